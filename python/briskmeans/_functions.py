@@ -1,0 +1,78 @@
+"""scikit-learn's two functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._data import Data
+from ._hooks import Hooks, borrowed_generator
+from ._kmeans import KMeans
+from ._options import METRICS, Options, check_parameters
+from ._types import Floats, Init, Labels, MatrixLike, Seed
+
+
+def k_means(
+    X: MatrixLike,
+    n_clusters: int,
+    *,
+    sample_weight: ArrayLike | None = None,
+    init: Init = "k-means++",
+    n_init: int | str = "auto",
+    max_iter: int = 300,
+    verbose: bool = False,
+    tol: float = 1e-4,
+    random_state: Seed = None,
+    copy_x: bool = True,
+    algorithm: str = "auto",
+    return_n_iter: bool = False,
+    **params: Any,
+) -> tuple[Floats, Labels, float] | tuple[Floats, Labels, float, int]:
+    """Fit a `KMeans`, and return its centres, labels and inertia, and with `return_n_iter` its passes.
+
+    `params` are the other parameters of `KMeans`, such as `metric`.
+    """
+    check_parameters("k_means", {"return_n_iter": return_n_iter})
+    model = KMeans(
+        n_clusters,
+        init=init,
+        n_init=n_init,
+        max_iter=max_iter,
+        verbose=verbose,
+        tol=tol,
+        random_state=random_state,
+        copy_x=copy_x,
+        algorithm=algorithm,
+        **params,
+    ).fit(X, sample_weight=sample_weight)
+    result = model.cluster_centers_, model.labels_, model.inertia_
+    return (*result, model.n_iter_) if return_n_iter else result
+
+
+def kmeans_plusplus(
+    X: MatrixLike,
+    n_clusters: int,
+    *,
+    sample_weight: ArrayLike | None = None,
+    x_squared_norms: ArrayLike | None = None,
+    random_state: Seed = None,
+    n_local_trials: int | None = None,
+    metric: str = "euclidean",
+    n_threads: int | None = None,
+) -> tuple[Floats, NDArray[np.intp]]:
+    """The rows that greedy k-means++ picks, and their numbers.
+
+    Each step draws `n_local_trials` rows, by default `2 + int(log(n_clusters))`, and keeps the one that
+    lowers the cost most. `x_squared_norms` is checked for length and not used.
+    """
+    check_parameters("kmeans_plusplus", locals())
+    data = Data(X, sample_weight, METRICS[metric], n_threads)
+    if x_squared_norms is not None and (length := np.size(x_squared_norms)) != data.n_samples:
+        raise ValueError(f"The length of x_squared_norms {length} should be equal to the length of n_samples {data.n_samples}.")
+    with borrowed_generator(random_state) as random:
+        hooks = Hooks(random.random_sample, lambda: "k-means++")
+        picks = data.native.plus_plus(Options(int(n_clusters), data.metric), hooks, n_local_trials)
+    indices = np.array(picks, np.intp)
+    return data.dense_rows(indices), indices

@@ -1,0 +1,209 @@
+"""The estimator."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from ._base import CenterModel, feature_names
+from ._data import Data
+from ._hooks import Hooks, Listener, Progress, borrowed_generator, next_start
+from ._options import Options
+from ._types import Callback, Init, MatrixLike, Seed, StopReason
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from ._native import Report
+
+
+class KMeans(CenterModel):
+    """k-means with the answer of textbook Lloyd's method, to the bit. It replaces scikit-learn's `KMeans`.
+
+    Parameters
+    ----------
+    n_clusters : int
+        The number of centres, at most the number of rows.
+    init : "k-means++", "k-means||", "random", array of shape (n_clusters, n_features) or callable
+        The start. "k-means++" gives the best, at one read of the data for each centre. "k-means||" reads it
+        a fixed number of times. A callable is called as `init(X, n_clusters, random_state=...)`.
+    n_init : int or "auto"
+        The runs, of which the first with the lowest inertia wins. "auto" is 10 for "random" or a callable,
+        and else 1.
+    max_iter : int
+        The most passes of a run.
+    tol : float
+        A run ends when the centres' squared moves add up to at most `tol` times the mean column variance.
+    verbose : int
+        1 shows progress bars.
+    random_state : int, RandomState or None
+        The seed of the starts, consumed as scikit-learn consumes it.
+    copy_x : bool
+        Has no effect: `X` is never written to.
+    algorithm : "auto", "lloyd", "hamerly", "pkmeans", "elkan", "drake", "yinyang" or "kdtree"
+        Changes the time and the memory, and never the result. "auto" picks by the data's shape.
+    metric : "euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra" or "cosine"
+        Also "l2", and "l1" or "cityblock". Cosine is spherical k-means.
+    center : "mean" or "median"
+        Medians, with the Manhattan metric, give k-medians.
+    n_threads : int or None
+        None or -1 takes all that affinity, quotas, `OMP_NUM_THREADS` and threadpoolctl allow.
+    interval_width : float or "auto"
+        The width of "pkmeans"' margin intervals. Narrow ones skip more rows, and take more memory.
+        "auto" is a tenth of the smallest positive range of a column.
+    max_memory : int or None
+        The bytes that bounds and codes may take. With fewer, a fit is slower and its result the same.
+        None is the larger of 256 MiB and the size of `X`, plus 64 bytes a row.
+    callback : callable or None
+        Called after each pass with a dict of `run`, `iteration` (both from 1) and the keys of `history_`.
+        A true return value ends the fit.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        Float32 for float32 data, and else float64.
+    labels_ : ndarray of int32
+        Always equal to `predict(X)`.
+    inertia_ : float
+        The weighted sum of the rows' costs: squared distances under "euclidean", and else distances.
+    n_iter_ : int
+        The passes of the best run.
+    stop_reason_ : "converged", "tol", "cycle", "max_iter" or "callback"
+    history_ : dict of arrays of length `n_iter_`
+        `rows_visited`, `distances`, `labels_changed`, `center_shift` and `seconds`. The counts of work and
+        the times are diagnostics, which may change in any release.
+    algorithm_ : str
+        The algorithm that ran: also a diagnostic.
+    interval_width_ : float or None
+        The width that "pkmeans" used.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if `X` had names.
+
+    Examples
+    --------
+    >>> KMeans(2, random_state=0).fit([[0.0], [1.0], [8.0], [9.0]]).inertia_
+    1.0
+    """
+
+    stop_reason_: StopReason
+    history_: dict[str, NDArray[Any]]
+    algorithm_: str
+    interval_width_: float | None
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Init = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Seed = None,
+        copy_x: bool = True,
+        algorithm: str = "auto",
+        metric: str = "euclidean",
+        center: str = "mean",
+        n_threads: int | None = None,
+        interval_width: float | str = "auto",
+        max_memory: int | None = None,
+        callback: Callback | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.metric = metric
+        self.center = center
+        self.n_threads = n_threads
+        self.interval_width = interval_width
+        self.max_memory = max_memory
+        self.callback = callback
+
+    def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the centres. A fit that fails or is interrupted leaves the estimator as it was.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            Not negative, and not all zero.
+        """
+        options = self._options()
+        self._fit_data(Data(X, sample_weight, options.metric, self.n_threads), options, feature_names(X))
+        return self
+
+    def _fit_data(self, data: Data, options: Options, names: dict[str, Any]) -> None:
+        labels = np.empty(data.n_samples, np.int32)
+        with self._hooks(data.matrix) as hooks:
+            report = data.native.fit(options, hooks, labels)
+        self._take_report(report, labels_=labels, **names)
+
+    def _options(self) -> Options:
+        self._check_parameters()
+        algorithm = self.algorithm
+        if algorithm == "elkan" and self.n_clusters == 1:
+            message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            algorithm = "lloyd"
+        return Options(
+            n_clusters=int(self.n_clusters),
+            metric=self._metric(),
+            center=self.center,
+            algorithm=algorithm,
+            n_init=self._run_count(random_runs=10),
+            max_iter=int(self.max_iter),
+            tol=float(self.tol),
+            interval_width=None if self.interval_width == "auto" else float(self.interval_width),
+            max_memory=None if self.max_memory is None else min(int(self.max_memory), sys.maxsize),
+        )
+
+    @contextmanager
+    def _hooks(self, matrix: Any) -> Iterator[Hooks]:
+        # A callable may keep the generator that it is given.
+        seed = self.random_state
+        generator = nullcontext(check_random_state(seed)) if callable(self.init) else borrowed_generator(seed)
+        with generator as random, closing(Progress(bool(self.verbose))) as progress:
+            listener = Listener(progress, self.callback, self.max_iter)
+            yield listener.hooks(random, lambda: next_start(self.init, matrix, self.n_clusters, random))
+
+    def _take_report(self, report: Report, **attributes: Any) -> None:
+        if report["occupied"] < self.n_clusters:
+            found = f"({report['occupied']}) found smaller than n_clusters ({self.n_clusters})"
+            message = f"Number of distinct clusters {found}. Possibly due to duplicate points in X."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        if report["stop_reason"] == "cycle":
+            warnings.warn(self._cycle_advice(), ConvergenceWarning, stacklevel=4)
+        self._set_fitted(
+            report["centers"],
+            inertia_=report["inertia"],
+            n_iter_=len(report["history"]["seconds"]),
+            stop_reason_=report["stop_reason"],
+            history_=report["history"],
+            algorithm_=report["algorithm"],
+            interval_width_=report["interval_width"],
+            **attributes,
+        )
+
+    def _cycle_advice(self) -> str:
+        if self.center == "mean" and self._metric() in ("manhattan", "chebyshev", "canberra"):
+            return (
+                f"The centers entered a cycle, because means do not minimise the {self.metric} cost. "
+                "Use metric='manhattan' with center='median', which cannot cycle, or try other starts with n_init."
+            )
+        return "The centers entered a cycle within their rounding error. Set tol above 0, or try another start."

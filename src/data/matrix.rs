@@ -1,0 +1,243 @@
+//! Borrowed storage: dense arrays of five types and any strides, and compressed sparse rows.
+//!
+//! Another thread may write to it meanwhile, so every index taken from it is bounds-checked.
+#![cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python passes sparse and narrow data"))]
+
+use std::ops::Range;
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use ndarray::{ArrayBase, Ix2, ViewRepr};
+
+use super::Pick;
+use crate::buffer::room;
+use crate::kernel::{self, Cpu, vectorized};
+
+/// `ArrayView2` with its element type spelled out, which keeps the lifetime covariant.
+type View<'a, T> = ArrayBase<ViewRepr<&'a T>, Ix2, T>;
+
+/// A non-zero of a row.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    pub column: u32,
+    pub value: f64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Matrix<'a> {
+    F64(View<'a, f64>),
+    F32(View<'a, f32>),
+    F16(View<'a, f16>),
+    U8(View<'a, u8>),
+    I8(View<'a, i8>),
+    Sparse(Csr<'a>),
+}
+
+/// Within a row, columns rise and do not repeat.
+#[derive(Clone, Copy)]
+pub(crate) struct Csr<'a> {
+    pub values: Values<'a>,
+    pub columns: Indices<'a>,
+    pub starts: Indices<'a>,
+    pub shape: (usize, usize),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Values<'a> {
+    F64(&'a [f64]),
+    F32(&'a [f32]),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Indices<'a> {
+    I32(&'a [i32]),
+    I64(&'a [i64]),
+}
+
+impl Indices<'_> {
+    pub fn len(self) -> usize {
+        match self {
+            Self::I32(indices) => indices.len(),
+            Self::I64(indices) => indices.len(),
+        }
+    }
+
+    #[inline]
+    pub fn get(self, index: usize) -> usize {
+        match self {
+            Self::I32(indices) => indices[index] as usize,
+            Self::I64(indices) => indices[index] as usize,
+        }
+    }
+}
+
+impl Csr<'_> {
+    #[inline]
+    fn span(&self, row: usize) -> Range<usize> {
+        self.starts.get(row)..self.starts.get(row + 1)
+    }
+
+    #[inline]
+    fn value(&self, index: usize) -> f64 {
+        match self.values {
+            Values::F64(values) => values[index],
+            Values::F32(values) => values[index].into(),
+        }
+    }
+}
+
+trait Element: Copy + Into<f64> {
+    #[inline(always)]
+    fn widen(values: &[Self], wide: &mut [f64]) {
+        wide.iter_mut().zip(values).for_each(|(wide, &value)| *wide = value.into());
+    }
+}
+
+impl Element for f64 {}
+impl Element for f32 {}
+impl Element for u8 {}
+impl Element for i8 {}
+impl Element for f16 {
+    fn widen(values: &[Self], wide: &mut [f64]) {
+        values.convert_to_f64_slice(wide);
+    }
+}
+
+macro_rules! by_storage {
+    ($matrix:expr, $view:ident => $dense:expr, $csr:pat => $sparse:expr) => {
+        match $matrix {
+            Matrix::F64($view) => $dense,
+            Matrix::F32($view) => $dense,
+            Matrix::F16($view) => $dense,
+            Matrix::U8($view) => $dense,
+            Matrix::I8($view) => $dense,
+            Matrix::Sparse($csr) => $sparse,
+        }
+    };
+}
+
+impl<'a> Matrix<'a> {
+    #[inline]
+    pub fn shape(&self) -> (usize, usize) {
+        by_storage!(self, view => view.dim(), csr => csr.shape)
+    }
+
+    /// The number of stored values.
+    pub fn stored(&self) -> usize {
+        by_storage!(self, view => view.len(), csr => csr.starts.get(csr.shape.0))
+    }
+
+    pub fn bytes(&self) -> usize {
+        by_storage!(self, view => view.first().map_or(0, size_of_val) * view.len(), _ => 12 * self.stored())
+    }
+
+    /// The most values that any row stores.
+    pub fn longest_row(&self) -> usize {
+        by_storage!(self, view => view.ncols(), csr => (0..csr.shape.0).map(|row| csr.span(row).len()).max().unwrap_or(0))
+    }
+
+    /// Whether centres are rounded to float32.
+    pub fn is_single(&self) -> bool {
+        matches!(self, Self::F32(_) | Self::Sparse(Csr { values: Values::F32(_), .. }))
+    }
+
+    /// The most significant bits that a value can have.
+    pub fn precision(&self) -> u32 {
+        match self {
+            Self::F16(_) | Self::U8(_) | Self::I8(_) => f16::MANTISSA_DIGITS,
+            _ if self.is_single() => f32::MANTISSA_DIGITS,
+            _ => f64::MANTISSA_DIGITS,
+        }
+    }
+
+    pub fn get(&self, row: usize, column: usize) -> f64 {
+        by_storage!(self, view => Into::into(view[(row, column)]), csr => {
+            let span = csr.span(row);
+            let found = match csr.columns {
+                Indices::I32(columns) => columns[span.clone()].binary_search(&(column as i32)),
+                Indices::I64(columns) => columns[span.clone()].binary_search(&(column as i64)),
+            };
+            found.map_or(0.0, |offset| csr.value(span.start + offset))
+        })
+    }
+
+    #[inline]
+    pub fn for_each_stored(&self, row: usize, mut visit: impl FnMut(u32, f64)) {
+        by_storage!(
+            self,
+            view => (0..).zip(view.row(row)).for_each(|(column, &value)| visit(column, Into::into(value))),
+            csr => csr.span(row).for_each(|index| visit(csr.columns.get(index) as u32, csr.value(index)))
+        );
+    }
+
+    pub(super) fn is_contiguous(&self) -> bool {
+        by_storage!(self, view => view.is_standard_layout(), _ => false)
+    }
+
+    /// Consecutive rows of a contiguous matrix: float64 is lent, and other types go to `scratch`.
+    pub(super) fn read_contiguous<'s>(
+        &self,
+        cpu: Cpu,
+        rows: Range<usize>,
+        scratch: &'s mut Vec<f64>,
+    ) -> &'s [f64]
+    where
+        'a: 's,
+    {
+        let span = rows.start * self.shape().1..rows.end * self.shape().1;
+        if let Self::F64(view) = self {
+            return &view.to_slice().unwrap_or_default()[span];
+        }
+        let wide = room(scratch, span.len());
+        by_storage!(self, view => {
+            let values = &view.to_slice().unwrap_or_default()[span];
+            vectorized!(cpu, _simd => Element::widen(values, wide));
+        }, _ => unreachable!("sparse rows are not contiguous"));
+        wide
+    }
+
+    /// Writes the picked rows of `selection` to `wide`, `stride` apart.
+    pub(super) fn copy_rows(
+        &self,
+        cpu: Cpu,
+        pick: &Pick,
+        selection: Option<&[u32]>,
+        stride: usize,
+        wide: &mut [f64],
+    ) {
+        let source =
+            |index| selection.map_or(pick.get(index), |selection| selection[pick.get(index)] as usize);
+        let n_features = self.shape().1;
+        by_storage!(self, view => match (view.to_slice(), n_features) {
+            // The literal arms spare the shortest rows the set-up of a vector loop.
+            (Some(values), 2) => copy_contiguous(values, 2, source, stride, wide),
+            (Some(values), 3) => copy_contiguous(values, 3, source, stride, wide),
+            (Some(values), _) => vectorized!(cpu, _simd => copy_contiguous(values, n_features, source, stride, wide)),
+            (None, _) => for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
+                let row = source(index);
+                (0..n_features).for_each(|column| wide[column] = Into::into(view[(row, column)]));
+            },
+        }, _ => for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
+            wide.fill(0.0);
+            self.for_each_stored(source(index), |column, value| wide[column as usize] = value);
+        });
+    }
+
+    #[inline]
+    pub fn prefetch(&self, row: usize) {
+        by_storage!(self, view => kernel::prefetch(view.row(row).to_slice().unwrap_or_default()), _ => ());
+    }
+}
+
+#[inline(always)]
+fn copy_contiguous<T: Element>(
+    values: &[T],
+    n_features: usize,
+    source: impl Fn(usize) -> usize,
+    stride: usize,
+    wide: &mut [f64],
+) {
+    for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
+        T::widen(&values[source(index) * n_features..][..n_features], &mut wide[..n_features]);
+    }
+}

@@ -1,0 +1,85 @@
+//! Every way in which a call can fail.
+
+/// The result of a fallible call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call was refused, or did not finish.
+///
+/// Several messages follow scikit-learn's, because users filter on them.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its fields")]
+pub enum Error {
+    #[error("Input X contains {} at row {row}, column {column}.", non_finite_name(*value))]
+    NotFinite { row: usize, column: usize, value: f64 },
+
+    #[error("X is empty: it has {n_samples} sample(s) and {n_features} feature(s).")]
+    Empty { n_samples: usize, n_features: usize },
+
+    #[error("There are {count} {what}, and the limit is {limit}.")]
+    PastLimit { what: &'static str, count: usize, limit: usize },
+
+    #[error("n_samples={n_samples} should be >= n_clusters={n_clusters}.")]
+    TooFewSamples { n_samples: usize, n_clusters: usize },
+
+    #[error("There are {found} {what}, but {expected} are expected.")]
+    Shape { what: &'static str, found: usize, expected: usize },
+
+    #[error("sample_weight must be finite and not negative, but row {row} has the weight {weight}.")]
+    InvalidWeight { row: usize, weight: f64 },
+
+    #[error("Sample weights must contain at least one non-zero number: every weight is zero.")]
+    ZeroWeights,
+
+    #[error("The cosine metric needs a direction, but every row of positive weight is zero.")]
+    ZeroRows,
+
+    #[error("Center {center} contains NaN, infinity or a value too large for its dtype.")]
+    CenterNotFinite { center: usize },
+
+    #[error("The cosine metric needs a direction, but center {center} is zero.")]
+    ZeroCenter { center: usize },
+
+    #[error(
+        "The values are too large: a distance or a weighted sum of distances could overflow float64. \
+         Scale down X, the centers or sample_weight."
+    )]
+    TooLarge,
+
+    #[error("The range of X, {range:e}, is too small: its square underflows float64. Scale X up.")]
+    TooSmall { range: f64 },
+
+    #[error("{0}")]
+    InvalidOption(String),
+
+    #[error("Cannot allocate {bytes} bytes ({:.1} GiB).", gibibytes(*bytes))]
+    OutOfMemory { bytes: usize },
+
+    #[error(
+        "algorithm='{algorithm}' needs {bytes} bytes ({:.1} GiB) for its bounds, more than max_memory \
+         or the system allows. algorithm='{alternative}' or 'auto' would fit.",
+        gibibytes(*bytes)
+    )]
+    BoundsTooLarge { algorithm: &'static str, bytes: usize, alternative: &'static str },
+
+    #[error("Interrupted.")]
+    Interrupted,
+}
+
+fn non_finite_name(value: f64) -> &'static str {
+    if value.is_nan() { "NaN" } else { "infinity" }
+}
+
+fn gibibytes(bytes: usize) -> f64 {
+    bytes as f64 / f64::from(1 << 30)
+}
+
+/// Refuses an option unless `valid` holds.
+pub(crate) fn require(valid: bool, message: &str) -> Result<()> {
+    if valid { Ok(()) } else { Err(Error::InvalidOption(message.into())) }
+}
+
+/// Refuses a dimension that is not the expected one.
+pub(crate) fn require_shape(what: &'static str, found: usize, expected: usize) -> Result<()> {
+    if found == expected { Ok(()) } else { Err(Error::Shape { what, found, expected }) }
+}

@@ -1,0 +1,147 @@
+//! The float32 coordinates in which filters work: shifted to the middle of the data, and scaled by a
+//! power of two so that squares neither overflow nor vanish.
+
+use fearless_simd::{f32x16, prelude::*};
+
+use crate::Metric;
+use crate::data::{Pick, Rows, Survey, magnitude_bits};
+use crate::kernel::exact::padded;
+use crate::kernel::lanes::Slack;
+use crate::kernel::{Cpu, power_of_two};
+
+/// The data's extent becomes about two to this power.
+const EXTENT_BITS: i32 = 25;
+/// Sums of 2^24 squares of coordinates this large are still finite.
+const LARGEST: f32 = power_of_two(50) as f32;
+/// Canberra divides by coordinates, so they must keep all their bits.
+const LEAST_DIVISOR: f64 = power_of_two(-100);
+/// Outweighs the rounding of the referee (2^-32), of its estimates (2^-24) and of the cast to float32.
+const SPARE: f64 = power_of_two(-20);
+const ORIGIN_SAMPLE: usize = 31;
+
+#[derive(Clone)]
+pub(crate) struct Frame {
+    pub metric: Metric,
+    pub origin: Vec<f64>,
+    /// Frame units per unit of a coordinate.
+    pub scale: f64,
+    /// Frame units per unit of distance.
+    pub distance_scale: f64,
+    /// Covers underflow, in float32 and in the referee's squares.
+    floor: f64,
+    /// The error of a float32 distance. A coordinate is off by 2^-24 of itself, and a centre's size is at
+    /// most the row's plus the distance, so 2^-22 of the row's size covers both. Each column's term and
+    /// addition round a few times more.
+    pub slack: Slack,
+}
+
+impl Frame {
+    pub fn new(cpu: Cpu, rows: &Rows, survey: &Survey) -> Self {
+        // A shift would fill in the zeros of sparse rows, and Canberra changes with the origin.
+        if rows.is_sparse() || rows.metric == Metric::Canberra {
+            Self::unshifted(rows.metric, survey)
+        } else {
+            Self::around(sample_medians(cpu, rows), rows.metric, survey)
+        }
+    }
+
+    /// A frame that holds float32 data exactly.
+    pub fn unshifted(metric: Metric, survey: &Survey) -> Self {
+        Self::around(vec![0.0; padded(survey.n_features())], metric, survey)
+    }
+
+    fn around(origin: Vec<f64>, metric: Metric, survey: &Survey) -> Self {
+        let ends = survey.least.iter().zip(&survey.most).zip(&origin);
+        let extent =
+            ends.fold(0.0, |extent, ((least, most), origin)| (origin - least).max(most - origin).max(extent));
+        let extent = if extent > 0.0 { extent.min(f64::MAX) } else { survey.magnitude().max(1.0) };
+        let scale = power_of_two((EXTENT_BITS - magnitude_bits(extent)).clamp(-1000, 1000));
+        let n_features = survey.n_features() as f64;
+        let relative = (n_features as f32 + 16.0) * f32::EPSILON;
+        let mut trusted = relative < 0.125;
+        let (distance_scale, floor, per_size) = if metric == Metric::Canberra {
+            // A term is at most one, and moves by 2^-22 at most when its coordinates are rounded.
+            trusted &= power_of_two(survey.lowest_bit) * scale >= LEAST_DIVISOR;
+            (1.0, n_features * power_of_two(-21), 0.0)
+        } else {
+            (scale, power_of_two(-48) + scale * n_features.sqrt() * power_of_two(-535), 2.0 * f32::EPSILON)
+        };
+        let absolute = if trusted { (2.0 * floor) as f32 } else { f32::INFINITY };
+        let slack = Slack { relative: relative.min(0.125), per_size, absolute };
+        Self { metric, origin, scale, distance_scale, floor: floor.min(1e30), slack }
+    }
+
+    /// Writes a point's coordinates, as far as both slices reach.
+    #[inline(always)]
+    pub fn place(&self, point: &[f64], placed: &mut [f32]) {
+        for ((placed, value), origin) in placed.iter_mut().zip(point).zip(&self.origin[..point.len()]) {
+            *placed = ((value - origin) * self.scale) as f32;
+        }
+    }
+
+    /// The same for a centre, which may lie anywhere. Returns whether the error bounds hold for it.
+    #[inline(always)]
+    pub fn place_center(&self, center: &[f64], placed: &mut [f32]) -> bool {
+        self.place(center, placed);
+        let mut fits = true;
+        for value in placed.iter() {
+            fits &= value.abs() <= LARGEST;
+        }
+        if !fits {
+            placed.fill(0.0);
+        }
+        if self.metric == Metric::Canberra {
+            fits &= center.iter().all(|&value| value == 0.0 || value.abs() * self.scale >= LEAST_DIVISOR);
+        }
+        fits
+    }
+
+    /// How far a placed point, padded to a multiple of sixteen, may lie from the real one.
+    #[inline(always)]
+    pub fn error<S: Simd>(&self, simd: S, placed: &[f32]) -> f32 {
+        let mut size = f32x16::splat(simd, 0.0);
+        for values in placed.as_chunks::<16>().0 {
+            size += f32x16::load_array_ref(simd, values).abs();
+        }
+        self.slack.error(size.reduce_sum())
+    }
+
+    /// The distance for a cost, with no slack.
+    #[inline]
+    pub fn distance(&self, cost: f64) -> f64 {
+        self.metric.bound_form(cost) * self.distance_scale
+    }
+
+    /// An upper bound on the distance for a referee's cost.
+    #[inline]
+    pub fn above(&self, cost: f64) -> f32 {
+        (self.distance(cost) * (1.0 + SPARE) + self.floor) as f32
+    }
+
+    /// A lower bound on the distance for a referee's cost.
+    #[inline]
+    pub fn below(&self, cost: f64) -> f32 {
+        (self.distance(cost).min(1e30) * (1.0 - SPARE) - self.floor) as f32
+    }
+
+    /// A lower bound on the distance whose upper bound came from [`above`](Self::above).
+    #[inline]
+    pub fn below_same(&self, above: f32) -> f64 {
+        f64::from(above) * (1.0 - 4.0 * SPARE) - 3.0 * self.floor
+    }
+}
+
+/// Medians, since an outlier would drag the mean away from every other row.
+fn sample_medians(cpu: Cpu, rows: &Rows) -> Vec<f64> {
+    let (stride, count) = (padded(rows.n_features()), ORIGIN_SAMPLE.min(rows.len().div_ceil(64)));
+    let sample: Vec<u32> = (0..count).map(|index| (index * rows.len() / count) as u32).collect();
+    let mut scratch = Vec::new();
+    let values = rows.gather(cpu, Pick::List(&sample), &mut scratch);
+    let mut column = Vec::with_capacity(count);
+    let median = |feature| {
+        column.clear();
+        column.extend(values.iter().skip(feature).step_by(stride));
+        *column.select_nth_unstable_by(count / 2, f64::total_cmp).1
+    };
+    (0..stride).map(median).collect()
+}

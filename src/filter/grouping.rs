@@ -1,0 +1,109 @@
+//! Which centres share a panel of sixteen, and which panels share a bound.
+
+use std::ops::Range;
+
+use crate::centers::Centers;
+use crate::error::Result;
+use crate::kernel::{Cpu, exact, vectorized};
+use crate::team::Team;
+
+/// The panels of a group that only saves on reductions, and carries no bound from pass to pass.
+const PASSING_SPAN: usize = 4;
+const REFINEMENTS: usize = 3;
+
+pub(crate) struct Grouping {
+    /// The panels of a group. The last group may have fewer.
+    pub span: usize,
+    /// The centre in each slot. Sixteen slots make a panel.
+    pub members: Vec<u32>,
+}
+
+impl Grouping {
+    /// A group's size is limited so that the tags in its keys spoil little of a score.
+    pub const MOST_SPAN: usize = 256;
+
+    /// Each centre in the slot of its own number.
+    pub fn by_index(count: usize) -> Self {
+        let span = count.div_ceil(16 * 256).clamp(PASSING_SPAN, Self::MOST_SPAN);
+        Self { span, members: (0..count as u32).collect() }
+    }
+
+    /// Centres of like size together, since a group's error is that of its largest.
+    pub fn by_size(cpu: Cpu, centers: &Centers, origin: &[f64]) -> Self {
+        let mut grouping = Self::by_index(centers.len());
+        if grouping.len() > 1 {
+            let size = |center| exact::cost(cpu, crate::Metric::Euclidean, center, origin);
+            let sizes: Vec<f64> = centers.iter().map(size).collect();
+            grouping.members.sort_by(|&a, &b| sizes[a as usize].total_cmp(&sizes[b as usize]));
+        }
+        grouping
+    }
+
+    /// Centres that lie close together, so that most groups are far from any one row.
+    pub fn by_place(centers: &Centers, span: usize, team: &Team) -> Result<Self> {
+        let mut members: Vec<u32> = (0..centers.len() as u32).collect();
+        let mut parts = vec![&mut members[..]];
+        while !parts.is_empty() {
+            let tasks = parts.into_iter().filter(|part| part.len() > 16 * span);
+            let halves = team.run(4 * centers.values().len(), tasks, Vec::new, |halves, part| {
+                let count = part.len().div_ceil(16 * span) / 2 * 16 * span;
+                bisect(centers, part, count, team)?;
+                halves.extend(<[_; 2]>::from(part.split_at_mut(count)));
+                Ok(())
+            })?;
+            parts = halves.into_iter().flatten().collect();
+        }
+        Ok(Self { span, members })
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.members.len().div_ceil(16 * self.span)
+    }
+
+    #[inline]
+    pub fn panels(&self, group: usize) -> Range<usize> {
+        group * self.span..((group + 1) * self.span).min(self.members.len().div_ceil(16))
+    }
+
+    #[inline]
+    pub fn group_of_slot(&self, slot: u32) -> usize {
+        (slot / (16 * self.span as u32)) as usize
+    }
+
+    pub fn groups(&self) -> std::slice::Chunks<'_, u32> {
+        self.members.chunks(16 * self.span)
+    }
+}
+
+/// Balanced 2-means: puts first the `count` centres that lie lowest along the line between the two sides' means.
+fn bisect(centers: &Centers, part: &mut [u32], count: usize, team: &Team) -> Result<()> {
+    let mut direction = vec![0.0; centers.stride()];
+    let mut heights = Vec::with_capacity(part.len());
+    for _ in 0..=REFINEMENTS {
+        team.checkpoint()?;
+        vectorized!(team.cpu, _simd => {
+            direction.fill(0.0);
+            for (index, &center) in part.iter().enumerate() {
+                let share = if index < count { -1.0 / count as f64 } else { 1.0 / (part.len() - count) as f64 };
+                direction.iter_mut().zip(centers.get(center as usize)).for_each(|(sum, value)| *sum += share * value);
+            }
+            heights.clear();
+            for &center in part.iter() {
+                heights.push((dot(&direction, centers.get(center as usize)), center));
+            }
+        });
+        heights.select_nth_unstable_by(count, |a, b| a.0.total_cmp(&b.0));
+        part.iter_mut().zip(&heights).for_each(|(member, height)| *member = height.1);
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let mut lanes = [0.0; 8];
+    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
+        (0..8).for_each(|lane| lanes[lane] += a[lane] * b[lane]);
+    }
+    lanes.iter().sum()
+}

@@ -1,0 +1,283 @@
+//! The rows in the form that a filter reads. As many as the budget allows are kept; the others are
+//! coded again whenever they are needed, to the same bits.
+
+use std::ops::Range;
+
+use fearless_simd::Simd;
+
+use super::{Frame, Scene};
+use crate::buffer::{Buffer, room};
+use crate::data::{Entry, Pick, Rows, Tile};
+use crate::error::Result;
+use crate::kernel::bytes::{self, Products};
+use crate::kernel::lanes::TILE;
+use crate::kernel::panel::Note;
+use crate::kernel::{Cpu, vectorized};
+use crate::team::{Team, blocks};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Form {
+    /// No filter: every distance is the referee's.
+    Referee,
+    /// Float32, for a row per lane.
+    Lanes,
+    /// Float32, for a centre per lane.
+    Floats,
+    /// 8-bit codes.
+    Bytes,
+    /// The non-zeros of sparse rows.
+    Entries,
+}
+
+impl Form {
+    /// The 32-bit words of a row.
+    pub fn stride(self, n_features: usize) -> usize {
+        match self {
+            Self::Referee | Self::Entries => 0,
+            Self::Lanes => n_features.next_power_of_two(),
+            Self::Floats => n_features.next_multiple_of(16),
+            Self::Bytes => n_features.next_multiple_of(16) / 4,
+        }
+    }
+
+    fn notes_per_row(self) -> usize {
+        usize::from(matches!(self, Self::Floats | Self::Bytes))
+    }
+
+    fn rows_within(self, rows: &Rows, budget: usize) -> usize {
+        budget.checked_div(self.bytes_per_row(rows.n_features())).unwrap_or(0).min(rows.len())
+    }
+
+    pub fn bytes_per_row(self, n_features: usize) -> usize {
+        4 * self.stride(n_features) + size_of::<Note>() * self.notes_per_row()
+    }
+}
+
+pub(crate) struct Sketch {
+    pub form: Form,
+    /// The relative error of the root of a score.
+    pub relative: f32,
+    stride: usize,
+    kept: usize,
+    words: Buffer<f32>,
+    notes: Buffer<Note>,
+}
+
+/// A block of rows, numbered from the block's start.
+#[derive(Clone, Copy)]
+pub(crate) struct Coded<'a> {
+    pub stride: usize,
+    pub words: &'a [f32],
+    pub notes: &'a [Note],
+    entries: &'a [Entry],
+    spans: &'a [[usize; 2]],
+}
+
+impl<'a> Coded<'a> {
+    #[inline(always)]
+    pub fn row(&self, row: u32) -> &'a [f32] {
+        &self.words[row as usize * self.stride..][..self.stride]
+    }
+
+    #[inline(always)]
+    pub fn entries(&self, row: u32) -> &'a [Entry] {
+        let [start, end] = self.spans[row as usize];
+        &self.entries[start..end]
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct SketchScratch {
+    encoder: Encoder,
+    words: Vec<f32>,
+    notes: Vec<Note>,
+    entries: Vec<Entry>,
+    spans: Vec<[usize; 2]>,
+}
+
+impl Sketch {
+    /// A sketch that keeps as many rows as fit in `budget` bytes.
+    pub fn new(form: Form, rows: &Rows, frame: &Frame, budget: usize, team: &Team) -> Result<Self> {
+        let relative = match form {
+            Form::Entries => 2.0 * expansion_error(rows.matrix.longest_row()),
+            _ => frame.slack.relative,
+        };
+        let stride = form.stride(rows.n_features());
+        let kept = form.rows_within(rows, budget);
+        let mut words = Buffer::zeroed(kept.next_multiple_of(TILE) * stride)?;
+        let mut notes = Buffer::zeroed(kept * form.notes_per_row())?;
+        if kept > 0 {
+            // A task of about a huge page keeps two threads from waiting on the same page fault.
+            let size = ((1 << 19) / stride).min(kept.div_ceil(8));
+            let notes = notes.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
+            let tasks = blocks(0..kept, size).zip(words.chunks_mut(size * stride).zip(notes));
+            team.run(rows.size(), tasks, Encoder::default, |encoder, (block, (words, notes))| {
+                let job = Job { form, cpu: team.cpu, rows, frame, first: block.start };
+                encoder.encode(&job, Pick::Range(0..block.len()), words, notes);
+                Ok(())
+            })?;
+        }
+        Ok(Self { form, relative: relative.min(0.25), stride, kept, words, notes })
+    }
+
+    /// Whether [`new`](Self::new) would make this sketch again from the same rows.
+    pub fn serves(&self, form: Form, rows: &Rows, budget: usize) -> bool {
+        self.form == form && self.kept == form.rows_within(rows, budget)
+    }
+
+    #[cfg(feature = "python")]
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.words) + size_of_val(&*self.notes)
+    }
+
+    pub(super) fn block<'a>(
+        &'a self,
+        scene: &Scene,
+        block: Range<usize>,
+        needed: &[u32],
+        scratch: &'a mut SketchScratch,
+    ) -> Coded<'a> {
+        let (stride, Scene { rows, frame, team, .. }) = (self.stride, scene);
+        if block.end <= self.kept {
+            let notes = self.notes.get(block.clone()).unwrap_or_default();
+            return Coded {
+                stride,
+                words: &self.words[block.start * stride..],
+                notes,
+                entries: &[],
+                spans: &[],
+            };
+        }
+        let SketchScratch { encoder, words, notes, entries, spans } = scratch;
+        let (words, notes) =
+            (room(words, block.len().next_multiple_of(TILE) * stride), room(notes, block.len()));
+        if self.form == Form::Entries {
+            let spans = room(spans, block.len());
+            entries.clear();
+            for row in needed.iter().map(|&row| row as usize) {
+                let start = entries.len();
+                rows.push_entries(block.start + row, entries);
+                (spans[row], notes[row]) = ([start, entries.len()], note_entries(frame, &entries[start..]));
+            }
+        } else {
+            let pick =
+                if needed.len() == block.len() { Pick::Range(0..block.len()) } else { Pick::List(needed) };
+            encoder.encode(
+                &Job { form: self.form, cpu: team.cpu, rows, frame, first: block.start },
+                pick,
+                words,
+                notes,
+            );
+        }
+        Coded { stride, words, notes, entries, spans }
+    }
+}
+
+/// The rounding of |x|^2 + |c|^2 - 2 x.c, as a share of |x|^2 + |c|^2, when the product adds `terms` floats.
+fn expansion_error(terms: usize) -> f32 {
+    (terms as f32 + 4.0) * f32::EPSILON
+}
+
+/// With that share g, and |c|^2 <= 2 |x|^2 + 2 d^2, a score is off by at most 3 g |x|^2 + 2 g d^2. Lowering
+/// the row's norm by more than the first part leaves an error upwards that is relative only.
+#[inline(always)]
+fn expanded_note(squared_length: f32, terms: usize, error: f32) -> Note {
+    let lowering = 4.0 * expansion_error(terms) * squared_length;
+    Note { factor: 0.0, norm: squared_length - lowering, fuzz: 2.0 * lowering, error }
+}
+
+fn note_entries(frame: &Frame, entries: &[Entry]) -> Note {
+    let placed = entries.iter().map(|entry| f64::from((entry.value * frame.scale) as f32));
+    let (size, squares) =
+        placed.fold((0.0, 0.0), |(size, squares), value| (size + value.abs(), squares + value * value));
+    expanded_note(squares as f32, entries.len(), frame.slack.error(size as f32))
+}
+
+/// How far a coded point may lie from the real one, whose placed form was coded.
+#[inline(always)]
+pub(super) fn coding_error<S: Simd>(simd: S, frame: &Frame, placed: &[f32], summary: &bytes::Summary) -> f32 {
+    summary.squared_error.sqrt() * (1.0 + frame.slack.relative) + frame.error(simd, placed)
+}
+
+struct Job<'a> {
+    form: Form,
+    cpu: Cpu,
+    rows: &'a Rows<'a>,
+    frame: &'a Frame,
+    first: usize,
+}
+
+#[derive(Default)]
+struct Encoder {
+    list: Vec<u32>,
+    values: Vec<f64>,
+    placed: Vec<f32>,
+}
+
+impl Encoder {
+    /// Codes the rows `job.first + pick`, each to its own place in `words` and `notes`.
+    fn encode(&mut self, job: &Job, pick: Pick, words: &mut [f32], notes: &mut [Note]) {
+        let Job { form, cpu, rows, frame, first } = *job;
+        let n_features = rows.n_features();
+        let stride = form.stride(n_features);
+        for part in blocks(0..pick.len(), Tile::capacity(n_features)) {
+            let source = match &pick {
+                Pick::Range(_) => Pick::Range(first + part.start..first + part.end),
+                Pick::List(list) => {
+                    self.list.clear();
+                    self.list.extend(list[part.clone()].iter().map(|row| row + first as u32));
+                    Pick::List(&self.list)
+                }
+            };
+            let values = rows.read(cpu, source, &mut self.values);
+            let places = part.map(|index| pick.get(index));
+            vectorized!(cpu, simd => match (form, n_features) {
+                // The literal arms spare the shortest rows the set-up of a vector loop.
+                (Form::Lanes, 2) => place_rows(frame, values, 2, places, words),
+                (Form::Lanes, 3) => place_rows(frame, values, 3, places, words),
+                (Form::Lanes, _) => place_rows(frame, values, n_features, places, words),
+                _ => for (row, values) in places.zip(values.chunks_exact(n_features)) {
+                    let words = &mut words[row * stride..][..stride];
+                    notes[row] = match form {
+                        Form::Bytes => code_row(simd, frame, values, room(&mut self.placed, 4 * stride), words),
+                        _ => place_row(simd, frame, values, words),
+                    };
+                },
+            });
+        }
+    }
+}
+
+#[inline(always)]
+fn place_rows(
+    frame: &Frame,
+    values: &[f64],
+    n_features: usize,
+    places: impl Iterator<Item = usize>,
+    words: &mut [f32],
+) {
+    for (row, values) in places.zip(values.chunks_exact(n_features)) {
+        frame.place(values, &mut words[row * n_features.next_power_of_two()..][..n_features]);
+    }
+}
+
+#[inline(always)]
+fn place_row<S: Simd>(simd: S, frame: &Frame, values: &[f64], words: &mut [f32]) -> Note {
+    frame.place(values, words);
+    Note { error: frame.error(simd, words), ..Note::default() }
+}
+
+#[inline(always)]
+fn code_row<S: Products>(
+    simd: S,
+    frame: &Frame,
+    values: &[f64],
+    placed: &mut [f32],
+    words: &mut [f32],
+) -> Note {
+    frame.place(values, placed);
+    let summary = bytes::code_row(simd, placed, bytemuck::cast_slice_mut(words));
+    let error = coding_error(simd, frame, placed, &summary);
+    Note { factor: -2.0 * summary.step, ..expanded_note(summary.squared_length, 0, error) }
+}

@@ -1,0 +1,156 @@
+//! A block of rows meets groups of centres, and the few centres that no bound rules out go to the referee.
+//!
+//! Bounds here are on distances from the *coded* row. A row's *reach* is its least upper bound plus twice
+//! its error, so a centre whose lower bound exceeds the reach cannot be the real row's nearest.
+
+use fearless_simd::prelude::*;
+
+use super::{Coded, Grouping, Panels};
+use crate::buffer::room;
+use crate::error::Result;
+use crate::kernel::panel::{Scores, two_lowest};
+use crate::kernel::scan::GROW;
+use crate::kernel::{set_bits, vectorized};
+use crate::referee::Referee;
+
+const END: u32 = u32::MAX;
+/// How many disputed rows ahead the referee's row is fetched.
+const LOOKAHEAD: usize = 3;
+
+/// A centre that may be a row's nearest.
+#[derive(Clone, Copy)]
+pub(crate) struct Contender {
+    pub slot: u32,
+    lower: f32,
+    /// The row's reach if this centre wins.
+    reach: f32,
+    /// A lower bound for the rest of its group.
+    pub rest: f32,
+    /// The row's previous contender.
+    next: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Sweep {
+    scores: Vec<[Scores; 16]>,
+    contenders: Vec<Contender>,
+    /// Each row's latest contender.
+    latest: Vec<u32>,
+    disputed: Vec<u32>,
+    /// The distances that were scored.
+    pub distances: u64,
+}
+
+impl Sweep {
+    pub fn begin(&mut self, block_len: usize) {
+        self.contenders.clear();
+        room(&mut self.latest, block_len).fill(END);
+    }
+
+    /// Scores `rows` against a group. Renews their `lower` bounds for it, and shortens their `reach`.
+    #[inline(never)]
+    pub fn meet(
+        &mut self,
+        (panels, coded): (&Panels, &Coded),
+        group: usize,
+        rows: &[u32],
+        reach: &mut [f32],
+        lower: &mut [f32],
+    ) {
+        let span = panels.grouping.panels(group);
+        let slots = 16 * span.start..panels.grouping.members.len().min(16 * span.end);
+        let (heads, group_error) = (&panels.heads[span.clone()], panels.group_errors[group]);
+        let scores = room(&mut self.scores, span.len());
+        self.distances += (rows.len() * slots.len()) as u64;
+        vectorized!(panels.cpu, simd => for rows in rows.chunks(16) {
+            panels.score(coded, rows, span.clone(), scores);
+            let keys = two_lowest(simd, scores, heads, panels.tag_mask);
+            let roots = panels.lower(keys.first.bitcast());
+            let best = (roots - group_error).to_array();
+            let mut within = 0;
+            for (lane, (&row, &best)) in rows.iter().zip(&best).enumerate() {
+                lower[row as usize] = best;
+                within |= u64::from(best <= reach[row as usize]) << lane;
+            }
+            if within == 0 {
+                continue;
+            }
+            let second = panels.lower(keys.second.min(f32::MAX.to_bits() as i32).bitcast()) - group_error;
+            let (keys, roots, second) = (keys.first.to_array(), roots.to_array(), second.to_array());
+            for lane in set_bits(within) {
+                let row = rows[lane] as usize;
+                let (note, reach, latest) = (&coded.notes[row], &mut reach[row], &mut self.latest[row]);
+                let mut enter = |slot: usize, score: f32, lower: f32, rest: f32| {
+                    let reach = (panels.upper(slot, score, note) + 2.0 * note.error) * GROW;
+                    let next = std::mem::replace(latest, self.contenders.len() as u32);
+                    self.contenders.push(Contender { slot: slot as u32, lower, reach, rest, next });
+                    reach
+                };
+                let leader = slots.start + (keys[lane] & panels.tag_mask) as usize;
+                let leader_lower = roots[lane] - panels.errors.as_flattened()[leader];
+                *reach = reach.min(enter(leader, f32::from_bits(keys[lane] as u32), leader_lower, second[lane]));
+                if second[lane] > *reach {
+                    continue;
+                }
+                for (panel, scores) in span.clone().zip(scores.iter()) {
+                    let bounds = panels.lower_in_panel(simd, panel, &scores[lane]);
+                    let (close, bounds) = (bounds.simd_le(*reach).to_bitmask(), bounds.to_array());
+                    for offset in set_bits(close) {
+                        let slot = 16 * panel + offset;
+                        if slot != leader && slot < slots.end {
+                            enter(slot, scores[lane].0[offset], bounds[offset], best[lane]);
+                        }
+                    }
+                }
+            }
+        });
+    }
+
+    /// Finds the winner of each of `rows`, in a block that begins at row `first`.
+    #[inline]
+    pub fn settle(
+        &mut self,
+        (referee, grouping): (&mut Referee, &Grouping),
+        first: usize,
+        rows: &[u32],
+        reach: &mut [f32],
+        mut won: impl FnMut(usize, &Contender),
+    ) -> Result<()> {
+        let contenders = &self.contenders;
+        let standing = |row: usize, reach: f32| {
+            let next = |contender: &&Contender| contenders.get(contender.next as usize);
+            std::iter::successors(contenders.get(self.latest[row] as usize), next)
+                .filter(move |contender| contender.lower <= reach)
+        };
+        self.disputed.clear();
+        for row in rows.iter().map(|&row| row as usize) {
+            let mut standing = standing(row, reach[row]);
+            match (standing.next(), standing.next()) {
+                (Some(winner), None) => {
+                    reach[row] = winner.reach;
+                    won(row, winner);
+                }
+                _ => self.disputed.push(row as u32),
+            }
+        }
+        for (index, row) in self.disputed.iter().map(|&row| row as usize).enumerate() {
+            if let Some(&ahead) = self.disputed.get(index + LOOKAHEAD) {
+                referee.prefetch(first + ahead as usize);
+            }
+            referee.load(first + row)?;
+            let mut best = None;
+            for contender in standing(row, reach[row]) {
+                let offer = referee.offer(grouping.members[contender.slot as usize] as usize);
+                if best.is_none_or(|(_, holder)| referee.prefers(offer, holder)) {
+                    best = Some((contender, offer));
+                }
+            }
+            // Only a row that another thread has overwritten with NaN has no contender.
+            let fallback = Contender { slot: 0, lower: 0.0, reach: f32::INFINITY, rest: 0.0, next: END };
+            let winner = best.map_or(&fallback, |(contender, _)| contender);
+            reach[row] = winner.reach;
+            won(row, winner);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,38 @@
+//! 8-bit products on Arm, with the widening multiplies that every NEON unit has.
+
+use std::arch::aarch64::*;
+
+use bytemuck::cast;
+use fearless_simd::{Neon, kernel};
+
+use super::{Products, Quad, Quads};
+
+impl Products for Neon {
+    const ROWS: usize = 4;
+    type Totals = [[i32; 16]; 4];
+
+    #[inline(always)]
+    fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
+        widening(self, [row(0), row(1), row(2), row(3)], &centers[..row(0).len()])
+    }
+}
+
+kernel!(
+    /// A pair of products is at most 2 * 127^2, which fits the 16 bits in which pairs are added.
+    #[inline(always)]
+    fn widening(_simd: Neon, rows: [&[Quad]; 4], centers: &[Quads]) -> [[i32; 16]; 4] {
+        let rows = rows.map(|row| &row[..centers.len()]);
+        let mut totals = [[vdupq_n_s32(0); 4]; 4];
+        for (quad, centers) in centers.iter().enumerate() {
+            let centers: [int8x16_t; 4] = cast(*centers);
+            for (totals, row) in totals.iter_mut().zip(rows) {
+                let row = vreinterpretq_s8_s32(vdupq_n_s32(cast(row[quad])));
+                for (total, four) in totals.iter_mut().zip(centers) {
+                    let low = vmull_s8(vget_low_s8(four), vget_low_s8(row));
+                    *total = vpadalq_s16(*total, vpaddq_s16(low, vmull_high_s8(four, row)));
+                }
+            }
+        }
+        cast(totals)
+    }
+);

@@ -1,0 +1,181 @@
+//! The float32 search for few features: a row per lane, so that nothing is reduced across lanes.
+
+use fearless_simd::{f32x16, prelude::*};
+
+use super::{Cpu, vectorized};
+use crate::metric::Distance;
+
+/// The rows of a tile. Two vectors of rows share each load of a centre.
+pub(crate) const TILE: usize = 32;
+
+/// One feature of a tile's rows.
+pub(crate) type Column = [f32; TILE];
+
+/// Centres by feature: feature `j` of centre `c` is at `j * stride + c`.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidates<'a> {
+    pub values: &'a [f32],
+    pub stride: usize,
+    pub count: usize,
+}
+
+/// A float32 distance `d` from a row is off by at most `relative * d + per_size * |row|_1 + absolute`.
+#[derive(Clone, Copy)]
+pub(crate) struct Slack {
+    pub relative: f32,
+    pub per_size: f32,
+    pub absolute: f32,
+}
+
+impl Slack {
+    /// The part of the error that does not depend on the distance.
+    #[inline(always)]
+    pub fn error(self, size: f32) -> f32 {
+        size * self.per_size + self.absolute
+    }
+}
+
+/// For each row of a tile, its likely nearest candidate, with bounds on the distance to it and to all others.
+#[derive(Default)]
+pub(crate) struct Closest {
+    pub index: [u32; TILE],
+    pub upper: Column,
+    pub lower: Column,
+    /// A bit for each row whose bounds overlap.
+    pub undecided: u64,
+}
+
+/// A score carries its centre's index in its low bits, so that an integer minimum finds both.
+/// This is the mask of those bits, and the share of the score that they may spoil.
+pub(crate) fn index_bits(count: usize) -> (i32, f32) {
+    let mask = count.next_power_of_two() - 1;
+    (mask as i32, (mask + 1) as f32 * f32::EPSILON)
+}
+
+/// Turns a tile of consecutive rows of `WIDTH` floats, a power of two, into its first `columns.len()` columns.
+#[inline(always)]
+pub(crate) fn transpose<S: Simd, const WIDTH: usize>(simd: S, rows: &[f32], columns: &mut [Column]) {
+    for (half, rows) in rows.as_chunks::<16>().0[..2 * WIDTH].chunks_exact(WIDTH).enumerate() {
+        let mut vectors = [f32x16::splat(simd, 0.0); WIDTH];
+        for (vector, values) in vectors.iter_mut().zip(rows) {
+            *vector = f32x16::load_array_ref(simd, values);
+        }
+        for _ in 0..WIDTH.ilog2() {
+            let mixed = vectors;
+            for pair in 0..WIDTH / 2 {
+                (vectors[pair], vectors[WIDTH / 2 + pair]) =
+                    mixed[2 * pair].deinterleave(mixed[2 * pair + 1]);
+            }
+        }
+        for (feature, vector) in vectors.iter().enumerate() {
+            if let Some(column) = columns.get_mut(feature) {
+                vector.store_slice(&mut column[16 * half..][..16]);
+            }
+        }
+    }
+}
+
+/// [`Slack::error`] for a vector of a tile's rows, from `first` on.
+#[inline(always)]
+pub(crate) fn row_errors<S: Simd, V: SimdFloat<S, Element = f32>>(
+    simd: S,
+    columns: &[Column],
+    first: usize,
+    slack: Slack,
+) -> V {
+    let mut size = V::splat(simd, 0.0);
+    for column in columns {
+        size += V::from_slice(simd, &column[first..first + V::LEN]).abs();
+    }
+    size * slack.per_size + slack.absolute
+}
+
+/// Searches the candidates for a tile of rows.
+#[inline(never)]
+pub(crate) fn find<D: Distance>(
+    cpu: Cpu,
+    columns: &[Column],
+    candidates: Candidates,
+    slack: Slack,
+    found: &mut Closest,
+) {
+    vectorized!(cpu, simd => match columns.len() {
+        // The literal arms let the compiler keep the shortest rows in registers.
+        2 => closest::<_, D>(simd, &columns[..2], candidates, slack, found),
+        3 => closest::<_, D>(simd, &columns[..3], candidates, slack, found),
+        _ => closest::<_, D>(simd, columns, candidates, slack, found),
+    });
+}
+
+#[inline(always)]
+fn closest<S: Simd, D: Distance>(
+    simd: S,
+    columns: &[Column],
+    candidates: Candidates,
+    slack: Slack,
+    found: &mut Closest,
+) {
+    let width = S::f32s::LEN;
+    let (mask, spoiled) = index_bits(candidates.count);
+    let relative = slack.relative + spoiled;
+    found.undecided = 0;
+    for lane in (0..TILE).step_by(2 * width) {
+        let none = S::i32s::splat(simd, f32::MAX.to_bits() as i32);
+        let mut race = Race::<S> { first: [none; 2], second: [none; 2], mask, lane };
+        let whole = candidates.count / 4 * 4;
+        for center in (0..whole).step_by(4) {
+            race.enter::<D, 4>(simd, columns, candidates, center);
+        }
+        for center in whole..candidates.count {
+            race.enter::<D, 1>(simd, columns, candidates, center);
+        }
+        for half in 0..2 {
+            let lanes = lane + half * width..lane + (half + 1) * width;
+            let error = row_errors::<S, S::f32s>(simd, columns, lanes.start, slack);
+            let upper = D::root(race.first[half].bitcast::<S::f32s>()) * (1.0 + relative) + error;
+            let lower = D::root(race.second[half].bitcast::<S::f32s>()) * (1.0 - relative) - error;
+            (race.first[half] & mask).bitcast::<S::u32s>().store_slice(&mut found.index[lanes.clone()]);
+            upper.store_slice(&mut found.upper[lanes.clone()]);
+            lower.store_slice(&mut found.lower[lanes.clone()]);
+            found.undecided |= upper.simd_ge(lower).to_bitmask() << lanes.start;
+        }
+    }
+}
+
+/// The two lowest scores so far of two vectors of rows, from `lane` on.
+struct Race<S: Simd> {
+    first: [S::i32s; 2],
+    second: [S::i32s; 2],
+    mask: i32,
+    lane: usize,
+}
+
+impl<S: Simd> Race<S> {
+    #[inline(always)]
+    fn enter<D: Distance, const N: usize>(
+        &mut self,
+        simd: S,
+        columns: &[Column],
+        candidates: Candidates,
+        center: usize,
+    ) {
+        let width = S::f32s::LEN;
+        let mut totals = [[S::f32s::splat(simd, 0.0); 2]; N];
+        for (feature, column) in columns.iter().enumerate() {
+            let low = S::f32s::from_slice(simd, &column[self.lane..][..width]);
+            let high = S::f32s::from_slice(simd, &column[self.lane + width..][..width]);
+            let start = feature * candidates.stride + center;
+            for (totals, &value) in totals.iter_mut().zip(&candidates.values[start..start + N]) {
+                let value = S::f32s::splat(simd, value);
+                *totals = [D::accumulate(totals[0], low, value), D::accumulate(totals[1], high, value)];
+            }
+        }
+        for (offset, totals) in totals.into_iter().enumerate() {
+            for (half, total) in totals.into_iter().enumerate() {
+                let score = (total.bitcast::<S::i32s>() & !self.mask) | (center + offset) as i32;
+                self.second[half] = self.second[half].min(self.first[half].max(score));
+                self.first[half] = self.first[half].min(score);
+            }
+        }
+    }
+}

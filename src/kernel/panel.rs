@@ -1,0 +1,158 @@
+//! Scores for many features: a *panel* of sixteen centres, one per lane, meets eight rows at a time.
+//!
+//! A score is a distance before its root is taken.
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::{f32x16, i32x16, prelude::*};
+
+use crate::data::Entry;
+use crate::metric::Distance;
+
+/// The scores of one row against one panel.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct Scores(pub [f32; 16]);
+
+/// What the expanded square, |x|^2 + |c|^2 - 2 x.c, needs of a row beside its values.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Note {
+    /// Minus twice the step of the row's codes.
+    pub factor: f32,
+    /// The squared length, lowered by the most that rounding can add to a score.
+    pub norm: f32,
+    /// The most by which a score can fall short as a result.
+    pub fuzz: f32,
+    /// How far the row that is scored may lie from the real one.
+    pub error: f32,
+}
+
+/// The same for the centres of a panel.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct Heads {
+    pub step: [f32; 16],
+    pub norm: [f32; 16],
+    /// Each centre's place in its group, or [`VACANT`].
+    pub tag: [i32; 16],
+}
+
+/// The tag of a lane without a centre. Over a positive score it makes the highest key.
+pub(crate) const VACANT: i32 = i32::MAX;
+
+/// Scores one row from the products of its codes.
+#[inline(always)]
+pub(crate) fn score_products<S: Simd>(
+    simd: S,
+    products: [i32; 16],
+    note: &Note,
+    heads: &Heads,
+    scores: &mut Scores,
+) {
+    let (step, norm) = (f32x16::load_array_ref(simd, &heads.step), f32x16::load_array_ref(simd, &heads.norm));
+    let products = i32x16::load_array(simd, products).to_float::<f32x16<S>>();
+    (products * step).mul_add(note.factor, norm + note.norm).store_array(&mut scores.0);
+}
+
+#[inline(always)]
+pub(crate) fn score_floats<S: Simd, D: Distance>(
+    simd: S,
+    rows: [&[f32]; 8],
+    centers: &[[f32; 16]],
+    scores: &mut [Scores; 8],
+) {
+    let width = S::f32s::LEN;
+    let rows = rows.map(|row| &row[..centers.len()]);
+    for lane in (0..16).step_by(width) {
+        let mut totals = [S::f32s::splat(simd, 0.0); 8];
+        for (feature, centers) in centers.iter().enumerate() {
+            let centers = S::f32s::from_slice(simd, &centers[lane..lane + width]);
+            for (total, row) in totals.iter_mut().zip(rows) {
+                *total = D::accumulate(*total, S::f32s::splat(simd, row[feature]), centers);
+            }
+        }
+        for (scores, total) in scores.iter_mut().zip(totals) {
+            total.store_slice(&mut scores.0[lane..lane + width]);
+        }
+    }
+}
+
+/// Scores one sparse row, whose values are to be multiplied by `scale`.
+#[inline(always)]
+pub(crate) fn score_entries<S: Simd>(
+    simd: S,
+    row: &[Entry],
+    scale: f64,
+    note: &Note,
+    centers: &[[f32; 16]],
+    heads: &Heads,
+) -> Scores {
+    let mut product = f32x16::splat(simd, 0.0);
+    for entry in row {
+        product = f32x16::load_array_ref(simd, &centers[entry.column as usize])
+            .mul_add((entry.value * scale) as f32, product);
+    }
+    Scores(product.mul_add(-2.0, f32x16::load_array_ref(simd, &heads.norm) + note.norm).to_array())
+}
+
+/// The lowest and second-lowest key of each of sixteen rows, a row per lane.
+///
+/// A key is a score with the centre's tag in the bits of `mask`. Keys compare as integers, which
+/// reverses the order of negative scores; that does no harm, since they all stand for zero.
+#[inline(always)]
+pub(crate) fn two_lowest<S: Simd>(simd: S, scores: &[[Scores; 16]], heads: &[Heads], mask: i32) -> Lowest<S> {
+    let rows = Keys { simd, scores, heads, mask };
+    let low = rows.four(0).merge(rows.four(4));
+    low.merge(rows.four(8).merge(rows.four(12)))
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Lowest<S: Simd> {
+    pub first: i32x16<S>,
+    pub second: i32x16<S>,
+}
+
+impl<S: Simd> Lowest<S> {
+    /// Halves the lanes of each row: `self`'s rows go to the low half, and `other`'s to the high.
+    #[inline(always)]
+    fn merge(self, other: Self) -> Self {
+        let (even, odd) = self.first.deinterleave(other.first);
+        let (even_second, odd_second) = self.second.deinterleave(other.second);
+        Self { first: even.min(odd), second: even.max(odd).min(even_second.min(odd_second)) }
+    }
+}
+
+struct Keys<'a, S> {
+    simd: S,
+    scores: &'a [[Scores; 16]],
+    heads: &'a [Heads],
+    mask: i32,
+}
+
+impl<S: Simd> Keys<'_, S> {
+    #[inline(always)]
+    fn key(&self, panel: usize, row: usize) -> i32x16<S> {
+        let score = f32x16::load_array_ref(self.simd, &self.scores[panel][row].0).bitcast::<i32x16<S>>();
+        (score & !self.mask) | i32x16::load_array_ref(self.simd, &self.heads[panel].tag)
+    }
+
+    #[inline(always)]
+    fn four(&self, row: usize) -> Lowest<S> {
+        if self.heads.len() == 1 {
+            let (a, b) = self.key(0, row).deinterleave(self.key(0, row + 1));
+            let (c, d) = self.key(0, row + 2).deinterleave(self.key(0, row + 3));
+            return Lowest { first: a.min(b), second: a.max(b) }
+                .merge(Lowest { first: c.min(d), second: c.max(d) });
+        }
+        let vacant = i32x16::splat(self.simd, VACANT);
+        let mut rows = [Lowest { first: vacant, second: vacant }; 4];
+        for panel in 0..self.heads.len() {
+            for (offset, lowest) in rows.iter_mut().enumerate() {
+                let key = self.key(panel, row + offset);
+                *lowest =
+                    Lowest { first: lowest.first.min(key), second: lowest.second.min(lowest.first.max(key)) };
+            }
+        }
+        rows[0].merge(rows[1]).merge(rows[2].merge(rows[3]))
+    }
+}

@@ -1,0 +1,19 @@
+//! The Chebyshev distance.
+
+use fearless_simd::{Simd, SimdFloat};
+
+use super::{Distance, Manhattan};
+
+pub(crate) struct Chebyshev;
+
+impl Distance for Chebyshev {
+    #[inline(always)]
+    fn term<S: Simd, V: SimdFloat<S>>(x: V, c: V) -> V {
+        Manhattan::term(x, c)
+    }
+
+    #[inline(always)]
+    fn join<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
+        a.max(b)
+    }
+}

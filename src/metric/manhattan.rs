@@ -1,0 +1,14 @@
+//! The Manhattan distance.
+
+use fearless_simd::{Simd, SimdFloat};
+
+use super::Distance;
+
+pub(crate) struct Manhattan;
+
+impl Distance for Manhattan {
+    #[inline(always)]
+    fn term<S: Simd, V: SimdFloat<S>>(x: V, c: V) -> V {
+        (x - c).abs()
+    }
+}

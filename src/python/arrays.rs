@@ -1,0 +1,141 @@
+//! NumPy arrays, borrowed as this crate's types.
+
+use half::f16;
+use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::centers::Centers;
+use crate::data::{Csr, Indices, Matrix, Values};
+use crate::error::Result;
+
+/// A dense array, or the `(data, indices, indptr, shape)` of a canonical CSR matrix.
+pub(super) enum Stored<'py> {
+    F64(PyReadonlyArray2<'py, f64>),
+    F32(PyReadonlyArray2<'py, f32>),
+    F16(PyReadonlyArray2<'py, f16>),
+    U8(PyReadonlyArray2<'py, u8>),
+    I8(PyReadonlyArray2<'py, i8>),
+    Sparse(FloatVector<'py>, IndexVector<'py>, IndexVector<'py>, (usize, usize)),
+}
+
+#[derive(FromPyObject)]
+pub(super) enum FloatVector<'py> {
+    F64(PyReadonlyArray1<'py, f64>),
+    F32(PyReadonlyArray1<'py, f32>),
+}
+
+#[derive(FromPyObject)]
+pub(super) enum IndexVector<'py> {
+    I32(PyReadonlyArray1<'py, i32>),
+    I64(PyReadonlyArray1<'py, i64>),
+}
+
+#[derive(FromPyObject)]
+pub(super) enum FloatMatrix<'py> {
+    F64(PyReadonlyArray2<'py, f64>),
+    F32(PyReadonlyArray2<'py, f32>),
+}
+
+impl<'py> Stored<'py> {
+    pub fn borrow(object: &Bound<'py, PyAny>) -> PyResult<Self> {
+        let dense = (object.extract().map(Self::F64).ok())
+            .or_else(|| object.extract().map(Self::F32).ok())
+            .or_else(|| object.extract().map(Self::F16).ok())
+            .or_else(|| object.extract().map(Self::U8).ok())
+            .or_else(|| object.extract().map(Self::I8).ok());
+        let sparse = || {
+            object
+                .extract()
+                .map(|(values, columns, starts, shape)| Self::Sparse(values, columns, starts, shape))
+        };
+        dense.map_or_else(sparse, Ok)
+    }
+
+    pub fn matrix(&self) -> PyResult<Matrix<'_>> {
+        Ok(match self {
+            Self::F64(array) => Matrix::F64(array.as_array()),
+            Self::F32(array) => Matrix::F32(array.as_array()),
+            Self::F16(array) => Matrix::F16(array.as_array()),
+            Self::U8(array) => Matrix::U8(array.as_array()),
+            Self::I8(array) => Matrix::I8(array.as_array()),
+            Self::Sparse(values, columns, starts, shape) => Matrix::Sparse(Csr {
+                values: values.values()?,
+                columns: columns.indices()?,
+                starts: starts.indices()?,
+                shape: *shape,
+            }),
+        })
+    }
+}
+
+impl FloatVector<'_> {
+    fn values(&self) -> PyResult<Values<'_>> {
+        Ok(match self {
+            Self::F64(array) => Values::F64(array.as_slice()?),
+            Self::F32(array) => Values::F32(array.as_slice()?),
+        })
+    }
+}
+
+impl IndexVector<'_> {
+    fn indices(&self) -> PyResult<Indices<'_>> {
+        Ok(match self {
+            Self::I32(array) => Indices::I32(array.as_slice()?),
+            Self::I64(array) => Indices::I64(array.as_slice()?),
+        })
+    }
+}
+
+impl FloatMatrix<'_> {
+    pub fn is_single(&self) -> bool {
+        matches!(self, Self::F32(_))
+    }
+
+    pub fn to_centers(&self) -> Result<Centers> {
+        match self {
+            Self::F64(array) => Centers::from_array(array.as_array()),
+            Self::F32(array) => Centers::from_array(array.as_array()),
+        }
+    }
+}
+
+pub(super) fn to_python<'py>(
+    py: Python<'py>,
+    centers: &Centers,
+    single: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    Ok(if single {
+        centers.to_array(|value| value as f32)?.into_pyarray(py).into_any()
+    } else {
+        centers.to_array(|value| value)?.into_pyarray(py).into_any()
+    })
+}
+
+/// Whether every row's columns rise. SciPy's own flag can be stale, and its check writes to the matrix.
+#[pyfunction]
+pub(super) fn is_canonical_csr(
+    columns: IndexVector,
+    starts: IndexVector,
+    shape: (usize, usize),
+    stored: usize,
+) -> PyResult<bool> {
+    let malformed =
+        || PyValueError::new_err("The sparse matrix is malformed: indices or indptr is out of range.");
+    let (columns, starts) = (columns.indices()?, starts.indices()?);
+    if starts.len() != shape.0 + 1 {
+        return Err(malformed());
+    }
+    let mut rising = true;
+    for row in 0..shape.0 {
+        let (start, end) = (starts.get(row), starts.get(row + 1));
+        if start > end
+            || end > stored.min(columns.len())
+            || (start..end).any(|index| columns.get(index) >= shape.1)
+        {
+            return Err(malformed());
+        }
+        rising &= (start + 1..end).all(|index| columns.get(index - 1) < columns.get(index));
+    }
+    Ok(rising)
+}

@@ -1,0 +1,49 @@
+//! Running work without the GIL, and carrying Python's exceptions through it.
+
+use std::sync::Mutex;
+
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::team::{Team, lock};
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::OutOfMemory { .. } | Error::BoundsTooLarge { .. } => {
+                PyMemoryError::new_err(error.to_string())
+            }
+            Error::Interrupted => PyKeyboardInterrupt::new_err(()),
+            _ => PyValueError::new_err(error.to_string()),
+        }
+    }
+}
+
+/// The way back into Python. The first exception ends the call, and is raised from it.
+#[derive(Default)]
+pub(super) struct Portal(Mutex<Option<PyErr>>);
+
+impl Portal {
+    pub fn enter<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
+        Python::attach(call).map_err(|exception| {
+            lock(&self.0).get_or_insert(exception);
+            Error::Interrupted
+        })
+    }
+}
+
+/// Runs `work` without the GIL. `n_threads` is a Python function, called only if there is work to share.
+pub(super) fn detached<T: Send>(
+    py: Python,
+    n_threads: &Py<PyAny>,
+    work: impl FnOnce(&Team, &Portal) -> Result<T> + Send,
+) -> PyResult<T> {
+    let (engine, portal) = (Engine::from_environment()?, Portal::default());
+    let n_threads = || portal.enter(|py| n_threads.call0(py)?.extract(py)).unwrap_or(1);
+    let interrupt = || portal.enter(|py| py.check_signals()).is_err() || lock(&portal.0).is_some();
+    let outcome = py.detach(|| work(&Team::new(engine, &n_threads, Some(&interrupt)), &portal));
+    let exception = lock(&portal.0).take();
+    exception.map_or_else(|| Ok(outcome?), Err)
+}

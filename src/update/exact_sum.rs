@@ -1,0 +1,75 @@
+//! An exact sum of magnitudes, which therefore does not depend on their order.
+
+use num_bigint::BigInt;
+use num_rational::BigRational;
+use num_traits::ToPrimitive;
+use serde::{Deserialize, Serialize};
+
+/// The exponent of the least positive float64.
+const LEAST_EXPONENT: i32 = -1074;
+
+/// The magnitude of a finite `value` as `digits * 2^exponent`.
+#[inline(always)]
+pub(crate) fn split_float(value: f64) -> (u64, i32) {
+    let (biased, fraction) = ((value.to_bits() >> 52 & 0x7ff) as i32, value.to_bits() & ((1 << 52) - 1));
+    (fraction | u64::from(biased != 0) << 52, LEAST_EXPONENT + (biased - 1).max(0))
+}
+
+/// `numerator / denominator * 2^exponent`, rounded to the nearest float, ties to even.
+pub(super) fn round_ratio(numerator: BigInt, denominator: BigInt, exponent: i32) -> f64 {
+    let ratio = BigRational::new_raw(numerator << exponent.max(0), denominator << (-exponent).max(0));
+    ratio.to_f64().unwrap_or(f64::NAN)
+}
+
+/// The float nearest to so many units of 2^-1074.
+pub(crate) fn round_units(units: BigInt) -> f64 {
+    round_ratio(units, 1.into(), LEAST_EXPONENT)
+}
+
+/// Bin `i` counts units of 2^(32 i - 1074). A term adds under 2^85, so 2^43 terms fit.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct ExactSum([[u128; 32]; 2]);
+
+impl ExactSum {
+    #[inline(always)]
+    pub fn add(&mut self, value: f64) {
+        let (digits, exponent) = split_float(value);
+        let position = (exponent - LEAST_EXPONENT) as usize;
+        self.0.as_flattened_mut()[position / 32 % 64] +=
+            u128::from(digits) * u128::from(1_u32 << (position % 32));
+    }
+
+    pub fn add_all(&mut self, values: &[f64]) {
+        values.iter().for_each(|&value| self.add(value));
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0
+            .as_flattened_mut()
+            .iter_mut()
+            .zip(other.0.as_flattened())
+            .for_each(|(bin, other)| *bin += other);
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0.as_flattened().iter().all(|&bin| bin == 0)
+    }
+
+    /// The sum in units of 2^-1074.
+    pub fn to_integer(&self) -> BigInt {
+        let bins = self.0.as_flattened().iter().enumerate().filter(|(_, bin)| **bin != 0);
+        bins.map(|(index, &bin)| BigInt::from(bin) << (32 * index)).sum()
+    }
+
+    pub fn to_f64(&self) -> f64 {
+        round_units(self.to_integer())
+    }
+}
+
+impl FromIterator<f64> for ExactSum {
+    fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
+        let mut sum = Self::default();
+        values.into_iter().for_each(|value| sum.add(value));
+        sum
+    }
+}

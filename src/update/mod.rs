@@ -1,0 +1,17 @@
+//! From labels to centres, exactly.
+
+mod exact_sum;
+mod grid;
+mod ledger;
+mod median;
+mod refill;
+mod step;
+mod totals;
+
+pub(crate) use exact_sum::{ExactSum, round_units, split_float};
+pub(crate) use grid::Grid;
+pub(crate) use ledger::{Ledger, SharedTotals, UNLABELLED};
+pub(crate) use median::Members;
+pub(crate) use refill::{Refill, choose_refills};
+pub(crate) use step::{Rule, Step, digest};
+pub(crate) use totals::Totals;
