@@ -31,7 +31,7 @@ pub enum Error {
     #[error("Sample weights must contain at least one non-zero number: every weight is zero.")]
     ZeroWeights,
 
-    #[error("The cosine metric needs a direction, but every row of positive weight is zero.")]
+    #[error("The cosine metric needs a direction, but every row of positive weight has a length of zero.")]
     ZeroRows,
 
     #[error("Center {center} contains NaN, infinity or a value too large for its dtype.")]

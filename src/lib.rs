@@ -40,6 +40,8 @@ mod price;
 #[cfg(feature = "python")]
 mod python;
 mod referee;
+#[cfg(feature = "python")]
+mod scatter;
 mod seed;
 mod source;
 mod team;

@@ -106,7 +106,7 @@ def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm,
 
 
 @pytest.mark.parametrize(
-    ("kind", "form"), [("blobs", "bytes"), ("edge_of_codes", "bytes"), ("dominant_column", "floats")]
+    ("kind", "form"), [("noise", "bytes"), ("edge_of_codes", "bytes"), ("dominant_column", "floats")]
 )
 def test_codes_step_aside_where_they_decide_too_little(kind, form, level):
     case = draw_case(1, kind, n=1500, d=96, k=64, max_iter=4)

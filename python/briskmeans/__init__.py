@@ -1,9 +1,20 @@
 """k-means that gives the textbook answer, to the bit, fast. It replaces scikit-learn's by one import."""
 
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
 from ._functions import k_means, kmeans_plusplus
 from ._kmeans import KMeans
 from ._minibatch import MiniBatchKMeans
 from ._native import __version__
+from ._sweep import sweep
 from ._versions import show_versions
 
-__all__ = ["KMeans", "MiniBatchKMeans", "__version__", "k_means", "kmeans_plusplus", "show_versions"]
+__all__ = ["KMeans", "MiniBatchKMeans", "__version__", "k_means", "kmeans_plusplus", "show_versions", "sweep"]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Submodules load on first use, since two of them need extras."""
+    if name in ("dask", "metrics", "plot", "worst_case"):
+        return _import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

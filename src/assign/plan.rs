@@ -132,13 +132,8 @@ impl Plan {
         build().map_err(|_| self.too_large())
     }
 
-    /// The bytes of the algorithm's state.
-    pub fn bytes(&self) -> usize {
-        self.shape.bytes(self.algorithm, self.span)
-    }
-
     fn too_large(&self) -> Error {
-        let bytes = self.bytes();
+        let bytes = self.shape.bytes(self.algorithm, self.span);
         let hamerly = self.shape.bytes(Algorithm::Hamerly, 1);
         let alternative = if hamerly < bytes && hamerly <= self.shape.budget {
             Algorithm::Hamerly

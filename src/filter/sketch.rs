@@ -126,11 +126,6 @@ impl Sketch {
         self.form == form && self.kept == form.rows_within(rows, budget)
     }
 
-    #[cfg(feature = "python")]
-    pub fn bytes(&self) -> usize {
-        size_of_val(&*self.words) + size_of_val(&*self.notes)
-    }
-
     pub(super) fn block<'a>(
         &'a self,
         scene: &Scene,

@@ -16,6 +16,7 @@ use crate::error::{Error, Result, require};
 use crate::fit::{fit, mean_variance, next_start};
 use crate::options::Options;
 use crate::predict::Query;
+use crate::scatter::scatter;
 use crate::source::{Caches, Facts, Local, Question, Residence, Source};
 use crate::team::{Team, lock};
 use crate::transform::transform;
@@ -259,7 +260,8 @@ impl Data {
         })
     }
 
-    fn cached_bytes(&self, py: Python) -> usize {
-        py.detach(|| lock(&self.caches).bytes())
+    fn scatter(&self, labels: PyReadonlyArray1<u32>, n_groups: usize) -> PyResult<f64> {
+        let (py, labels) = (labels.py(), labels.as_array().to_vec());
+        self.handles.with_rows(py, |rows, team, _| scatter(&rows, &self.facts.survey, &labels, n_groups, team))
     }
 }

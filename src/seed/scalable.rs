@@ -128,9 +128,4 @@ impl Nearest {
         nearest.rounds = rounds.len();
         Ok(nearest)
     }
-
-    #[cfg(feature = "python")]
-    pub fn bytes(&self) -> usize {
-        size_of_val(&*self.labels) + size_of_val(&*self.costs)
-    }
 }

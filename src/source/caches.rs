@@ -37,19 +37,6 @@ impl Caches {
     pub fn end_run(&mut self) {
         (self.run, self.nearest) = (None, None);
     }
-
-    /// The bytes held.
-    #[cfg(feature = "python")]
-    pub fn bytes(&self) -> usize {
-        let run = self
-            .run
-            .as_ref()
-            .map_or(0, |run| run.plan.bytes() + 4 * run.labels.len() + 8 * run.totals.records.len());
-        let sketch = self.sketch.0.as_ref().map_or(0, |(sketch, _)| sketch.bytes());
-        run + sketch
-            + self.order.get().map_or(0, Order::bytes)
-            + self.nearest.as_ref().map_or(0, Nearest::bytes)
-    }
 }
 
 /// One sketch at a time, so that the budget holds. Seeding and all runs share it where they can.

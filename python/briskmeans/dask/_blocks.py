@@ -1,0 +1,57 @@
+"""Dask collections, as lazy blocks of whole rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from .._input import as_matrix, as_weights, result_dtype
+from .._types import MatrixLike
+
+
+@dataclass(frozen=True)
+class Blocks:
+    #: Each a `Delayed` array or data frame.
+    parts: Sequence[Any]
+    #: The rows of each part, or NaN where Dask does not know.
+    sizes: Sequence[float]
+    #: The collection.
+    whole: Any
+    #: A stand-in with no rows, for the columns' names.
+    header: Any
+    n_features: int
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, X: MatrixLike) -> Blocks:
+        if dask.is_dask_collection(X) and X.ndim != 2:
+            raise ValueError(f"Expected 2D array or data frame, got {X.ndim}D instead. Reshape your data.")
+        if dask.is_dask_collection(X) and not isinstance(X, da.Array):
+            dtype = result_dtype(as_matrix(X._meta_nonempty.select_dtypes(["number", "bool"]).fillna(0)))
+            return cls(X.to_delayed(), [np.nan] * X.npartitions, X, X._meta, len(X.columns), dtype)
+        array = X if isinstance(X, da.Array) else da.from_array(as_matrix(X), ("auto", -1), name=False, asarray=False)
+        if np.isnan(array.shape[1]):
+            array = array.copy().compute_chunk_sizes()
+        array = array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
+        return cls(list(array.to_delayed().ravel()), array.chunks[0], array, X, int(array.shape[1]), result_dtype(array))
+
+
+def split_weights(sample_weight: Any, sizes: Sequence[int]) -> list[Any]:
+    """Lazy weights for blocks of these sizes, however the weights were partitioned."""
+    if sample_weight is None:
+        return [None] * len(sizes)
+    n_samples = sum(sizes)
+    if not dask.is_dask_collection(sample_weight):
+        weights = da.from_array(as_weights(sample_weight, n_samples), name=False)
+    elif not isinstance(sample_weight, da.Array):
+        weights = sample_weight.astype(np.float64).to_dask_array(lengths=True)
+    else:
+        weights = sample_weight.copy().compute_chunk_sizes() if np.isnan(sample_weight.size) else sample_weight
+    if weights.shape != (n_samples,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_samples,)}!")
+    return list(weights.rechunk((tuple(sizes),)).to_delayed())

@@ -1,0 +1,66 @@
+"""Scores of a labelling."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import linear_sum_assignment
+from sklearn.metrics.cluster import contingency_matrix
+
+from ._data import Data
+from ._types import MatrixLike
+
+__all__ = ["accuracy", "f1_score", "sse"]
+
+
+def sse(X: MatrixLike, labels: ArrayLike) -> float:
+    """The sum of squared Euclidean distances from each row to the mean of the rows with its label.
+
+    It compares clusterings that were made under different metrics.
+    """
+    data, groups = Data(X, None, "euclidean", None), _numbered(labels, "labels")
+    if len(groups) != data.n_samples:
+        raise ValueError(f"X has {data.n_samples} rows, but there are {len(groups)} labels.")
+    return data.native.scatter(groups.astype(np.uint32), int(groups.max()) + 1)
+
+
+def accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
+    """The share of rows that are right under the best one-to-one matching of clusters to classes."""
+    table, classes, clusters = _matching(truth, labels)
+    return float(table[classes, clusters].sum() / table.sum())
+
+
+def f1_score(truth: ArrayLike, labels: ArrayLike) -> float:
+    """The harmonic mean of the classes' mean precision and mean recall, under the matching of `accuracy`.
+
+    A class that is left without a cluster has a precision and a recall of zero.
+    """
+    table, classes, clusters = _matching(truth, labels)
+    right = table[classes, clusters]
+    precision = (right / table.sum(axis=0)[clusters]).sum() / len(table)
+    recall = (right / table.sum(axis=1)[classes]).sum() / len(table)
+    return float(2 * precision * recall / (precision + recall))
+
+
+def _numbered(values: ArrayLike, name: str) -> NDArray[np.intp]:
+    """Numbers from zero, by first appearance, so that no score depends on what the groups are called."""
+    array = np.asarray(values)
+    if array.ndim != 1 or len(array) == 0:
+        raise ValueError(f"{name} must be one-dimensional and not empty, but its shape is {array.shape}.")
+    try:
+        distinct, firsts, numbers = np.unique(array, return_index=True, return_inverse=True)
+        missing = (distinct != distinct).any()
+    except TypeError:
+        missing = True
+    if missing:
+        raise ValueError(f"{name} holds missing values, or values of several types.")
+    return np.argsort(np.argsort(firsts))[numbers]
+
+
+def _matching(truth: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.intp], NDArray[np.intp]]:
+    classes, clusters = _numbered(truth, "truth"), _numbered(labels, "labels")
+    if len(classes) != len(clusters):
+        raise ValueError(f"truth has {len(classes)} values, but labels has {len(clusters)}.")
+    table = contingency_matrix(classes, clusters)
+    matched_classes, matched_clusters = linear_sum_assignment(table, maximize=True)
+    return table, matched_classes, matched_clusters

@@ -1,0 +1,139 @@
+"""Bad input gets a message that names the cause, and changes nothing."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from briskmeans import KMeans, MiniBatchKMeans
+
+X = np.arange(12.0).reshape(6, 2)
+
+
+def spoiled(value, shape=(6, 2), at=(4, 1), dtype=float):
+    x = np.ones(shape, dtype)
+    x[at] = x[-1, -1] = value
+    return x
+
+
+def malformed_csr():
+    x = scipy.sparse.csr_array(X)
+    x.indices[3] = 99
+    return x
+
+
+BAD_DATA = [
+    (spoiled(np.nan), "NaN at row 4, column 1"),
+    (spoiled(-np.inf, dtype=np.float16), "infinity at row 4, column 1"),
+    (spoiled(np.nan, (90_000, 20), (70_001, 17), np.float32), "NaN at row 70001, column 17"),
+    (np.asfortranarray(spoiled(np.inf)), "infinity at row 4, column 1"),
+    (scipy.sparse.csc_array(spoiled(np.nan)), "NaN at row 4, column 1"),
+    (pd.DataFrame({"a": [1, 2, 3], "b": [1, None, 3]}, dtype="Int64"), "NaN at row 1, column 1"),
+    (pl.DataFrame({"a": [1, 2, 3], "b": [1, None, 3]}), "NaN at row 1, column 1"),
+    ([[1, 2], [None, 3]], "NaN at row 1, column 0"),
+    (np.ma.masked_equal(X, 5), "masked value at row 2, column 1"),
+    (pd.DataFrame({"age": [1, 2], "city": ["Oslo", "Rome"]}), "'city' of X holds text"),
+    (pl.DataFrame({"age": [1, 2], "city": ["Oslo", "Rome"]}), "'city' of X holds text"),
+    (pd.DataFrame({"age": [1, 2], "born": pd.to_datetime(["2001", "2002"])}), "'born' of X holds dates"),
+    ([[1, "a"], [2, "b"]], "Column 1 of X holds text"),
+    (X + 1j, "Complex"),
+    (X[:0], "0 sample"),
+    (X[:, :0], "0 feature"),
+    (X[:, 0], "Expected 2D array, got 1D"),
+    (X[None], "dim 3"),
+    (X[:1], "n_samples=1 should be >= n_clusters=2"),
+    (X * 1e160, "too large"),
+    (malformed_csr(), "malformed"),
+    (np.broadcast_to(np.uint8(1), (2**31, 1)), "2147483648 rows, and the limit is 2147483647"),
+    (np.broadcast_to(np.uint8(1), (2**20, 2**24 + 1)), "16777217 features, and the limit is 16777216"),
+]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])
+@pytest.mark.parametrize(("x", "message"), BAD_DATA)
+def test_bad_data(x, message, estimator, metric):
+    model = estimator(2, metric=metric, random_state=0).fit(X)
+    before = pickle.dumps(model)
+    with pytest.raises(ValueError, match=message):
+        model.fit(x)
+    assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ([1, 1, -1.5, 1, 1, 1], "row 2 has the weight -1.5"),
+        ([1, np.nan, 1, 1, 1, 1], "row 1 has the weight NaN"),
+        (np.zeros(6), "non-zero"),
+        (np.ones(5), r"expected \(6,\)"),
+        (np.ones((6, 1)), "1D"),
+        (list("abcdef"), "real numbers"),
+        (1e307, "too large"),
+    ],
+)
+def test_bad_weights(weights, message):
+    with pytest.raises(ValueError, match=message):
+        KMeans(2).fit(X, sample_weight=weights)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        *(({name: -2}, f"'{name}' parameter") for name in ("n_clusters", "n_init", "max_iter", "tol", "n_threads")),
+        *(({name: "x"}, f"'{name}' parameter") for name in ("init", "algorithm", "metric", "center", "callback")),
+        ({"tol": np.nan}, "'tol' parameter"),
+        ({"n_clusters": 2.0}, "'n_clusters' parameter"),
+        ({"interval_width": 0}, "'interval_width' parameter"),
+        ({"max_memory": "1GB"}, "'max_memory' parameter"),
+        ({"center": "median"}, "needs metric='manhattan'"),
+        ({"init": X[:3]}, "does not match the number of clusters"),
+        ({"init": X[:2, :1]}, "does not match the number of features"),
+        ({"init": [[0, 1], [np.nan, 1]]}, "init contains NaN"),
+        ({"init": [[0, 1], [1e200, 1]]}, "too large"),
+        ({"init": [[1, 1], [0, 0]], "metric": "cosine"}, "center 1 is zero"),
+    ],
+)
+def test_bad_options(params, message):
+    with pytest.raises(ValueError, match=message):
+        KMeans(**{"n_clusters": 2, **params}).fit(X)
+
+
+def test_other_refusals(monkeypatch):
+    with pytest.raises(ValueError, match="too small"):
+        KMeans(2).fit(X * 1e-170)
+    with pytest.raises(ValueError, match="at most 4 features"):
+        KMeans(2, algorithm="kdtree").fit(np.eye(5))
+    with pytest.raises(ValueError, match="needs a direction"):
+        KMeans(2, metric="cosine").fit(X * 0)
+    with pytest.raises(NotFittedError):
+        KMeans().nearest(X)
+    with pytest.raises(ValueError, match="X has 1 features, but KMeans is expecting 2"):
+        KMeans.from_centers(X).predict(X[:, :1])
+    monkeypatch.setenv("BRISKMEANS_SIMD", "sse9")
+    with pytest.raises(ValueError, match="BRISKMEANS_SIMD must be one of"):
+        KMeans(2).fit(X)
+
+
+@pytest.mark.parametrize("algorithm", ["elkan", "drake"])
+def test_bounds_that_do_not_fit(algorithm):
+    x = np.random.default_rng(0).random((8_000_000, 1), np.float32)
+    with pytest.raises(MemoryError, match=rf"'{algorithm}' needs \d+ bytes.*'hamerly'"):
+        KMeans(len(x), init=x, algorithm=algorithm).fit(x)
+    with pytest.raises(MemoryError, match=rf"'{algorithm}' needs \d+ bytes.*'hamerly'"):
+        KMeans(100, algorithm=algorithm, max_memory=50_000).fit(x[:1000])
+
+
+def test_warnings_point_at_the_caller():
+    for params, category, message in [
+        ({"n_clusters": 1, "algorithm": "elkan"}, RuntimeWarning, "single cluster"),
+        ({"n_clusters": 2, "init": X[:2], "n_init": 3}, RuntimeWarning, "only one init"),
+        ({"n_clusters": 7}, ConvergenceWarning, r"distinct clusters \(6\)"),
+    ]:
+        with pytest.warns(category, match=message) as caught:
+            KMeans(**params).fit(np.vstack([X, X]))
+        assert caught[0].filename == __file__

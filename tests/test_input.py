@@ -1,0 +1,143 @@
+"""Data as users hold it gives the result of clean input, in place where that is promised."""
+
+import subprocess
+import sys
+import tracemalloc
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from numpy.testing import assert_array_equal
+
+from briskmeans import KMeans, MiniBatchKMeans
+from cases import METRICS, assert_same_fit, blobs
+
+
+def read_only(x):
+    x = x.copy()
+    x.flags.writeable = False
+    return x
+
+
+def unaligned(x):
+    return np.frombuffer(b"." + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+
+
+def in_records(x):
+    records = np.zeros(len(x), [("values", x.dtype, x.shape[1]), ("flag", "u1")])
+    records["values"] = x
+    return records["values"]
+
+
+def unsorted_and_repeated(x):
+    """A CSR matrix that holds each value as two halves, with falling columns."""
+    columns = np.tile(np.arange(x.shape[1])[::-1], 2 * len(x))
+    halves = np.hstack([x[:, ::-1] / 2] * 2).ravel()
+    return scipy.sparse.csr_matrix((halves, columns, np.arange(len(x) + 1) * 2 * x.shape[1]), shape=x.shape)
+
+
+FORMS = {
+    "lists": np.ndarray.tolist,
+    "objects": lambda x: x.astype(object),
+    "decimals": lambda x: [[Decimal(value) for value in row] for row in x],
+    "fortran": np.asfortranarray,
+    "strided": lambda x: x.repeat(2, axis=0).repeat(3, axis=1)[::2, ::3],
+    "reversed": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+    "masked": np.ma.masked_invalid,
+    "pandas": pd.DataFrame,
+    "pandas_nullable": lambda x: pd.DataFrame(x).convert_dtypes(),
+    "pandas_arrow": lambda x: pd.DataFrame(x).convert_dtypes(dtype_backend="pyarrow"),
+    "pandas_mixed": lambda x: pd.DataFrame(x).astype({0: "int16", 1: "Float32", 2: object}),
+    "pandas_sparse": lambda x: pd.DataFrame(x).astype(pd.SparseDtype(float, 0)),
+    "pandas_partly_sparse": lambda x: pd.DataFrame(x).astype({0: pd.SparseDtype(float, 0)}),
+    "polars": lambda x: pl.DataFrame(x, orient="row").cast({"column_0": pl.Int8, "column_1": pl.Decimal(9, 2)}),
+    **{form.__name__: form for form in (read_only, unaligned, in_records, unsorted_and_repeated)},
+    **{name: getattr(scipy.sparse, f"{name}_array") for name in ("csr", "csc", "coo", "lil", "dok", "bsr")},
+    **{code: lambda x, code=code: x.astype(code) for code in ("u1", "i1", "f2", ">f2", "i4", "u8", ">f8", "g")},
+}
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("n_features", [3, 40])
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_bits(form, n_features):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 100, (120, n_features)) * (rng.random((120, n_features)) < 3 / (n_features + 1)) * 1.0
+    given = FORMS[form](x)
+    for estimator in (KMeans, MiniBatchKMeans):
+        clean, model = (estimator(5, random_state=0).fit(rows) for rows in (x, given))
+        assert_same_fit(model, clean)
+        assert_array_equal(model.predict(given), clean.labels_)
+        assert_array_equal(model.transform(given), clean.transform(x), strict=True)
+
+
+@pytest.mark.parametrize("form", [lambda x: x.astype(">f4"), pd.DataFrame, pl.DataFrame, scipy.sparse.csc_array])
+def test_float32_stays_float32(form):
+    x = blobs(np.random.default_rng(0), 50, 3).astype(np.float32)
+    assert_same_fit(KMeans(3, random_state=0).fit(form(x)), KMeans(3, random_state=0).fit(x))
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float16])
+def test_narrow_types_under_every_metric(dtype, metric):
+    x = np.abs(blobs(np.random.default_rng(1), 700, 30) * 5).astype(dtype)
+    narrow, wide = (KMeans(9, metric=metric, random_state=0, max_iter=5).fit(rows) for rows in (x, x.astype(float)))
+    assert_same_fit(narrow, wide)
+
+
+def test_a_sparse_matrix_is_left_as_it_was():
+    x = unsorted_and_repeated(np.arange(12.0).reshape(4, 3))
+    before = x.data.copy(), x.indices.copy()
+    KMeans(2).fit(x)
+    assert_array_equal(x.data, before[0])
+    assert_array_equal(x.indices, before[1])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_sparse_data_is_never_made_dense(metric):
+    """Dense, this would take 800 GB."""
+    rng = np.random.default_rng(0)
+    rows, columns = np.arange(200_000).repeat(3), rng.zipf(1.3, 600_000) % 500_000
+    x = scipy.sparse.coo_array((rng.random(600_000), (rows, columns)), shape=(200_000, 500_000))
+    model = KMeans(4, metric=metric, max_iter=3, random_state=0).fit(x)
+    assert_array_equal(model.transform(x).argmin(axis=1), model.labels_)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "u1", "i1"])
+def test_contiguous_arrays_are_borrowed(dtype, metric):
+    x = np.random.default_rng(0).integers(0, 100, (20_000, 200)).astype(dtype)
+    tracemalloc.start()
+    KMeans(3, max_iter=2, metric=metric).fit(x).predict(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.size / 4
+
+
+@pytest.mark.parametrize("weights", [2, [2] * 6, pd.Series([2] * 6, dtype="Int64"), np.full(12, 2, ">f4")[::2]])
+def test_forms_of_weights(weights):
+    assert KMeans(1).fit(np.arange(6.0)[:, None], sample_weight=weights).inertia_ == 35
+
+
+CAPPED_FIT = """
+import resource, sys, numpy as np, briskmeans
+x = np.load(sys.argv[1], mmap_mode="r")
+briskmeans.KMeans(2, n_threads=2).fit(np.array(x[:5000]))
+used = next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if line.startswith("VmData"))
+resource.setrlimit(resource.RLIMIT_DATA, (used + x.nbytes // 5,) * 2)
+model = briskmeans.KMeans(20, max_iter=4, random_state=0, n_threads=2, max_memory=x.nbytes // 20).fit(x)
+np.savez(sys.argv[2], centers=model.cluster_centers_, labels=model.labels_)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux caps a process's own memory apart from its maps.")
+def test_a_map_five_times_the_memory_that_the_fit_may_take(tmp_path):
+    x = np.random.default_rng(0).random((200_000, 400), np.float32)
+    np.save(tmp_path / "x.npy", x)
+    subprocess.run([sys.executable, "-c", CAPPED_FIT, tmp_path / "x.npy", tmp_path / "fit.npz"], check=True)
+    mapped, expected = np.load(tmp_path / "fit.npz"), KMeans(20, max_iter=4, random_state=0).fit(x)
+    assert_array_equal(mapped["centers"], expected.cluster_centers_)
+    assert_array_equal(mapped["labels"], expected.labels_)

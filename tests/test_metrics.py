@@ -1,0 +1,36 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+from briskmeans.metrics import accuracy, f1_score, sse
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.float32, pd.DataFrame, scipy.sparse.csr_array])
+def test_sse(form):
+    x = np.array([[0, 0], [2, 0], [5, 5], [5, 9], [7, 7]]) + 1e6
+    assert sse(form(x), ["b", "b", "a", "a", "c"]) == 10
+
+
+@pytest.mark.parametrize(
+    ("truth", "labels", "share", "precision", "recall"),
+    [
+        ("aabbcc", [2, 2, 0, 0, 1, 1], 1, 1, 1),
+        # Giving each cluster its commonest class would count 5 rows.
+        ("aaabbaa", [0, 0, 0, 0, 0, 1, 1], 4 / 7, (1 + 2 / 5) / 2, (2 / 5 + 1) / 2),
+        ("aaaabb", [0, 0, 0, 1, 2, 2], 5 / 6, 1, (3 / 4 + 1) / 2),
+        ("aabbbc", [0, 0, 1, 1, 1, 1], 5 / 6, (1 + 3 / 4) / 3, 2 / 3),
+    ],
+)
+def test_accuracy_and_f1(truth, labels, share, precision, recall):
+    assert accuracy(pd.Series(list(truth)), labels) == pytest.approx(share)
+    assert f1_score(list(truth), labels) == pytest.approx(2 * precision * recall / (precision + recall))
+
+
+@pytest.mark.parametrize(
+    ("truth", "message"),
+    [([1, 2], "2 values"), ([], "not empty"), ([1, np.nan, 2], "missing"), (["a", None, "b"], "missing")],
+)
+def test_bad_classes(truth, message):
+    with pytest.raises(ValueError, match=message):
+        accuracy(truth, [0, 1, 1])

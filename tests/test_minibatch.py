@@ -1,0 +1,61 @@
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+from briskmeans import KMeans, MiniBatchKMeans
+from cases import METRICS, assert_same_fit, blobs
+
+
+@pytest.fixture(scope="module")
+def x():
+    return blobs(np.random.default_rng(0), 6000, 40, k=10)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_a_seed_fixes_the_result_and_it_is_a_good_one(x, metric, monkeypatch):
+    one = MiniBatchKMeans(10, metric=metric, n_init=5, random_state=0, n_threads=1, batch_size=4000).fit(x)
+    monkeypatch.setenv("BRISKMEANS_SIMD", "portable")
+    assert_same_fit(MiniBatchKMeans(**{**one.get_params(), "n_threads": 3}).fit(x), one)
+    assert_array_equal(one.predict(x), one.labels_)
+    assert one.inertia_ < 1.02 * KMeans(10, metric=metric, n_init=5, random_state=0).fit(x).inertia_
+
+
+def test_a_pickle_in_mid_stream_resumes_to_the_same_bits(x):
+    straight, stored = (MiniBatchKMeans(30, random_state=0, reassignment_ratio=0.5) for _ in range(2))
+    for batch in np.split(x, 20):
+        straight.partial_fit(batch)
+        stored = pickle.loads(pickle.dumps(stored.partial_fit(batch)))
+    assert_array_equal(stored.cluster_centers_, straight.cluster_centers_)
+    assert stored.n_steps_ == 20
+
+
+def test_a_centre_is_the_weighted_mean_of_all_it_has_had(x):
+    model, weights = MiniBatchKMeans(1), np.random.default_rng(1).random(len(x))
+    for batch, batch_weights in zip(np.split(x, 6), np.split(weights, 6), strict=True):
+        model.partial_fit(scipy.sparse.csr_array(batch), sample_weight=batch_weights)
+    assert_allclose(model.cluster_centers_[0], np.average(x, axis=0, weights=weights), rtol=1e-10)
+
+
+def test_rows_without_weight_are_never_drawn():
+    x = np.repeat([[0.0], [1], [1000]], 100, axis=0)
+    model = MiniBatchKMeans(2, random_state=0).fit(x, sample_weight=x[:, 0] < 2)
+    assert_allclose(np.sort(model.cluster_centers_.ravel()), [0, 1])
+
+
+@pytest.mark.parametrize(("ratio", "moves"), [(0.01, True), (0, False)])
+def test_a_starved_centre_is_reassigned(x, ratio, moves):
+    start = np.vstack([x[:3], np.full(40, 1e4)])
+    model = MiniBatchKMeans(4, init=start, reassignment_ratio=ratio, random_state=0).fit(x)
+    assert (model.cluster_centers_.max() < 100) == moves
+
+
+def test_early_stopping(x):
+    def steps(**params):
+        return MiniBatchKMeans(10, batch_size=100, max_iter=5, random_state=0, **params).fit(x).n_steps_
+
+    assert steps(max_no_improvement=None) == 300
+    assert steps(max_no_improvement=3) < 300
+    assert steps(max_no_improvement=None, tol=0.01) < 300
