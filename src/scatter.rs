@@ -9,7 +9,13 @@ use crate::team::{Team, blocks};
 use crate::update::{Grid, Ledger, SharedTotals, Totals, UNLABELLED};
 
 /// `labels` are below `n_groups`.
-pub(crate) fn scatter(rows: &Rows, survey: &Survey, labels: &[u32], n_groups: usize, team: &Team) -> Result<f64> {
+pub(crate) fn scatter(
+    rows: &Rows,
+    survey: &Survey,
+    labels: &[u32],
+    n_groups: usize,
+    team: &Team,
+) -> Result<f64> {
     require_shape("labels", labels.len(), rows.len())?;
     require(labels.iter().all(|&label| (label as usize) < n_groups), "A label is past the last group.")?;
     survey.check_reach(None, 1)?;
@@ -24,5 +30,8 @@ pub(crate) fn scatter(rows: &Rows, survey: &Survey, labels: &[u32], n_groups: us
     for (record, mean) in totals.iter().zip(means.iter_mut()).filter(|(record, _)| Grid::size(record) > 0) {
         totals.grid.mean(team.cpu, record, mean);
     }
-    Ok(Queries { rows, team, first_row: 0 }.score(&means, Labels { labels, place: None }, false)?.sum.to_f64())
+    Ok(Queries { rows, team, first_row: 0 }
+        .score(&means, Labels { labels, place: None }, false)?
+        .sum
+        .to_f64())
 }

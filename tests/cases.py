@@ -46,7 +46,9 @@ def subnormals(rng, n, d):
 
 def edge_of_codes(rng, n, d):
     """Every code is at one end of its range, which is where 8-bit products overflow if they can."""
-    return np.where(rng.random((n, 1)) < 0.3, rng.choice([-1.0, 1.0], (n, 1)), rng.choice([-1.0, 1.0], (n, d)))
+    return np.where(
+        rng.random((n, 1)) < 0.3, rng.choice([-1.0, 1.0], (n, 1)), rng.choice([-1.0, 1.0], (n, d))
+    )
 
 
 def dominant_column(rng, n, d):
@@ -131,7 +133,9 @@ def draw_case(seed, kind, metric="euclidean", *, n=None, d=None, k=None, **rules
     if metric == "cosine":
         x[0, 0] = x[0, 0] or np.abs(x).max() or 1
         start[~np.square(start, dtype=float).any(axis=1)] = 1
-    return Case(x, start, weights, {"metric": metric, "max_iter": 8, "tol": rng.choice([0, 1e-4, 0.02]), **rules})
+    return Case(
+        x, start, weights, {"metric": metric, "max_iter": 8, "tol": rng.choice([0, 1e-4, 0.02]), **rules}
+    )
 
 
 def assert_same_fit(model, other):

@@ -14,7 +14,10 @@ from cases import ALGORITHMS, assert_same_fit, blobs
 CYCLES = {
     "canberra": ([(1, 1), (4, 4), (1, 6), (7, 6), (8, 1)], "01010"),
     "manhattan": ([(15, 0, 12), (9, 9, 7), (0, 4, 12), (3, 0, 0), (20, 6, 1)], "01010"),
-    "chebyshev": ([(0, 1, 5, 0), (9, 0, 8, 9), (2, 6, 6, 5), (4, 0, 4, 5), (2, 4, 0, 5), (6, 1, 6, 3)], "001001"),
+    "chebyshev": (
+        [(0, 1, 5, 0), (9, 0, 8, 9), (2, 6, 6, 5), (4, 0, 4, 5), (2, 4, 0, 5), (6, 1, 6, 3)],
+        "001001",
+    ),
 }
 
 
@@ -35,7 +38,8 @@ def test_more_bounds_compute_fewer_distances(rng):
 def test_safe_intervals_are_not_visited(rng):
     x = rng.random((20_000, 2)) * [1, 50]
     coarse, fine = (
-        KMeans(4, init=x[:4], algorithm="pkmeans", interval_width=width, tol=0).fit(x) for width in (20, "auto")
+        KMeans(4, init=x[:4], algorithm="pkmeans", interval_width=width, tol=0).fit(x)
+        for width in (20, "auto")
     )
     assert fine.interval_width_ == 0.1 * np.ptp(x[:, 0])
     assert fine.history_["rows_visited"][-1] < len(x) / 20 < coarse.history_["rows_visited"][-1]
@@ -59,7 +63,9 @@ def test_history(rng):
 @pytest.mark.parametrize("metric", CYCLES)
 def test_a_cycle_ends_the_fit(metric, algorithm):
     x, labels = np.array(CYCLES[metric][0], float), np.array(list(CYCLES[metric][1]), int)
-    model = KMeans(2, init=[x[labels == 0].mean(0), x[labels == 1].mean(0)], metric=metric, algorithm=algorithm)
+    model = KMeans(
+        2, init=[x[labels == 0].mean(0), x[labels == 1].mean(0)], metric=metric, algorithm=algorithm
+    )
     with pytest.warns(ConvergenceWarning, match="cycle.*center='median'"):
         assert model.fit(x).stop_reason_ == "cycle"
 
@@ -114,6 +120,8 @@ def test_the_same_partition_never_replaces_an_earlier_one():
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 def test_scalable_seeding_finds_separate_blobs(metric, rng):
     x = blobs(rng, 4000, 20, k=12, spread=30)
-    one, three = (KMeans(12, init="k-means||", metric=metric, random_state=0, n_threads=n).fit(x) for n in (1, 3))
+    one, three = (
+        KMeans(12, init="k-means||", metric=metric, random_state=0, n_threads=n).fit(x) for n in (1, 3)
+    )
     assert_same_fit(one, three)
     assert one.inertia_ <= 1.001 * KMeans(12, metric=metric, n_init=5, random_state=0).fit(x).inertia_

@@ -5,7 +5,9 @@ import pickle
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import dask
 import dask.array as da
@@ -23,6 +25,7 @@ from cases import KINDS, METRICS, assert_same_fit, blobs, draw_case
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X = blobs(np.random.default_rng(0), 3000, 24, k=20, spread=1)
+SPAWN = get_context("spawn")
 PARAMS = {"n_clusters": 12, "init": "k-means||", "random_state": 0, "max_iter": 8}
 EXPECTED = briskmeans.KMeans(**PARAMS).fit(X)
 
@@ -62,11 +65,12 @@ def test_any_partitioning_equals_the_reference(kind, metric, audit):
         case.compare(model.fit(odd_chunks(rng, case.x, 12), sample_weight=weights))
 
 
-@pytest.mark.parametrize("scheduler", ["threads", "processes"])
-def test_local_schedulers(scheduler):
-    params = {"n_clusters": 3, "init": X[:3], "max_iter": 1}
-    with dask.config.set(scheduler=scheduler, num_workers=1):
-        assert_same_fit(KMeans(**params).fit(da.from_array(X, 2000)), briskmeans.KMeans(**params).fit(X))
+@pytest.mark.parametrize("executor", [ThreadPoolExecutor, partial(ProcessPoolExecutor, mp_context=SPAWN)])
+def test_local_schedulers(executor):
+    with executor(2) as pool:
+        scheduler = "threads" if executor is ThreadPoolExecutor else "processes"
+        with dask.config.set(scheduler=scheduler, pool=pool):
+            assert_same_fit(KMeans(**PARAMS).fit(da.from_array(X, 2000)), EXPECTED)
 
 
 @pytest.mark.parametrize("parts", [0, 3, 20])
@@ -80,15 +84,17 @@ def test_refills_on_a_cluster(client):
 
 
 def test_random_starts_do_not_depend_on_the_partitions():
-    first, second = (KMeans(9, init="random", n_init=2, random_state=0).fit(da.from_array(X, n)) for n in (700, -1))
+    first, second = (
+        KMeans(9, init="random", n_init=2, random_state=0).fit(da.from_array(X, n)) for n in (700, -1)
+    )
     assert_same_fit(first, second)
 
 
 def test_parquet_with_weights_and_unknown_sizes(client, tmp_path):
     table = pd.DataFrame(X[:, :4], columns=list("abcd")).assign(weight=np.arange(len(X)) % 3)
     dd.from_pandas(table, npartitions=5).to_parquet(tmp_path)
-    frame, table = dd.read_parquet(tmp_path), table[table.index >= 700]
-    frame = frame[frame.index >= 700]
+    frame, table = dd.read_parquet(tmp_path), table[table.a > -1]
+    frame = frame[frame.a > -1]
     x, rows = frame[list("abcd")], table[list("abcd")]
     model = KMeans(**PARAMS).fit(x, sample_weight=frame.weight)
     expected = briskmeans.KMeans(**PARAMS).fit(rows, sample_weight=table.weight)

@@ -84,8 +84,14 @@ def test_bad_weights(weights, message):
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        *(({name: -2}, f"'{name}' parameter") for name in ("n_clusters", "n_init", "max_iter", "tol", "n_threads")),
-        *(({name: "x"}, f"'{name}' parameter") for name in ("init", "algorithm", "metric", "center", "callback")),
+        *(
+            ({name: -2}, f"'{name}' parameter")
+            for name in ("n_clusters", "n_init", "max_iter", "tol", "n_threads")
+        ),
+        *(
+            ({name: "x"}, f"'{name}' parameter")
+            for name in ("init", "algorithm", "metric", "center", "callback")
+        ),
         ({"tol": np.nan}, "'tol' parameter"),
         ({"n_clusters": 2.0}, "'n_clusters' parameter"),
         ({"interval_width": 0}, "'interval_width' parameter"),

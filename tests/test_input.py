@@ -53,10 +53,15 @@ FORMS = {
     "pandas_mixed": lambda x: pd.DataFrame(x).astype({0: "int16", 1: "Float32", 2: object}),
     "pandas_sparse": lambda x: pd.DataFrame(x).astype(pd.SparseDtype(float, 0)),
     "pandas_partly_sparse": lambda x: pd.DataFrame(x).astype({0: pd.SparseDtype(float, 0)}),
-    "polars": lambda x: pl.DataFrame(x, orient="row").cast({"column_0": pl.Int8, "column_1": pl.Decimal(9, 2)}),
+    "polars": lambda x: pl.DataFrame(x, orient="row").cast(
+        {"column_0": pl.Int8, "column_1": pl.Decimal(9, 2)}
+    ),
     **{form.__name__: form for form in (read_only, unaligned, in_records, unsorted_and_repeated)},
     **{name: getattr(scipy.sparse, f"{name}_array") for name in ("csr", "csc", "coo", "lil", "dok", "bsr")},
-    **{code: lambda x, code=code: x.astype(code) for code in ("u1", "i1", "f2", ">f2", "i4", "u8", ">f8", "g")},
+    **{
+        code: lambda x, code=code: x.astype(code)
+        for code in ("u1", "i1", "f2", ">f2", "i4", "u8", ">f8", "g")
+    },
 }
 
 
@@ -74,7 +79,9 @@ def test_every_form_gives_the_same_bits(form, n_features):
         assert_array_equal(model.transform(given), clean.transform(x), strict=True)
 
 
-@pytest.mark.parametrize("form", [lambda x: x.astype(">f4"), pd.DataFrame, pl.DataFrame, scipy.sparse.csc_array])
+@pytest.mark.parametrize(
+    "form", [lambda x: x.astype(">f4"), pd.DataFrame, pl.DataFrame, scipy.sparse.csc_array]
+)
 def test_float32_stays_float32(form):
     x = blobs(np.random.default_rng(0), 50, 3).astype(np.float32)
     assert_same_fit(KMeans(3, random_state=0).fit(form(x)), KMeans(3, random_state=0).fit(x))
@@ -84,7 +91,9 @@ def test_float32_stays_float32(form):
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float16])
 def test_narrow_types_under_every_metric(dtype, metric):
     x = np.abs(blobs(np.random.default_rng(1), 700, 30) * 5).astype(dtype)
-    narrow, wide = (KMeans(9, metric=metric, random_state=0, max_iter=5).fit(rows) for rows in (x, x.astype(float)))
+    narrow, wide = (
+        KMeans(9, metric=metric, random_state=0, max_iter=5).fit(rows) for rows in (x, x.astype(float))
+    )
     assert_same_fit(narrow, wide)
 
 
@@ -117,7 +126,9 @@ def test_contiguous_arrays_are_borrowed(dtype, metric):
     assert peak < x.size / 4
 
 
-@pytest.mark.parametrize("weights", [2, [2] * 6, pd.Series([2] * 6, dtype="Int64"), np.full(12, 2, ">f4")[::2]])
+@pytest.mark.parametrize(
+    "weights", [2, [2] * 6, pd.Series([2] * 6, dtype="Int64"), np.full(12, 2, ">f4")[::2]]
+)
 def test_forms_of_weights(weights):
     assert KMeans(1).fit(np.arange(6.0)[:, None], sample_weight=weights).inertia_ == 35
 
@@ -133,7 +144,9 @@ np.savez(sys.argv[2], centers=model.cluster_centers_, labels=model.labels_)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux caps a process's own memory apart from its maps.")
+@pytest.mark.skipif(
+    sys.platform != "linux", reason="Only Linux caps a process's own memory apart from its maps."
+)
 def test_a_map_five_times_the_memory_that_the_fit_may_take(tmp_path):
     x = np.random.default_rng(0).random((200_000, 400), np.float32)
     np.save(tmp_path / "x.npy", x)

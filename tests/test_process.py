@@ -107,7 +107,10 @@ print(sum(path.read_text() == "briskmeans\\n" for path in pathlib.Path("/proc/se
     ],
 )
 def test_limits_on_threads(limit, n_threads, helpers):
-    assert int(subprocess.check_output([sys.executable, "-c", COUNT_HELPERS.format(limit, n_threads)])) == helpers
+    assert (
+        int(subprocess.check_output([sys.executable, "-c", COUNT_HELPERS.format(limit, n_threads)]))
+        == helpers
+    )
 
 
 def test_joblib_workers_share_the_cores():

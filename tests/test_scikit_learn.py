@@ -25,7 +25,9 @@ from cases import blobs
 
 NAMES = ["KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"]
 REASON = "Seeding draws other rows from repeated data than from weighted data."
-EXPECTED_FAILURES = {f"check_sample_weight_equivalence_on_{kind}_data": REASON for kind in ("dense", "sparse")}
+EXPECTED_FAILURES = {
+    f"check_sample_weight_equivalence_on_{kind}_data": REASON for kind in ("dense", "sparse")
+}
 
 
 @parametrize_with_checks([KMeans(3), MiniBatchKMeans(3)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
@@ -35,7 +37,9 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_parameters_and_defaults(name):
-    ours, theirs = (inspect.signature(getattr(module, name)).parameters for module in (briskmeans, sklearn.cluster))
+    ours, theirs = (
+        inspect.signature(getattr(module, name)).parameters for module in (briskmeans, sklearn.cluster)
+    )
     for key, parameter in theirs.items():
         assert ours[key].kind == parameter.kind
         assert ours[key].default == ("auto" if key == "algorithm" else parameter.default)
@@ -55,7 +59,9 @@ def test_the_same_seed_gives_the_same_labels(init, weighted, seed):
     rng = np.random.default_rng(seed)
     x, weights = blobs(rng, 2000, 2 + 9 * seed), rng.random(2000) if weighted else None
     ours, theirs = (
-        module.KMeans(11, init=init, n_init=3, random_state=np.random.RandomState(seed)).fit(x, sample_weight=weights)
+        module.KMeans(11, init=init, n_init=3, random_state=np.random.RandomState(seed)).fit(
+            x, sample_weight=weights
+        )
         for module in (briskmeans, sklearn.cluster)
     )
     assert_array_equal(ours.labels_, theirs.labels_, strict=True)
@@ -67,7 +73,9 @@ def test_the_same_seed_gives_the_same_labels(init, weighted, seed):
 def test_functions():
     x = blobs(np.random.default_rng(0), 500, 4)
     for name, params in [("k_means", {"return_n_iter": True}), ("kmeans_plusplus", {"n_local_trials": 20})]:
-        ours, theirs = (getattr(module, name)(x, 6, random_state=1, **params) for module in (briskmeans, sklearn.cluster))
+        ours, theirs = (
+            getattr(module, name)(x, 6, random_state=1, **params) for module in (briskmeans, sklearn.cluster)
+        )
         for value, expected in zip(ours, theirs, strict=True):
             assert_allclose(value, expected)
 
@@ -85,10 +93,10 @@ def test_pipelines_searches_and_joblib():
         KMeans(2).fit(frame).predict(frame[frame.columns[::-1]])
 
 
-def test_scikit_learns_own_suite():
+def test_scikit_learns_own_suite(tmp_path):
     """Runs its installed tests on our classes. `foreign_suite.py` lists those that may fail, and why."""
     command = [sys.executable, "-m", "pytest", "-q", "-p", "foreign_suite", "-p", "no:cacheprovider"]
-    tests = Path(sklearn.cluster.__file__).parent / "tests" / "test_k_means.py"
+    command += ["--pyargs", "sklearn.cluster.tests.test_k_means"]
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
-    done = subprocess.run([*command, tests], capture_output=True, text=True, env=environment, cwd=tests.parent)
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=tmp_path)
     assert done.returncode == 0, done.stdout[-6000:]

@@ -21,7 +21,9 @@ def _figures():
     plt.close("all")
 
 
-@pytest.mark.parametrize(("estimator", "bars"), [(KMeans, ["Seeding", "Passes"]), (MiniBatchKMeans, ["Steps"])])
+@pytest.mark.parametrize(
+    ("estimator", "bars"), [(KMeans, ["Seeding", "Passes"]), (MiniBatchKMeans, ["Steps"])]
+)
 def test_progress_bars(estimator, bars, capfd):
     estimator(5).fit(X)
     assert capfd.readouterr() == ("", "")

@@ -25,7 +25,9 @@ def test_the_rational_runner_agrees_with_the_engine():
     assert_array_equal(run.centers[-1].astype(float), model.cluster_centers_)
 
 
-@pytest.mark.parametrize(("level", "shape", "changes"), [(1, (65, 6), 8), (2, (228, 11), 22), (3, (491, 16), 50)])
+@pytest.mark.parametrize(
+    ("level", "shape", "changes"), [(1, (65, 6), 8), (2, (228, 11), 22), (3, (491, 16), 50)]
+)
 def test_the_recursive_construction(level, shape, changes):
     instance = worst_case.arthur_vassilvitskii(level)
     assert instance.exact_data.shape == shape
@@ -63,7 +65,9 @@ def test_single_moves_end_at_a_fixed_point_of_lloyds_method():
     instance = worst_case.plane(6)
     run = worst_case.single_moves(instance)
     assert ((run.centers[2:] != run.centers[1:-1]).any(axis=2).sum(axis=1) <= 2).all()
-    again = worst_case.rational_lloyd(worst_case.Instance(instance.data, run.centers[-1], instance.sample_weight))
+    again = worst_case.rational_lloyd(
+        worst_case.Instance(instance.data, run.centers[-1], instance.sample_weight)
+    )
     assert again.changes == 1
     assert_array_equal(again.labels, run.labels)
 

@@ -92,7 +92,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
-    def fit_transform(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Floats:
+    def fit_transform(
+        self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Floats:
         """Fit, and return the distance from each row of `X` to each centre."""
         self.fit(X, sample_weight=sample_weight)
         return self._fitted_data(X).distances(self._centers())
@@ -125,7 +127,11 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _centers(self) -> Floats:
         centers = self.cluster_centers_
-        plain = type(centers) is np.ndarray and centers.dtype in (np.float64, np.float32) and centers.flags.aligned
+        plain = (
+            type(centers) is np.ndarray
+            and centers.dtype in (np.float64, np.float32)
+            and centers.flags.aligned
+        )
         return centers if plain else as_centers(centers, "cluster_centers_")
 
     def _run_count(self, random_runs: int) -> int:
@@ -143,7 +149,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             validate_data(self, X, reset=False, skip_check_array=True)
         expected = self._centers().shape[1]
         if n_features != expected:
-            raise ValueError(f"X has {n_features} features, but {type(self).__name__} is expecting {expected} features as input.")
+            raise ValueError(
+                f"X has {n_features} features, but {type(self).__name__} is expecting {expected} features as input."
+            )
 
     def _fitted_data(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> Data:
         if not hasattr(self, "cluster_centers_"):
@@ -156,4 +164,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _set_fitted(self, centers: Floats, **attributes: Any) -> None:
         """Replace all fitted attributes in one step, which an interrupt cannot split."""
         kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        self.__dict__ = {**kept, "cluster_centers_": centers, "n_features_in_": centers.shape[1], **attributes}
+        self.__dict__ = {
+            **kept,
+            "cluster_centers_": centers,
+            "n_features_in_": centers.shape[1],
+            **attributes,
+        }

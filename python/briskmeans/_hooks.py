@@ -103,7 +103,9 @@ class Listener:
 
         shown = self._progress.shown
         heard = shown or self._callback is not None
-        return Hooks(random.random_sample, begin_run, self._seeding if shown else None, self._passed if heard else None)
+        return Hooks(
+            random.random_sample, begin_run, self._seeding if shown else None, self._passed if heard else None
+        )
 
     def _seeding(self, done: int, total: int) -> None:
         self._progress.show("Seeding", done, total)

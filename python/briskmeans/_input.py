@@ -21,10 +21,10 @@ _MOST_SCATTERED_FEATURES = 16
 
 def as_matrix(X: MatrixLike) -> Any:
     """A 2-D array of a type that is read in place, or a CSR array whose columns rise."""
-    if scipy.sparse.issparse(X):
-        return _as_csr(X)
-    array = X if type(X) is np.ndarray else _as_array(X)
-    if scipy.sparse.issparse(array):
+    array = X if type(X) is np.ndarray or scipy.sparse.issparse(X) else _as_array(X)
+    if array.ndim == 2:
+        _native.check_limits(*array.shape)
+    if not isinstance(array, np.ndarray):
         return _as_csr(array)
     if array.ndim != 2 or array.size == 0 or array.dtype not in _READ_IN_PLACE or not array.flags.aligned:
         array = _converted(array)
@@ -89,7 +89,9 @@ def _frame_values(frame: Any) -> Any:
         if not _is_numeric(dtype):
             column = frame.iloc[:, position] if hasattr(frame, "iloc") else frame[name]
             _refuse_unless_numbers(np.asarray(column), repr(name))
-    if not hasattr(frame, "iloc") or all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in dtypes):
+    if not hasattr(frame, "iloc") or all(
+        isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in dtypes
+    ):
         return np.asarray(frame)
     if hasattr(frame, "sparse") and all(dtype.fill_value == 0 for dtype in dtypes):
         return frame.sparse.to_coo()

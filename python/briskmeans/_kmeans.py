@@ -206,4 +206,6 @@ class KMeans(CenterModel):
                 f"The centers entered a cycle, because means do not minimise the {self.metric} cost. "
                 "Use metric='manhattan' with center='median', which cannot cycle, or try other starts with n_init."
             )
-        return "The centers entered a cycle within their rounding error. Set tol above 0, or try another start."
+        return (
+            "The centers entered a cycle within their rounding error. Set tol above 0, or try another start."
+        )

@@ -132,12 +132,16 @@ class MiniBatchKMeans(CenterModel):
         size = 3 * min(self.batch_size, data.n_samples) if self.init_size is None else self.init_size
         if self.init_size is not None and size < self.n_clusters:
             problem = f"init_size={size} should be larger than n_clusters={self.n_clusters}."
-            warnings.warn(f"{problem} Setting it to min(3*n_clusters, n_samples)", RuntimeWarning, stacklevel=3)
+            warnings.warn(
+                f"{problem} Setting it to min(3*n_clusters, n_samples)", RuntimeWarning, stacklevel=3
+            )
         return int(min(size if size >= self.n_clusters else 3 * self.n_clusters, data.n_samples))
 
     def _start(self, data: Data, size: int, random: np.random.RandomState) -> Floats:
         sample = data.take(_sample(data, size, random)) if size < data.n_samples else data
-        hooks = Hooks(random.random_sample, lambda: next_start(self.init, sample.matrix, self.n_clusters, random))
+        hooks = Hooks(
+            random.random_sample, lambda: next_start(self.init, sample.matrix, self.n_clusters, random)
+        )
         return sample.native.start(Options(int(self.n_clusters), data.metric), hooks)
 
     def _run_steps(self, data: Data, stream: Stream, batch_size: int) -> tuple[int, float]:
@@ -156,7 +160,9 @@ class MiniBatchKMeans(CenterModel):
                 cost = stream.step(data, batch) / batch_size
                 progress.show("Steps", step, most_steps, cost=cost)
                 # The first cost is that of the start.
-                if step > 1 and (patience.runs_out(cost) or _moved_at_most(threshold, before, stream.centers)):
+                if step > 1 and (
+                    patience.runs_out(cost) or _moved_at_most(threshold, before, stream.centers)
+                ):
                     break
         return step, cost if patience.cost is None else patience.cost
 
@@ -174,10 +180,21 @@ class MiniBatchKMeans(CenterModel):
         """A copy of the stream, so that a step that fails changes nothing."""
         centers, state = self._centers(), getattr(self, "_stream_", None)
         if state is None:
-            return Stream(centers, np.zeros(len(centers)), check_random_state(self.random_state), self.reassignment_ratio)
+            return Stream(
+                centers,
+                np.zeros(len(centers)),
+                check_random_state(self.random_state),
+                self.reassignment_ratio,
+            )
         random = np.random.RandomState(getattr(np.random, state["random"]["bit_generator"])(0))
         random.set_state(state["random"])
-        return Stream(centers, np.array(state["counts"]), random, self.reassignment_ratio, state["rows_since_reassignment"])
+        return Stream(
+            centers,
+            np.array(state["counts"]),
+            random,
+            self.reassignment_ratio,
+            state["rows_since_reassignment"],
+        )
 
 
 def _sample(data: Data, size: int, random: np.random.RandomState) -> NDArray[Any]:
@@ -188,4 +205,6 @@ def _sample(data: Data, size: int, random: np.random.RandomState) -> NDArray[Any
 
 
 def _moved_at_most(threshold: float | None, before: Floats, after: Floats) -> bool:
-    return threshold is not None and np.square(np.subtract(after, before, dtype=np.float64)).sum() <= threshold
+    return (
+        threshold is not None and np.square(np.subtract(after, before, dtype=np.float64)).sum() <= threshold
+    )

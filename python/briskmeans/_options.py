@@ -22,7 +22,7 @@ ALGORITHMS = {"auto", "lloyd", "hamerly", "pkmeans", "elkan", "drake", "yinyang"
 
 _POSITIVE = Interval(Integral, 1, sys.maxsize, closed="both")
 _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
-_CONSTRAINTS: dict[str, list[Any]] = {
+CONSTRAINTS: dict[str, list[Any]] = {
     "algorithm": [StrOptions(ALGORITHMS)],
     "batch_size": [_POSITIVE],
     "callback": [callable, None],
@@ -48,13 +48,13 @@ _CONSTRAINTS: dict[str, list[Any]] = {
     "verbose": ["verbose"],
 }
 # Built once, since building them takes longer than a small fit.
-CONSTRAINTS = {name: [make_constraint(rule) for rule in rules] for name, rules in _CONSTRAINTS.items()}
+_RULES = {name: [make_constraint(rule) for rule in rules] for name, rules in CONSTRAINTS.items()}
 
 
 def check_parameters(caller: str, parameters: dict[str, Any]) -> None:
     """Raise scikit-learn's `InvalidParameterError` for the first invalid value. Other names are ignored."""
     for name, value in parameters.items():
-        if name in CONSTRAINTS and not any(rule.is_satisfied_by(value) for rule in CONSTRAINTS[name]):
+        if name in _RULES and not any(rule.is_satisfied_by(value) for rule in _RULES[name]):
             validate(CONSTRAINTS, {name: value}, caller)
 
 

@@ -57,7 +57,9 @@ def _numbered(values: ArrayLike, name: str) -> NDArray[np.intp]:
     return np.argsort(np.argsort(firsts))[numbers]
 
 
-def _matching(truth: ArrayLike, labels: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.intp], NDArray[np.intp]]:
+def _matching(
+    truth: ArrayLike, labels: ArrayLike
+) -> tuple[NDArray[np.int64], NDArray[np.intp], NDArray[np.intp]]:
     classes, clusters = _numbered(truth, "truth"), _numbered(labels, "labels")
     if len(classes) != len(clusters):
         raise ValueError(f"truth has {len(classes)} values, but labels has {len(clusters)}.")

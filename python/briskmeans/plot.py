@@ -66,10 +66,16 @@ def work(model: KMeans, ax: Axes | None = None) -> Axes:
         raise ValueError("This model has no history_. Only KMeans.fit records one.")
     # The first pass labels every row.
     history, n_samples = model.history_, model.history_["labels_changed"][0]
-    wholes = {"rows_visited": n_samples, "distances": n_samples * model.n_clusters, "labels_changed": n_samples}
+    wholes = {
+        "rows_visited": n_samples,
+        "distances": n_samples * model.n_clusters,
+        "labels_changed": n_samples,
+    }
     ax = _axes(ax)
     for name, whole in wholes.items():
-        ax.plot(np.arange(1, model.n_iter_ + 1), history[name] / whole, marker=".", label=name.replace("_", " "))
+        ax.plot(
+            np.arange(1, model.n_iter_ + 1), history[name] / whole, marker=".", label=name.replace("_", " ")
+        )
     ax.set(xlabel="pass", ylabel="share of all rows or distances", ylim=(0, None), title=model.algorithm_)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter(PercentFormatter(1))

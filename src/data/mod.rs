@@ -15,6 +15,8 @@ pub(crate) use matrix::{Csr, Indices, Values};
 pub(crate) use matrix::{Entry, Matrix};
 pub(crate) use order::Order;
 pub(crate) use spatial::{MOST_SPATIAL_FEATURES, sort_in_space};
+#[cfg(feature = "python")]
+pub(crate) use survey::check_limits;
 pub(crate) use survey::{Survey, magnitude_bits, measure_lengths};
 pub(crate) use tile::Tile;
 

@@ -61,13 +61,18 @@ pub(crate) fn measure_lengths(rows: &Rows, team: &Team) -> Result<Vec<f64>> {
     }
 }
 
-fn check_shape(rows: &Rows) -> Result<()> {
-    let (n_samples, n_features) = rows.matrix.shape();
+pub(crate) fn check_limits(n_samples: usize, n_features: usize) -> Result<()> {
     for (what, count, limit) in [("rows", n_samples, MOST_ROWS), ("features", n_features, MOST_FEATURES)] {
         if count > limit {
             return Err(Error::PastLimit { what, count, limit });
         }
     }
+    Ok(())
+}
+
+fn check_shape(rows: &Rows) -> Result<()> {
+    let (n_samples, n_features) = rows.matrix.shape();
+    check_limits(n_samples, n_features)?;
     if n_samples == 0 || n_features == 0 {
         return Err(Error::Empty { n_samples, n_features });
     }

@@ -262,6 +262,7 @@ impl Data {
 
     fn scatter(&self, labels: PyReadonlyArray1<u32>, n_groups: usize) -> PyResult<f64> {
         let (py, labels) = (labels.py(), labels.as_array().to_vec());
-        self.handles.with_rows(py, |rows, team, _| scatter(&rows, &self.facts.survey, &labels, n_groups, team))
+        self.handles
+            .with_rows(py, |rows, team, _| scatter(&rows, &self.facts.survey, &labels, n_groups, team))
     }
 }

@@ -34,6 +34,11 @@ mod native {
     }
 
     #[pyfunction]
+    fn check_limits(n_samples: usize, n_features: usize) -> PyResult<()> {
+        Ok(crate::data::check_limits(n_samples, n_features)?)
+    }
+
+    #[pyfunction]
     fn default_threads() -> usize {
         crate::pool::default_threads()
     }

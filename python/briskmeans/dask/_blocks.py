@@ -34,11 +34,22 @@ class Blocks:
         if dask.is_dask_collection(X) and not isinstance(X, da.Array):
             dtype = result_dtype(as_matrix(X._meta_nonempty.select_dtypes(["number", "bool"]).fillna(0)))
             return cls(X.to_delayed(), [np.nan] * X.npartitions, X, X._meta, len(X.columns), dtype)
-        array = X if isinstance(X, da.Array) else da.from_array(as_matrix(X), ("auto", -1), name=False, asarray=False)
+        array = (
+            X
+            if isinstance(X, da.Array)
+            else da.from_array(as_matrix(X), ("auto", -1), name=False, asarray=False)
+        )
         if np.isnan(array.shape[1]):
             array = array.copy().compute_chunk_sizes()
         array = array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
-        return cls(list(array.to_delayed().ravel()), array.chunks[0], array, X, int(array.shape[1]), result_dtype(array))
+        return cls(
+            list(array.to_delayed().ravel()),
+            array.chunks[0],
+            array,
+            X,
+            int(array.shape[1]),
+            result_dtype(array),
+        )
 
 
 def split_weights(sample_weight: Any, sizes: Sequence[int]) -> list[Any]:
@@ -51,7 +62,9 @@ def split_weights(sample_weight: Any, sizes: Sequence[int]) -> list[Any]:
     elif not isinstance(sample_weight, da.Array):
         weights = sample_weight.astype(np.float64).to_dask_array(lengths=True)
     else:
-        weights = sample_weight.copy().compute_chunk_sizes() if np.isnan(sample_weight.size) else sample_weight
+        weights = (
+            sample_weight.copy().compute_chunk_sizes() if np.isnan(sample_weight.size) else sample_weight
+        )
     if weights.shape != (n_samples,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_samples,)}!")
     return list(weights.rechunk((tuple(sizes),)).to_delayed())

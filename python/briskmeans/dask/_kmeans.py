@@ -54,7 +54,9 @@ class KMeans(_kmeans.KMeans):
         max_memory: int | None = None,
         callback: Callback | None = None,
     ) -> None:
-        super().__init__(**{name: value for name, value in locals().items() if name not in ("self", "__class__")})
+        super().__init__(
+            **{name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        )
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: Any = None) -> Self:
         """Find the centres. Dask holds the partitions, in memory or spilled, until the fit ends."""
@@ -81,7 +83,9 @@ class KMeans(_kmeans.KMeans):
         """Each row's label and its distance to that centre, lazily."""
         blocks = self._fitted_blocks(X)
         pairs, dtype = self._for_each_part(blocks, self._centers(), "nearest"), self._distance_dtype(blocks)
-        return _joined(blocks, [pair[0] for pair in pairs], np.int32), _joined(blocks, [pair[1] for pair in pairs], dtype)
+        return _joined(blocks, [pair[0] for pair in pairs], np.int32), _joined(
+            blocks, [pair[1] for pair in pairs], dtype
+        )
 
     def transform(self, X: MatrixLike) -> Any:
         """The distance from each row to each centre, lazily."""
@@ -124,7 +128,9 @@ class KMeans(_kmeans.KMeans):
         self._check_features(blocks.header, blocks.n_features)
         return blocks
 
-    def _for_each_part(self, blocks: Blocks, centers: Floats, method: str, weights: list[Any] | None = None) -> list[Any]:
+    def _for_each_part(
+        self, blocks: Blocks, centers: Floats, method: str, weights: list[Any] | None = None
+    ) -> list[Any]:
         """The lazy results of a method of `Data`."""
         query = dask.delayed(partial(_query, method, centers.copy(), self._metric(), self._task_threads()))
         parts = zip(blocks.parts, weights or [None] * len(blocks.parts), strict=True)

@@ -91,7 +91,10 @@ class Partitions:
         parts = self._hold([dask.delayed(Partition)(part, terms.options.n_clusters) for part in blocks.parts])
         self._get = get_scheduler(collections=[blocks.whole])
         sizes = self._run([(getattr, part, "n_samples") for part in parts])
-        parts, sizes = [part for part, size in zip(parts, sizes, strict=True) if size], list(filter(None, sizes))
+        parts, sizes = (
+            [part for part, size in zip(parts, sizes, strict=True) if size],
+            list(filter(None, sizes)),
+        )
         if not parts:
             raise ValueError(f"X is empty: it has 0 sample(s) and {blocks.n_features} feature(s).")
         weights = split_weights(sample_weight, sizes)
@@ -120,7 +123,10 @@ class Partitions:
         return self._run([(method, *arguments) for arguments in self._arguments], shared, merge)
 
     def _run(
-        self, calls: Sequence[tuple[Any, ...]], shared: Sequence[Any] = (), merge: Callable[..., Any] | None = None
+        self,
+        calls: Sequence[tuple[Any, ...]],
+        shared: Sequence[Any] = (),
+        merge: Callable[..., Any] | None = None,
     ) -> list[Any]:
         """Makes each call with the `shared` arguments added, and merges the results up a tree."""
         name, graph = f"briskmeans-{uuid4().hex}", dict(self._graph)

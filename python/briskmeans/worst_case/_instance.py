@@ -42,7 +42,9 @@ class Instance:
 
     def __init__(self, data: ArrayLike, init: ArrayLike, sample_weight: ArrayLike | None = None) -> None:
         self.exact_data, self.exact_init = exact(data), exact(init)
-        self.sample_weight = np.ones(len(self.exact_data)) if sample_weight is None else np.array(sample_weight, float)
+        self.sample_weight = (
+            np.ones(len(self.exact_data)) if sample_weight is None else np.array(sample_weight, float)
+        )
         if self.exact_data.ndim != 2 or self.exact_init.shape[1:] != self.exact_data.shape[1:]:
             raise ValueError("data and init must be tables with the same number of columns.")
         weights = self.sample_weight
@@ -69,5 +71,7 @@ class Instance:
 
     def _rounded(self, values: Exact) -> NDArray[np.float64]:
         if self._obstacle:
-            raise ValueError(f"This instance is not slow in float64: {self._obstacle}. Give it to rational_lloyd.")
+            raise ValueError(
+                f"This instance is not slow in float64: {self._obstacle}. Give it to rational_lloyd."
+            )
         return values.astype(np.float64)

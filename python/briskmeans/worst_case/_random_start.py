@@ -33,12 +33,16 @@ def random_start(instance: Instance, random_state: Seed = None) -> Instance:
     first_pass.relabel(first_pass.scores().argmin(axis=1))
     sizes = np.bincount(first_pass.labels, instance.sample_weight, len(start)).astype(int)
     if np.abs(np.vstack([points, start])).max() > _MOST_EXTENT or not sizes.all():
-        raise ValueError(f"random_start needs coordinates within {_MOST_EXTENT}, and no empty cluster at first.")
+        raise ValueError(
+            f"random_start needs coordinates within {_MOST_EXTENT}, and no empty cluster at first."
+        )
     # Ballast is one point fewer than its cluster, so a cluster of one needs every point doubled.
     repeats = 1 if sizes.min() > 1 else 2
     owners = np.arange(len(start)).repeat(_COPIES)
     heights = _HEIGHT + _STEP * exact(np.arange(1, _COPIES + 1))
-    decoys = widened(start[owners], *(_RADIUS * (1 - np.eye(len(owners), dtype=object))), np.tile(heights, len(start)))
+    decoys = widened(
+        start[owners], *(_RADIUS * (1 - np.eye(len(owners), dtype=object))), np.tile(heights, len(start))
+    )
     sinks = widened(exact(np.zeros((_COPIES, start.shape[1]))), *[_RADIUS] * len(owners), heights)
     ballast = [
         _ballast(before, after, int(size) * repeats, owners != cluster)

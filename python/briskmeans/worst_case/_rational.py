@@ -56,7 +56,10 @@ class Clustering:
         moved, centers = labels != self.labels, self.history[-1].copy()
         for cluster in np.intersect1d(labels, [*labels[moved], *self.labels[moved]]):
             weights = self._weights[labels == cluster]
-            self._sums[cluster], self._sizes[cluster] = weights @ self._points[labels == cluster], weights.sum()
+            self._sums[cluster], self._sizes[cluster] = (
+                weights @ self._points[labels == cluster],
+                weights.sum(),
+            )
             self._products[:, cluster] = self._points @ self._sums[cluster]
             centers[cluster] = self._sums[cluster] * Fraction(1, self._sizes[cluster] * self._denominator)
         self.labels = labels

@@ -74,7 +74,9 @@ def _add_switch(instance: Instance, nudge: Fraction) -> tuple[Instance, Exact]:
     height = _power_of_two_above_root(64 * length**2 * (3 * k + 9))  # d
     margin = min(gaps.max() / 2, length**2)  # epsilon
     trigger = widened(signal, height - margin / (4 * height))  # P
-    fallers = widened(np.vstack([final + nudge * axis, line + length / 8 * axis]), height + height / (3 * k + 9))
+    fallers = widened(
+        np.vstack([final + nudge * axis, line + length / 8 * axis]), height + height / (3 * k + 9)
+    )
     holder = widened(signal, 2 * height)  # J
     counterweight = (k + 5) * holder - trigger - fallers.sum(axis=0)  # Q
     above = _with_mirrors(np.vstack([trigger, fallers, counterweight]), n_features)
@@ -108,5 +110,6 @@ def _add_reset(instance: Instance, second_start: Exact) -> Instance:
     above = _with_mirrors(np.vstack([pulled, 2 * holder - pulled, *baits, *catchers]), n_features)
     added_centers = _with_mirrors(np.vstack([holder, *catchers]), n_features)
     return Instance(
-        np.vstack([widened(points, 0, 0, 0, 0), above]), np.vstack([widened(start, 0, 0, 0, 0), added_centers])
+        np.vstack([widened(points, 0, 0, 0, 0), above]),
+        np.vstack([widened(start, 0, 0, 0, 0), added_centers]),
     )
