@@ -40,6 +40,8 @@ pub enum Algorithm {
     Yinyang,
     /// Rules out centres for whole boxes of rows. Suits many centres, and takes at most four features.
     KdTree,
+    /// Elkan's bound for every row and centre, in one byte each. Suits many features, where it fits.
+    Elkan8,
 }
 
 /// Where a cluster's centre goes.

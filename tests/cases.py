@@ -10,7 +10,7 @@ import reference
 from briskmeans import KMeans
 from briskmeans._data import Data
 
-ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "drake", "yinyang", "kdtree"]
+ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree"]
 METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra", "cosine"]
 # A level that the processor lacks falls to the next one that it has.
 LEVELS = ["avx512", "avx2", "portable"]

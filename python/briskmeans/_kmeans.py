@@ -48,7 +48,7 @@ class KMeans(CenterModel):
         The seed of the starts, consumed as scikit-learn consumes it.
     copy_x : bool
         Has no effect: `X` is never written to.
-    algorithm : "auto", "lloyd", "hamerly", "pkmeans", "elkan", "drake", "yinyang" or "kdtree"
+    algorithm : "auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang" or "kdtree"
         Changes the time and the memory, and never the result. "auto" picks by the data's shape.
     metric : "euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra" or "cosine"
         Also "l2", and "l1" or "cityblock". Cosine is spherical k-means.

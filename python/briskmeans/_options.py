@@ -18,7 +18,7 @@ METRICS = {
     "l1": "manhattan",
     "l2": "euclidean",
 }
-ALGORITHMS = {"auto", "lloyd", "hamerly", "pkmeans", "elkan", "drake", "yinyang", "kdtree"}
+ALGORITHMS = {"auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree"}
 
 _POSITIVE = Interval(Integral, 1, sys.maxsize, closed="both")
 _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")

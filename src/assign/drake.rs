@@ -78,7 +78,7 @@ impl Assigner for Drake {
                         let holder = worker.referee.offer(own);
                         upper[row] = frame.above(holder.cost);
                         let Some(safe) = bounds.iter().position(|bound| upper[row] < bound.lower) else {
-                            worker.list.push_bits(row, 1);
+                            worker.list.push_if(row, true);
                             continue;
                         };
                         let nearest = contest(&mut worker.referee, frame, holder, bounds, safe);

@@ -115,7 +115,7 @@ fn loosen<S: Simd>(
         lower.store_array(lowers);
         let fails = lower.max(f32x16::load_array_ref(simd, half_gaps)).simd_le(upper).to_bitmask();
         if fails != 0 {
-            rivals.push_bits(16 * index, fails as u16);
+            rivals.push_bits(simd, 16 * index, fails as u16);
         }
     }
 }

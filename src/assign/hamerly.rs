@@ -99,7 +99,7 @@ impl Bounds<'_> {
             upper.store_array(uppers);
             lower.store_array(lowers);
             let fails = upper.simd_ge(lower.max(lookup(simd, half_gaps, labels)));
-            failing.push_bits(16 * index, fails.to_bitmask() as u16);
+            failing.push_bits(simd, 16 * index, fails.to_bitmask() as u16);
         }
     }
 

@@ -4,6 +4,7 @@ mod audit;
 mod drake;
 mod drift;
 mod elkan;
+mod elkan8;
 mod hamerly;
 mod kdtree;
 mod lloyd;

@@ -14,6 +14,7 @@ use super::{Assigner, Pass};
 use crate::error::Result;
 use crate::filter::Search;
 use crate::history::Work;
+use crate::kernel::vectorized;
 
 /// Outweighs the rounding of a sum and a quotient.
 const ROUNDING: f64 = 4.0 * f64::EPSILON;
@@ -68,7 +69,9 @@ impl Assigner for PKMeans {
                         .for_each(|row| opened[usize::from(row / 16)] |= 1 << (row % 16));
                 }
                 worker.list.reset(block.len());
-                opened.iter().enumerate().for_each(|(index, &bits)| worker.list.push_bits(16 * index, bits));
+                vectorized!(pass.scene.team.cpu, simd => for (index, &bits) in opened.iter().enumerate() {
+                    worker.list.push_bits(simd, 16 * index, bits);
+                });
             } else {
                 worker.list.set(0..block.len());
             }

@@ -3,6 +3,7 @@
 use super::Assigner;
 use super::drake::Drake;
 use super::elkan::Elkan;
+use super::elkan8::Elkan8;
 use super::hamerly::Hamerly;
 use super::kdtree::KdTree;
 use super::lloyd::Lloyd;
@@ -81,6 +82,7 @@ impl Shape {
             Algorithm::Hamerly => self.n_rows * Hamerly::BYTES_PER_ROW,
             Algorithm::PKMeans => self.n_rows * PKMeans::MOST_BYTES_PER_ROW,
             Algorithm::Elkan => Elkan::bytes(self.n_rows, self.n_clusters),
+            Algorithm::Elkan8 => Elkan8::bytes(self.n_rows, self.n_clusters),
             Algorithm::Drake => Drake::bytes(self.n_rows, self.n_clusters),
             Algorithm::Yinyang => Yinyang::bytes(self.n_rows, self.n_clusters, span),
             Algorithm::KdTree => self.n_rows * KdTree::BYTES_PER_ROW,
@@ -97,7 +99,7 @@ impl Plan {
         let algorithm = if asked == Algorithm::Auto { shape.fastest() } else { asked };
         let form = match algorithm {
             Algorithm::KdTree => Form::Lanes,
-            Algorithm::Yinyang => shape.panel_form,
+            Algorithm::Yinyang | Algorithm::Elkan8 => shape.panel_form,
             Algorithm::Elkan | Algorithm::Drake if shape.search_form != Form::Referee => shape.panel_form,
             _ => shape.search_form,
         };
@@ -124,6 +126,7 @@ impl Plan {
                 Algorithm::Hamerly => Box::new(Hamerly::new(n_rows)?),
                 Algorithm::PKMeans => Box::new(PKMeans::new(width)),
                 Algorithm::Elkan => Box::new(Elkan::new(n_rows, n_clusters)?),
+                Algorithm::Elkan8 => Box::new(Elkan8::new(n_rows, n_clusters)?),
                 Algorithm::Drake => Box::new(Drake::new(n_rows, n_clusters)?),
                 Algorithm::Yinyang => Box::new(Yinyang::new(n_rows, n_clusters, self.span)?),
                 Algorithm::KdTree => Box::new(KdTree::new(n_rows, n_features)?),

@@ -202,6 +202,7 @@ impl Bounds<'_> {
             let reach = (f32x16::load_array_ref(simd, reaches) + lookup(simd, &drift.moves, labels)) * GROW;
             reach.store_array(reaches);
             failing.push_bits(
+                simd,
                 16 * index,
                 f32x16::load_array_ref(simd, least).simd_le(reach).to_bitmask() as u16,
             );
@@ -217,6 +218,6 @@ fn list_needy<S: Simd>(simd: S, group: u32, met: &[u32], reach: &[f32], lower: &
     for (index, ((met, reach), lower)) in rows.enumerate() {
         let within = f32x16::load_array_ref(simd, lower).simd_le(f32x16::load_array_ref(simd, reach));
         let fresh = !u32x16::load_array_ref(simd, met).simd_eq(group);
-        needy.push_bits(16 * index, (within & fresh).to_bitmask() as u16);
+        needy.push_bits(simd, 16 * index, (within & fresh).to_bitmask() as u16);
     }
 }

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
-use fearless_simd::{f32x16, prelude::*};
+use fearless_simd::{f32x4, f32x16, prelude::*};
 
 use super::sketch::coding_error;
 use super::{Coded, Form, Frame, Grouping, Scene};
@@ -17,14 +17,18 @@ use crate::error::Result;
 use crate::kernel::bytes::{self, Products};
 use crate::kernel::lanes::index_bits;
 use crate::kernel::panel::{self, Heads, Note, Scores, VACANT};
+use crate::kernel::scan::GROW;
 use crate::kernel::{Cpu, vectorized};
 use crate::metric::{Distance, with_distance};
 
+/// The least [lower bound](Panels::lower_in_panel) of a lane without a centre.
+pub(crate) const NO_CENTER: f32 = 1e30;
+
 pub(crate) struct Panels<'a> {
-    frame: &'a Frame,
+    pub frame: &'a Frame,
     pub grouping: &'a Grouping,
     pub cpu: Cpu,
-    form: Form,
+    pub form: Form,
     /// The lines of a panel: one for each word of a centre.
     depth: usize,
     lines: Buffer<[f32; 16]>,
@@ -39,6 +43,20 @@ pub(crate) struct Panels<'a> {
     squared: bool,
 }
 
+/// [`Panels::lower`] as a plain value, which a loop can keep in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Root {
+    squared: bool,
+    factor: f32,
+}
+
+impl Root {
+    #[inline(always)]
+    pub fn lower<S: Simd, V: SimdFloat<S, Element = f32>>(self, scores: V) -> V {
+        (if self.squared { scores.max(0.0).sqrt() } else { scores }) * self.factor
+    }
+}
+
 impl<'a> Panels<'a> {
     pub fn new(scene: &Scene<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
         let Scene { frame, sketch, team, .. } = *scene;
@@ -51,7 +69,7 @@ impl<'a> Panels<'a> {
         };
         let (tag_mask, spoiled) = index_bits(16 * grouping.span.min(count));
         let mut lines = Buffer::zeroed(count * depth)?;
-        let (mut heads, mut errors) = (vec![Heads::zeroed(); count], vec![[0.0; 16]; count]);
+        let (mut heads, mut errors) = (vec![Heads::zeroed(); count], vec![[-NO_CENTER; 16]; count]);
         let parts = lines.chunks_exact_mut(depth).zip(heads.iter_mut().zip(&mut errors));
         let tasks = grouping.members.chunks(16).enumerate().zip(parts);
         team.run(4 * centers.values().len(), tasks, Packer::default, |packer, ((panel, members), (lines, (heads, errors)))| {
@@ -90,6 +108,10 @@ impl<'a> Panels<'a> {
         })
     }
 
+    pub fn lines(&self, panel: usize) -> &[[f32; 16]] {
+        &self.lines[panel * self.depth..][..self.depth]
+    }
+
     /// Scores up to sixteen rows against some panels. `scores[p][r]` is for the p-th panel and the r-th row.
     #[inline(never)]
     pub fn score(&self, coded: &Coded, rows: &[u32], panels: Range<usize>, scores: &mut [[Scores; 16]]) {
@@ -119,8 +141,13 @@ impl<'a> Panels<'a> {
 
     /// Lower bounds on the distances from a coded row to the coded centres of these scores.
     #[inline(always)]
-    pub fn lower<S: Simd>(&self, scores: f32x16<S>) -> f32x16<S> {
-        (if self.squared { scores.max(0.0).sqrt() } else { scores }) * (1.0 - self.relative)
+    pub fn lower<S: Simd, V: SimdFloat<S, Element = f32>>(&self, scores: V) -> V {
+        self.root().lower(scores)
+    }
+
+    #[inline(always)]
+    pub fn root(&self) -> Root {
+        Root { squared: self.squared, factor: 1.0 - self.relative }
     }
 
     /// Lower bounds on the distances from a coded row to the real centres of a panel.
@@ -133,8 +160,33 @@ impl<'a> Panels<'a> {
     /// An upper bound on the distance from a coded row to the real centre in `slot`.
     #[inline(always)]
     pub fn upper(&self, slot: usize, score: f32, note: &Note) -> f32 {
-        let root = if self.squared { (score.max(0.0) + note.fuzz).sqrt() } else { score };
+        let root = if self.squared {
+            (if score > 0.0 { score + note.fuzz } else { note.fuzz }).sqrt()
+        } else {
+            score
+        };
         root * (1.0 + self.relative) + self.errors.as_flattened()[slot]
+    }
+
+    /// A row's reach if the centre in `slot` is its own: no centre with a higher lower bound is nearer.
+    #[inline(always)]
+    pub fn reach(&self, slot: usize, score: f32, note: &Note) -> f32 {
+        (self.upper(slot, score, note) + 2.0 * note.error) * GROW
+    }
+
+    /// [`reach`](Self::reach) for four pairs, given the errors of their centres.
+    #[inline(always)]
+    pub fn reaches<S: Simd>(
+        &self,
+        simd: S,
+        scores: f32x4<S>,
+        errors: f32x4<S>,
+        [a, b, c, d]: [&Note; 4],
+    ) -> f32x4<S> {
+        let fuzz = f32x4::load_array(simd, [a.fuzz, b.fuzz, c.fuzz, d.fuzz]);
+        let roots = if self.squared { (scores.max(0.0) + fuzz).sqrt() } else { scores };
+        let row_errors = f32x4::load_array(simd, [a.error, b.error, c.error, d.error]);
+        (roots * (1.0 + self.relative) + errors + row_errors * 2.0) * GROW
     }
 
     /// The highest scores whose [`lower`](Self::lower) bounds could be within `distances`.

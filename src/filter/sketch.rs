@@ -15,6 +15,9 @@ use crate::kernel::panel::Note;
 use crate::kernel::{Cpu, vectorized};
 use crate::team::{Team, blocks};
 
+/// The words past a row that scoring a single pair may read, and multiply by zero.
+const OVERREAD: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Form {
@@ -105,7 +108,7 @@ impl Sketch {
         };
         let stride = form.stride(rows.n_features());
         let kept = form.rows_within(rows, budget);
-        let mut words = Buffer::zeroed(kept.next_multiple_of(TILE) * stride)?;
+        let mut words = Buffer::zeroed(kept.next_multiple_of(TILE) * stride + OVERREAD)?;
         let mut notes = Buffer::zeroed(kept * form.notes_per_row())?;
         if kept > 0 {
             // A task of about a huge page keeps two threads from waiting on the same page fault.
@@ -146,7 +149,7 @@ impl Sketch {
         }
         let SketchScratch { encoder, words, notes, entries, spans } = scratch;
         let (words, notes) =
-            (room(words, block.len().next_multiple_of(TILE) * stride), room(notes, block.len()));
+            (room(words, block.len().next_multiple_of(TILE) * stride + OVERREAD), room(notes, block.len()));
         if self.form == Form::Entries {
             let spans = room(spans, block.len());
             entries.clear();

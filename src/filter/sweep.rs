@@ -3,13 +3,12 @@
 //! Bounds here are on distances from the *coded* row. A row's *reach* is its least upper bound plus twice
 //! its error, so a centre whose lower bound exceeds the reach cannot be the real row's nearest.
 
-use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, prelude::*};
 
 use super::{Coded, Grouping, Panels};
 use crate::buffer::room;
 use crate::error::Result;
 use crate::kernel::panel::{Scores, two_lowest};
-use crate::kernel::scan::GROW;
 use crate::kernel::{set_bits, vectorized};
 use crate::referee::Referee;
 
@@ -47,6 +46,13 @@ impl Sweep {
         room(&mut self.latest, block_len).fill(END);
     }
 
+    /// Adds a contender that was scored elsewhere, and belongs to no group.
+    #[inline(always)]
+    pub fn enter(&mut self, row: usize, slot: usize, lower: f32, reach: f32) {
+        let next = std::mem::replace(&mut self.latest[row], self.contenders.len() as u32);
+        self.contenders.push(Contender { slot: slot as u32, lower, reach, rest: 0.0, next });
+    }
+
     /// Scores `rows` against a group. Renews their `lower` bounds for it, and shortens their `reach`.
     #[inline(never)]
     pub fn meet(
@@ -65,7 +71,7 @@ impl Sweep {
         vectorized!(panels.cpu, simd => for rows in rows.chunks(16) {
             panels.score(coded, rows, span.clone(), scores);
             let keys = two_lowest(simd, scores, heads, panels.tag_mask);
-            let roots = panels.lower(keys.first.bitcast());
+            let roots = panels.lower(keys.first.bitcast::<f32x16<_>>());
             let best = (roots - group_error).to_array();
             let mut within = 0;
             for (lane, (&row, &best)) in rows.iter().zip(&best).enumerate() {
@@ -75,13 +81,13 @@ impl Sweep {
             if within == 0 {
                 continue;
             }
-            let second = panels.lower(keys.second.min(f32::MAX.to_bits() as i32).bitcast()) - group_error;
+            let second = panels.lower(keys.second.min(f32::MAX.to_bits() as i32).bitcast::<f32x16<_>>()) - group_error;
             let (keys, roots, second) = (keys.first.to_array(), roots.to_array(), second.to_array());
             for lane in set_bits(within) {
                 let row = rows[lane] as usize;
                 let (note, reach, latest) = (&coded.notes[row], &mut reach[row], &mut self.latest[row]);
                 let mut enter = |slot: usize, score: f32, lower: f32, rest: f32| {
-                    let reach = (panels.upper(slot, score, note) + 2.0 * note.error) * GROW;
+                    let reach = panels.reach(slot, score, note);
                     let next = std::mem::replace(latest, self.contenders.len() as u32);
                     self.contenders.push(Contender { slot: slot as u32, lower, reach, rest, next });
                     reach

@@ -7,6 +7,7 @@ pub(crate) mod bytes;
 pub(crate) mod digits;
 pub(crate) mod exact;
 pub(crate) mod lanes;
+pub(crate) mod pairs;
 pub(crate) mod panel;
 pub(crate) mod scan;
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Steps for scanning float32 bounds, sixteen rows at a time.
 
-use fearless_simd::{f32x16, prelude::*};
+use fearless_simd::{f32x16, prelude::*, u32x8};
 
 /// Factors that outweigh the rounding of the addition before them and their own.
 pub(crate) const GROW: f32 = 1.0 + 2.0 * f32::EPSILON;
@@ -74,13 +74,13 @@ mod x86 {
 }
 
 /// The positions of the set bits of each byte, lowest first.
-static POSITIONS: [[u8; 8]; 256] = {
+static POSITIONS: [[u32; 8]; 256] = {
     let mut table = [[0; 8]; 256];
     let mut cell = 0;
     while cell < 256 * 8 {
         let (byte, bit) = (cell / 8, cell % 8);
         if byte >> bit & 1 == 1 {
-            table[byte][(byte & ((1 << bit) - 1)).count_ones() as usize] = bit as u8;
+            table[byte][(byte & ((1 << bit) - 1)).count_ones() as usize] = bit as u32;
         }
         cell += 1;
     }
@@ -104,14 +104,19 @@ impl RowList {
 
     /// Appends `first + position` for each set bit.
     #[inline(always)]
-    pub fn push_bits(&mut self, first: usize, bits: u16) {
+    pub fn push_bits<S: Simd>(&mut self, simd: S, first: usize, bits: u16) {
         let (window, [low, high]) = (&mut self.rows[self.len..][..16], bits.to_le_bytes());
-        let rows = |byte: u8, first: usize| {
-            POSITIONS[usize::from(byte)].map(|position| first as u32 + u32::from(position))
-        };
-        window[..8].copy_from_slice(&rows(low, first));
-        window[low.count_ones() as usize..][..8].copy_from_slice(&rows(high, first + 8));
+        for (byte, first, start) in [(low, first as u32, 0), (high, first as u32 + 8, low.count_ones())] {
+            let rows = u32x8::load_array_ref(simd, &POSITIONS[usize::from(byte)]) + first;
+            rows.store_slice(&mut window[start as usize..][..8]);
+        }
         self.len += bits.count_ones() as usize;
+    }
+
+    #[inline(always)]
+    pub fn push_if(&mut self, row: usize, condition: bool) {
+        self.rows[self.len] = row as u32;
+        self.len += usize::from(condition);
     }
 
     /// Drops the rows from `end` on, which the last vector of a block may have added.

@@ -17,8 +17,8 @@ use crate::filter::{Form, Grouping, Scene};
 use crate::fit::Host;
 use crate::history::Work;
 use crate::kernel::lanes::TILE;
-use crate::kernel::power_of_two;
 use crate::kernel::scan::RowList;
+use crate::kernel::{Cpu, power_of_two, vectorized};
 use crate::price::Pricer;
 use crate::team::blocks;
 use crate::update::{ExactSum, round_units};
@@ -154,7 +154,7 @@ impl State {
         let parts =
             scene.team.run(rows.size(), tasks, new_state, |(pricer, list, sums, priced), block| {
                 for (&rival, [removed, added]) in rivals.iter().zip(sums) {
-                    list_hits(&self.hits, candidates.len(), rival, block.clone(), list);
+                    list_hits(scene.team.cpu, &self.hits, candidates.len(), rival, block.clone(), list);
                     *priced += list.len() as u64;
                     for (&row, cost) in list.iter().zip(pricer.price_list(list, rival)?) {
                         let (old, new) = (masses[row as usize], rows.pull(row as usize) * cost);
@@ -198,7 +198,9 @@ impl State {
             new_state,
             |(pricer, list, wasted), (block, ((masses, sums), reach))| {
                 match winner {
-                    Some(winner) => list_hits(&self.hits, candidates.len(), winner, block.clone(), list),
+                    Some(winner) => {
+                        list_hits(scene.team.cpu, &self.hits, candidates.len(), winner, block.clone(), list)
+                    }
                     None => list.set(block.clone()),
                 }
                 for (&row, &cost) in list.iter().zip(pricer.price_list(list, winner.unwrap_or(0))?) {
@@ -223,12 +225,19 @@ impl State {
 }
 
 /// Lists the rows of a block that one of `count` candidates might take.
-fn list_hits(hits: &[u32], count: usize, candidate: usize, block: Range<usize>, list: &mut RowList) {
+fn list_hits(
+    cpu: Cpu,
+    hits: &[u32],
+    count: usize,
+    candidate: usize,
+    block: Range<usize>,
+    list: &mut RowList,
+) {
     list.reset(block.len());
-    for tile in block.start / TILE..block.end.div_ceil(TILE) {
+    vectorized!(cpu, simd => for tile in block.start / TILE..block.end.div_ceil(TILE) {
         if let bits @ 1.. = hits[tile * count + candidate] {
-            list.push_bits(tile * TILE, bits as u16);
-            list.push_bits(tile * TILE + 16, (bits >> 16) as u16);
+            list.push_bits(simd, tile * TILE, bits as u16);
+            list.push_bits(simd, tile * TILE + 16, (bits >> 16) as u16);
         }
-    }
+    });
 }

@@ -42,6 +42,20 @@ pub(crate) trait Products: Simd {
 
     /// The products of the codes of `row(0)` to `row(ROWS - 1)` with those of sixteen centres.
     fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals;
+
+    /// Adds the products of a row's bytes, offset included, with a centre's codes, each to some one of `totals`.
+    #[inline(always)]
+    fn add_products(self, mut totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
+        for (total, (row, center)) in totals.iter_mut().zip(row.iter().zip(center)) {
+            *total += product(row, center);
+        }
+        totals
+    }
+}
+
+#[inline(always)]
+fn product(a: &Quad, b: &Quad) -> i32 {
+    (0..4).map(|byte| i32::from(a[byte]) * i32::from(b[byte])).sum()
 }
 
 impl Products for Fallback {
@@ -53,7 +67,7 @@ impl Products for Fallback {
         let mut totals = [0; 16];
         for (row, centers) in row(0).iter().zip(centers) {
             for (total, center) in totals.iter_mut().zip(centers) {
-                *total += (0..4).map(|i| i32::from(row[i]) * i32::from(center[i])).sum::<i32>();
+                *total += product(row, center);
             }
         }
         [totals]
@@ -73,6 +87,12 @@ pub(crate) struct Summary {
 #[inline(always)]
 pub(crate) fn center_words<S: Products>(_simd: S, quads: usize) -> usize {
     quads + quads.div_ceil(S::RUN)
+}
+
+/// What the offset of a row's bytes adds to their product with these codes.
+#[inline(always)]
+pub(crate) fn excess<S: Products>(_simd: S, codes: &[Quad]) -> i32 {
+    S::OFFSET * codes.as_flattened().iter().map(|&code| i32::from(code)).sum::<i32>()
 }
 
 /// Codes a row that is padded to a multiple of sixteen.

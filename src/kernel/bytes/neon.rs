@@ -15,6 +15,11 @@ impl Products for Neon {
     fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
         widening(self, [row(0), row(1), row(2), row(3)], &centers[..row(0).len()])
     }
+
+    #[inline(always)]
+    fn add_products(self, totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
+        add_widened(self, totals, row, center)
+    }
 }
 
 kernel!(
@@ -32,6 +37,19 @@ kernel!(
                     *total = vpadalq_s16(*total, vpaddq_s16(low, vmull_high_s8(four, row)));
                 }
             }
+        }
+        cast(totals)
+    }
+);
+
+kernel!(
+    #[inline(always)]
+    fn add_widened(_simd: Neon, totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
+        let (mut totals, row, center): ([int32x4_t; 2], [int8x16_t; 2], [int8x16_t; 2]) =
+            (cast(totals), cast(*row), cast(*center));
+        for (total, (row, center)) in totals.iter_mut().zip(row.into_iter().zip(center)) {
+            let low = vmull_s8(vget_low_s8(row), vget_low_s8(center));
+            *total = vpadalq_s16(*total, vmlal_high_s8(low, row, center));
         }
         cast(totals)
     }

@@ -21,6 +21,11 @@ impl Products for Avx512 {
     fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
         vnni(self, [row(0), row(1), row(2), row(3), row(4), row(5), row(6), row(7)], centers)
     }
+
+    #[inline(always)]
+    fn add_products(self, totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
+        add_by_vnni(self, totals, row, center)
+    }
 }
 
 kernel!(
@@ -38,6 +43,13 @@ kernel!(
             }
         }
         cast(totals)
+    }
+);
+
+kernel!(
+    #[inline(always)]
+    fn add_by_vnni(_simd: Avx512, totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
+        cast(_mm256_dpbusd_epi32(cast(totals), cast(*row), cast(*center)))
     }
 );
 
@@ -81,34 +93,56 @@ impl Products for Avx2 {
 
     #[inline(always)]
     fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
-        wrapping_pairs(self, [row(0), row(1), row(2), row(3)], centers)
+        wrapping_runs(self, [row(0), row(1), row(2), row(3)], centers)
+    }
+
+    #[inline(always)]
+    fn add_products(self, totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
+        add_widened(self, totals, row, center)
     }
 }
 
 kernel!(
     #[inline(always)]
-    fn wrapping_pairs(_simd: Avx2, rows: [&[Quad]; 4], centers: &[Quads]) -> [[i32; 16]; 4] {
+    fn wrapping_runs(_simd: Avx2, rows: [&[Quad]; 4], centers: &[Quads]) -> [[i32; 16]; 4] {
         let (centers, corrections) = centers.split_at(rows[0].len());
-        let mut rows = rows;
-        for row in &mut rows {
-            *row = &row[..centers.len()];
-        }
         let mut totals = [[_mm256_setzero_si256(); 2]; 4];
-        for (run, correction) in corrections.iter().enumerate() {
-            let mut sums: [[__m256i; 2]; 4] = [cast(*correction); 4];
-            for quad in run * Avx2::RUN..centers.len().min((run + 1) * Avx2::RUN) {
-                let centers: [__m256i; 2] = cast(centers[quad]);
-                for (sums, row) in sums.iter_mut().zip(rows) {
-                    let row = _mm256_set1_epi32(cast(row[quad]));
-                    for (sum, centers) in sums.iter_mut().zip(centers) {
-                        *sum = _mm256_add_epi16(*sum, _mm256_maddubs_epi16(row, centers));
+        // The literal lengths unroll the loop. Rows are padded to four quads, so only a half run can remain.
+        macro_rules! add_run {
+            ($run:expr, $len:expr) => {{
+                let quads = $run * Avx2::RUN..$run * Avx2::RUN + $len;
+                let [a, b, c, d] = rows;
+                let rows = [&a[quads.clone()], &b[quads.clone()], &c[quads.clone()], &d[quads.clone()]];
+                let mut sums: [[__m256i; 2]; 4] = [cast(corrections[$run]); 4];
+                for (quad, centers) in centers[quads].iter().enumerate() {
+                    let centers: [__m256i; 2] = cast(*centers);
+                    for (sums, row) in sums.iter_mut().zip(rows) {
+                        let row = _mm256_set1_epi32(cast(row[quad]));
+                        for (sum, centers) in sums.iter_mut().zip(centers) {
+                            *sum = _mm256_add_epi16(*sum, _mm256_maddubs_epi16(row, centers));
+                        }
                     }
                 }
-            }
-            for (total, sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
-                *total = _mm256_add_epi32(*total, _mm256_madd_epi16(*sum, _mm256_set1_epi16(1)));
-            }
+                for (total, sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+                    *total = _mm256_add_epi32(*total, _mm256_madd_epi16(*sum, _mm256_set1_epi16(1)));
+                }
+            }};
+        }
+        let whole = centers.len() / Avx2::RUN;
+        for run in 0..whole {
+            add_run!(run, Avx2::RUN);
+        }
+        if centers.len() % Avx2::RUN != 0 {
+            add_run!(whole, Avx2::RUN / 2);
         }
         cast(totals)
+    }
+);
+
+kernel!(
+    #[inline(always)]
+    fn add_widened(_simd: Avx2, totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
+        let twos = _mm256_maddubs_epi16(cast(*row), cast(*center));
+        cast(_mm256_add_epi32(cast(totals), _mm256_madd_epi16(twos, _mm256_set1_epi16(1))))
     }
 );
