@@ -81,7 +81,7 @@ pub(crate) fn label_rows(scene: Scene, centers: &Centers, labels: &mut [u32]) ->
             labels.fill(0);
             list.retain(|row| !rows.lacks_direction(block.start + row));
         }
-        search.nearest((searcher, referee), block, list, |row, found| labels[row] = found.label)
+        search.nearest((searcher, referee), block, list, move |row, found| labels[row] = found.label)
     })?;
     let work = |(searcher, referee, _): &(Searcher, Referee, _)| Work {
         scored: searcher.sweep.distances,

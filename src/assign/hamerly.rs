@@ -71,9 +71,16 @@ impl Assigner for Hamerly {
             } else {
                 worker.list.set(0..block.len());
             }
-            worker.search(&search, block, bounds.labels, |row, found| {
-                (bounds.upper[row], bounds.lower[row]) = (found.upper, found.lower);
-            })
+            let Bounds { labels, upper, lower } = bounds;
+            worker.search(
+                &search,
+                block,
+                labels,
+                #[inline(always)]
+                move |row, found| {
+                    (upper[row], lower[row]) = (found.upper, found.lower);
+                },
+            )
         })
     }
 
@@ -87,20 +94,24 @@ impl Bounds<'_> {
     /// Moves the bounds by the drift, and lists the rows for which they no longer decide.
     #[inline(always)]
     fn loosen<S: Simd>(&mut self, simd: S, drift: &Drift, half_gaps: &[f32], failing: &mut RowList) {
-        failing.reset(self.labels.len());
-        let (largest, (fastest, second)) = (f32x16::splat(simd, drift.largest), drift.fastest);
+        // A local list stays in registers.
+        let mut listing = std::mem::take(failing);
+        listing.reset(self.labels.len());
+        let (largest, (fastest, second), moves) =
+            (f32x16::splat(simd, drift.largest), drift.fastest, &drift.moves[..]);
         let bounds = self.upper.as_chunks_mut().0.iter_mut().zip(self.lower.as_chunks_mut().0);
         for (index, (labels, (uppers, lowers))) in self.labels.as_chunks().0.iter().zip(bounds).enumerate() {
             let others = u32x16::load_array_ref(simd, labels)
                 .simd_eq(fastest)
                 .select(f32x16::splat(simd, second), largest);
-            let upper = (f32x16::load_array_ref(simd, uppers) + lookup(simd, &drift.moves, labels)) * GROW;
+            let upper = (f32x16::load_array_ref(simd, uppers) + lookup(simd, moves, labels)) * GROW;
             let lower = (f32x16::load_array_ref(simd, lowers) - others) * SHRINK;
             upper.store_array(uppers);
             lower.store_array(lowers);
             let fails = upper.simd_ge(lower.max(lookup(simd, half_gaps, labels)));
-            failing.push_bits(simd, 16 * index, fails.to_bitmask() as u16);
+            listing.push_bits(simd, 16 * index, fails.to_bitmask() as u16);
         }
+        *failing = listing;
     }
 
     /// Makes the listed rows' upper bounds exact, and drops the rows that this settles.

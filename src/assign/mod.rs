@@ -93,12 +93,18 @@ impl Worker<'_> {
         labels: &mut [u32],
         mut keep: impl FnMut(usize, Found),
     ) -> Result<()> {
-        let first = block.start;
+        let (first, ledger) = (block.start, &mut self.ledger);
         self.rows_visited += self.list.len() as u64;
-        search.nearest((&mut self.searcher, &mut self.referee), block, &self.list, |row, found| {
-            self.ledger.relabel(first + row, &mut labels[row], found.label);
-            keep(row, found);
-        })
+        search.nearest(
+            (&mut self.searcher, &mut self.referee),
+            block,
+            &self.list,
+            #[inline(always)]
+            move |row, found| {
+                ledger.relabel(first + row, &mut labels[row], found.label);
+                keep(row, found);
+            },
+        )
     }
 
     fn close(self, totals: &SharedTotals) -> Work {

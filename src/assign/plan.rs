@@ -60,19 +60,36 @@ impl Shape {
             && self.in_memory;
         let groups_pay = self.search_form != Form::Referee
             && (n_features > FEW_FEATURES || n_clusters * n_features > 1024);
-        let choices =
-            [(boxes_pay, Algorithm::KdTree), (groups_pay, Algorithm::Yinyang), (true, Algorithm::Hamerly)];
+        let bytes_pay = groups_pay
+            && n_features > FEW_FEATURES
+            && self.panel_form != Form::Entries
+            && self.codes_fit(Algorithm::Elkan8);
+        let choices = [
+            (boxes_pay, Algorithm::KdTree),
+            (bytes_pay, Algorithm::Elkan8),
+            (groups_pay, Algorithm::Yinyang),
+            (true, Algorithm::Hamerly),
+        ];
         let mut paying = choices.into_iter().filter_map(|(pays, algorithm)| pays.then_some(algorithm));
         paying
             .find(|&algorithm| self.bytes(algorithm, self.span()) <= self.budget)
             .unwrap_or(Algorithm::Lloyd)
     }
 
+    /// Whether an algorithm's bounds leave room for as many codes as would be kept without them.
+    fn codes_fit(&self, algorithm: Algorithm) -> bool {
+        self.bytes(algorithm, 1) <= self.room()
+    }
+
+    /// The bytes that the codes leave.
+    fn room(&self) -> usize {
+        let codes = self.n_rows.saturating_mul(self.panel_form.bytes_per_row(self.n_features));
+        self.budget - codes.min(Self::sketch_share(self.budget))
+    }
+
     /// The fewest panels to a group whose bounds fit beside the codes.
     fn span(&self) -> usize {
-        let codes = self.n_rows.saturating_mul(self.panel_form.bytes_per_row(self.n_features));
-        let room = self.budget - codes.min(Self::sketch_share(self.budget));
-        let groups = (room / (4 * self.n_rows.max(1))).saturating_sub(1).clamp(1, MOST_GROUPS);
+        let groups = (self.room() / (4 * self.n_rows.max(1))).saturating_sub(1).clamp(1, MOST_GROUPS);
         self.n_clusters.div_ceil(16 * groups).min(Grouping::MOST_SPAN)
     }
 

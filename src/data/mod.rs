@@ -1,5 +1,6 @@
 //! The rows, however users hold them. Everything above this module reads float64.
 
+mod extremes;
 mod fold;
 mod matrix;
 mod order;
@@ -11,8 +12,8 @@ use std::ops::Range;
 
 pub(crate) use fold::fold_duplicates;
 #[cfg(feature = "python")]
-pub(crate) use matrix::{Csr, Indices, Values};
-pub(crate) use matrix::{Entry, Matrix};
+pub(crate) use matrix::{Csr, Indices};
+pub(crate) use matrix::{Entry, Matrix, Values};
 pub(crate) use order::Order;
 pub(crate) use spatial::{MOST_SPATIAL_FEATURES, sort_in_space};
 #[cfg(feature = "python")]
@@ -140,6 +141,27 @@ impl<'a> Rows<'a> {
         let values = room(scratch, pick.len() * n_features);
         self.copy(cpu, &pick, n_features, values);
         values
+    }
+
+    /// Whether [`read_floats`](Self::read_floats) lends a range of rows as float32.
+    pub fn lends_float32(&self) -> bool {
+        matches!(self.matrix, Matrix::F32(view) if view.is_standard_layout())
+            && self.selection.is_none()
+            && self.lengths.is_none()
+            && !self.is_sparse()
+    }
+
+    /// As [`read`](Self::read), but float32 that can be lent is not widened.
+    pub fn read_floats<'s>(&self, cpu: Cpu, pick: Pick, scratch: &'s mut Vec<f64>) -> Values<'s>
+    where
+        'a: 's,
+    {
+        match (&pick, self.matrix) {
+            (Pick::Range(range), Matrix::F32(view)) if self.lends_float32() => Values::F32(
+                &view.to_slice().unwrap_or_default()[range.start * view.ncols()..range.end * view.ncols()],
+            ),
+            _ => Values::F64(self.read(cpu, pick, scratch)),
+        }
     }
 
     fn copy(&self, cpu: Cpu, pick: &Pick, stride: usize, values: &mut [f64]) {

@@ -2,11 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::extremes::Extremes;
 use super::{Pick, Rows, Tile};
 use crate::buffer::zeros;
 use crate::centers::Centers;
 use crate::error::{Error, Result, require_shape};
-use crate::kernel::{Cpu, exact, vectorized};
+use crate::kernel::exact;
 use crate::metric::euclidean;
 use crate::team::{Team, blocks};
 use crate::update::{ExactSum, split_float};
@@ -95,28 +96,9 @@ fn first_fault(rows: &Rows, start: usize) -> Error {
 impl Survey {
     pub fn new(rows: &Rows, team: &Team) -> Result<Self> {
         check_shape(rows)?;
-        let n_features = rows.n_features();
-        let tasks = blocks(0..rows.len(), Extremes::block_size(rows));
-        let parts = team.run(
-            rows.size(),
-            tasks,
-            || Extremes::new(rows),
-            |extremes, block| {
-                extremes.take(team.cpu, rows, block);
-                Ok(())
-            },
-        )?;
-        if let Some(start) = parts.iter().filter_map(|part| part.faulty_block).min() {
-            return Err(first_fault(rows, start));
-        }
-        let (mut least, mut most) = (vec![f64::INFINITY; n_features], vec![f64::NEG_INFINITY; n_features]);
-        for part in &parts {
-            for (lows, highs) in part.least.chunks(n_features).zip(part.most.chunks(n_features)) {
-                widen(&mut least, &mut most, lows, highs);
-            }
-        }
-        let smallest =
-            parts.iter().map(|part| part.smallest_less_one).min().and_then(|bits| bits.checked_add(1));
+        let Extremes { least, most, smallest } =
+            Extremes::of(rows, team)?.map_err(|start| first_fault(rows, start))?;
+        let smallest = smallest.into_iter().reduce(f64::min).filter(|smallest| smallest.is_finite());
         let precision = if rows.lengths.is_some() { f64::MANTISSA_DIGITS } else { rows.matrix.precision() };
         let mut survey = Self {
             n_rows: rows.len(),
@@ -124,7 +106,7 @@ impl Survey {
             least,
             most,
             lowest_bit: smallest
-                .map_or(0, |bits| (magnitude_bits(f64::from_bits(bits)) - precision as i32).max(-1074)),
+                .map_or(0, |smallest| (magnitude_bits(smallest) - precision as i32).max(-1074)),
             weight_bits: None,
             weight: ExactSum::default(),
             any_pull: (0..rows.len()).any(|row| rows.pull(row) > 0.0),
@@ -212,73 +194,9 @@ impl Survey {
     }
 }
 
-#[inline(always)]
 fn widen(least: &mut [f64], most: &mut [f64], lows: &[f64], highs: &[f64]) {
     for ((least, most), (&low, &high)) in least.iter_mut().zip(most).zip(lows.iter().zip(highs)) {
-        *least = if low < *least { low } else { *least };
-        *most = if high > *most { high } else { *most };
-    }
-}
-
-/// One thread's share of a survey. Several short rows are read as one long one, to fill the vectors.
-struct Extremes {
-    least: Vec<f64>,
-    most: Vec<f64>,
-    /// The bits of the smallest magnitude, less one, so that zero wraps round to the largest.
-    smallest_less_one: u64,
-    faulty_block: Option<usize>,
-    scratch: Vec<f64>,
-}
-
-impl Extremes {
-    fn block_size(rows: &Rows) -> usize {
-        if rows.is_sparse() { 1 << 16 } else { ((1 << 16) / rows.n_features()).max(1) }
-    }
-
-    fn new(rows: &Rows) -> Self {
-        let rows_at_once =
-            if rows.is_sparse() || rows.n_features() >= 64 { 1 } else { rows.len().div_ceil(16).min(32) };
-        let width = rows_at_once * rows.n_features();
-        let (least, most) = (vec![f64::INFINITY; width], vec![f64::NEG_INFINITY; width]);
-        Self { least, most, smallest_less_one: u64::MAX, faulty_block: None, scratch: Vec::new() }
-    }
-
-    fn take(&mut self, cpu: Cpu, rows: &Rows, block: std::ops::Range<usize>) {
-        let (mut smallest, mut largest) = (self.smallest_less_one, 0);
-        let mut note = |value: f64| {
-            let bits = value.abs().to_bits();
-            (smallest, largest) = (smallest.min(bits.wrapping_sub(1)), largest.max(bits));
-        };
-        if rows.is_sparse() {
-            let (mut entries, mut counts) = (Vec::new(), vec![0; rows.n_features()]);
-            for row in block.clone() {
-                rows.push_entries(row, &mut entries);
-                for entry in entries.drain(..) {
-                    let (column, value) = (entry.column as usize, [entry.value]);
-                    widen(&mut self.least[column..], &mut self.most[column..], &value, &value);
-                    counts[column] += 1;
-                    note(entry.value);
-                }
-            }
-            for (column, _) in counts.iter().enumerate().filter(|(_, count)| **count < block.len()) {
-                widen(&mut self.least[column..], &mut self.most[column..], &[0.0], &[0.0]);
-            }
-        } else {
-            for part in blocks(block.clone(), Tile::capacity(rows.n_features())) {
-                let values = rows.read(cpu, Pick::Range(part), &mut self.scratch);
-                vectorized!(cpu, _simd => {
-                    for long_row in values.chunks(self.least.len()) {
-                        widen(&mut self.least, &mut self.most, long_row, long_row);
-                    }
-                    for &value in values {
-                        note(value);
-                    }
-                });
-            }
-        }
-        self.smallest_less_one = smallest;
-        if !f64::from_bits(largest).is_finite() {
-            self.faulty_block.get_or_insert(block.start);
-        }
+        *least = least.min(low);
+        *most = most.max(high);
     }
 }

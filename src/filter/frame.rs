@@ -1,6 +1,8 @@
 //! The float32 coordinates in which filters work: shifted to the middle of the data, and scaled by a
 //! power of two so that squares neither overflow nor vanish.
 
+use std::ops::{Mul, Sub};
+
 use fearless_simd::{f32x16, prelude::*};
 
 use crate::Metric;
@@ -73,9 +75,10 @@ impl Frame {
 
     /// Writes a point's coordinates, as far as both slices reach.
     #[inline(always)]
-    pub fn place(&self, point: &[f64], placed: &mut [f32]) {
-        for ((placed, value), origin) in placed.iter_mut().zip(point).zip(&self.origin[..point.len()]) {
-            *placed = ((value - origin) * self.scale) as f32;
+    pub fn place<T: Copy + Into<f64>>(&self, point: &[T], placed: &mut [f32]) {
+        let scale = self.scale;
+        for ((placed, &value), origin) in placed.iter_mut().zip(point).zip(&self.origin[..point.len()]) {
+            *placed = coordinate(value.into(), *origin, scale);
         }
     }
 
@@ -125,10 +128,15 @@ impl Frame {
     }
 
     /// A lower bound on the distance whose upper bound came from [`above`](Self::above).
-    #[inline]
-    pub fn below_same(&self, above: f32) -> f64 {
-        f64::from(above) * (1.0 - 4.0 * SPARE) - 3.0 * self.floor
+    #[inline(always)]
+    pub fn below_same<T: Mul<f32, Output = T> + Sub<f32, Output = T>>(&self, above: T) -> T {
+        above * (1.0 - 4.0 * SPARE) as f32 - (3.0 * self.floor) as f32
     }
+}
+
+#[inline(always)]
+pub(super) fn coordinate(value: f64, origin: f64, scale: f64) -> f32 {
+    ((value - origin) * scale) as f32
 }
 
 /// Medians, since an outlier would drag the mean away from every other row.

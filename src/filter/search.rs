@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::kernel::lanes::{self, Closest, TILE};
 use crate::kernel::panel::Scores;
 use crate::kernel::scan::{GROW, SHRINK};
-use crate::kernel::{set_bits, vectorized};
+use crate::kernel::{prefetch, set_bits, vectorized};
 use crate::metric::with_distance;
 use crate::referee::Referee;
 
@@ -101,7 +101,11 @@ impl<'a> Search<'a> {
                 let coded = self.scene.coded(block, list, &mut searcher.sketch);
                 searcher.sweep.distances += (list.len() * self.n_clusters) as u64;
                 let closest = &mut searcher.closest;
-                for tile in list.chunks(TILE) {
+                for (index, tile) in list.chunks(TILE).enumerate() {
+                    if coded.stride >= 8 && list.len() < len {
+                        let ahead = list.iter().skip((index + 1) * TILE).take(TILE);
+                        ahead.for_each(|&row| prefetch(&coded.words[row as usize * coded.stride..][..1]));
+                    }
                     let columns = searcher.tile.load(team.cpu, &coded, tile, rows.n_features());
                     with_distance!(rows.metric, D => lanes::find::<D>(team.cpu, columns, centers.candidates(), centers.slack, closest));
                     for lane in set_bits(closest.undecided).take_while(|&lane| lane < tile.len()) {

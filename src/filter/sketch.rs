@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use fearless_simd::Simd;
 
+use super::frame::coordinate;
 use super::{Frame, Scene};
 use crate::buffer::{Buffer, room};
-use crate::data::{Entry, Pick, Rows, Tile};
+use crate::data::{Entry, Pick, Rows, Tile, Values};
 use crate::error::Result;
 use crate::kernel::bytes::{self, Products};
 use crate::kernel::lanes::TILE;
@@ -209,6 +210,7 @@ struct Job<'a> {
 #[derive(Default)]
 struct Encoder {
     list: Vec<u32>,
+    places: Vec<u32>,
     values: Vec<f64>,
     placed: Vec<f32>,
 }
@@ -216,65 +218,89 @@ struct Encoder {
 impl Encoder {
     /// Codes the rows `job.first + pick`, each to its own place in `words` and `notes`.
     fn encode(&mut self, job: &Job, pick: Pick, words: &mut [f32], notes: &mut [Note]) {
-        let Job { form, cpu, rows, frame, first } = *job;
-        let n_features = rows.n_features();
-        let stride = form.stride(n_features);
-        for part in blocks(0..pick.len(), Tile::capacity(n_features)) {
+        let Job { cpu, rows, first, .. } = *job;
+        for part in blocks(0..pick.len(), Tile::capacity(rows.n_features())) {
+            self.places.clear();
             let source = match &pick {
-                Pick::Range(_) => Pick::Range(first + part.start..first + part.end),
+                Pick::Range(_) => {
+                    self.places.extend(part.start as u32..part.end as u32);
+                    Pick::Range(first + part.start..first + part.end)
+                }
                 Pick::List(list) => {
+                    self.places.extend_from_slice(&list[part]);
                     self.list.clear();
-                    self.list.extend(list[part.clone()].iter().map(|row| row + first as u32));
+                    self.list.extend(self.places.iter().map(|row| row + first as u32));
                     Pick::List(&self.list)
                 }
             };
-            let values = rows.read(cpu, source, &mut self.values);
-            let places = part.map(|index| pick.get(index));
-            vectorized!(cpu, simd => match (form, n_features) {
-                // The literal arms spare the shortest rows the set-up of a vector loop.
-                (Form::Lanes, 2) => place_rows(frame, values, 2, places, words),
-                (Form::Lanes, 3) => place_rows(frame, values, 3, places, words),
-                (Form::Lanes, _) => place_rows(frame, values, n_features, places, words),
-                _ => for (row, values) in places.zip(values.chunks_exact(n_features)) {
-                    let words = &mut words[row * stride..][..stride];
-                    notes[row] = match form {
-                        Form::Bytes => code_row(simd, frame, values, room(&mut self.placed, 4 * stride), words),
-                        _ => place_row(simd, frame, values, words),
-                    };
-                },
-            });
+            match rows.read_floats(cpu, source, &mut self.values) {
+                Values::F64(values) => job.encode(values, &self.places, &mut self.placed, words, notes),
+                Values::F32(values) => job.encode(values, &self.places, &mut self.placed, words, notes),
+            }
+        }
+    }
+}
+
+impl Job<'_> {
+    fn encode<T: Copy + Into<f64>>(
+        &self,
+        values: &[T],
+        places: &[u32],
+        placed: &mut Vec<f32>,
+        words: &mut [f32],
+        notes: &mut [Note],
+    ) {
+        let (&Self { form, frame, .. }, n_features) = (self, self.rows.n_features());
+        let stride = form.stride(n_features);
+        vectorized!(self.cpu, simd => match (form, stride) {
+            (Form::Lanes, 1) => place_rows::<T, 1>(frame, values, n_features, places, words),
+            (Form::Lanes, 2) => place_rows::<T, 2>(frame, values, n_features, places, words),
+            (Form::Lanes, 4) => place_rows::<T, 4>(frame, values, n_features, places, words),
+            (Form::Lanes, 8) => place_rows::<T, 8>(frame, values, n_features, places, words),
+            (Form::Lanes, _) => place_rows::<T, 16>(frame, values, n_features, places, words),
+            _ => for (&row, values) in places.iter().zip(values.chunks_exact(n_features)) {
+                let words = &mut words[row as usize * stride..][..stride];
+                notes[row as usize] = if form == Form::Bytes {
+                    let placed = room(placed, 4 * stride);
+                    frame.place(values, placed);
+                    code_row(simd, frame, placed, words)
+                } else {
+                    frame.place(values, words);
+                    Note { error: frame.error(simd, words), ..Note::default() }
+                };
+            },
+        });
+    }
+}
+
+/// A fixed width needs no loop. It reads on into the next row, whose values land in words that no one reads.
+#[inline(always)]
+fn place_rows<T: Copy + Into<f64>, const WIDTH: usize>(
+    frame: &Frame,
+    values: &[T],
+    n_features: usize,
+    places: &[u32],
+    words: &mut [f32],
+) {
+    let (words, scale) = (words.as_chunks_mut::<WIDTH>().0, frame.scale);
+    let origin: [f64; WIDTH] = std::array::from_fn(|feature| frame.origin[feature]);
+    for (index, &row) in places.iter().enumerate() {
+        let values = &values[index * n_features..];
+        match values.first_chunk::<WIDTH>() {
+            Some(&values) => {
+                let mut placed = [0.0; WIDTH];
+                for feature in 0..WIDTH {
+                    placed[feature] = coordinate(values[feature].into(), origin[feature], scale);
+                }
+                words[row as usize] = placed;
+            }
+            None => frame.place(values, &mut words[row as usize]),
         }
     }
 }
 
 #[inline(always)]
-fn place_rows(
-    frame: &Frame,
-    values: &[f64],
-    n_features: usize,
-    places: impl Iterator<Item = usize>,
-    words: &mut [f32],
-) {
-    for (row, values) in places.zip(values.chunks_exact(n_features)) {
-        frame.place(values, &mut words[row * n_features.next_power_of_two()..][..n_features]);
-    }
-}
-
-#[inline(always)]
-fn place_row<S: Simd>(simd: S, frame: &Frame, values: &[f64], words: &mut [f32]) -> Note {
-    frame.place(values, words);
-    Note { error: frame.error(simd, words), ..Note::default() }
-}
-
-#[inline(always)]
-fn code_row<S: Products>(
-    simd: S,
-    frame: &Frame,
-    values: &[f64],
-    placed: &mut [f32],
-    words: &mut [f32],
-) -> Note {
-    frame.place(values, placed);
+fn code_row<S: Products>(simd: S, frame: &Frame, placed: &[f32], words: &mut [f32]) -> Note {
     let summary = bytes::code_row(simd, placed, bytemuck::cast_slice_mut(words));
     let error = coding_error(simd, frame, placed, &summary);
     Note { factor: -2.0 * summary.step, ..expanded_note(summary.squared_length, 0, error) }

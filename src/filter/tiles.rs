@@ -1,5 +1,7 @@
 //! Rows and centres laid out for the row-per-lane kernels.
 
+use fearless_simd::Simd;
+
 use super::{Coded, Frame};
 use crate::buffer::zeros;
 use crate::centers::Centers;
@@ -42,41 +44,56 @@ impl Columns {
 
 /// Up to [`TILE`] rows, turned on their side.
 pub(crate) struct RowTile {
-    gathered: [f32; TILE * FEW_FEATURES],
+    gathered: [[f32; 2]; TILE],
     columns: [Column; FEW_FEATURES],
 }
 
 impl Default for RowTile {
     fn default() -> Self {
-        Self { gathered: [0.0; _], columns: [[0.0; _]; _] }
+        Self { gathered: [[0.0; _]; _], columns: [[0.0; _]; _] }
     }
 }
 
 impl RowTile {
     /// The columns of some rising `rows`. Spare lanes hold other rows, or zeros.
     pub fn load(&mut self, cpu: Cpu, coded: &Coded, rows: &[u32], n_features: usize) -> &[Column] {
-        match coded.stride {
-            1 => self.load_rows::<1>(cpu, coded, rows, n_features),
-            2 => self.load_rows::<2>(cpu, coded, rows, n_features),
-            4 => self.load_rows::<4>(cpu, coded, rows, n_features),
-            8 => self.load_rows::<8>(cpu, coded, rows, n_features),
-            _ => self.load_rows::<16>(cpu, coded, rows, n_features),
-        }
+        vectorized!(cpu, simd => match coded.stride {
+            1 => self.columns[0].iter_mut().zip(rows).for_each(|(lane, &row)| *lane = coded.words[row as usize]),
+            2 => self.load_twos(simd, coded.words.as_chunks().0, rows),
+            4 => self.load_fours::<_, 4>(simd, coded.words.as_chunks().0, rows, n_features),
+            8 => self.load_fours::<_, 8>(simd, coded.words.as_chunks().0, rows, n_features),
+            _ => self.load_fours::<_, 16>(simd, coded.words.as_chunks().0, rows, n_features),
+        });
         &self.columns[..n_features]
     }
 
-    fn load_rows<const WIDTH: usize>(&mut self, cpu: Cpu, coded: &Coded, rows: &[u32], n_features: usize) {
-        let all = coded.words.as_chunks::<WIDTH>().0;
-        vectorized!(cpu, simd => {
-            let values = if rows.len() == TILE && rows[TILE - 1] - rows[0] == TILE as u32 - 1 {
-                all[rows[0] as usize..][..TILE].as_flattened()
-            } else {
-                for (gathered, &row) in self.gathered.as_chunks_mut::<WIDTH>().0.iter_mut().zip(rows) {
-                    *gathered = all[row as usize];
-                }
-                &self.gathered
-            };
-            lanes::transpose::<_, WIDTH>(simd, values, &mut self.columns[..n_features]);
-        });
+    #[inline(always)]
+    fn load_twos<S: Simd>(&mut self, simd: S, all: &[[f32; 2]], rows: &[u32]) {
+        let values = if rows.len() == TILE && rows[TILE - 1] - rows[0] == TILE as u32 - 1 {
+            &all[rows[0] as usize..][..TILE]
+        } else {
+            for (gathered, &row) in self.gathered.iter_mut().zip(rows) {
+                *gathered = all[row as usize];
+            }
+            &self.gathered
+        };
+        lanes::turn_twos(simd, values.as_flattened(), &mut self.columns.as_chunks_mut().0[0]);
+    }
+
+    #[inline(always)]
+    fn load_fours<S: Simd, const WIDTH: usize>(
+        &mut self,
+        simd: S,
+        all: &[[f32; WIDTH]],
+        rows: &[u32],
+        n_features: usize,
+    ) {
+        let (columns, (fours, rest)) =
+            (&mut self.columns[..n_features.next_multiple_of(4)], rows.as_chunks::<4>());
+        let last = rest.last().map(|&last| std::array::from_fn(|lane| *rest.get(lane).unwrap_or(&last)));
+        for (four, rows) in (0..TILE / 4).zip(fours.iter().copied().chain(last)) {
+            let [a, b, c, d] = rows.map(|row| row as usize);
+            lanes::turn_fours(simd, [&all[a], &all[b], &all[c], &all[d]], four, columns);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Floats as fixed-point digits, and back: the vector halves of the exact sums.
 
-use fearless_simd::{f64x8, i64x8, prelude::*};
+use fearless_simd::{f64x8, i64x4, i64x8, prelude::*};
 
 use super::power_of_two;
 
@@ -9,8 +9,9 @@ use super::power_of_two;
 /// A rounder is 1.5 * 2^52 of its limb's unit. Adding it rounds a value to that unit and leaves the
 /// digit in the low bits of the float; the remainder is exact and goes to the limb below. A weighted
 /// value is two floats, the rounded product and its error, which the caller has shown not to underflow.
+/// `NARROW` says that only the first four columns can be other than zero.
 #[inline(always)]
-pub(crate) fn add_point<S: Simd>(
+pub(crate) fn add_point<S: Simd, const NARROW: bool>(
     simd: S,
     point: &[f64],
     weight: Option<f64>,
@@ -24,27 +25,36 @@ pub(crate) fn add_point<S: Simd>(
         let values = f64x8::load_array_ref(simd, eight);
         if let Some(weight) = weight {
             let product = values * weight;
-            add_digits(simd, product, times, rounders, limbs);
-            add_digits(simd, values.mul_sub_precise(weight, product), times, rounders, limbs);
+            add_digits::<S, NARROW>(simd, product, times, rounders, limbs);
+            add_digits::<S, NARROW>(simd, values.mul_sub_precise(weight, product), times, rounders, limbs);
         } else {
-            add_digits(simd, values, times, rounders, limbs);
+            add_digits::<S, NARROW>(simd, values, times, rounders, limbs);
         }
     }
 }
 
 #[inline(always)]
-fn add_digits<S: Simd>(simd: S, mut rest: f64x8<S>, times: i64, rounders: &[f64], limbs: &mut [[i64; 8]]) {
+fn add_digits<S: Simd, const NARROW: bool>(
+    simd: S,
+    mut rest: f64x8<S>,
+    times: i64,
+    rounders: &[f64],
+    limbs: &mut [[i64; 8]],
+) {
     for (limb, &rounder) in limbs.iter_mut().zip(rounders).rev() {
         let rounded = rest + rounder;
         rest -= rounded - rounder;
         let digits = rounded.bitcast::<i64x8<S>>() - rounder.to_bits() as i64;
-        let sum = i64x8::load_array_ref(simd, limb);
-        match times {
-            1 => sum + digits,
-            -1 => sum - digits,
-            _ => sum + digits * times,
+        let digits = match times {
+            1 => digits,
+            -1 => -digits,
+            _ => digits * times,
+        };
+        if NARROW {
+            (i64x4::from_slice(simd, &limb[..4]) + digits.split().0).store_slice(&mut limb[..4]);
+        } else {
+            (i64x8::load_array_ref(simd, limb) + digits).store_array(limb);
         }
-        .store_array(limb);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The float32 search for few features: a row per lane, so that nothing is reduced across lanes.
 
-use fearless_simd::{f32x16, prelude::*};
+use fearless_simd::{f32x4, f32x16, prelude::*};
 
 use super::{Cpu, vectorized};
 use crate::metric::Distance;
@@ -52,25 +52,31 @@ pub(crate) fn index_bits(count: usize) -> (i32, f32) {
     (mask as i32, (mask + 1) as f32 * f32::EPSILON)
 }
 
-/// Turns a tile of consecutive rows of `WIDTH` floats, a power of two, into its first `columns.len()` columns.
+/// Turns a tile of consecutive rows of two floats into its columns.
 #[inline(always)]
-pub(crate) fn transpose<S: Simd, const WIDTH: usize>(simd: S, rows: &[f32], columns: &mut [Column]) {
-    for (half, rows) in rows.as_chunks::<16>().0[..2 * WIDTH].chunks_exact(WIDTH).enumerate() {
-        let mut vectors = [f32x16::splat(simd, 0.0); WIDTH];
-        for (vector, values) in vectors.iter_mut().zip(rows) {
-            *vector = f32x16::load_array_ref(simd, values);
-        }
-        for _ in 0..WIDTH.ilog2() {
-            let mixed = vectors;
-            for pair in 0..WIDTH / 2 {
-                (vectors[pair], vectors[WIDTH / 2 + pair]) =
-                    mixed[2 * pair].deinterleave(mixed[2 * pair + 1]);
-            }
-        }
-        for (feature, vector) in vectors.iter().enumerate() {
-            if let Some(column) = columns.get_mut(feature) {
-                vector.store_slice(&mut column[16 * half..][..16]);
-            }
+pub(crate) fn turn_twos<S: Simd>(simd: S, rows: &[f32], [first, second]: &mut [Column; 2]) {
+    let halves = first.as_chunks_mut().0.iter_mut().zip(second.as_chunks_mut().0);
+    for ([low, high], (first, second)) in rows.as_chunks::<16>().0.as_chunks().0.iter().zip(halves) {
+        let (even, odd) = f32x16::load_array_ref(simd, low).deinterleave(f32x16::load_array_ref(simd, high));
+        (*first, *second) = (even.to_array(), odd.to_array());
+    }
+}
+
+/// Turns four rows into the lanes from `4 * four` on of `columns`, which come in fours too.
+#[inline(always)]
+pub(crate) fn turn_fours<S: Simd, const WIDTH: usize>(
+    simd: S,
+    rows: [&[f32; WIDTH]; 4],
+    four: usize,
+    columns: &mut [Column],
+) {
+    for (quad, columns) in (0..WIDTH / 4).zip(columns.as_chunks_mut::<4>().0) {
+        let [a, b, c, d] = rows.map(|row| &row.as_chunks().0[quad]);
+        let ab = f32x4::load_array_ref(simd, a).deinterleave(f32x4::load_array_ref(simd, b));
+        let cd = f32x4::load_array_ref(simd, c).deinterleave(f32x4::load_array_ref(simd, d));
+        let (even, odd) = (ab.0.deinterleave(cd.0), ab.1.deinterleave(cd.1));
+        for (column, vector) in columns.iter_mut().zip([even.0, odd.0, even.1, odd.1]) {
+            column.as_chunks_mut().0[four] = vector.to_array();
         }
     }
 }
@@ -161,11 +167,10 @@ impl<S: Simd> Race<S> {
     ) {
         let width = S::f32s::LEN;
         let mut totals = [[S::f32s::splat(simd, 0.0); 2]; N];
-        for (feature, column) in columns.iter().enumerate() {
-            let low = S::f32s::from_slice(simd, &column[self.lane..][..width]);
-            let high = S::f32s::from_slice(simd, &column[self.lane + width..][..width]);
-            let start = feature * candidates.stride + center;
-            for (totals, &value) in totals.iter_mut().zip(&candidates.values[start..start + N]) {
+        for (column, values) in columns.iter().zip(candidates.values[center..].chunks(candidates.stride)) {
+            let low = S::f32s::from_slice(simd, &column[self.lane % TILE..][..width]);
+            let high = S::f32s::from_slice(simd, &column[(self.lane + width) % TILE..][..width]);
+            for (totals, &value) in totals.iter_mut().zip(&values[..N]) {
                 let value = S::f32s::splat(simd, value);
                 *totals = [D::accumulate(totals[0], low, value), D::accumulate(totals[1], high, value)];
             }

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::filter::{Columns, Form, Frame, Grouping, Panels, RowTile, Scene, SketchScratch};
 use crate::kernel::lanes::{self, Column, TILE};
 use crate::kernel::panel::Scores;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::{GROW, RowList, SHRINK};
 use crate::kernel::{set_bits, vectorized};
 use crate::metric::{Distance, with_distance};
 
@@ -120,7 +120,7 @@ struct Tally<'a> {
 impl Tally<'_> {
     #[inline(always)]
     fn count(&mut self, lane: usize, candidate: usize, lower: f32, upper: f32) {
-        let (least, most) = (self.frame.below_same(self.reach[lane]), f64::from(self.reach[lane]));
+        let (least, most) = (f64::from(self.frame.below_same(self.reach[lane])), f64::from(self.reach[lane]));
         let squared = self.frame.metric.is_squared();
         let gain = |ratio: f64| self.masses[lane] * (1.0 - if squared { ratio * ratio } else { ratio });
         let (lower, upper) = (f64::from(lower).max(0.0), f64::from(upper));
@@ -154,15 +154,49 @@ impl Tally<'_> {
                 let close = total.simd_le(limit).to_bitmask();
                 if close != 0 {
                     let root = D::root(total);
-                    let (lower, upper) = (
-                        (root * (1.0 - slack.relative) - error).to_array(),
-                        (root * (1.0 + slack.relative) + error).to_array(),
-                    );
-                    for lane in set_bits(close) {
-                        self.count(first + lane, candidate, lower[lane], upper[lane]);
-                    }
+                    let (lower, upper) =
+                        (root * (1.0 - slack.relative) - error, root * (1.0 + slack.relative) + error);
+                    self.count_lanes::<S, D>(simd, first, candidate, lower, upper);
                 }
             }
+        }
+    }
+
+    /// [`count`](Self::count) for sixteen rows from `first` on. The factors outweigh the ratios' rounding.
+    #[inline(always)]
+    fn count_lanes<S: Simd, D: Distance>(
+        &mut self,
+        simd: S,
+        first: usize,
+        candidate: usize,
+        lower: f32x16<S>,
+        upper: f32x16<S>,
+    ) {
+        let most = f32x16::from_slice(simd, &self.reach[first..first + 16]);
+        let (least, lower) = (self.frame.below_same(most), lower.max(0.0));
+        let (hit, sure) = (lower.simd_lt(most), upper.simd_lt(least));
+        self.hits[candidate] |= (hit.to_bitmask() as u32) << first;
+        let mut masses = [0.0; 16];
+        match self.masses.get(first..first + 16) {
+            Some(whole) => masses.copy_from_slice(whole),
+            None => {
+                masses.iter_mut().zip(self.masses.iter().skip(first)).for_each(|(mass, &known)| *mass = known)
+            }
+        }
+        let Gain { least: least_gain, most: most_gain } = &mut self.gains[candidate];
+        for (gain, counts, ratio) in
+            [(most_gain, hit, lower / most * SHRINK), (least_gain, sure, upper / least * GROW)]
+        {
+            let left = if D::SQUARED { ratio * ratio } else { ratio };
+            let shares =
+                counts.select(f32x16::splat(simd, 1.0) - left, f32x16::splat(simd, 0.0)).max(0.0).to_array();
+            let mut sums = [0.0; 4];
+            for (masses, shares) in masses.as_chunks::<4>().0.iter().zip(shares.as_chunks::<4>().0) {
+                for lane in 0..4 {
+                    sums[lane] += masses[lane] * f64::from(shares[lane]);
+                }
+            }
+            *gain += (sums[0] + sums[2]) + (sums[1] + sums[3]);
         }
     }
 }

@@ -87,7 +87,11 @@ impl Grid {
             return self.add_entries(record, entries, weight, times);
         }
         let factor = (self.weight_limbs > 0).then_some(weight);
-        digits::add_point(simd, point, factor, times, &self.rounders, record);
+        if self.n_features <= 4 {
+            digits::add_point::<S, true>(simd, &point[..8], factor, times, &self.rounders, record);
+        } else {
+            digits::add_point::<S, false>(simd, point, factor, times, &self.rounders, record);
+        }
         self.add_weight(record, weight, times);
     }
 

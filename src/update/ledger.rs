@@ -39,7 +39,7 @@ impl<'a> SharedTotals<'a> {
 #[derive(Default)]
 pub(crate) struct Ledger {
     rows: Vec<u32>,
-    moves: Vec<(Option<u32>, u32)>,
+    moves: Vec<(u32, u32)>,
     posted: usize,
     private: Option<Totals>,
     values: Vec<f64>,
@@ -54,7 +54,7 @@ impl Ledger {
     pub fn relabel(&mut self, row: usize, label: &mut u32, to: u32) {
         if *label != to {
             self.rows.push(row as u32);
-            self.moves.push(((*label != UNLABELLED).then_some(*label), to));
+            self.moves.push((*label, to));
             *label = to;
         }
     }
@@ -75,7 +75,7 @@ impl Ledger {
         let (stride, sparse) = (padded(rows.n_features()), rows.is_sparse());
         let size = Tile::capacity(stride);
         for (index, (batch, moves)) in self.rows.chunks(size).zip(self.moves.chunks(size)).enumerate() {
-            if self.moves[0].0.is_some() {
+            if self.moves[0].0 != UNLABELLED {
                 rows.prefetch_ahead(&self.rows, index, size);
             }
             let values = if sparse { &[] } else { rows.gather(cpu, Pick::List(batch), &mut self.values) };
@@ -94,7 +94,7 @@ impl Ledger {
                 } else {
                     Point::Padded(&values[index * stride..][..stride])
                 };
-                if let Some(from) = from {
+                if from != UNLABELLED {
                     point.add(simd, &mut self.private, shared, from, pull, -i64::from(copies));
                 }
                 point.add(simd, &mut self.private, shared, to, pull, copies.into());
