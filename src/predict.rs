@@ -37,7 +37,7 @@ impl<'a> Query<'a> {
     pub fn label(&self, codes: &mut CodeReview, labels: &mut [u32]) -> Result<()> {
         let (Self { rows, centers, team, .. }, frame) = (*self, &self.facts.frame);
         codes.try_out(rows, frame, centers, team)?;
-        let sketch = Sketch::new(codes.search_form(rows, team), rows, frame, 0, team)?;
+        let sketch = Sketch::new(codes.search_form(rows, centers.len(), team), rows, frame, 0, team)?;
         let work = label_rows(Scene { rows, frame, sketch: &sketch, team }, centers, labels)?;
         codes.review(work, rows, 0);
         Ok(())

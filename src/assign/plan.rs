@@ -13,7 +13,6 @@ use crate::Algorithm;
 use crate::data::MOST_SPATIAL_FEATURES;
 use crate::error::{Error, Result, require};
 use crate::filter::{Form, Grouping};
-use crate::kernel::exact::FEW_FEATURES;
 
 /// With more groups than this, scanning their bounds costs more than the finer bounds save.
 const MOST_GROUPS: usize = 128;
@@ -58,11 +57,14 @@ impl Shape {
             && n_clusters >= 48
             && n_rows >= 32 * n_clusters
             && self.in_memory;
-        let groups_pay = self.search_form != Form::Referee
-            && (n_features > FEW_FEATURES || n_clusters * n_features > 1024);
+        let groups_pay = match self.search_form {
+            Form::Referee => false,
+            Form::Lanes => n_clusters * n_features > 1024 && n_clusters > 64,
+            Form::Floats | Form::Bytes | Form::Entries => true,
+        };
         let bytes_pay = groups_pay
-            && n_features > FEW_FEATURES
             && self.panel_form != Form::Entries
+            && n_clusters > 32
             && self.codes_fit(Algorithm::Elkan8);
         let choices = [
             (boxes_pay, Algorithm::KdTree),

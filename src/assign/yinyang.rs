@@ -162,17 +162,11 @@ impl Round<'_> {
             }
             sweep.meet(operands, group, &scratch.needy, bounds.reach, lower);
         }
-        sweep.settle(
-            (&mut worker.referee, grouping),
-            block.start,
-            &worker.list,
-            bounds.reach,
-            |row, winner| {
-                let center = grouping.members[winner.slot as usize];
-                bounds.lower[self.group_of[center as usize] as usize * len + row] = winner.rest;
-                worker.ledger.relabel(block.start + row, &mut bounds.labels[row], center);
-            },
-        )
+        sweep.settle(&mut worker.referee, operands, block.start, &worker.list, bounds.reach, |row, winner| {
+            let center = grouping.members[winner.slot as usize];
+            bounds.lower[self.group_of[center as usize] as usize * len + row] = winner.rest;
+            worker.ledger.relabel(block.start + row, &mut bounds.labels[row], center);
+        })
     }
 }
 

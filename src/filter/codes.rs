@@ -10,11 +10,14 @@ use crate::error::Result;
 use crate::history::Work;
 use crate::kernel::bytes::MOST_FEATURES;
 use crate::kernel::exact::FEW_FEATURES;
+use crate::kernel::lanes;
 use crate::referee::Referee;
 use crate::team::Team;
 
 /// With fewer rows, packing the centres costs more than the referee.
 const LEAST_FILTERED_ROWS: usize = 16;
+/// Up to so many features times centres, the work that panels spend on each row outweighs what codes save.
+const MOST_LANE_WORK: usize = 1536;
 const TRIAL_ROWS: usize = 64;
 
 /// How the codes have done on one set of rows.
@@ -39,10 +42,12 @@ impl CodeReview {
     }
 
     /// The form for a search of all centres.
-    pub fn search_form(&self, rows: &Rows, team: &Team) -> Form {
+    pub fn search_form(&self, rows: &Rows, n_clusters: usize, team: &Team) -> Form {
+        let n_features = rows.n_features();
+        let narrow = n_features <= lanes::MOST_FEATURES && n_features * n_clusters <= MOST_LANE_WORK;
         if team.check == Check::Referee || rows.len() < LEAST_FILTERED_ROWS {
             Form::Referee
-        } else if rows.n_features() <= FEW_FEATURES {
+        } else if n_features <= FEW_FEATURES || (narrow && !rows.is_sparse()) {
             Form::Lanes
         } else {
             self.panel_form(rows)
@@ -51,7 +56,10 @@ impl CodeReview {
 
     /// Tries the codes on a sample, once, since a whole pass of bad codes costs as much as ten good ones.
     pub fn try_out(&mut self, rows: &Rows, frame: &Frame, centers: &Centers, team: &Team) -> Result<()> {
-        if self.tried || rows.len() < 8 * TRIAL_ROWS || self.search_form(rows, team) != Form::Bytes {
+        if self.tried
+            || rows.len() < 8 * TRIAL_ROWS
+            || self.search_form(rows, centers.len(), team) != Form::Bytes
+        {
             return Ok(());
         }
         let sample: Vec<u32> = (0..TRIAL_ROWS)

@@ -19,7 +19,7 @@ const LARGEST: f32 = power_of_two(50) as f32;
 const LEAST_DIVISOR: f64 = power_of_two(-100);
 /// Outweighs the rounding of the referee (2^-32), of its estimates (2^-24) and of the cast to float32.
 const SPARE: f64 = power_of_two(-20);
-const ORIGIN_SAMPLE: usize = 31;
+const ORIGIN_SAMPLE: usize = 255;
 
 #[derive(Clone)]
 pub(crate) struct Frame {
@@ -141,7 +141,8 @@ pub(super) fn coordinate(value: f64, origin: f64, scale: f64) -> f32 {
 
 /// Medians, since an outlier would drag the mean away from every other row.
 fn sample_medians(cpu: Cpu, rows: &Rows) -> Vec<f64> {
-    let (stride, count) = (padded(rows.n_features()), ORIGIN_SAMPLE.min(rows.len().div_ceil(64)));
+    let stride = padded(rows.n_features());
+    let count = ORIGIN_SAMPLE.min(rows.len().div_ceil(256)).min((1 << 20) / stride + 1) | 1;
     let sample: Vec<u32> = (0..count).map(|index| (index * rows.len() / count) as u32).collect();
     let mut scratch = Vec::new();
     let values = rows.gather(cpu, Pick::List(&sample), &mut scratch);

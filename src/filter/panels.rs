@@ -35,6 +35,8 @@ pub(crate) struct Panels<'a> {
     pub heads: Vec<Heads>,
     /// The error of the centre in each slot.
     pub errors: Vec<[f32; 16]>,
+    /// At least the length of the centre in each slot. Infinite unless the metric is a squared one.
+    pub lengths: Vec<[f32; 16]>,
     /// The largest error in each group.
     pub group_errors: Vec<f32>,
     /// The bits of a key that hold its tag.
@@ -92,7 +94,15 @@ impl<'a> Panels<'a> {
         let largest = |errors: &[[f32; 16]]| errors.as_flattened().iter().copied().fold(0.0, f32::max);
         let group_errors = errors.chunks(grouping.span).map(largest).collect();
         let (relative, squared) = (sketch.relative + spoiled, frame.metric.is_squared());
+        let length = |norm: f32, error: f32| {
+            if squared { (norm.sqrt() + error) * (1.0 + relative) } else { f32::INFINITY }
+        };
+        let lengths = heads
+            .iter()
+            .zip(&errors)
+            .map(|(heads, errors)| std::array::from_fn(|lane| length(heads.norm[lane], errors[lane])));
         Ok(Self {
+            lengths: lengths.collect(),
             frame,
             grouping,
             cpu,

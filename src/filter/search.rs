@@ -104,7 +104,7 @@ impl<'a> Search<'a> {
                 for (index, tile) in list.chunks(TILE).enumerate() {
                     if coded.stride >= 8 && list.len() < len {
                         let ahead = list.iter().skip((index + 1) * TILE).take(TILE);
-                        ahead.for_each(|&row| prefetch(&coded.words[row as usize * coded.stride..][..1]));
+                        ahead.for_each(|&row| prefetch(coded.row(row)));
                     }
                     let columns = searcher.tile.load(team.cpu, &coded, tile, rows.n_features());
                     with_distance!(rows.metric, D => lanes::find::<D>(team.cpu, columns, centers.candidates(), centers.slack, closest));
@@ -135,7 +135,7 @@ impl<'a> Search<'a> {
                 for (group, lower) in lower.chunks_exact_mut(len).enumerate() {
                     searcher.sweep.meet((panels, &coded), group, list, reach, lower);
                 }
-                searcher.sweep.settle((referee, grouping), first, list, reach, |row, winner| {
+                searcher.sweep.settle(referee, (panels, &coded), first, list, reach, |row, winner| {
                     winners[row] = grouping.members[winner.slot as usize];
                     lower[grouping.group_of_slot(winner.slot) * len + row] = winner.rest;
                 })?;

@@ -39,7 +39,8 @@ impl Form {
     pub fn stride(self, n_features: usize) -> usize {
         match self {
             Self::Referee | Self::Entries => 0,
-            Self::Lanes => n_features.next_power_of_two(),
+            Self::Lanes if n_features <= 2 => n_features,
+            Self::Lanes => n_features.next_multiple_of(4),
             Self::Floats => n_features.next_multiple_of(16),
             Self::Bytes => n_features.next_multiple_of(16) / 4,
         }
@@ -257,7 +258,11 @@ impl Job<'_> {
             (Form::Lanes, 2) => place_rows::<T, 2>(frame, values, n_features, places, words),
             (Form::Lanes, 4) => place_rows::<T, 4>(frame, values, n_features, places, words),
             (Form::Lanes, 8) => place_rows::<T, 8>(frame, values, n_features, places, words),
-            (Form::Lanes, _) => place_rows::<T, 16>(frame, values, n_features, places, words),
+            (Form::Lanes, 12) => place_rows::<T, 12>(frame, values, n_features, places, words),
+            (Form::Lanes, 16) => place_rows::<T, 16>(frame, values, n_features, places, words),
+            (Form::Lanes, _) => for (&row, values) in places.iter().zip(values.chunks_exact(n_features)) {
+                frame.place(values, &mut words[row as usize * stride..]);
+            },
             _ => for (&row, values) in places.iter().zip(values.chunks_exact(n_features)) {
                 let words = &mut words[row as usize * stride..][..stride];
                 notes[row as usize] = if form == Form::Bytes {

@@ -3,9 +3,11 @@
 //! Bounds here are on distances from the *coded* row. A row's *reach* is its least upper bound plus twice
 //! its error, so a centre whose lower bound exceeds the reach cannot be the real row's nearest.
 
+use std::ops::Range;
+
 use fearless_simd::{f32x16, prelude::*};
 
-use super::{Coded, Grouping, Panels};
+use super::{Coded, Panels};
 use crate::buffer::room;
 use crate::error::Result;
 use crate::kernel::panel::{Scores, two_lowest};
@@ -35,7 +37,9 @@ pub(crate) struct Sweep {
     contenders: Vec<Contender>,
     /// Each row's latest contender.
     latest: Vec<u32>,
-    disputed: Vec<u32>,
+    /// The rows that the referee must settle, each with its part of `finalists`.
+    disputed: Vec<(usize, Range<usize>)>,
+    finalists: Vec<Contender>,
     /// The distances that were scored.
     pub distances: u64,
 }
@@ -116,37 +120,55 @@ impl Sweep {
     #[inline]
     pub fn settle(
         &mut self,
-        (referee, grouping): (&mut Referee, &Grouping),
+        referee: &mut Referee,
+        (panels, coded): (&Panels, &Coded),
         first: usize,
         rows: &[u32],
         reach: &mut [f32],
         mut won: impl FnMut(usize, &Contender),
     ) -> Result<()> {
-        let contenders = &self.contenders;
+        let (contenders, latest, members) =
+            (&self.contenders[..], &self.latest[..], &panels.grouping.members[..]);
         let standing = |row: usize, reach: f32| {
             let next = |contender: &&Contender| contenders.get(contender.next as usize);
-            std::iter::successors(contenders.get(self.latest[row] as usize), next)
-                .filter(move |contender| contender.lower <= reach)
+            let all = std::iter::successors(contenders.get(latest[row] as usize), next);
+            all.filter(move |contender| contender.lower <= reach)
         };
         self.disputed.clear();
+        self.finalists.clear();
         for row in rows.iter().map(|&row| row as usize) {
             let mut standing = standing(row, reach[row]);
+            let start = self.finalists.len();
             match (standing.next(), standing.next()) {
                 (Some(winner), None) => {
                     reach[row] = winner.reach;
                     won(row, winner);
+                    continue;
                 }
-                _ => self.disputed.push(row as u32),
+                (Some(one), Some(other)) => {
+                    self.finalists.extend([one, other].into_iter().chain(standing));
+                    drop_beaten(panels, coded.notes[row].error, &mut self.finalists, start);
+                }
+                (None, _) => {}
+            }
+            if let [winner] = &self.finalists[start..] {
+                reach[row] = winner.reach;
+                won(row, winner);
+            } else {
+                if self.disputed.len() < LOOKAHEAD {
+                    referee.prefetch(first + row);
+                }
+                self.disputed.push((row, start..self.finalists.len()));
             }
         }
-        for (index, row) in self.disputed.iter().map(|&row| row as usize).enumerate() {
-            if let Some(&ahead) = self.disputed.get(index + LOOKAHEAD) {
-                referee.prefetch(first + ahead as usize);
+        for (index, (row, finalists)) in self.disputed.iter().cloned().enumerate() {
+            if let Some((ahead, _)) = self.disputed.get(index + LOOKAHEAD) {
+                referee.prefetch(first + ahead);
             }
             referee.load(first + row)?;
             let mut best = None;
-            for contender in standing(row, reach[row]) {
-                let offer = referee.offer(grouping.members[contender.slot as usize] as usize);
+            for contender in &self.finalists[finalists] {
+                let offer = referee.offer(members[contender.slot as usize] as usize);
                 if best.is_none_or(|(_, holder)| referee.prefers(offer, holder)) {
                     best = Some((contender, offer));
                 }
@@ -159,4 +181,23 @@ impl Sweep {
         }
         Ok(())
     }
+}
+
+/// Drops the finalists from `start` on that the one of least reach beats by more than the row's `error` can mend.
+///
+/// That error moves the difference of the squared distances to `a` and `b` by at most `2 error (|a| + |b|)`.
+/// Where centres are much shorter than rows, as in noise, this is far less than the reach allows for.
+#[inline]
+fn drop_beaten(panels: &Panels, error: f32, finalists: &mut Vec<Contender>, start: usize) {
+    let Some(&leader) = finalists[start..].iter().min_by(|a, b| a.reach.total_cmp(&b.reach)) else { return };
+    let (upper, error) = (f64::from(leader.reach) - 2.0 * f64::from(error), f64::from(error));
+    let length = |contender: &Contender| f64::from(panels.lengths.as_flattened()[contender.slot as usize]);
+    let mut kept = start;
+    for index in start..finalists.len() {
+        let (rival, lower) = (finalists[index], f64::from(finalists[index].lower).max(0.0));
+        let beaten = lower * lower > upper * upper + 2.0 * error * (length(&leader) + length(&rival));
+        finalists[kept] = rival;
+        kept += usize::from(!beaten);
+    }
+    finalists.truncate(kept);
 }

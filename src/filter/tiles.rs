@@ -6,8 +6,7 @@ use super::{Coded, Frame};
 use crate::buffer::zeros;
 use crate::centers::Centers;
 use crate::error::Result;
-use crate::kernel::exact::FEW_FEATURES;
-use crate::kernel::lanes::{self, Candidates, Column, Slack, TILE};
+use crate::kernel::lanes::{self, Candidates, Column, MOST_FEATURES, Slack, TILE};
 use crate::kernel::{Cpu, vectorized};
 
 /// The centres in a frame, by feature.
@@ -23,8 +22,8 @@ impl Columns {
         let stride = count.next_multiple_of(16);
         let mut values = zeros(stride * n_features)?;
         for (index, center) in centers.iter().enumerate() {
-            let mut placed = [0.0; FEW_FEATURES];
-            if !frame.place_center(center, &mut placed) {
+            let mut placed = [0.0; MOST_FEATURES];
+            if !frame.place_center(center, &mut placed[..n_features]) {
                 slack.absolute = f32::INFINITY;
             }
             values[index..]
@@ -45,7 +44,7 @@ impl Columns {
 /// Up to [`TILE`] rows, turned on their side.
 pub(crate) struct RowTile {
     gathered: [[f32; 2]; TILE],
-    columns: [Column; FEW_FEATURES],
+    columns: [Column; MOST_FEATURES],
 }
 
 impl Default for RowTile {
@@ -60,9 +59,12 @@ impl RowTile {
         vectorized!(cpu, simd => match coded.stride {
             1 => self.columns[0].iter_mut().zip(rows).for_each(|(lane, &row)| *lane = coded.words[row as usize]),
             2 => self.load_twos(simd, coded.words.as_chunks().0, rows),
-            4 => self.load_fours::<_, 4>(simd, coded.words.as_chunks().0, rows, n_features),
-            8 => self.load_fours::<_, 8>(simd, coded.words.as_chunks().0, rows, n_features),
-            _ => self.load_fours::<_, 16>(simd, coded.words.as_chunks().0, rows, n_features),
+            // The literal arms unroll the loop for short rows.
+            4 => self.load_fours(simd, coded.words, 4, rows),
+            8 => self.load_fours(simd, coded.words, 8, rows),
+            12 => self.load_fours(simd, coded.words, 12, rows),
+            16 => self.load_fours(simd, coded.words, 16, rows),
+            stride => self.load_fours(simd, coded.words, stride, rows),
         });
         &self.columns[..n_features]
     }
@@ -81,19 +83,11 @@ impl RowTile {
     }
 
     #[inline(always)]
-    fn load_fours<S: Simd, const WIDTH: usize>(
-        &mut self,
-        simd: S,
-        all: &[[f32; WIDTH]],
-        rows: &[u32],
-        n_features: usize,
-    ) {
-        let (columns, (fours, rest)) =
-            (&mut self.columns[..n_features.next_multiple_of(4)], rows.as_chunks::<4>());
-        let last = rest.last().map(|&last| std::array::from_fn(|lane| *rest.get(lane).unwrap_or(&last)));
-        for (four, rows) in (0..TILE / 4).zip(fours.iter().copied().chain(last)) {
-            let [a, b, c, d] = rows.map(|row| row as usize);
-            lanes::turn_fours(simd, [&all[a], &all[b], &all[c], &all[d]], four, columns);
+    fn load_fours<S: Simd>(&mut self, simd: S, words: &[f32], stride: usize, rows: &[u32]) {
+        let (columns, last) = (self.columns[..stride].as_chunks_mut().0, rows.len() - 1);
+        for four in (0..TILE / 4).take(rows.len().div_ceil(4)) {
+            let row = |lane: usize| &words[rows[last.min(4 * four + lane)] as usize * stride..][..stride];
+            lanes::turn_fours(simd, [row(0), row(1), row(2), row(3)], four, columns);
         }
     }
 }

@@ -8,6 +8,9 @@ use crate::metric::Distance;
 /// The rows of a tile. Two vectors of rows share each load of a centre.
 pub(crate) const TILE: usize = 32;
 
+/// The most features of a tile, which must stay in the first cache.
+pub(crate) const MOST_FEATURES: usize = 64;
+
 /// One feature of a tile's rows.
 pub(crate) type Column = [f32; TILE];
 
@@ -64,14 +67,10 @@ pub(crate) fn turn_twos<S: Simd>(simd: S, rows: &[f32], [first, second]: &mut [C
 
 /// Turns four rows into the lanes from `4 * four` on of `columns`, which come in fours too.
 #[inline(always)]
-pub(crate) fn turn_fours<S: Simd, const WIDTH: usize>(
-    simd: S,
-    rows: [&[f32; WIDTH]; 4],
-    four: usize,
-    columns: &mut [Column],
-) {
-    for (quad, columns) in (0..WIDTH / 4).zip(columns.as_chunks_mut::<4>().0) {
-        let [a, b, c, d] = rows.map(|row| &row.as_chunks().0[quad]);
+pub(crate) fn turn_fours<S: Simd>(simd: S, rows: [&[f32]; 4], four: usize, columns: &mut [[Column; 4]]) {
+    let rows = rows.map(|row| &row.as_chunks().0[..columns.len()]);
+    for (quad, columns) in columns.iter_mut().enumerate() {
+        let [a, b, c, d] = [&rows[0][quad], &rows[1][quad], &rows[2][quad], &rows[3][quad]];
         let ab = f32x4::load_array_ref(simd, a).deinterleave(f32x4::load_array_ref(simd, b));
         let cd = f32x4::load_array_ref(simd, c).deinterleave(f32x4::load_array_ref(simd, d));
         let (even, odd) = (ab.0.deinterleave(cd.0), ab.1.deinterleave(cd.1));
@@ -167,10 +166,17 @@ impl<S: Simd> Race<S> {
     ) {
         let width = S::f32s::LEN;
         let mut totals = [[S::f32s::splat(simd, 0.0); 2]; N];
-        for (column, values) in columns.iter().zip(candidates.values[center..].chunks(candidates.stride)) {
-            let low = S::f32s::from_slice(simd, &column[self.lane % TILE..][..width]);
-            let high = S::f32s::from_slice(simd, &column[(self.lane + width) % TILE..][..width]);
-            for (totals, &value) in totals.iter_mut().zip(&values[..N]) {
+        let (stride, lanes) = (candidates.stride, self.lane..self.lane + 2 * width);
+        let values = &candidates.values[center..]
+            [..columns.len().saturating_sub(1).saturating_mul(stride).saturating_add(N)];
+        assert!(lanes.start < lanes.end && lanes.end <= TILE);
+        for (feature, column) in columns.iter().enumerate() {
+            let (low, high) = column[lanes.clone()].split_at(width);
+            let (low, high) = (S::f32s::from_slice(simd, low), S::f32s::from_slice(simd, high));
+            #[allow(unsafe_code)]
+            // SAFETY: `values` was sliced to end with these `N` of the last feature.
+            let values = unsafe { values.get_unchecked(feature * stride..feature * stride + N) };
+            for (totals, &value) in totals.iter_mut().zip(values) {
                 let value = S::f32s::splat(simd, value);
                 *totals = [D::accumulate(totals[0], low, value), D::accumulate(totals[1], high, value)];
             }

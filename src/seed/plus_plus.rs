@@ -54,7 +54,7 @@ impl Seeder<'_> {
         state.reach[rows.len()..].fill(OUT_OF_REACH);
         let mut pulls = None;
         for shares in shares[1..].chunks_exact(trials) {
-            let form = self.codes.search_form(rows, team);
+            let form = self.codes.search_form(rows, count, team);
             let scene = Scene {
                 rows,
                 frame: self.frame,

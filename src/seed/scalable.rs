@@ -103,7 +103,7 @@ impl Nearest {
             let scene = Scene {
                 rows,
                 frame,
-                sketch: sketch.get(codes.search_form(rows, team), rows, frame, budget, team)?,
+                sketch: sketch.get(codes.search_form(rows, round.len(), team), rows, frame, budget, team)?,
                 team,
             };
             let (mut labels, first, size) =

@@ -98,7 +98,7 @@ impl Local<'_> {
             budget: self.budget().saturating_sub(folded),
             strict: self.options.max_memory.is_some(),
             in_memory: self.residence != Residence::Mapped,
-            search_form: codes.search_form(&rows, self.team),
+            search_form: codes.search_form(&rows, self.options.n_clusters, self.team),
             panel_form: codes.panel_form(&rows),
         };
         Plan::new(

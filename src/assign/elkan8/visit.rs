@@ -83,16 +83,10 @@ impl Round<'_> {
         }
         visit.by_panels()?;
         let Bounds { labels, reach, lower, .. } = visit.bounds;
-        sweep.settle(
-            (referee, self.panels.grouping),
-            block.start,
-            &scratch.contested,
-            reach,
-            |row, winner| {
-                lower[row * self.stride + winner.slot as usize] = FAR;
-                ledger.relabel(block.start + row, &mut labels[row], winner.slot);
-            },
-        )
+        sweep.settle(referee, (self.panels, &coded), block.start, &scratch.contested, reach, |row, winner| {
+            lower[row * self.stride + winner.slot as usize] = FAR;
+            ledger.relabel(block.start + row, &mut labels[row], winner.slot);
+        })
     }
 
     /// Moves the bounds by the drift, and lists the rows for which some centre is no longer ruled out.
@@ -265,15 +259,22 @@ impl Visit<'_, '_> {
                 let offer = |slot: usize| panels.reach(slot, scores[slot / 16][lane].0[slot % 16], &self.coded.notes[row]);
                 let (likely, typical) = bound_all(simd, panels, scores, lane, roots);
                 let limit = offer(likely);
-                (reach[row], rulers[row]) = (limit, Ruler::covering((1.75 * typical).max(1.25 * limit)));
+                // A longer ruler is coarser. A shorter one has far centres scored again sooner.
+                let ruler = Ruler::covering((1.75 * typical).max(1.25 * limit));
+                (reach[row], rulers[row]) = (limit, ruler);
                 let bounds = lower[row * stride..][..*stride].as_chunks_mut().0;
                 bounds[bounds.len() - 1] = [FAR; 16];
-                for (panel, (bounds, roots)) in bounds.iter_mut().zip(&*roots).enumerate() {
-                    let vector = f32x16::load_array_ref(simd, roots);
-                    *bounds = rulers[row].bounds(vector);
-                    for offset in set_bits(vector.simd_le(limit.min(NO_CENTER / 2.0)).to_bitmask()) {
-                        let offered = offer(16 * panel + offset);
-                        self.sweep.enter(row, 16 * panel + offset, roots[offset], offered);
+                // One branch on the contenders of four panels is mispredicted less often than four.
+                for (first, (bounds, roots)) in (0..).step_by(64).zip(bounds.chunks_mut(4).zip(roots.chunks(4))) {
+                    let mut within = 0;
+                    for (panel, (bounds, roots)) in bounds.iter_mut().zip(roots).enumerate() {
+                        let roots = f32x16::load_array_ref(simd, roots);
+                        *bounds = ruler.bounds(roots);
+                        within |= roots.simd_le(limit.min(NO_CENTER / 2.0)).to_bitmask() << (16 * panel);
+                    }
+                    for offset in set_bits(within) {
+                        let offered = offer(first + offset);
+                        self.sweep.enter(row, first + offset, roots.as_flattened()[offset], offered);
                         reach[row] = reach[row].min(offered);
                     }
                 }
