@@ -44,6 +44,7 @@ pub(crate) struct Outcome {
     pub stop_reason: StopReason,
     pub history: Vec<PassRecord>,
     /// The clusters that have a row of positive pull.
+    #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python warns of it"))]
     pub occupied: usize,
     /// The same for any numbering of the same partition.
     fingerprints: Vec<u64>,

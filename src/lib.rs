@@ -37,6 +37,8 @@ mod options;
 mod pool;
 mod predict;
 mod price;
+#[doc(hidden)]
+pub mod probe;
 #[cfg(feature = "python")]
 mod python;
 mod referee;
@@ -45,6 +47,8 @@ mod scatter;
 mod seed;
 mod source;
 mod team;
+#[cfg(test)]
+mod tests;
 mod transform;
 mod update;
 mod wire;

@@ -93,10 +93,13 @@ def test_predictions_equal_the_reference(kind, metric, level):
     [
         (3, 50, "euclidean", "kdtree", {"lanes"}),
         (13, 20, "euclidean", "hamerly", {"lanes"}),
+        (50, 20, "euclidean", "hamerly", {"lanes", "entries"}),
         (13, 40, "euclidean", "yinyang", {"floats"}),
+        (40, 70, "chebyshev", "elkan8", {"floats"}),
         (40, 40, "manhattan", "yinyang", {"floats"}),
         # Too few rows for a trial, so that the codes meet data on which they would step aside.
         (70, 40, "euclidean", "elkan", {"bytes", "entries"}),
+        (70, 100, "euclidean", "elkan8", {"bytes", "entries", "floats"}),
     ],
 )
 def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm, forms, level):
@@ -111,7 +114,23 @@ def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm,
 def test_codes_step_aside_where_they_decide_too_little(kind, form, level):
     case = draw_case(1, kind, n=1500, d=96, k=64, max_iter=4)
     case.check()
-    assert case.path() == ("yinyang", form, False)
+    assert case.path() == ("elkan8", form, False)
+
+
+@pytest.mark.parametrize("kind", ["blobs", "noise", "ties", "offset", "constant_columns"])
+@pytest.mark.parametrize("metric", ["euclidean", "canberra"])
+def test_byte_bounds_through_many_small_moves(kind, metric, level):
+    case = draw_case(4, kind, metric, n=1200, d=24, k=130, max_iter=15, tol=0)
+    distances = case.check(algorithm="elkan8").history_["distances"]
+    assert distances[-1] < distances[0] / 2
+
+
+def test_centres_much_shorter_than_rows(level):
+    """In noise most disputes are settled by the centres' lengths, and never reach the referee."""
+    x = np.random.default_rng(0).standard_normal((3000, 80))
+    case = Case(x, x[:64] / 8, rules={"max_iter": 3})
+    assert case.check(algorithm="lloyd").history_["distances"][-1] < len(x) * (64 + 2)
+    assert case.path(algorithm="lloyd")[1] == "bytes"
 
 
 @pytest.mark.parametrize("metric", METRICS)

@@ -55,7 +55,7 @@ impl Assigner for Hamerly {
         // One of the referee's distances costs as much as this many of the filter's.
         let tighten = match scene.sketch.form {
             Form::Referee => true,
-            Form::Lanes => count >= 128,
+            Form::Lanes => count >= 512,
             Form::Floats | Form::Bytes | Form::Entries => count >= 64,
         };
         let shares =

@@ -50,7 +50,7 @@ impl Shape {
         budget / 4 * 3
     }
 
-    /// The fastest algorithm that fits the budget. `benches/shapes.py` measures the thresholds.
+    /// The fastest algorithm that fits the budget. `benches.report engine.shapes` measures the thresholds.
     fn fastest(&self) -> Algorithm {
         let Self { n_rows, n_features, n_clusters, .. } = *self;
         let boxes_pay = n_features <= MOST_SPATIAL_FEATURES
@@ -59,12 +59,12 @@ impl Shape {
             && self.in_memory;
         let groups_pay = match self.search_form {
             Form::Referee => false,
-            Form::Lanes => n_clusters * n_features > 1024 && n_clusters > 64,
+            Form::Lanes => n_clusters >= 128 && n_clusters * n_features > 1024,
             Form::Floats | Form::Bytes | Form::Entries => true,
         };
         let bytes_pay = groups_pay
             && self.panel_form != Form::Entries
-            && n_clusters > 32
+            && n_clusters > 16
             && self.codes_fit(Algorithm::Elkan8);
         let choices = [
             (boxes_pay, Algorithm::KdTree),

@@ -17,7 +17,7 @@ use crate::team::Team;
 /// With fewer rows, packing the centres costs more than the referee.
 const LEAST_FILTERED_ROWS: usize = 16;
 /// Up to so many features times centres, the work that panels spend on each row outweighs what codes save.
-const MOST_LANE_WORK: usize = 1536;
+const MOST_LANE_WORK: usize = 3072;
 const TRIAL_ROWS: usize = 64;
 
 /// How the codes have done on one set of rows.
@@ -80,6 +80,7 @@ impl CodeReview {
         let work = Work {
             scored: searcher.sweep.distances.max(16 * TRIAL_ROWS as u64),
             refereed: referee.evaluations,
+            rows_visited: TRIAL_ROWS as u64,
             ..Work::default()
         };
         (self.tried, self.failed) = (true, loss(work, rows.n_features()) > 0.0);
@@ -93,8 +94,9 @@ impl CodeReview {
     }
 }
 
-/// Roughly the cycles that the referee took, less those that the codes saved.
+/// Roughly the cycles that the referee took, less those that the codes saved in arithmetic and in reading rows.
 fn loss(work: Work, n_features: usize) -> f64 {
     let n_features = n_features as f64;
-    work.refereed as f64 * (0.5 * n_features + 40.0) - work.scored as f64 * n_features / 16.0
+    let saved = work.scored as f64 / 13.0 + work.rows_visited as f64 / 4.0;
+    work.refereed as f64 * (0.7 * n_features + 120.0) - saved * n_features
 }

@@ -141,9 +141,7 @@ impl<'a> Panels<'a> {
             }),
             _ => {
                 with_distance!(self.frame.metric, D => vectorized!(self.cpu, simd => for ((lines, _), scores) in panels {
-                    for (rows, scores) in rows.chunks(8).zip(scores.as_chunks_mut().0) {
-                        score_floats::<_, D>(simd, coded, rows, lines, scores);
-                    }
+                    score_floats::<_, D>(simd, coded, rows, lines, scores);
                 }))
             }
         }
@@ -234,13 +232,20 @@ fn score_floats<S: Simd, D: Distance>(
     coded: &Coded,
     rows: &[u32],
     lines: &[[f32; 16]],
-    scores: &mut [Scores; 8],
+    scores: &mut [Scores; 16],
 ) {
-    let mut values = [&[][..]; 8];
-    for (lane, values) in values.iter_mut().enumerate() {
-        *values = coded.row(rows[lane.min(rows.len() - 1)]);
+    macro_rules! by {
+        ($count:literal) => {
+            for (rows, scores) in rows.chunks($count).zip(scores.as_chunks_mut().0) {
+                let mut values = [&[][..]; $count];
+                for (lane, values) in values.iter_mut().enumerate() {
+                    *values = coded.row(rows[lane.min(rows.len() - 1)]);
+                }
+                panel::score_floats::<S, D, $count>(simd, values, lines, scores);
+            }
+        };
     }
-    panel::score_floats::<S, D>(simd, values, lines, scores);
+    if S::f32s::LEN == 16 { by!(8) } else { by!(4) }
 }
 
 #[derive(Default)]

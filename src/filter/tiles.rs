@@ -3,10 +3,10 @@
 use fearless_simd::Simd;
 
 use super::{Coded, Frame};
-use crate::buffer::zeros;
+use crate::buffer::{room, zeros};
 use crate::centers::Centers;
 use crate::error::Result;
-use crate::kernel::lanes::{self, Candidates, Column, MOST_FEATURES, Slack, TILE};
+use crate::kernel::lanes::{self, Candidates, Column, Slack, TILE};
 use crate::kernel::{Cpu, vectorized};
 
 /// The centres in a frame, by feature.
@@ -19,43 +19,43 @@ pub(crate) struct Columns {
 impl Columns {
     pub fn new(centers: &Centers, frame: &Frame) -> Result<Self> {
         let (count, n_features, mut slack) = (centers.len(), centers.n_features(), frame.slack);
-        let stride = count.next_multiple_of(16);
-        let mut values = zeros(stride * n_features)?;
+        let stride = stride(count);
+        let (mut values, mut placed) = (zeros(stride * n_features)?, vec![0.0; n_features]);
         for (index, center) in centers.iter().enumerate() {
-            let mut placed = [0.0; MOST_FEATURES];
-            if !frame.place_center(center, &mut placed[..n_features]) {
+            if !frame.place_center(center, &mut placed) {
                 slack.absolute = f32::INFINITY;
             }
             values[index..]
                 .iter_mut()
                 .step_by(stride)
-                .zip(placed)
-                .for_each(|(value, placed)| *value = placed);
+                .zip(&placed)
+                .for_each(|(value, &placed)| *value = placed);
         }
         Ok(Self { values, count, slack })
     }
 
     #[inline]
     pub fn candidates(&self) -> Candidates<'_> {
-        Candidates { values: &self.values, stride: self.count.next_multiple_of(16), count: self.count }
+        Candidates { values: &self.values, stride: stride(self.count), count: self.count }
     }
+}
+
+/// An odd number of cache lines, so that a centre's features do not compete for one set of the cache.
+fn stride(count: usize) -> usize {
+    16 * (count.div_ceil(16) | 1)
 }
 
 /// Up to [`TILE`] rows, turned on their side.
+#[derive(Default)]
 pub(crate) struct RowTile {
     gathered: [[f32; 2]; TILE],
-    columns: [Column; MOST_FEATURES],
-}
-
-impl Default for RowTile {
-    fn default() -> Self {
-        Self { gathered: [[0.0; _]; _], columns: [[0.0; _]; _] }
-    }
+    columns: Vec<Column>,
 }
 
 impl RowTile {
     /// The columns of some rising `rows`. Spare lanes hold other rows, or zeros.
     pub fn load(&mut self, cpu: Cpu, coded: &Coded, rows: &[u32], n_features: usize) -> &[Column] {
+        room(&mut self.columns, coded.stride);
         vectorized!(cpu, simd => match coded.stride {
             1 => self.columns[0].iter_mut().zip(rows).for_each(|(lane, &row)| *lane = coded.words[row as usize]),
             2 => self.load_twos(simd, coded.words.as_chunks().0, rows),

@@ -1,4 +1,4 @@
-//! Scores for many features: a *panel* of sixteen centres, one per lane, meets eight rows at a time.
+//! Scores for many features: a *panel* of sixteen centres, one per lane, meets several rows at a time.
 //!
 //! A score is a distance before its root is taken.
 
@@ -54,26 +54,24 @@ pub(crate) fn score_products<S: Simd>(
     (products * step).mul_add(note.factor, norm + note.norm).store_array(&mut scores.0);
 }
 
+/// Scores `N` rows, as many as keep their totals in registers.
 #[inline(always)]
-pub(crate) fn score_floats<S: Simd, D: Distance>(
+pub(crate) fn score_floats<S: Simd, D: Distance, const N: usize>(
     simd: S,
-    rows: [&[f32]; 8],
+    rows: [&[f32]; N],
     centers: &[[f32; 16]],
-    scores: &mut [Scores; 8],
+    scores: &mut [Scores; N],
 ) {
-    let width = S::f32s::LEN;
     let rows = rows.map(|row| &row[..centers.len()]);
-    for lane in (0..16).step_by(width) {
-        let mut totals = [S::f32s::splat(simd, 0.0); 8];
-        for (feature, centers) in centers.iter().enumerate() {
-            let centers = S::f32s::from_slice(simd, &centers[lane..lane + width]);
-            for (total, row) in totals.iter_mut().zip(rows) {
-                *total = D::accumulate(*total, S::f32s::splat(simd, row[feature]), centers);
-            }
+    let mut totals = [f32x16::splat(simd, 0.0); N];
+    for (feature, centers) in centers.iter().enumerate() {
+        let centers = f32x16::load_array_ref(simd, centers);
+        for (total, row) in totals.iter_mut().zip(rows) {
+            *total = D::accumulate(*total, f32x16::splat(simd, row[feature]), centers);
         }
-        for (scores, total) in scores.iter_mut().zip(totals) {
-            total.store_slice(&mut scores.0[lane..lane + width]);
-        }
+    }
+    for (scores, total) in scores.iter_mut().zip(totals) {
+        total.store_array(&mut scores.0);
     }
 }
 

@@ -109,11 +109,11 @@ kernel!(
         let mut totals = [[_mm256_setzero_si256(); 2]; 4];
         // The literal lengths unroll the loop. Rows are padded to four quads, so only a half run can remain.
         macro_rules! add_run {
-            ($run:expr, $len:expr) => {{
+            ($run:expr, $correction:expr, $len:expr) => {{
                 let quads = $run * Avx2::RUN..$run * Avx2::RUN + $len;
                 let [a, b, c, d] = rows;
                 let rows = [&a[quads.clone()], &b[quads.clone()], &c[quads.clone()], &d[quads.clone()]];
-                let mut sums: [[__m256i; 2]; 4] = [cast(corrections[$run]); 4];
+                let mut sums: [[__m256i; 2]; 4] = [cast(*$correction); 4];
                 for (quad, centers) in centers[quads].iter().enumerate() {
                     let centers: [__m256i; 2] = cast(*centers);
                     for (sums, row) in sums.iter_mut().zip(rows) {
@@ -129,11 +129,11 @@ kernel!(
             }};
         }
         let whole = centers.len() / Avx2::RUN;
-        for run in 0..whole {
-            add_run!(run, Avx2::RUN);
+        for (run, correction) in corrections[..whole].iter().enumerate() {
+            add_run!(run, correction, Avx2::RUN);
         }
         if centers.len() % Avx2::RUN != 0 {
-            add_run!(whole, Avx2::RUN / 2);
+            add_run!(whole, &corrections[whole], Avx2::RUN / 2);
         }
         cast(totals)
     }

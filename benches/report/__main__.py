@@ -1,0 +1,31 @@
+"""Measure, and rewrite the tables and pictures in docs/.
+
+    python -m benches.report [TOPIC or TOPIC.SECTION ...]
+
+With no argument it runs everything, which takes about 45 minutes. Run nothing else meanwhile.
+"""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+from importlib import import_module
+
+from .tools import publish
+
+TOPICS = ["peers", "engine", "pipelines", "cluster", "papers", "worst_cases"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", default=TOPICS, help=", ".join(TOPICS))
+    warnings.filterwarnings("ignore", "Number of distinct clusters|The centers entered a cycle")
+    for name in parser.parse_args().names:
+        topic, _, wanted = name.partition(".")
+        for section in import_module(f".{topic}", __package__).SECTIONS:
+            if wanted in ("", section.__name__):
+                publish(section.__name__, section())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,197 @@
+"""briskmeans beside itself: threads, filters, the choice of algorithm, scaling, and the kernels."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import time
+from functools import partial
+from itertools import product
+from statistics import geometric_mean
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import sklearn.cluster
+from scipy.spatial.distance import cdist
+from workloads import DENSE
+
+from briskmeans import KMeans
+
+from .tools import ROOT, apart, best_times, clustered, extra_memory, megabytes, noise, ratio, seconds, table
+
+
+def race_model(name: str, x: np.ndarray, estimator: Any = KMeans, **params: Any) -> Any:
+    """An estimator with the race's start and passes."""
+    job = DENSE[name]
+    return estimator(
+        n_clusters=job.k, **{"init": job.start(x), "max_iter": job.iterations, "tol": 0, **params}
+    )
+
+
+def threads_and_filters() -> str:
+    rows = []
+    for name, job in DENSE.items():
+        x = job.data()
+        one, two, unfiltered = (race_model(name, x, n_threads=count) for count in (1, 2, 2))
+        alone, together = best_times(partial(one.fit, x), partial(two.fit, x), rounds=7, patience=8)
+        with mock.patch.dict(os.environ, BRISKMEANS_CHECK="referee"):
+            unfiltered.fit(x)
+        for attribute in ("labels_", "cluster_centers_", "n_iter_", "inertia_"):
+            np.testing.assert_array_equal(
+                getattr(two, attribute), getattr(unfiltered, attribute), strict=True
+            )
+        share = two.history_["distances"].sum() / (len(x) * job.k * two.n_iter_)
+        referee = seconds(unfiltered.history_["seconds"].sum())
+        rows.append([name, f"`{two.algorithm_}`", f"{share:.1%}", ratio(alone / together), referee, "equal"])
+    return table(
+        ["Workload", "Algorithm", "Distances computed", "Two threads over one", "Referee alone", "Its bits"],
+        rows,
+    )
+
+
+def metrics() -> str:
+    def lloyd_over_cdist(x: np.ndarray, centers: np.ndarray, metric: str, passes: int) -> None:
+        for _ in range(passes):
+            labels = cdist(x, centers, metric).argmin(axis=1)
+            sums = np.column_stack([np.bincount(labels, column, len(centers)) for column in x.T])
+            sizes = np.bincount(labels, minlength=len(centers))[:, None]
+            centers = np.where(sizes > 0, sums / np.maximum(sizes, 1), centers)
+
+    x, rows = DENSE["flights"].data(), []
+    for metric in ("cityblock", "chebyshev", "canberra"):
+        model = race_model("flights", x, metric=metric).fit(x)
+        ours, theirs = best_times(
+            partial(model.fit, x), partial(lloyd_over_cdist, x, model.init, metric, model.n_iter_)
+        )
+        rows.append(
+            [
+                f"flights, {metric}",
+                seconds(ours),
+                f"{seconds(theirs)} (Lloyd over `cdist`)",
+                f"{ratio(theirs / ours)} faster",
+            ]
+        )
+    x = DENSE["embeddings"].data()
+    fits = (partial(race_model("embeddings", x, metric=metric).fit, x) for metric in ("cosine", "euclidean"))
+    cosine, euclidean = best_times(*fits, patience=8)
+    rows.append(
+        [
+            "embeddings, cosine",
+            seconds(cosine),
+            f"{seconds(euclidean)} (Euclidean)",
+            f"{ratio(cosine / euclidean)} the time",
+        ]
+    )
+    return table(["Fit", "Time", "Against", "Ratio"], rows)
+
+
+def _shape(n_features: int, k: int, make: Any, dtype: Any) -> tuple[float, float, str]:
+    """For "auto": its time over that of the best named algorithm, scikit-learn's over its own, and its choice."""
+    n_samples = int(
+        np.clip(
+            3e8 / (k * (n_features + 12)),
+            max(5000, 2 * k),
+            max(5000, 2 * k, min(200_000, 1.5e7 / n_features)),
+        )
+    )
+    x = make(n_samples, n_features, dtype)
+    params = {"n_clusters": k, "init": x[:k], "max_iter": 20 if k < 10_000 else 4, "tol": 0}
+    # The others are never the fastest, and some would take minutes here.
+    names = [
+        "auto",
+        "lloyd",
+        "hamerly",
+        "yinyang",
+        *["elkan8"] * (k < 10_000),
+        *["kdtree"] * (n_features <= 4),
+    ]
+    models = {name: KMeans(algorithm=name, **params) for name in names}
+    ours = best_times(
+        *(partial(model.fit, x) for model in models.values()), rounds=4, patience=0.3, settle=False
+    )
+    (theirs,) = best_times(partial(sklearn.cluster.KMeans(**params).fit, x), rounds=2, patience=0.5)
+    times, choice = dict(zip(names, ours, strict=True)), models["auto"].algorithm_
+    # Both are the same work, so the lesser time is the better estimate.
+    auto = min(times["auto"], times.get(choice, np.inf))
+    return auto / min(ours), theirs / auto, choice
+
+
+def shapes() -> str:
+    ks, rows, regrets, leads = (2, 16, 128, 1024, 16384), [], [], {clustered: [], noise: []}
+    for index, (n_features, make) in enumerate(product((1, 2, 4, 16, 32, 64, 256, 1536), leads)):
+        dtype, cells = (np.float32, np.float64)[(index // 2 + index) % 2], []
+        for k in ks:
+            if k * n_features > 5e6:
+                cells.append("")
+                continue
+            regret, lead, choice = _shape(n_features, k, make, dtype)
+            regrets.append(regret)
+            leads[make].append(lead)
+            cells.append(f"{choice} {regret:.2f}, **{lead:.1f}x**")
+        rows.append([n_features, f"{make.__name__}, {np.dtype(dtype)}", *cells])
+        print(*rows[-1], sep=" | ", flush=True)
+    summary = (
+        f'`"auto"` is within 1.15x of the best named algorithm on {sum(regret <= 1.15 for regret in regrets)} of '
+        f"{len(regrets)} shapes, and {max(regrets):.2f}x at worst. The geometric mean of its lead over scikit-learn "
+        f"is {geometric_mean(leads[clustered]):.1f}x on clustered data and {geometric_mean(leads[noise]):.1f}x on noise."
+    )
+    return f"{table(['Features', 'Data', *(f'k = {k:,}' for k in ks)], rows)}\n\n{summary}"
+
+
+def _pass_and_peak(estimator: Any, n_samples: int) -> tuple[float, int]:
+    x = clustered(n_samples, 64)
+    model = estimator(128, init=x[:128].copy(), max_iter=10, tol=0)
+    peak, began = extra_memory(partial(model.fit, x))[1], time.perf_counter()
+    model.fit(x)
+    return (time.perf_counter() - began) / model.n_iter_, peak
+
+
+def scaling() -> str:
+    rows = []
+    for name, estimator in [("briskmeans", KMeans), ("scikit-learn", sklearn.cluster.KMeans)]:
+        (short, small), (long, large) = (
+            apart(_pass_and_peak, estimator, count) for count in (300_000, 3_000_000)
+        )
+        rows.append(
+            [
+                name,
+                seconds(short),
+                seconds(long),
+                ratio(long / short),
+                megabytes(small),
+                megabytes(large),
+                ratio(large / small),
+            ]
+        )
+    return table(
+        ["", "A pass, 300,000 rows", "3,000,000", "Growth", "Peak memory beyond X", "3,000,000", "Growth"],
+        rows,
+    )
+
+
+def kernels() -> str:
+    subprocess.run(["cargo", "bench", "--", "kernel/"], cwd=ROOT, check=True)
+    rates = {}
+    for run in sorted((ROOT / "target" / "criterion" / "kernel").glob("*/new")):
+        benchmark, estimates = (
+            json.loads((run / f"{name}.json").read_text()) for name in ("benchmark", "estimates")
+        )
+        rates[benchmark["function_id"]] = (
+            benchmark["throughput"]["Elements"] / estimates["median"]["point_estimate"]
+        )
+    peak = rates.pop("peak")
+    # A multiplication holds four times as many bytes as floats, and half as many doubles.
+    widths = {"bytes": 4, "referee": 0.5}
+    rows = [
+        [name, f"{rate:.1f}", f"{rate / peak / widths.get(name.split()[0], 1):.0%}"]
+        for name, rate in rates.items()
+    ]
+    return table(
+        ["Kernel", "Multiply-adds a nanosecond", "Share of the peak for its type"],
+        [["float32 peak", f"{peak:.1f}", ""], *rows],
+    )
+
+
+SECTIONS = [threads_and_filters, metrics, shapes, scaling, kernels]

@@ -1,0 +1,140 @@
+"""briskmeans beside other libraries."""
+
+from __future__ import annotations
+
+import os
+import re
+from importlib.metadata import version
+from pathlib import Path
+from statistics import geometric_mean
+
+import sklearn.cluster
+from race import CONTENDERS, OURS, fastest_peer, race
+from sklearn.datasets import load_iris
+from workloads import DENSE, WORKLOADS
+
+import briskmeans
+from briskmeans._native import simd_level
+
+from .tools import best_times, panels, picture, ratio, seconds, table
+
+LIBRARIES = briskmeans, sklearn.cluster
+
+
+def machine() -> str:
+    info = dict(
+        re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M)
+    )
+    packages = [
+        "scikit-learn",
+        "scikit-learn-intelex",
+        "faiss-cpu",
+        "mlpack",
+        "superkmeans",
+        "numpy",
+        "dask",
+        "dask-ml",
+    ]
+    return (
+        f"{os.cpu_count()} cores of {info['model name']} (family {info['cpu family']}, model {info['model']}), "
+        f"best instruction set `{simd_level()}`. "
+        + ", ".join(f"{name} {version(name)}" for name in packages)
+        + "."
+    )
+
+
+def _times(workload: str, avx2: bool) -> dict[str, dict[str, float]]:
+    """Every contender runs once. Then briskmeans, and each peer within 1.3x of the fastest, run three times more."""
+    first = race(workload, list(CONTENDERS), 1, avx2)
+    limit = 1.3 * first[fastest_peer(first)]["seconds"]
+    again = race(
+        workload, [name for name in first if name == OURS or first[name]["seconds"] < limit], 3, avx2
+    )
+    return {
+        name: min(result, again.get(name, result), key=lambda run: run["seconds"])
+        for name, result in first.items()
+    }
+
+
+def _standings(workloads: list[str], avx2: bool) -> tuple[str, dict[str, float]]:
+    rows, ratios = [], {}
+    for name in workloads:
+        results, job = _times(name, avx2), WORKLOADS[name]
+        times, peer, x = (
+            {who: result["seconds"] for who, result in results.items()},
+            fastest_peer(results),
+            job.data(),
+        )
+        ratios[name] = times[peer] / times[OURS]
+        shape = f"{x.shape[0]:,} x {x.shape[1]:,} {x.dtype}, k = {job.k}, {job.iterations} passes"
+        peers = (
+            f"{seconds(times[peer])} (`{peer}`)",
+            f"**{ratio(ratios[name])}**",
+            ratio(times["sklearn"] / times[OURS]),
+        )
+        rows.append([name, shape, seconds(times[OURS]), *peers])
+    mean = geometric_mean(ratios[name] for name in DENSE)
+    rows.insert(len(DENSE), ["geometric mean", "", "", "", f"**{ratio(mean)}**", ""])
+    return table(
+        ["Workload", "Shape", "briskmeans", "Fastest peer", "Ratio", "To scikit-learn"], rows
+    ), ratios
+
+
+def the_race() -> str:
+    text, ratios = _standings(list(WORKLOADS), avx2=False)
+    (ax,) = panels(1, width=7.5)
+    ax.bar_label(
+        ax.barh(list(ratios), list(ratios.values())), [ratio(value) for value in ratios.values()], padding=3
+    )
+    ax.axvline(1, color="black", linewidth=1)
+    ax.set(xlabel="the fastest peer's time over briskmeans'", xmargin=0.1)
+    ax.invert_yaxis()
+    return f"{text}\n\n{picture(ax, 'race', 'The ratio to the fastest peer on each workload')}"
+
+
+def capped_to_avx2() -> str:
+    if simd_level() != "avx512":
+        return "This processor has nothing above AVX2, so the table above is also the race capped to AVX2."
+    return _standings(list(DENSE), avx2=True)[0]
+
+
+def _against_scikit_learn(name: str) -> list[str]:
+    x, k = DENSE[name].data(), DENSE[name].k
+    models = [library.KMeans(k, random_state=0) for library in LIBRARIES]
+    seeding = best_times(
+        *(lambda library=library: library.kmeans_plusplus(x, k, random_state=0) for library in LIBRARIES)
+    )
+    fit = best_times(*(lambda model=model: model.fit(x) for model in models))
+    predict = best_times(*(lambda model=model: model.predict(x) for model in models), rounds=9)
+    cells = [f"{seconds(ours)}, **{ratio(theirs / ours)}**" for ours, theirs in (seeding, fit, predict)]
+    return [name, *cells, " / ".join(str(model.n_iter_) for model in models)]
+
+
+def default_calls() -> str:
+    header = [
+        "Workload",
+        "`kmeans_plusplus`",
+        "`KMeans(k, random_state=0).fit`",
+        "`predict`",
+        "Passes, ours / theirs",
+    ]
+    return table(header, map(_against_scikit_learn, DENSE))
+
+
+def small_calls() -> str:
+    x = load_iris().data
+    models = [library.KMeans(3, random_state=0).fit(x) for library in LIBRARIES]
+    calls = {
+        "A fit of Iris": lambda model: model.fit(x),
+        "`predict` of one row": lambda model: model.predict(x[:1]),
+    }
+    rows = []
+    for name, call in calls.items():
+        ours, theirs = best_times(
+            *(lambda model=model, call=call: [call(model) for _ in range(200)] for model in models)
+        )
+        rows.append([name, seconds(ours / 200), seconds(theirs / 200), ratio(theirs / ours)])
+    return table(["Call", "briskmeans", "scikit-learn", "Ratio"], rows)
+
+
+SECTIONS = [machine, the_race, capped_to_avx2, default_calls, small_calls]

@@ -1,0 +1,108 @@
+"""Timing, tables and pictures."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+T = TypeVar("T")
+
+
+def best_times(
+    *calls: Callable[[], object], rounds: int = 5, patience: float = 4.0, settle: bool = True
+) -> list[float]:
+    """Each call's least time. The calls take turns, and one that has used up its patience is not run again."""
+    times: list[list[float]] = [[] for _ in calls]
+    for _ in range(rounds):
+        for call, taken in zip(calls, times, strict=True):
+            if sum(taken) < patience:
+                began = time.perf_counter()
+                call()
+                taken.append(time.perf_counter() - began)
+                # OpenMP and BLAS threads spin for a while after their work, and would slow the next call.
+                time.sleep(0.1 * settle)
+    return [min(taken) for taken in times]
+
+
+def apart(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls `function` in a new process."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def status_bytes(field: str) -> int:
+    """A size from Linux's /proc/self/status."""
+    return int(re.findall(rf"{field}:\s+(\d+) kB", Path("/proc/self/status").read_text())[0]) << 10
+
+
+def extra_memory(call: Callable[[], T]) -> tuple[T, int]:
+    """The result of `call`, and how far it raised this process's resident memory at its peak."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status_bytes("VmRSS")
+    return call(), status_bytes("VmHWM") - before
+
+
+def clustered(n_samples: int, n_features: int, dtype: Any = np.float32) -> np.ndarray:
+    """64 overlapping Gaussian clusters in a subspace of at most 12 dimensions, and a little noise outside it."""
+    rng, rank = np.random.default_rng(0), min(n_features, 12)
+    latent = 2 * rng.normal(size=(64, rank))[rng.integers(64, size=n_samples)] + rng.normal(
+        size=(n_samples, rank)
+    )
+    x = noise(n_samples, n_features, dtype)
+    x *= 0.3 * (rank / n_features) ** 0.5
+    x += latent.astype(dtype) @ np.linalg.qr(rng.normal(size=(n_features, rank)))[0].T.astype(dtype)
+    return x
+
+
+def noise(n_samples: int, n_features: int, dtype: Any = np.float32) -> np.ndarray:
+    return np.random.default_rng(1).standard_normal((n_samples, n_features), dtype)
+
+
+def seconds(value: float) -> str:
+    unit, scale = ("s", 1) if value >= 1 else ("ms", 1e3) if value >= 1e-3 else ("µs", 1e6)
+    return f"{value * scale:.{2 if value * scale < 10 else 1 if value * scale < 100 else 0}f} {unit}"
+
+
+def megabytes(count: float) -> str:
+    return f"{count / 1e6:,.{1 if count < 1e7 else 0}f} MB"
+
+
+def ratio(value: float) -> str:
+    return f"{value:.{2 if value < 3 else 1 if value < 100 else 0}f}x"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def panels(count: int, width: float = 4.2, height: float = 3.3) -> Any:
+    """A row of Axes."""
+    from matplotlib import pyplot
+
+    return pyplot.subplots(1, count, figsize=(width * count, height), layout="constrained", squeeze=False)[1][
+        0
+    ]
+
+
+def picture(ax: Any, name: str, description: str) -> str:
+    ax.figure.savefig(DOCS / "img" / f"{name}.png", dpi=100)
+    return f"![{description}](img/{name}.png)"
+
+
+def publish(name: str, text: str) -> None:
+    """Prints `text`, and puts it between the marks of that name in the docs."""
+    print(f"\n## {name}\n\n{text}\n", flush=True)
+    marked = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
+    for page in DOCS.glob("*.md"):
+        if found := marked.search(old := page.read_text("utf-8")):
+            page.write_text(f"{old[: found.end(1)]}{text}\n{old[found.start(2) :]}", "utf-8")

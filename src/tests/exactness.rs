@@ -1,0 +1,107 @@
+//! Whole fits and seedings on every back end, with every bound audited.
+
+use ndarray::{Array2, Axis};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::oracle::{self, METRICS};
+use crate::Algorithm::{Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Yinyang};
+use crate::KMeans;
+use crate::engine::{Check, Engine};
+use crate::kernel::Cpu;
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Blobs,
+    Ties,
+    OneUlpApart,
+    Offset,
+    MixedScales,
+    HeavyTails,
+    EdgeOfCodes,
+}
+
+const KINDS: [Kind; 7] = [
+    Kind::Blobs,
+    Kind::Ties,
+    Kind::OneUlpApart,
+    Kind::Offset,
+    Kind::MixedScales,
+    Kind::HeavyTails,
+    Kind::EdgeOfCodes,
+];
+
+/// The first column is positive, so that no row or mean is zero.
+fn rows(kind: Kind, shape: (usize, usize), rng: &mut StdRng) -> Array2<f64> {
+    Array2::from_shape_fn(shape, |(row, column)| {
+        let (noise, small) = (rng.random_range(0.01..1.0_f64), f64::from(rng.random_range(1..4)));
+        let blob = ((row % 5 + 1) * (column + 3) % 7) as f64 + noise;
+        let sign = if column > 0 && rng.random() { -1.0 } else { 1.0 };
+        match kind {
+            Kind::Blobs => blob,
+            Kind::Ties => small * sign,
+            Kind::OneUlpApart => [small.next_down(), small, small.next_up()][rng.random_range(0..3)],
+            Kind::Offset => blob + 1e11,
+            Kind::MixedScales => blob * 1e3_f64.powi(column as i32 % 7 - 3),
+            Kind::HeavyTails => sign / noise.powi(4),
+            Kind::EdgeOfCodes => sign,
+        }
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 120, rng_seed: RngSeed::Fixed(0), failure_persistence: None, max_shrink_iters: 32, ..Default::default() })]
+
+    #[test]
+    fn every_path_equals_the_oracle(
+        kind in select(&KINDS[..]),
+        metric in select(&METRICS[..]),
+        n_features in select(&[1, 2, 3, 4, 7, 13, 16, 17, 40, 70][..]),
+        k in select(&[1, 2, 5, 17, 50][..]),
+        weighted: bool,
+        seed: u64,
+    ) {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let data = rows(kind, (rng.random_range(k..100), n_features), &mut rng);
+        let weight = |row| if weighted && row > 0 { f64::from(rng.random_range(0..4)) * 0.3 } else { 1.0 };
+        let weights: Vec<f64> = (0..data.nrows()).map(weight).collect();
+        let start = data.select(Axis(0), &Vec::from_iter((0..k).map(|_| rng.random_range(0..data.nrows()))));
+        let expected = oracle::lloyd(metric, data.view(), &weights, start.view(), 4);
+        for cpu in Cpu::available() {
+            for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang, KdTree] {
+                if algorithm == KdTree && n_features > 4 {
+                    continue;
+                }
+                let kmeans = KMeans::new(k).metric(metric).algorithm(algorithm).start(start.view()).max_iter(4).tol(0.0);
+                let fit = kmeans.fit_on(Engine { cpu, check: Check::Audit }, data.view(), weighted.then_some(&weights))?;
+                let found = (fit.model.centers().to_owned(), fit.labels.to_vec(), fit.history.len());
+                prop_assert_eq!(&found, &expected, "{:?} on {}", algorithm, cpu.name());
+            }
+        }
+    }
+}
+
+#[test]
+fn seeding_and_threads_equal_the_referee_alone() {
+    let mut rng = StdRng::seed_from_u64(0);
+    for (kind, (n_features, k)) in
+        KINDS.into_iter().zip([(70, 60), (2, 64), (13, 9), (3, 12), (40, 20), (90, 40), (100, 33)])
+    {
+        let data = rows(kind, (2500, n_features), &mut rng).mapv(|value| value as f32);
+        let fit = |cpu, check, n_threads| {
+            let fit = KMeans::new(k)
+                .max_iter(6)
+                .n_threads(n_threads)
+                .fit_on(Engine { cpu, check }, data.view(), None)
+                .unwrap();
+            (fit.model.centers().to_owned(), fit.labels, fit.inertia)
+        };
+        let expected = fit(Cpu::best(None).unwrap(), Check::Referee, 1);
+        for (cpu, n_threads) in Cpu::available().zip([3, 2, 1]) {
+            assert_eq!(fit(cpu, Check::Off, n_threads), expected, "{kind:?} on {}", cpu.name());
+        }
+    }
+}
