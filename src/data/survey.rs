@@ -196,7 +196,7 @@ impl Survey {
 
 fn widen(least: &mut [f64], most: &mut [f64], lows: &[f64], highs: &[f64]) {
     for ((least, most), (&low, &high)) in least.iter_mut().zip(most).zip(lows.iter().zip(highs)) {
-        *least = least.min(low);
-        *most = most.max(high);
+        *least = if low < *least { low } else { *least };
+        *most = if high > *most { high } else { *most };
     }
 }

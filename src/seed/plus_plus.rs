@@ -77,6 +77,7 @@ impl Seeder<'_> {
             }
             if form == Form::Bytes {
                 let work = Work {
+                    rows_visited: rows.len() as u64,
                     scored: 16 * rows.len() as u64,
                     refereed: std::mem::take(&mut state.wasted),
                     ..Work::default()
