@@ -16,6 +16,10 @@
 //! A row belongs to its nearest centre in float64 arithmetic of one fixed order, and a tie goes to the
 //! lowest index. A centre is the exact weighted mean of its rows, rounded once. So the algorithm, the
 //! threads, the instruction set and the memory layout change the time and nothing else.
+//!
+//! Unoptimised, the kernels are a hundred times slower and need a large stack. To optimise them in debug
+//! builds too, add `[profile.dev.package."*"]` with `opt-level = 2` and `debug-assertions = false` to your
+//! `Cargo.toml`.
 
 mod assign;
 mod buffer;

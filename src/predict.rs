@@ -39,7 +39,7 @@ impl<'a> Query<'a> {
         codes.try_out(rows, frame, centers, team)?;
         let sketch = Sketch::new(codes.search_form(rows, centers.len(), team), rows, frame, 0, team)?;
         let work = label_rows(Scene { rows, frame, sketch: &sketch, team }, centers, labels)?;
-        codes.review(work, rows, 0);
+        codes.review(work, rows, centers.len());
         Ok(())
     }
 

@@ -9,11 +9,13 @@ import numpy as np
 import reference
 from briskmeans import KMeans
 from briskmeans._data import Data
+from briskmeans._native import simd_level
 
 ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree"]
 METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra", "cosine"]
-# A level that the processor lacks falls to the next one that it has.
-LEVELS = ["avx512", "avx2", "portable"]
+VECTOR_LEVELS = {"avx512": ["avx512", "avx2"], "avx2": ["avx2"], "neon": ["neon"], "portable": []}
+# This processor's best level, and those below it.
+LEVELS = [*VECTOR_LEVELS[simd_level()], "portable"]
 
 
 def blobs(rng, n, d, k=8, spread=4.0):

@@ -14,6 +14,8 @@ def test_sse_is_at_most_the_papers(method, name):
     assert metrics.sse(x, best_fit(x, classes, **params).labels_) <= published[NAMES.index(name)]
 
 
-@pytest.mark.parametrize(("name", "best"), zip(NAMES, [78.9408, 2_370_689.69, 2419.3648], strict=True))
+@pytest.mark.parametrize(
+    ("name", "best"), [("Iris", 78.9408), ("Wine", 2_370_689.69), ("Ionosphere", 2419.3648)]
+)
 def test_the_best_known_sse_is_reached(name, best):
     assert best_fit(*load(name)).inertia_ == pytest.approx(best, rel=1e-6)

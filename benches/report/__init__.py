@@ -1,4 +1,4 @@
-"""The measurements behind the docs. `python -m benches.report` runs them, and rewrites the tables and pictures."""
+"""The measurements behind the docs. `python -m benches.report` runs them, and rewrites the figures."""
 
 import sys
 from pathlib import Path

@@ -12,11 +12,11 @@ import dask.array as da
 import dask_ml.cluster
 import numpy as np
 from distributed import Client, wait
-from workloads import DENSE
 
 import briskmeans
 from briskmeans.dask import KMeans
 from briskmeans.dask._partitions import Partitions
+from workloads import DENSE
 
 from .engine import race_model
 from .tools import best_times, clustered, megabytes, ratio, seconds, table
@@ -46,39 +46,21 @@ def _scattered(client: Client, x: np.ndarray, count: int) -> da.Array:
 
 def dask_race() -> str:
     rows = []
-    with _two_workers() as client:
-        for name in ("patches", "embeddings"):
-            x = DENSE[name].data()
+    for name in ("patches", "embeddings"):
+        x = DENSE[name].data()
+        estimators = briskmeans.KMeans, KMeans, dask_ml.cluster.KMeans
+        local, ours, theirs = (race_model(name, x, estimator) for estimator in estimators)
+        # An idle cluster would slow the single process.
+        (alone,) = best_times(partial(local.fit, x), patience=8)
+        with _two_workers() as client:
             array = _scattered(client, x, 2)
-            local, ours, theirs = (
-                race_model(name, x, estimator)
-                for estimator in (briskmeans.KMeans, KMeans, dask_ml.cluster.KMeans)
-            )
-            fits = partial(local.fit, x), partial(ours.fit, array), partial(theirs.fit, array)
-            alone, spread, peer = best_times(*fits, patience=8)
-            np.testing.assert_array_equal(ours.cluster_centers_, local.cluster_centers_)
-            assert ours.n_iter_ == theirs.n_iter_
-            rows.append(
-                [
-                    name,
-                    seconds(spread),
-                    seconds(peer),
-                    ratio(peer / spread),
-                    seconds(alone),
-                    ratio(spread / alone),
-                ]
-            )
-    return table(
-        [
-            "Workload",
-            "briskmeans.dask",
-            "dask-ml",
-            "Ratio",
-            "One process, two threads",
-            "Dask's time over that",
-        ],
-        rows,
-    )
+            spread, peer = best_times(partial(ours.fit, array), partial(theirs.fit, array), patience=15)
+        np.testing.assert_array_equal(ours.cluster_centers_, local.cluster_centers_)
+        assert ours.n_iter_ == theirs.n_iter_
+        against = [seconds(peer), ratio(peer / spread), seconds(alone), ratio(spread / alone)]
+        rows.append([name, seconds(spread), *against])
+    header = ["briskmeans.dask", "dask-ml", "Ratio", "One process, two threads", "Dask's time over that"]
+    return table(["Workload", *header], rows)
 
 
 def dask_beyond_memory() -> str:

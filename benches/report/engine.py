@@ -15,9 +15,9 @@ from unittest import mock
 import numpy as np
 import sklearn.cluster
 from scipy.spatial.distance import cdist
-from workloads import DENSE
 
 from briskmeans import KMeans
+from workloads import DENSE
 
 from .tools import ROOT, apart, best_times, clustered, extra_memory, megabytes, noise, ratio, seconds, table
 
@@ -88,7 +88,7 @@ def metrics() -> str:
 
 
 def _shape(n_features: int, k: int, make: Any, dtype: Any) -> tuple[float, float, str]:
-    """For "auto": its time over that of the best named algorithm, scikit-learn's over its own, and its choice."""
+    """For "auto": its time over the best named algorithm's, scikit-learn's over its own, and its choice."""
     n_samples = int(
         np.clip(
             3e8 / (k * (n_features + 12)),
@@ -132,10 +132,11 @@ def shapes() -> str:
             cells.append(f"{choice} {regret:.2f}, **{lead:.1f}x**")
         rows.append([n_features, f"{make.__name__}, {np.dtype(dtype)}", *cells])
         print(*rows[-1], sep=" | ", flush=True)
+    close, means = sum(regret <= 1.15 for regret in regrets), [*map(geometric_mean, leads.values())]
     summary = (
-        f'`"auto"` is within 1.15x of the best named algorithm on {sum(regret <= 1.15 for regret in regrets)} of '
-        f"{len(regrets)} shapes, and {max(regrets):.2f}x at worst. The geometric mean of its lead over scikit-learn "
-        f"is {geometric_mean(leads[clustered]):.1f}x on clustered data and {geometric_mean(leads[noise]):.1f}x on noise."
+        f'`"auto"` is within 1.15x of the best named algorithm on {close} of {len(regrets)} shapes, and '
+        f"{max(regrets):.2f}x at worst. The geometric mean of its lead over scikit-learn is "
+        f"{means[0]:.1f}x on clustered data and {means[1]:.1f}x on noise."
     )
     return f"{table(['Features', 'Data', *(f'k = {k:,}' for k in ks)], rows)}\n\n{summary}"
 

@@ -25,7 +25,7 @@ CHANGES = {
     500_000: "638,204 (4) / 42,254 (2) / 28,772 (2)",
     750_000: "830,802 (5) / 81,875 (3) / 64,420 (3)",
 }
-#: For each size that the paper varies from 1,000 rows, 2 features and k = 2: its values, and the milliseconds.
+#: For each size that the paper varies from 1,000 rows, 2 features and k = 2: its values and milliseconds.
 GROWTH = {
     "rows": ([1000, 2500, 5000, 7500, 10_000], [25.4, 51.5, 100.2, 154.2, 212.8]),
     "features": ([2, 10, 18, 26, 34, 42, 50], [20.2, 19.7, 20.2, 22.5, 20.6, 21.8, 25.1]),
@@ -146,7 +146,8 @@ def _one_bound(x: np.ndarray, algorithm: str) -> str:
         extra_memory(partial(model.fit, x))[1],
         best_times(partial(model.fit, x), rounds=2, settle=False),
     )
-    return f"{model.history_['distances'].sum() / (len(x) * 128 * model.n_iter_):.1%}, {megabytes(peak)}, {seconds(taken)}"
+    share = model.history_["distances"].sum() / (len(x) * 128 * model.n_iter_)
+    return f"{share:.1%}, {megabytes(peak)}, {seconds(taken)}"
 
 
 def paper_bounds() -> str:

@@ -9,12 +9,12 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import sklearn.cluster
-from race import CONTENDERS, OURS, fastest_peer, race
 from sklearn.datasets import load_iris
-from workloads import DENSE, WORKLOADS
 
 import briskmeans
 from briskmeans._native import simd_level
+from race import CONTENDERS, OURS, fastest_peer, race
+from workloads import DENSE, WORKLOADS
 
 from .tools import best_times, panels, picture, ratio, seconds, table
 
@@ -36,19 +36,20 @@ def machine() -> str:
         "dask-ml",
     ]
     return (
-        f"{os.cpu_count()} cores of {info['model name']} (family {info['cpu family']}, model {info['model']}), "
-        f"best instruction set `{simd_level()}`. "
+        f"{os.cpu_count()} cores of {info['model name']} "
+        f"(family {info['cpu family']}, model {info['model']}), on which briskmeans uses the"
+        f" instruction set `{simd_level()}`. "
         + ", ".join(f"{name} {version(name)}" for name in packages)
         + "."
     )
 
 
 def _times(workload: str, avx2: bool) -> dict[str, dict[str, float]]:
-    """Every contender runs once. Then briskmeans, and each peer within 1.3x of the fastest, run three times more."""
+    """All run once. Then briskmeans, and each peer within 1.3x of the fastest, run twice more."""
     first = race(workload, list(CONTENDERS), 1, avx2)
     limit = 1.3 * first[fastest_peer(first)]["seconds"]
     again = race(
-        workload, [name for name in first if name == OURS or first[name]["seconds"] < limit], 3, avx2
+        workload, [name for name in first if name == OURS or first[name]["seconds"] < limit], 2, avx2
     )
     return {
         name: min(result, again.get(name, result), key=lambda run: run["seconds"])
@@ -93,8 +94,6 @@ def the_race() -> str:
 
 
 def capped_to_avx2() -> str:
-    if simd_level() != "avx512":
-        return "This processor has nothing above AVX2, so the table above is also the race capped to AVX2."
     return _standings(list(DENSE), avx2=True)[0]
 
 

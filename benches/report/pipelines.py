@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import sklearn.cluster
-from workloads import DENSE
 
 from briskmeans import KMeans, MiniBatchKMeans
+from workloads import DENSE
 
 from .tools import apart, best_times, clustered, megabytes, ratio, seconds, status_bytes, table
 
@@ -73,7 +73,7 @@ def mapped_file() -> str:
 
 def scalable_seeding() -> str:
     rows = []
-    for name, job in DENSE.items():
+    for job in DENSE.values():
         x = job.data()
         fit = partial(KMeans, job.k, max_iter=job.iterations)
         errors = [

@@ -20,7 +20,7 @@ T = TypeVar("T")
 def best_times(
     *calls: Callable[[], object], rounds: int = 5, patience: float = 4.0, settle: bool = True
 ) -> list[float]:
-    """Each call's least time. The calls take turns, and one that has used up its patience is not run again."""
+    """Each call's least time. The calls take turns, each until it has used up its patience."""
     times: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, taken in zip(calls, times, strict=True):
@@ -52,7 +52,7 @@ def extra_memory(call: Callable[[], T]) -> tuple[T, int]:
 
 
 def clustered(n_samples: int, n_features: int, dtype: Any = np.float32) -> np.ndarray:
-    """64 overlapping Gaussian clusters in a subspace of at most 12 dimensions, and a little noise outside it."""
+    """64 overlapping Gaussian clusters in at most 12 dimensions, and a little noise in the others."""
     rng, rank = np.random.default_rng(0), min(n_features, 12)
     latent = 2 * rng.normal(size=(64, rank))[rng.integers(64, size=n_samples)] + rng.normal(
         size=(n_samples, rank)

@@ -26,7 +26,8 @@ def plane_passes() -> str:
         for name, estimator in [("briskmeans", KMeans), ("scikit-learn", sklearn.cluster.KMeans)]
     ]
     (taken,) = best_times(partial(_fit, plane(12)))
-    return f"{table(['Passes at g =', *map(str, gadgets)], rows)}\n\nA pass at g = 12 takes {seconds(taken / (2**15 - 9))}."
+    passes = table(["Passes at g =", *map(str, gadgets)], rows)
+    return f"{passes}\n\nA pass at g = 12 takes {seconds(taken / (2**15 - 9))}."
 
 
 def ways_out() -> str:

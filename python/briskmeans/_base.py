@@ -149,9 +149,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             validate_data(self, X, reset=False, skip_check_array=True)
         expected = self._centers().shape[1]
         if n_features != expected:
-            raise ValueError(
-                f"X has {n_features} features, but {type(self).__name__} is expecting {expected} features as input."
-            )
+            wish = f"{type(self).__name__} is expecting {expected} features as input"
+            raise ValueError(f"X has {n_features} features, but {wish}.")
 
     def _fitted_data(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> Data:
         if not hasattr(self, "cluster_centers_"):

@@ -71,7 +71,8 @@ def kmeans_plusplus(
     data = Data(X, sample_weight, METRICS[metric], n_threads)
     if x_squared_norms is not None and (length := np.size(x_squared_norms)) != data.n_samples:
         raise ValueError(
-            f"The length of x_squared_norms {length} should be equal to the length of n_samples {data.n_samples}."
+            f"The length of x_squared_norms {length} should be equal to "
+            f"the length of n_samples {data.n_samples}."
         )
     with borrowed_generator(random_state) as random:
         hooks = Hooks(random.random_sample, lambda: "k-means++")

@@ -28,7 +28,7 @@ class Hooks(NamedTuple):
 
 @contextmanager
 def borrowed_generator(seed: Seed) -> Iterator[np.random.RandomState]:
-    """`check_random_state(seed)`, for use within the block. Making a generator takes longer than a small fit."""
+    """`check_random_state(seed)`, within the block. A new generator takes longer than a small fit."""
     if not isinstance(seed, Integral):
         yield check_random_state(seed)
         return

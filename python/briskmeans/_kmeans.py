@@ -204,7 +204,7 @@ class KMeans(CenterModel):
         if self.center == "mean" and self._metric() in ("manhattan", "chebyshev", "canberra"):
             return (
                 f"The centers entered a cycle, because means do not minimise the {self.metric} cost. "
-                "Use metric='manhattan' with center='median', which cannot cycle, or try other starts with n_init."
+                "Use metric='manhattan' with center='median', which cannot cycle, or try other starts."
             )
         return (
             "The centers entered a cycle within their rounding error. Set tol above 0, or try another start."

@@ -44,7 +44,7 @@ class MiniBatchKMeans(CenterModel):
     max_no_improvement : int or None
         `fit` ends after so many steps in which the smoothed cost did not fall.
     init_size : int or None
-        The rows that a start is picked from. None is three batches, or three rows a centre if that is too few.
+        The rows that a start is picked from. None is three batches, or if that is too few, three a centre.
     n_init : int or "auto"
         The starts that `fit` tries. Only the best is run. "auto" is 3 for "random" or a callable, and else 1.
     reassignment_ratio : float

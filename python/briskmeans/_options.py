@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -51,7 +52,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
 _RULES = {name: [make_constraint(rule) for rule in rules] for name, rules in CONSTRAINTS.items()}
 
 
-def check_parameters(caller: str, parameters: dict[str, Any]) -> None:
+def check_parameters(caller: str, parameters: Mapping[str, Any]) -> None:
     """Raise scikit-learn's `InvalidParameterError` for the first invalid value. Other names are ignored."""
     for name, value in parameters.items():
         if name in _RULES and not any(rule.is_satisfied_by(value) for rule in _RULES[name]):

@@ -23,7 +23,7 @@ class Stream:
     rows_since_reassignment: int = 0
 
     def step(self, data: Data, batch: NDArray[np.intp] | None = None) -> float:
-        """Take in a batch that was drawn by weight, or else all of `data`. Returns its inertia before the move."""
+        """Take in a batch drawn by weight, or else all of `data`. Returns its inertia before the move."""
         self.rows_since_reassignment += data.n_samples if batch is None else len(batch)
         due = not self.counts.all() or self.rows_since_reassignment >= 10 * len(self.centers)
         rows = None if batch is None else batch.astype(np.uint32)

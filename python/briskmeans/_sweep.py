@@ -44,7 +44,8 @@ def sweep(
     distances, silhouettes = _distances(data.matrix[sample], data.metric), []
     for model, option in zip(models, options, strict=True):
         model._fit_data(data, option, {})
-        silhouettes.append(_silhouette(distances, vars(model).pop("labels_")[sample]))
+        silhouettes.append(_silhouette(distances, model.labels_[sample]))
+        del model.labels_
     return {
         "k": np.array([option.n_clusters for option in options]),
         "inertia": np.array([model.inertia_ for model in models]),

@@ -60,7 +60,7 @@ def clusters(model: CenterModel, X: MatrixLike, ax: Axes | None = None) -> Axes:
 
 
 def work(model: KMeans, ax: Axes | None = None) -> Axes:
-    """Each pass's rows visited, distances computed and labels changed, as shares of what Lloyd's method does."""
+    """Each pass's rows visited, distances computed and labels changed, as shares of the most possible."""
     check_is_fitted(model)
     if not hasattr(model, "history_"):
         raise ValueError("This model has no history_. Only KMeans.fit records one.")

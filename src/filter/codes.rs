@@ -21,7 +21,7 @@ const MOST_LANE_WORK: usize = 3072;
 const TRIAL_ROWS: usize = 64;
 
 /// How the codes have done on one set of rows.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct CodeReview {
     failed: bool,
     tried: bool,
@@ -55,6 +55,7 @@ impl CodeReview {
     }
 
     /// Tries the codes on a sample, once, since a whole pass of bad codes costs as much as ten good ones.
+    /// A start is harder than later centres, so a narrow loss is left for [`review`](Self::review) to confirm.
     pub fn try_out(&mut self, rows: &Rows, frame: &Frame, centers: &Centers, team: &Team) -> Result<()> {
         if self.tried
             || rows.len() < 8 * TRIAL_ROWS
@@ -79,7 +80,7 @@ impl CodeReview {
         )?;
         let work = Work {
             scored: searcher.sweep.distances.max(16 * TRIAL_ROWS as u64),
-            refereed: referee.evaluations,
+            refereed: referee.evaluations / 2,
             rows_visited: TRIAL_ROWS as u64,
             ..Work::default()
         };
@@ -87,7 +88,8 @@ impl CodeReview {
         Ok(())
     }
 
-    /// Takes in a pass over the codes. They fail once they have lost as much as a change of form costs.
+    /// Takes in a pass over the codes. They fail once they have lost as much as it costs to change the form,
+    /// and to meet `n_clusters` centres in floats.
     pub fn review(&mut self, work: Work, rows: &Rows, n_clusters: usize) {
         self.regret = (self.regret + loss(work, rows.n_features())).max(0.0);
         self.failed |= self.regret > rows.size() as f64 * (4.0 + n_clusters as f64 / 8.0);

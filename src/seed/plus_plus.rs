@@ -52,9 +52,10 @@ impl Seeder<'_> {
             ((1 << 17) / (rows.size() / rows.len())).min(rows.len() / 4).max(1).next_multiple_of(RUN);
         let mut state = State { masses, reach, hits, block_size, wasted: 0 };
         state.reach[rows.len()..].fill(OUT_OF_REACH);
-        let mut pulls = None;
+        // How the codes do in seeding says little of how they will do in passes.
+        let (mut pulls, mut codes) = (None, *self.codes);
         for shares in shares[1..].chunks_exact(trials) {
-            let form = self.codes.search_form(rows, count, team);
+            let form = codes.search_form(rows, count, team);
             let scene = Scene {
                 rows,
                 frame: self.frame,
@@ -82,7 +83,8 @@ impl Seeder<'_> {
                     refereed: std::mem::take(&mut state.wasted),
                     ..Work::default()
                 };
-                self.codes.review(work, rows, 0);
+                // Early candidates take many rows, and the steps to come make up for that.
+                codes.review(work, rows, 2 * (count - picks.len()));
             }
             host.seeding(picks.len(), count)?;
         }

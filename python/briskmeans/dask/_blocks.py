@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import is_dask_collection
 
 from .._input import as_matrix, as_weights, result_dtype
 from .._types import MatrixLike
@@ -29,18 +29,20 @@ class Blocks:
 
     @classmethod
     def of(cls, X: MatrixLike) -> Blocks:
-        if dask.is_dask_collection(X) and X.ndim != 2:
+        if is_dask_collection(X) and X.ndim != 2:
             raise ValueError(f"Expected 2D array or data frame, got {X.ndim}D instead. Reshape your data.")
-        if dask.is_dask_collection(X) and not isinstance(X, da.Array):
+        if is_dask_collection(X) and not isinstance(X, da.Array):
             dtype = result_dtype(as_matrix(X._meta_nonempty.select_dtypes(["number", "bool"]).fillna(0)))
-            return cls(X.to_delayed(), [np.nan] * X.npartitions, X, X._meta, len(X.columns), dtype)
+            # The optimiser may fuse partitions, so `npartitions` is not their number.
+            parts = X.to_delayed()
+            return cls(parts, [np.nan] * len(parts), X, X._meta, len(X.columns), dtype)
         array = (
             X
             if isinstance(X, da.Array)
             else da.from_array(as_matrix(X), ("auto", -1), name=False, asarray=False)
         )
         if np.isnan(array.shape[1]):
-            array = array.copy().compute_chunk_sizes()
+            array = _with_known_chunks(array)
         array = array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
         return cls(
             list(array.to_delayed().ravel()),
@@ -52,19 +54,21 @@ class Blocks:
         )
 
 
+def _with_known_chunks(array: da.Array) -> Any:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+
+
 def split_weights(sample_weight: Any, sizes: Sequence[int]) -> list[Any]:
     """Lazy weights for blocks of these sizes, however the weights were partitioned."""
     if sample_weight is None:
         return [None] * len(sizes)
     n_samples = sum(sizes)
-    if not dask.is_dask_collection(sample_weight):
+    if not is_dask_collection(sample_weight):
         weights = da.from_array(as_weights(sample_weight, n_samples), name=False)
-    elif not isinstance(sample_weight, da.Array):
-        weights = sample_weight.astype(np.float64).to_dask_array(lengths=True)
+    elif isinstance(sample_weight, da.Array):
+        weights = _with_known_chunks(sample_weight)
     else:
-        weights = (
-            sample_weight.copy().compute_chunk_sizes() if np.isnan(sample_weight.size) else sample_weight
-        )
+        weights = _with_known_chunks(sample_weight.astype(np.float64).optimize().to_dask_array())
     if weights.shape != (n_samples,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_samples,)}!")
     return list(weights.rechunk((tuple(sizes),)).to_delayed())

@@ -7,9 +7,10 @@ from functools import partial
 from math import fsum
 from typing import TYPE_CHECKING, Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import compute, is_dask_collection
+from dask.delayed import delayed
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _kmeans, _native
@@ -83,9 +84,8 @@ class KMeans(_kmeans.KMeans):
         """Each row's label and its distance to that centre, lazily."""
         blocks = self._fitted_blocks(X)
         pairs, dtype = self._for_each_part(blocks, self._centers(), "nearest"), self._distance_dtype(blocks)
-        return _joined(blocks, [pair[0] for pair in pairs], np.int32), _joined(
-            blocks, [pair[1] for pair in pairs], dtype
-        )
+        labels, distances = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        return _joined(blocks, labels, np.int32), _joined(blocks, distances, dtype)
 
     def transform(self, X: MatrixLike) -> Any:
         """The distance from each row to each centre, lazily."""
@@ -101,9 +101,9 @@ class KMeans(_kmeans.KMeans):
         """Minus the inertia of `X`."""
         blocks, weights = self._fitted_blocks(X), None
         if sample_weight is not None:
-            weights = split_weights(sample_weight, dask.compute(*(part.shape[0] for part in blocks.parts)))
+            weights = split_weights(sample_weight, compute(*(part.shape[0] for part in blocks.parts)))
         pairs = self._for_each_part(blocks, self._centers(), "labels_and_inertia", weights)
-        return -fsum(dask.compute(*(pair[1] for pair in pairs)))
+        return -fsum(compute(*(pair[1] for pair in pairs)))
 
     def to_local(self) -> _kmeans.KMeans:
         """An ordinary fitted `KMeans`, which needs no Dask to load. It has every attribute but `labels_`."""
@@ -114,7 +114,7 @@ class KMeans(_kmeans.KMeans):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in super().__getstate__().items() if name != "labels_"}
-        return {**state, "init": np.asarray(self.init)} if dask.is_dask_collection(self.init) else state
+        return {**state, "init": np.asarray(self.init)} if is_dask_collection(self.init) else state
 
     def _task_threads(self) -> int:
         return thread_count(self.n_threads or 1)
@@ -132,9 +132,9 @@ class KMeans(_kmeans.KMeans):
         self, blocks: Blocks, centers: Floats, method: str, weights: list[Any] | None = None
     ) -> list[Any]:
         """The lazy results of a method of `Data`."""
-        query = dask.delayed(partial(_query, method, centers.copy(), self._metric(), self._task_threads()))
+        query = delayed(partial(_query, method, centers.copy(), self._metric(), self._task_threads()))
         parts = zip(blocks.parts, weights or [None] * len(blocks.parts), strict=True)
-        return [dask.delayed(_apply)(query, number, *part) for number, part in enumerate(parts)]
+        return [delayed(_apply)(query, number, *part) for number, part in enumerate(parts)]
 
 
 def _apply(query: Any, number: int, block: Any, weights: Any) -> Any:

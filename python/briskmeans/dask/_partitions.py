@@ -11,8 +11,8 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-import dask
-from dask.base import get_scheduler
+from dask.base import get_scheduler, persist
+from dask.delayed import delayed
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
 
@@ -88,7 +88,7 @@ class Partitions:
 
     def load(self, blocks: Blocks, sample_weight: Any, terms: Terms) -> bytes:
         """Returns the survey of all rows."""
-        parts = self._hold([dask.delayed(Partition)(part, terms.options.n_clusters) for part in blocks.parts])
+        parts = self._hold([delayed(Partition)(part, terms.options.n_clusters) for part in blocks.parts])
         self._get = get_scheduler(collections=[blocks.whole])
         sizes = self._run([(getattr, part, "n_samples") for part in parts])
         parts, sizes = (
@@ -114,7 +114,7 @@ class Partitions:
         self._graph.clear()
 
     def _hold(self, lazy: Sequence[Any]) -> list[TaskRef]:
-        held = dask.persist(*lazy)
+        held = persist(*lazy)
         for item in held:
             self._graph.update(item.dask)
         return [TaskRef(item.key) for item in held]
@@ -130,10 +130,13 @@ class Partitions:
     ) -> list[Any]:
         """Makes each call with the `shared` arguments added, and merges the results up a tree."""
         name, graph = f"briskmeans-{uuid4().hex}", dict(self._graph)
-        inputs = [DataNode((f"question-{name}", index), value) for index, value in enumerate(shared)]
-        references = [node.ref() for node in inputs]
-        level = [Task((name, index), *call, *references) for index, call in enumerate(calls)]
-        graph.update({node.key: node for node in (*inputs, *level)})
+        if len(calls) > _FAN_IN:
+            # A node of its own travels once to each worker, but costs the scheduler one more round.
+            nodes = [DataNode((f"question-{name}", index), value) for index, value in enumerate(shared)]
+            graph.update({node.key: node for node in nodes})
+            shared = [node.ref() for node in nodes]
+        level = [Task((name, index), *call, *shared) for index, call in enumerate(calls)]
+        graph.update({task.key: task for task in level})
         while merge and len(level) > _FAN_IN:
             groups = (level[first : first + _FAN_IN] for first in range(0, len(level), _FAN_IN))
             level = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from fractions import Fraction
 from math import lcm
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,17 +38,17 @@ class Clustering:
     def __init__(self, instance: Instance) -> None:
         values = (*instance.exact_data.flat, *instance.exact_init.flat)
         self._denominator = lcm(*(value.denominator for value in values))
-        whole = np.frompyfunc(int, 1, 1)
-        self._points = whole(instance.exact_data * self._denominator)
-        self._weights = whole(instance.sample_weight)
-        self._sums = whole(instance.exact_init * self._denominator)
+        whole: Any = np.frompyfunc(int, 1, 1)
+        self._points: Exact = whole(instance.exact_data * self._denominator)
+        self._weights: Exact = whole(instance.sample_weight)
+        self._sums: Exact = whole(instance.exact_init * self._denominator)
         self._sizes = np.ones(len(self._sums), dtype=object)
         self._products = self._points @ self._sums.T
         self.labels = np.full(len(self._points), -1, np.intp)
         self.history = [instance.exact_init]
 
     def scores(self) -> Exact:
-        """The squared distances from the rows to the centres, less each row's squared length, times one factor."""
+        """Each row's squared distances to the centres, less its squared length, times one factor."""
         factors = lcm(*self._sizes) // self._sizes
         scores: Exact = ((self._sums**2).sum(axis=1) - 2 * self._sizes * self._products) * factors**2
         return scores
@@ -55,11 +56,8 @@ class Clustering:
     def relabel(self, labels: NDArray[np.intp]) -> None:
         moved, centers = labels != self.labels, self.history[-1].copy()
         for cluster in np.intersect1d(labels, [*labels[moved], *self.labels[moved]]):
-            weights = self._weights[labels == cluster]
-            self._sums[cluster], self._sizes[cluster] = (
-                weights @ self._points[labels == cluster],
-                weights.sum(),
-            )
+            weights, points = self._weights[labels == cluster], self._points[labels == cluster]
+            self._sums[cluster], self._sizes[cluster] = weights @ points, weights.sum()
             self._products[:, cluster] = self._points @ self._sums[cluster]
             centers[cluster] = self._sums[cluster] * Fraction(1, self._sizes[cluster] * self._denominator)
         self.labels = labels

@@ -24,7 +24,7 @@ def arthur_vassilvitskii(level: int) -> Instance:
     Only level 1 is slow in float64. The others are for `rational_lloyd`.
     """
     check_count("level", level, 5)
-    instance = Instance([[-1], [1]], [[Fraction(1, 2)]])
+    instance = Instance([[-1], [1]], [[0.5]])
     for depth in range(1, level + 1):
         instance = _add_reset(*_add_switch(instance, nudge=Fraction(1, 4**depth)))
     obstacle = "from level 2 on, labels turn on relative gaps of 1e-29 or less, far below its rounding"

@@ -20,7 +20,7 @@ def spread(X: ArrayLike) -> float:
 
 
 def constant_spread(instance: Instance) -> Instance:
-    """The same run on points whose spread is about the square root of 2 (Arthur and Vassilvitskii's Prop. 3.6).
+    """The same run on points whose spread is about sqrt(2) (Arthur and Vassilvitskii's Proposition 3.6).
 
     Each point becomes two twins, far to either side on an axis of its own. Twins share a cluster, so the
     centres stay where they were. The far distance is added to every other, which uses up float64:
@@ -34,7 +34,7 @@ def constant_spread(instance: Instance) -> Instance:
 
 
 def perturb(instance: Instance, sigma: float, random_state: Seed = None) -> Instance:
-    """The smoothed case: every coordinate of the points gets Gaussian noise of `sigma` times their diameter."""
+    """The smoothed case: every coordinate gets Gaussian noise of `sigma` times the points' diameter."""
     if not 0 <= sigma < np.inf:
         raise ValueError(f"sigma must be finite and not negative, not {sigma!r}.")
     noise = check_random_state(random_state).normal(0, sigma * _diameter(instance), instance.data.shape)

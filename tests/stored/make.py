@@ -1,0 +1,36 @@
+"""Writes the sample of the current pickle format. Run it once for each new format, and keep the old files."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import briskmeans.dask
+from briskmeans import KMeans, MiniBatchKMeans
+from briskmeans._base import FORMAT_VERSION
+
+rng = np.random.default_rng(0)
+x = pd.DataFrame(rng.normal(size=(60, 3)), columns=["a", "b", "c"])
+models = {
+    "means": KMeans(4, algorithm="pkmeans", random_state=0).fit(x),
+    "medians": KMeans(3, metric="l1", center="median", random_state=0).fit(x.astype(np.float32)),
+    "codebook": KMeans.from_centers(x[:5], metric="cosine"),
+    "stream": MiniBatchKMeans(4, reassignment_ratio=0.9, random_state=0).partial_fit(x),
+    "dask": briskmeans.dask.KMeans(4, random_state=0).fit(x),
+}
+sample = {
+    "x": x.to_numpy(),
+    "models": {name: pickle.dumps(model, 4) for name, model in models.items()},
+    "parameters": {name: model.get_params() for name, model in models.items()},
+    "attributes": {
+        name: {
+            key: value for key, value in model.__getstate__().items() if key.endswith("_") and key[0] != "_"
+        }
+        for name, model in models.items()
+    },
+    "labels": {name: np.asarray(model.predict(x)) for name, model in models.items()},
+}
+sample["resumed"] = models["stream"].partial_fit(x[::-1] + 1).cluster_centers_
+with (Path(__file__).parent / f"format-{FORMAT_VERSION}.pickle").open("xb") as file:
+    pickle.dump(sample, file, 4)
