@@ -23,7 +23,10 @@ from briskmeans.dask import KMeans
 from briskmeans.dask._partitions import Partition
 from cases import KINDS, METRICS, assert_same_fit, blobs, draw_case
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.xdist_group("one cluster"),
+]
 X = blobs(np.random.default_rng(0), 3000, 24, k=20, spread=1)
 SPAWN = get_context("spawn")
 PARAMS = {"n_clusters": 12, "init": "k-means||", "random_state": 0, "max_iter": 8}

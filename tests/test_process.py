@@ -43,6 +43,7 @@ LONG_CALLS = {
 
 
 @posix_only
+@pytest.mark.alone
 @pytest.mark.parametrize("call", LONG_CALLS)
 def test_ctrl_c_is_answered_within_a_quarter_second(call, x):
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)

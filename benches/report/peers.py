@@ -37,8 +37,8 @@ def machine() -> str:
     ]
     return (
         f"{os.cpu_count()} cores of {info['model name']} "
-        f"(family {info['cpu family']}, model {info['model']}), on which briskmeans uses the"
-        f" instruction set `{simd_level()}`. "
+        f"(family {info['cpu family']}, model {info['model']}), on which briskmeans uses "
+        f"the instruction set `{simd_level()}`. "
         + ", ".join(f"{name} {version(name)}" for name in packages)
         + "."
     )
@@ -94,7 +94,10 @@ def the_race() -> str:
 
 
 def capped_to_avx2() -> str:
-    return _standings(list(DENSE), avx2=True)[0]
+    if simd_level() != "avx512":
+        return "briskmeans uses nothing above AVX2 here, so this is the race above, with the peers uncapped."
+    capped = _standings(list(DENSE), avx2=True)[0]
+    return f"faiss, MKL and OpenBLAS are capped too. oneDAL's own kernels have no such switch.\n\n{capped}"
 
 
 def _against_scikit_learn(name: str) -> list[str]:
