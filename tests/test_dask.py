@@ -224,3 +224,10 @@ def test_refusals(client):
     ]:
         with pytest.raises(ValueError, match=message):
             KMeans(**params).fit(data, sample_weight=weights)
+
+
+@pytest.mark.parametrize("dtype", ["category", "Int64"])
+@pytest.mark.parametrize("estimator", [KMeans, briskmeans.KMeans])
+def test_frames_of_extension_types(estimator, dtype):
+    frame = dd.from_pandas(pd.DataFrame({"a": [0, 1, 8, 9]}).astype(dtype), npartitions=2)
+    assert_array_equal(estimator(2, init=[[0], [9]]).fit(frame).cluster_centers_, [[0.5], [8.5]])

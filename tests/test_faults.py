@@ -143,3 +143,25 @@ def test_warnings_point_at_the_caller():
         with pytest.warns(category, match=message) as caught:
             KMeans(**params).fit(np.vstack([X, X]))
         assert caught[0].filename == __file__
+
+
+DAYS = pd.date_range("2020", periods=3, tz="UTC")
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (pd.DataFrame({"a": 1.0, "b": DAYS}), "'b' of X holds dates"),
+        (pd.DataFrame({"a": 1.0, "b": DAYS}).convert_dtypes(dtype_backend="pyarrow"), "'b' of X holds dates"),
+        (pd.DataFrame({"a": 1.0, "b": DAYS.date}), "'b' of X holds dates"),
+        (pl.DataFrame({"b": list(DAYS.time)}), "'b' of X holds dates"),
+        (pd.DataFrame({"b": pd.period_range("2020", periods=3)}), "'b' of X holds a Period"),
+        (pd.DataFrame({"b": [[1, 2], [3, 4]]}), "'b' of X holds a list"),
+        (pl.DataFrame({"b": [[1, 2], [3, 4]]}), "'b' of X holds a Series"),
+        (pd.DataFrame({"a": [1, pd.NA, 3], "b": 1.0}), "NaN at row 1, column 0"),
+        (pl.LazyFrame({"a": [1, 2]}), "Collect it first"),
+    ],
+)
+def test_columns_that_are_not_numbers(frame, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        KMeans(1).fit(frame)

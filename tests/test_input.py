@@ -154,3 +154,22 @@ def test_a_map_five_times_the_memory_that_the_fit_may_take(tmp_path):
     mapped, expected = np.load(tmp_path / "fit.npz"), KMeans(20, max_iter=4, random_state=0).fit(x)
     assert_array_equal(mapped["centers"], expected.cluster_centers_)
     assert_array_equal(mapped["labels"], expected.labels_)
+
+
+def test_a_callable_start_cannot_change_sparse_data():
+    def init(x, n_clusters, random_state):
+        x *= 0
+        return np.eye(n_clusters, x.shape[1])
+
+    x = scipy.sparse.csr_array(np.arange(12.0).reshape(4, 3))
+    KMeans(2, init=init, n_init=1).fit(x)
+    assert x.sum() == 66
+
+
+@pytest.mark.parametrize(
+    ("other", "dtype"), [(bool, np.float32), ("Int8", np.float32), (int, float), ("category", float)]
+)
+def test_mixed_columns_take_their_common_type(other, dtype):
+    frame = pd.DataFrame({"a": np.float32([0, 1, 8, 9]), "b": pd.Series([0, 0, 1, 1]).astype(other)})
+    centers = KMeans(2, init=[[0, 0], [9, 1]]).fit(frame).cluster_centers_
+    np.testing.assert_array_equal(centers, np.array([[0.5, 0], [8.5, 1]], dtype), strict=True)

@@ -34,3 +34,14 @@ def test_accuracy_and_f1(truth, labels, share, precision, recall):
 def test_bad_classes(truth, message):
     with pytest.raises(ValueError, match=message):
         accuracy(truth, [0, 1, 1])
+
+
+def test_tied_matchings_do_not_depend_on_the_order_of_rows_or_names():
+    truth, labels = np.array([1, 0, 0, 0, 0, 1]), np.array([2, 1, 0, 0, 0, 1])
+    for pair in [(truth, labels), (truth[::-1], labels[::-1]), (-truth, -labels)]:
+        assert f1_score(*pair) == pytest.approx(10 / 13)
+
+
+def test_a_nan_among_strings_is_missing():
+    with pytest.raises(ValueError, match="missing values"):
+        accuracy(["a", np.nan, "b"], [0, 1, 2])

@@ -59,3 +59,11 @@ def test_early_stopping(x):
     assert steps(max_no_improvement=None) == 300
     assert steps(max_no_improvement=3) < 300
     assert steps(max_no_improvement=None, tol=0.01) < 300
+
+
+def test_cosine_starts_from_the_few_rows_that_have_a_direction():
+    x = np.vstack([np.eye(2), np.zeros((20_000, 2))])
+    centers = (
+        MiniBatchKMeans(2, metric="cosine", reassignment_ratio=0, random_state=0).fit(x).cluster_centers_
+    )
+    assert sorted(centers.tolist()) == [[0, 1], [1, 0]]

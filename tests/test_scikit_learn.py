@@ -100,3 +100,12 @@ def test_scikit_learns_own_suite(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=tmp_path)
     assert done.returncode == 0, done.stdout[-6000:]
+
+
+@pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])
+def test_a_new_fit_drops_stale_names_and_keeps_a_subclasss_attributes(estimator):
+    frame = load_iris(as_frame=True).data
+    model = estimator(3).fit(frame)
+    model.scale_ = 2
+    assert model.fit(frame.to_numpy()).scale_ == 2
+    assert not hasattr(model, "feature_names_in_")

@@ -19,6 +19,9 @@ from ._types import Floats, Init, Labels, MatrixLike
 #: Raised whenever a pickle's contents change. `__setstate__` migrates every earlier version.
 FORMAT_VERSION = 1
 
+#: These would go stale if a later fit did not remove them.
+_SET_BY_SOME_FITS = {"feature_names_in_", "labels_", "inertia_", "n_iter_"}
+
 Model = TypeVar("Model", bound="CenterModel")
 
 
@@ -162,7 +165,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _set_fitted(self, centers: Floats, **attributes: Any) -> None:
         """Replace all fitted attributes in one step, which an interrupt cannot split."""
-        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        kept = {name: value for name, value in vars(self).items() if name not in _SET_BY_SOME_FITS}
         self.__dict__ = {
             **kept,
             "cluster_centers_": centers,

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils import check_random_state
 
 from ._input import as_centers
@@ -51,6 +52,9 @@ def next_start(init: Init, matrix: Any, n_clusters: int, random: np.random.Rando
         if isinstance(matrix, np.ndarray):
             matrix = matrix.view()
             matrix.flags.writeable = False
+        elif scipy.sparse.issparse(matrix):
+            # SciPy's own methods write to a matrix's arrays, so they cannot be read-only.
+            matrix = matrix.copy()
         init = init(matrix, n_clusters, random_state=random)
     centers = as_centers(init, "init")
     problem = f"The shape of the initial centers {centers.shape} does not match the number of"

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import datetime
 import mmap
+from collections.abc import Iterable
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,7 @@ from ._types import Floats, MatrixLike
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _READ_IN_PLACE = (*_FLOATS, np.dtype(np.float16), np.dtype(np.uint8), np.dtype(np.int8))
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 # A longer row that is scattered in memory costs more to read again and again than to copy once.
 _MOST_SCATTERED_FEATURES = 16
 
@@ -74,42 +78,54 @@ def as_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.fl
 
 
 def _as_array(X: MatrixLike) -> Any:
+    if hasattr(type(X), "collect"):
+        raise TypeError(f"X is a lazy {type(X).__name__}. Collect it first.")
     if hasattr(X, "columns") and hasattr(X, "dtypes"):
-        return _frame_values(X)
+        return _frame_values(X.compute() if hasattr(type(X), "compute") else X)
     if np.ma.is_masked(X):
         row, *column = np.argwhere(X.mask)[0]
         raise ValueError(f"Input X has a masked value at row {row}, column {column[0] if column else 0}.")
     return np.asarray(X)
 
 
+def frame_dtype(frame: Any) -> np.dtype[Any]:
+    """The float type that holds all columns of a pandas or Dask frame."""
+    dtypes = [getattr(dtype, "numpy_dtype", dtype) for dtype in frame.dtypes]
+    numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+    return _FLOATS[numeric and np.result_type(bool, *dtypes) == np.float32]
+
+
 def _frame_values(frame: Any) -> Any:
     """The values of a pandas or Polars frame, with NaN for those that are missing."""
-    dtypes = list(frame.dtypes)
+    dtypes, is_pandas = list(frame.dtypes), hasattr(frame, "iloc")
     for position, (name, dtype) in enumerate(zip(frame.columns, dtypes, strict=True)):
-        if not _is_numeric(dtype):
-            column = frame.iloc[:, position] if hasattr(frame, "iloc") else frame[name]
-            _refuse_unless_numbers(np.asarray(column), repr(name))
-    if not hasattr(frame, "iloc") or all(
-        isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in dtypes
-    ):
+        if not (dtype.kind in "biufc" if is_pandas else dtype.is_numeric()):
+            column = frame.iloc[:, position].dropna() if is_pandas else frame[name].drop_nulls()
+            _refuse_unless_numbers(column, repr(name))
+    if not is_pandas:
         return np.asarray(frame)
-    if hasattr(frame, "sparse") and all(dtype.fill_value == 0 for dtype in dtypes):
+    kinds = {dtype.kind for dtype in dtypes}
+    if "c" in kinds or (len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and kinds != {"O"}):
+        return np.asarray(frame)
+    if dtypes and hasattr(frame, "sparse") and all(dtype.fill_value == 0 for dtype in dtypes):
         return frame.sparse.to_coo()
-    single = all(getattr(dtype, "numpy_dtype", dtype) == np.float32 for dtype in dtypes)
-    return frame.to_numpy(_FLOATS[single], na_value=np.nan)
+    if "O" in kinds:
+        frame = frame.astype(object).where(frame.notna(), np.nan)
+    return frame.to_numpy(frame_dtype(frame), na_value=np.nan)
 
 
-def _is_numeric(dtype: Any) -> bool:
-    return bool(dtype.is_numeric()) if hasattr(dtype, "is_numeric") else dtype.kind in "biufc"
-
-
-def _refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
-    if column.dtype.kind in "mM":
-        raise ValueError(f"Column {name} of X holds dates or times. Convert it to numbers, or drop it.")
-    if column.dtype.kind in "SUTO":
-        text = next((value for value in column if isinstance(value, str | bytes)), None)
-        if text is not None:
-            raise ValueError(f"Column {name} of X holds text, such as {str(text)!r}. Encode it, or drop it.")
+def _refuse_unless_numbers(column: Iterable[Any], name: str) -> None:
+    for value in column:
+        if isinstance(value, str | bytes):
+            raise ValueError(f"Column {name} of X holds text, such as {str(value)!r}. Encode it, or drop it.")
+        if isinstance(value, _TIMES):
+            raise ValueError(f"Column {name} of X holds dates or times. Convert it to numbers, or drop it.")
+        if value is not None and not isinstance(value, Number | np.bool_):
+            # scikit-learn's checks look for the second sentence.
+            raise TypeError(
+                f"Column {name} of X holds a {type(value).__name__}. Each cell of this argument must be "
+                "neither a string nor a collection, but one number."
+            )
 
 
 def _converted(array: NDArray[Any]) -> NDArray[Any]:

@@ -121,6 +121,7 @@ class MiniBatchKMeans(CenterModel):
         else:
             kept, data = feature_names(X), Data(X, sample_weight, self._metric(), self.n_threads)
             random = check_random_state(self.random_state)
+            self._run_count(random_runs=1)  # for its warning
             start = self._start(data, self._init_rows(data), random)
             stream = Stream(start, np.zeros(len(start)), random, self.reassignment_ratio)
         stream.step(data)
@@ -198,10 +199,10 @@ class MiniBatchKMeans(CenterModel):
 
 
 def _sample(data: Data, size: int, random: np.random.RandomState) -> NDArray[Any]:
-    """Rows of positive weight, with replacement."""
-    if data.weights is None:
+    """Rows that can pull a centre, with replacement."""
+    if data.weights is None and data.metric != "cosine":
         return random.randint(0, data.n_samples, size)
-    return random.choice(np.flatnonzero(data.weights), size)
+    return random.choice(data.native.pulling_rows(), size)
 
 
 def _moved_at_most(threshold: float | None, before: Floats, after: Floats) -> bool:

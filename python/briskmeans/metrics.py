@@ -33,7 +33,8 @@ def accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
 def f1_score(truth: ArrayLike, labels: ArrayLike) -> float:
     """The harmonic mean of the classes' mean precision and mean recall, under the matching of `accuracy`.
 
-    A class that is left without a cluster has a precision and a recall of zero.
+    Of equally accurate matchings it takes the one with the most precision plus recall. A class that is left
+    without a cluster has a precision and a recall of zero.
     """
     table, classes, clusters = _matching(truth, labels)
     right = table[classes, clusters]
@@ -43,18 +44,20 @@ def f1_score(truth: ArrayLike, labels: ArrayLike) -> float:
 
 
 def _numbered(values: ArrayLike, name: str) -> NDArray[np.intp]:
-    """Numbers from zero, by first appearance, so that no score depends on what the groups are called."""
     array = np.asarray(values)
+    if array.dtype.kind in "SU" and not isinstance(values, np.ndarray):
+        # NumPy would spell out a NaN among strings.
+        array = np.asarray(values, dtype=object)
     if array.ndim != 1 or len(array) == 0:
         raise ValueError(f"{name} must be one-dimensional and not empty, but its shape is {array.shape}.")
     try:
-        distinct, firsts, numbers = np.unique(array, return_index=True, return_inverse=True)
+        distinct, numbers = np.unique(array, return_inverse=True)
         missing = (distinct != distinct).any()
     except TypeError:
         missing = True
     if missing:
         raise ValueError(f"{name} holds missing values, or values of several types.")
-    return np.argsort(np.argsort(firsts))[numbers]
+    return numbers
 
 
 def _matching(
@@ -64,5 +67,7 @@ def _matching(
     if len(classes) != len(clusters):
         raise ValueError(f"truth has {len(classes)} values, but labels has {len(clusters)}.")
     table = contingency_matrix(classes, clusters)
-    matched_classes, matched_clusters = linear_sum_assignment(table, maximize=True)
+    # Precision plus recall, scaled to less than one row in all, settles ties between matchings.
+    shares = (table / table.sum(axis=0) + table / table.sum(axis=1, keepdims=True)) / (2 * len(table) + 1)
+    matched_classes, matched_clusters = linear_sum_assignment(table + shares, maximize=True)
     return table, matched_classes, matched_clusters

@@ -72,10 +72,10 @@ def work(model: KMeans, ax: Axes | None = None) -> Axes:
         "labels_changed": n_samples,
     }
     ax = _axes(ax)
-    for name, whole in wholes.items():
-        ax.plot(
-            np.arange(1, model.n_iter_ + 1), history[name] / whole, marker=".", label=name.replace("_", " ")
-        )
+    passes = np.arange(1, model.n_iter_ + 1)
+    # The first two often coincide, so the second is dashed.
+    for (name, whole), style in zip(wholes.items(), ("o-", ".--", ".-"), strict=True):
+        ax.plot(passes, history[name] / whole, style, markersize=5, label=name.replace("_", " "))
     ax.set(xlabel="pass", ylabel="share of all rows or distances", ylim=(0, None), title=model.algorithm_)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter(PercentFormatter(1))

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use numpy::{PyReadonlyArray1, PyReadwriteArray1, PyReadwriteArray2};
+use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1, PyReadwriteArray2};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -233,6 +233,14 @@ impl Data {
 
     fn check_fit(&self, n_clusters: usize) -> PyResult<()> {
         Ok(self.facts.survey.check_fit(n_clusters)?)
+    }
+
+    fn pulling_rows<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<u32>>> {
+        let pulling = self.handles.with_rows(py, |raw, _, _| {
+            let rows = self.facts.rows(raw);
+            Ok((0..rows.len() as u32).filter(|&row| rows.pull(row as usize) > 0.0).collect())
+        })?;
+        Ok(PyArray1::from_vec(py, pulling))
     }
 
     fn variance(&self, py: Python) -> PyResult<f64> {

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
 
-from .._input import as_matrix, as_weights, result_dtype
+from .._input import as_matrix, as_weights, frame_dtype, result_dtype
 from .._types import MatrixLike
 
 
@@ -32,10 +32,9 @@ class Blocks:
         if is_dask_collection(X) and X.ndim != 2:
             raise ValueError(f"Expected 2D array or data frame, got {X.ndim}D instead. Reshape your data.")
         if is_dask_collection(X) and not isinstance(X, da.Array):
-            dtype = result_dtype(as_matrix(X._meta_nonempty.select_dtypes(["number", "bool"]).fillna(0)))
             # The optimiser may fuse partitions, so `npartitions` is not their number.
             parts = X.to_delayed()
-            return cls(parts, [np.nan] * len(parts), X, X._meta, len(X.columns), dtype)
+            return cls(parts, [np.nan] * len(parts), X, X._meta, len(X.columns), frame_dtype(X))
         array = (
             X
             if isinstance(X, da.Array)

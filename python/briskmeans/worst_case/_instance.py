@@ -35,7 +35,7 @@ class Instance:
     Attributes
     ----------
     data, init, sample_weight : ndarray of float64
-        The arguments of a fit. `data` and `init` raise a ValueError where rounding would end the slow run.
+        The arguments of a fit. `data` and `init` raise a ValueError for an instance that is exact only.
     exact_data, exact_init : ndarray of Fraction
         The same with no rounding, as `rational_lloyd` reads them.
     """
