@@ -14,3 +14,9 @@ def level(request, monkeypatch):
     """Runs a test on each instruction set."""
     monkeypatch.setenv("BRISKMEANS_SIMD", request.param)
     return request.param
+
+
+@pytest.fixture
+def each_level(monkeypatch):
+    """Steps through the instruction sets within one test, whose reference is slow to compute."""
+    return (monkeypatch.setenv("BRISKMEANS_SIMD", level) for level in LEVELS)

@@ -39,10 +39,11 @@ def test_medians_equal_the_reference(kind, seed, monkeypatch):
 
 @pytest.mark.parametrize(("d", "k"), [(2, 60), (11, 20), (48, 40)])
 @pytest.mark.parametrize("kind", ["blobs", "ties", "heavy_tails"])
-def test_rows_enough_for_every_thread(kind, d, k, level):
+def test_rows_enough_for_every_thread(kind, d, k, each_level):
     case = draw_case(0, kind, n=9000, d=d, k=k, max_iter=4)
-    for algorithm, n_threads in itertools.product(case.algorithms(), [1, 2, 3]):
-        case.check(algorithm=algorithm, n_threads=n_threads)
+    for _ in each_level:
+        for algorithm, n_threads in itertools.product(case.algorithms(), [1, 2, 3]):
+            case.check(algorithm=algorithm, n_threads=n_threads)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -102,10 +103,11 @@ def test_predictions_equal_the_reference(kind, metric, level):
         (70, 100, "euclidean", "elkan8", {"bytes", "entries", "floats"}),
     ],
 )
-def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm, forms, level):
+def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm, forms, each_level):
     case = draw_case(9, kind, metric, n=400, d=d, k=k, max_iter=3)
-    case.check(algorithm=algorithm)
-    assert case.path(algorithm=algorithm)[1] in forms
+    for _ in each_level:
+        case.check(algorithm=algorithm)
+        assert case.path(algorithm=algorithm)[1] in forms
 
 
 @pytest.mark.parametrize(
@@ -119,18 +121,19 @@ def test_codes_step_aside_where_they_decide_too_little(kind, form, level):
 
 @pytest.mark.parametrize("kind", ["blobs", "noise", "ties", "offset", "constant_columns"])
 @pytest.mark.parametrize("metric", ["euclidean", "canberra"])
-def test_byte_bounds_through_many_small_moves(kind, metric, level):
+def test_byte_bounds_through_many_small_moves(kind, metric, each_level):
     case = draw_case(4, kind, metric, n=1200, d=24, k=130, max_iter=15, tol=0)
-    distances = case.check(algorithm="elkan8").history_["distances"]
-    # Canberra jumps wherever a centre leaves zero, and float32 cannot resolve it at a large offset.
-    if metric == "euclidean" or kind not in ("ties", "offset"):
-        assert np.median(distances) < distances[0] / 2
+    for _ in each_level:
+        distances = case.check(algorithm="elkan8").history_["distances"]
+        # Canberra jumps wherever a centre leaves zero, and float32 cannot resolve it at a large offset.
+        if metric == "euclidean" or kind not in ("ties", "offset"):
+            assert np.median(distances) < distances[0] / 2
 
 
 def test_centres_much_shorter_than_rows(level):
     """In noise most disputes are settled by the centres' lengths, and never reach the referee."""
     x = np.random.default_rng(0).standard_normal((3000, 80))
-    case = Case(x, x[:64] / 8, rules={"max_iter": 3})
+    case = Case(x, x[:64] / 4, rules={"max_iter": 3})
     assert case.check(algorithm="lloyd").history_["distances"][-1] < len(x) * (64 + 2)
     assert case.path(algorithm="lloyd")[1] == "bytes"
 
