@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from importlib.metadata import version
+from math import ceil
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
+from unittest import mock
 
 import sklearn.cluster
 from sklearn.datasets import load_iris
@@ -45,12 +49,11 @@ def machine() -> str:
 
 
 def _times(workload: str, avx2: bool) -> dict[str, dict[str, float]]:
-    """All run once. Then briskmeans, and each peer within 1.3x of the fastest, run twice more."""
+    """All run once. Then briskmeans and each peer within 1.2x of the fastest run again, up to five times."""
     first = race(workload, list(CONTENDERS), 1, avx2)
-    limit = 1.3 * first[fastest_peer(first)]["seconds"]
-    again = race(
-        workload, [name for name in first if name == OURS or first[name]["seconds"] < limit], 2, avx2
-    )
+    limit = 1.2 * first[fastest_peer(first)]["seconds"]
+    close = [name for name in first if name == OURS or first[name]["seconds"] < limit]
+    again = race(workload, close, min(5, ceil(10 / limit)), avx2)
     return {
         name: min(result, again.get(name, result), key=lambda run: run["seconds"])
         for name, result in first.items()
@@ -103,10 +106,17 @@ def capped_to_avx2() -> str:
 def _against_scikit_learn(name: str) -> list[str]:
     x, k = DENSE[name].data(), DENSE[name].k
     models = [library.KMeans(k, random_state=0) for library in LIBRARIES]
-    seeding = best_times(
-        *(lambda library=library: library.kmeans_plusplus(x, k, random_state=0) for library in LIBRARIES)
-    )
-    fit = best_times(*(lambda model=model: model.fit(x) for model in models))
+    plus_plus, their_seedings = sklearn.cluster._kmeans._kmeans_plusplus, []
+
+    # Theirs takes minutes, so it is timed within the fit, which leaves its checks of the input out.
+    def timed_plus_plus(*arguments: Any, **options: Any) -> Any:
+        began, picks = time.perf_counter(), plus_plus(*arguments, **options)
+        their_seedings.append(time.perf_counter() - began)
+        return picks
+
+    with mock.patch("sklearn.cluster._kmeans._kmeans_plusplus", timed_plus_plus):
+        fit = best_times(*(lambda model=model: model.fit(x) for model in models))
+    seeding = *best_times(lambda: briskmeans.kmeans_plusplus(x, k, random_state=0)), min(their_seedings)
     predict = best_times(*(lambda model=model: model.predict(x) for model in models), rounds=9)
     cells = [f"{seconds(ours)}, **{ratio(theirs / ours)}**" for ours, theirs in (seeding, fit, predict)]
     return [name, *cells, " / ".join(str(model.n_iter_) for model in models)]
