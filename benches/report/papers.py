@@ -130,7 +130,7 @@ def paper_growth() -> str:
                 **({"yscale": "log"} if factor == 1 else {"ylim": (0, None)}),
             )
             ax.locator_params(axis="x", nbins=5)
-        axes[0].legend()
+        axes[-1].legend()
         axes[0].figure.suptitle(f"From {factor * 1000:,} rows, 2 features and k = 2")
         pictures.append(
             picture(

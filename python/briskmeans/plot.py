@@ -55,7 +55,7 @@ def clusters(model: CenterModel, X: MatrixLike, ax: Axes | None = None) -> Axes:
     size = float(np.clip(2000 / len(marks), 12, 110))
     ax.scatter(marks[:, 0], marks[:, 1], s=size, c="black", marker="X", edgecolors="white", label="centres")
     ax.set(xlabel=names[0], ylabel=names[1])
-    ax.legend(loc="upper right")
+    ax.legend(loc="best")
     return ax
 
 
