@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,15 +25,12 @@ from .engine import race_model
 from .tools import best_times, clustered, megabytes, ratio, seconds, table
 
 
-def _two_workers(**options: Any) -> Client:
-    return Client(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        silence_logs=logging.ERROR,
-        **options,
-    )
+@contextmanager
+def _two_workers(**options: Any) -> Iterator[Client]:
+    options |= {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+    # Dask sets OMP_NUM_THREADS=1 in this process too, which would halve every later measurement.
+    with mock.patch.dict(os.environ), Client(n_workers=2, threads_per_worker=1, **options) as client:
+        yield client
 
 
 def _scattered(client: Client, x: np.ndarray, count: int) -> da.Array:
@@ -51,10 +51,10 @@ def dask_race() -> str:
         estimators = briskmeans.KMeans, KMeans, dask_ml.cluster.KMeans
         local, ours, theirs = (race_model(name, x, estimator) for estimator in estimators)
         # An idle cluster would slow the single process.
-        (alone,) = best_times(partial(local.fit, x), patience=8)
+        (alone,) = best_times(partial(local.fit, x), rounds=3, patience=25)
         with _two_workers() as client:
             array = _scattered(client, x, 2)
-            spread, peer = best_times(partial(ours.fit, array), partial(theirs.fit, array), patience=15)
+            spread, peer = best_times(partial(ours.fit, array), partial(theirs.fit, array), patience=25)
         np.testing.assert_array_equal(ours.cluster_centers_, local.cluster_centers_)
         assert ours.n_iter_ == theirs.n_iter_
         against = [seconds(peer), ratio(peer / spread), seconds(alone), ratio(spread / alone)]

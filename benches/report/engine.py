@@ -91,7 +91,7 @@ def _shape(n_features: int, k: int, make: Any, dtype: Any) -> tuple[float, float
     """For "auto": its time over the best named algorithm's, scikit-learn's over its own, and its choice."""
     n_samples = int(
         np.clip(
-            3e8 / (k * (n_features + 12)),
+            1.5e8 / (k * (n_features + 12)),
             max(5000, 2 * k),
             max(5000, 2 * k, min(200_000, 1.5e7 / n_features)),
         )
@@ -109,9 +109,9 @@ def _shape(n_features: int, k: int, make: Any, dtype: Any) -> tuple[float, float
     ]
     models = {name: KMeans(algorithm=name, **params) for name in names}
     ours = best_times(
-        *(partial(model.fit, x) for model in models.values()), rounds=4, patience=0.3, settle=False
+        *(partial(model.fit, x) for model in models.values()), rounds=4, patience=0.2, settle=False
     )
-    (theirs,) = best_times(partial(sklearn.cluster.KMeans(**params).fit, x), rounds=2, patience=0.5)
+    (theirs,) = best_times(partial(sklearn.cluster.KMeans(**params).fit, x), rounds=2, patience=0.25)
     times, choice = dict(zip(names, ours, strict=True)), models["auto"].algorithm_
     # Both are the same work, so the lesser time is the better estimate.
     auto = min(times["auto"], times.get(choice, np.inf))
