@@ -55,7 +55,7 @@ impl Shape {
         let Self { n_rows, n_features, n_clusters, .. } = *self;
         let boxes_pay = n_features <= MOST_SPATIAL_FEATURES
             && n_clusters >= 48
-            && n_rows >= 32 * n_clusters
+            && (n_features <= 2 || n_rows >= 32 * n_clusters)
             && self.in_memory;
         let groups_pay = match self.search_form {
             Form::Referee => false,
