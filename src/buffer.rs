@@ -1,7 +1,11 @@
-//! Allocations that grow with the problem: zeroed, and an error rather than an abort when too large.
+//! Allocations that grow with the rows, the clusters or the features: an error rather than an abort when they fail.
+//!
+//! `vec!`, `collect`, `push` and stable sorts abort instead, so they serve only small, fixed sizes.
+//! `tests::memory` fails every large request in turn.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
 
 use bytemuck::{Pod, Zeroable};
 use memmap2::MmapMut;
@@ -10,22 +14,67 @@ use crate::error::{Error, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// A vector of `len` zeros.
-pub(crate) fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len)
-        .map_err(|()| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })
+/// The error for `len` items that found no memory.
+pub(crate) fn out_of_memory<T>(len: usize) -> Error {
+    Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) }
 }
 
-/// The first `len` items of a scratch vector, which only ever grows.
-pub(crate) fn room<T: Zeroable + Copy>(scratch: &mut Vec<T>, len: usize) -> &mut [T] {
-    if scratch.len() < len {
-        scratch.resize(len, T::zeroed());
+/// A vector of `len` zeros.
+pub(crate) fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(len))
+}
+
+/// A vector of `len` copies of `item`.
+pub(crate) fn filled<T: Clone>(len: usize, item: T) -> Result<Vec<T>> {
+    collect(std::iter::repeat_n(item, len))
+}
+
+pub(crate) fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut vector = Vec::new();
+    reserve(&mut vector, items.len())?;
+    vector.extend(items);
+    Ok(vector)
+}
+
+/// Makes sure that `count` more items can be pushed without an allocation.
+#[inline]
+pub(crate) fn reserve<T>(vector: &mut Vec<T>, count: usize) -> Result<()> {
+    vector.try_reserve(count).map_err(|_| out_of_memory::<T>(vector.len().saturating_add(count)))
+}
+
+#[inline]
+pub(crate) fn push<T>(vector: &mut Vec<T>, item: T) -> Result<()> {
+    reserve(vector, 1)?;
+    vector.push(item);
+    Ok(())
+}
+
+/// The first `len` items of a scratch vector, which only ever grows. It is all zeros after it has grown.
+#[inline]
+pub(crate) fn room<T: Zeroable>(scratch: &mut Vec<T>, len: usize) -> Result<&mut [T]> {
+    #[cold]
+    fn grow<T: Zeroable>(scratch: &mut Vec<T>, len: usize) -> Result<()> {
+        *scratch = Vec::new();
+        *scratch = zeros(len)?;
+        Ok(())
     }
-    &mut scratch[..len]
+    if scratch.len() < len {
+        grow(scratch, len)?;
+    }
+    Ok(&mut scratch[..len])
+}
+
+/// [`OnceLock::get_or_init`] for a value that needs memory. Threads that race may each make one.
+#[inline]
+pub(crate) fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
 }
 
 /// Zeros that start on a cache line. Large ones ask for huge pages, since faulting in small pages
-/// can cost more than the pass that fills them.
+/// can cost more than the pass that fills them, and freeing them delays an interrupt.
 pub(crate) struct Buffer<T> {
     memory: Memory,
     start: usize,

@@ -4,19 +4,20 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Metric;
-use crate::buffer::zeros;
-use crate::data::{Entry, Pick, Rows};
+use crate::buffer::{Buffer, filled, get_or_make, reserve, zeros};
+use crate::data::{Entry, Matrix, Pick, Rows};
 use crate::error::{Error, Result};
-use crate::kernel::Cpu;
 use crate::kernel::exact::{self, FEW_FEATURES, Points, padded};
+use crate::kernel::{Cpu, accurate};
 use crate::metric::cosine;
+use crate::team::{Pace, Team};
+use crate::{Float, Metric};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Centers {
     n_features: usize,
     #[serde(with = "crate::wire")]
-    values: Vec<f64>,
+    values: Buffer<f64>,
     #[serde(skip)]
     turned: OnceLock<Vec<[f64; 8]>>,
     #[serde(skip)]
@@ -26,88 +27,102 @@ pub(crate) struct Centers {
 /// What a sparse row needs to know of a centre.
 #[derive(Clone)]
 pub(crate) struct Support {
+    /// In the referee's order of additions.
     pub squared_length: f64,
+    /// The same to within 2^-47 at any width.
+    pub accurate_squared_length: f64,
     /// The non-zeros, if walking them beats reading the whole centre.
     pub entries: Option<Vec<Entry>>,
 }
 
 impl Centers {
     pub fn zeroed(count: usize, n_features: usize) -> Result<Self> {
-        let values = zeros(count.saturating_mul(padded(n_features)))?;
+        let values = Buffer::zeroed(count.saturating_mul(padded(n_features)))?;
         Ok(Self { n_features, values, turned: OnceLock::new(), supports: OnceLock::new() })
     }
 
     /// Copies a user's centres, which must be finite.
-    pub fn from_array<T: Copy + Into<f64>>(array: ndarray::ArrayView2<T>) -> Result<Self> {
-        let (n_samples, n_features) = array.dim();
-        if array.is_empty() {
+    pub fn from_matrix(matrix: Matrix, team: &Team) -> Result<Self> {
+        let (n_samples, n_features) = matrix.shape();
+        if n_samples == 0 || n_features == 0 {
             return Err(Error::Empty { n_samples, n_features });
         }
-        let mut centers = Self::zeroed(n_samples, n_features)?;
-        for (center, row) in centers.iter_mut().zip(array.rows()) {
-            center.iter_mut().zip(row).for_each(|(value, &given)| *value = given.into());
-        }
-        centers.check_finite()?;
+        let centers =
+            Self::from_rows(&Rows::new(matrix, Metric::Euclidean, None), Pick::Range(0..n_samples), team)?;
+        centers.check_finite(team)?;
         Ok(centers)
     }
 
-    /// Copies padded points.
-    pub fn from_points<'a>(
-        points: impl ExactSizeIterator<Item = &'a [f64]>,
-        n_features: usize,
-    ) -> Result<Self> {
-        let mut centers = Self::zeroed(points.len(), n_features)?;
-        centers.iter_mut().zip(points).for_each(|(center, point)| center.copy_from_slice(point));
+    pub fn from_rows(rows: &Rows, pick: Pick, team: &Team) -> Result<Self> {
+        let mut centers = Self::zeroed(pick.len(), rows.n_features())?;
+        team.in_turn(centers.stride(), centers.iter_mut().enumerate(), |(index, center)| {
+            let row = pick.get(index);
+            rows.copy(team.cpu, &Pick::Range(row..row + 1), center.len(), center);
+            Ok(())
+        })?;
         Ok(centers)
     }
 
-    pub fn from_rows(cpu: Cpu, rows: &Rows, picks: &[u32]) -> Result<Self> {
-        let mut centers = Self::zeroed(picks.len(), rows.n_features())?;
-        rows.gather(cpu, Pick::List(picks), &mut centers.values);
-        Ok(centers)
-    }
-
-    pub fn to_array<T: bytemuck::Zeroable>(&self, convert: impl Fn(f64) -> T) -> Result<ndarray::Array2<T>> {
+    pub fn to_array<T: Float>(&self, team: &Team) -> Result<ndarray::Array2<T>> {
         let mut values = zeros(self.len() * self.n_features)?;
-        for (row, center) in values.chunks_exact_mut(self.n_features).zip(self.iter()) {
-            row.iter_mut().zip(center).for_each(|(value, &exact)| *value = convert(exact));
-        }
+        let rows = values.chunks_exact_mut(self.n_features).zip(self.iter());
+        let parts = rows.flat_map(|(row, center)| row.chunks_mut(1 << 16).zip(center.chunks(1 << 16)));
+        team.in_turn(self.n_features.min(1 << 16), parts, |(values, exact)| {
+            values.iter_mut().zip(exact).for_each(|(value, &exact)| *value = T::narrow(exact));
+            Ok(())
+        })?;
         Ok(ndarray::Array2::from_shape_vec((self.len(), self.n_features), values)
             .expect("the shape is the length"))
     }
 
     /// Makes these a start: of unit length under cosine, then rounded to the result's type.
-    pub fn into_start(mut self, cpu: Cpu, metric: Metric, single: bool) -> Result<Self> {
-        for (index, center) in self.iter_mut().enumerate() {
+    pub fn into_start(mut self, metric: Metric, single: bool, team: &Team) -> Result<Self> {
+        team.in_turn(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             if metric == Metric::Cosine {
-                check_length(index, cosine::normalize(cpu, center))?;
+                check_length(index, cosine::normalize(team.cpu, center))?;
             }
             round(center, single);
-        }
-        self.check_finite()?;
+            Ok(())
+        })?;
+        self.check_finite(team)?;
         Ok(self)
     }
 
     /// Makes these a model's centres. Under cosine, one that is of unit length to within rounding keeps its bits.
-    pub fn into_codebook(mut self, cpu: Cpu, metric: Metric, single: bool) -> Result<Self> {
+    pub fn into_codebook(mut self, metric: Metric, single: bool, team: &Team) -> Result<Self> {
+        if metric != Metric::Cosine {
+            return Ok(self);
+        }
         // Float32 centres are often stored widened, so their tolerance holds for any that are still float32 values.
         let exact_tolerance = (self.n_features as f64 / 8.0 + 8.0) * f64::EPSILON;
-        for (index, center) in self.iter_mut().enumerate().filter(|_| metric == Metric::Cosine) {
+        team.in_turn(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             let was_single = center.iter().all(|&value| f64::from(value as f32) == value);
             let tolerance = if was_single { 4.0 * f64::from(f32::EPSILON) } else { exact_tolerance };
-            if (exact::squared_length(cpu, center).sqrt() - 1.0).abs() > tolerance {
-                check_length(index, cosine::normalize(cpu, center))?;
+            if (exact::squared_length(team.cpu, center).sqrt() - 1.0).abs() > tolerance {
+                check_length(index, cosine::normalize(team.cpu, center))?;
                 round(center, single);
             }
-        }
+            Ok(())
+        })?;
         Ok(self)
     }
 
-    fn check_finite(&self) -> Result<()> {
-        let finite = |center: &[f64]| center.iter().fold(true, |all, value| all & value.is_finite());
-        self.iter()
-            .position(|center| !finite(center))
-            .map_or(Ok(()), |center| Err(Error::CenterNotFinite { center }))
+    fn check_finite(&self, team: &Team) -> Result<()> {
+        team.in_turn(self.stride(), self.iter().enumerate(), |(center, values)| {
+            if is_finite(values) { Ok(()) } else { Err(Error::CenterNotFinite { center }) }
+        })
+    }
+
+    /// Whether these are equal to as many `others`.
+    pub fn equals(&self, others: &Self, team: &Team) -> Result<bool> {
+        let mut pace = team.pace();
+        for (center, other) in self.iter().zip(others.iter()) {
+            pace.spend(center.len())?;
+            if center != other {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     #[inline]
@@ -150,29 +165,71 @@ impl Centers {
         self.values_mut().chunks_exact_mut(stride)
     }
 
-    pub fn points(&self) -> Points<'_> {
+    pub fn points(&self) -> Result<Points<'_>> {
         if self.n_features > FEW_FEATURES {
-            return Points::Padded { values: &self.values, stride: self.stride() };
+            return Ok(Points::Padded { values: &self.values, stride: self.stride() });
         }
-        let columns = self.turned.get_or_init(|| {
+        let columns = get_or_make(&self.turned, || {
             let mut columns = Vec::new();
-            exact::turn(&self.values, self.stride(), self.n_features, &mut columns);
-            columns
-        });
-        Points::Turned { columns, n_features: self.n_features }
+            exact::turn(&self.values, self.stride(), self.n_features, &mut columns)?;
+            Ok(columns)
+        })?;
+        Ok(Points::Turned { columns, n_features: self.n_features })
     }
 
-    pub fn support(&self, cpu: Cpu, center: usize) -> &Support {
-        self.supports.get_or_init(|| vec![OnceLock::new(); self.len()])[center].get_or_init(|| {
-            let values = self.get(center);
-            let short = count_non_zeros(cpu, values) <= self.n_features / 8;
-            let entries = (0..).zip(values).filter(|(_, value)| **value != 0.0);
-            Support {
-                squared_length: exact::squared_length(cpu, values),
-                entries: short.then(|| entries.map(|(column, &value)| Entry { column, value }).collect()),
+    /// The cost from a padded `point` to each centre. `costs` has room for a multiple of eight.
+    #[inline]
+    pub fn costs_from(
+        &self,
+        cpu: Cpu,
+        metric: Metric,
+        point: &[f64],
+        costs: &mut [f64],
+        pace: &mut Pace,
+    ) -> Result<()> {
+        match self.points()? {
+            Points::Padded { values, stride } => {
+                let count = ((1 << 20) / stride + 1).next_multiple_of(4);
+                for (values, costs) in values.chunks(count * stride).zip(costs.chunks_mut(count)) {
+                    pace.spend(values.len())?;
+                    exact::costs_to(cpu, metric, Points::Padded { values, stride }, point, costs);
+                }
             }
+            turned => {
+                pace.spend(self.values.len())?;
+                exact::costs_to(cpu, metric, turned, point, costs);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn support(&self, center: usize, team: &Team) -> Result<&Support> {
+        let supports = get_or_make(&self.supports, || filled(self.len(), OnceLock::new()))?;
+        get_or_make(&supports[center], || self.make_support(center, team))
+    }
+
+    #[cold]
+    fn make_support(&self, center: usize, team: &Team) -> Result<Support> {
+        team.checkpoint()?;
+        let (cpu, values) = (team.cpu, self.get(center));
+        let (count, mut entries) = (count_non_zeros(cpu, values), None);
+        if count <= self.n_features / 8 {
+            let entries = entries.insert(Vec::new());
+            reserve(entries, count)?;
+            let all = (0..).zip(values).map(|(column, &value)| Entry { column, value });
+            entries.extend(all.filter(|entry| entry.value != 0.0));
+        }
+        Ok(Support {
+            squared_length: exact::squared_length(cpu, values),
+            accurate_squared_length: accurate::squared_length(cpu, values),
+            entries,
         })
     }
+}
+
+pub(crate) fn is_finite(values: &[f64]) -> bool {
+    values.iter().fold(true, |all, value| all & value.is_finite())
 }
 
 pub(crate) fn count_non_zeros(cpu: Cpu, values: &[f64]) -> usize {

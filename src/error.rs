@@ -64,6 +64,9 @@ pub enum Error {
 
     #[error("Interrupted.")]
     Interrupted,
+
+    #[error("X was changed during the call. Give the call a copy, or write to X only afterwards.")]
+    Changed,
 }
 
 fn non_finite_name(value: f64) -> &'static str {
@@ -72,6 +75,11 @@ fn non_finite_name(value: f64) -> &'static str {
 
 fn gibibytes(bytes: usize) -> f64 {
     bytes as f64 / f64::from(1 << 30)
+}
+
+/// Passes on a result that the checks of the data have shown to be finite, unless the data has changed since.
+pub(crate) fn require_unchanged(result: f64) -> Result<f64> {
+    if result.is_finite() { Ok(result) } else { Err(Error::Changed) }
 }
 
 /// Refuses an option unless `valid` holds.

@@ -5,14 +5,15 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::buffer::{out_of_memory, push};
 use crate::centers::Centers;
-use crate::error::{Error, Result, require_shape};
+use crate::error::{Result, require_shape, require_unchanged};
 use crate::history::{PassRecord, StopReason};
 use crate::options::Options;
 use crate::source::{Question, Source};
 use crate::team::Team;
-use crate::update::{self, Grid, choose_refills};
-use crate::{Center, Init, seed};
+use crate::update::{self, Grid, Refills, Totals};
+use crate::{Center, Init, Metric, seed};
 
 /// The caller's side of a fit.
 pub(crate) trait Host {
@@ -20,7 +21,7 @@ pub(crate) trait Host {
     fn draw(&mut self, count: usize) -> Result<Vec<f64>>;
 
     /// The next run's start, or how to pick one.
-    fn start(&mut self) -> Result<Start>;
+    fn start(&mut self, team: &Team) -> Result<Start>;
 
     /// Hears how many of a start's steps are done, and of how many.
     fn seeding(&mut self, _done: usize, _total: usize) -> Result<()> {
@@ -41,6 +42,8 @@ pub(crate) enum Start {
 pub(crate) struct Outcome {
     pub centers: Arc<Centers>,
     pub inertia: f64,
+    /// Runs are compared by this, since `inertia` can underflow with small weights.
+    scaled_inertia: f64,
     pub stop_reason: StopReason,
     pub history: Vec<PassRecord>,
     /// The clusters that have a row of positive pull.
@@ -50,13 +53,23 @@ pub(crate) struct Outcome {
     fingerprints: Vec<u64>,
 }
 
+/// Refuses all that the data's survey and the options show to be impossible, so that no seeding is wasted on it.
+pub(crate) fn check(source: &mut dyn Source, options: &Options) -> Result<()> {
+    let (survey, n_clusters) = (source.survey(), options.n_clusters);
+    survey.check_fit(n_clusters)?;
+    // A pass holds these at once. Memory that is never written costs no time.
+    let centers = || Centers::zeroed(n_clusters, survey.n_features());
+    let _held = (centers()?, centers()?, Totals::new(Grid::new(survey), n_clusters)?);
+    source.check_algorithm()
+}
+
 pub(crate) fn fit(
     source: &mut dyn Source,
     options: &Options,
     host: &mut dyn Host,
     team: &Team,
 ) -> Result<Outcome> {
-    source.survey().check_fit(options.n_clusters)?;
+    check(source, options)?;
     let mut fit = Fit { source, options, host, team, threshold: None, halted: false };
     let mut best = fit.run()?;
     fit.source.keep_labels()?;
@@ -67,7 +80,7 @@ pub(crate) fn fit(
         }
         let outcome = fit.run()?;
         let halted = outcome.stop_reason == StopReason::Callback;
-        if outcome.inertia < best.inertia && outcome.fingerprints != best.fingerprints {
+        if outcome.scaled_inertia < best.scaled_inertia && outcome.fingerprints != best.fingerprints {
             best = outcome;
             fit.source.keep_labels()?;
         } else if halted {
@@ -84,23 +97,25 @@ pub(crate) fn next_start(
     host: &mut dyn Host,
     team: &Team,
 ) -> Result<Centers> {
-    let start = match host.start()? {
+    let start = match host.start(team)? {
         Start::Given(centers) => centers,
         Start::Pick(Init::Scalable) => seed::scalable(source, options, host, team)?,
         Start::Pick(init) => source.start(init, options.n_clusters, host)?,
     };
     require_shape("initial centers", start.len(), options.n_clusters)?;
-    let start = start.into_start(team.cpu, options.metric, source.survey().single)?;
-    source.survey().check_reach(Some(&start), options.n_clusters)?;
+    let survey = source.survey();
+    let start = start.into_start(options.metric, survey.single, team)?;
+    // The centres' shift is Euclidean under every metric.
+    survey.check_sum(survey.largest_cost_with(&start, Metric::Euclidean, team)?, options.n_clusters)?;
     Ok(start)
 }
 
 /// The mean of the columns' weighted variances, once the rows have been assigned.
 pub(crate) fn mean_variance(source: &mut dyn Source, team: &Team) -> Result<f64> {
     let (totals, n_features) = (source.totals(), source.survey().n_features());
-    let (overall, mut mean) = (totals.overall(), Centers::zeroed(1, n_features)?);
-    totals.grid.mean(team.cpu, &overall, mean.values_mut());
-    let pull = totals.grid.weight(&overall);
+    let (overall, mut mean) = (totals.overall(team)?, Centers::zeroed(1, n_features)?);
+    totals.grid.mean(&overall, mean.values_mut(), team)?;
+    let pull = totals.grid.scaled_weight(&overall, source.survey().weight_scale());
     Ok(source.ask(&Question::Spread { mean })?.sum.to_f64() / pull / n_features as f64)
 }
 
@@ -116,7 +131,7 @@ struct Fit<'a> {
 impl Fit<'_> {
     fn run(&mut self) -> Result<Outcome> {
         let mut centers = Arc::new(next_start(self.source, self.options, self.host, self.team)?);
-        let (mut seen, mut history) = (HashSet::from([update::digest(&centers)]), Vec::new());
+        let (mut seen, mut history) = (HashSet::from([update::digest(&centers, self.team)?]), Vec::new());
         let stop_reason = loop {
             let began = Instant::now();
             let work = self
@@ -124,6 +139,7 @@ impl Fit<'_> {
                 .ask(&Question::Assign { centers: centers.clone(), fresh: history.is_empty() })?
                 .work;
             let step = self.move_centers(&centers)?;
+            seen.try_reserve(1).map_err(|_| out_of_memory::<u128>(seen.len()))?;
             let reason = if !step.moved {
                 Some(StopReason::Converged)
             } else if self.within_tolerance(step.shift)? {
@@ -141,8 +157,7 @@ impl Fit<'_> {
                 center_shift: step.shift,
                 seconds: began.elapsed().as_secs_f64(),
             };
-            history.try_reserve(1).map_err(|_| Error::OutOfMemory { bytes: 2 * size_of_val(&*history) })?;
-            history.push(record);
+            push(&mut history, record)?;
             self.halted = self.host.passed(&record)?.is_break();
             if let Some(reason) = reason.or(self.halted.then_some(StopReason::Callback)) {
                 break reason;
@@ -157,7 +172,8 @@ impl Fit<'_> {
         reply.fingerprints.sort_unstable();
         Ok(Outcome {
             centers,
-            inertia: reply.sum.to_f64(),
+            inertia: reply.sum.to_f64_scaled(-self.source.survey().weight_scale().exponent),
+            scaled_inertia: require_unchanged(reply.sum.to_f64())?,
             stop_reason,
             history,
             occupied,
@@ -166,32 +182,31 @@ impl Fit<'_> {
     }
 
     fn move_centers(&mut self, centers: &Arc<Centers>) -> Result<update::Step> {
-        let sizes = self.source.totals().iter().map(Grid::size).collect();
-        let refills = choose_refills(sizes, || {
-            Ok(self.source.ask(&Question::Costliest { centers: centers.clone() })?.chosen)
-        })?;
-        self.source.totals_mut().lend(self.team.cpu, &refills, 1);
-        let stale = self.source.totals_mut().take_stale();
-        let members =
-            (self.options.center == Center::Median).then(|| self.source.members(&refills)).transpose()?;
+        let mut refills = Refills::default();
+        if self.source.totals().iter().any(|record| Grid::size(record) == 0) {
+            let costliest = self.source.ask(&Question::Costliest { centers: centers.clone() })?.chosen;
+            refills = Refills::choose(self.source.totals(), costliest)?;
+        }
+        refills.lend(self.source.totals_mut(), 1, self.team)?;
+        let stale = self.source.totals_mut().take_stale()?;
+        let medians =
+            (self.options.center == Center::Median).then(|| self.source.medians(&refills)).transpose()?;
         let rule = update::Rule {
             totals: self.source.totals(),
-            members,
+            medians,
             metric: self.options.metric,
             single: self.source.survey().single,
         };
         let step = rule.apply(centers, &stale, self.team)?;
-        self.source.totals_mut().lend(self.team.cpu, &refills, -1);
+        refills.lend(self.source.totals_mut(), -1, self.team)?;
         Ok(step)
     }
 
     /// Whether `shift` is at most `tol` times the mean variance, which is found only once it could matter.
     fn within_tolerance(&mut self, shift: f64) -> Result<bool> {
         let (survey, tol) = (self.source.survey(), self.options.tol);
-        let n_features = survey.n_features();
         // A variance is at most a quarter of the squared expanse; a half leaves room for a rounded mean.
-        let ceiling =
-            tol * survey.expanses().map(|expanse| expanse * expanse / 2.0).sum::<f64>() / n_features as f64;
+        let ceiling = tol * (survey.squared_diagonal / 2.0) / survey.n_features() as f64;
         if shift == 0.0 || shift > ceiling {
             return Ok(shift == 0.0);
         }

@@ -4,17 +4,18 @@ use std::num::NonZeroUsize;
 
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2};
 
-use crate::buffer::zeros;
+use crate::buffer::{collect, zeros};
 use crate::centers::Centers;
-use crate::data::Rows;
+use crate::data::{Matrix, Rows};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::fit::{Host, Start, fit};
 use crate::float::matrix;
 use crate::options::Options;
+use crate::pool::Threads;
 use crate::source::{Caches, Facts, Local, Residence};
 use crate::team::Team;
-use crate::{Algorithm, Center, Float, Init, Metric, Model, PassRecord, StopReason, pool, seed};
+use crate::{Algorithm, Center, Float, Init, Metric, Model, PassRecord, StopReason, seed};
 
 /// The options of a fit. They are checked when it begins.
 #[derive(Clone, Debug)]
@@ -22,7 +23,8 @@ use crate::{Algorithm, Center, Float, Init, Metric, Model, PassRecord, StopReaso
 pub struct KMeans {
     options: Options,
     init: Init,
-    start: Option<Array2<f64>>,
+    /// The error of a copy that found no memory waits for the fit.
+    start: Option<Result<Array2<f64>>>,
     seed: u64,
     n_threads: Option<NonZeroUsize>,
 }
@@ -83,7 +85,8 @@ impl KMeans {
 
     /// Starts one run from these centres, of shape `(n_clusters, n_features)`.
     pub fn start<T: Float>(mut self, centers: ArrayView2<T>) -> Self {
-        self.start = Some(centers.mapv(Into::into));
+        let copy = |values| Array2::from_shape_vec(centers.dim(), values).expect("the shape is the length");
+        self.start = Some(collect(centers.iter().map(|&value| value.into())).map(copy));
         self
     }
 
@@ -143,16 +146,21 @@ impl KMeans {
     /// # Errors
     /// As [`fit`](Self::fit), and if a weight is negative or all are zero.
     pub fn fit_weighted<T: Float>(&self, data: ArrayView2<T>, weights: ArrayView1<f64>) -> Result<Fit<T>> {
-        self.fit_on(Engine::from_environment()?, data, weights.as_standard_layout().as_slice())
+        let engine = Engine::from_environment()?;
+        match weights.as_slice() {
+            Some(weights) => self.fit_on(engine, data, Some(weights)),
+            None => self.fit_on(engine, data, Some(&collect(weights.iter().copied())?)),
+        }
     }
 
     /// The rows that k-means++ picks, for benchmarks.
     #[doc(hidden)]
     pub fn seed_rows<T: Float>(&self, data: ArrayView2<T>) -> Result<Vec<u32>> {
-        self.with_rows(Engine::from_environment()?, data, None, |local, host| {
+        self.with_rows(Engine::from_environment()?, matrix(data), None, |local, host| {
             local.facts.survey.check_fit(self.options.n_clusters)?;
             local.seeder().plus_plus(self.options.n_clusters, None, host)
         })
+        .map(|(_, picks)| picks)
     }
 
     pub(crate) fn fit_on<T: Float>(
@@ -161,35 +169,38 @@ impl KMeans {
         data: ArrayView2<T>,
         weights: Option<&[f64]>,
     ) -> Result<Fit<T>> {
-        self.with_rows(engine, data, weights, |local, host| {
-            let (options, team) = (local.options, local.team);
-            let outcome = fit(local, options, host, team)?;
-            Ok(Fit {
-                model: Model::new(&outcome.centers, self.options.metric, self.n_threads)?,
-                labels: local.labels.iter().map(|&label| label as i32).collect(),
-                inertia: outcome.inertia,
-                stop_reason: outcome.stop_reason,
-                history: outcome.history,
-                algorithm: local.path().map_or(self.options.algorithm, |path| path.algorithm),
-            })
+        let (labels, (model, outcome, algorithm)) =
+            self.with_rows(engine, matrix(data), weights, |local, host| {
+                let (options, team) = (local.options, local.team);
+                let outcome = fit(local, options, host, team)?;
+                let model = Model::new(&outcome.centers, options.metric, self.n_threads, team)?;
+                Ok((model, outcome, local.path().map_or(options.algorithm, |path| path.algorithm)))
+            })?;
+        Ok(Fit {
+            model,
+            labels: bytemuck::cast_vec(labels).into(),
+            inertia: outcome.inertia,
+            stop_reason: outcome.stop_reason,
+            history: outcome.history,
+            algorithm,
         })
     }
 
-    fn with_rows<T: Float, R>(
+    /// Returns the labels that `work` has kept, and its result.
+    pub(crate) fn with_rows<R>(
         &self,
         engine: Engine,
-        data: ArrayView2<T>,
+        data: Matrix,
         weights: Option<&[f64]>,
         work: impl FnOnce(&mut Local, &mut dyn Host) -> Result<R>,
-    ) -> Result<R> {
+    ) -> Result<(Vec<u32>, R)> {
         self.options.check()?;
         let options =
             Options { n_init: if self.start.is_some() { 1 } else { self.options.n_init }, ..self.options };
-        let n_threads = || self.n_threads.map_or_else(pool::default_threads, usize::from);
-        let (team, raw) =
-            (Team::new(engine, &n_threads, None), Rows::new(matrix(data.view()), options.metric, weights));
+        let threads = || Threads::new(self.n_threads);
+        let (team, raw) = (Team::new(engine, &threads, None), Rows::new(data, options.metric, weights));
         let facts = Facts::new(&raw, None, &team)?;
-        let (caches, labels) = (&mut Caches::default(), &mut zeros(raw.len())?);
+        let (caches, mut labels) = (&mut Caches::default(), zeros(raw.len())?);
         let mut local = Local {
             rows: facts.rows(raw),
             residence: Residence::Memory,
@@ -197,9 +208,10 @@ impl KMeans {
             caches,
             options: &options,
             team: &team,
-            labels,
+            labels: &mut labels,
         };
-        work(&mut local, &mut Seeded { kmeans: self, drawn: 0 })
+        let result = work(&mut local, &mut Seeded { kmeans: self, drawn: 0 })?;
+        Ok((labels, result))
     }
 }
 
@@ -219,9 +231,10 @@ impl Host for Seeded<'_> {
         Ok(shares)
     }
 
-    fn start(&mut self) -> Result<Start> {
+    fn start(&mut self, team: &Team) -> Result<Start> {
         match &self.kmeans.start {
-            Some(start) => Centers::from_array(start.view()).map(Start::Given),
+            Some(Ok(start)) => Centers::from_matrix(matrix(start.view()), team).map(Start::Given),
+            Some(Err(error)) => Err(error.clone()),
             None => Ok(Start::Pick(self.kmeans.init)),
         }
     }

@@ -34,7 +34,7 @@ mod history;
 mod kernel;
 mod kmeans;
 mod metric;
-#[cfg(feature = "python")]
+#[cfg(any(test, feature = "python"))]
 mod minibatch;
 mod model;
 mod options;
@@ -46,7 +46,7 @@ pub mod probe;
 #[cfg(feature = "python")]
 mod python;
 mod referee;
-#[cfg(feature = "python")]
+#[cfg(any(test, feature = "python"))]
 mod scatter;
 mod seed;
 mod source;

@@ -1,13 +1,15 @@
 //! One step of mini-batch k-means (Sculley, 2010): each centre moves to the mean of all rows it has ever had.
 
 use crate::Metric;
-use crate::centers::{Centers, round};
-use crate::data::Pick;
-use crate::error::{Result, require_shape};
+use crate::centers::{Centers, is_finite, round};
+use crate::data::{Entry, Pick, Rows};
+use crate::error::{Error, Result, require_shape};
 use crate::filter::CodeReview;
 use crate::kernel::vectorized;
 use crate::metric::cosine;
 use crate::predict::Query;
+use crate::team::{Team, blocks};
+use crate::update::Members;
 
 pub(crate) struct Moved {
     pub centers: Centers,
@@ -23,41 +25,76 @@ pub(crate) fn step(query: Query, codes: &mut CodeReview, counts: &mut [f64], sin
     require_shape("counts", counts.len(), old.len())?;
     let labels = query.labels(codes)?;
     let inertia = query.inertia(&labels)?;
-    let mut members = vec![Vec::new(); old.len()];
-    (0..rows.len())
-        .filter(|&row| rows.pull(row) > 0.0)
-        .for_each(|row| members[labels[row] as usize].push(row));
+    let members = Members::new(rows, &labels, old.len(), team)?;
     let (mut centers, size) = (Centers::zeroed(old.len(), old.n_features())?, (1 << 12) / old.stride() + 1);
-    let values =
-        centers.values_mut().chunks_mut(size * old.stride()).zip(old.values().chunks(size * old.stride()));
-    let tasks = values.zip(counts.chunks_mut(size).zip(members.chunks(size)));
-    team.run(rows.size() + old.values().len(), tasks, <(Vec<_>, Vec<_>)>::default, |(dense, entries), ((new, before), (counts, members))| {
-        let clusters = new.chunks_exact_mut(old.stride()).zip(before.chunks_exact(old.stride()));
-        vectorized!(team.cpu, _simd => for ((center, before), (count, members)) in clusters.zip(counts.iter_mut().zip(members)) {
-            if members.is_empty() {
+    let values = centers.values_mut().chunks_mut(size * old.stride());
+    let tasks = blocks(0..old.len(), size).zip(values.zip(counts.chunks_mut(size)));
+    team.run(
+        rows.size() + old.values().len(),
+        tasks,
+        Mover::default,
+        |mover, (clusters, (values, counts))| {
+            for (cluster, (center, count)) in clusters.zip(values.chunks_exact_mut(old.stride()).zip(counts))
+            {
+                let (before, members) = (old.get(cluster), members.of(cluster));
                 center.copy_from_slice(before);
-                continue;
-            }
-            // Shares of the total, rather than sums, cannot overflow.
-            let total = members.iter().fold(*count, |total, &row| total + rows.pull(row));
-            center.iter_mut().zip(before).for_each(|(value, before)| *value = before * (*count / total) + 0.0);
-            for &row in members {
-                let share = rows.pull(row) / total;
-                if rows.is_sparse() {
-                    rows.push_entries(row, entries);
-                    entries.drain(..).for_each(|entry| center[entry.column as usize] += share * entry.value);
-                } else {
-                    let point = rows.gather(team.cpu, Pick::Range(row..row + 1), dense);
-                    center.iter_mut().zip(point).for_each(|(value, point)| *value += share * point);
+                if members.is_empty() {
+                    continue;
+                }
+                *count = mover.take_in(rows, members, center, *count, team)?;
+                if rows.metric == Metric::Cosine && cosine::normalize(team.cpu, center) == 0.0 {
+                    center.copy_from_slice(before);
+                }
+                round(center, single);
+                if !is_finite(center) {
+                    return Err(Error::Changed);
                 }
             }
-            *count = total;
-            if rows.metric == Metric::Cosine && cosine::normalize(team.cpu, center) == 0.0 {
-                center.copy_from_slice(before);
-            }
-            round(center, single);
-        });
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     Ok(Moved { centers, inertia })
+}
+
+/// One thread's scratch space.
+#[derive(Default)]
+struct Mover {
+    dense: Vec<f64>,
+    entries: Vec<Entry>,
+}
+
+impl Mover {
+    /// Moves the mean of a weight of `count` so that it takes in the `members`, and returns the new weight.
+    fn take_in(
+        &mut self,
+        rows: &Rows,
+        members: &[u32],
+        mean: &mut [f64],
+        count: f64,
+        team: &Team,
+    ) -> Result<f64> {
+        let (members, mut pace, work) =
+            (members.iter().map(|&row| row as usize), team.pace(), rows.row_size());
+        let total = members.clone().fold(count, |total, row| total + rows.pull(row));
+        if !total.is_finite() {
+            return Err(Error::TooLarge);
+        }
+        let sparse = rows.is_sparse();
+        // Shares of the total, rather than sums, cannot overflow.
+        vectorized!(team.cpu, _simd => {
+            mean.iter_mut().for_each(|value| *value = *value * (count / total) + 0.0);
+            for row in members {
+                pace.spend(work)?;
+                let share = rows.pull(row) / total;
+                if sparse {
+                    rows.push_entries(row, &mut self.entries)?;
+                    self.entries.drain(..).for_each(|entry| mean[entry.column as usize] += share * entry.value);
+                } else {
+                    let point = rows.gather(team.cpu, Pick::Range(row..row + 1), &mut self.dense)?;
+                    mean.iter_mut().zip(point).for_each(|(value, point)| *value += share * point);
+                }
+            }
+            Ok(total)
+        })
+    }
 }

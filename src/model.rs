@@ -11,11 +11,12 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::filter::CodeReview;
 use crate::float::matrix;
+use crate::pool::Threads;
 use crate::predict::Query;
 use crate::source::Facts;
 use crate::team::Team;
-use crate::transform::transform;
-use crate::{Float, Metric, pool};
+use crate::transform::{measure, transform};
+use crate::{Float, Metric};
 
 /// Centres under a metric.
 ///
@@ -39,8 +40,13 @@ pub struct Nearest<T> {
 }
 
 impl<T: Float> Model<T> {
-    pub(crate) fn new(centers: &Centers, metric: Metric, n_threads: Option<NonZeroUsize>) -> Result<Self> {
-        Ok(Self { centers: centers.to_array(T::narrow)?, metric, n_threads })
+    pub(crate) fn new(
+        centers: &Centers,
+        metric: Metric,
+        n_threads: Option<NonZeroUsize>,
+        team: &Team,
+    ) -> Result<Self> {
+        Ok(Self { centers: centers.to_array(team)?, metric, n_threads })
     }
 
     /// A model from stored centres, of shape `(n_clusters, n_features)`. Cosine scales them to unit length.
@@ -48,8 +54,9 @@ impl<T: Float> Model<T> {
     /// # Errors
     /// If there is no centre, one is not finite, or one is zero under cosine.
     pub fn from_centers(centers: ArrayView2<T>, metric: Metric) -> Result<Self> {
-        let cpu = Engine::from_environment()?.cpu;
-        Self::new(&Centers::from_array(centers)?.into_codebook(cpu, metric, T::SINGLE)?, metric, None)
+        let team = &Team::alone(Engine::from_environment()?);
+        let codebook = Centers::from_matrix(matrix(centers), team)?.into_codebook(metric, T::SINGLE, team)?;
+        Self::new(&codebook, metric, None, team)
     }
 
     /// The centres, of shape `(n_clusters, n_features)`.
@@ -72,7 +79,7 @@ impl<T: Float> Model<T> {
         self.query(data, |query| {
             let (labels, mut distances) =
                 (query.labels(&mut CodeReview::default())?, zeros(query.rows.len())?);
-            query.measure(&labels, &mut distances)?;
+            measure(query, &labels, &mut distances)?;
             Ok(Nearest { labels: bytemuck::cast_vec(labels).into(), distances: distances.into() })
         })
     }
@@ -93,12 +100,13 @@ impl<T: Float> Model<T> {
     }
 
     fn query<U: Float, R>(&self, data: ArrayView2<U>, work: impl FnOnce(Query) -> Result<R>) -> Result<R> {
-        let n_threads = || self.n_threads.map_or_else(pool::default_threads, usize::from);
+        let threads = || Threads::new(self.n_threads);
         let (team, raw) = (
-            Team::new(Engine::from_environment()?, &n_threads, None),
+            Team::new(Engine::from_environment()?, &threads, None),
             Rows::new(matrix(data.view()), self.metric, None),
         );
-        let (facts, centers) = (Facts::new(&raw, None, &team)?, Centers::from_array(self.centers.view())?);
+        let (facts, centers) =
+            (Facts::new(&raw, None, &team)?, Centers::from_matrix(matrix(self.centers.view()), &team)?);
         work(Query::new(&facts.rows(raw), &facts, &centers, &team)?)
     }
 }

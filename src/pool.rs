@@ -3,6 +3,7 @@
 //! Rayon's global pool would hang in a forked child, and a pool shared between calls would make
 //! one call's interrupt wait for another's pass.
 
+use std::num::NonZeroUsize;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,30 @@ use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 /// How long a thread stays awake for the next piece of work. Waking one costs as much as a short pass.
 const LINGER: Duration = Duration::from_micros(400);
 
-static IDLE: Mutex<Vec<(u32, ThreadPool)>> = Mutex::new(Vec::new());
+/// The idle threads that are kept for later calls, unless the process may use more cores than this.
+const MOST_IDLE: usize = 32;
+
+/// The longest idle comes first.
+static IDLE: Mutex<Vec<Pool>> = Mutex::new(Vec::new());
+
+/// The threads that a call may use.
+pub(crate) struct Threads {
+    /// The caller's own included.
+    pub count: usize,
+    /// The cores of the helpers. If there are none, they get the caller's.
+    pub cores: Vec<usize>,
+}
+
+impl Threads {
+    pub fn one() -> Self {
+        Self::new(Some(NonZeroUsize::MIN))
+    }
+
+    /// `count` threads, or the default number, on the caller's cores.
+    pub fn new(count: Option<NonZeroUsize>) -> Self {
+        Self { count: count.map_or_else(default_threads, usize::from), cores: Vec::new() }
+    }
+}
 
 /// The threads that affinity, container quotas and the usual environment variables allow.
 pub(crate) fn default_threads() -> usize {
@@ -23,39 +47,93 @@ pub(crate) fn default_threads() -> usize {
         .fold(available, usize::min)
 }
 
-pub(crate) struct Lease(Option<ThreadPool>);
+struct Pool {
+    threads: ThreadPool,
+    process: u32,
+    cores: Vec<usize>,
+}
+
+pub(crate) struct Lease(Option<Pool>);
 
 impl Lease {
-    /// A pool of `helpers` threads, or none if the system has no threads to give.
-    pub fn new(helpers: usize) -> Self {
+    /// A pool of all but the caller's thread, or none if the system has no threads to give.
+    pub fn new(threads: &Threads) -> Self {
+        let helpers = threads.count.saturating_sub(1);
         if helpers == 0 {
             return Self(None);
         }
-        let build =
-            || ThreadPoolBuilder::new().num_threads(helpers).thread_name(|_| "briskmeans".into()).build();
-        Self(Self::take_idle(helpers).or_else(|| build().ok()))
+        let cores = if threads.cores.is_empty() { affinity::get() } else { threads.cores.clone() };
+        Self(Self::take_idle(helpers, &cores).or_else(|| Self::build(helpers, cores)))
     }
 
     // `try_lock`, since a fork can copy the mutex in its locked state.
-    fn take_idle(helpers: usize) -> Option<ThreadPool> {
+    fn take_idle(helpers: usize, cores: &[usize]) -> Option<Pool> {
         let mut idle = IDLE.try_lock().ok()?;
-        // The threads of a parent's pool do not exist here, so it can be neither used nor dropped.
-        idle.extract_if(.., |(process, _)| *process != std::process::id()).for_each(std::mem::forget);
-        let position = idle.iter().position(|(_, pool)| pool.current_num_threads() == helpers)?;
-        Some(idle.swap_remove(position).1)
+        forget_parents(&mut idle);
+        let fits = |pool: &Pool| pool.threads.current_num_threads() == helpers && pool.cores == cores;
+        let position = idle.iter().rposition(fits)?;
+        Some(idle.remove(position))
+    }
+
+    fn build(helpers: usize, cores: Vec<usize>) -> Option<Pool> {
+        let allowed = cores.clone();
+        let builder = ThreadPoolBuilder::new()
+            .num_threads(helpers)
+            .thread_name(|_| "briskmeans".into())
+            .start_handler(move |_| affinity::set(&allowed));
+        Some(Pool { threads: builder.build().ok()?, process: std::process::id(), cores })
     }
 
     pub fn pool(&self) -> Option<&ThreadPool> {
-        self.0.as_ref()
+        self.0.as_ref().map(|pool| &pool.threads)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let (Some(pool), Ok(mut idle)) = (self.0.take(), IDLE.try_lock()) {
-            idle.push((std::process::id(), pool));
+        let Some(pool) = self.0.take() else { return };
+        let Ok(mut idle) = IDLE.try_lock() else { return };
+        let most = MOST_IDLE.max(pool.cores.len());
+        idle.push(pool);
+        forget_parents(&mut idle);
+        while idle.iter().map(|pool| pool.threads.current_num_threads()).sum::<usize>() > most {
+            idle.remove(0);
         }
     }
+}
+
+/// The threads of a parent process do not exist here, so its pools can be neither used nor dropped.
+fn forget_parents(idle: &mut Vec<Pool>) {
+    idle.extract_if(.., |pool| pool.process != std::process::id()).for_each(std::mem::forget);
+}
+
+/// The cores on which the current thread may run.
+#[cfg(target_os = "linux")]
+mod affinity {
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+    pub fn get() -> Vec<usize> {
+        let cores = |set: CpuSet| (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect();
+        sched_getaffinity(None).map(cores).unwrap_or_default()
+    }
+
+    pub fn set(cores: &[usize]) {
+        let mut set = CpuSet::new();
+        cores.iter().filter(|&&core| core < CpuSet::MAX_CPU).for_each(|&core| set.set(core));
+        // A set that the system refuses leaves the thread on the cores that it inherited.
+        _ = sched_setaffinity(None, &set);
+    }
+}
+
+/// Other systems do not pass a thread's cores on to the threads that it starts.
+#[cfg(not(target_os = "linux"))]
+mod affinity {
+    pub fn get() -> Vec<usize> {
+        let count = std::thread::available_parallelism().map_or(1, usize::from);
+        (0..count).collect()
+    }
+
+    pub fn set(_cores: &[usize]) {}
 }
 
 /// Stays awake until `ready`, or for a short while.

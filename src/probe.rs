@@ -47,10 +47,11 @@ fn chains<S: Simd>(simd: S) -> usize {
 
 /// Each kernel that suits the width of `data`, whose first 32 rows meet all its rows as centres.
 pub fn kernels(data: ArrayView2<f32>, measure: Measure) -> Result<()> {
-    let team = &Team::new(Engine::from_environment()?, &|| 1, None);
+    let team = &Team::alone(Engine::from_environment()?);
     let rows = &Rows::new(Matrix::F32(data.slice(s![..TILE, ..])), Metric::Euclidean, None);
-    let (frame, centers) = (&Facts::new(rows, None, team)?.frame, Centers::from_array(data)?);
-    let (list, grouping): (Vec<u32>, _) = ((0..TILE as u32).collect(), Grouping::by_index(centers.len()));
+    let (frame, centers) =
+        (&Facts::new(rows, None, team)?.frame, Centers::from_matrix(Matrix::F32(data), team)?);
+    let (list, grouping): (Vec<u32>, _) = ((0..TILE as u32).collect(), Grouping::by_index(centers.len())?);
     let few = data.ncols() <= exact::FEW_FEATURES;
     for &form in if few { &[Form::Lanes][..] } else { &[Form::Floats, Form::Bytes, Form::Referee] } {
         let (sketch, mut scratch) =
@@ -59,22 +60,17 @@ pub fn kernels(data: ArrayView2<f32>, measure: Measure) -> Result<()> {
         let name = format!("{} {}", <&str>::from(form), data.ncols());
         let mut measure = |call: &mut dyn FnMut()| measure(&name, TILE * data.len(), call);
         if form == Form::Referee {
-            let mut costs = vec![0.0; exact::padded(centers.len())];
+            let (points, mut costs) = (centers.points()?, vec![0.0; exact::padded(centers.len())]);
             measure(&mut || {
                 for row in centers.iter().take(TILE) {
-                    exact::costs_to(
-                        team.cpu,
-                        Metric::Euclidean,
-                        centers.points(),
-                        row,
-                        black_box(&mut costs),
-                    );
+                    exact::costs_to(team.cpu, Metric::Euclidean, points, row, black_box(&mut costs));
                 }
             });
         } else if few {
             let (coded, columns) =
-                (scene.coded(0..TILE, &list, &mut scratch), Columns::new(&centers, frame)?);
+                (scene.coded(0..TILE, &list, &mut scratch)?, Columns::new(&centers, frame, team)?);
             let (mut tile, mut closest) = (RowTile::default(), Closest::default());
+            tile.reserve(&coded)?;
             measure(&mut || {
                 let tile = tile.load(team.cpu, &coded, &list, data.ncols());
                 lanes::find::<Euclidean>(
@@ -87,7 +83,7 @@ pub fn kernels(data: ArrayView2<f32>, measure: Measure) -> Result<()> {
             });
         } else {
             let (coded, panels) =
-                (scene.coded(0..TILE, &list, &mut scratch), Panels::new(&scene, &centers, &grouping)?);
+                (scene.coded(0..TILE, &list, &mut scratch)?, Panels::new(&scene, &centers, &grouping)?);
             let mut scores = vec![Zeroable::zeroed(); centers.len().div_ceil(16)];
             measure(&mut || {
                 list.chunks(16)

@@ -1,14 +1,17 @@
 //! The referee: the one definition of which centre is nearest. Filters call it for whatever they cannot prove.
 
+use crate::Metric;
 use crate::buffer::room;
-use crate::centers::Centers;
+use crate::centers::{Centers, count_non_zeros};
 use crate::data::{Entry, Pick, Rows};
 use crate::error::Result;
+use crate::kernel::accurate::{self, MOST_PLAIN_FEATURES};
 use crate::kernel::exact::{self, padded};
+use crate::kernel::{Cpu, power_of_two};
 use crate::metric::euclidean;
-use crate::team::Team;
+use crate::team::{Pace, Team};
 
-/// Estimates are within 2^-24 of the cost, so a wider gap than this between two of them is real.
+/// Estimates are within 2^-24 of the referee's cost, so a wider gap than this between two of them is real.
 pub(crate) const CLEAR_GAP: f64 = 1e-6;
 
 /// Whether a row with so many non-zeros has its costs [estimated](Referee::estimate).
@@ -39,7 +42,7 @@ pub(crate) struct Referee<'a> {
     costs: Vec<f64>,
     /// The costs computed so far.
     pub evaluations: u64,
-    next_checkpoint: u64,
+    pace: Pace<'a>,
 }
 
 impl<'a> Referee<'a> {
@@ -57,23 +60,18 @@ impl<'a> Referee<'a> {
             scattered,
             costs,
             evaluations: 0,
-            next_checkpoint: 256,
+            pace: team.pace(),
         }
     }
 
     /// Takes up a row.
     #[inline]
     pub fn load(&mut self, row: usize) -> Result<()> {
-        if self.evaluations >= self.next_checkpoint {
-            self.next_checkpoint = self.evaluations + (1 << 20) / self.centers.stride() as u64;
-            self.team.checkpoint()?;
-        }
         if self.sparse {
-            self.load_entries(row);
-        } else {
-            self.rows.gather(self.team.cpu, Pick::Range(row..row + 1), &mut self.dense);
-            self.by_entries = false;
+            return self.load_entries(row);
         }
+        self.rows.gather(self.team.cpu, Pick::Range(row..row + 1), &mut self.dense)?;
+        self.by_entries = false;
         Ok(())
     }
 
@@ -82,88 +80,167 @@ impl<'a> Referee<'a> {
         self.rows.prefetch(row);
     }
 
-    /// Takes up a row by its non-zeros, under a squared metric, and returns their number.
-    pub fn load_entries(&mut self, row: usize) -> usize {
+    /// Takes up a row by its non-zeros, under a squared metric.
+    pub fn load_entries(&mut self, row: usize) -> Result<()> {
         self.entries.clear();
-        self.rows.push_entries(row, &mut self.entries);
         self.by_entries = true;
-        self.entries.len()
+        self.rows.push_entries(row, &mut self.entries)
+    }
+
+    /// Takes up a row, by its non-zeros if it is thin however it is stored. Returns whether it is.
+    pub fn load_by_values(&mut self, row: usize) -> Result<bool> {
+        let n_features = self.rows.n_features();
+        self.load(row)?;
+        self.pace.spend(self.rows.row_size())?;
+        if !self.sparse
+            && self.rows.metric.is_squared()
+            && is_thin(count_non_zeros(self.team.cpu, &self.dense), n_features)
+        {
+            self.load_entries(row)?;
+        }
+        Ok(self.holds_thin_row())
     }
 
     #[inline]
-    pub fn cost(&mut self, center: usize) -> f64 {
+    fn holds_thin_row(&self) -> bool {
+        self.by_entries && is_thin(self.entries.len(), self.centers.n_features())
+    }
+
+    #[inline]
+    pub fn cost(&mut self, center: usize) -> Result<f64> {
         self.evaluations += 1;
         if self.by_entries {
             return self.sparse_cost(center);
         }
-        exact::cost(self.team.cpu, self.rows.metric, &self.dense, self.centers.get(center))
+        self.pace.spend(self.dense.len())?;
+        Ok(exact::cost(self.team.cpu, self.rows.metric, &self.dense, self.centers.get(center)))
     }
 
-    fn sparse_cost(&mut self, center: usize) -> f64 {
-        let (cpu, metric) = (self.team.cpu, self.rows.metric);
-        if let Some(entries) = &self.centers.support(cpu, center).entries {
-            return metric.cost_factor() * euclidean::sparse_squared(&self.entries, entries);
+    fn sparse_cost(&mut self, center: usize) -> Result<f64> {
+        let Some(entries) = &self.centers.support(center, self.team)?.entries else {
+            return self.densely(center, exact::cost);
+        };
+        self.pace.spend(8 * (self.entries.len() + entries.len() + 1))?;
+        Ok(self.rows.metric.cost_factor() * euclidean::sparse_squared(&self.entries, entries))
+    }
+
+    /// The `cost` between the row, made dense if it is not, and a centre.
+    fn densely(&mut self, center: usize, cost: fn(Cpu, Metric, &[f64], &[f64]) -> f64) -> Result<f64> {
+        let (cpu, metric, center) = (self.team.cpu, self.rows.metric, self.centers.get(center));
+        self.pace.spend(center.len())?;
+        if !self.by_entries {
+            return Ok(cost(cpu, metric, &self.dense, center));
         }
-        let row = room(&mut self.scattered, self.centers.stride());
+        let row = room(&mut self.scattered, center.len())?;
         self.entries.iter().for_each(|entry| row[entry.column as usize] = entry.value);
-        let cost = exact::cost(cpu, metric, row, self.centers.get(center));
+        let cost = cost(cpu, metric, row, center);
         self.entries.iter().for_each(|entry| row[entry.column as usize] = 0.0);
-        cost
+        Ok(cost)
     }
 
     /// The cost, or for a thin row taken up by its non-zeros, nearly that in time proportional to them.
-    ///
-    /// The centre's other columns contribute its squared length less the row's columns. That is used
-    /// only where it cancels at most six bits.
     #[inline]
-    pub fn estimate(&mut self, center: usize) -> f64 {
-        if self.by_entries && is_thin(self.entries.len(), self.centers.n_features()) {
-            let (values, whole) =
-                (self.centers.get(center), self.centers.support(self.team.cpu, center).squared_length);
-            let (mut shared, mut gaps) = (0.0, 0.0);
-            for entry in &self.entries {
-                let value = values[entry.column as usize];
-                shared += value * value;
-                gaps += (entry.value - value) * (entry.value - value);
-            }
-            let squared = (whole - shared) + gaps;
-            if squared >= whole / 64.0 && squared >= 1e-290 {
-                self.evaluations += 1;
-                return self.rows.metric.cost_factor() * squared;
-            }
+    pub fn estimate(&mut self, center: usize) -> Result<f64> {
+        if self.holds_thin_row()
+            && let Some(cost) = self.thin_cost(center)?
+        {
+            return Ok(cost);
         }
         self.cost(center)
     }
 
+    /// The cost in real arithmetic, to within 2^-40 at any width.
+    pub fn measure(&mut self, center: usize) -> Result<f64> {
+        if self.holds_thin_row() {
+            if let Some(cost) = self.thin_cost(center)? {
+                return Ok(cost);
+            }
+            let support = &self.centers.support(center, self.team)?.entries;
+            // Even if all terms fall in one lane, they are no more than a plain sum takes.
+            if support
+                .as_ref()
+                .is_some_and(|entries| entries.len() + self.entries.len() <= MOST_PLAIN_FEATURES / 8)
+            {
+                return self.cost(center);
+            }
+        }
+        if self.centers.n_features() > MOST_PLAIN_FEATURES {
+            self.densely(center, accurate::cost)
+        } else {
+            self.cost(center)
+        }
+    }
+
+    /// The row's length in real arithmetic, to within 2^-47.
+    pub fn measure_length(&self) -> f64 {
+        if self.by_entries {
+            accurate::sum(self.entries.iter().map(|entry| entry.value * entry.value)).sqrt()
+        } else {
+            accurate::squared_length(self.team.cpu, &self.dense).sqrt()
+        }
+    }
+
+    /// A thin row's cost to within 2^-40 of that in real arithmetic, as `(|c|^2 - shared) + gaps`.
+    ///
+    /// `shared` sums `c^2`, and `gaps` sums `(x - c)^2`, over the row's non-zeros. There is no result where the
+    /// difference cancels more than six bits, or where `|c|^2` overflows.
     #[inline]
-    pub fn offer(&mut self, center: usize) -> Offer {
-        Offer { center, cost: self.estimate(center) }
+    fn thin_cost(&mut self, center: usize) -> Result<Option<f64>> {
+        const TOLERANCE: f64 = power_of_two(-41);
+        self.pace.spend(8 * (self.entries.len() + 1))?;
+        let (values, support) = (self.centers.get(center), self.centers.support(center, self.team)?);
+        let terms = self.entries.iter().map(|entry| {
+            let value = values[entry.column as usize];
+            (value * value, (entry.value - value) * (entry.value - value))
+        });
+        let (shared, gaps) =
+            terms.clone().fold((0.0, 0.0), |sums, terms| (sums.0 + terms.0, sums.1 + terms.1));
+        let (whole, accurate_whole) = (support.squared_length, support.accurate_squared_length);
+        let mut squared = (whole - shared) + gaps;
+        if !((whole / 64.0).max(1e-290)..f64::INFINITY).contains(&squared) {
+            return Ok(None);
+        }
+        // The plain sums stand unless they are shown to be off, which takes long rows or very many columns.
+        let doubt =
+            (whole - accurate_whole).abs() + self.entries.len() as f64 * power_of_two(-53) * (shared + gaps);
+        if doubt > TOLERANCE * squared {
+            let shared = accurate::sum(terms.clone().map(|terms| terms.0));
+            let accurate = (accurate_whole - shared) + accurate::sum(terms.map(|terms| terms.1));
+            if (squared - accurate).abs() > TOLERANCE * squared {
+                squared = accurate;
+            }
+        }
+        self.evaluations += 1;
+        Ok(Some(self.rows.metric.cost_factor() * squared))
+    }
+
+    #[inline]
+    pub fn offer(&mut self, center: usize) -> Result<Offer> {
+        Ok(Offer { center, cost: self.estimate(center)? })
     }
 
     /// Whether the row belongs to `challenger` rather than `holder`: a tie goes to the lower index.
     #[inline]
-    pub fn prefers(&mut self, challenger: Offer, holder: Offer) -> bool {
+    pub fn prefers(&mut self, challenger: Offer, holder: Offer) -> Result<bool> {
         let (mut new, mut old) = (challenger.cost, holder.cost);
         if self.by_entries && (new - old).abs() <= CLEAR_GAP * old {
-            (new, old) = (self.cost(challenger.center), self.cost(holder.center));
+            (new, old) = (self.cost(challenger.center)?, self.cost(holder.center)?);
         }
-        new < old || (new == old && challenger.center < holder.center)
+        Ok(new < old || (new == old && challenger.center < holder.center))
     }
 
     /// The nearest centre. [`estimates`](Self::estimates) then holds every centre's.
-    pub fn nearest(&mut self) -> Offer {
+    ///
+    /// A row that was overwritten with NaN gets centre 0.
+    pub fn nearest(&mut self) -> Result<Offer> {
         let count = self.centers.len();
-        room(&mut self.costs, padded(count));
+        let costs = room(&mut self.costs, padded(count))?;
         if self.by_entries {
-            (0..count).for_each(|center| self.costs[center] = self.estimate(center));
+            for center in 0..count {
+                self.costs[center] = self.estimate(center)?;
+            }
         } else {
-            exact::costs_to(
-                self.team.cpu,
-                self.rows.metric,
-                self.centers.points(),
-                &self.dense,
-                &mut self.costs,
-            );
+            self.centers.costs_from(self.team.cpu, self.rows.metric, &self.dense, costs, &mut self.pace)?;
             self.evaluations += count as u64;
         }
         let least = self.costs[..count]
@@ -172,13 +249,13 @@ impl<'a> Referee<'a> {
         let mut best = Offer { center: 0, cost: f64::INFINITY };
         for center in 0..count {
             if self.costs[center] <= least * (1.0 + CLEAR_GAP) {
-                let cost = if self.by_entries { self.cost(center) } else { self.costs[center] };
+                let cost = if self.by_entries { self.cost(center)? } else { self.costs[center] };
                 if cost < best.cost {
                     best = Offer { center, cost };
                 }
             }
         }
-        best
+        Ok(best)
     }
 
     pub fn estimates(&self) -> &[f64] {

@@ -3,17 +3,20 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, ThreadId};
-use std::time::Instant;
+use std::thread::{self, Thread, ThreadId};
+use std::time::{Duration, Instant};
 
+use crate::buffer::push;
 use crate::engine::{Check, Engine};
 use crate::error::{Error, Result};
 use crate::kernel::Cpu;
-use crate::pool::{self, Lease};
+use crate::pool::{self, Lease, Threads};
 
 /// Below this many element operations, waking a helper costs more than it saves.
 const LEAST_SHARED_WORK: usize = 1 << 17;
 const POLL_MILLISECONDS: u64 = 25;
+/// The element operations between two checkpoints of a [`Pace`]: about a millisecond at most.
+const CHECKPOINT_WORK: usize = 1 << 18;
 
 /// Says whether the call should stop. It runs on the caller's thread only.
 pub(crate) type Interrupt<'a> = &'a (dyn Fn() -> bool + Sync);
@@ -21,7 +24,8 @@ pub(crate) type Interrupt<'a> = &'a (dyn Fn() -> bool + Sync);
 pub(crate) struct Team<'a> {
     pub cpu: Cpu,
     pub check: Check,
-    n_threads: &'a (dyn Fn() -> usize + Sync),
+    find_threads: &'a (dyn Fn() -> Threads + Sync),
+    threads: OnceLock<Threads>,
     helpers: OnceLock<Lease>,
     interrupt: Option<Interrupt<'a>>,
     stopped: AtomicBool,
@@ -31,16 +35,17 @@ pub(crate) struct Team<'a> {
 }
 
 impl<'a> Team<'a> {
-    /// `n_threads` is asked only if there is work to share: finding the limits takes longer than a small call.
+    /// `find_threads` is asked only if there is work to share: finding the limits takes longer than a small call.
     pub fn new(
         Engine { cpu, check }: Engine,
-        n_threads: &'a (dyn Fn() -> usize + Sync),
+        find_threads: &'a (dyn Fn() -> Threads + Sync),
         interrupt: Option<Interrupt<'a>>,
     ) -> Self {
         Self {
             cpu,
             check,
-            n_threads,
+            find_threads,
+            threads: OnceLock::new(),
             helpers: OnceLock::new(),
             interrupt,
             stopped: AtomicBool::new(false),
@@ -50,7 +55,17 @@ impl<'a> Team<'a> {
         }
     }
 
+    /// The caller's thread alone, which nothing interrupts.
+    pub fn alone(engine: Engine) -> Self {
+        Self::new(engine, &Threads::one, None)
+    }
+
+    pub fn threads(&self) -> &Threads {
+        self.threads.get_or_init(self.find_threads)
+    }
+
     /// Fails once the call has been interrupted. Any thread may ask, about once a millisecond.
+    #[inline(never)]
     pub fn checkpoint(&self) -> Result<()> {
         if let Some(interrupt) = self.interrupt {
             let now = self.began.elapsed().as_millis() as u64;
@@ -62,9 +77,38 @@ impl<'a> Team<'a> {
         if self.stopped.load(Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
     }
 
+    pub fn pace(&self) -> Pace<'_> {
+        Pace { team: self, work: 0 }
+    }
+
+    /// Visits the items in order on this thread, with checkpoints. `work` is the element operations of one visit.
+    #[inline]
+    pub fn in_turn<Item>(
+        &self,
+        work: usize,
+        items: impl IntoIterator<Item = Item>,
+        mut visit: impl FnMut(Item) -> Result<()>,
+    ) -> Result<()> {
+        let mut pace = self.pace();
+        items.into_iter().try_for_each(|item| {
+            pace.spend(work)?;
+            visit(item)
+        })
+    }
+
+    /// Sets each item to the `value` of its index, on this thread, with checkpoints. A value must be cheap.
+    #[inline]
+    pub fn fill<T>(&self, items: &mut [T], mut value: impl FnMut(usize) -> T) -> Result<()> {
+        const BAND: usize = 1 << 14;
+        self.in_turn(4 * BAND, (0..).step_by(BAND).zip(items.chunks_mut(BAND)), |(first, band)| {
+            band.iter_mut().enumerate().for_each(|(offset, item)| *item = value(first + offset));
+            Ok(())
+        })
+    }
+
     /// Runs every task, handing them out in order, and returns the state of each thread that took part.
     ///
-    /// `work` estimates the element operations of all tasks together.
+    /// `work` estimates the element operations of all tasks together. A task that can be long keeps a [`Pace`].
     pub fn run<Task, State: Send>(
         &self,
         work: usize,
@@ -73,7 +117,7 @@ impl<'a> Team<'a> {
         perform: impl Fn(&mut State, Task) -> Result<()> + Sync,
     ) -> Result<Vec<State>> {
         let tasks = Mutex::new(Some(tasks));
-        let outcomes = Mutex::new(Vec::new());
+        let states = Mutex::new(Ok(Vec::new()));
         self.on_every_thread(work, &|| {
             let next = || lock(&tasks).as_mut()?.next();
             let mut state = new_state();
@@ -82,27 +126,69 @@ impl<'a> Team<'a> {
                 perform(&mut state, task)
             });
             *lock(&tasks) = None;
-            lock(&outcomes).push(outcome.map(|()| state));
+            let mut states = lock(&states);
+            if let Ok(finished) = &mut *states
+                && let Err(error) = outcome.and_then(|()| push(finished, state))
+            {
+                *states = Err(error);
+            }
         });
-        outcomes.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().collect()
+        states.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn on_every_thread(&self, work: usize, job: &(dyn Fn() + Sync)) {
-        let lease = || Lease::new((self.n_threads)().saturating_sub(1));
+        let lease = || Lease::new(self.threads());
         let shared = (work >= LEAST_SHARED_WORK).then(|| self.helpers.get_or_init(lease).pool());
         let Some(pool) = shared.flatten() else { return job() };
-        let busy = AtomicUsize::new(pool.current_num_threads());
+        let (busy, caller) = (AtomicUsize::new(pool.current_num_threads()), thread::current());
         pool.in_place_scope(|scope| {
             for _ in 0..pool.current_num_threads() {
                 scope.spawn(|_| {
+                    let _busy = Busy { count: &busy, caller: &caller };
                     job();
                     pool::linger_in(pool);
-                    busy.fetch_sub(1, Relaxed);
                 });
             }
             job();
             pool::linger_until(|| busy.load(Relaxed) == 0);
+            // A helper's last task may be long, and only this thread can hear an interrupt for it.
+            while busy.load(Relaxed) > 0 && self.checkpoint().is_ok() {
+                thread::park_timeout(Duration::from_millis(POLL_MILLISECONDS));
+            }
         });
+    }
+}
+
+/// Counts a helper out when it is dropped, which a panic does too. The last one wakes the caller.
+struct Busy<'a> {
+    count: &'a AtomicUsize,
+    caller: &'a Thread,
+}
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        if self.count.fetch_sub(1, Relaxed) == 1 {
+            self.caller.unpark();
+        }
+    }
+}
+
+/// Spaces the checkpoints of a loop by the work done, so that short steps do not each read the clock.
+pub(crate) struct Pace<'a> {
+    team: &'a Team<'a>,
+    work: usize,
+}
+
+impl Pace<'_> {
+    /// Counts so many element operations. Fails once the call has been interrupted.
+    #[inline(always)]
+    pub fn spend(&mut self, work: usize) -> Result<()> {
+        self.work += work;
+        if self.work < CHECKPOINT_WORK {
+            return Ok(());
+        }
+        self.work = 0;
+        self.team.checkpoint()
     }
 }
 
@@ -112,6 +198,6 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// `range` in consecutive blocks of `size`.
-pub(crate) fn blocks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Send {
+pub(crate) fn blocks(range: Range<usize>, size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
     range.clone().step_by(size).map(move |start| start..(start + size).min(range.end))
 }

@@ -9,6 +9,7 @@ import numpy as np
 import reference
 from briskmeans import KMeans
 from briskmeans._data import Data
+from briskmeans._hooks import StartRows
 from briskmeans._native import simd_level
 
 ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree"]
@@ -114,7 +115,7 @@ class Case:
         model = self.model(**params)
         options = model._options()
         data = Data(self.x if x is None else x, self.weights, options.metric, None)
-        with model._hooks(data.matrix) as hooks:
+        with model._hooks(StartRows(data.matrix, data.n_features, None)) as hooks:
             report = data.native.fit(options, hooks, np.empty(len(self.x), np.int32))
         return report["algorithm"], *report["path"]
 

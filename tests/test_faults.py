@@ -5,11 +5,13 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from briskmeans import KMeans, MiniBatchKMeans
+import briskmeans.dask
+from briskmeans import KMeans, MiniBatchKMeans, kmeans_plusplus, sweep
 
 X = np.arange(12.0).reshape(6, 2)
 
@@ -134,6 +136,38 @@ def test_bounds_that_do_not_fit(algorithm):
         KMeans(100, algorithm=algorithm, max_memory=50_000).fit(x[:1000])
 
 
+@pytest.mark.parametrize("estimator", [KMeans, briskmeans.dask.KMeans])
+def test_a_refusal_comes_before_the_seeding(estimator):
+    def start(*_, **__):
+        pytest.fail("seeded first")
+
+    x = np.random.default_rng(0).random((300, 32))
+    with pytest.raises(ValueError, match="at most 4 features"):
+        estimator(3, init=start, algorithm="kdtree").fit(x)
+    with pytest.raises(MemoryError, match="'elkan' needs"):
+        estimator(200, init=start, algorithm="elkan", max_memory=1000).fit(x)
+
+
+def test_what_cannot_be_allocated_is_refused_before_the_seeding():
+    class Unused(np.random.RandomState):
+        def random_sample(self, size=None):
+            pytest.fail("seeded first")
+
+    # Each of these would take more than the 2^47 bytes that a process can address.
+    n, params = 2**23, {"random_state": Unused()}
+    tall, wide = np.broadcast_to(np.float32(1), (n, 1)), scipy.sparse.csr_array((n, 2**22))
+    for call in (
+        lambda: KMeans(n, algorithm="elkan", **params).fit(tall),
+        lambda: KMeans(n, **params).fit_transform(tall),
+        lambda: KMeans(n, **params).fit(wide),
+        lambda: MiniBatchKMeans(n, **params).fit(wide),
+        lambda: kmeans_plusplus(wide, n, **params),
+        lambda: sweep(tall, [2, n], algorithm="elkan", **params),
+    ):
+        with pytest.raises(MemoryError):
+            call()
+
+
 def test_warnings_point_at_the_caller():
     for params, category, message in [
         ({"n_clusters": 1, "algorithm": "elkan"}, RuntimeWarning, "single cluster"),
@@ -143,6 +177,11 @@ def test_warnings_point_at_the_caller():
         with pytest.warns(category, match=message) as caught:
             KMeans(**params).fit(np.vstack([X, X]))
         assert caught[0].filename == __file__
+
+
+def stand_in(package, name, method):
+    """An object that looks like one of a package that the tests do not need."""
+    return type(name, (), {"__module__": f"{package}._core", "shape": (3, 2), method: None})()
 
 
 DAYS = pd.date_range("2020", periods=3, tz="UTC")
@@ -156,8 +195,18 @@ DAYS = pd.date_range("2020", periods=3, tz="UTC")
         (pd.DataFrame({"a": 1.0, "b": DAYS.date}), "'b' of X holds dates"),
         (pl.DataFrame({"b": list(DAYS.time)}), "'b' of X holds dates"),
         (pd.DataFrame({"b": pd.period_range("2020", periods=3)}), "'b' of X holds a Period"),
-        (pd.DataFrame({"b": [[1, 2], [3, 4]]}), "'b' of X holds a list"),
-        (pl.DataFrame({"b": [[1, 2], [3, 4]]}), "'b' of X holds a Series"),
+        (pd.DataFrame({"a": 1, "b": [[1, 2], [3, 4]]}), "'b' of X holds a list"),
+        (pl.DataFrame({"a": 1, "b": [[1, 2], [3, 4]]}), "'b' of X holds a ndarray"),
+        (pl.DataFrame({"a": 1, "b": np.eye(2)}), "'b' of X holds vectors"),
+        (pa.table({"a": [1], "b": ["Oslo"]}), "'b' of X holds text"),
+        (pd.DataFrame({"a": 1.0, "b": [1j]}), "Complex.*'b'"),
+        (pd.Series([[1, 2], [3]]), "Row 1 of X has 1 values, but row 0 has 2"),
+        (pl.Series([None, [1, 2]]), "Row 0 of X is missing"),
+        (pa.array([[1, 2], None], pa.list_(pa.int8(), 2)), "Row 1 of X is missing"),
+        (pd.Series(["Oslo", "Rome"]), "Expected 2D"),
+        (stand_in("anndata", "_CSRDataset", "to_memory"), r"anndata _CSRDataset.*X.to_memory\(\)"),
+        (stand_in("sparse", "COO", "to_scipy_sparse"), r"sparse COO.*X.to_scipy_sparse\(\)"),
+        ({"a": [1, 2]}, "X is a dict"),
         (pd.DataFrame({"a": [1, pd.NA, 3], "b": 1.0}), "NaN at row 1, column 0"),
         (pl.LazyFrame({"a": [1, 2]}), "Collect it first"),
     ],

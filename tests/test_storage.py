@@ -29,6 +29,15 @@ def test_a_stored_model_opens_whole(sample, name):
     assert_array_equal(model.predict(pd.DataFrame(sample["x"], columns=list("abc"))), sample["labels"][name])
 
 
+def test_stored_centres_still_mind_their_names(sample):
+    model, rows = pickle.loads(sample["models"]["codebook"]), pd.DataFrame(sample["x"], columns=list("abc"))
+    with pytest.raises(ValueError, match="feature names"):
+        model.fit(rows).fit(rows[list("cba")])
+    assert list(pickle.loads(sample["models"]["means"]).fit(rows[list("cba")]).feature_names_in_) == list(
+        "cba"
+    )
+
+
 def test_a_stored_stream_goes_on_to_the_same_bits(sample):
     batch = pd.DataFrame(sample["x"][::-1] + 1, columns=list("abc"))
     model = pickle.loads(sample["models"]["stream"]).partial_fit(batch)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._input import as_matrix, as_weights, is_mapped, result_dtype
-from ._threads import thread_count
+from ._input import as_table, as_weights, result_dtype
+from ._mapped import is_mapped
+from ._names import Names, feature_names
+from ._threads import threads
 from ._types import Floats, Labels, MatrixLike
 
 
@@ -25,25 +27,39 @@ class Data:
         n_threads: int | None,
         **partition: Any,
     ) -> None:
-        self.matrix = matrix = as_matrix(X)
+        self._table = table = as_table(X)
+        self.matrix = matrix = table.matrix
         self.n_samples: int = matrix.shape[0]
         self.n_features: int = matrix.shape[1]
         self.weights = as_weights(sample_weight, self.n_samples)
         self.metric = metric
         self.n_threads = n_threads
         dense = isinstance(matrix, np.ndarray)
-        self.native = _native.Data(
-            matrix if dense else (matrix.data, matrix.indices, matrix.indptr, matrix.shape),
-            self.weights,
-            metric,
-            partial(thread_count, n_threads),
-            mapped=is_mapped(matrix),
-            **partition,
-        )
+        try:
+            self.native = _native.Data(
+                matrix if dense else (matrix.data, matrix.indices, matrix.indptr, matrix.shape),
+                self.weights,
+                metric,
+                partial(threads, n_threads),
+                mapped=is_mapped(matrix if dense else matrix.data),
+                **partition,
+            )
+        except ValueError as error:
+            if not hasattr(error, "column"):
+                raise
+            raise ValueError(table.name_column(str(error), error.column)) from None
 
-    def take(self, rows: Any) -> Data:
-        """A copy of some rows."""
-        weights = None if self.weights is None else self.weights[rows]
+    @cached_property
+    def names(self) -> Names:
+        return feature_names(self._table.labels)
+
+    @cached_property
+    def pulling(self) -> NDArray[np.bool_]:
+        """Which rows can pull a centre: those of positive weight, which under cosine are not zero."""
+        return self.native.pulling()
+
+    def take(self, rows: Any, weights: NDArray[np.float64] | None = None) -> Data:
+        """A copy of some rows, with these weights."""
         return Data(self.matrix[rows], weights, self.metric, self.n_threads)
 
     def dense_rows(self, rows: Any) -> Floats:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._data import Data
-from ._hooks import Hooks, borrowed_generator
+from ._hooks import Hooks
 from ._kmeans import KMeans
-from ._options import METRICS, Options, check_parameters
-from ._types import Floats, Init, Labels, MatrixLike, Seed
+from ._options import Options, OwnParameters, check_parameters, metric_name
+from ._random import borrowed_generator
+from ._types import Algorithm, Auto, Floats, Init, Labels, MatrixLike, Metric, Seed
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def k_means(
@@ -20,15 +24,15 @@ def k_means(
     *,
     sample_weight: ArrayLike | None = None,
     init: Init = "k-means++",
-    n_init: int | str = "auto",
+    n_init: int | Auto = "auto",
     max_iter: int = 300,
     verbose: bool = False,
     tol: float = 1e-4,
     random_state: Seed = None,
     copy_x: bool = True,
-    algorithm: str = "auto",
+    algorithm: Algorithm = "auto",
     return_n_iter: bool = False,
-    **params: Any,
+    **params: Unpack[OwnParameters],
 ) -> tuple[Floats, Labels, float] | tuple[Floats, Labels, float, int]:
     """Fit a `KMeans`, and return its centres, labels and inertia, and with `return_n_iter` its passes.
 
@@ -59,7 +63,7 @@ def kmeans_plusplus(
     x_squared_norms: ArrayLike | None = None,
     random_state: Seed = None,
     n_local_trials: int | None = None,
-    metric: str = "euclidean",
+    metric: Metric = "euclidean",
     n_threads: int | None = None,
 ) -> tuple[Floats, NDArray[np.intp]]:
     """The rows that greedy k-means++ picks, and their numbers.
@@ -68,7 +72,7 @@ def kmeans_plusplus(
     lowers the cost most. `x_squared_norms` is checked for length and not used.
     """
     check_parameters("kmeans_plusplus", locals())
-    data = Data(X, sample_weight, METRICS[metric], n_threads)
+    data = Data(X, sample_weight, metric_name(metric, "kmeans_plusplus"), n_threads)
     if x_squared_norms is not None and (length := np.size(x_squared_norms)) != data.n_samples:
         raise ValueError(
             f"The length of x_squared_norms {length} should be equal to "
@@ -77,5 +81,5 @@ def kmeans_plusplus(
     with borrowed_generator(random_state) as random:
         hooks = Hooks(random.random_sample, lambda: "k-means++")
         picks = data.native.plus_plus(Options(int(n_clusters), data.metric), hooks, n_local_trials)
-    indices = np.array(picks, np.intp)
+    indices = picks.astype(np.intp)
     return data.dense_rows(indices), indices

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from numbers import Integral
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils import check_random_state
 
-from ._input import as_centers
-from ._types import Callback, Floats, Init, Seed
+from ._input import Table, as_centers
+from ._names import Names, check_start_names
+from ._types import Callback, Floats, Init
 
 _FIELDS = ("rows_visited", "distances", "labels_changed", "center_shift", "seconds")
-_spare_generators: list[np.random.RandomState] = []
 
 
 class Hooks(NamedTuple):
@@ -27,28 +24,23 @@ class Hooks(NamedTuple):
     passed: Callable[..., object] | None = None
 
 
-@contextmanager
-def borrowed_generator(seed: Seed) -> Iterator[np.random.RandomState]:
-    """`check_random_state(seed)`, within the block. A new generator takes longer than a small fit."""
-    if not isinstance(seed, Integral):
-        yield check_random_state(seed)
-        return
-    try:
-        generator = _spare_generators.pop()
-    except IndexError:
-        generator = np.random.RandomState()
-    generator.seed(seed)
-    try:
-        yield generator
-    finally:
-        _spare_generators.append(generator)
+class StartRows(NamedTuple):
+    """What a start is for."""
+
+    #: What a callable gets.
+    matrix: Any
+    n_features: int
+    names: Names
 
 
-def next_start(init: Init, matrix: Any, n_clusters: int, random: np.random.RandomState) -> str | Floats:
+def next_start(
+    init: Init | Table, rows: StartRows, n_clusters: int, random: np.random.RandomState
+) -> str | Floats:
     """The name of a start that the core picks, or the user's centres."""
     if isinstance(init, str):
         return init
     if callable(init):
+        matrix = rows.matrix
         if isinstance(matrix, np.ndarray):
             matrix = matrix.view()
             matrix.flags.writeable = False
@@ -56,12 +48,14 @@ def next_start(init: Init, matrix: Any, n_clusters: int, random: np.random.Rando
             # SciPy's own methods write to a matrix's arrays, so they cannot be read-only.
             matrix = matrix.copy()
         init = init(matrix, n_clusters, random_state=random)
-    centers = as_centers(init, "init")
+    start = as_centers(init, "init")
+    centers: Floats = start.matrix
     problem = f"The shape of the initial centers {centers.shape} does not match the number of"
     if centers.shape[0] != n_clusters:
         raise ValueError(f"{problem} clusters {n_clusters}.")
-    if centers.shape[1] != matrix.shape[1]:
-        raise ValueError(f"{problem} features of the data {matrix.shape[1]}.")
+    if centers.shape[1] != rows.n_features:
+        raise ValueError(f"{problem} features of the data {rows.n_features}.")
+    check_start_names(start.labels, rows.names)
     return centers
 
 

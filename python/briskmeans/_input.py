@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import datetime
-import mmap
-from collections.abc import Iterable
-from numbers import Number
+from collections.abc import Sized
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,34 +12,51 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
 
 from . import _native
+from ._cells import refuse_unless_numbers, unmasked_array
+from ._frames import holds_vectors, unframed
+from ._mapped import is_mapped
+from ._slices import slices
+from ._sparse import as_csr
 from ._types import Floats, MatrixLike
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _READ_IN_PLACE = (*_FLOATS, np.dtype(np.float16), np.dtype(np.uint8), np.dtype(np.int8))
-_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 # A longer row that is scattered in memory costs more to read again and again than to copy once.
 _MOST_SCATTERED_FEATURES = 16
+#: For what is not read, the method that makes it readable: AnnData's file-backed matrices, pydata's arrays.
+_CONVERSIONS = {"to_memory": "stays in its file", "to_scipy_sparse": "is not one of SciPy's sparse matrices"}
 
 
-def as_matrix(X: MatrixLike) -> Any:
-    """A 2-D array of a type that is read in place, or a CSR array whose columns rise."""
-    array = X if type(X) is np.ndarray or scipy.sparse.issparse(X) else _as_array(X)
+@dataclass(slots=True)
+class Table:
+    #: A 2-D array of a type that is read in place, or a CSR matrix whose columns rise.
+    matrix: Any
+    #: The columns' labels, if the input was a frame.
+    labels: list[Any] | None = None
+
+    def name_column(self, message: str, column: int) -> str:
+        """A sentence that ends with a column's number, with the column's label added."""
+        if self.labels is None or self.labels[column] == column:
+            return message
+        return f"{message.removesuffix('.')} ({self.labels[column]!r})."
+
+
+def as_table(X: MatrixLike, name: str = "X") -> Table:
+    if isinstance(X, Table):
+        return X
+    array, labels = (X, None) if type(X) is np.ndarray else _unwrapped(X, name)
+    if array.ndim == 1 and isinstance(array, np.ndarray) and holds_vectors(array):
+        array = _stacked(array, name)
     if array.ndim == 2:
         _native.check_limits(*array.shape)
     if not isinstance(array, np.ndarray):
-        return _as_csr(array)
-    if array.ndim != 2 or array.size == 0 or array.dtype not in _READ_IN_PLACE or not array.flags.aligned:
-        array = _converted(array)
+        return Table(as_csr(array, name), labels)
+    if array.ndim != 2 or array.size == 0 or not _is_read_in_place(array.dtype) or not array.flags.aligned:
+        return Table(_converted(array, name), labels)
     if array.flags.c_contiguous or array.shape[1] <= _MOST_SCATTERED_FEATURES or is_mapped(array):
-        return array
-    return np.ascontiguousarray(array)
-
-
-def is_mapped(array: Any) -> bool:
-    """Whether the array's memory is a mapped file."""
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(array, mmap.mmap)
+        # A view keeps its shape and type, whatever a callback does to the caller's array.
+        return Table(array.view(), labels)
+    return Table(_copied(array, array.dtype), labels)
 
 
 def result_dtype(*arrays: Any) -> np.dtype[Any]:
@@ -49,97 +64,110 @@ def result_dtype(*arrays: Any) -> np.dtype[Any]:
     return _FLOATS[all(array.dtype == np.float32 for array in arrays)]
 
 
-def as_centers(centers: Any, name: str) -> Floats:
+def as_centers(centers: Any, name: str) -> Table:
     """A dense, finite array of floats."""
     try:
-        array = as_matrix(centers)
+        table = as_table(centers, name)
     except ValueError as error:
         raise ValueError(f"Invalid {name}: {error}") from None
-    array = array.toarray() if scipy.sparse.issparse(array) else array
-    if not np.isfinite(array).all():
-        raise ValueError(f"Input {name} contains NaN or infinity.")
-    return np.asarray(array, dtype=result_dtype(array))
+    dense = table.matrix.toarray() if scipy.sparse.issparse(table.matrix) else table.matrix
+    array: Floats = np.asarray(dense, dtype=result_dtype(dense))
+    for rows in slices(*array.shape):
+        if not (finite := np.isfinite(array[rows])).all():
+            row, column = np.argwhere(~finite)[0]
+            message = f"Input {name} contains NaN or infinity at row {rows.start + row}, column {column}."
+            raise ValueError(table.name_column(message, int(column)))
+    return Table(array, table.labels)
 
 
 def as_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.float64] | None:
-    """One contiguous float64 for each row."""
+    """One float64 for each row. It is a copy, so that no one can change it while the core relies on it."""
     if sample_weight is None:
         return None
-    weights = np.asarray(sample_weight)
+    weights = as_vector(sample_weight, "sample_weight")
     if weights.ndim == 0:
-        weights = np.full(n_samples, weights)
+        weights = np.broadcast_to(weights, n_samples)
     elif weights.ndim > 1:
         raise ValueError(f"Sample weights must be 1D array or scalar, but their shape is {weights.shape}.")
     if len(weights) != n_samples:
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_samples,)}!")
-    if weights.dtype.kind not in "biufO":
+    if not _holds_reals(weights.dtype) and weights.dtype != object:
         raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.")
-    return np.require(weights, np.float64, ["C", "A"])
+    return _copied(weights, _FLOATS[0])
 
 
-def _as_array(X: MatrixLike) -> Any:
-    if hasattr(type(X), "collect"):
-        raise TypeError(f"X is a lazy {type(X).__name__}. Collect it first.")
-    if hasattr(X, "columns") and hasattr(X, "dtypes"):
-        return _frame_values(X.compute() if hasattr(type(X), "compute") else X)
-    if np.ma.is_masked(X):
-        row, *column = np.argwhere(X.mask)[0]
-        raise ValueError(f"Input X has a masked value at row {row}, column {column[0] if column else 0}.")
-    return np.asarray(X)
+def as_vector(values: Any, name: str) -> NDArray[Any]:
+    """An array of any shape and type, from a series or the like."""
+    return unmasked_array(_loaded(values), name)
 
 
-def frame_dtype(frame: Any) -> np.dtype[Any]:
-    """The float type that holds all columns of a pandas or Dask frame."""
-    dtypes = [getattr(dtype, "numpy_dtype", dtype) for dtype in frame.dtypes]
-    numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
-    return _FLOATS[numeric and np.result_type(bool, *dtypes) == np.float32]
+def inner_array(X: Any) -> Any:
+    """The array inside an xarray `DataArray`, which may be Dask's. Anything else is returned as it is."""
+    return X.data if hasattr(type(X), "dims") and hasattr(type(X), "data") else X
 
 
-def _frame_values(frame: Any) -> Any:
-    """The values of a pandas or Polars frame, with NaN for those that are missing."""
-    dtypes, is_pandas = list(frame.dtypes), hasattr(frame, "iloc")
-    for position, (name, dtype) in enumerate(zip(frame.columns, dtypes, strict=True)):
-        if not (dtype.kind in "biufc" if is_pandas else dtype.is_numeric()):
-            column = frame.iloc[:, position].dropna() if is_pandas else frame[name].drop_nulls()
-            _refuse_unless_numbers(column, repr(name))
-    if not is_pandas:
-        return np.asarray(frame)
-    kinds = {dtype.kind for dtype in dtypes}
-    if "c" in kinds or (len(set(dtypes)) == 1 and isinstance(dtypes[0], np.dtype) and kinds != {"O"}):
-        return np.asarray(frame)
-    if dtypes and hasattr(frame, "sparse") and all(dtype.fill_value == 0 for dtype in dtypes):
-        return frame.sparse.to_coo()
-    if "O" in kinds:
-        frame = frame.astype(object).where(frame.notna(), np.nan)
-    return frame.to_numpy(frame_dtype(frame), na_value=np.nan)
+def _loaded(X: Any) -> Any:
+    X = inner_array(X)
+    if hasattr(type(X), "__dask_graph__"):
+        return X.compute()
+    # NumPy does not know PyTorch's bfloat16. Float64 gives the results that the type read in place would.
+    return X.double() if str(getattr(X, "dtype", "")) == "torch.bfloat16" else X
 
 
-def _refuse_unless_numbers(column: Iterable[Any], name: str) -> None:
-    for value in column:
-        if isinstance(value, str | bytes):
-            raise ValueError(f"Column {name} of X holds text, such as {str(value)!r}. Encode it, or drop it.")
-        if isinstance(value, _TIMES):
-            raise ValueError(f"Column {name} of X holds dates or times. Convert it to numbers, or drop it.")
-        if value is not None and not isinstance(value, Number | np.bool_):
-            # scikit-learn's checks look for the second sentence.
-            raise TypeError(
-                f"Column {name} of X holds a {type(value).__name__}. Each cell of this argument must be "
-                "neither a string nor a collection, but one number."
-            )
+def _unwrapped(X: Any, name: str) -> tuple[Any, list[Any] | None]:
+    """An array or a SciPy sparse matrix, and the columns' labels."""
+    if scipy.sparse.issparse(X):
+        return X, None
+    shape = getattr(X, "shape", None)
+    if isinstance(shape, tuple) and list(map(type, shape)) == [int, int]:
+        _native.check_limits(*shape)
+    values, labels = unframed(_loaded(X), name)
+    if scipy.sparse.issparse(values):
+        return values, labels
+    for method, problem in _CONVERSIONS.items():
+        if hasattr(type(values), method):
+            kind = f"{type(values).__module__.partition('.')[0]} {type(values).__name__}"
+            raise TypeError(f"{name} is a {kind}, which {problem}. Convert it with {name}.{method}().")
+    array = unmasked_array(values, name)
+    if array.ndim == 0 and array.dtype == object:
+        raise TypeError(f"{name} is a {type(values).__name__}, which is no array, frame or sparse matrix.")
+    return array, labels if labels is not None and array.shape[1:] == (len(labels),) else None
 
 
-def _converted(array: NDArray[Any]) -> NDArray[Any]:
+def _stacked(vectors: NDArray[Any], name: str) -> NDArray[Any]:
+    lengths = [len(vector) if isinstance(vector, Sized) else None for vector in vectors]
+    if None in lengths:
+        raise ValueError(f"Row {lengths.index(None)} of {name} is missing, or is no vector.")
+    if len(set(lengths)) > 1:
+        row = next(row for row, length in enumerate(lengths) if length != lengths[0])
+        raise ValueError(f"Row {row} of {name} has {lengths[row]} values, but row 0 has {lengths[0]}.")
+    return unmasked_array(list(vectors), name)
+
+
+def _is_read_in_place(dtype: np.dtype[Any]) -> bool:
+    return dtype in _READ_IN_PLACE or (dtype.name == "bfloat16" and dtype.isnative)
+
+
+def _holds_reals(dtype: np.dtype[Any]) -> bool:
+    """The types of ml_dtypes have no kind of their own, but convert without loss."""
+    return dtype.kind in "biuf" or np.can_cast(dtype, np.float64)
+
+
+def _converted(array: NDArray[Any], name: str) -> NDArray[Any]:
     if array.dtype.names:
-        raise ValueError("X is a structured array. Convert it with structured_to_unstructured.")
-    if array.ndim == 2 and array.dtype.kind not in "biufc":
-        # A list with one string in it becomes all text, so the culprit is a column that is no number.
-        columns = sorted(enumerate(array.T), key=lambda column: _reads_as_numbers(column[1]))
+        raise ValueError(f"{name} is a structured array. Convert it with structured_to_unstructured.")
+    if array.ndim != 2 or array.size == 0 or array.dtype.kind == "c":
+        # It raises the errors that users know from scikit-learn.
+        check_array(array, dtype=None, ensure_all_finite=False, input_name=name)
+    if not _holds_reals(array.dtype):
+        columns = list(enumerate(array.T))
+        if array.dtype != object:
+            # A list with one string in it becomes all text, so the culprit is a column that is no number.
+            columns.sort(key=lambda column: _reads_as_numbers(column[1]))
         for position, column in columns:
-            _refuse_unless_numbers(column, str(position))
-    native = array.dtype.newbyteorder("=")
-    dtype = native if native in _READ_IN_PLACE else np.float64
-    checked = check_array(array, dtype=dtype, ensure_all_finite=False, input_name="X")
-    return np.require(checked, dtype, ["A"])
+            refuse_unless_numbers(column, f"Column {position} of {name}")
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    return _copied(array, native if _is_read_in_place(native) else _FLOATS[0])
 
 
 def _reads_as_numbers(column: NDArray[Any]) -> bool:
@@ -150,23 +178,9 @@ def _reads_as_numbers(column: NDArray[Any]) -> bool:
     return True
 
 
-def _as_csr(X: Any) -> Any:
-    if X.ndim != 2 or 0 in X.shape or X.dtype.kind == "c":
-        check_array(X, accept_sparse=True, input_name="X")
-    # SciPy sums a COO matrix's repeated entries in another order than it does to make it dense.
-    matrix = _sum_repeats(X) if X.format == "coo" else X.tocsr()
-    indices, indptr = np.ascontiguousarray(matrix.indices), np.ascontiguousarray(matrix.indptr)
-    if not _native.is_canonical_csr(indices, indptr, matrix.shape, len(matrix.data)):
-        return _as_csr(matrix.tocoo())
-    values = np.require(matrix.data, result_dtype(matrix), ["C", "A"])
-    if values is matrix.data and indices is matrix.indices and indptr is matrix.indptr:
-        return matrix
-    return scipy.sparse.csr_array((values, indices, indptr), shape=matrix.shape)
-
-
-def _sum_repeats(coo: Any) -> Any:
-    order = np.lexsort((coo.col, coo.row))
-    indptr = np.concatenate([[0], np.cumsum(np.bincount(coo.row, minlength=coo.shape[0]))])
-    matrix = scipy.sparse.csr_array((coo.data[order], coo.col[order], indptr), shape=coo.shape)
-    matrix.sum_duplicates()
-    return matrix
+def _copied(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A contiguous copy."""
+    copy = np.empty(array.shape, dtype)
+    for rows in slices(len(array), array[:1].size):
+        copy[rows] = array[rows]
+    return copy

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
-from ._base import CenterModel, feature_names
+from ._base import CenterModel
 from ._data import Data
-from ._hooks import Hooks, Listener, Progress, borrowed_generator, next_start
-from ._options import Options
-from ._types import Callback, Init, MatrixLike, Seed, StopReason
+from ._hooks import Hooks, Listener, Progress, StartRows, next_start
+from ._names import names_attribute
+from ._options import Options, constraints_of
+from ._random import as_generator, borrowed_generator
+from ._types import Algorithm, Auto, Callback, Center, Init, MatrixLike, Metric, Seed, StopReason
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -35,6 +36,7 @@ class KMeans(CenterModel):
     init : "k-means++", "k-means||", "random", array of shape (n_clusters, n_features) or callable
         The start. "k-means++" gives the best, at one read of the data for each centre. "k-means||" reads it
         a fixed number of times. A callable is called as `init(X, n_clusters, random_state=...)`.
+        If centres and `X` both have column names, they must be the same.
     n_init : int or "auto"
         The runs, of which the first with the lowest inertia wins. "auto" is 10 for "random" or a callable,
         and else 1.
@@ -44,7 +46,7 @@ class KMeans(CenterModel):
         A run ends when the centres' squared moves add up to at most `tol` times the mean column variance.
     verbose : int
         1 shows progress bars.
-    random_state : int, RandomState or None
+    random_state : int, RandomState, Generator or None
         The seed of the starts, consumed as scikit-learn consumes it.
     copy_x : bool
         Has no effect: `X` is never written to.
@@ -96,7 +98,7 @@ class KMeans(CenterModel):
 
     stop_reason_: StopReason
     history_: dict[str, NDArray[Any]]
-    algorithm_: str
+    algorithm_: Algorithm
     interval_width_: float | None
 
     def __init__(
@@ -104,17 +106,17 @@ class KMeans(CenterModel):
         n_clusters: int = 8,
         *,
         init: Init = "k-means++",
-        n_init: int | str = "auto",
+        n_init: int | Auto = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         verbose: int = 0,
         random_state: Seed = None,
         copy_x: bool = True,
-        algorithm: str = "auto",
-        metric: str = "euclidean",
-        center: str = "mean",
+        algorithm: Algorithm = "auto",
+        metric: Metric = "euclidean",
+        center: Center = "mean",
         n_threads: int | None = None,
-        interval_width: float | str = "auto",
+        interval_width: float | Auto = "auto",
         max_memory: int | None = None,
         callback: Callback | None = None,
     ) -> None:
@@ -134,6 +136,8 @@ class KMeans(CenterModel):
         self.max_memory = max_memory
         self.callback = callback
 
+    _parameter_constraints = constraints_of(__init__)
+
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres. A fit that fails or is interrupted leaves the estimator as it was.
 
@@ -145,14 +149,14 @@ class KMeans(CenterModel):
             Not negative, and not all zero.
         """
         options = self._options()
-        self._fit_data(Data(X, sample_weight, options.metric, self.n_threads), options, feature_names(X))
+        self._fit_data(Data(X, sample_weight, options.metric, self.n_threads), options)
         return self
 
-    def _fit_data(self, data: Data, options: Options, names: dict[str, Any]) -> None:
+    def _fit_data(self, data: Data, options: Options) -> None:
         labels = np.empty(data.n_samples, np.int32)
-        with self._hooks(data.matrix) as hooks:
+        with self._hooks(StartRows(data.matrix, data.n_features, data.names)) as hooks:
             report = data.native.fit(options, hooks, labels)
-        self._take_report(report, labels_=labels, **names)
+        self._take_report(report, labels_=labels, **names_attribute(data.names))
 
     def _options(self) -> Options:
         self._check_parameters()
@@ -174,19 +178,16 @@ class KMeans(CenterModel):
         )
 
     @contextmanager
-    def _hooks(self, matrix: Any) -> Iterator[Hooks]:
+    def _hooks(self, rows: StartRows) -> Iterator[Hooks]:
         # A callable may keep the generator that it is given.
         seed = self.random_state
-        generator = nullcontext(check_random_state(seed)) if callable(self.init) else borrowed_generator(seed)
+        generator = nullcontext(as_generator(seed)) if callable(self.init) else borrowed_generator(seed)
         with generator as random, closing(Progress(bool(self.verbose))) as progress:
-            listener = Listener(progress, self.callback, self.max_iter)
-            yield listener.hooks(random, lambda: next_start(self.init, matrix, self.n_clusters, random))
+            listener = Listener(progress, self.callback, int(self.max_iter))
+            yield listener.hooks(random, lambda: next_start(self._init(), rows, int(self.n_clusters), random))
 
     def _take_report(self, report: Report, **attributes: Any) -> None:
-        if report["occupied"] < self.n_clusters:
-            found = f"({report['occupied']}) found smaller than n_clusters ({self.n_clusters})"
-            message = f"Number of distinct clusters {found}. Possibly due to duplicate points in X."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        self._warn_if_unused(report["occupied"], "duplicate points in X", stacklevel=4)
         if report["stop_reason"] == "cycle":
             warnings.warn(self._cycle_advice(), ConvergenceWarning, stacklevel=4)
         self._set_fitted(

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import warnings
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_random_state
+from numpy.typing import ArrayLike
 
-from ._base import CenterModel, feature_names
+from ._base import CenterModel
 from ._data import Data
-from ._hooks import Hooks, Progress, next_start
-from ._options import Options
+from ._hooks import Hooks, Progress, StartRows, next_start
+from ._names import names_attribute
+from ._options import Options, constraints_of
+from ._random import as_generator
+from ._sampling import Sampler
+from ._slices import slices
 from ._stream import Patience, Stream
-from ._types import Floats, Init, MatrixLike, Seed
+from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric, Seed
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -76,9 +80,9 @@ class MiniBatchKMeans(CenterModel):
         tol: float = 0.0,
         max_no_improvement: int | None = 10,
         init_size: int | None = None,
-        n_init: int | str = "auto",
+        n_init: int | Auto = "auto",
         reassignment_ratio: float = 0.01,
-        metric: str = "euclidean",
+        metric: Metric = "euclidean",
         n_threads: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
@@ -96,20 +100,28 @@ class MiniBatchKMeans(CenterModel):
         self.metric = metric
         self.n_threads = n_threads
 
+    _parameter_constraints = constraints_of(__init__)
+
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the centres from random batches of `X`."""
+        """Find the centres from random batches of `X`. If some end with no row, it warns."""
         self._check_parameters()
-        names, data = feature_names(X), Data(X, sample_weight, self._metric(), self.n_threads)
-        random, size = check_random_state(self.random_state), self._init_rows(data)
-        validation = data.take(_sample(data, size, random))
-        starts = (self._start(data, size, random) for _ in range(self._run_count(random_runs=3)))
+        data = Data(X, sample_weight, self._metric(), self.n_threads)
+        sampler, size = Sampler(data, as_generator(self.random_state)), self._init_rows(data)
+        validation = sampler.sample(size)
+        starts = (self._start(sampler, size) for _ in range(self._run_count(random_runs=3)))
         start = min(starts, key=lambda start: validation.labels_and_inertia(start)[1])
-        stream = Stream(start, np.zeros(len(start)), random, self.reassignment_ratio)
+        stream = Stream(start, np.zeros(len(start)), sampler.random, self.reassignment_ratio)
         batch_size = min(int(self.batch_size), data.n_samples)
-        n_steps, cost = self._run_steps(data, stream, batch_size)
-        inertia = cost * (data.n_samples if data.weights is None else float(data.weights.sum()))
+        n_steps, cost = self._run_steps(sampler, stream, batch_size)
+        weight = data.n_samples if data.weights is None else float(data.weights.sum())
+        # The steps counted rows. A later `partial_fit` counts weight.
+        stream.counts *= weight / data.n_samples
         n_iter = -(-n_steps * batch_size // data.n_samples)
-        self._keep(stream, data, {"n_steps_": n_steps, "n_iter_": n_iter, "inertia_": inertia, **names})
+        attributes: dict[str, Any] = {"n_steps_": n_steps, "n_iter_": n_iter, "inertia_": cost * weight}
+        attributes |= self._labelled(data, stream) | names_attribute(data.names)
+        n_used = _count_used(data, validation, stream.centers, attributes.get("labels_"))
+        self._warn_if_unused(n_used, "duplicate points in X, or to a late reassignment", stacklevel=2)
+        self._keep(stream, attributes)
         return self
 
     def partial_fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -119,46 +131,52 @@ class MiniBatchKMeans(CenterModel):
             data, stream = self._fitted_data(X, sample_weight), self._resume()
             kept = {name: vars(self)[name] for name in ("feature_names_in_", "n_iter_") if name in vars(self)}
         else:
-            kept, data = feature_names(X), Data(X, sample_weight, self._metric(), self.n_threads)
-            random = check_random_state(self.random_state)
+            data = Data(X, sample_weight, self._metric(), self.n_threads)
+            kept, random = names_attribute(data.names), as_generator(self.random_state)
             self._run_count(random_runs=1)  # for its warning
-            start = self._start(data, self._init_rows(data), random)
+            start = self._start(Sampler(data, random), self._init_rows(data))
             stream = Stream(start, np.zeros(len(start)), random, self.reassignment_ratio)
         stream.step(data)
-        self._keep(stream, data, {"n_steps_": getattr(self, "n_steps_", 0) + 1, **kept})
+        self._keep(
+            stream, {"n_steps_": getattr(self, "n_steps_", 0) + 1, **kept, **self._labelled(data, stream)}
+        )
         return self
 
     def _init_rows(self, data: Data) -> int:
-        data.native.check_fit(int(self.n_clusters))
-        size = 3 * min(self.batch_size, data.n_samples) if self.init_size is None else self.init_size
-        if self.init_size is not None and size < self.n_clusters:
-            problem = f"init_size={size} should be larger than n_clusters={self.n_clusters}."
+        n_clusters = int(self.n_clusters)
+        data.native.check_start(n_clusters)
+        size = (
+            3 * min(int(self.batch_size), data.n_samples) if self.init_size is None else int(self.init_size)
+        )
+        if self.init_size is not None and size < n_clusters:
+            problem = f"init_size={size} should be larger than n_clusters={n_clusters}."
             warnings.warn(
                 f"{problem} Setting it to min(3*n_clusters, n_samples)", RuntimeWarning, stacklevel=3
             )
-        return int(min(size if size >= self.n_clusters else 3 * self.n_clusters, data.n_samples))
+        return min(size if size >= n_clusters else 3 * n_clusters, data.n_samples)
 
-    def _start(self, data: Data, size: int, random: np.random.RandomState) -> Floats:
-        sample = data.take(_sample(data, size, random)) if size < data.n_samples else data
-        hooks = Hooks(
-            random.random_sample, lambda: next_start(self.init, sample.matrix, self.n_clusters, random)
+    def _start(self, sampler: Sampler, size: int) -> Floats:
+        data, random, n_clusters = sampler.data, sampler.random, int(self.n_clusters)
+        sample = sampler.sample(size) if size < data.n_samples else data
+        start = partial(
+            next_start,
+            self._init(),
+            StartRows(sample.matrix, data.n_features, data.names),
+            n_clusters,
+            random,
         )
-        return sample.native.start(Options(int(self.n_clusters), data.metric), hooks)
+        return sample.native.start(Options(n_clusters, data.metric), Hooks(random.random_sample, start))
 
-    def _run_steps(self, data: Data, stream: Stream, batch_size: int) -> tuple[int, float]:
+    def _run_steps(self, sampler: Sampler, stream: Stream, batch_size: int) -> tuple[int, float]:
         """The steps taken, and the smoothed mean cost of a row."""
+        data = sampler.data
         most_steps = int(self.max_iter) * data.n_samples // batch_size
-        threshold = self.tol * data.native.variance() if self.tol > 0 else None
+        threshold = float(self.tol) * data.native.variance() if self.tol > 0 else None
         patience = Patience(min(1, 2 * batch_size / (data.n_samples + 1)), self.max_no_improvement)
-        prefix = None if data.weights is None else np.cumsum(data.weights / data.weights.max())
         with closing(Progress(bool(self.verbose))) as progress:
             for step in range(1, most_steps + 1):
-                shares, before = stream.random.random_sample(batch_size), stream.centers
-                if prefix is None:
-                    batch = (shares * data.n_samples).astype(np.intp)
-                else:
-                    batch = prefix.searchsorted(shares * prefix[-1], side="right")
-                cost = stream.step(data, batch) / batch_size
+                before = stream.centers
+                cost = stream.step(data, sampler.batch(batch_size)) / batch_size
                 progress.show("Steps", step, most_steps, cost=cost)
                 # The first cost is that of the start.
                 if step > 1 and (
@@ -167,9 +185,13 @@ class MiniBatchKMeans(CenterModel):
                     break
         return step, cost if patience.cost is None else patience.cost
 
-    def _keep(self, stream: Stream, data: Data, attributes: dict[str, Any]) -> None:
-        if self.compute_labels:
-            attributes["labels_"], attributes["inertia_"] = data.labels_and_inertia(stream.centers)
+    def _labelled(self, data: Data, stream: Stream) -> dict[str, Any]:
+        if not self.compute_labels:
+            return {}
+        labels, inertia = data.labels_and_inertia(stream.centers)
+        return {"labels_": labels, "inertia_": inertia}
+
+    def _keep(self, stream: Stream, attributes: dict[str, Any]) -> None:
         state = {
             "counts": stream.counts,
             "random": stream.random.get_state(legacy=False),
@@ -184,7 +206,7 @@ class MiniBatchKMeans(CenterModel):
             return Stream(
                 centers,
                 np.zeros(len(centers)),
-                check_random_state(self.random_state),
+                as_generator(self.random_state),
                 self.reassignment_ratio,
             )
         random = np.random.RandomState(getattr(np.random, state["random"]["bit_generator"])(0))
@@ -198,14 +220,18 @@ class MiniBatchKMeans(CenterModel):
         )
 
 
-def _sample(data: Data, size: int, random: np.random.RandomState) -> NDArray[Any]:
-    """Rows that can pull a centre, with replacement."""
-    if data.weights is None and data.metric != "cosine":
-        return random.randint(0, data.n_samples, size)
-    return random.choice(data.native.pulling_rows(), size)
+def _count_used(data: Data, sample: Data, centers: Floats, labels: Labels | None) -> int:
+    """The clusters that have a row with pull. Without `labels`, a sample mostly shows that all have."""
+    if labels is None and len(np.unique(sample.labels(centers))) == len(centers):
+        return len(centers)
+    labels, used = data.labels(centers) if labels is None else labels, np.zeros(len(centers), bool)
+    for rows in slices(len(labels)):
+        used[labels[rows][data.pulling[rows]]] = True
+        if used.all():
+            break
+    return int(used.sum())
 
 
 def _moved_at_most(threshold: float | None, before: Floats, after: Floats) -> bool:
-    return (
-        threshold is not None and np.square(np.subtract(after, before, dtype=np.float64)).sum() <= threshold
-    )
+    moves = (np.subtract(after[rows], before[rows], dtype=np.float64) for rows in slices(*after.shape))
+    return threshold is not None and sum(np.square(move).sum() for move in moves) <= threshold

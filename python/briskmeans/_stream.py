@@ -35,9 +35,11 @@ class Stream:
 
     def _reassign_starved(self, data: Data, batch: NDArray[np.intp]) -> None:
         """Move the centres that have had least, at most one for every two rows, to rows of the batch."""
-        starved = np.flatnonzero(self.counts < min(self.reassignment_ratio, 1) * self.counts.max())
+        # A power of two brings the counts near 1, where their product with the ratio cannot underflow.
+        counts = np.ldexp(self.counts, -np.frexp(self.counts.max())[1])
+        starved = np.flatnonzero(counts < min(float(self.reassignment_ratio), 1) * counts.max())
         if data.weights is not None:
-            batch = batch[data.weights[batch] > 0]
+            batch = batch[data.pulling[batch]]
         starved = np.sort(starved[np.argsort(self.counts[starved], kind="stable")[: len(batch) // 2]])
         if len(starved) == 0:
             return

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
-from sklearn.metrics import pairwise_distances, silhouette_score
-from sklearn.utils import check_random_state
+from sklearn.metrics import silhouette_score
 
+from . import _native
 from ._data import Data
 from ._kmeans import KMeans
-from ._options import check_parameters
+from ._options import Parameters, check_parameters
+from ._random import as_generator
+from ._slices import slices
 from ._types import Floats, Labels, MatrixLike, Seed
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def sweep(
@@ -24,13 +29,13 @@ def sweep(
     sample_weight: ArrayLike | None = None,
     sample_size: int = 2000,
     random_state: Seed = None,
-    **params: Any,
+    **params: Unpack[Parameters],
 ) -> dict[str, NDArray[Any]]:
     """Fit `KMeans(k, random_state=random_state, **params)` for each of `ks`. The fits share checks and codes.
 
     Returns the arrays `k`, `inertia` and `silhouette`, in a dict that `pandas.DataFrame` takes. Every
-    silhouette is of the same `sample_size` rows, drawn evenly from those of positive weight. It is NaN
-    where it has no meaning, as for one cluster.
+    silhouette is of the same `sample_size` rows, drawn evenly from those that can pull a centre. It is
+    NaN where it has no meaning, as for one cluster.
     """
     check_parameters("sweep", {"sample_size": sample_size})
     models = [KMeans(k, random_state=random_state, **params) for k in ks]
@@ -38,12 +43,12 @@ def sweep(
         raise ValueError("ks is empty.")
     options = [model._options() for model in models]
     data = Data(X, sample_weight, options[0].metric, models[0].n_threads)
-    data.native.check_fit(max(option.n_clusters for option in options))
-    eligible = np.arange(data.n_samples) if data.weights is None else np.flatnonzero(data.weights)
-    sample = np.sort(check_random_state(random_state).permutation(eligible)[:sample_size])
-    distances, silhouettes = _distances(data.matrix[sample], data.metric), []
+    for option in options:
+        data.native.check_fit(option)
+    sample = np.sort(as_generator(random_state).permutation(np.flatnonzero(data.pulling))[: int(sample_size)])
+    distances, silhouettes = _distances(data, sample), []
     for model, option in zip(models, options, strict=True):
-        model._fit_data(data, option, {})
+        model._fit_data(data, option)
         silhouettes.append(_silhouette(distances, model.labels_[sample]))
         del model.labels_
     return {
@@ -53,14 +58,16 @@ def sweep(
     }
 
 
-def _distances(rows: Any, metric: str) -> Floats:
-    rows = rows.astype(np.float64)
+def _distances(data: Data, sample: NDArray[np.intp]) -> Floats:
+    """The distances between the rows of a sample, which take turns as dense centres."""
+    rows = data.matrix[sample].astype(np.float64)
     if scipy.sparse.issparse(rows):
-        rows = rows[:, np.union1d(rows.indices, [0])].toarray()
-    if metric in ("euclidean", "sqeuclidean"):
-        # scikit-learn expands the square, which a large offset would ruin.
-        rows, metric = rows - np.median(rows, axis=0), "euclidean"
-    distances: Floats = pairwise_distances(rows, metric=metric)
+        rows = rows[:, np.union1d(rows.indices, [0])]
+    points = Data(rows, None, "euclidean" if data.metric == "sqeuclidean" else data.metric, data.n_threads)
+    distances = np.empty((len(sample), len(sample)))
+    for turn in slices(len(sample), points.n_features):
+        distances[:, turn] = points.distances(_native.codebook(points.dense_rows(turn), points.metric))
+    np.fill_diagonal(distances, 0)
     return distances
 
 

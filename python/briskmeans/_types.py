@@ -2,18 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-#: An array, a list of lists, a data frame or a SciPy sparse matrix.
+
+class _SupportsArray(Protocol):
+    def __array__(self) -> Any: ...
+
+
+class _Sparse(Protocol):
+    def toarray(self) -> Any: ...
+
+
+#: An array, a list of lists, a data frame, a column of vectors or a SciPy sparse matrix.
 MatrixLike: TypeAlias = Any
+#: NumPy's `ArrayLike` takes any string, and so would let a misspelt start pass.
+Centers: TypeAlias = _SupportsArray | _Sparse | Sequence[Sequence[float] | _SupportsArray]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Labels: TypeAlias = NDArray[np.int32]
-Seed: TypeAlias = int | np.random.RandomState | None
-Init: TypeAlias = str | ArrayLike | Callable[..., ArrayLike]
+Seed: TypeAlias = int | np.integer[Any] | np.random.RandomState | np.random.Generator | None
+
+Algorithm: TypeAlias = Literal[
+    "auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree"
+]
+Auto: TypeAlias = Literal["auto"]
+Center: TypeAlias = Literal["mean", "median"]
+InitName: TypeAlias = Literal["k-means++", "k-means||", "random"]
+Init: TypeAlias = InitName | Centers | Callable[..., Any]
+Metric: TypeAlias = Literal[
+    "euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra", "cosine", "cityblock", "l1", "l2"
+]
 StopReason: TypeAlias = Literal["converged", "tol", "cycle", "max_iter", "callback"]
 #: Takes a pass's record, and ends the fit by returning something true.
 Callback: TypeAlias = Callable[[dict[str, float]], object]

@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics.cluster import contingency_matrix
 
 from ._data import Data
+from ._input import as_vector
 from ._types import MatrixLike
 
 __all__ = ["accuracy", "f1_score", "sse"]
@@ -44,7 +45,7 @@ def f1_score(truth: ArrayLike, labels: ArrayLike) -> float:
 
 
 def _numbered(values: ArrayLike, name: str) -> NDArray[np.intp]:
-    array = np.asarray(values)
+    array = as_vector(values, name)
     if array.dtype.kind in "SU" and not isinstance(values, np.ndarray):
         # NumPy would spell out a NaN among strings.
         array = np.asarray(values, dtype=object)

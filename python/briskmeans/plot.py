@@ -68,7 +68,7 @@ def work(model: KMeans, ax: Axes | None = None) -> Axes:
     history, n_samples = model.history_, model.history_["labels_changed"][0]
     wholes = {
         "rows_visited": n_samples,
-        "distances": n_samples * model.n_clusters,
+        "distances": n_samples * int(model.n_clusters),
         "labels_changed": n_samples,
     }
     ax = _axes(ax)
@@ -101,5 +101,8 @@ def _axes(ax: Axes | None) -> Axes:
 def _project(rows: Any, centers: Floats) -> tuple[Floats, Floats]:
     # With the centres among them, even one row gives enough points for two components.
     stack = scipy.sparse.vstack if scipy.sparse.issparse(rows) else np.vstack
-    both = PCA(2, random_state=0).fit_transform(stack([rows, centers, centers]))
+    points = stack([rows, centers, centers])
+    # Equal points have no principal components.
+    varies = abs(points.max(axis=0) - points.min(axis=0)).max() > 0
+    both = PCA(2, random_state=0).fit_transform(points) if varies else np.zeros((points.shape[0], 2))
     return both[: rows.shape[0]], both[-len(centers) :]

@@ -1,6 +1,7 @@
 //! The check, under `BRISKMEANS_CHECK=audit`, of every label and bound against the referee.
 
 use super::Assigner;
+use crate::buffer::zeros;
 use crate::centers::Centers;
 use crate::error::Result;
 use crate::filter::Scene;
@@ -21,9 +22,11 @@ pub(crate) fn audit(
         for row in block {
             referee.load(row)?;
             let label = labels[row] as usize;
-            assert_eq!(label, referee.nearest().center, "audit: row {row} has the wrong label");
-            let distances: Vec<f64> =
-                (0..centers.len()).map(|center| frame.distance(referee.cost(center))).collect();
+            assert_eq!(label, referee.nearest()?.center, "audit: row {row} has the wrong label");
+            let mut distances = zeros(centers.len())?;
+            for (center, distance) in distances.iter_mut().enumerate() {
+                *distance = frame.distance(referee.cost(center)?);
+            }
             assert!(assigner.holds(row, label, &distances), "audit: a bound of row {row} is false");
         }
         Ok(())

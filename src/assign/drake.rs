@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytemuck::{Pod, Zeroable};
 
 use super::{Assigner, Drift, Pass};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, reserve};
 use crate::error::Result;
 use crate::filter::{Frame, Grouping, Search};
 use crate::history::Work;
@@ -52,7 +52,7 @@ impl Drake {
 impl Assigner for Drake {
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
         let (frame, stride, count) = (pass.scene.frame, self.stride, self.count);
-        let grouping = Grouping::by_index(pass.centers.len());
+        let grouping = Grouping::by_index(pass.centers.len())?;
         let search = Search::new(pass.scene, pass.centers, &grouping)?;
         let most_used = AtomicUsize::new(0);
         let size = pass.block_size().min(((1 << 18) / stride).next_multiple_of(32).max(32));
@@ -64,9 +64,9 @@ impl Assigner for Drake {
             shares,
             |worker, ranking: &mut Vec<Bound>, block, (labels, (upper, all_bounds))| {
                 let (first, mut used) = (block.start, 0);
-                worker.list.set(0..block.len());
+                worker.list.set(0..block.len())?;
                 if let Some(drift) = pass.drift {
-                    worker.list.reset(block.len());
+                    worker.list.reset(block.len())?;
                     for (row, bounds) in all_bounds.chunks_exact_mut(stride).enumerate() {
                         let (bounds, own) = (&mut bounds[..count], labels[row] as usize);
                         upper[row] = (upper[row] + drift.moves[own]) * GROW;
@@ -75,13 +75,13 @@ impl Assigner for Drake {
                             continue;
                         }
                         worker.referee.load(first + row)?;
-                        let holder = worker.referee.offer(own);
+                        let holder = worker.referee.offer(own)?;
                         upper[row] = frame.above(holder.cost);
                         let Some(safe) = bounds.iter().position(|bound| upper[row] < bound.lower) else {
                             worker.list.push_if(row, true);
                             continue;
                         };
-                        let nearest = contest(&mut worker.referee, frame, holder, bounds, safe);
+                        let nearest = contest(&mut worker.referee, frame, holder, bounds, safe)?;
                         (upper[row], used) = (frame.above(nearest.cost), used.max(safe + 1));
                         worker.ledger.relabel(first + row, &mut labels[row], nearest.center as u32);
                         worker.rows_visited += 1;
@@ -95,9 +95,10 @@ impl Assigner for Drake {
                     &worker.list,
                     |row, lower, referee| {
                         let nearest =
-                            rank(referee, frame, lower, ranking, &mut all_bounds[row * stride..][..count]);
+                            rank(referee, frame, lower, ranking, &mut all_bounds[row * stride..][..count])?;
                         upper[row] = frame.above(nearest.cost);
                         worker.ledger.relabel(first + row, &mut labels[row], nearest.center as u32);
+                        Ok(())
                     },
                 )
             },
@@ -140,11 +141,11 @@ fn contest(
     mut holder: Offer,
     bounds: &mut [Bound],
     safe: usize,
-) -> Offer {
+) -> Result<Offer> {
     let ceiling = bounds[bounds.len() - 1].lower;
     for index in (0..safe).rev() {
-        let mut loser = referee.offer(bounds[index].center as usize);
-        if referee.prefers(loser, holder) {
+        let mut loser = referee.offer(bounds[index].center as usize)?;
+        if referee.prefers(loser, holder)? {
             std::mem::swap(&mut loser, &mut holder);
         }
         let bound = Bound { lower: frame.below(loser.cost).min(ceiling), center: loser.center as u32 };
@@ -152,7 +153,7 @@ fn contest(
         bounds.copy_within(index + 1..index + 1 + passed, index);
         bounds[index + passed] = bound;
     }
-    holder
+    Ok(holder)
 }
 
 /// The nearest of all centres, given a `lower` bound for each. The next nearest take the `bounds`.
@@ -162,21 +163,22 @@ fn rank(
     lower: &[f32],
     ranking: &mut Vec<Bound>,
     bounds: &mut [Bound],
-) -> Offer {
+) -> Result<Offer> {
     let by_lower = |a: &Bound, b: &Bound| a.lower.total_cmp(&b.lower);
     ranking.clear();
+    reserve(ranking, lower.len())?;
     ranking.extend((0..).zip(lower).map(|(center, &lower)| Bound { lower, center }));
     let likely = ranking.iter().copied().min_by(by_lower).map_or(0, |bound| bound.center as usize);
-    let mut holder = referee.offer(likely);
+    let mut holder = referee.offer(likely)?;
     let upper = frame.above(holder.cost);
     for bound in ranking.iter_mut().filter(|bound| bound.lower <= upper) {
         let offer = if bound.center as usize == holder.center {
             holder
         } else {
-            referee.offer(bound.center as usize)
+            referee.offer(bound.center as usize)?
         };
         bound.lower = frame.below(offer.cost);
-        if offer.center != holder.center && referee.prefers(offer, holder) {
+        if offer.center != holder.center && referee.prefers(offer, holder)? {
             holder = offer;
         }
     }
@@ -185,5 +187,5 @@ fn rank(
     ranking.select_nth_unstable_by(bounds.len() - 1, by_lower);
     bounds.copy_from_slice(&ranking[..bounds.len()]);
     bounds.sort_unstable_by(by_lower);
-    holder
+    Ok(holder)
 }

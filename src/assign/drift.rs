@@ -55,10 +55,10 @@ pub(super) fn for_each_center_costs<Share: Send>(
     shares: impl Iterator<Item = Share> + Send,
     take: impl Fn(Share, &[f64]) + Sync,
 ) -> Result<()> {
-    let (team, count, points) = (scene.team, centers.len(), centers.points());
+    let (team, count) = (scene.team, centers.len());
     team.run(count * centers.values().len(), (0..count).zip(shares), Vec::new, |costs, (center, share)| {
-        let costs = room(costs, padded(count));
-        exact::costs_to(team.cpu, scene.rows.metric, points, centers.get(center), costs);
+        let costs = room(costs, padded(count))?;
+        centers.costs_from(team.cpu, scene.rows.metric, centers.get(center), costs, &mut team.pace())?;
         costs[center] = f64::INFINITY;
         take(share, &costs[..count]);
         Ok(())

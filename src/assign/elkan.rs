@@ -53,11 +53,11 @@ impl Assigner for Elkan {
             .chunks_mut(size)
             .zip(self.upper.chunks_mut(size).zip(self.lower.chunks_mut(size * stride)));
         let Some(drift) = pass.drift else {
-            let grouping = Grouping::by_index(count);
+            let grouping = Grouping::by_index(count)?;
             let search = Search::new(*scene, pass.centers, &grouping)?;
             return pass.run(size, shares, |worker, (), block, (labels, (upper, lower))| {
                 let first = block.start;
-                worker.list.set(0..block.len());
+                worker.list.set(0..block.len())?;
                 worker.rows_visited += block.len() as u64;
                 search.bound_all(
                     (&mut worker.searcher, &mut worker.referee),
@@ -66,9 +66,10 @@ impl Assigner for Elkan {
                     |row, bounds, referee| {
                         let likely = (0..count).min_by(|&a, &b| bounds[a].total_cmp(&bounds[b])).unwrap_or(0);
                         let label;
-                        (label, upper[row]) = rules.settle(referee, likely, 0..count, bounds);
+                        (label, upper[row]) = rules.settle(referee, likely, 0..count, bounds)?;
                         lower[row * stride..][..count].copy_from_slice(bounds);
                         worker.ledger.relabel(first + row, &mut labels[row], label);
+                        Ok(())
                     },
                 )
             });
@@ -77,13 +78,14 @@ impl Assigner for Elkan {
             for (((row, label), upper), lower) in block.zip(labels).zip(upper).zip(lower.chunks_exact_mut(stride)) {
                 let own = *label as usize;
                 *upper = (*upper + drift.moves[own]) * GROW;
+                rivals.reset(stride)?;
                 vectorized!(scene.team.cpu, simd => loosen(simd, *upper, lower, &drift.moves, rules.half_gaps(own), rivals));
                 rivals.cut_at(count);
                 if !rivals.is_empty() {
                     worker.rows_visited += 1;
                     worker.referee.load(row)?;
                     let nearest;
-                    (nearest, *upper) = rules.settle(&mut worker.referee, own, rivals.iter().map(|&rival| rival as usize), lower);
+                    (nearest, *upper) = rules.settle(&mut worker.referee, own, rivals.iter().map(|&rival| rival as usize), lower)?;
                     worker.ledger.relabel(row, label, nearest);
                 }
             }
@@ -98,7 +100,7 @@ impl Assigner for Elkan {
     }
 }
 
-/// Moves a row's lower bounds by the drift, and lists the centres that are no longer ruled out.
+/// Moves a row's lower bounds by the drift, and adds to `rivals` the centres that are no longer ruled out.
 #[inline(always)]
 fn loosen<S: Simd>(
     simd: S,
@@ -108,7 +110,6 @@ fn loosen<S: Simd>(
     half_gaps: &[f32],
     rivals: &mut RowList,
 ) {
-    rivals.reset(lower.len());
     let tables = moves.as_chunks().0.iter().zip(half_gaps.as_chunks().0);
     for (index, (lowers, (moves, half_gaps))) in lower.as_chunks_mut().0.iter_mut().zip(tables).enumerate() {
         let lower = (f32x16::load_array_ref(simd, lowers) - f32x16::load_array_ref(simd, moves)) * SHRINK;
@@ -140,19 +141,19 @@ impl Rules<'_> {
         own: usize,
         rivals: impl Iterator<Item = usize>,
         lower: &mut [f32],
-    ) -> (u32, f32) {
-        let mut holder = referee.offer(own);
+    ) -> Result<(u32, f32)> {
+        let mut holder = referee.offer(own)?;
         let mut upper = self.frame.above(holder.cost);
         lower[own] = self.frame.below(holder.cost);
         for rival in rivals.filter(|&rival| rival != own) {
             if upper >= lower[rival].max(self.half_gaps(holder.center)[rival]) {
-                let offer = referee.offer(rival);
+                let offer = referee.offer(rival)?;
                 lower[rival] = self.frame.below(offer.cost);
-                if referee.prefers(offer, holder) {
+                if referee.prefers(offer, holder)? {
                     (holder, upper) = (offer, self.frame.above(offer.cost));
                 }
             }
         }
-        (holder.center as u32, upper)
+        Ok((holder.center as u32, upper))
     }
 }

@@ -44,7 +44,7 @@ impl Hamerly {
 impl Assigner for Hamerly {
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
         let (scene, count, size) = (&pass.scene, pass.centers.len(), pass.block_size());
-        let grouping = Search::grouping(scene, pass.centers);
+        let grouping = Search::grouping(scene, pass.centers)?;
         let search = Search::new(*scene, pass.centers, &grouping)?;
         let mut half_gaps = zeros(table_len(count))?;
         if pass.drift.is_some() && count * ROWS_FOR_GAPS <= scene.rows.len() && !scene.rows.is_sparse() {
@@ -63,13 +63,14 @@ impl Assigner for Hamerly {
         pass.run(size, shares, |worker, (), block, (labels, (upper, lower))| {
             let mut bounds = Bounds { labels, upper, lower };
             if let Some(drift) = pass.drift {
+                worker.list.reset(bounds.labels.len())?;
                 vectorized!(scene.team.cpu, simd => bounds.loosen(simd, drift, &half_gaps, &mut worker.list));
                 worker.list.cut_at(block.len());
                 if tighten {
                     bounds.tighten(pass, worker, block.clone(), &half_gaps)?;
                 }
             } else {
-                worker.list.set(0..block.len());
+                worker.list.set(0..block.len())?;
             }
             let Bounds { labels, upper, lower } = bounds;
             worker.search(
@@ -91,12 +92,12 @@ impl Assigner for Hamerly {
 }
 
 impl Bounds<'_> {
-    /// Moves the bounds by the drift, and lists the rows for which they no longer decide.
+    /// Moves the bounds by the drift, and adds to `failing` the rows for which they no longer decide.
     #[inline(always)]
     fn loosen<S: Simd>(&mut self, simd: S, drift: &Drift, half_gaps: &[f32], failing: &mut RowList) {
         // A local list stays in registers.
         let mut listing = std::mem::take(failing);
-        listing.reset(self.labels.len());
+
         let (largest, (fastest, second), moves) =
             (f32x16::splat(simd, drift.largest), drift.fastest, &drift.moves[..]);
         let bounds = self.upper.as_chunks_mut().0.iter_mut().zip(self.lower.as_chunks_mut().0);
@@ -127,7 +128,7 @@ impl Bounds<'_> {
                 worker.referee.prefetch(block.start + ahead as usize);
             }
             worker.referee.load(block.start + row)?;
-            self.upper[row] = pass.scene.frame.above(worker.referee.estimate(self.labels[row] as usize));
+            self.upper[row] = pass.scene.frame.above(worker.referee.estimate(self.labels[row] as usize)?);
         }
         let listed = worker.list.len();
         worker

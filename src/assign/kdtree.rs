@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x8, prelude::*};
 
 use super::{Assigner, Pass, Worker};
-use crate::buffer::{Buffer, room};
+use crate::buffer::{Buffer, collect, reserve, room};
 use crate::data::MOST_SPATIAL_FEATURES;
 use crate::error::Result;
 use crate::filter::{Columns, Found, Scene};
@@ -18,6 +18,7 @@ use crate::history::Work;
 use crate::kernel::lanes::{self, Candidates, Column, Slack, TILE};
 use crate::kernel::{set_bits, vectorized};
 use crate::metric::{Distance, with_distance};
+use crate::team::Pace;
 
 /// The leaves of a tree. Node 1 is its root, and node `i` has the children `2 i` and `2 i + 1`.
 const LEAVES: usize = 128;
@@ -55,14 +56,14 @@ impl KdTree {
 impl Assigner for KdTree {
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
         let n_features = pass.centers.n_features();
-        let centers = Columns::new(pass.centers, pass.scene.frame)?;
-        let numbers: Vec<u32> = (0..pass.centers.len() as u32).collect();
+        let centers = Columns::new(pass.centers, pass.scene.frame, pass.scene.team)?;
+        let numbers = collect(0..pass.centers.len() as u32)?;
         let trees = self.columns.chunks_mut(LEAVES * n_features).zip(self.extents.chunks_mut(2 * LEAVES));
         pass.run(BLOCK, labels.chunks_mut(BLOCK).zip(trees), |worker, scratch: &mut Scratch, block, (labels, (columns, extents))| {
             if pass.drift.is_none() {
-                build(pass, worker, block.clone(), columns, extents);
+                build(pass, worker, block.clone(), columns, extents)?;
             }
-            let mut walk = Walk { scene: pass.scene, worker, block, labels, columns, extents, slack: centers.slack, near: &mut scratch.near };
+            let mut walk = Walk { scene: pass.scene, worker, block, labels, columns, extents, slack: centers.slack, near: &mut scratch.near, pace: pass.scene.team.pace() };
             with_distance!(pass.scene.rows.metric, D => walk.descend::<D>(1, centers.candidates(), &numbers, &mut scratch.levels))
         })
     }
@@ -80,10 +81,11 @@ fn build(
     block: Range<usize>,
     columns: &mut [Column],
     extents: &mut [Extent],
-) {
+) -> Result<()> {
     let n_features = pass.centers.n_features();
-    worker.list.set(0..block.len());
-    let coded = pass.scene.coded(block, &worker.list, &mut worker.searcher.sketch);
+    worker.list.set(0..block.len())?;
+    let coded = pass.scene.coded(block, &worker.list, &mut worker.searcher.sketch)?;
+    worker.searcher.tile.reserve(&coded)?;
     extents.fill(Extent { low: [f32::MAX; _], high: [f32::MIN; _] });
     for ((rows, columns), extent) in
         worker.list.chunks(TILE).zip(columns.chunks_exact_mut(n_features)).zip(&mut extents[LEAVES..])
@@ -99,6 +101,7 @@ fn build(
         extents[node].low = std::array::from_fn(|axis| a.low[axis].min(b.low[axis]));
         extents[node].high = std::array::from_fn(|axis| a.high[axis].max(b.high[axis]));
     }
+    Ok(())
 }
 
 struct Walk<'a, 'w> {
@@ -110,6 +113,7 @@ struct Walk<'a, 'w> {
     extents: &'a [Extent],
     slack: Slack,
     near: &'a mut Vec<[f32; 8]>,
+    pace: Pace<'a>,
 }
 
 impl Walk<'_, '_> {
@@ -126,7 +130,8 @@ impl Walk<'_, '_> {
         let Some((survivors, deeper)) = levels.split_first_mut().filter(|_| !rows.is_empty()) else {
             return Ok(());
         };
-        let candidates = vectorized!(self.scene.team.cpu, simd => self.prune::<_, D>(simd, node, candidates, centers, &mut survivors.values, &mut survivors.centers));
+        self.pace.spend(TILE * candidates.count)?;
+        let candidates = vectorized!(self.scene.team.cpu, simd => self.prune::<_, D>(simd, node, candidates, centers, &mut survivors.values, &mut survivors.centers))?;
         let centers = &survivors.centers[..];
         if let [only] = *centers {
             if self.labels[rows.clone()].iter().fold(false, |any, &label| any | (label != only)) {
@@ -156,9 +161,9 @@ impl Walk<'_, '_> {
         centers: &[u32],
         values: &'s mut Vec<f32>,
         survivors: &mut Vec<u32>,
-    ) -> Candidates<'s> {
+    ) -> Result<Candidates<'s>> {
         let (Extent { low, high }, n_features) = (self.extents[node], self.scene.rows.n_features());
-        let nears = room(self.near, candidates.count.div_ceil(8));
+        let nears = room(self.near, candidates.count.div_ceil(8))?;
         let (mut least_far, lanes) =
             (f32x8::splat(simd, f32::MAX), f32x8::load_array(simd, std::array::from_fn(|lane| lane as f32)));
         for (first, nears) in (0..).step_by(8).zip(nears.iter_mut()) {
@@ -179,8 +184,9 @@ impl Walk<'_, '_> {
             * (1.0 + 3.0 * self.slack.relative);
         let limit = if D::SQUARED { reach * reach } else { reach };
         let stride = candidates.count.next_multiple_of(8);
-        let values = room(values, stride * n_features);
+        let values = room(values, stride * n_features)?;
         survivors.clear();
+        reserve(survivors, stride)?;
         for (first, nears) in (0..).step_by(8).zip(nears.iter()) {
             for index in set_bits(f32x8::load_array_ref(simd, nears).simd_le(limit).to_bitmask())
                 .map(|lane| first + lane)
@@ -192,7 +198,7 @@ impl Walk<'_, '_> {
                 survivors.push(centers[index]);
             }
         }
-        Candidates { values, stride, count: survivors.len() }
+        Ok(Candidates { values, stride, count: survivors.len() })
     }
 
     fn search_leaf<D: Distance>(

@@ -76,8 +76,9 @@ impl<'a> Pass<'a> {
         let work = rows.size().saturating_mul(self.centers.len().div_ceil(8));
         let tasks = blocks(0..rows.len(), size).zip(shares);
         let workers = team.run(work, tasks, new_worker, |(worker, scratch), (block, share)| {
+            worker.ledger.reserve(block.len())?;
             visit(worker, scratch, block, share)?;
-            worker.ledger.post(team.cpu, rows, &self.totals)
+            worker.ledger.post(rows, &self.totals, team)
         })?;
         Ok(workers.into_iter().map(|(worker, _)| worker.close(&self.totals)).sum())
     }

@@ -7,10 +7,9 @@
 //! which that is not positive are opened. Restoring a bucket's tag when it is refilled, as the papers
 //! suggest, would break this.
 
-use std::collections::BTreeMap;
-
 use super::audit::runner_up;
 use super::{Assigner, Pass};
+use crate::buffer::{filled, reserve, room};
 use crate::error::Result;
 use crate::filter::Search;
 use crate::history::Work;
@@ -19,8 +18,35 @@ use crate::kernel::vectorized;
 /// Outweighs the rounding of a sum and a quotient.
 const ROUNDING: f64 = 4.0 * f64::EPSILON;
 
-/// One block's rows by key. A map, since a narrow width gives far more intervals than rows.
-type Buckets = BTreeMap<u64, Vec<u16>>;
+const END: u16 = u16::MAX;
+
+/// One block's rows by key. Only buckets that hold a row exist, since a narrow width gives far more keys than rows.
+#[derive(Clone, Default)]
+struct Buckets {
+    /// Each bucket's key and first row, by rising key.
+    heads: Vec<(u64, u16)>,
+    /// By row: the next row of its bucket.
+    next: Vec<u16>,
+}
+
+impl Buckets {
+    fn rows(&self, first: u16) -> impl Iterator<Item = usize> {
+        let after = |&row: &u16| Some(self.next[usize::from(row)]).filter(|&next| next != END);
+        std::iter::successors(Some(first), after).map(usize::from)
+    }
+
+    fn file(&mut self, row: usize, key: u64) -> Result<()> {
+        match self.heads.binary_search_by_key(&key, |&(key, _)| key) {
+            Ok(bucket) => self.next[row] = std::mem::replace(&mut self.heads[bucket].1, row as u16),
+            Err(place) => {
+                reserve(&mut self.heads, 1)?;
+                self.heads.insert(place, (key, row as u16));
+                self.next[row] = END;
+            }
+        }
+        Ok(())
+    }
+}
 
 pub(super) struct PKMeans {
     width: f64,
@@ -30,8 +56,8 @@ pub(super) struct PKMeans {
 }
 
 impl PKMeans {
-    /// With a bucket of its own for every row.
-    pub const MOST_BYTES_PER_ROW: usize = 64;
+    /// With a bucket of its own for every row, in a vector that has just doubled.
+    pub const MOST_BYTES_PER_ROW: usize = 34;
 
     pub fn new(width: f64) -> Self {
         Self {
@@ -51,43 +77,48 @@ impl Assigner for PKMeans {
             self.drift = (self.drift + 2.0 * f64::from(drift.largest)) * (1.0 + ROUNDING);
         } else {
             (self.drift, self.block_size) = (0.0, pass.block_size());
-            self.blocks = vec![Buckets::new(); pass.scene.rows.len().div_ceil(self.block_size)];
+            self.blocks = filled(pass.scene.rows.len().div_ceil(self.block_size), Buckets::default())?;
         }
         let (width, total, size) = (self.width, self.drift, self.block_size);
         let last_unsafe = (total / width * (1.0 + ROUNDING)) as u64;
-        let grouping = Search::grouping(&pass.scene, pass.centers);
+        let grouping = Search::grouping(&pass.scene, pass.centers)?;
         let search = Search::new(pass.scene, pass.centers, &grouping)?;
         let shares = labels.chunks_mut(size).zip(&mut self.blocks);
         pass.run(size, shares, |worker, opened: &mut Vec<u16>, block, (labels, buckets)| {
             if drift.is_some() {
-                opened.clear();
-                opened.resize(block.len().div_ceil(16), 0);
-                while let Some(bucket) = buckets.first_entry().filter(|bucket| *bucket.key() <= last_unsafe) {
-                    bucket
-                        .remove()
-                        .into_iter()
-                        .for_each(|row| opened[usize::from(row / 16)] |= 1 << (row % 16));
+                let opened = room(opened, block.len().div_ceil(16))?;
+                opened.fill(0);
+                let count = buckets.heads.partition_point(|&(key, _)| key <= last_unsafe);
+                for &(_, first) in &buckets.heads[..count] {
+                    buckets.rows(first).for_each(|row| opened[row / 16] |= 1 << (row % 16));
                 }
-                worker.list.reset(block.len());
+                buckets.heads.drain(..count);
+                worker.list.reset(block.len())?;
                 vectorized!(pass.scene.team.cpu, simd => for (index, &bits) in opened.iter().enumerate() {
                     worker.list.push_bits(simd, 16 * index, bits);
                 });
             } else {
-                worker.list.set(0..block.len());
+                room(&mut buckets.next, block.len())?;
+                worker.list.set(0..block.len())?;
             }
+            let mut filed = Ok(());
             worker.search(&search, block, labels, |row, found| {
                 let margin = (f64::from(found.lower) - f64::from(found.upper)).max(0.0);
                 let key = ((margin + total) / width * (1.0 - ROUNDING)) as u64;
-                buckets.entry(key).or_default().push(row as u16);
-            })
+                if let Err(error) = buckets.file(row, key) {
+                    filed = Err(error);
+                }
+            })?;
+            filed
         })
     }
 
     fn holds(&self, row: usize, label: usize, distances: &[f64]) -> bool {
-        let place = (row % self.block_size) as u16;
-        let mut filed = self.blocks[row / self.block_size].iter().filter(|(_, rows)| rows.contains(&place));
+        let (buckets, place) = (&self.blocks[row / self.block_size], row % self.block_size);
+        let mut filed =
+            buckets.heads.iter().filter(|&&(_, first)| buckets.rows(first).any(|row| row == place));
         let margin = runner_up(label, distances) - distances[label];
-        filed.next().is_some_and(|(&key, _)| key as f64 * self.width - self.drift <= margin)
+        filed.next().is_some_and(|&(key, _)| key as f64 * self.width - self.drift <= margin)
             && filed.next().is_none()
     }
 }

@@ -115,7 +115,12 @@ impl Plan {
             asked != Algorithm::KdTree || shape.n_features <= MOST_SPATIAL_FEATURES,
             "algorithm='kdtree' takes at most 4 features.",
         )?;
-        let algorithm = if asked == Algorithm::Auto { shape.fastest() } else { asked };
+        let algorithm = match asked {
+            Algorithm::Auto => shape.fastest(),
+            // Their bounds come from a filter, and these rows are too wide for one.
+            Algorithm::Yinyang | Algorithm::Elkan8 if shape.panel_form == Form::Referee => Algorithm::Hamerly,
+            named => named,
+        };
         let form = match algorithm {
             Algorithm::KdTree => Form::Lanes,
             Algorithm::Yinyang | Algorithm::Elkan8 => shape.panel_form,
@@ -136,14 +141,21 @@ impl Plan {
         if shape.strict && bytes > shape.budget { Err(plan.too_large()) } else { Ok(plan) }
     }
 
-    /// The algorithm's state. `width` is P-Kmeans' interval width, in the frame's units.
-    pub fn assigner(&self, width: f64) -> Result<Box<dyn Assigner + Sync>> {
+    /// The bytes of the budget that bounds and codes leave.
+    pub fn spare_bytes(&self) -> usize {
+        let Shape { n_rows, n_features, budget, .. } = self.shape;
+        let codes = n_rows.saturating_mul(self.form.bytes_per_row(n_features)).min(self.sketch_budget);
+        budget.saturating_sub(self.shape.bytes(self.algorithm, self.span)).saturating_sub(codes)
+    }
+
+    /// The algorithm's state. `width` gives P-Kmeans' interval width, in the frame's units.
+    pub fn assigner(&self, width: impl FnOnce() -> f64) -> Result<Box<dyn Assigner + Sync>> {
         let Shape { n_rows, n_features, n_clusters, .. } = self.shape;
         let build = || -> Result<Box<dyn Assigner + Sync>> {
             Ok(match self.algorithm {
                 Algorithm::Auto | Algorithm::Lloyd => Box::new(Lloyd),
                 Algorithm::Hamerly => Box::new(Hamerly::new(n_rows)?),
-                Algorithm::PKMeans => Box::new(PKMeans::new(width)),
+                Algorithm::PKMeans => Box::new(PKMeans::new(width())),
                 Algorithm::Elkan => Box::new(Elkan::new(n_rows, n_clusters)?),
                 Algorithm::Elkan8 => Box::new(Elkan8::new(n_rows, n_clusters)?),
                 Algorithm::Drake => Box::new(Drake::new(n_rows, n_clusters)?),

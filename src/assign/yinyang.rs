@@ -9,7 +9,7 @@ use std::ops::Range;
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
 use super::{Assigner, Drift, Pass, Worker};
-use crate::buffer::{Buffer, room};
+use crate::buffer::{Buffer, collect, filled, push, room, zeros};
 use crate::error::Result;
 use crate::filter::{Grouping, Panels, Scene};
 use crate::history::Work;
@@ -46,10 +46,10 @@ impl Yinyang {
     }
 
     pub fn new(n_rows: usize, n_clusters: usize, span: usize) -> Result<Self> {
-        let (len, mut grouping) = (n_rows.next_multiple_of(32), Grouping::by_index(n_clusters));
+        let (len, mut grouping) = (n_rows.next_multiple_of(32), Grouping::by_index(n_clusters)?);
         grouping.span = span;
         let (reach, lower) = (Buffer::zeroed(len)?, Buffer::zeroed(len.saturating_mul(grouping.len()))?);
-        Ok(Self { grouping, group_of: vec![0; n_clusters], block_size: 0, reach, lower })
+        Ok(Self { grouping, group_of: zeros(n_clusters)?, block_size: 0, reach, lower })
     }
 
     fn regroup(&mut self, pass: &Pass) -> Result<()> {
@@ -74,18 +74,13 @@ impl Assigner for Yinyang {
         let largest_move = |drift: &Drift, members: &[u32]| {
             members.iter().map(|&center| drift.moves[center as usize]).fold(0.0, f32::max)
         };
-        let group_moves = pass
-            .drift
-            .iter()
-            .flat_map(|drift| self.grouping.groups().map(|members| largest_move(drift, members)));
-        let panels = Panels::new(&pass.scene, pass.centers, &self.grouping)?;
-        let round = Round {
-            scene: pass.scene,
-            drift: pass.drift,
-            panels,
-            group_of: &self.group_of,
-            group_moves: group_moves.collect(),
+        let group_moves = match pass.drift {
+            Some(drift) => collect(self.grouping.groups().map(|members| largest_move(drift, members)))?,
+            None => Vec::new(),
         };
+        let panels = Panels::new(&pass.scene, pass.centers, &self.grouping)?;
+        let round =
+            Round { scene: pass.scene, drift: pass.drift, panels, group_of: &self.group_of, group_moves };
         let shares = labels
             .chunks_mut(size)
             .zip(self.reach.chunks_mut(size).zip(self.lower.chunks_mut(size * n_groups)));
@@ -124,43 +119,50 @@ impl Round<'_> {
     ) -> Result<()> {
         let (cpu, grouping, len) = (self.panels.cpu, self.panels.grouping, bounds.reach.len());
         if let Some(drift) = self.drift {
-            let least = room(&mut scratch.least, len);
+            let least = room(&mut scratch.least, len)?;
+            worker.list.reset(len)?;
             vectorized!(cpu, simd => bounds.loosen(simd, drift, &self.group_moves, least, &mut worker.list));
             worker.list.cut_at(block.len());
         } else {
             bounds.reach.fill(f32::INFINITY);
-            worker.list.set(0..block.len());
+            worker.list.set(0..block.len())?;
         }
         if worker.list.is_empty() {
             return Ok(());
         }
         worker.rows_visited += worker.list.len() as u64;
-        let coded = self.scene.coded(block.clone(), &worker.list, &mut worker.searcher.sketch);
+        let coded = self.scene.coded(block.clone(), &worker.list, &mut worker.searcher.sketch)?;
         let (sweep, operands) = (&mut worker.searcher.sweep, (&self.panels, &coded));
-        sweep.begin(len);
-        let met = room(&mut scratch.met, len);
+        sweep.begin(len)?;
+        let (met, mut pace) = (room(&mut scratch.met, len)?, self.scene.team.pace());
+        let work_per_row = grouping.span * self.scene.rows.row_size();
         if self.drift.is_some() {
             // A row's own group comes first, since that shortens its reach most.
-            scratch.by_own_group.resize_with(grouping.len(), Vec::new);
+            if scratch.by_own_group.is_empty() {
+                scratch.by_own_group = filled(grouping.len(), Vec::new())?;
+            }
             for &row in worker.list.iter() {
                 met[row as usize] = self.group_of[bounds.labels[row as usize] as usize];
-                scratch.by_own_group[met[row as usize] as usize].push(row);
+                push(&mut scratch.by_own_group[met[row as usize] as usize], row)?;
             }
             for (group, (rows, lower)) in
                 scratch.by_own_group.iter_mut().zip(bounds.lower.chunks_exact_mut(len)).enumerate()
             {
-                sweep.meet(operands, group, rows, bounds.reach, lower);
+                pace.spend(rows.len() * work_per_row)?;
+                sweep.meet(operands, group, rows, bounds.reach, lower)?;
                 rows.clear();
             }
         }
         for (group, lower) in bounds.lower.chunks_exact_mut(len).enumerate() {
             if self.drift.is_some() {
+                scratch.needy.reset(len)?;
                 vectorized!(cpu, simd => list_needy(simd, group as u32, met, bounds.reach, lower, &mut scratch.needy));
                 scratch.needy.cut_at(block.len());
             } else {
-                scratch.needy.set(0..block.len());
+                scratch.needy.set(0..block.len())?;
             }
-            sweep.meet(operands, group, &scratch.needy, bounds.reach, lower);
+            pace.spend(scratch.needy.len() * work_per_row)?;
+            sweep.meet(operands, group, &scratch.needy, bounds.reach, lower)?;
         }
         sweep.settle(&mut worker.referee, operands, block.start, &worker.list, bounds.reach, |row, winner| {
             let center = grouping.members[winner.slot as usize];
@@ -171,7 +173,7 @@ impl Round<'_> {
 }
 
 impl Bounds<'_> {
-    /// Moves the bounds by the drift, and lists the rows for which some group is no longer ruled out.
+    /// Moves the bounds by the drift, and adds to `failing` the rows for which some group is no longer ruled out.
     #[inline(always)]
     fn loosen<S: Simd>(
         &mut self,
@@ -189,7 +191,7 @@ impl Bounds<'_> {
                 lower.min(f32x16::load_array_ref(simd, least)).store_array(least);
             }
         }
-        failing.reset(least.len());
+
         let rows =
             self.labels.as_chunks().0.iter().zip(self.reach.as_chunks_mut().0).zip(least.as_chunks().0);
         for (index, ((labels, reaches), least)) in rows.enumerate() {
@@ -204,10 +206,9 @@ impl Bounds<'_> {
     }
 }
 
-/// Lists the rows that have not met `group` and cannot rule it out.
+/// Adds to `needy` the rows that have not met `group` and cannot rule it out.
 #[inline(always)]
 fn list_needy<S: Simd>(simd: S, group: u32, met: &[u32], reach: &[f32], lower: &[f32], needy: &mut RowList) {
-    needy.reset(reach.len());
     let rows = met.as_chunks().0.iter().zip(reach.as_chunks().0).zip(lower.as_chunks().0);
     for (index, ((met, reach), lower)) in rows.enumerate() {
         let within = f32x16::load_array_ref(simd, lower).simd_le(f32x16::load_array_ref(simd, reach));

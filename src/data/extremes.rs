@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use num_traits::Float;
 
 use super::{Pick, Rows, Tile, Values};
+use crate::buffer::{Buffer, room};
 use crate::error::Result;
 use crate::kernel::{Cpu, vectorized};
 use crate::team::{Team, blocks};
@@ -12,22 +14,33 @@ use crate::team::{Team, blocks};
 /// Several short rows are read as one long one of about this many values, to fill the vectors.
 const LONG_ROW: usize = 256;
 
+/// The columns between two checkpoints.
+const BAND: usize = 1 << 16;
+
 /// For each column, or each place in a long row, the extremes of its values.
 pub(super) struct Extremes<T = f64> {
-    pub least: Vec<T>,
+    pub least: Buffer<T>,
     /// NaN from the first value that is not finite.
-    pub most: Vec<T>,
+    pub most: Buffer<T>,
     /// Of the magnitudes that are not zero.
-    pub smallest: Vec<T>,
+    pub smallest: Buffer<T>,
 }
 
-impl<T: Float> Extremes<T> {
-    fn new(len: usize) -> Self {
-        Self {
-            least: vec![T::infinity(); len],
-            most: vec![T::neg_infinity(); len],
-            smallest: vec![T::infinity(); len],
-        }
+impl<T: Float + Pod> Extremes<T> {
+    fn new(len: usize, team: &Team) -> Result<Self> {
+        let filled = |value| {
+            let mut buffer = Buffer::zeroed(len)?;
+            team.in_turn(len.min(BAND), buffer.chunks_mut(BAND), |band| {
+                band.fill(value);
+                Ok(())
+            })?;
+            Ok(buffer)
+        };
+        Ok(Self {
+            least: filled(T::infinity())?,
+            most: filled(T::neg_infinity())?,
+            smallest: filled(T::infinity())?,
+        })
     }
 
     /// Takes in a value for each place from `first` on.
@@ -58,35 +71,39 @@ impl<T: Float> Extremes<T> {
 impl Extremes {
     /// The rows of a task.
     pub fn block_size(rows: &Rows) -> usize {
-        if rows.is_sparse() { 1 << 16 } else { ((1 << 16) / rows.n_features()).max(1) }
+        if rows.matrix.is_compressed() { 1 << 16 } else { ((1 << 16) / rows.n_features()).max(1) }
     }
 
     /// The extremes of each column, or the start of the first block with a value that is not finite.
     pub fn of(rows: &Rows, team: &Team) -> Result<std::result::Result<Self, usize>> {
         let tasks = blocks(0..rows.len(), Self::block_size(rows));
-        let readers = team.run(
+        let mut readers = team.run(
             rows.size(),
             tasks,
-            || Reader::new(rows),
-            |reader, block| {
-                reader.read(team.cpu, rows, block);
-                Ok(())
+            || None,
+            |reader: &mut Option<Reader>, block| match reader {
+                Some(reader) => reader.read(rows, block, team),
+                None => reader.insert(Reader::new(rows, team)?).read(rows, block, team),
             },
         )?;
-        let mut all = Self::new(rows.n_features());
-        for reader in &readers {
-            all.merge(&reader.double);
-            all.merge(&reader.single);
+        let mut all = Self::new(rows.n_features(), team)?;
+        for reader in readers.iter_mut().flatten() {
+            reader.take_zeros(team)?;
+            all.merge(&reader.double, team)?;
+            all.merge(&reader.single, team)?;
         }
-        Ok(readers.iter().filter_map(|reader| reader.faulty_block).min().map_or(Ok(all), Err))
+        Ok(readers.iter().flatten().filter_map(|reader| reader.faulty_block).min().map_or(Ok(all), Err))
     }
 
-    fn merge<T: Copy + Into<f64>>(&mut self, part: &Extremes<T>) {
-        for (place, column) in (0..part.least.len()).zip((0..self.least.len()).cycle()) {
-            self.least[column] = self.least[column].min(part.least[place].into());
-            self.most[column] = self.most[column].max(part.most[place].into());
-            self.smallest[column] = self.smallest[column].min(part.smallest[place].into());
-        }
+    fn merge<T: Pod + Into<f64>>(&mut self, part: &Extremes<T>, team: &Team) -> Result<()> {
+        let (least, most, smallest) = (&mut *self.least, &mut *self.most, &mut *self.smallest);
+        let places = part.least.iter().zip(&*part.most).zip(&*part.smallest);
+        team.in_turn(4, places.zip((0..least.len()).cycle()), |(((&low, &high), &small), column)| {
+            least[column] = least[column].min(low.into());
+            most[column] = most[column].max(high.into());
+            smallest[column] = smallest[column].min(small.into());
+            Ok(())
+        })
     }
 }
 
@@ -96,50 +113,70 @@ struct Reader {
     single: Extremes<f32>,
     faulty_block: Option<usize>,
     scratch: Vec<f64>,
+    /// The entries of each column in the sparse rows so far, and the number of those rows.
+    counts: Vec<u32>,
+    n_rows: usize,
 }
 
 impl Reader {
-    fn new(rows: &Rows) -> Self {
+    fn new(rows: &Rows, team: &Team) -> Result<Self> {
         let n_features = rows.n_features();
         let rows_at_once =
-            if rows.is_sparse() { 1 } else { (LONG_ROW / n_features).min(rows.len() / 16) + 1 };
+            if rows.matrix.is_compressed() { 1 } else { (LONG_ROW / n_features).min(rows.len() / 16) + 1 };
         let len = n_features << rows_at_once.ilog2();
         let (double, single) = if rows.lends_float32() { (0, len) } else { (len, 0) };
-        Self {
-            double: Extremes::new(double),
-            single: Extremes::new(single),
+        Ok(Self {
+            double: Extremes::new(double, team)?,
+            single: Extremes::new(single, team)?,
             faulty_block: None,
             scratch: Vec::new(),
-        }
+            counts: Vec::new(),
+            n_rows: 0,
+        })
     }
 
-    fn read(&mut self, cpu: Cpu, rows: &Rows, block: Range<usize>) {
-        if rows.is_sparse() {
-            self.read_entries(rows, block.clone());
+    fn read(&mut self, rows: &Rows, block: Range<usize>, team: &Team) -> Result<()> {
+        let finite = if rows.matrix.is_compressed() {
+            self.read_entries(rows, block.clone(), team)?
         } else {
             for part in blocks(block.clone(), Tile::capacity(rows.n_features())) {
-                match rows.read_floats(cpu, Pick::Range(part), &mut self.scratch) {
-                    Values::F64(values) => self.double.take_rows(cpu, values),
-                    Values::F32(values) => self.single.take_rows(cpu, values),
+                match rows.read_floats(team.cpu, Pick::Range(part), &mut self.scratch)? {
+                    Values::F64(values) => self.double.take_rows(team.cpu, values),
+                    Values::F32(values) => self.single.take_rows(team.cpu, values),
                 }
             }
-        }
-        if !(self.double.is_finite() && self.single.is_finite()) {
+            self.double.is_finite() && self.single.is_finite()
+        };
+        if !finite {
             self.faulty_block.get_or_insert(block.start);
         }
+        Ok(())
     }
 
-    fn read_entries(&mut self, rows: &Rows, block: Range<usize>) {
-        let (mut entries, mut counts) = (Vec::new(), vec![0; rows.n_features()]);
-        for row in block.clone() {
-            rows.push_entries(row, &mut entries);
+    /// Returns whether all were finite.
+    fn read_entries(&mut self, rows: &Rows, block: Range<usize>, team: &Team) -> Result<bool> {
+        let counts = room(&mut self.counts, rows.n_features())?;
+        let (mut entries, mut finite, mut pace) = (Vec::new(), true, team.pace());
+        self.n_rows += block.len();
+        for row in block {
+            rows.push_entries(row, &mut entries)?;
+            pace.spend(8 * entries.len())?;
             for entry in entries.drain(..) {
                 self.double.take(entry.column as usize, &[entry.value]);
                 counts[entry.column as usize] += 1;
+                finite &= entry.value.is_finite();
             }
         }
-        for (column, _) in counts.iter().enumerate().filter(|(_, count)| **count < block.len()) {
-            self.double.take(column, &[0.0]);
-        }
+        Ok(finite)
+    }
+
+    /// Takes in a zero for each column that some sparse row has left out.
+    fn take_zeros(&mut self, team: &Team) -> Result<()> {
+        team.in_turn(8, self.counts.iter().enumerate(), |(column, &count)| {
+            if (count as usize) < self.n_rows {
+                self.double.take(column, &[0.0]);
+            }
+            Ok(())
+        })
     }
 }

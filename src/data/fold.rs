@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::{Order, Pick, Rows, Tile};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, collect, out_of_memory, reserve};
 use crate::error::Result;
 use crate::kernel::Cpu;
 use crate::team::{Team, blocks};
@@ -17,33 +17,36 @@ const SHARD: usize = 1 << 17;
 
 /// One row of each distinct value of unweighted `rows`, if that at least halves them.
 pub(crate) fn fold_duplicates(rows: &Rows, team: &Team) -> Result<Option<Order>> {
-    if rows.len() < SAMPLE || rows.weights.is_some() || !sample_repeats(rows, team.cpu) {
+    if rows.len() < SAMPLE || rows.weights.is_some() || !sample_repeats(rows, team.cpu)? {
         return Ok(None);
     }
     let mut place = Buffer::<u32>::zeroed(rows.len())?;
-    let mut shards: Vec<_> = blocks(0..rows.len(), SHARD).map(|_| Distinct::new(rows.n_features())).collect();
+    let mut shards = collect(blocks(0..rows.len(), SHARD).map(|_| Distinct::new(rows.n_features())))?;
     let tasks = blocks(0..rows.len(), SHARD).zip(place.chunks_mut(SHARD)).zip(&mut shards);
     team.run(
         4 * rows.size(),
         tasks,
         || (),
         |(), ((range, place), shard)| {
-            shard.take(team.cpu, rows, range, place);
+            shard.reserve(SAMPLE)?;
+            shard.take(team.cpu, rows, range, place)?;
             shard.table = HashTable::new();
             Ok(())
         },
     )?;
-    if shards.iter().map(|shard| shard.rows.len()).sum::<usize>() > rows.len() / 4 * 3 {
+    let survivors = shards.iter().map(|shard| shard.rows.len()).sum();
+    if survivors > rows.len() / 4 * 3 {
         return Ok(None);
     }
-    let mut all = Distinct::new(rows.n_features());
-    let mut renames = Vec::new();
+    let (mut all, mut renames) = (Distinct::new(rows.n_features()), Vec::new());
+    // A table that grew on the way could not be interrupted while it moved its entries.
+    all.reserve(survivors)?;
+    reserve(&mut renames, shards.len())?;
     for shard in shards {
         team.checkpoint()?;
         let survivors =
             shard.values.chunks_exact(rows.n_features()).zip(shard.rows.iter().zip(&shard.copies));
-        renames
-            .push(Vec::from_iter(survivors.map(|(values, (&row, &copies))| all.insert(values, row, copies))));
+        renames.push(collect(survivors.map(|(values, (&row, &copies))| all.insert(values, row, copies)))?);
     }
     if all.rows.len() > rows.len() / 2 {
         return Ok(None);
@@ -60,11 +63,12 @@ pub(crate) fn fold_duplicates(rows: &Rows, team: &Team) -> Result<Option<Order>>
     Ok(Some(Order { rows: all.rows, copies: Some(all.copies), place }))
 }
 
-fn sample_repeats(rows: &Rows, cpu: Cpu) -> bool {
-    let sample: Vec<u32> = (0..SAMPLE).map(|index| rows.source(index * rows.len() / SAMPLE) as u32).collect();
+fn sample_repeats(rows: &Rows, cpu: Cpu) -> Result<bool> {
+    let sample = collect((0..SAMPLE).map(|index| rows.source(index * rows.len() / SAMPLE) as u32))?;
     let mut distinct = Distinct::new(rows.n_features());
-    distinct.take(cpu, &rows.select(&sample), 0..SAMPLE, &mut [0; SAMPLE]);
-    distinct.rows.len() < SAMPLE - SAMPLE / 16
+    distinct.reserve(SAMPLE)?;
+    distinct.take(cpu, &rows.select(&sample), 0..SAMPLE, &mut [0; SAMPLE])?;
+    Ok(distinct.rows.len() < SAMPLE - SAMPLE / 16)
 }
 
 struct Distinct {
@@ -77,24 +81,30 @@ struct Distinct {
 
 impl Distinct {
     fn new(n_features: usize) -> Self {
-        Self {
-            n_features,
-            table: HashTable::with_capacity(SAMPLE),
-            values: Vec::new(),
-            rows: Vec::new(),
-            copies: Vec::new(),
-        }
+        Self { n_features, table: HashTable::new(), values: Vec::new(), rows: Vec::new(), copies: Vec::new() }
     }
 
-    fn take(&mut self, cpu: Cpu, rows: &Rows, range: Range<usize>, places: &mut [u32]) {
+    /// Makes room for `count` more calls of [`insert`](Self::insert).
+    fn reserve(&mut self, count: usize) -> Result<()> {
+        let stored = |place: &u32| &self.values[*place as usize * self.n_features..][..self.n_features];
+        let len = self.rows.len() + count;
+        self.table.try_reserve(count, |place| hash(stored(place))).map_err(|_| out_of_memory::<u32>(len))?;
+        reserve(&mut self.values, count * self.n_features)?;
+        reserve(&mut self.rows, count)?;
+        reserve(&mut self.copies, count)
+    }
+
+    fn take(&mut self, cpu: Cpu, rows: &Rows, range: Range<usize>, places: &mut [u32]) -> Result<()> {
         let (size, mut scratch) = (Tile::capacity(self.n_features), Vec::new());
         for (block, places) in blocks(range, size).zip(places.chunks_mut(size)) {
+            self.reserve(block.len())?;
             let values: &[u64] =
-                bytemuck::cast_slice(rows.read(cpu, Pick::Range(block.clone()), &mut scratch));
+                bytemuck::cast_slice(rows.read(cpu, Pick::Range(block.clone()), &mut scratch)?);
             for ((row, values), place) in block.zip(values.chunks_exact(self.n_features)).zip(places) {
                 *place = self.insert(values, row as u32, 1);
             }
         }
+        Ok(())
     }
 
     #[inline(always)]

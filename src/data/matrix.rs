@@ -1,16 +1,17 @@
-//! Borrowed storage: dense arrays of five types and any strides, and compressed sparse rows.
+//! Borrowed storage: dense arrays of six types and any strides, and compressed sparse rows.
 //!
-//! Another thread may write to it meanwhile, so every index taken from it is bounds-checked.
+//! Another thread may write to it meanwhile, so an index that is read from it is never trusted.
 #![cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python passes sparse and narrow data"))]
 
 use std::ops::Range;
 
-use half::f16;
 use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 use ndarray::{ArrayBase, Ix2, ViewRepr};
 
 use super::Pick;
 use crate::buffer::room;
+use crate::error::Result;
 use crate::kernel::{self, Cpu, vectorized};
 
 /// `ArrayView2` with its element type spelled out, which keeps the lifetime covariant.
@@ -28,12 +29,13 @@ pub(crate) enum Matrix<'a> {
     F64(View<'a, f64>),
     F32(View<'a, f32>),
     F16(View<'a, f16>),
+    BF16(View<'a, bf16>),
     U8(View<'a, u8>),
     I8(View<'a, i8>),
     Sparse(Csr<'a>),
 }
 
-/// Within a row, columns rise and do not repeat.
+/// Within a row, columns rise and do not repeat. There are as many columns as values, and all belong to a row.
 #[derive(Clone, Copy)]
 pub(crate) struct Csr<'a> {
     pub values: Values<'a>,
@@ -74,7 +76,8 @@ impl Indices<'_> {
 impl Csr<'_> {
     #[inline]
     fn span(&self, row: usize) -> Range<usize> {
-        self.starts.get(row)..self.starts.get(row + 1)
+        let end = self.starts.get(row + 1).min(self.columns.len());
+        self.starts.get(row).min(end)..end
     }
 
     #[inline]
@@ -95,6 +98,7 @@ trait Element: Copy + Into<f64> {
 
 impl Element for f64 {}
 impl Element for f32 {}
+impl Element for bf16 {}
 impl Element for u8 {}
 impl Element for i8 {}
 impl Element for f16 {
@@ -109,6 +113,7 @@ macro_rules! by_storage {
             Matrix::F64($view) => $dense,
             Matrix::F32($view) => $dense,
             Matrix::F16($view) => $dense,
+            Matrix::BF16($view) => $dense,
             Matrix::U8($view) => $dense,
             Matrix::I8($view) => $dense,
             Matrix::Sparse($csr) => $sparse,
@@ -124,16 +129,21 @@ impl<'a> Matrix<'a> {
 
     /// The number of stored values.
     pub fn stored(&self) -> usize {
-        by_storage!(self, view => view.len(), csr => csr.starts.get(csr.shape.0))
+        by_storage!(self, view => view.len(), csr => csr.columns.len())
     }
 
     pub fn bytes(&self) -> usize {
         by_storage!(self, view => view.first().map_or(0, size_of_val) * view.len(), _ => 12 * self.stored())
     }
 
-    /// The most values that any row stores.
-    pub fn longest_row(&self) -> usize {
-        by_storage!(self, view => view.ncols(), csr => (0..csr.shape.0).map(|row| csr.span(row).len()).max().unwrap_or(0))
+    /// The number of values that a row stores.
+    #[inline]
+    pub fn stored_in(&self, row: usize) -> usize {
+        by_storage!(self, view => view.ncols(), csr => csr.span(row).len())
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        matches!(self, Self::Sparse(_))
     }
 
     /// Whether centres are rounded to float32.
@@ -144,7 +154,7 @@ impl<'a> Matrix<'a> {
     /// The most significant bits that a value can have.
     pub fn precision(&self) -> u32 {
         match self {
-            Self::F16(_) | Self::U8(_) | Self::I8(_) => f16::MANTISSA_DIGITS,
+            Self::F16(_) | Self::BF16(_) | Self::U8(_) | Self::I8(_) => f16::MANTISSA_DIGITS,
             _ if self.is_single() => f32::MANTISSA_DIGITS,
             _ => f64::MANTISSA_DIGITS,
         }
@@ -166,7 +176,12 @@ impl<'a> Matrix<'a> {
         by_storage!(
             self,
             view => (0..).zip(view.row(row)).for_each(|(column, &value)| visit(column, Into::into(value))),
-            csr => csr.span(row).for_each(|index| visit(csr.columns.get(index) as u32, csr.value(index)))
+            csr => for index in csr.span(row) {
+                let column = csr.columns.get(index);
+                if column < csr.shape.1 {
+                    visit(column as u32, csr.value(index));
+                }
+            }
         );
     }
 
@@ -180,20 +195,20 @@ impl<'a> Matrix<'a> {
         cpu: Cpu,
         rows: Range<usize>,
         scratch: &'s mut Vec<f64>,
-    ) -> &'s [f64]
+    ) -> Result<&'s [f64]>
     where
         'a: 's,
     {
         let span = rows.start * self.shape().1..rows.end * self.shape().1;
         if let Self::F64(view) = self {
-            return &view.to_slice().unwrap_or_default()[span];
+            return Ok(&view.to_slice().unwrap_or_default()[span]);
         }
-        let wide = room(scratch, span.len());
+        let wide = room(scratch, span.len())?;
         by_storage!(self, view => {
             let values = &view.to_slice().unwrap_or_default()[span];
             vectorized!(cpu, _simd => Element::widen(values, wide));
         }, _ => unreachable!("sparse rows are not contiguous"));
-        wide
+        Ok(wide)
     }
 
     /// Writes the picked rows of `selection` to `wide`, `stride` apart.
@@ -215,7 +230,10 @@ impl<'a> Matrix<'a> {
             (Some(values), _) => vectorized!(cpu, _simd => copy_contiguous(values, n_features, source, stride, wide)),
             (None, _) => for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
                 let row = source(index);
-                (0..n_features).for_each(|column| wide[column] = Into::into(view[(row, column)]));
+                match view.row(row).to_slice() {
+                    Some(values) => vectorized!(cpu, _simd => Element::widen(values, wide.split_at_mut(n_features).0)),
+                    None => (0..n_features).for_each(|column| wide[column] = Into::into(view[(row, column)])),
+                }
             },
         }, _ => for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
             wide.fill(0.0);

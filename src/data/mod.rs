@@ -1,5 +1,6 @@
 //! The rows, however users hold them. Everything above this module reads float64.
 
+mod copied;
 mod extremes;
 mod fold;
 mod matrix;
@@ -7,22 +8,24 @@ mod order;
 mod spatial;
 mod survey;
 mod tile;
+mod weight_scale;
 
 use std::ops::Range;
 
+pub(crate) use copied::CopiedRows;
 pub(crate) use fold::fold_duplicates;
-#[cfg(feature = "python")]
-pub(crate) use matrix::{Csr, Indices};
-pub(crate) use matrix::{Entry, Matrix, Values};
+pub(crate) use matrix::{Csr, Entry, Indices, Matrix, Values};
 pub(crate) use order::Order;
 pub(crate) use spatial::{MOST_SPATIAL_FEATURES, sort_in_space};
 #[cfg(feature = "python")]
 pub(crate) use survey::check_limits;
 pub(crate) use survey::{Survey, magnitude_bits, measure_lengths};
 pub(crate) use tile::Tile;
+pub(crate) use weight_scale::WeightScale;
 
 use crate::Metric;
-use crate::buffer::room;
+use crate::buffer::{reserve, room};
+use crate::error::Result;
 use crate::kernel::exact::padded;
 use crate::kernel::{Cpu, vectorized};
 use crate::metric::cosine;
@@ -59,6 +62,7 @@ pub(crate) struct Rows<'a> {
     pub metric: Metric,
     /// By row of the matrix.
     pub weights: Option<&'a [f64]>,
+    pub weight_scale: WeightScale,
     /// By row of the matrix, under cosine only.
     pub lengths: Option<&'a [f64]>,
     /// The row of the matrix behind each row here.
@@ -67,7 +71,7 @@ pub(crate) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub fn new(matrix: Matrix<'a>, metric: Metric, weights: Option<&'a [f64]>) -> Self {
-        Self { matrix, metric, weights, lengths: None, selection: None }
+        Self { matrix, metric, weights, weight_scale: WeightScale::ONE, lengths: None, selection: None }
     }
 
     /// The given rows of the matrix.
@@ -93,8 +97,21 @@ impl<'a> Rows<'a> {
 
     /// The elements that reading every row touches.
     pub fn size(&self) -> usize {
-        let per_row = self.matrix.stored() / self.matrix.shape().0.max(1);
-        self.len() * (8 + if self.is_sparse() { 8 * per_row } else { self.n_features() })
+        self.len() * self.row_size()
+    }
+
+    /// The elements that reading a row touches, on average.
+    pub fn row_size(&self) -> usize {
+        8 + if self.is_sparse() {
+            8 * (self.matrix.stored() / self.matrix.shape().0.max(1))
+        } else {
+            self.n_features()
+        }
+    }
+
+    /// The most values that any row stores.
+    pub fn longest_row(&self) -> usize {
+        (0..self.len()).map(|row| self.matrix.stored_in(self.source(row))).max().unwrap_or(0)
     }
 
     #[inline(always)]
@@ -119,16 +136,22 @@ impl<'a> Rows<'a> {
         if self.lacks_direction(row) { 0.0 } else { self.weight(row) }
     }
 
+    /// The row's weight in its centre, in the form that multiplies costs.
+    #[inline]
+    pub fn scaled_pull(&self, row: usize) -> f64 {
+        self.weight_scale.apply(self.pull(row))
+    }
+
     /// The picked rows, padded. `scratch` must have served no other purpose, so that its padding is zero.
-    pub fn gather<'s>(&self, cpu: Cpu, pick: Pick, scratch: &'s mut Vec<f64>) -> &'s [f64] {
+    pub fn gather<'s>(&self, cpu: Cpu, pick: Pick, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]> {
         let stride = padded(self.n_features());
-        let values = room(scratch, pick.len() * stride);
+        let values = room(scratch, pick.len() * stride)?;
         self.copy(cpu, &pick, stride, values);
-        values
+        Ok(values)
     }
 
     /// The picked rows, with nothing between them.
-    pub fn read<'s>(&self, cpu: Cpu, pick: Pick, scratch: &'s mut Vec<f64>) -> &'s [f64]
+    pub fn read<'s>(&self, cpu: Cpu, pick: Pick, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]>
     where
         'a: 's,
     {
@@ -138,9 +161,9 @@ impl<'a> Rows<'a> {
         {
             return self.matrix.read_contiguous(cpu, range.clone(), scratch);
         }
-        let values = room(scratch, pick.len() * n_features);
+        let values = room(scratch, pick.len() * n_features)?;
         self.copy(cpu, &pick, n_features, values);
-        values
+        Ok(values)
     }
 
     /// Whether [`read_floats`](Self::read_floats) lends a range of rows as float32.
@@ -152,19 +175,20 @@ impl<'a> Rows<'a> {
     }
 
     /// As [`read`](Self::read), but float32 that can be lent is not widened.
-    pub fn read_floats<'s>(&self, cpu: Cpu, pick: Pick, scratch: &'s mut Vec<f64>) -> Values<'s>
+    pub fn read_floats<'s>(&self, cpu: Cpu, pick: Pick, scratch: &'s mut Vec<f64>) -> Result<Values<'s>>
     where
         'a: 's,
     {
-        match (&pick, self.matrix) {
+        Ok(match (&pick, self.matrix) {
             (Pick::Range(range), Matrix::F32(view)) if self.lends_float32() => Values::F32(
                 &view.to_slice().unwrap_or_default()[range.start * view.ncols()..range.end * view.ncols()],
             ),
-            _ => Values::F64(self.read(cpu, pick, scratch)),
-        }
+            _ => Values::F64(self.read(cpu, pick, scratch)?),
+        })
     }
 
-    fn copy(&self, cpu: Cpu, pick: &Pick, stride: usize, values: &mut [f64]) {
+    /// Writes the picked rows to `values`, `stride` apart. What lies between them must be zero, and stays so.
+    pub fn copy(&self, cpu: Cpu, pick: &Pick, stride: usize, values: &mut [f64]) {
         self.matrix.copy_rows(cpu, pick, self.selection, stride, values);
         if let Some(lengths) = self.lengths {
             vectorized!(cpu, _simd => for (index, row) in values.chunks_exact_mut(stride).enumerate() {
@@ -174,8 +198,9 @@ impl<'a> Rows<'a> {
     }
 
     /// Appends the row's non-zeros, in column order.
-    pub fn push_entries(&self, row: usize, entries: &mut Vec<Entry>) {
+    pub fn push_entries(&self, row: usize, entries: &mut Vec<Entry>) -> Result<()> {
         let row = self.source(row);
+        reserve(entries, self.matrix.stored_in(row))?;
         let length = self.lengths.map_or(1.0, |lengths| lengths[row]);
         if length != 0.0 {
             self.matrix.for_each_stored(row, |column, value| {
@@ -185,6 +210,7 @@ impl<'a> Rows<'a> {
                 }
             });
         }
+        Ok(())
     }
 
     /// Starts to fetch the batch of `list` that follows batch number `index`.

@@ -5,7 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Order, Pick, Rows, Tile};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, zeros};
 use crate::error::Result;
 use crate::filter::Frame;
 use crate::kernel::lanes::TILE;
@@ -30,7 +30,7 @@ pub(crate) fn sort_in_space(rows: &Rows, frame: &Frame, team: &Team) -> Result<O
     let mut points = Buffer::<Point>::zeroed(rows.len())?;
     let tasks = blocks(0..rows.len(), 16 * size).zip(points.chunks_mut(16 * size));
     team.run(rows.size(), tasks, Vec::new, |scratch, (block, points)| {
-        let values = rows.read(team.cpu, Pick::Range(block.clone()), scratch);
+        let values = rows.read(team.cpu, Pick::Range(block.clone()), scratch)?;
         for ((point, values), row) in points.iter_mut().zip(values.chunks_exact(n_features)).zip(block) {
             frame.place(values, &mut point.place);
             point.row = row as u32;
@@ -61,7 +61,9 @@ pub(crate) fn sort_in_space(rows: &Rows, frame: &Frame, team: &Team) -> Result<O
             Ok(())
         },
     )?;
-    Order::new(points.iter().map(|point| point.row).collect(), rows.len())
+    let (points, mut sorted) = (&points[..], zeros(rows.len())?);
+    team.fill(&mut sorted, |place| points[place].row)?;
+    Order::new(sorted, rows.len(), team)
 }
 
 /// Puts first the `count` points that lie lowest along the axis on which a sample spreads most.

@@ -1,10 +1,13 @@
 //! One read of the data that checks it and finds the ranges from which all scales are chosen.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::extremes::Extremes;
-use super::{Pick, Rows, Tile};
-use crate::buffer::zeros;
+use super::{Pick, Rows, Tile, WeightScale};
+use crate::Metric;
+use crate::buffer::{Buffer, room, zeros};
 use crate::centers::Centers;
 use crate::error::{Error, Result, require_shape};
 use crate::kernel::exact;
@@ -17,15 +20,23 @@ const MOST_ROWS: usize = i32::MAX as usize;
 const MOST_FEATURES: usize = 1 << 24;
 
 /// Surveys of disjoint rows merge into the survey of their union, in any order.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Survey {
     pub n_rows: usize,
     pub single: bool,
-    pub least: Vec<f64>,
-    pub most: Vec<f64>,
+    #[serde(with = "crate::wire")]
+    pub least: Buffer<f64>,
+    #[serde(with = "crate::wire")]
+    pub most: Buffer<f64>,
+    /// The largest magnitude of any value.
+    pub magnitude: f64,
+    /// The largest expanse of a column.
+    range: f64,
+    /// The sum of the squared expanses.
+    pub squared_diagonal: f64,
     /// Every value is a multiple of two to this power.
     pub lowest_bit: i32,
-    /// The lowest bit of any weight, and a bit above them all. `None` without weights.
+    /// The lowest bit of any positive weight, and the bit above the heaviest. `None` without weights.
     pub weight_bits: Option<(i32, i32)>,
     pub weight: ExactSum,
     pub any_pull: bool,
@@ -41,23 +52,24 @@ pub(crate) fn magnitude_bits(value: f64) -> i32 {
 pub(crate) fn measure_lengths(rows: &Rows, team: &Team) -> Result<Vec<f64>> {
     check_shape(rows)?;
     let mut lengths = zeros(rows.len())?;
-    let size = 8 * Tile::capacity(rows.n_features());
+    let size = 8 * Tile::capacity(rows.row_size());
     let tasks = blocks(0..rows.len(), size).zip(lengths.chunks_mut(size));
     team.run(rows.size(), tasks, <(Vec<_>, Vec<_>)>::default, |(values, entries), (block, lengths)| {
-        for (row, length) in block.zip(lengths) {
+        team.in_turn(rows.row_size(), block.zip(lengths), |(row, length)| {
             let squared = if rows.is_sparse() {
                 entries.clear();
-                rows.push_entries(row, entries);
+                rows.push_entries(row, entries)?;
                 euclidean::sparse_squared(entries, &[])
             } else {
-                exact::squared_length(team.cpu, rows.gather(team.cpu, Pick::Range(row..row + 1), values))
+                exact::squared_length(team.cpu, rows.gather(team.cpu, Pick::Range(row..row + 1), values)?)
             };
             *length = squared.sqrt();
-        }
-        Ok(())
+            Ok(())
+        })
     })?;
     match lengths.iter().position(|length: &f64| !length.is_finite()) {
-        Some(row) => Err(first_fault(rows, row)),
+        // If all of its values are finite, their squares overflowed.
+        Some(row) => Err(first_fault(rows, row..row + 1, team).unwrap_or(Error::TooLarge)),
         None => Ok(lengths),
     }
 }
@@ -80,48 +92,69 @@ fn check_shape(rows: &Rows) -> Result<()> {
     require_shape("weights", rows.weights.map_or(n_samples, <[f64]>::len), n_samples)
 }
 
-/// The first value that is not finite, from row `start` on. If there is none, finite values overflowed.
-fn first_fault(rows: &Rows, start: usize) -> Error {
-    let mut fault = None;
-    for row in start..rows.len().min(start + Extremes::block_size(rows)) {
+/// The first value of some rows that is not finite, or else an interrupt.
+fn first_fault(rows: &Rows, block: Range<usize>, team: &Team) -> Option<Error> {
+    let checked = team.in_turn(rows.row_size(), block, |row| {
+        let mut fault = None;
         rows.matrix.for_each_stored(row, |column, value| {
             if !value.is_finite() {
                 fault.get_or_insert(Error::NotFinite { row, column: column as usize, value });
             }
         });
-    }
-    fault.unwrap_or(Error::TooLarge)
+        fault.map_or(Ok(()), Err)
+    });
+    checked.err()
 }
 
 impl Survey {
     pub fn new(rows: &Rows, team: &Team) -> Result<Self> {
         check_shape(rows)?;
-        let Extremes { least, most, smallest } =
-            Extremes::of(rows, team)?.map_err(|start| first_fault(rows, start))?;
-        let smallest = smallest.into_iter().reduce(f64::min).filter(|smallest| smallest.is_finite());
+        let fault = |start: usize| {
+            let block = start..rows.len().min(start + Extremes::block_size(rows));
+            first_fault(rows, block, team).unwrap_or(Error::Changed)
+        };
+        let Extremes { least, most, smallest } = Extremes::of(rows, team)?.map_err(fault)?;
+        let smallest = smallest.iter().copied().reduce(f64::min).filter(|smallest| smallest.is_finite());
         let precision = if rows.lengths.is_some() { f64::MANTISSA_DIGITS } else { rows.matrix.precision() };
         let mut survey = Self {
             n_rows: rows.len(),
             single: rows.matrix.is_single(),
             least,
             most,
+            magnitude: 0.0,
+            range: 0.0,
+            squared_diagonal: 0.0,
             lowest_bit: smallest
                 .map_or(0, |smallest| (magnitude_bits(smallest) - precision as i32).max(-1074)),
             weight_bits: None,
             weight: ExactSum::default(),
             any_pull: (0..rows.len()).any(|row| rows.pull(row) > 0.0),
         };
-        survey.take_weights(rows.weights)?;
+        survey.measure_box(team)?;
+        survey.take_weights(rows.weights, team)?;
         Ok(survey)
     }
 
-    fn take_weights(&mut self, weights: Option<&[f64]>) -> Result<()> {
+    fn measure_box(&mut self, team: &Team) -> Result<()> {
+        let (mut magnitude, mut range, mut squares) = (0.0_f64, 0.0_f64, 0.0);
+        team.in_turn(4, self.least.iter().zip(&*self.most), |(least, most)| {
+            magnitude = magnitude.max(least.abs().max(most.abs()));
+            range = range.max(most - least);
+            squares += (most - least).powi(2);
+            Ok(())
+        })?;
+        (self.magnitude, self.range, self.squared_diagonal) = (magnitude, range, squares);
+        Ok(())
+    }
+
+    fn take_weights(&mut self, weights: Option<&[f64]>, team: &Team) -> Result<()> {
         let Some(weights) = weights else {
             self.weight.add(self.n_rows as f64);
             return Ok(());
         };
-        let (mut lowest, mut heaviest) = (0, 1.0_f64);
-        for (row, &weight) in weights.iter().enumerate() {
+        // Weights that are all zero leave these as they are, and so change nothing in a merge.
+        let (mut lowest, mut heaviest) = (f64::MAX_EXP, 0.0_f64);
+        team.in_turn(4, weights.iter().enumerate(), |(row, &weight)| {
             if !(weight >= 0.0 && weight.is_finite()) {
                 return Err(Error::InvalidWeight { row, weight });
             }
@@ -131,20 +164,24 @@ impl Survey {
                 heaviest = heaviest.max(weight);
                 self.weight.add(weight);
             }
-        }
+            Ok(())
+        })?;
         self.weight_bits = Some((lowest, magnitude_bits(heaviest)));
         Ok(())
     }
 
-    #[cfg(feature = "python")]
-    pub fn merge(mut self, other: Self) -> Self {
+    #[cfg(any(test, feature = "python"))]
+    pub fn merge(mut self, other: Self, team: &Team) -> Result<Self> {
+        require_shape("features", other.n_features(), self.n_features())?;
         widen(&mut self.least, &mut self.most, &other.least, &other.most);
+        self.measure_box(team)?;
         self.n_rows += other.n_rows;
+        self.single &= other.single;
         self.lowest_bit = self.lowest_bit.min(other.lowest_bit);
         self.weight_bits = self.weight_bits.zip(other.weight_bits).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1)));
         self.weight.merge(&other.weight);
         self.any_pull |= other.any_pull;
-        self
+        Ok(self)
     }
 
     pub fn n_features(&self) -> usize {
@@ -153,16 +190,26 @@ impl Survey {
 
     /// Each column's maximum minus its minimum.
     pub fn expanses(&self) -> impl Iterator<Item = f64> {
-        self.most.iter().zip(&self.least).map(|(most, least)| most - least)
+        self.most.iter().zip(&*self.least).map(|(most, least)| most - least)
     }
 
-    pub fn magnitude(&self) -> f64 {
-        self.most.iter().chain(&self.least).fold(0.0, |largest, value| value.abs().max(largest))
+    /// A bound on the cost between any two points in the data's box, under every metric.
+    pub fn largest_cost(&self) -> f64 {
+        self.squared_diagonal + self.n_features() as f64
+    }
+
+    /// The scale of the weights in a fit.
+    pub fn weight_scale(&self) -> WeightScale {
+        self.weight_scale_for(self.largest_cost())
+    }
+
+    pub fn weight_scale_for(&self, largest_cost: f64) -> WeightScale {
+        self.weight_bits.map_or(WeightScale::ONE, |(_, top)| WeightScale::new(self.n_rows, top, largest_cost))
     }
 
     /// Refuses data that cannot be split into `n_clusters`.
     pub fn check_fit(&self, n_clusters: usize) -> Result<()> {
-        let range = self.expanses().fold(0.0, f64::max);
+        let range = self.range;
         if self.n_rows < n_clusters {
             Err(Error::TooFewSamples { n_samples: self.n_rows, n_clusters })
         } else if self.weight.is_zero() {
@@ -172,25 +219,52 @@ impl Survey {
         } else if range > 0.0 && range * range < f64::MIN_POSITIVE {
             Err(Error::TooSmall { range })
         } else {
-            self.check_reach(None, n_clusters)
+            self.check_sum(self.largest_cost(), n_clusters)
         }
     }
 
-    /// Refuses rows and centres whose costs, summed over the rows' weight or `count` times, could overflow.
-    pub fn check_reach(&self, centers: Option<&Centers>, count: usize) -> Result<()> {
-        let (mut least, mut most) = (self.least.clone(), self.most.clone());
-        if let Some(centers) = centers {
-            require_shape("features", self.n_features(), centers.n_features())?;
-            centers.iter().for_each(|center| widen(&mut least, &mut most, center, center));
-        }
-        // With one per column added, this bounds the cost under every metric.
-        let cost: f64 = most.iter().zip(&least).map(|(most, least)| (most - least).powi(2) + 1.0).sum();
-        let total = cost * self.weight.to_f64().max(count as f64);
-        if (total * 2.0).is_finite() && (self.magnitude() * 4.0).is_finite() {
+    /// Refuses costs that could overflow when they are summed over the rows' weight, or `count` times.
+    pub fn check_sum(&self, largest_cost: f64, count: usize) -> Result<()> {
+        let total = largest_cost * self.weight.to_f64().max(count as f64);
+        if (total * 2.0).is_finite() && (self.magnitude * 4.0).is_finite() {
             Ok(())
         } else {
             Err(Error::TooLarge)
         }
+    }
+
+    /// A bound, of at least 1, on the cost between any two points in the box around the rows and `centers`.
+    ///
+    /// Refuses centres of another width, and a box in which a cost could overflow.
+    pub fn largest_cost_with(&self, centers: &Centers, metric: Metric, team: &Team) -> Result<f64> {
+        require_shape("features", self.n_features(), centers.n_features())?;
+        let (mut cost, mut scratch, mut pace) = (0.0, Vec::new(), team.pace());
+        for band in blocks(0..self.n_features(), 1 << 10) {
+            let (least, most) = room(&mut scratch, 2 * band.len())?.split_at_mut(band.len());
+            least.copy_from_slice(&self.least[band.clone()]);
+            most.copy_from_slice(&self.most[band.clone()]);
+            for center in centers.iter() {
+                pace.spend(band.len())?;
+                widen(least, most, &center[band.clone()], &center[band.clone()]);
+            }
+            for (least, most) in least.iter().zip(most) {
+                let expanse = *most - least;
+                cost += match metric {
+                    Metric::Euclidean | Metric::SqEuclidean | Metric::Cosine => expanse * expanse + 1.0,
+                    Metric::Manhattan | Metric::Chebyshev => expanse + 1.0,
+                    // A term is at most 1, and its divisor must be finite.
+                    Metric::Canberra => {
+                        if (2.0 * least.abs().max(most.abs())).is_finite() {
+                            1.0
+                        } else {
+                            f64::INFINITY
+                        }
+                    }
+                };
+            }
+        }
+        // The factor leaves room for the referee's other order of additions.
+        if (cost * (1.0 + 1e-6)).is_finite() { Ok(cost) } else { Err(Error::TooLarge) }
     }
 }
 

@@ -6,10 +6,13 @@ use std::ops::{Mul, Sub};
 use fearless_simd::{f32x16, prelude::*};
 
 use crate::Metric;
+use crate::buffer::{collect, reserve, zeros};
 use crate::data::{Pick, Rows, Survey, magnitude_bits};
+use crate::error::Result;
 use crate::kernel::exact::padded;
 use crate::kernel::lanes::Slack;
-use crate::kernel::{Cpu, power_of_two};
+use crate::kernel::power_of_two;
+use crate::team::Team;
 
 /// The data's extent becomes about two to this power.
 const EXTENT_BITS: i32 = 25;
@@ -21,7 +24,6 @@ const LEAST_DIVISOR: f64 = power_of_two(-100);
 const SPARE: f64 = power_of_two(-20);
 const ORIGIN_SAMPLE: usize = 255;
 
-#[derive(Clone)]
 pub(crate) struct Frame {
     pub metric: Metric,
     pub origin: Vec<f64>,
@@ -38,29 +40,34 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    pub fn new(cpu: Cpu, rows: &Rows, survey: &Survey) -> Self {
+    pub fn new(rows: &Rows, survey: &Survey, team: &Team) -> Result<Self> {
         // A shift would fill in the zeros of sparse rows, and Canberra changes with the origin.
-        if rows.is_sparse() || rows.metric == Metric::Canberra {
+        if rows.is_sparse() || rows.metric == Metric::Canberra || !Self::bounds_errors(rows.n_features()) {
             Self::unshifted(rows.metric, survey)
         } else {
-            Self::around(sample_medians(cpu, rows), rows.metric, survey)
+            Ok(Self::around(sample_medians(rows, team)?, rows.metric, survey))
         }
     }
 
     /// A frame that holds float32 data exactly.
-    pub fn unshifted(metric: Metric, survey: &Survey) -> Self {
-        Self::around(vec![0.0; padded(survey.n_features())], metric, survey)
+    pub fn unshifted(metric: Metric, survey: &Survey) -> Result<Self> {
+        Ok(Self::around(zeros(padded(survey.n_features()))?, metric, survey))
+    }
+
+    /// Whether float32 sums of so many terms prove anything: their relative error must be below an eighth.
+    pub fn bounds_errors(n_features: usize) -> bool {
+        relative_error(n_features) < 0.125
     }
 
     fn around(origin: Vec<f64>, metric: Metric, survey: &Survey) -> Self {
-        let ends = survey.least.iter().zip(&survey.most).zip(&origin);
+        let ends = survey.least.iter().zip(&*survey.most).zip(&origin);
         let extent =
             ends.fold(0.0, |extent, ((least, most), origin)| (origin - least).max(most - origin).max(extent));
-        let extent = if extent > 0.0 { extent.min(f64::MAX) } else { survey.magnitude().max(1.0) };
+        let extent = if extent > 0.0 { extent.min(f64::MAX) } else { survey.magnitude.max(1.0) };
         let scale = power_of_two((EXTENT_BITS - magnitude_bits(extent)).clamp(-1000, 1000));
         let n_features = survey.n_features() as f64;
-        let relative = (n_features as f32 + 16.0) * f32::EPSILON;
-        let mut trusted = relative < 0.125;
+        let (relative, mut trusted) =
+            (relative_error(survey.n_features()), Self::bounds_errors(survey.n_features()));
         let (distance_scale, floor, per_size) = if metric == Metric::Canberra {
             // A term is at most one, and moves by 2^-22 at most when its coordinates are rounded.
             trusted &= power_of_two(survey.lowest_bit) * scale >= LEAST_DIVISOR;
@@ -134,23 +141,28 @@ impl Frame {
     }
 }
 
+fn relative_error(n_features: usize) -> f32 {
+    (n_features as f32 + 16.0) * f32::EPSILON
+}
+
 #[inline(always)]
 pub(super) fn coordinate(value: f64, origin: f64, scale: f64) -> f32 {
     ((value - origin) * scale) as f32
 }
 
 /// Medians, since an outlier would drag the mean away from every other row.
-fn sample_medians(cpu: Cpu, rows: &Rows) -> Vec<f64> {
+fn sample_medians(rows: &Rows, team: &Team) -> Result<Vec<f64>> {
     let stride = padded(rows.n_features());
     let count = ORIGIN_SAMPLE.min(rows.len().div_ceil(256)).min((1 << 20) / stride + 1) | 1;
-    let sample: Vec<u32> = (0..count).map(|index| (index * rows.len() / count) as u32).collect();
+    let sample = collect((0..count).map(|index| (index * rows.len() / count) as u32))?;
     let mut scratch = Vec::new();
-    let values = rows.gather(cpu, Pick::List(&sample), &mut scratch);
-    let mut column = Vec::with_capacity(count);
+    let values = rows.gather(team.cpu, Pick::List(&sample), &mut scratch)?;
+    let mut column = Vec::new();
+    reserve(&mut column, count)?;
     let median = |feature| {
         column.clear();
         column.extend(values.iter().skip(feature).step_by(stride));
         *column.select_nth_unstable_by(count / 2, f64::total_cmp).1
     };
-    (0..stride).map(median).collect()
+    collect((0..stride).map(median))
 }

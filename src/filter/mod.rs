@@ -14,7 +14,7 @@ mod sketch;
 mod sweep;
 mod tiles;
 
-pub(crate) use codes::CodeReview;
+pub(crate) use codes::{CodeReview, LEAST_BUDGET};
 pub(crate) use frame::Frame;
 pub(crate) use grouping::Grouping;
 pub(crate) use panels::{NO_CENTER, Panels, Root};
@@ -25,6 +25,7 @@ pub(crate) use sweep::Sweep;
 pub(crate) use tiles::{Columns, RowTile};
 
 use crate::data::Rows;
+use crate::error::Result;
 use crate::team::Team;
 
 /// What every filter works with.
@@ -44,7 +45,7 @@ impl<'a> Scene<'a> {
         block: std::ops::Range<usize>,
         needed: &[u32],
         scratch: &'s mut SketchScratch,
-    ) -> Coded<'s> {
+    ) -> Result<Coded<'s>> {
         self.sketch.block(self, block, needed, scratch)
     }
 
@@ -52,7 +53,16 @@ impl<'a> Scene<'a> {
     pub fn block_size(&self, n_clusters: usize) -> usize {
         let words = self.sketch.form.stride(self.rows.n_features()).max(16);
         let by_cache = ((1 << 15) / words).clamp(256, 2048);
-        let by_time = (1 << 28) / (n_clusters * words);
-        by_cache.min(by_time).min(self.rows.len() / 4).max(1).next_multiple_of(32)
+        by_cache.min(self.most_rows(n_clusters)).min(self.rows.len() / 4).max(1).next_multiple_of(32)
+    }
+
+    /// The most rows, a multiple of 32, whose codes take about 8 MB and whose search takes a few milliseconds.
+    pub fn most_rows(&self, n_clusters: usize) -> usize {
+        let words = match self.sketch.form {
+            Form::Entries => self.rows.row_size() / 2,
+            form => form.stride(self.rows.n_features()),
+        };
+        let (by_memory, by_time) = ((1 << 21) / words.max(16), (1 << 28) / (n_clusters * words.max(16)));
+        by_memory.min(by_time).max(1).next_multiple_of(32)
     }
 }

@@ -6,12 +6,12 @@
 
 use std::ops::Range;
 
-use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::{f32x4, f32x16, prelude::*};
 
 use super::sketch::coding_error;
 use super::{Coded, Form, Frame, Grouping, Scene};
-use crate::buffer::{Buffer, room};
+use crate::buffer::{Buffer, collect, filled, room, zeros};
 use crate::centers::Centers;
 use crate::error::Result;
 use crate::kernel::bytes::{self, Products};
@@ -20,6 +20,7 @@ use crate::kernel::panel::{self, Heads, Note, Scores, VACANT};
 use crate::kernel::scan::GROW;
 use crate::kernel::{Cpu, vectorized};
 use crate::metric::{Distance, with_distance};
+use crate::team::Team;
 
 /// The least [lower bound](Panels::lower_in_panel) of a lane without a centre.
 pub(crate) const NO_CENTER: f32 = 1e30;
@@ -71,28 +72,37 @@ impl<'a> Panels<'a> {
         };
         let (tag_mask, spoiled) = index_bits(16 * grouping.span.min(count));
         let mut lines = Buffer::zeroed(count * depth)?;
-        let (mut heads, mut errors) = (vec![Heads::zeroed(); count], vec![[-NO_CENTER; 16]; count]);
+        let (mut heads, mut errors) = (zeros::<Heads>(count)?, filled(count, [-NO_CENTER; 16])?);
         let parts = lines.chunks_exact_mut(depth).zip(heads.iter_mut().zip(&mut errors));
         let tasks = grouping.members.chunks(16).enumerate().zip(parts);
-        team.run(4 * centers.values().len(), tasks, Packer::default, |packer, ((panel, members), (lines, (heads, errors)))| {
-            // A vacant lane scores high, so that its tag makes the highest key.
-            (heads.tag, heads.norm) = ([VACANT; 16], [1e37; 16]);
-            let stride = depth.next_multiple_of(16);
-            let words = room(&mut packer.words, members.len() * stride);
-            vectorized!(cpu, simd => for (lane, words) in words.chunks_exact_mut(stride).enumerate() {
-                let center = centers.get(members[lane] as usize);
-                let head = match form {
-                    Form::Bytes => code_center(simd, frame, center, &mut packer.placed, &mut words[..depth]),
-                    _ => place_center(simd, frame, center, words),
-                };
-                heads.tag[lane] = (panel % grouping.span * 16 + lane) as i32;
-                (heads.step[lane], heads.norm[lane], errors[lane]) = (head.step, head.norm, head.error);
-            });
-            turn(words, stride, lines);
-            Ok(())
-        })?;
+        team.run(
+            4 * centers.values().len(),
+            tasks,
+            Packer::default,
+            |packer, ((panel, members), (lines, (heads, errors)))| {
+                // A vacant lane scores high, so that its tag makes the highest key.
+                (heads.tag, heads.norm) = ([VACANT; 16], [1e37; 16]);
+                let stride = depth.next_multiple_of(16);
+                let words = room(&mut packer.words, members.len() * stride)?;
+                let placed = room(
+                    &mut packer.placed,
+                    if form == Form::Bytes { centers.stride().next_multiple_of(16) } else { 0 },
+                )?;
+                team.in_turn(4 * stride, words.chunks_exact_mut(stride).enumerate(), |(lane, words)| {
+                    let center = centers.get(members[lane] as usize);
+                    let head = vectorized!(cpu, simd => match form {
+                        Form::Bytes => code_center(simd, frame, center, placed, &mut words[..depth]),
+                        _ => place_center(simd, frame, center, words),
+                    });
+                    heads.tag[lane] = (panel % grouping.span * 16 + lane) as i32;
+                    (heads.step[lane], heads.norm[lane], errors[lane]) = (head.step, head.norm, head.error);
+                    Ok(())
+                })?;
+                turn(words, stride, lines, team)
+            },
+        )?;
         let largest = |errors: &[[f32; 16]]| errors.as_flattened().iter().copied().fold(0.0, f32::max);
-        let group_errors = errors.chunks(grouping.span).map(largest).collect();
+        let group_errors = collect(errors.chunks(grouping.span).map(largest))?;
         let (relative, squared) = (sketch.relative + spoiled, frame.metric.is_squared());
         let length = |norm: f32, error: f32| {
             if squared { (norm.sqrt() + error) * (1.0 + relative) } else { f32::INFINITY }
@@ -102,7 +112,7 @@ impl<'a> Panels<'a> {
             .zip(&errors)
             .map(|(heads, errors)| std::array::from_fn(|lane| length(heads.norm[lane], errors[lane])));
         Ok(Self {
-            lengths: lengths.collect(),
+            lengths: collect(lengths)?,
             frame,
             grouping,
             cpu,
@@ -141,10 +151,19 @@ impl<'a> Panels<'a> {
             }),
             _ => {
                 with_distance!(self.frame.metric, D => vectorized!(self.cpu, simd => for ((lines, _), scores) in panels {
-                    score_floats::<_, D>(simd, coded, rows, lines, scores);
+                    score_floats::<_, D, false>(simd, coded, rows, lines, scores);
                 }))
             }
         }
+    }
+
+    /// Scores up to sixteen rows of floats against all panels, to within the accuracy that users are promised.
+    #[inline(never)]
+    pub fn score_accurately(&self, coded: &Coded, rows: &[u32], scores: &mut [[Scores; 16]]) {
+        let panels = self.lines.chunks_exact(self.depth).zip(scores);
+        with_distance!(self.frame.metric, D => vectorized!(self.cpu, simd => for (lines, scores) in panels {
+            score_floats::<_, D, true>(simd, coded, rows, lines, scores);
+        }));
     }
 
     /// Lower bounds on the distances from a coded row to the coded centres of these scores.
@@ -227,7 +246,7 @@ fn score_codes<S: Products>(
 }
 
 #[inline(always)]
-fn score_floats<S: Simd, D: Distance>(
+fn score_floats<S: Simd, D: Distance, const ACCURATE: bool>(
     simd: S,
     coded: &Coded,
     rows: &[u32],
@@ -241,7 +260,11 @@ fn score_floats<S: Simd, D: Distance>(
                 for (lane, values) in values.iter_mut().enumerate() {
                     *values = coded.row(rows[lane.min(rows.len() - 1)]);
                 }
-                panel::score_floats::<S, D, $count>(simd, values, lines, scores);
+                if ACCURATE {
+                    panel::score_floats_accurately::<S, D, $count>(simd, values, lines, scores);
+                } else {
+                    panel::score_floats::<S, D, $count>(simd, values, lines, scores);
+                }
             }
         };
     }
@@ -265,10 +288,9 @@ fn code_center<S: Products>(
     simd: S,
     frame: &Frame,
     center: &[f64],
-    placed: &mut Vec<f32>,
+    placed: &mut [f32],
     words: &mut [f32],
 ) -> Head {
-    let placed = room(placed, center.len().next_multiple_of(16));
     let fits = frame.place_center(center, placed);
     let summary = bytes::code_center(simd, placed, cast_slice_mut(words));
     let error = if fits { coding_error(simd, frame, placed, &summary) } else { f32::INFINITY };
@@ -286,10 +308,11 @@ fn place_center<S: Simd>(simd: S, frame: &Frame, center: &[f64], words: &mut [f3
 }
 
 /// Turns centres, `stride` apart in `words`, into a lane each, in bands that stay in the first cache.
-fn turn(words: &[f32], stride: usize, lines: &mut [[f32; 16]]) {
-    for (first, lines) in (0..).step_by(256).zip(lines.chunks_mut(256)) {
+fn turn(words: &[f32], stride: usize, lines: &mut [[f32; 16]], team: &Team) -> Result<()> {
+    team.in_turn(16 * 256, (0..).step_by(256).zip(lines.chunks_mut(256)), |(first, lines)| {
         for (lane, words) in (0..16).zip(words.chunks_exact(stride)) {
             lines.iter_mut().zip(&words[first..]).for_each(|(line, &word)| line[lane] = word);
         }
-    }
+        Ok(())
+    })
 }

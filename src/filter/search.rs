@@ -28,7 +28,7 @@ impl Found {
     #[inline(never)]
     pub fn by_referee(referee: &mut Referee, frame: &Frame, row: usize) -> Result<Self> {
         referee.load(row)?;
-        let best = referee.nearest();
+        let best = referee.nearest()?;
         let lower = frame.below(referee.runner_up(best.center));
         Ok(Self { label: best.center as u32, upper: frame.above(best.cost), lower })
     }
@@ -62,9 +62,9 @@ pub(crate) struct Searcher {
 
 impl<'a> Search<'a> {
     /// The best grouping for [`nearest`](Self::nearest).
-    pub fn grouping(scene: &Scene, centers: &Centers) -> Grouping {
+    pub fn grouping(scene: &Scene, centers: &Centers) -> Result<Grouping> {
         match scene.sketch.form {
-            Form::Bytes => Grouping::by_size(scene.team.cpu, centers, &scene.frame.origin),
+            Form::Bytes => Grouping::by_size(centers, &scene.frame.origin, scene.team),
             _ => Grouping::by_index(centers.len()),
         }
     }
@@ -72,7 +72,7 @@ impl<'a> Search<'a> {
     pub fn new(scene: Scene<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
         let packed = match scene.sketch.form {
             Form::Referee => Packed::Nothing,
-            Form::Lanes => Packed::Columns(Columns::new(centers, scene.frame)?),
+            Form::Lanes => Packed::Columns(Columns::new(centers, scene.frame, scene.team)?),
             Form::Floats | Form::Bytes | Form::Entries => {
                 Packed::Panels(Panels::new(&scene, centers, grouping)?)
             }
@@ -98,8 +98,9 @@ impl<'a> Search<'a> {
                 }
             }
             Packed::Columns(centers) => {
-                let coded = self.scene.coded(block, list, &mut searcher.sketch);
+                let coded = self.scene.coded(block, list, &mut searcher.sketch)?;
                 searcher.sweep.distances += (list.len() * self.n_clusters) as u64;
+                searcher.tile.reserve(&coded)?;
                 let closest = &mut searcher.closest;
                 for (index, tile) in list.chunks(TILE).enumerate() {
                     if coded.stride >= 8 && list.len() < len {
@@ -127,13 +128,14 @@ impl<'a> Search<'a> {
             }
             Packed::Panels(panels) => {
                 let (coded, grouping) =
-                    (self.scene.coded(block, list, &mut searcher.sketch), panels.grouping);
-                let (reach, winners) = (room(&mut searcher.reach, len), room(&mut searcher.winners, len));
-                let lower = room(&mut searcher.lower, len * grouping.len());
+                    (self.scene.coded(block, list, &mut searcher.sketch)?, panels.grouping);
+                let (reach, winners) = (room(&mut searcher.reach, len)?, room(&mut searcher.winners, len)?);
+                let lower = room(&mut searcher.lower, len * grouping.len())?;
                 reach.fill(f32::INFINITY);
-                searcher.sweep.begin(len);
+                searcher.sweep.begin(len)?;
                 for (group, lower) in lower.chunks_exact_mut(len).enumerate() {
-                    searcher.sweep.meet((panels, &coded), group, list, reach, lower);
+                    team.checkpoint()?;
+                    searcher.sweep.meet((panels, &coded), group, list, reach, lower)?;
                 }
                 searcher.sweep.settle(referee, (panels, &coded), first, list, reach, |row, winner| {
                     winners[row] = grouping.members[winner.slot as usize];
@@ -169,24 +171,24 @@ impl<'a> Search<'a> {
         (searcher, referee): (&mut Searcher, &mut Referee),
         block: Range<usize>,
         list: &[u32],
-        mut report: impl FnMut(usize, &mut [f32], &mut Referee),
+        mut report: impl FnMut(usize, &mut [f32], &mut Referee) -> Result<()>,
     ) -> Result<()> {
         let (first, count) = (block.start, self.n_clusters);
-        let lower = room(&mut searcher.lower, count.next_multiple_of(16));
+        let lower = room(&mut searcher.lower, count.next_multiple_of(16))?;
         let Packed::Panels(panels) = &self.packed else {
             for row in list.iter().map(|&row| row as usize) {
                 referee.load(first + row)?;
-                referee.nearest();
+                referee.nearest()?;
                 lower
                     .iter_mut()
                     .zip(referee.estimates())
                     .for_each(|(lower, &cost)| *lower = self.scene.frame.below(cost));
-                report(row, &mut lower[..count], referee);
+                report(row, &mut lower[..count], referee)?;
             }
             return Ok(());
         };
-        let coded = self.scene.coded(block, list, &mut searcher.sketch);
-        let scores = room(&mut searcher.scores, count.div_ceil(16));
+        let coded = self.scene.coded(block, list, &mut searcher.sketch)?;
+        let scores = room(&mut searcher.scores, count.div_ceil(16))?;
         searcher.sweep.distances += (list.len() * count) as u64;
         for rows in list.chunks(16) {
             self.scene.team.checkpoint()?;
@@ -197,7 +199,7 @@ impl<'a> Search<'a> {
                     (panels.lower_in_panel(simd, panel, &scores[panel][lane]) - error).store_array(lower);
                 });
                 referee.load(first + row)?;
-                report(row, &mut lower[..count], referee);
+                report(row, &mut lower[..count], referee)?;
             }
         }
         Ok(())

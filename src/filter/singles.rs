@@ -6,12 +6,13 @@ use bytemuck::cast_slice;
 use fearless_simd::f32x4;
 
 use super::{Coded, Form, Panels};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, zeros};
 use crate::error::Result;
 use crate::kernel::bytes::{self, Products};
 use crate::kernel::pairs::{Head, Pairing, Table};
 use crate::kernel::panel::Note;
 use crate::kernel::vectorized;
+use crate::team::Team;
 
 pub(crate) struct Singles {
     /// The words of a centre, padded with zeros. As many are read of a row, perhaps into the next one.
@@ -29,21 +30,27 @@ pub(crate) struct Pairs<'a> {
 
 impl Singles {
     /// `row_words` is the stride of the sketch, which holds floats or bytes.
-    pub fn new(panels: &Panels, row_words: usize) -> Result<Self> {
+    pub fn new(panels: &Panels, row_words: usize, team: &Team) -> Result<Self> {
         let (count, stride) = (panels.grouping.members.len(), row_words.next_multiple_of(8));
-        let (mut words, mut heads) = (Buffer::zeroed(count * stride)?, Vec::with_capacity(count));
-        vectorized!(panels.cpu, simd => for (slot, words) in words.chunks_exact_mut(stride).enumerate() {
-            let (panel, lane) = (slot / 16, slot % 16);
-            for (word, line) in words[..row_words].iter_mut().zip(panels.lines(panel)) {
-                *word = line[lane];
-            }
-            heads.push(Head {
-                step: panels.heads[panel].step[lane],
-                norm: panels.heads[panel].norm[lane],
-                error: panels.errors[panel][lane],
-                excess: if panels.form == Form::Bytes { bytes::excess(simd, cast_slice(words)) } else { 0 },
-            });
-        });
+        let (mut words, mut heads) = (Buffer::zeroed(count * stride)?, zeros(count)?);
+        team.in_turn(
+            4 * stride,
+            words.chunks_exact_mut(stride).zip(&mut heads).enumerate(),
+            |(slot, (words, head))| {
+                let (panel, lane) = (slot / 16, slot % 16);
+                for (word, line) in words[..row_words].iter_mut().zip(panels.lines(panel)) {
+                    *word = line[lane];
+                }
+                let excess = || vectorized!(panels.cpu, simd => bytes::excess(simd, cast_slice(words)));
+                *head = Head {
+                    step: panels.heads[panel].step[lane],
+                    norm: panels.heads[panel].norm[lane],
+                    error: panels.errors[panel][lane],
+                    excess: if panels.form == Form::Bytes { excess() } else { 0 },
+                };
+                Ok(())
+            },
+        )?;
         Ok(Self { stride, words, heads })
     }
 

@@ -7,7 +7,7 @@ use fearless_simd::Simd;
 
 use super::frame::coordinate;
 use super::{Frame, Scene};
-use crate::buffer::{Buffer, room};
+use crate::buffer::{Buffer, reserve, room};
 use crate::data::{Entry, Pick, Rows, Tile, Values};
 use crate::error::Result;
 use crate::kernel::bytes::{self, Products};
@@ -52,6 +52,12 @@ impl Form {
 
     fn rows_within(self, rows: &Rows, budget: usize) -> usize {
         budget.checked_div(self.bytes_per_row(rows.n_features())).unwrap_or(0).min(rows.len())
+    }
+
+    /// The words of `n_rows` rows, with those that a kernel may read past them.
+    fn words(self, n_rows: usize, n_features: usize) -> usize {
+        let n_rows = if self == Self::Lanes { n_rows.next_multiple_of(TILE) } else { n_rows };
+        n_rows * self.stride(n_features) + OVERREAD
     }
 
     pub fn bytes_per_row(self, n_features: usize) -> usize {
@@ -105,22 +111,21 @@ impl Sketch {
     /// A sketch that keeps as many rows as fit in `budget` bytes.
     pub fn new(form: Form, rows: &Rows, frame: &Frame, budget: usize, team: &Team) -> Result<Self> {
         let relative = match form {
-            Form::Entries => 2.0 * expansion_error(rows.matrix.longest_row()),
+            Form::Entries => 2.0 * expansion_error(rows.longest_row()),
             _ => frame.slack.relative,
         };
         let stride = form.stride(rows.n_features());
         let kept = form.rows_within(rows, budget);
-        let mut words = Buffer::zeroed(kept.next_multiple_of(TILE) * stride + OVERREAD)?;
+        let mut words = Buffer::zeroed(form.words(kept, rows.n_features()))?;
         let mut notes = Buffer::zeroed(kept * form.notes_per_row())?;
         if kept > 0 {
             // A task of about a huge page keeps two threads from waiting on the same page fault.
-            let size = ((1 << 19) / stride).min(kept.div_ceil(8));
+            let size = ((1 << 19) / stride).min(kept.div_ceil(8)).max(1);
             let notes = notes.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
             let tasks = blocks(0..kept, size).zip(words.chunks_mut(size * stride).zip(notes));
             team.run(rows.size(), tasks, Encoder::default, |encoder, (block, (words, notes))| {
                 let job = Job { form, cpu: team.cpu, rows, frame, first: block.start };
-                encoder.encode(&job, Pick::Range(0..block.len()), words, notes);
-                Ok(())
+                encoder.encode(&job, Pick::Range(0..block.len()), words, notes)
             })?;
         }
         Ok(Self { form, relative: relative.min(0.25), stride, kept, words, notes })
@@ -137,27 +142,27 @@ impl Sketch {
         block: Range<usize>,
         needed: &[u32],
         scratch: &'a mut SketchScratch,
-    ) -> Coded<'a> {
+    ) -> Result<Coded<'a>> {
         let (stride, Scene { rows, frame, team, .. }) = (self.stride, scene);
         if block.end <= self.kept {
             let notes = self.notes.get(block.clone()).unwrap_or_default();
-            return Coded {
+            return Ok(Coded {
                 stride,
                 words: &self.words[block.start * stride..],
                 notes,
                 entries: &[],
                 spans: &[],
-            };
+            });
         }
         let SketchScratch { encoder, words, notes, entries, spans } = scratch;
         let (words, notes) =
-            (room(words, block.len().next_multiple_of(TILE) * stride + OVERREAD), room(notes, block.len()));
+            (room(words, self.form.words(block.len(), rows.n_features()))?, room(notes, block.len())?);
         if self.form == Form::Entries {
-            let spans = room(spans, block.len());
+            let spans = room(spans, block.len())?;
             entries.clear();
             for row in needed.iter().map(|&row| row as usize) {
                 let start = entries.len();
-                rows.push_entries(block.start + row, entries);
+                rows.push_entries(block.start + row, entries)?;
                 (spans[row], notes[row]) = ([start, entries.len()], note_entries(frame, &entries[start..]));
             }
         } else {
@@ -168,9 +173,9 @@ impl Sketch {
                 pick,
                 words,
                 notes,
-            );
+            )?;
         }
-        Coded { stride, words, notes, entries, spans }
+        Ok(Coded { stride, words, notes, entries, spans })
     }
 }
 
@@ -218,10 +223,15 @@ struct Encoder {
 
 impl Encoder {
     /// Codes the rows `job.first + pick`, each to its own place in `words` and `notes`.
-    fn encode(&mut self, job: &Job, pick: Pick, words: &mut [f32], notes: &mut [Note]) {
+    fn encode(&mut self, job: &Job, pick: Pick, words: &mut [f32], notes: &mut [Note]) -> Result<()> {
         let Job { cpu, rows, first, .. } = *job;
+        let placed = room(
+            &mut self.placed,
+            if job.form == Form::Bytes { 4 * job.form.stride(rows.n_features()) } else { 0 },
+        )?;
         for part in blocks(0..pick.len(), Tile::capacity(rows.n_features())) {
             self.places.clear();
+            reserve(&mut self.places, part.len())?;
             let source = match &pick {
                 Pick::Range(_) => {
                     self.places.extend(part.start as u32..part.end as u32);
@@ -230,15 +240,17 @@ impl Encoder {
                 Pick::List(list) => {
                     self.places.extend_from_slice(&list[part]);
                     self.list.clear();
+                    reserve(&mut self.list, self.places.len())?;
                     self.list.extend(self.places.iter().map(|row| row + first as u32));
                     Pick::List(&self.list)
                 }
             };
-            match rows.read_floats(cpu, source, &mut self.values) {
-                Values::F64(values) => job.encode(values, &self.places, &mut self.placed, words, notes),
-                Values::F32(values) => job.encode(values, &self.places, &mut self.placed, words, notes),
+            match rows.read_floats(cpu, source, &mut self.values)? {
+                Values::F64(values) => job.encode(values, &self.places, placed, words, notes),
+                Values::F32(values) => job.encode(values, &self.places, placed, words, notes),
             }
         }
+        Ok(())
     }
 }
 
@@ -247,7 +259,7 @@ impl Job<'_> {
         &self,
         values: &[T],
         places: &[u32],
-        placed: &mut Vec<f32>,
+        placed: &mut [f32],
         words: &mut [f32],
         notes: &mut [Note],
     ) {
@@ -266,7 +278,6 @@ impl Job<'_> {
             _ => for (&row, values) in places.iter().zip(values.chunks_exact(n_features)) {
                 let words = &mut words[row as usize * stride..][..stride];
                 notes[row as usize] = if form == Form::Bytes {
-                    let placed = room(placed, 4 * stride);
                     frame.place(values, placed);
                     code_row(simd, frame, placed, words)
                 } else {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use fearless_simd::{f32x16, prelude::*};
 
 use super::{Coded, Panels};
-use crate::buffer::room;
+use crate::buffer::{reserve, room};
 use crate::error::Result;
 use crate::kernel::panel::{Scores, two_lowest};
 use crate::kernel::{set_bits, vectorized};
@@ -17,6 +17,8 @@ use crate::referee::Referee;
 const END: u32 = u32::MAX;
 /// How many disputed rows ahead the referee's row is fetched.
 const LOOKAHEAD: usize = 3;
+/// The contenders of one block, about 5 MB. Without a limit, equal centres would take k for every row.
+const MOST_CONTENDERS: usize = 1 << 18;
 
 /// A centre that may be a row's nearest.
 #[derive(Clone, Copy)]
@@ -31,10 +33,37 @@ pub(crate) struct Contender {
     next: u32,
 }
 
+/// A block's contenders, chained by row.
+#[derive(Default)]
+struct Contenders {
+    all: Vec<Contender>,
+    /// Whether one was turned away. No later one is taken, so a row's chain is either whole or empty.
+    full: bool,
+}
+
+impl Contenders {
+    /// Adds one to the chain that begins at `latest`. If there is no room, the row is left to the referee.
+    #[inline(always)]
+    fn push(&mut self, latest: &mut u32, slot: usize, lower: f32, reach: f32, rest: f32) {
+        if self.all.len() == self.all.capacity() && !self.grow() {
+            *latest = END;
+            return;
+        }
+        let next = std::mem::replace(latest, self.all.len() as u32);
+        self.all.push(Contender { slot: slot as u32, lower, reach, rest, next });
+    }
+
+    #[cold]
+    fn grow(&mut self) -> bool {
+        self.full = self.full || self.all.len() >= MOST_CONTENDERS || self.all.try_reserve(256).is_err();
+        !self.full
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Sweep {
     scores: Vec<[Scores; 16]>,
-    contenders: Vec<Contender>,
+    contenders: Contenders,
     /// Each row's latest contender.
     latest: Vec<u32>,
     /// The rows that the referee must settle, each with its part of `finalists`.
@@ -45,16 +74,17 @@ pub(crate) struct Sweep {
 }
 
 impl Sweep {
-    pub fn begin(&mut self, block_len: usize) {
-        self.contenders.clear();
-        room(&mut self.latest, block_len).fill(END);
+    pub fn begin(&mut self, block_len: usize) -> Result<()> {
+        self.contenders.all.clear();
+        self.contenders.full = false;
+        room(&mut self.latest, block_len)?.fill(END);
+        Ok(())
     }
 
     /// Adds a contender that was scored elsewhere, and belongs to no group.
     #[inline(always)]
     pub fn enter(&mut self, row: usize, slot: usize, lower: f32, reach: f32) {
-        let next = std::mem::replace(&mut self.latest[row], self.contenders.len() as u32);
-        self.contenders.push(Contender { slot: slot as u32, lower, reach, rest: 0.0, next });
+        self.contenders.push(&mut self.latest[row], slot, lower, reach, 0.0);
     }
 
     /// Scores `rows` against a group. Renews their `lower` bounds for it, and shortens their `reach`.
@@ -66,11 +96,11 @@ impl Sweep {
         rows: &[u32],
         reach: &mut [f32],
         lower: &mut [f32],
-    ) {
+    ) -> Result<()> {
         let span = panels.grouping.panels(group);
         let slots = 16 * span.start..panels.grouping.members.len().min(16 * span.end);
         let (heads, group_error) = (&panels.heads[span.clone()], panels.group_errors[group]);
-        let scores = room(&mut self.scores, span.len());
+        let scores = room(&mut self.scores, span.len())?;
         self.distances += (rows.len() * slots.len()) as u64;
         vectorized!(panels.cpu, simd => for rows in rows.chunks(16) {
             panels.score(coded, rows, span.clone(), scores);
@@ -92,11 +122,11 @@ impl Sweep {
                 let (note, reach, latest) = (&coded.notes[row], &mut reach[row], &mut self.latest[row]);
                 let mut enter = |slot: usize, score: f32, lower: f32, rest: f32| {
                     let reach = panels.reach(slot, score, note);
-                    let next = std::mem::replace(latest, self.contenders.len() as u32);
-                    self.contenders.push(Contender { slot: slot as u32, lower, reach, rest, next });
+                    self.contenders.push(latest, slot, lower, reach, rest);
                     reach
                 };
-                let leader = slots.start + (keys[lane] & panels.tag_mask) as usize;
+                // A row that was overwritten with NaN can lead with a vacant lane.
+                let leader = (slots.start + (keys[lane] & panels.tag_mask) as usize).min(slots.end - 1);
                 let leader_lower = roots[lane] - panels.errors.as_flattened()[leader];
                 *reach = reach.min(enter(leader, f32::from_bits(keys[lane] as u32), leader_lower, second[lane]));
                 if second[lane] > *reach {
@@ -114,6 +144,7 @@ impl Sweep {
                 }
             }
         });
+        Ok(())
     }
 
     /// Finds the winner of each of `rows`, in a block that begins at row `first`.
@@ -128,7 +159,7 @@ impl Sweep {
         mut won: impl FnMut(usize, &Contender),
     ) -> Result<()> {
         let (contenders, latest, members) =
-            (&self.contenders[..], &self.latest[..], &panels.grouping.members[..]);
+            (&self.contenders.all[..], &self.latest[..], &panels.grouping.members[..]);
         let standing = |row: usize, reach: f32| {
             let next = |contender: &&Contender| contenders.get(contender.next as usize);
             let all = std::iter::successors(contenders.get(latest[row] as usize), next);
@@ -136,6 +167,8 @@ impl Sweep {
         };
         self.disputed.clear();
         self.finalists.clear();
+        reserve(&mut self.disputed, rows.len())?;
+        reserve(&mut self.finalists, contenders.len())?;
         for row in rows.iter().map(|&row| row as usize) {
             let mut standing = standing(row, reach[row]);
             let start = self.finalists.len();
@@ -168,19 +201,30 @@ impl Sweep {
             referee.load(first + row)?;
             let mut best = None;
             for contender in &self.finalists[finalists] {
-                let offer = referee.offer(members[contender.slot as usize] as usize);
-                if best.is_none_or(|(_, holder)| referee.prefers(offer, holder)) {
-                    best = Some((contender, offer));
+                let offer = referee.offer(members[contender.slot as usize] as usize)?;
+                if best.map_or(Ok(true), |(_, holder)| referee.prefers(offer, holder))? {
+                    best = Some((*contender, offer));
                 }
             }
-            // Only a row that another thread has overwritten with NaN has no contender.
-            let fallback = Contender { slot: 0, lower: 0.0, reach: f32::INFINITY, rest: 0.0, next: END };
-            let winner = best.map_or(&fallback, |(contender, _)| contender);
+            let winner = match best {
+                Some((contender, _)) => contender,
+                None => nearest_of_all(referee, members)?,
+            };
             reach[row] = winner.reach;
-            won(row, winner);
+            won(row, &winner);
         }
         Ok(())
     }
+}
+
+/// The winner of a row without contenders, with bounds that prove nothing.
+///
+/// Its contenders found no room, or it was overwritten with NaN.
+#[cold]
+fn nearest_of_all(referee: &mut Referee, members: &[u32]) -> Result<Contender> {
+    let center = referee.nearest()?.center as u32;
+    let slot = members.iter().position(|&member| member == center).expect("every centre has a slot") as u32;
+    Ok(Contender { slot, lower: 0.0, reach: f32::INFINITY, rest: 0.0, next: END })
 }
 
 /// Drops the finalists from `start` on that the one of least reach beats by more than the row's `error` can mend.

@@ -8,6 +8,7 @@ use crate::centers::Centers;
 use crate::error::Result;
 use crate::kernel::lanes::{self, Candidates, Column, Slack, TILE};
 use crate::kernel::{Cpu, vectorized};
+use crate::team::Team;
 
 /// The centres in a frame, by feature.
 pub(crate) struct Columns {
@@ -17,11 +18,11 @@ pub(crate) struct Columns {
 }
 
 impl Columns {
-    pub fn new(centers: &Centers, frame: &Frame) -> Result<Self> {
+    pub fn new(centers: &Centers, frame: &Frame, team: &Team) -> Result<Self> {
         let (count, n_features, mut slack) = (centers.len(), centers.n_features(), frame.slack);
         let stride = stride(count);
-        let (mut values, mut placed) = (zeros(stride * n_features)?, vec![0.0; n_features]);
-        for (index, center) in centers.iter().enumerate() {
+        let (mut values, mut placed) = (zeros(stride * n_features)?, zeros(n_features)?);
+        team.in_turn(8 * n_features, centers.iter().enumerate(), |(index, center)| {
             if !frame.place_center(center, &mut placed) {
                 slack.absolute = f32::INFINITY;
             }
@@ -30,7 +31,8 @@ impl Columns {
                 .step_by(stride)
                 .zip(&placed)
                 .for_each(|(value, &placed)| *value = placed);
-        }
+            Ok(())
+        })?;
         Ok(Self { values, count, slack })
     }
 
@@ -53,9 +55,13 @@ pub(crate) struct RowTile {
 }
 
 impl RowTile {
+    /// Makes room for rows like these.
+    pub fn reserve(&mut self, coded: &Coded) -> Result<()> {
+        room(&mut self.columns, coded.stride).map(drop)
+    }
+
     /// The columns of some rising `rows`. Spare lanes hold other rows, or zeros.
     pub fn load(&mut self, cpu: Cpu, coded: &Coded, rows: &[u32], n_features: usize) -> &[Column] {
-        room(&mut self.columns, coded.stride);
         vectorized!(cpu, simd => match coded.stride {
             1 => self.columns[0].iter_mut().zip(rows).for_each(|(lane, &row)| *lane = coded.words[row as usize]),
             2 => self.load_twos(simd, coded.words.as_chunks().0, rows),

@@ -9,6 +9,7 @@ use fearless_simd::{f64x8, prelude::*};
 use super::{Cpu, vectorized};
 use crate::Metric;
 use crate::buffer::room;
+use crate::error::Result;
 use crate::metric::{Distance, Euclidean, with_distance};
 
 /// Up to this many features, kernels hold a point per lane.
@@ -38,9 +39,9 @@ pub(crate) fn turn<'a>(
     stride: usize,
     n_features: usize,
     columns: &'a mut Vec<[f64; 8]>,
-) -> Points<'a> {
+) -> Result<Points<'a>> {
     let count = values.len() / stride;
-    let columns = room(columns, count.div_ceil(8) * n_features);
+    let columns = room(columns, count.div_ceil(8) * n_features)?;
     for (eight, columns) in values.chunks(8 * stride).zip(columns.chunks_exact_mut(n_features)) {
         let last = eight.len() - stride;
         let points: [&[f64]; 8] = std::array::from_fn(|lane| &eight[last.min(lane * stride)..][..n_features]);
@@ -48,7 +49,7 @@ pub(crate) fn turn<'a>(
             *column = points.map(|point| point[feature]);
         }
     }
-    Points::Turned { columns, n_features }
+    Ok(Points::Turned { columns, n_features })
 }
 
 /// The cost between two padded points.

@@ -44,7 +44,7 @@ pub(crate) struct Closest {
     pub index: [u32; TILE],
     pub upper: Column,
     pub lower: Column,
-    /// A bit for each row whose bounds overlap.
+    /// A bit for each row whose bounds overlap, or are NaN because the row was overwritten. Its index means nothing.
     pub undecided: u64,
 }
 
@@ -142,7 +142,7 @@ fn closest<S: Simd, D: Distance>(
             (race.first[half] & mask).bitcast::<S::u32s>().store_slice(&mut found.index[lanes.clone()]);
             upper.store_slice(&mut found.upper[lanes.clone()]);
             lower.store_slice(&mut found.lower[lanes.clone()]);
-            found.undecided |= upper.simd_ge(lower).to_bitmask() << lanes.start;
+            found.undecided |= (!upper.simd_lt(lower)).to_bitmask() << lanes.start;
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A generic function that takes a `Simd` token must be `inline(always)`: only code inlined into
 //! [`vectorized!`] is compiled for the back end's instructions.
 
+pub(crate) mod accurate;
 pub(crate) mod bytes;
 pub(crate) mod digits;
 pub(crate) mod exact;

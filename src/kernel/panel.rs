@@ -3,7 +3,7 @@
 //! A score is a distance before its root is taken.
 
 use bytemuck::{Pod, Zeroable};
-use fearless_simd::{f32x16, i32x16, prelude::*};
+use fearless_simd::{f32x16, f64x8, i32x16, prelude::*};
 
 use crate::data::Entry;
 use crate::metric::Distance;
@@ -62,6 +62,43 @@ pub(crate) fn score_floats<S: Simd, D: Distance, const N: usize>(
     centers: &[[f32; 16]],
     scores: &mut [Scores; N],
 ) {
+    for (scores, total) in scores.iter_mut().zip(join_terms::<S, D, N>(simd, rows, centers)) {
+        total.store_array(&mut scores.0);
+    }
+}
+
+/// The features that [`score_floats_accurately`] joins in float32.
+const ACCURATE_RUN: usize = 16;
+
+/// The same to within 20 * 2^-24 at any width: float32 joins a short run of features, and float64 joins the runs.
+///
+/// A term rounds at most four times, its run fifteen times, and the result once.
+#[inline(always)]
+pub(crate) fn score_floats_accurately<S: Simd, D: Distance, const N: usize>(
+    simd: S,
+    rows: [&[f32]; N],
+    centers: &[[f32; 16]],
+    scores: &mut [Scores; N],
+) {
+    let mut totals = [[f64x8::splat(simd, 0.0); 2]; N];
+    for (first, centers) in (0..).step_by(ACCURATE_RUN).zip(centers.chunks(ACCURATE_RUN)) {
+        let runs = join_terms::<S, D, N>(simd, rows.map(|row| &row[first..]), centers);
+        for (total, run) in totals.iter_mut().zip(runs) {
+            let (low, high) = run.widen();
+            *total = [D::join(total[0], low), D::join(total[1], high)];
+        }
+    }
+    for (scores, [low, high]) in scores.iter_mut().zip(totals) {
+        low.narrow(high).store_array(&mut scores.0);
+    }
+}
+
+#[inline(always)]
+fn join_terms<S: Simd, D: Distance, const N: usize>(
+    simd: S,
+    rows: [&[f32]; N],
+    centers: &[[f32; 16]],
+) -> [f32x16<S>; N] {
     let rows = rows.map(|row| &row[..centers.len()]);
     let mut totals = [f32x16::splat(simd, 0.0); N];
     for (feature, centers) in centers.iter().enumerate() {
@@ -70,9 +107,7 @@ pub(crate) fn score_floats<S: Simd, D: Distance, const N: usize>(
             *total = D::accumulate(*total, f32x16::splat(simd, row[feature]), centers);
         }
     }
-    for (scores, total) in scores.iter_mut().zip(totals) {
-        total.store_array(&mut scores.0);
-    }
+    totals
 }
 
 /// Scores one sparse row, whose values are to be multiplied by `scale`.

@@ -2,6 +2,9 @@
 
 use fearless_simd::{f32x16, prelude::*, u32x8};
 
+use crate::buffer::room;
+use crate::error::Result;
+
 /// Factors that outweigh the rounding of the addition before them and their own.
 pub(crate) const GROW: f32 = 1.0 + 2.0 * f32::EPSILON;
 pub(crate) const SHRINK: f32 = 1.0 - 2.0 * f32::EPSILON;
@@ -97,9 +100,9 @@ pub(crate) struct RowList {
 impl RowList {
     /// Empties the list and makes room for `capacity` rows.
     #[inline]
-    pub fn reset(&mut self, capacity: usize) {
-        crate::buffer::room(&mut self.rows, capacity + 32);
+    pub fn reset(&mut self, capacity: usize) -> Result<()> {
         self.len = 0;
+        room(&mut self.rows, capacity + 32).map(drop)
     }
 
     /// Appends `first + position` for each set bit.
@@ -127,10 +130,11 @@ impl RowList {
         }
     }
 
-    pub fn set(&mut self, rows: std::ops::Range<usize>) {
-        self.reset(rows.len());
+    pub fn set(&mut self, rows: std::ops::Range<usize>) -> Result<()> {
+        self.reset(rows.len())?;
         self.len = rows.len();
         self.rows.iter_mut().zip(rows.start as u32..rows.end as u32).for_each(|(slot, row)| *slot = row);
+        Ok(())
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(usize) -> bool) {

@@ -18,6 +18,7 @@ use crate::referee::Referee;
 use crate::source::Facts;
 use crate::team::Team;
 use crate::tests::oracle::{self, METRICS};
+use crate::tests::tools::centers_of;
 
 fn lengths() -> impl Iterator<Item = usize> {
     (1..=70).chain([127, 128, 129, 300])
@@ -42,7 +43,7 @@ fn the_back_ends_are_those_of_the_processor() {
 #[test]
 fn the_referee_has_the_bits_of_the_contract() {
     for (cpu, n_features) in Cpu::available().flat_map(|cpu| lengths().map(move |length| (cpu, length))) {
-        let points = Centers::from_array(random((1 + n_features % 19, n_features)).view()).unwrap();
+        let points = centers_of(random((1 + n_features % 19, n_features)).view());
         let labels: Vec<u32> = (0..points.len() as u32).rev().collect();
         for metric in METRICS {
             let expected = |pair: &dyn Fn(usize) -> usize| {
@@ -53,8 +54,10 @@ fn the_referee_has_the_bits_of_the_contract() {
             };
             let single = points.iter().map(|point| exact::cost(cpu, metric, point, points.get(0)));
             assert_eq!(Vec::from_iter(single), expected(&|_| 0));
-            for form in [points.points(), Points::Padded { values: points.values(), stride: points.stride() }]
-            {
+            for form in [
+                points.points().unwrap(),
+                Points::Padded { values: points.values(), stride: points.stride() },
+            ] {
                 let mut costs = vec![0.0; padded(points.len())];
                 exact::costs_to(cpu, metric, form, points.get(0), &mut costs);
                 assert_eq!(costs[..points.len()], expected(&|_| 0));
@@ -123,11 +126,10 @@ fn products_of_codes_are_exact() {
 /// Shows `check` a scene in each form, with centres and the true distances from each row to them.
 fn for_each_scene(forms: &[Form], check: impl Fn(Scene, &Centers, &[Vec<f64>])) {
     for (cpu, n_features) in Cpu::available().flat_map(|cpu| lengths().map(move |length| (cpu, length))) {
-        let (n_rows, team) =
-            (1 + n_features % 37, &Team::new(Engine { cpu, check: Check::Off }, &|| 1, None));
+        let (n_rows, team) = (1 + n_features % 37, &Team::alone(Engine { cpu, check: Check::Off }));
         let points = random((n_rows + 1 + n_features * 7 % 67, n_features));
         let (data, centers) = (points.slice(s![..n_rows, ..]), points.slice(s![n_rows.., ..]));
-        let centers = Centers::from_array(centers).unwrap();
+        let centers = centers_of(centers);
         for &metric in &METRICS[..4] {
             let rows = &Rows::new(Matrix::F64(data), metric, None);
             let frame = &Facts::new(rows, None, team).unwrap().frame;
@@ -149,7 +151,8 @@ fn for_each_scene(forms: &[Form], check: impl Fn(Scene, &Centers, &[Vec<f64>])) 
 #[test]
 fn every_search_finds_the_nearest_centre_and_true_bounds() {
     for_each_scene(&[Form::Referee, Form::Lanes, Form::Floats, Form::Bytes], |scene, centers, distances| {
-        let (grouping, list) = (Search::grouping(&scene, centers), Vec::from_iter(0..distances.len() as u32));
+        let (grouping, list) =
+            (Search::grouping(&scene, centers).unwrap(), Vec::from_iter(0..distances.len() as u32));
         let (mut searcher, mut referee) =
             (Searcher::default(), Referee::new(scene.rows, centers, scene.team));
         let (search, mut reported) = (Search::new(scene, centers, &grouping).unwrap(), 0);
@@ -168,11 +171,12 @@ fn every_search_finds_the_nearest_centre_and_true_bounds() {
 #[test]
 fn panels_and_pairs_bound_every_distance_closely() {
     for_each_scene(&[Form::Floats, Form::Bytes], |scene, centers, distances| {
-        let (grouping, list) = (Grouping::by_index(centers.len()), Vec::from_iter(0..distances.len() as u32));
+        let (grouping, list) =
+            (Grouping::by_index(centers.len()).unwrap(), Vec::from_iter(0..distances.len() as u32));
         let (panels, mut scratch) =
             (Panels::new(&scene, centers, &grouping).unwrap(), SketchScratch::default());
-        let coded = scene.coded(0..list.len(), &list, &mut scratch);
-        let singles = Singles::new(&panels, coded.stride).unwrap();
+        let coded = scene.coded(0..list.len(), &list, &mut scratch).unwrap();
+        let singles = Singles::new(&panels, coded.stride, scene.team).unwrap();
         let mut scores = vec![Zeroable::zeroed(); centers.len().div_ceil(16)];
         for rows in list.chunks(16) {
             panels.score(&coded, rows, 0..scores.len(), &mut scores);
@@ -205,7 +209,7 @@ fn scans_look_up_and_list() {
         }
         let mut list = RowList::default();
         for bits in 0..=u16::MAX {
-            list.reset(16);
+            list.reset(16).unwrap();
             vectorized!(cpu, simd => list.push_bits(simd, 100, bits));
             assert!(list.iter().copied().eq((100..116).filter(|row| bits >> (row - 100) & 1 == 1)));
         }

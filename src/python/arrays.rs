@@ -1,19 +1,24 @@
 //! NumPy arrays, borrowed as this crate's types.
 
-use half::f16;
+use half::{bf16, f16};
+use ndarray::Array2;
 use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
-use pyo3::exceptions::PyValueError;
-use pyo3::prelude::*;
 
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use super::call::alone;
 use crate::centers::Centers;
 use crate::data::{Csr, Indices, Matrix, Values};
-use crate::error::Result;
+use crate::error::{Result, require};
+use crate::team::Team;
 
 /// A dense array, or the `(data, indices, indptr, shape)` of a canonical CSR matrix.
 pub(super) enum Stored<'py> {
     F64(PyReadonlyArray2<'py, f64>),
     F32(PyReadonlyArray2<'py, f32>),
     F16(PyReadonlyArray2<'py, f16>),
+    BF16(PyReadonlyArray2<'py, bf16>),
     U8(PyReadonlyArray2<'py, u8>),
     I8(PyReadonlyArray2<'py, i8>),
     Sparse(FloatVector<'py>, IndexVector<'py>, IndexVector<'py>, (usize, usize)),
@@ -44,12 +49,15 @@ impl<'py> Stored<'py> {
             .or_else(|| object.extract().map(Self::F16).ok())
             .or_else(|| object.extract().map(Self::U8).ok())
             .or_else(|| object.extract().map(Self::I8).ok());
-        let sparse = || {
-            object
-                .extract()
-                .map(|(values, columns, starts, shape)| Self::Sparse(values, columns, starts, shape))
-        };
-        dense.map_or_else(sparse, Ok)
+        if let Some(dense) = dense {
+            return Ok(dense);
+        }
+        if object.is_instance_of::<PyTuple>() {
+            let (values, columns, starts, shape) = object.extract()?;
+            return Ok(Self::Sparse(values, columns, starts, shape));
+        }
+        // Last, since asking for a type that no package has registered would panic.
+        Ok(Self::BF16(object.extract()?))
     }
 
     pub fn matrix(&self) -> PyResult<Matrix<'_>> {
@@ -57,6 +65,7 @@ impl<'py> Stored<'py> {
             Self::F64(array) => Matrix::F64(array.as_array()),
             Self::F32(array) => Matrix::F32(array.as_array()),
             Self::F16(array) => Matrix::F16(array.as_array()),
+            Self::BF16(array) => Matrix::BF16(array.as_array()),
             Self::U8(array) => Matrix::U8(array.as_array()),
             Self::I8(array) => Matrix::I8(array.as_array()),
             Self::Sparse(values, columns, starts, shape) => Matrix::Sparse(Csr {
@@ -92,50 +101,60 @@ impl FloatMatrix<'_> {
         matches!(self, Self::F32(_))
     }
 
-    pub fn to_centers(&self) -> Result<Centers> {
+    pub fn matrix(&self) -> Matrix<'_> {
         match self {
-            Self::F64(array) => Centers::from_array(array.as_array()),
-            Self::F32(array) => Centers::from_array(array.as_array()),
+            Self::F64(array) => Matrix::F64(array.as_array()),
+            Self::F32(array) => Matrix::F32(array.as_array()),
         }
     }
 }
 
-pub(super) fn to_python<'py>(
-    py: Python<'py>,
-    centers: &Centers,
-    single: bool,
-) -> PyResult<Bound<'py, PyAny>> {
-    Ok(if single {
-        centers.to_array(|value| value as f32)?.into_pyarray(py).into_any()
-    } else {
-        centers.to_array(|value| value)?.into_pyarray(py).into_any()
-    })
+/// Centres in the result's type, which become a NumPy array without a copy.
+pub(super) enum CenterArray {
+    F64(Array2<f64>),
+    F32(Array2<f32>),
+}
+
+impl CenterArray {
+    pub fn new(centers: &Centers, single: bool, team: &Team) -> Result<Self> {
+        if single { centers.to_array(team).map(Self::F32) } else { centers.to_array(team).map(Self::F64) }
+    }
+}
+
+impl<'py> IntoPyObject<'py> for CenterArray {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = std::convert::Infallible;
+
+    fn into_pyobject(self, py: Python<'py>) -> std::result::Result<Self::Output, Self::Error> {
+        Ok(match self {
+            Self::F64(array) => array.into_pyarray(py).into_any(),
+            Self::F32(array) => array.into_pyarray(py).into_any(),
+        })
+    }
 }
 
 /// Whether every row's columns rise. SciPy's own flag can be stale, and its check writes to the matrix.
 #[pyfunction]
 pub(super) fn is_canonical_csr(
+    py: Python,
     columns: IndexVector,
     starts: IndexVector,
     shape: (usize, usize),
     stored: usize,
 ) -> PyResult<bool> {
-    let malformed =
-        || PyValueError::new_err("The sparse matrix is malformed: indices or indptr is out of range.");
+    let check = |valid| require(valid, "The sparse matrix is malformed: indices or indptr is out of range.");
     let (columns, starts) = (columns.indices()?, starts.indices()?);
-    if starts.len() != shape.0 + 1 {
-        return Err(malformed());
-    }
-    let mut rising = true;
-    for row in 0..shape.0 {
-        let (start, end) = (starts.get(row), starts.get(row + 1));
-        if start > end
-            || end > stored.min(columns.len())
-            || (start..end).any(|index| columns.get(index) >= shape.1)
-        {
-            return Err(malformed());
+    check(starts.len() == shape.0 + 1)?;
+    alone(py, |team| {
+        let (mut rising, mut pace) = (true, team.pace());
+        for row in 0..shape.0 {
+            let (start, end) = (starts.get(row), starts.get(row + 1));
+            check(start <= end && end <= stored.min(columns.len()))?;
+            check((start..end).all(|index| columns.get(index) < shape.1))?;
+            rising &= (start + 1..end).all(|index| columns.get(index - 1) < columns.get(index));
+            pace.spend(2 * (end - start + 1))?;
         }
-        rising &= (start + 1..end).all(|index| columns.get(index - 1) < columns.get(index));
-    }
-    Ok(rising)
+        Ok(rising)
+    })
 }

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::pool::Threads;
 use crate::team::{Team, lock};
 
 impl From<Error> for PyErr {
@@ -16,6 +17,11 @@ impl From<Error> for PyErr {
                 PyMemoryError::new_err(error.to_string())
             }
             Error::Interrupted => PyKeyboardInterrupt::new_err(()),
+            // Python adds the column's name, if it has one.
+            Error::NotFinite { column, .. } => Python::attach(|py| {
+                let exception = PyValueError::new_err(error.to_string());
+                exception.value(py).setattr("column", column).err().unwrap_or(exception)
+            }),
             _ => PyValueError::new_err(error.to_string()),
         }
     }
@@ -34,16 +40,24 @@ impl Portal {
     }
 }
 
-/// Runs `work` without the GIL. `n_threads` is a Python function, called only if there is work to share.
+/// Runs `work` without the GIL, on the caller's thread alone.
+pub(super) fn alone<T: Send>(py: Python, work: impl FnOnce(&Team) -> Result<T> + Send) -> PyResult<T> {
+    detached(py, None, |team, _| work(team))
+}
+
+/// Runs `work` without the GIL. `threads` gives their number and cores, and is called only if there is work to share.
 pub(super) fn detached<T: Send>(
     py: Python,
-    n_threads: &Py<PyAny>,
+    threads: Option<&Py<PyAny>>,
     work: impl FnOnce(&Team, &Portal) -> Result<T> + Send,
 ) -> PyResult<T> {
     let (engine, portal) = (Engine::from_environment()?, Portal::default());
-    let n_threads = || portal.enter(|py| n_threads.call0(py)?.extract(py)).unwrap_or(1);
+    let threads = || {
+        let found = threads.and_then(|threads| portal.enter(|py| threads.call0(py)?.extract(py)).ok());
+        found.map_or_else(Threads::one, |(count, cores)| Threads { count, cores })
+    };
     let interrupt = || portal.enter(|py| py.check_signals()).is_err() || lock(&portal.0).is_some();
-    let outcome = py.detach(|| work(&Team::new(engine, &n_threads, Some(&interrupt)), &portal));
+    let outcome = py.detach(|| work(&Team::new(engine, &threads, Some(&interrupt)), &portal));
     let exception = lock(&portal.0).take();
     exception.map_or_else(|| Ok(outcome?), Err)
 }

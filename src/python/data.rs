@@ -4,22 +4,24 @@ use std::sync::Mutex;
 
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1, PyReadwriteArray2};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyBytes, PyDict};
 
-use super::arrays::{FloatMatrix, Stored, to_python};
+use super::arrays::{CenterArray, FloatMatrix, Stored};
 use super::call::{Portal, detached};
 use super::host::{Hooks, PythonHost, Report, parse};
-use super::remote::{decode, encode};
+use super::remote::to_bytes;
+use crate::buffer::{collect, zeros};
 use crate::centers::Centers;
-use crate::data::Rows;
+use crate::data::{Pick, Rows};
 use crate::error::{Error, Result, require};
-use crate::fit::{fit, mean_variance, next_start};
+use crate::fit::{check, fit, mean_variance, next_start};
 use crate::options::Options;
 use crate::predict::Query;
 use crate::scatter::scatter;
 use crate::source::{Caches, Facts, Local, Question, Residence, Source};
 use crate::team::{Team, lock};
-use crate::transform::transform;
+use crate::transform::{measure, transform};
+use crate::wire::{decode, encode};
 use crate::{Metric, minibatch};
 
 #[derive(FromPyObject)]
@@ -39,7 +41,7 @@ struct Handles {
     matrix: Py<PyAny>,
     weights: Option<Py<PyAny>>,
     metric: Metric,
-    n_threads: Py<PyAny>,
+    threads: Py<PyAny>,
 }
 
 impl Handles {
@@ -56,7 +58,7 @@ impl Handles {
             self.metric,
             weights.as_ref().map(|weights| weights.as_slice()).transpose()?,
         );
-        detached(py, &self.n_threads, |team, portal| work(rows, team, portal))
+        detached(py, Some(&self.threads), |team, portal| work(rows, team, portal))
     }
 }
 
@@ -93,8 +95,9 @@ impl Data {
         centers: &FloatMatrix,
         work: impl FnOnce(Query, &mut Caches) -> Result<T> + Send,
     ) -> PyResult<T> {
-        let centers = centers.to_centers()?;
+        let centers = centers.matrix();
         self.handles.with_rows(py, |raw, team, _| {
+            let centers = Centers::from_matrix(centers, team)?;
             work(Query::new(&self.facts.rows(raw), &self.facts, &centers, team)?, &mut lock(&self.caches))
         })
     }
@@ -103,18 +106,18 @@ impl Data {
 #[pymethods]
 impl Data {
     #[new]
-    #[pyo3(signature = (matrix, weights, metric, n_threads, *, mapped = false, first_row = None, survey = None))]
+    #[pyo3(signature = (matrix, weights, metric, threads, *, mapped = false, first_row = None, survey = None))]
     fn new(
         matrix: Bound<PyAny>,
         weights: Option<Py<PyAny>>,
         metric: &str,
-        n_threads: Py<PyAny>,
+        threads: Py<PyAny>,
         mapped: bool,
         first_row: Option<u64>,
         survey: Option<&[u8]>,
     ) -> PyResult<Self> {
         let (py, survey) = (matrix.py(), survey.map(decode).transpose()?);
-        let handles = Handles { matrix: matrix.unbind(), weights, metric: parse(metric)?, n_threads };
+        let handles = Handles { matrix: matrix.unbind(), weights, metric: parse(metric)?, threads };
         let offset = first_row.unwrap_or(0) as usize;
         let facts = handles.with_rows(py, |rows, team, _| {
             Facts::new(&rows, survey, team).map_err(|error| match error {
@@ -142,32 +145,33 @@ impl Data {
             let path = local.path();
             local.caches.end_run();
             let algorithm = path.map_or(options.algorithm, |path| path.algorithm);
-            Ok((Report::new(outcome?, algorithm, &options, &self.facts.survey), path))
+            Ok((Report::new(outcome?, algorithm, &options, &self.facts.survey, team)?, path))
         })?;
         let report = report.into_dict(py)?;
         report.set_item("path", path.map(|path| (<&str>::from(path.form), path.folded)))?;
         Ok(report)
     }
 
-    fn start<'py>(&self, py: Python<'py>, options: Options, hooks: Hooks) -> PyResult<Bound<'py, PyAny>> {
-        let start = self.with_source(py, &options, &mut [], |local, team, portal| {
-            self.facts.survey.check_fit(options.n_clusters)?;
-            next_start(local, &options, &mut PythonHost { hooks: &hooks, portal }, team)
-        })?;
-        to_python(py, &start, self.facts.survey.single)
+    fn start(&self, py: Python, options: Options, hooks: Hooks) -> PyResult<CenterArray> {
+        self.with_source(py, &options, &mut [], |local, team, portal| {
+            self.check_start(options.n_clusters)?;
+            let start = next_start(local, &options, &mut PythonHost { hooks: &hooks, portal }, team)?;
+            CenterArray::new(&start, self.facts.survey.single, team)
+        })
     }
 
-    fn plus_plus(
+    fn plus_plus<'py>(
         &self,
-        py: Python,
+        py: Python<'py>,
         options: Options,
         hooks: Hooks,
         trials: Option<usize>,
-    ) -> PyResult<Vec<u32>> {
-        self.with_source(py, &options, &mut [], |local, _, portal| {
-            self.facts.survey.check_fit(options.n_clusters)?;
+    ) -> PyResult<Bound<'py, PyArray1<u32>>> {
+        let picks = self.with_source(py, &options, &mut [], |local, _, portal| {
+            self.check_start(options.n_clusters)?;
             local.seeder().plus_plus(options.n_clusters, trials, &mut PythonHost { hooks: &hooks, portal })
-        })
+        })?;
+        Ok(PyArray1::from_vec(py, picks))
     }
 
     #[pyo3(signature = (centers, labels, distances = None))]
@@ -186,8 +190,8 @@ impl Data {
         };
         self.query(py, &centers, |query, caches| {
             query.label(&mut caches.codes, labels)?;
-            double.map_or(Ok(()), |distances| query.measure(labels, distances))?;
-            single.map_or(Ok(()), |distances| query.measure(labels, distances))
+            double.map_or(Ok(()), |distances| measure(query, labels, distances))?;
+            single.map_or(Ok(()), |distances| measure(query, labels, distances))
         })
     }
 
@@ -214,10 +218,10 @@ impl Data {
         centers: FloatMatrix<'py>,
         mut counts: PyReadwriteArray1<'py, f64>,
         batch: Option<PyReadonlyArray1<'py, u32>>,
-    ) -> PyResult<(Bound<'py, PyAny>, f64)> {
+    ) -> PyResult<(CenterArray, f64)> {
         let (py, single, counts) = (counts.py(), centers.is_single(), counts.as_slice_mut()?);
-        let batch = batch.map(|batch| batch.as_array().to_vec());
-        let moved = self.query(py, &centers, |query, caches| {
+        let batch = batch.map(|batch| collect(batch.as_array().iter().copied())).transpose()?;
+        self.query(py, &centers, |query, caches| {
             require(
                 batch.iter().flatten().all(|&row| (row as usize) < query.rows.len()),
                 "A batch names a row past the last.",
@@ -226,19 +230,29 @@ impl Data {
             let rows = batch
                 .as_ref()
                 .map_or(*query.rows, |batch| Rows { weights: None, ..query.rows.select(batch) });
-            minibatch::step(Query { rows: &rows, ..query }, &mut caches.codes, counts, single)
-        })?;
-        Ok((to_python(py, &moved.centers, single)?, moved.inertia))
+            let moved = minibatch::step(Query { rows: &rows, ..query }, &mut caches.codes, counts, single)?;
+            Ok((CenterArray::new(&moved.centers, single, query.team)?, moved.inertia))
+        })
     }
 
-    fn check_fit(&self, n_clusters: usize) -> PyResult<()> {
-        Ok(self.facts.survey.check_fit(n_clusters)?)
+    fn check_start(&self, n_clusters: usize) -> Result<()> {
+        self.facts.survey.check_fit(n_clusters)?;
+        Centers::zeroed(n_clusters, self.facts.survey.n_features()).map(drop)
     }
 
-    fn pulling_rows<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<u32>>> {
-        let pulling = self.handles.with_rows(py, |raw, _, _| {
-            let rows = self.facts.rows(raw);
-            Ok((0..rows.len() as u32).filter(|&row| rows.pull(row as usize) > 0.0).collect())
+    fn check_fit(&self, py: Python, options: Options) -> PyResult<()> {
+        self.with_source(py, &options, &mut [], |local, _, _| check(local, &options))
+    }
+
+    fn check_algorithm(&self, py: Python, options: Options) -> PyResult<()> {
+        self.with_source(py, &options, &mut [], |local, _, _| local.check_algorithm())
+    }
+
+    fn pulling<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<bool>>> {
+        let pulling = self.handles.with_rows(py, |raw, team, _| {
+            let (rows, mut pulling) = (self.facts.rows(raw), zeros(raw.len())?);
+            team.fill(&mut pulling, |row| rows.pull(row) > 0.0)?;
+            Ok(pulling)
         })?;
         Ok(PyArray1::from_vec(py, pulling))
     }
@@ -246,30 +260,28 @@ impl Data {
     fn variance(&self, py: Python) -> PyResult<f64> {
         let options = Options { metric: self.handles.metric, ..Options::new(1) };
         self.with_source(py, &options, &mut [], |local, team, _| {
-            let origin = Centers::from_rows(team.cpu, &local.rows, &[0])?;
+            let origin = Centers::from_rows(&local.rows, Pick::Range(0..1), team)?;
             local.ask(&Question::Assign { centers: origin.into(), fresh: true })?;
             mean_variance(local, team)
         })
     }
 
-    fn survey(&self) -> PyResult<Vec<u8>> {
-        Ok(encode(&self.facts.survey)?)
+    fn survey<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        to_bytes(py, &encode(&self.facts.survey)?)
     }
 
-    fn answer(&self, py: Python, options: Options, question: &[u8]) -> PyResult<Vec<u8>> {
-        self.with_source(py, &options, &mut [], |local, _, _| {
-            let question = decode(question)?;
-            let mut reply = local.ask(&question)?;
-            if matches!(question, Question::Assign { .. }) {
-                (reply.totals, reply.algorithm) =
-                    (Some(local.totals().clone()), local.path().map(|path| path.algorithm));
-            }
-            encode(&reply)
-        })
+    fn answer<'py>(
+        &self,
+        py: Python<'py>,
+        options: Options,
+        question: &[u8],
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let reply = self.with_source(py, &options, &mut [], |local, _, _| local.answer(question))?;
+        to_bytes(py, &reply)
     }
 
     fn scatter(&self, labels: PyReadonlyArray1<u32>, n_groups: usize) -> PyResult<f64> {
-        let (py, labels) = (labels.py(), labels.as_array().to_vec());
+        let (py, labels) = (labels.py(), collect(labels.as_array().iter().copied())?);
         self.handles
             .with_rows(py, |rows, team, _| scatter(&rows, &self.facts.survey, &labels, n_groups, team))
     }

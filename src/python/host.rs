@@ -3,17 +3,20 @@
 use std::ops::ControlFlow;
 use std::str::FromStr;
 
-use numpy::{PyArray1, PyReadonlyArray1};
+use numpy::{Element, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::arrays::{FloatMatrix, to_python};
+use super::arrays::{CenterArray, FloatMatrix};
 use super::call::Portal;
+use crate::buffer::collect;
+use crate::centers::Centers;
 use crate::data::Survey;
 use crate::error::Result;
 use crate::fit::{Host, Outcome, Start};
 use crate::options::Options;
+use crate::team::Team;
 use crate::{Algorithm, PassRecord};
 
 pub(super) fn parse<T: FromStr>(name: &str) -> PyResult<T> {
@@ -61,23 +64,19 @@ pub(super) struct PythonHost<'a> {
 impl Host for PythonHost<'_> {
     fn draw(&mut self, count: usize) -> Result<Vec<f64>> {
         self.portal.enter(|py| {
-            Ok(self
-                .hooks
-                .draw
-                .bind(py)
-                .call1((count,))?
-                .extract::<PyReadonlyArray1<f64>>()?
-                .as_array()
-                .to_vec())
+            let shares: PyReadonlyArray1<f64> = self.hooks.draw.bind(py).call1((count,))?.extract()?;
+            Ok(collect(shares.as_array().iter().copied())?)
         })
     }
 
-    fn start(&mut self) -> Result<Start> {
+    fn start(&mut self, team: &Team) -> Result<Start> {
         self.portal.enter(|py| {
             let start = self.hooks.start.bind(py).call0()?;
             match start.extract::<String>() {
                 Ok(name) => parse(&name).map(Start::Pick),
-                Err(_) => Ok(Start::Given(start.extract::<FloatMatrix>()?.to_centers()?)),
+                Err(_) => {
+                    Ok(Start::Given(Centers::from_matrix(start.extract::<FloatMatrix>()?.matrix(), team)?))
+                }
             }
         })
     }
@@ -106,30 +105,40 @@ impl Host for PythonHost<'_> {
 /// An outcome, with what Python reports beside it.
 pub(super) struct Report {
     outcome: Outcome,
-    single: bool,
+    centers: CenterArray,
     algorithm: Algorithm,
     interval_width: Option<f64>,
 }
 
 impl Report {
-    pub fn new(outcome: Outcome, algorithm: Algorithm, options: &Options, survey: &Survey) -> Self {
+    pub fn new(
+        outcome: Outcome,
+        algorithm: Algorithm,
+        options: &Options,
+        survey: &Survey,
+        team: &Team,
+    ) -> Result<Self> {
         let interval_width = (algorithm == Algorithm::PKMeans).then(|| options.width(survey));
-        Self { outcome, single: survey.single, algorithm, interval_width }
+        let centers = CenterArray::new(&outcome.centers, survey.single, team)?;
+        Ok(Self { outcome, centers, algorithm, interval_width })
     }
 
     pub fn into_dict(self, py: Python) -> PyResult<Bound<PyDict>> {
         let (report, history, passes) = (PyDict::new(py), PyDict::new(py), &self.outcome.history);
-        let counts = |count: fn(&PassRecord) -> u64| {
-            PyArray1::from_iter(py, passes.iter().map(|pass| count(pass) as i64))
-        };
-        history.set_item("rows_visited", counts(|pass| pass.rows_visited))?;
-        history.set_item("distances", counts(|pass| pass.distances))?;
-        history.set_item("labels_changed", counts(|pass| pass.labels_changed))?;
-        history
-            .set_item("center_shift", PyArray1::from_iter(py, passes.iter().map(|pass| pass.center_shift)))?;
-        history.set_item("seconds", PyArray1::from_iter(py, passes.iter().map(|pass| pass.seconds)))?;
+        fn column<'py, T: Element>(
+            py: Python<'py>,
+            passes: &[PassRecord],
+            value: fn(&PassRecord) -> T,
+        ) -> Result<Bound<'py, PyArray1<T>>> {
+            collect(passes.iter().map(value)).map(|values| PyArray1::from_vec(py, values))
+        }
+        history.set_item("rows_visited", column(py, passes, |pass| pass.rows_visited as i64)?)?;
+        history.set_item("distances", column(py, passes, |pass| pass.distances as i64)?)?;
+        history.set_item("labels_changed", column(py, passes, |pass| pass.labels_changed as i64)?)?;
+        history.set_item("center_shift", column(py, passes, |pass| pass.center_shift)?)?;
+        history.set_item("seconds", column(py, passes, |pass| pass.seconds)?)?;
         report.set_item("history", history)?;
-        report.set_item("centers", to_python(py, &self.outcome.centers, self.single)?)?;
+        report.set_item("centers", self.centers)?;
         report.set_item("inertia", self.outcome.inertia)?;
         report.set_item("occupied", self.outcome.occupied)?;
         report.set_item("stop_reason", <&str>::from(self.outcome.stop_reason))?;

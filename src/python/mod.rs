@@ -16,12 +16,14 @@ mod native {
 
     #[pymodule_export]
     use super::arrays::is_canonical_csr;
-    use super::arrays::{FloatMatrix, to_python};
+    use super::arrays::{CenterArray, FloatMatrix};
+    use super::call::alone;
     #[pymodule_export]
     use super::data::Data;
     use super::host::parse;
     #[pymodule_export]
     use super::remote::{fit_remote, merge_replies, merge_surveys};
+    use crate::centers::Centers;
     use crate::engine::Engine;
 
     #[pymodule_export]
@@ -44,16 +46,14 @@ mod native {
     }
 
     #[pyfunction]
-    fn codebook<'py>(
-        py: Python<'py>,
-        centers: FloatMatrix<'py>,
-        metric: &str,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let single = centers.is_single();
-        to_python(
-            py,
-            &centers.to_centers()?.into_codebook(Engine::from_environment()?.cpu, parse(metric)?, single)?,
-            single,
-        )
+    fn codebook(py: Python, centers: FloatMatrix, metric: &str) -> PyResult<CenterArray> {
+        let (single, centers, metric) = (centers.is_single(), centers.matrix(), parse(metric)?);
+        alone(py, |team| {
+            CenterArray::new(
+                &Centers::from_matrix(centers, team)?.into_codebook(metric, single, team)?,
+                single,
+                team,
+            )
+        })
     }
 }

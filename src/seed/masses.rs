@@ -2,9 +2,9 @@
 
 use num_bigint::BigInt;
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, zeros};
 use crate::data::Rows;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::team::{Team, blocks};
 use crate::update::{ExactSum, split_float};
 
@@ -29,7 +29,7 @@ pub(super) fn rounded_sum(values: &[f64]) -> f64 {
 
 impl Masses {
     pub fn of_pulls(rows: &Rows, team: &Team) -> Result<Self> {
-        let (mut values, mut sums) = (Buffer::zeroed(rows.len())?, vec![0.0; rows.len().div_ceil(RUN)]);
+        let (mut values, mut sums) = (Buffer::zeroed(rows.len())?, zeros(rows.len().div_ceil(RUN))?);
         let tasks =
             blocks(0..rows.len(), 1024 * RUN).zip(values.chunks_mut(1024 * RUN).zip(sums.chunks_mut(1024)));
         team.run(
@@ -37,7 +37,7 @@ impl Masses {
             tasks,
             || (),
             |(), (block, (values, sums))| {
-                values.iter_mut().zip(block).for_each(|(value, row)| *value = rows.pull(row));
+                values.iter_mut().zip(block).for_each(|(value, row)| *value = rows.scaled_pull(row));
                 sums.iter_mut().zip(values.chunks(RUN)).for_each(|(sum, values)| *sum = rounded_sum(values));
                 Ok(())
             },
@@ -50,8 +50,8 @@ impl Masses {
         rounded_sum(&self.sums)
     }
 
-    pub fn exact_total(&self) -> BigInt {
-        self.values.iter().copied().collect::<ExactSum>().to_integer()
+    pub fn exact_total(&self, team: &Team) -> Result<BigInt> {
+        ExactSum::of(self.values.iter().copied(), team)
     }
 
     /// Sets a row's mass to zero, and returns whether it had any.
@@ -61,11 +61,12 @@ impl Masses {
         had_mass
     }
 
-    /// The first row of positive mass whose exact prefix sum reaches `share` of the total.
+    /// The first row of positive mass whose exact prefix sum reaches `share` of the total. There must be one.
     ///
     /// A rounded prefix is off by less than one rounding of the total for each addition. Only a goal
     /// that close to a prefix needs the exact sums.
-    pub fn draw(&self, share: f64) -> Option<u32> {
+    pub fn draw(&self, share: f64, team: &Team) -> Result<u32> {
+        team.checkpoint()?;
         let total = self.total();
         let (goal, slack) = (
             share * total,
@@ -82,29 +83,30 @@ impl Masses {
             Some(run * RUN + self.values[run * RUN..].iter().take(RUN).position(passes_goal)?)
         });
         match row {
-            Some(row) if before + slack < goal && goal + slack < before + self.values[row] => {
-                Some(row as u32)
-            }
-            _ => self.draw_exactly(share),
+            Some(row) if before + slack < goal && goal + slack < before + self.values[row] => Ok(row as u32),
+            _ => self.draw_exactly(share, team),
         }
     }
 
     #[cold]
-    fn draw_exactly(&self, share: f64) -> Option<u32> {
+    fn draw_exactly(&self, share: f64, team: &Team) -> Result<u32> {
         let (digits, exponent) = split_float(share);
-        let goal = self.exact_total() * digits;
-        let mut before = ExactSum::default();
-        let mut passes_goal = |masses: &[f64]| {
-            let mut after = before.clone();
-            after.add_all(masses);
-            let passes = masses.iter().any(|&mass| mass > 0.0)
-                && after.to_integer() << exponent.unsigned_abs() >= goal;
-            if !passes {
-                before = after;
+        let goal = self.exact_total(team)? * digits;
+        let (mut before, mut start) = (ExactSum::default(), 0);
+        // First by long steps, and then row by row.
+        for step in [16 * RUN, 1] {
+            for masses in self.values[start..].chunks(step) {
+                team.checkpoint()?;
+                let mut after = before.clone();
+                after.add_all(masses);
+                if masses.iter().any(|&mass| mass > 0.0)
+                    && after.to_integer() << exponent.unsigned_abs() >= goal
+                {
+                    break;
+                }
+                (before, start) = (after, start + masses.len());
             }
-            passes
-        };
-        let start = 16 * RUN * self.values.chunks(16 * RUN).position(&mut passes_goal)?;
-        Some((start + self.values[start..].chunks(1).position(passes_goal)?) as u32)
+        }
+        if start < self.values.len() { Ok(start as u32) } else { Err(Error::ZeroWeights) }
     }
 }

@@ -7,10 +7,11 @@ mod screen;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-pub(crate) use scalable::{Nearest, scalable};
+pub(crate) use scalable::{Candidates, Nearest, scalable};
 
+use crate::buffer::reserve;
 use crate::data::Rows;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::filter::{CodeReview, Frame};
 use crate::fit::Host;
 use crate::kernel::power_of_two;
@@ -44,13 +45,17 @@ pub(crate) fn uniform(seed: u64, index: u64) -> f64 {
 /// Like NumPy's `choice`, it draws all that are missing at once, and then takes the drawn rows out.
 pub(crate) fn draw_distinct(rows: &Rows, count: usize, host: &mut dyn Host, team: &Team) -> Result<Vec<u32>> {
     let (mut masses, mut picks) = (Masses::of_pulls(rows, team)?, Vec::new());
+    let mut drawn = Vec::new();
+    reserve(&mut picks, count)?;
+    reserve(&mut drawn, count)?;
     while picks.len() < count {
         if masses.total() == 0.0 {
             masses = Masses::of_pulls(rows, team)?;
         }
-        let draw = |share| team.checkpoint().and_then(|()| masses.draw(share).ok_or(Error::ZeroWeights));
-        let drawn = host.draw(count - picks.len())?.into_iter().map(draw).collect::<Result<Vec<_>>>()?;
-        picks.extend(drawn.into_iter().filter(|&row| masses.take_out(row as usize)));
+        for share in host.draw(count - picks.len())? {
+            drawn.push(masses.draw(share, team)?);
+        }
+        picks.extend(drawn.drain(..).filter(|&row| masses.take_out(row as usize)));
     }
     Ok(picks)
 }

@@ -10,10 +10,11 @@ use num_bigint::BigInt;
 use super::Seeder;
 use super::masses::{Masses, RUN, rounded_sum};
 use super::screen::{Gain, OUT_OF_REACH, Screen, Screener, Standing};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, collect, filled, push, reserve, room};
 use crate::centers::Centers;
-use crate::error::{Error, Result, require};
-use crate::filter::{Form, Grouping, Scene};
+use crate::data::Pick;
+use crate::error::{Result, require};
+use crate::filter::{CodeReview, Form, Grouping, Scene};
 use crate::fit::Host;
 use crate::history::Work;
 use crate::kernel::lanes::TILE;
@@ -27,6 +28,7 @@ struct State {
     masses: Masses,
     reach: Buffer<f32>,
     hits: Buffer<u32>,
+    /// The rows of a task: whole runs of masses.
     block_size: usize,
     /// The referee's costs in this step that improved nothing.
     wasted: u64,
@@ -45,11 +47,12 @@ impl Seeder<'_> {
         require(trials > 0, "n_local_trials must be at least 1.")?;
         let shares = host.draw((count - 1).saturating_mul(trials).saturating_add(1))?;
         let masses = Masses::of_pulls(rows, team)?;
-        let mut picks = vec![masses.draw(shares[0]).ok_or(Error::ZeroWeights)?];
+        let mut picks = Vec::new();
+        reserve(&mut picks, count)?;
+        picks.push(masses.draw(shares[0], team)?);
         let tiles = rows.len().div_ceil(TILE);
         let (reach, hits) = (Buffer::zeroed(tiles * TILE)?, Buffer::zeroed(tiles.saturating_mul(trials))?);
-        let block_size =
-            ((1 << 17) / (rows.size() / rows.len())).min(rows.len() / 4).max(1).next_multiple_of(RUN);
+        let block_size = ((1 << 17) / rows.row_size()).min(rows.len() / 4).max(1).next_multiple_of(RUN);
         let mut state = State { masses, reach, hits, block_size, wasted: 0 };
         state.reach[rows.len()..].fill(OUT_OF_REACH);
         // How the codes do in seeding says little of how they will do in passes.
@@ -63,7 +66,7 @@ impl Seeder<'_> {
                 team,
             };
             if picks.len() == 1 {
-                state.commit(&scene, &Centers::from_rows(team.cpu, rows, &picks)?, None)?;
+                state.commit(&scene, &Centers::from_rows(rows, Pick::List(&picks), team)?, None)?;
             }
             if state.masses.total() > 0.0 {
                 picks.push(state.step(&scene, shares, picks.len() + 1 == count)?);
@@ -73,8 +76,7 @@ impl Seeder<'_> {
                     Some(pulls) => pulls,
                     None => pulls.insert(Masses::of_pulls(rows, team)?),
                 };
-                team.checkpoint()?;
-                picks.push(pulls.draw(shares[0]).ok_or(Error::ZeroWeights)?);
+                picks.push(pulls.draw(shares[0], team)?);
             }
             if form == Form::Bytes {
                 let work = Work {
@@ -83,8 +85,7 @@ impl Seeder<'_> {
                     refereed: std::mem::take(&mut state.wasted),
                     ..Work::default()
                 };
-                // Early candidates take many rows, and the steps to come make up for that.
-                codes.review(work, rows, 2 * (count - picks.len()));
+                codes.review(work, rows, CodeReview::patience_in_seeding(count - picks.len()));
             }
             host.seeding(picks.len(), count)?;
         }
@@ -95,18 +96,19 @@ impl Seeder<'_> {
 impl State {
     fn step(&mut self, scene: &Scene, shares: &[f64], last: bool) -> Result<u32> {
         let mut drawn = Vec::new();
-        for row in shares.iter().filter_map(|&share| self.masses.draw(share)) {
+        for &share in shares {
+            let row = self.masses.draw(share, scene.team)?;
             if !drawn.contains(&row) {
-                drawn.push(row);
+                push(&mut drawn, row)?;
             }
         }
-        let candidates = Centers::from_rows(scene.team.cpu, scene.rows, &drawn)?;
+        let candidates = Centers::from_rows(scene.rows, Pick::List(&drawn), scene.team)?;
         let gains = self.screen(scene, &candidates)?;
         // Masses are rounded products, and totals that round to the same float tie.
         let slack = self.masses.total() * power_of_two(-46) + scene.rows.len() as f64 * f64::MIN_POSITIVE;
         let assured = gains.iter().map(|gain| gain.least).fold(0.0, f64::max) * (1.0 - 1e-6) - slack;
-        let rivals: Vec<usize> =
-            (0..drawn.len()).filter(|&candidate| gains[candidate].most * (1.0 + 1e-6) >= assured).collect();
+        let mut rivals = collect(0..drawn.len())?;
+        rivals.retain(|&candidate| gains[candidate].most * (1.0 + 1e-6) >= assured);
         let winner =
             if let [only] = rivals[..] { only } else { self.judge(scene, &candidates, &rivals, slack)? };
         if !last {
@@ -116,51 +118,42 @@ impl State {
     }
 
     fn screen(&mut self, scene: &Scene, candidates: &Centers) -> Result<Vec<Gain>> {
-        let (size, count, grouping) =
-            (self.block_size, candidates.len(), Grouping::by_index(candidates.len()));
-        let screen = Screen::new(scene, candidates, &grouping)?;
+        let (count, grouping) = (candidates.len(), Grouping::by_index(candidates.len())?);
+        let (screen, size) =
+            (Screen::new(scene, candidates, &grouping)?, self.block_size.min(scene.most_rows(count)));
         let known = self.masses.values.chunks(size).zip(self.reach.chunks(size));
         let tasks =
             blocks(0..scene.rows.len(), size).zip(known).zip(self.hits.chunks_mut(size / TILE * count));
-        let new_screener = || {
-            let mut screener = Screener::default();
-            screener.gains.resize(count, Gain::default());
-            screener
-        };
         let parts = scene.team.run(
             scene.rows.size() * count,
             tasks,
-            new_screener,
+            Screener::default,
             |screener, ((block, (masses, reach)), hits)| {
-                screen.run(scene, screener, Standing { block, masses, reach, hits });
-                Ok(())
+                room(&mut screener.gains, count)?;
+                screen.run(scene, screener, Standing { block, masses, reach, hits })
             },
         )?;
-        let add = |sum: Gain, part: Gain| Gain { least: sum.least + part.least, most: sum.most + part.most };
-        Ok((0..count)
-            .map(|candidate| parts.iter().map(|part| part.gains[candidate]).fold(Gain::default(), add))
-            .collect())
+        let add = |sum: Gain, part: &Gain| Gain { least: sum.least + part.least, most: sum.most + part.most };
+        let gain =
+            |candidate| parts.iter().filter_map(|part| part.gains.get(candidate)).fold(Gain::default(), add);
+        collect((0..count).map(gain))
     }
 
     /// The first of `rivals` that leaves the least total mass, rounded once.
     fn judge(&mut self, scene: &Scene, candidates: &Centers, rivals: &[usize], slack: f64) -> Result<usize> {
         let (rows, masses) = (scene.rows, &self.masses.values[..]);
-        let new_state = || {
-            (
-                Pricer::new(rows, candidates, scene.team),
-                RowList::default(),
-                vec![<[ExactSum; 2]>::default(); rivals.len()],
-                0,
-            )
-        };
+        let new_state = || (Pricer::new(rows, candidates, scene.team), RowList::default(), Vec::new(), 0);
         let tasks = blocks(0..rows.len(), self.block_size);
         let parts =
             scene.team.run(rows.size(), tasks, new_state, |(pricer, list, sums, priced), block| {
+                if sums.is_empty() {
+                    *sums = filled(rivals.len(), <[ExactSum; 2]>::default())?;
+                }
                 for (&rival, [removed, added]) in rivals.iter().zip(sums) {
-                    list_hits(scene.team.cpu, &self.hits, candidates.len(), rival, block.clone(), list);
+                    list_hits(scene.team.cpu, &self.hits, candidates.len(), rival, block.clone(), list)?;
                     *priced += list.len() as u64;
                     for (&row, cost) in list.iter().zip(pricer.price_list(list, rival)?) {
-                        let (old, new) = (masses[row as usize], rows.pull(row as usize) * cost);
+                        let (old, new) = (masses[row as usize], rows.scaled_pull(row as usize) * cost);
                         if new < old {
                             removed.add(old);
                             added.add(new);
@@ -171,12 +164,13 @@ impl State {
             })?;
         self.wasted += parts.iter().map(|part| part.3).sum::<u64>();
         let gain = |index: usize| {
-            parts.iter().map(|part| part.2[index][0].to_integer() - part.2[index][1].to_integer()).sum()
+            let sums = parts.iter().filter_map(|(_, _, sums, _)| sums.get(index));
+            sums.map(|[removed, added]| removed.to_integer() - added.to_integer()).sum()
         };
-        let gains: Vec<BigInt> = (0..rivals.len()).map(gain).collect();
+        let gains: Vec<BigInt> = collect((0..rivals.len()).map(gain))?;
         let best = gains.iter().max().cloned().unwrap_or_default();
         let winner = if gains.iter().any(|gain| *gain != best && round_units(&best - gain) <= slack) {
-            let total = self.masses.exact_total();
+            let total = self.masses.exact_total(scene.team)?;
             gains.iter().position(|gain| round_units(&total - gain) == round_units(&total - &best))
         } else {
             gains.iter().position(|gain| *gain == best)
@@ -202,12 +196,12 @@ impl State {
             |(pricer, list, wasted), (block, ((masses, sums), reach))| {
                 match winner {
                     Some(winner) => {
-                        list_hits(scene.team.cpu, &self.hits, candidates.len(), winner, block.clone(), list)
+                        list_hits(scene.team.cpu, &self.hits, candidates.len(), winner, block.clone(), list)?
                     }
-                    None => list.set(block.clone()),
+                    None => list.set(block.clone())?,
                 }
                 for (&row, &cost) in list.iter().zip(pricer.price_list(list, winner.unwrap_or(0))?) {
-                    let (mass, row) = (rows.pull(row as usize) * cost, row as usize - block.start);
+                    let (mass, row) = (rows.scaled_pull(row as usize) * cost, row as usize - block.start);
                     if winner.is_none() || mass < masses[row] {
                         (masses[row], reach[row]) =
                             (mass, if mass > 0.0 { frame.above(cost) } else { OUT_OF_REACH });
@@ -235,12 +229,13 @@ fn list_hits(
     candidate: usize,
     block: Range<usize>,
     list: &mut RowList,
-) {
-    list.reset(block.len());
+) -> Result<()> {
+    list.reset(block.len())?;
     vectorized!(cpu, simd => for tile in block.start / TILE..block.end.div_ceil(TILE) {
         if let bits @ 1.. = hits[tile * count + candidate] {
             list.push_bits(simd, tile * TILE, bits as u16);
             list.push_bits(simd, tile * TILE + 16, (bits >> 16) as u16);
         }
     });
+    Ok(())
 }

@@ -4,25 +4,43 @@
 //! the rows nearest to them, and k-means++ picks among them. A draw depends on the seed and the row's number
 //! alone, so the picks do not depend on how the rows are partitioned.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::ArrayView2;
+use bytemuck::Zeroable;
+use serde::{Deserialize, Serialize};
 
 use super::Seeder;
 use crate::Metric;
-use crate::buffer::{Buffer, zeros};
+use crate::buffer::{Buffer, collect, zeros};
 use crate::centers::Centers;
-use crate::data::{Matrix, Rows};
+use crate::data::{CopiedRows, Pick, Rows};
 use crate::error::Result;
-use crate::filter::Scene;
+use crate::filter::{CodeReview, LEAST_BUDGET, Scene};
 use crate::fit::Host;
 use crate::options::Options;
 use crate::predict;
 use crate::price::{Labels, price_block, price_rows};
-use crate::source::{Chosen, Facts, Oversample, Question, Source};
-use crate::team::Team;
+use crate::source::{Choice, Facts, Oversample, Question, SketchSlot, Source};
+use crate::team::{Team, blocks};
 
 const ROUNDS: usize = 5;
+
+/// The rows drawn so far.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Candidates {
+    values: CopiedRows,
+    /// The candidates of each round.
+    rounds: Vec<Range<usize>>,
+}
+
+impl Candidates {
+    fn add_round(this: &mut Arc<Self>, drawn: Choice, team: &Team) -> Result<()> {
+        let Self { values, rounds } = Arc::get_mut(this).expect("no question outlives its reply");
+        rounds.push(values.len()..values.len() + drawn.rows.len());
+        values.extend(&drawn.values.rows(), Pick::Range(0..drawn.rows.len()), team)
+    }
+}
 
 pub(crate) fn scalable(
     source: &mut dyn Source,
@@ -30,47 +48,35 @@ pub(crate) fn scalable(
     host: &mut dyn Host,
     team: &Team,
 ) -> Result<Centers> {
-    let (seed, n_features) = (host.draw(1)?[0].to_bits(), source.survey().n_features());
-    let gather = |chosen: Vec<Chosen>| {
-        Centers::from_points(chosen.iter().map(|row| &row.values[..]), n_features).map(Arc::new)
-    };
-    let mut rounds = vec![gather(source.ask(&Question::Sample { seed, count: 1 })?.chosen)?];
-    let mut ask = |rounds: &[Arc<Centers>], step| {
-        source.ask(&Question::Oversample { seed, rounds: rounds.to_vec(), step })
+    let (seed, mut candidates) = (host.draw(1)?[0].to_bits(), Arc::default());
+    Candidates::add_round(&mut candidates, source.ask(&Question::Sample { seed, count: 1 })?.chosen, team)?;
+    let scale = source.survey().weight_scale();
+    let mut ask = |candidates: &Arc<Candidates>, step| {
+        source.ask(&Question::Oversample { seed, candidates: candidates.clone(), step })
     };
     for round in 1..=ROUNDS {
-        let potential = ask(&rounds, Oversample::Potential)?.sum.to_f64();
+        let potential = ask(&candidates, Oversample::Potential)?.sum.to_f64();
         if potential == 0.0 {
             break;
         }
         let expected = 2.0 * options.n_clusters as f64;
-        rounds.push(gather(ask(&rounds, Oversample::Draw { expected, potential })?.chosen)?);
+        let drawn = ask(&candidates, Oversample::Draw { expected, potential })?.chosen;
+        Candidates::add_round(&mut candidates, drawn, team)?;
         host.seeding(round, ROUNDS)?;
     }
-    let weighed = ask(&rounds, Oversample::Weigh)?.totals;
-    let weights: Vec<f64> =
-        weighed.iter().flat_map(|totals| totals.iter().map(|record| totals.grid.weight(record))).collect();
-    let candidates = Centers::from_points(
-        Vec::from_iter(rounds.iter().flat_map(|round| round.iter())).into_iter(),
-        n_features,
-    )?;
+    let totals = ask(&candidates, Oversample::Weigh)?.totals.expect("the reply to `Weigh` has totals");
+    let weights = collect(totals.iter().map(|record| totals.grid.scaled_weight(record, scale)))?;
     // Cosine's candidates have unit length already.
     let metric = if options.metric.is_squared() { Metric::Euclidean } else { options.metric };
-    let view = ArrayView2::from_shape((candidates.len(), candidates.stride()), candidates.values())
-        .expect("the shape is the length");
-    let rows = Rows::new(Matrix::F64(view), metric, Some(&weights));
-    let (facts, mut codes, mut sketch) =
-        (Facts::new(&rows, None, team)?, Default::default(), Default::default());
-    let mut seeder = Seeder {
-        rows: &rows,
-        frame: &facts.frame,
-        team,
-        codes: &mut codes,
-        sketch: &mut sketch,
-        budget: usize::MAX,
-    };
-    let picks = seeder.plus_plus(options.n_clusters, None, host)?;
-    Centers::from_points(picks.iter().map(|&pick| candidates.get(pick as usize)), n_features)
+    let raw = Rows { metric, weights: Some(&weights), ..candidates.values.rows() };
+    let facts = Facts::new(&raw, None, team)?;
+    // The codes of the data's own rows may hold the other three quarters.
+    let budget = options.max_memory.map_or(LEAST_BUDGET, |budget| budget / 4);
+    let (rows, mut codes, mut sketch) = (&facts.rows(raw), CodeReview::default(), SketchSlot::default());
+    codes.budget = options.max_memory.unwrap_or(LEAST_BUDGET);
+    let mut seeder =
+        Seeder { rows, frame: &facts.frame, team, codes: &mut codes, sketch: &mut sketch, budget };
+    Centers::from_rows(rows, Pick::List(&seeder.plus_plus(options.n_clusters, None, host)?), team)
 }
 
 /// Each row's nearest candidate so far.
@@ -82,10 +88,25 @@ pub(crate) struct Nearest {
     pub costs: Buffer<f64>,
 }
 
+/// A row's nearest candidate in the batches of one round so far.
+#[derive(Clone, Copy, Zeroable)]
+struct Leader {
+    label: u32,
+    estimate: f64,
+    /// The referee's cost, by which batches are compared, so that their size does not show in the result.
+    cost: f64,
+}
+
 impl Nearest {
     /// Takes in the rounds that `known` has not seen, one by one, so that a lost cache is rebuilt to the same bits.
-    pub fn advance(known: Option<Self>, seed: u64, rounds: &[Arc<Centers>], seeder: Seeder) -> Result<Self> {
-        let Seeder { rows, frame, team, codes, sketch, budget } = seeder;
+    pub fn advance(
+        known: Option<Self>,
+        seed: u64,
+        candidates: &Candidates,
+        n_clusters: usize,
+        mut seeder: Seeder,
+    ) -> Result<Self> {
+        let (rows, rounds) = (seeder.rows, &candidates.rounds);
         let mut nearest = match known.filter(|known| known.seed == seed && known.rounds <= rounds.len()) {
             Some(known) => known,
             None => Self {
@@ -96,36 +117,58 @@ impl Nearest {
                 costs: Buffer::zeroed(rows.len())?,
             },
         };
-        for round in rounds[nearest.rounds..].iter().filter(|round| round.len() > 0) {
-            if round.len() > 1 {
-                codes.try_out(rows, frame, round, team)?;
-            }
-            let scene = Scene {
-                rows,
-                frame,
-                sketch: sketch.get(codes.search_form(rows, round.len(), team), rows, frame, budget, team)?,
-                team,
-            };
-            let (mut labels, first, size) =
-                (zeros(rows.len())?, nearest.candidates as u32, price_block(rows));
-            predict::label_rows(scene, round, &mut labels)?;
-            let shares = nearest.labels.chunks_mut(size).zip(nearest.costs.chunks_mut(size));
-            price_rows(
-                (rows, round, team),
-                Labels { labels: &labels, place: None },
-                shares,
-                |(), (labels, costs), priced| {
-                    for (index, (&label, &cost)) in priced.labels.iter().zip(priced.costs).enumerate() {
-                        if first == 0 || cost < costs[index] {
-                            (labels[index], costs[index]) = (first + label, cost);
-                        }
-                    }
-                    Ok(())
-                },
-            )?;
-            nearest.candidates += round.len();
+        // A search needs dense centres, of 16 bytes a value with their panels. Sparse candidates take turns.
+        let batch_size = match rows.matrix.is_compressed() {
+            true => (seeder.budget / 4 / (16 * rows.n_features())).max(n_clusters.div_ceil(2)),
+            false => usize::MAX / 2,
+        };
+        for round in &rounds[nearest.rounds..] {
+            nearest.take_round(&candidates.values.rows(), round.clone(), batch_size, &mut seeder)?;
         }
-        nearest.rounds = rounds.len();
+        (nearest.rounds, nearest.candidates) = (rounds.len(), candidates.values.len());
         Ok(nearest)
+    }
+
+    fn take_round(
+        &mut self,
+        candidates: &Rows,
+        round: Range<usize>,
+        batch_size: usize,
+        seeder: &mut Seeder,
+    ) -> Result<()> {
+        let (rows, frame, team, size) = (seeder.rows, seeder.frame, seeder.team, price_block(seeder.rows));
+        let mut leaders = zeros::<Leader>(if round.len() > batch_size { rows.len() } else { 0 })?;
+        let mut found = zeros(rows.len())?;
+        for batch in blocks(round.clone(), batch_size) {
+            let centers = &Centers::from_rows(candidates, Pick::Range(batch.clone()), team)?;
+            if batch.len() > 1 {
+                seeder.codes.try_out(rows, frame, centers, team)?;
+            }
+            let form = seeder.codes.search_form(rows, batch.len(), team);
+            let sketch = seeder.sketch.get(form, rows, frame, seeder.budget, team)?;
+            predict::label_rows(Scene { rows, frame, sketch, team }, centers, &mut found)?;
+            let leaders = leaders.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
+            let shares = self.labels.chunks_mut(size).zip(self.costs.chunks_mut(size)).zip(leaders);
+            let found = Labels { labels: &found, place: None };
+            price_rows((rows, centers, team), found, shares, |(), ((labels, costs), leaders), priced| {
+                for (index, row) in priced.block.enumerate() {
+                    let (center, estimate) = (priced.labels[index], priced.costs[index]);
+                    let mut best = Leader { label: batch.start as u32 + center, estimate, cost: 0.0 };
+                    if let Some(leader) = leaders.get_mut(index) {
+                        priced.referee.load(row)?;
+                        best.cost = priced.referee.cost(center as usize)?;
+                        if batch.start == round.start || best.cost < leader.cost {
+                            *leader = best;
+                        }
+                        best = *leader;
+                    }
+                    if batch.end == round.end && (round.start == 0 || best.estimate < costs[index]) {
+                        (labels[index], costs[index]) = (best.label, best.estimate);
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 }

@@ -20,7 +20,7 @@ use crate::metric::{Distance, with_distance};
 pub(super) const OUT_OF_REACH: f32 = -1.0;
 
 /// Bounds on a candidate's gain, before the rounding of their sums.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, bytemuck::Zeroable)]
 pub(super) struct Gain {
     pub least: f64,
     pub most: f64,
@@ -54,16 +54,16 @@ impl<'a> Screen<'a> {
     pub fn new(scene: &Scene<'a>, candidates: &Centers, grouping: &'a Grouping) -> Result<Self> {
         Ok(match scene.sketch.form {
             Form::Referee => Self::Nothing,
-            Form::Lanes => Self::Columns(Columns::new(candidates, scene.frame)?),
+            Form::Lanes => Self::Columns(Columns::new(candidates, scene.frame, scene.team)?),
             _ => Self::Panels(Panels::new(scene, candidates, grouping)?),
         })
     }
 
-    pub fn run(&self, scene: &Scene, screener: &mut Screener, standing: Standing) {
+    pub fn run(&self, scene: &Scene, screener: &mut Screener, standing: Standing) -> Result<()> {
         let (Screener { gains, sketch, tile, list }, Standing { block, masses, reach, hits }) =
             (screener, standing);
         let (cpu, frame, count) = (scene.team.cpu, scene.frame, gains.len());
-        list.set(0..block.len());
+        list.set(0..block.len())?;
         let tiles = list
             .chunks(TILE)
             .zip(hits.chunks_exact_mut(count))
@@ -74,14 +74,15 @@ impl<'a> Screen<'a> {
                 tiles.for_each(|((rows, hits), _)| hits.fill(u32::MAX >> (TILE - rows.len())));
             }
             Self::Columns(candidates) => {
-                let coded = scene.coded(block, list, sketch);
+                let coded = scene.coded(block, list, sketch)?;
+                tile.reserve(&coded)?;
                 with_distance!(frame.metric, D => vectorized!(cpu, simd => for ((rows, hits), (masses, reach)) in tiles {
                     let columns = tile.load(cpu, &coded, rows, scene.rows.n_features());
                     Tally { frame, masses, reach, gains, hits }.by_lanes::<_, D>(simd, columns, candidates);
                 }));
             }
             Self::Panels(panels) => {
-                let (coded, mut scores) = (scene.coded(block, list, sketch), [[Scores([0.0; 16]); 16]]);
+                let (coded, mut scores) = (scene.coded(block, list, sketch)?, [[Scores([0.0; 16]); 16]]);
                 vectorized!(cpu, simd => for ((rows, hits), (masses, reach)) in tiles {
                     hits.fill(0);
                     let mut tally = Tally { frame, masses, reach, gains, hits };
@@ -106,6 +107,7 @@ impl<'a> Screen<'a> {
                 });
             }
         }
+        Ok(())
     }
 }
 

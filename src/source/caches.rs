@@ -89,15 +89,15 @@ impl OrderSlot {
         }
         let (mut order, made) = (self.order.take(), self.made.take());
         if made != Some(Arrangement { spatial: false, ..wanted }) {
-            order = Order::directed(rows)?;
+            order = Order::directed(rows, team)?;
             if wanted.folded {
                 let folded = fold_duplicates(&Order::apply(order.as_ref(), *rows), team)?;
-                order = Order::chain(order, folded);
+                order = Order::chain(order, folded, team)?;
             }
         }
         if wanted.spatial {
             let sorted = sort_in_space(&Order::apply(order.as_ref(), *rows), frame, team)?;
-            order = Order::chain(order, Some(sorted));
+            order = Order::chain(order, Some(sorted), team)?;
         }
         *self = Self { order, made: Some(wanted) };
         Ok(true)

@@ -18,11 +18,11 @@ impl Facts {
         let lengths = (raw.metric == Metric::Cosine).then(|| measure_lengths(raw, team)).transpose()?;
         let rows = Rows { lengths: lengths.as_deref(), ..*raw };
         let survey = survey.map_or_else(|| Survey::new(&rows, team), Ok)?;
-        Ok(Self { frame: Frame::new(team.cpu, &rows, &survey), survey, lengths })
+        Ok(Self { frame: Frame::new(&rows, &survey, team)?, survey, lengths })
     }
 
     /// The `raw` rows as the metric sees them.
     pub fn rows<'a>(&'a self, raw: Rows<'a>) -> Rows<'a> {
-        Rows { lengths: self.lengths.as_deref(), ..raw }
+        Rows { lengths: self.lengths.as_deref(), weight_scale: self.survey.weight_scale(), ..raw }
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::caches::{Arrangement, Run};
 use super::{Caches, Facts, Question, Reply, SketchSlot, Source, queries};
 use crate::assign::{self, Drift, Pass, Plan, Shape};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, zeros};
 use crate::centers::Centers;
-use crate::data::{Order, Rows, Survey};
+use crate::data::{Order, Pick, Rows, Survey};
 use crate::engine::Check;
 use crate::error::Result;
-use crate::filter::{Form, Scene};
+use crate::filter::{CodeReview, Form, LEAST_BUDGET, Scene};
 use crate::fit::Host;
 use crate::history::Work;
 use crate::kernel::exact::FEW_FEATURES;
@@ -18,10 +18,9 @@ use crate::options::Options;
 use crate::price::Labels;
 use crate::seed::{self, Seeder};
 use crate::team::{Team, blocks};
-use crate::update::{Grid, Members, Refill, SharedTotals, Totals, UNLABELLED};
+use crate::update::{Grid, Medians, Members, Refills, SharedTotals, Totals, UNLABELLED};
 use crate::{Algorithm, Init};
 
-const LEAST_BUDGET: usize = 256 << 20;
 const BUDGET_PER_ROW: usize = 64;
 /// What folding takes at its peak for each row, beside eight bytes a feature.
 const FOLD_BYTES: usize = 32;
@@ -58,9 +57,20 @@ pub(crate) struct Local<'a> {
 }
 
 impl Local<'_> {
+    /// The bytes for codes and bounds, once the filters have the working space that wide rows need.
     fn budget(&self) -> usize {
+        self.whole_budget() - self.caches.codes.working_space(&self.rows, self.team).unwrap_or(0)
+    }
+
+    fn whole_budget(&self) -> usize {
         let own = if self.residence == Residence::Memory { self.rows.matrix.bytes() } else { 0 };
         self.options.max_memory.unwrap_or(own.max(LEAST_BUDGET) + BUDGET_PER_ROW * self.rows.len())
+    }
+
+    /// Drops the run, before new work under these options.
+    fn start_afresh(&mut self) {
+        self.caches.end_run();
+        self.caches.codes.budget = self.whole_budget();
     }
 
     pub fn path(&self) -> Option<Path> {
@@ -73,9 +83,26 @@ impl Local<'_> {
     }
 
     pub fn seeder(&mut self) -> Seeder<'_> {
-        self.caches.end_run();
+        self.start_afresh();
         let (budget, Caches { codes, sketch, .. }) = (Shape::sketch_share(self.budget()), &mut *self.caches);
         Seeder { rows: &self.rows, frame: &self.facts.frame, team: self.team, codes, sketch, budget }
+    }
+
+    /// The encoded reply to an encoded question from another process.
+    #[cfg(any(test, feature = "python"))]
+    pub fn answer(&mut self, question: &[u8]) -> Result<Vec<u8>> {
+        let question = crate::wire::decode(question)?;
+        let mut reply = self.ask(&question)?;
+        if !matches!(question, Question::Assign { .. }) {
+            return crate::wire::encode(&reply);
+        }
+        // The reply borrows the totals, which may be too large to copy.
+        let none = Totals::new(self.totals().grid.clone(), 0)?;
+        reply.totals = Some(std::mem::replace(self.totals_mut(), none));
+        reply.algorithm = self.path().map(|path| path.algorithm);
+        let bytes = crate::wire::encode(&reply);
+        *self.totals_mut() = reply.totals.expect("they were just put there");
+        bytes
     }
 
     fn arrange(&mut self, wanted: Arrangement) -> Result<()> {
@@ -99,7 +126,7 @@ impl Local<'_> {
             strict: self.options.max_memory.is_some(),
             in_memory: self.residence != Residence::Mapped,
             search_form: codes.search_form(&rows, self.options.n_clusters, self.team),
-            panel_form: codes.panel_form(&rows),
+            panel_form: codes.panel_form(&rows, self.team),
         };
         Plan::new(
             if self.team.check == Check::Referee { Algorithm::Lloyd } else { self.options.algorithm },
@@ -108,6 +135,7 @@ impl Local<'_> {
     }
 
     fn begin_run(&mut self, centers: &Centers) -> Result<Run> {
+        self.start_afresh();
         let (n_rows, n_features, n_clusters) = (self.rows.len(), self.rows.n_features(), centers.len());
         let folded = self.options.algorithm == Algorithm::Auto
             && self.team.check != Check::Referee
@@ -122,11 +150,13 @@ impl Local<'_> {
         self.caches.codes.try_out(&rows, &self.facts.frame, centers, self.team)?;
         let (n_rows, plan) = (rows.len(), self.plan()?);
         let assigner =
-            plan.assigner(self.options.width(&self.facts.survey) * self.facts.frame.distance_scale)?;
+            plan.assigner(|| self.options.width(&self.facts.survey) * self.facts.frame.distance_scale)?;
         self.arrange(Arrangement { folded, spatial: plan.algorithm == Algorithm::KdTree })?;
         let mut labels = Buffer::zeroed(n_rows.next_multiple_of(32))?;
-        labels[..n_rows].fill(UNLABELLED);
-        let totals = Totals::new(Grid::new(&self.facts.survey), n_clusters)?;
+        self.team.fill(&mut labels[..n_rows], |_| UNLABELLED)?;
+        let mut totals = Totals::new(Grid::new(&self.facts.survey), n_clusters)?;
+        // One wide row could fault in hundreds of huge pages at once. Here that can be interrupted.
+        self.team.fill(&mut totals.records, |_| 0)?;
         Ok(Run { plan, assigner, labels, totals, centers: None })
     }
 
@@ -137,16 +167,15 @@ impl Local<'_> {
             None => self.begin_run(centers)?,
         };
         let mut before = run.centers.replace(centers.clone());
-        if before
-            .as_ref()
-            .is_some_and(|before| Arc::ptr_eq(before, centers) || before.values() == centers.values())
+        if let Some(before) = &before
+            && (Arc::ptr_eq(before, centers) || before.equals(centers, self.team)?)
         {
             self.caches.run = Some(run);
             return Ok(Work::default());
         }
         let Caches { codes, sketch, order, .. } = &mut *self.caches;
         let (rows, frame, team) = (Order::apply(order.get(), self.rows), &self.facts.frame, self.team);
-        if run.plan.form == Form::Bytes && codes.panel_form(&rows) != Form::Bytes {
+        if run.plan.form == Form::Bytes && codes.panel_form(&rows, team) != Form::Bytes {
             // Bounds on the coded rows say nothing of the new form.
             (run.plan.form, before) = (Form::Floats, None);
         }
@@ -154,7 +183,7 @@ impl Local<'_> {
         let scene = Scene { rows: &rows, frame, sketch, team };
         let drift = before.map(|before| Drift::between(&scene, &before, centers)).transpose()?;
         let totals =
-            SharedTotals::new(&mut run.totals, order.get().and_then(|order| order.copies.as_deref()));
+            SharedTotals::new(&mut run.totals, order.get().and_then(|order| order.copies.as_deref()))?;
         let work =
             run.assigner.assign(&Pass { scene, centers, drift: drift.as_ref(), totals }, &mut run.labels)?;
         if run.plan.form == Form::Bytes && !matches!(run.plan.algorithm, Algorithm::Elkan | Algorithm::Drake)
@@ -164,7 +193,7 @@ impl Local<'_> {
             codes.review(
                 Work { refereed: work.refereed.saturating_sub(tightened), ..work },
                 &rows,
-                centers.len(),
+                CodeReview::patience_in_passes(centers.len()),
             );
         }
         if team.check == Check::Audit {
@@ -182,6 +211,21 @@ impl Local<'_> {
         Labels { labels: &self.run().labels, place: self.caches.order.get().map(|order| &*order.place) }
     }
 
+    fn copy_labels(&self, copy: &mut [u32]) -> Result<()> {
+        let (labels, size) = (self.current_labels(), 1 << 16);
+        let (work, tasks) = (copy.len(), blocks(0..copy.len(), size).zip(copy.chunks_mut(size)));
+        self.team.run(
+            work,
+            tasks,
+            || (),
+            |(), (block, copy)| {
+                labels.copy_to(block, copy);
+                Ok(())
+            },
+        )?;
+        Ok(())
+    }
+
     fn queries(&self) -> queries::Queries<'_> {
         let first_row = if let Residence::Partition(first) = self.residence { first } else { 0 };
         queries::Queries { rows: &self.rows, team: self.team, first_row }
@@ -191,6 +235,17 @@ impl Local<'_> {
 impl Source for Local<'_> {
     fn survey(&self) -> &Survey {
         &self.facts.survey
+    }
+
+    fn check_algorithm(&mut self) -> Result<()> {
+        if self.options.algorithm == Algorithm::Auto {
+            return Ok(());
+        }
+        self.start_afresh();
+        if !self.caches.order.is_folded_as(false) {
+            self.arrange(Arrangement::default())?;
+        }
+        self.plan()?.assigner(|| 1.0).map(drop)
     }
 
     fn ask(&mut self, question: &Question) -> Result<Reply> {
@@ -211,9 +266,10 @@ impl Source for Local<'_> {
             }
             Question::Spread { mean } => self.queries().spread(mean),
             Question::Sample { seed, count } => self.queries().sample(*seed, *count),
-            Question::Oversample { seed, rounds, step } => {
+            Question::Oversample { seed, candidates, step } => {
                 let known = self.caches.nearest.take();
-                let nearest = seed::Nearest::advance(known, *seed, rounds, self.seeder())?;
+                let n_clusters = self.options.n_clusters;
+                let nearest = seed::Nearest::advance(known, *seed, candidates, n_clusters, self.seeder())?;
                 let reply = self.queries().oversample(&nearest, *step, &self.facts.survey);
                 self.caches.nearest = Some(nearest);
                 reply
@@ -234,27 +290,20 @@ impl Source for Local<'_> {
             Init::Random => seed::draw_distinct(&self.rows, count, host, self.team)?,
             _ => self.seeder().plus_plus(count, None, host)?,
         };
-        Centers::from_rows(self.team.cpu, &Rows { lengths: None, ..self.rows }, &picks)
+        Centers::from_rows(&Rows { lengths: None, ..self.rows }, Pick::List(&picks), self.team)
     }
 
-    fn members(&self, refills: &[Refill]) -> Result<Members<'_>> {
-        let mut labels = crate::buffer::zeros(self.rows.len())?;
-        self.current_labels().copy_to(0..self.rows.len(), &mut labels);
-        Ok(Members::new(self.rows, &labels, self.options.n_clusters, refills))
+    fn medians(&self, refills: &Refills) -> Result<Medians<'_>> {
+        let mut labels = zeros(self.rows.len())?;
+        self.copy_labels(&mut labels)?;
+        refills.iter().for_each(|(chosen, to)| labels[chosen.row as usize] = to as u32);
+        let members = Members::new(&self.rows, &labels, self.options.n_clusters, self.team)?;
+        Ok(Medians { rows: self.rows, members, budget: self.run().plan.spare_bytes() })
     }
 
     fn keep_labels(&mut self) -> Result<()> {
         let kept = std::mem::take(&mut self.labels);
-        let (labels, size) = (self.current_labels(), 1 << 16);
-        self.team.run(
-            kept.len(),
-            blocks(0..kept.len(), size).zip(kept.chunks_mut(size)),
-            || (),
-            |(), (block, kept)| {
-                labels.copy_to(block, kept);
-                Ok(())
-            },
-        )?;
+        self.copy_labels(kept)?;
         self.labels = kept;
         Ok(())
     }

@@ -4,29 +4,40 @@
 //! So rows may be split over many workers, and a worker may be asked twice or forget its caches.
 
 mod caches;
+mod choice;
 mod facts;
 mod local;
 mod queries;
+#[cfg(any(test, feature = "python"))]
+mod remote;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use caches::{Caches, SketchSlot};
+pub(crate) use choice::{Choice, Chosen};
 pub(crate) use facts::Facts;
 pub(crate) use local::{Local, Residence};
 pub(crate) use queries::Queries;
+#[cfg(any(test, feature = "python"))]
+pub(crate) use remote::Remote;
 
 use crate::centers::Centers;
 use crate::data::Survey;
 use crate::error::Result;
 use crate::fit::Host;
 use crate::history::Work;
-use crate::update::{ExactSum, Members, Refill, Totals};
+use crate::seed::Candidates;
+use crate::team::Team;
+use crate::update::{ExactSum, Medians, Refills, Totals};
 use crate::{Algorithm, Init};
 
 pub(crate) trait Source {
     fn survey(&self) -> &Survey;
+
+    /// Refuses an algorithm that cannot run on these rows, or whose bounds do not fit.
+    fn check_algorithm(&mut self) -> Result<()>;
 
     fn ask(&mut self, question: &Question) -> Result<Reply>;
 
@@ -39,7 +50,7 @@ pub(crate) trait Source {
     fn start(&mut self, init: Init, n_clusters: usize, host: &mut dyn Host) -> Result<Centers>;
 
     /// The rows of each cluster, for medians.
-    fn members(&self, refills: &[Refill]) -> Result<Members<'_>>;
+    fn medians(&self, refills: &Refills) -> Result<Medians<'_>>;
 
     /// Keeps the current labels as the fit's result.
     fn keep_labels(&mut self) -> Result<()>;
@@ -58,7 +69,7 @@ pub(crate) enum Question {
     /// `count` distinct rows, drawn by pull.
     Sample { seed: u64, count: usize },
     /// A step of k-means||, given the candidates of each round so far.
-    Oversample { seed: u64, rounds: Vec<Arc<Centers>>, step: Oversample },
+    Oversample { seed: u64, candidates: Arc<Candidates>, step: Oversample },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -71,26 +82,13 @@ pub(crate) enum Oversample {
     Weigh,
 }
 
-/// A row that travels to the loop.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Chosen {
-    /// Among all rows, not only one worker's.
-    pub row: u64,
-    /// Higher keys come first, and then lower rows.
-    pub key: f64,
-    pub label: u32,
-    pub pull: f64,
-    /// Padded.
-    pub values: Vec<f64>,
-}
-
+/// Sums that hold weights are in the units of the [scaled](crate::data::WeightScale) weights.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Reply {
     pub work: Work,
     pub sum: ExactSum,
-    pub chosen: Vec<Chosen>,
-    /// The most rows that `chosen` may hold.
-    pub wanted: usize,
+    pub chosen: Choice,
+    #[serde(with = "crate::wire")]
     pub fingerprints: Vec<u64>,
     pub totals: Option<Totals>,
     /// One of the algorithms that assigned the rows.
@@ -98,24 +96,27 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    pub fn merge(mut self, mut other: Self) -> Self {
+    pub fn merge(mut self, mut other: Self, team: &Team) -> Result<Self> {
         self.work = [self.work, other.work].into_iter().sum();
         self.sum.merge(&other.sum);
         self.algorithm = self.algorithm.or(other.algorithm);
-        self.wanted = self.wanted.max(other.wanted);
-        self.chosen.append(&mut other.chosen);
-        self.chosen.sort_by(|a, b| b.key.total_cmp(&a.key).then(a.row.cmp(&b.row)));
-        self.chosen.truncate(self.wanted);
-        self.fingerprints.resize(self.fingerprints.len().max(other.fingerprints.len()), 0);
+        self.chosen = self.chosen.merge(other.chosen, team)?;
+        if self.fingerprints.is_empty() {
+            std::mem::swap(&mut self.fingerprints, &mut other.fingerprints);
+        }
         self.fingerprints
             .iter_mut()
             .zip(other.fingerprints)
             .for_each(|(sum, other)| *sum = sum.wrapping_add(other));
         match (&mut self.totals, other.totals) {
-            (Some(totals), Some(other)) => totals.merge(&other),
+            (Some(totals), Some(other)) => totals.merge(&other, team)?,
             (totals @ None, other) => *totals = other,
             (Some(_), None) => {}
         }
-        self
+        Ok(self)
+    }
+
+    pub fn merge_all(parts: Vec<Self>, team: &Team) -> Result<Self> {
+        parts.into_iter().try_fold(Self::default(), |merged, part| merged.merge(part, team))
     }
 }

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::iter::repeat;
 
-use super::{Chosen, Oversample, Reply};
+use super::{Choice, Chosen, Oversample, Reply};
 use crate::Metric;
+use crate::buffer::{collect, out_of_memory, reserve, room};
 use crate::centers::Centers;
-use crate::data::{Pick, Rows, Survey};
+use crate::data::{CopiedRows, Pick, Rows, Survey};
 use crate::error::Result;
 use crate::price::{Labels, price_rows};
 use crate::referee::CLEAR_GAP;
@@ -37,13 +38,15 @@ impl Highest {
     }
 
     /// Rows come in rising order, and keys that are not positive never count.
-    fn offer(&mut self, count: usize, key: f64, row: usize, label: u32) {
+    fn offer(&mut self, count: usize, key: f64, row: usize, label: u32) -> Result<()> {
         if key > self.threshold(count) {
+            self.0.try_reserve(1).map_err(|_| out_of_memory::<Chosen>(self.0.len()))?;
             self.0.push((Reverse(key.to_bits()), row, label));
             if self.0.len() > count {
                 self.0.pop();
             }
         }
+        Ok(())
     }
 }
 
@@ -58,13 +61,13 @@ impl Queries<'_> {
                 for ((row, &label), &estimate) in priced.block.zip(priced.labels).zip(priced.costs) {
                     if estimate * (1.0 + CLEAR_GAP) > highest.threshold(count) && self.rows.pull(row) > 0.0 {
                         priced.referee.load(row)?;
-                        highest.offer(count, priced.referee.cost(label as usize), row, label);
+                        highest.offer(count, priced.referee.cost(label as usize)?, row, label)?;
                     }
                 }
                 Ok(())
             },
         )?;
-        Ok(self.choose(parts, count))
+        self.choose(parts, count)
     }
 
     pub fn score(&self, centers: &Centers, labels: Labels, fingerprints: bool) -> Result<Reply> {
@@ -75,23 +78,21 @@ impl Queries<'_> {
             |reply: &mut Reply, (), priced| {
                 match self.rows.weights {
                     None => reply.sum.add_all(priced.costs),
-                    Some(_) => priced
-                        .block
-                        .clone()
-                        .zip(priced.costs)
-                        .for_each(|(row, cost)| reply.sum.add(self.rows.weight(row) * cost)),
+                    Some(_) => priced.block.clone().zip(priced.costs).for_each(|(row, cost)| {
+                        reply.sum.add(self.rows.weight_scale.apply(self.rows.weight(row)) * cost)
+                    }),
                 }
                 if fingerprints {
-                    reply.fingerprints.resize(centers.len(), 0);
+                    let fingerprints = room(&mut reply.fingerprints, centers.len())?;
                     for (row, &label) in priced.block.zip(priced.labels) {
-                        let sum = &mut reply.fingerprints[label as usize];
+                        let sum = &mut fingerprints[label as usize];
                         *sum = sum.wrapping_add(mix(0, self.first_row + row as u64));
                     }
                 }
                 Ok(())
             },
         )?;
-        Ok(parts.into_iter().reduce(Reply::merge).unwrap_or_default())
+        Reply::merge_all(parts, self.team)
     }
 
     pub fn spread(&self, mean: &Centers) -> Result<Reply> {
@@ -106,26 +107,29 @@ impl Queries<'_> {
                     _ => priced
                         .block
                         .zip(priced.costs)
-                        .for_each(|(row, cost)| reply.sum.add(rows.pull(row) * cost)),
+                        .for_each(|(row, cost)| reply.sum.add(rows.scaled_pull(row) * cost)),
                 }
                 Ok(())
             },
         )?;
-        Ok(parts.into_iter().reduce(Reply::merge).unwrap_or_default())
+        Reply::merge_all(parts, self.team)
     }
 
     /// Each row waits an exponential time at the rate of its pull, and the first to arrive are taken.
     pub fn sample(&self, seed: u64, count: usize) -> Result<Reply> {
         self.highest(count, |row| {
-            let (pull, wait) =
-                (self.rows.pull(row), -(1.0 - uniform(seed, self.first_row + row as u64)).ln());
-            if pull > 0.0 { (pull / wait.abs()).max(f64::MIN_POSITIVE) } else { 0.0 }
+            let wait = -(1.0 - uniform(seed, self.first_row + row as u64)).ln();
+            if self.rows.pull(row) > 0.0 {
+                (self.rows.scaled_pull(row) / wait.abs()).max(f64::MIN_POSITIVE)
+            } else {
+                0.0
+            }
         })
     }
 
     pub fn oversample(&self, nearest: &Nearest, step: Oversample, survey: &Survey) -> Result<Reply> {
         let rows = self.rows;
-        let mass = |row: usize| rows.pull(row) * nearest.costs[row];
+        let mass = |row: usize| rows.scaled_pull(row) * nearest.costs[row];
         match step {
             Oversample::Potential => {
                 let parts = self.team.run(
@@ -137,7 +141,7 @@ impl Queries<'_> {
                         Ok(())
                     },
                 )?;
-                Ok(parts.into_iter().reduce(Reply::merge).unwrap_or_default())
+                Reply::merge_all(parts, self.team)
             }
             Oversample::Draw { expected, potential } => {
                 let seed = mix(nearest.seed, nearest.rounds as u64);
@@ -165,28 +169,25 @@ impl Queries<'_> {
             8 * self.rows.len(),
             blocks(0..self.rows.len(), BLOCK),
             Highest::default,
-            |highest, block| {
-                block.for_each(|row| highest.offer(count, key(row), row, 0));
-                Ok(())
-            },
+            |highest, mut block| block.try_for_each(|row| highest.offer(count, key(row), row, 0)),
         )?;
-        Ok(self.choose(parts, count))
+        self.choose(parts, count)
     }
 
-    fn choose(&self, parts: Vec<Highest>, wanted: usize) -> Reply {
-        let mut all: Vec<_> = parts.into_iter().flat_map(|part| part.0).collect();
-        all.sort_unstable();
-        let chosen = all.into_iter().take(wanted).map(|(Reverse(bits), row, label)| {
-            let mut values = Vec::new();
-            self.rows.gather(self.team.cpu, Pick::Range(row..row + 1), &mut values);
-            Chosen {
-                row: self.first_row + row as u64,
-                key: f64::from_bits(bits),
-                label,
-                pull: self.rows.pull(row),
-                values,
-            }
-        });
-        Reply { chosen: chosen.collect(), wanted, ..Reply::default() }
+    fn choose(&self, parts: Vec<Highest>, wanted: usize) -> Result<Reply> {
+        let mut rows = Vec::new();
+        reserve(&mut rows, parts.iter().map(|part| part.0.len()).sum())?;
+        rows.extend(parts.into_iter().flat_map(|part| part.0).map(|(Reverse(bits), row, label)| Chosen {
+            row: self.first_row + row as u64,
+            key: f64::from_bits(bits),
+            label: label.into(),
+            pull: self.rows.pull(row),
+        }));
+        rows.sort_unstable_by(Chosen::order);
+        rows.truncate(wanted);
+        let (list, mut values) =
+            (collect(rows.iter().map(|row| (row.row - self.first_row) as u32))?, CopiedRows::default());
+        values.extend(self.rows, Pick::List(&list), self.team)?;
+        Ok(Reply { chosen: Choice { rows, values, wanted }, ..Reply::default() })
     }
 }

@@ -26,7 +26,7 @@ pub fn cost(metric: Metric, a: &[f64], b: &[f64]) -> f64 {
         / if metric == Metric::Cosine { 2.0 } else { 1.0 }
 }
 
-fn unit(metric: Metric, point: Vec<f64>) -> Vec<f64> {
+pub fn unit(metric: Metric, point: Vec<f64>) -> Vec<f64> {
     let length = cost(Metric::Euclidean, &point, &vec![0.0; point.len()]).sqrt();
     if metric == Metric::Cosine { point.iter().map(|value| value / length).collect() } else { point }
 }

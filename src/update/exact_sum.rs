@@ -5,6 +5,9 @@ use num_rational::BigRational;
 use num_traits::ToPrimitive;
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
+use crate::team::Team;
+
 /// The exponent of the least positive float64.
 const LEAST_EXPONENT: i32 = -1074;
 
@@ -17,6 +20,9 @@ pub(crate) fn split_float(value: f64) -> (u64, i32) {
 
 /// `numerator / denominator * 2^exponent`, rounded to the nearest float, ties to even.
 pub(super) fn round_ratio(numerator: BigInt, denominator: BigInt, exponent: i32) -> f64 {
+    // Most of a sum's bits are zeros below its lowest term.
+    let zeros = numerator.trailing_zeros().unwrap_or(0) as i32;
+    let (numerator, exponent) = (numerator >> zeros, exponent + zeros);
     let ratio = BigRational::new_raw(numerator << exponent.max(0), denominator << (-exponent).max(0));
     ratio.to_f64().unwrap_or(f64::NAN)
 }
@@ -64,12 +70,19 @@ impl ExactSum {
     pub fn to_f64(&self) -> f64 {
         round_units(self.to_integer())
     }
-}
 
-impl FromIterator<f64> for ExactSum {
-    fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
+    /// The sum times two to the power of `exponent`, rounded once.
+    pub fn to_f64_scaled(&self, exponent: i32) -> f64 {
+        round_ratio(self.to_integer(), 1.into(), LEAST_EXPONENT + exponent)
+    }
+
+    /// The sum of `values` in units of 2^-1074.
+    pub fn of(values: impl Iterator<Item = f64>, team: &Team) -> Result<BigInt> {
         let mut sum = Self::default();
-        values.into_iter().for_each(|value| sum.add(value));
-        sum
+        team.in_turn(2, values, |value| {
+            sum.add(value);
+            Ok(())
+        })?;
+        Ok(sum.to_integer())
     }
 }

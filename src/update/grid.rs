@@ -9,10 +9,12 @@ use num_bigint::BigInt;
 use serde::{Deserialize, Serialize};
 
 use super::exact_sum::{round_ratio, split_float};
-use crate::data::{Entry, Survey, magnitude_bits};
+use crate::data::{Entry, Survey, WeightScale, magnitude_bits};
+use crate::error::Result;
 use crate::kernel::digits::{self, MOST_WIDE_LIMBS, Wide};
 use crate::kernel::exact::padded;
-use crate::kernel::{Cpu, power_of_two, set_bits, vectorized};
+use crate::kernel::{power_of_two, set_bits, vectorized};
+use crate::team::Team;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Grid {
@@ -34,7 +36,7 @@ impl Grid {
         let limb_bits = (61 - survey.n_rows.next_power_of_two().ilog2()).min(50);
         let limbs_for = |bits: i32| (bits.max(1) as u32).div_ceil(limb_bits) as usize;
         let (weight_unit, weight_top) = survey.weight_bits.unwrap_or((0, 0));
-        let (unit, top) = (survey.lowest_bit + weight_unit, magnitude_bits(survey.magnitude()) + weight_top);
+        let (unit, top) = (survey.lowest_bit + weight_unit, magnitude_bits(survey.magnitude) + weight_top);
         let limbs = limbs_for(top - unit);
         let exponents = (0..limbs as i32).map(|limb| unit + 52 + limb * limb_bits as i32);
         let in_range = unit >= -1074 && exponents.clone().all(|exponent| exponent < 1023);
@@ -162,16 +164,21 @@ impl Grid {
         limbs.rev().fold(BigInt::ZERO, |higher, limb| (higher << self.limb_bits) + limb)
     }
 
-    pub fn weight(&self, record: &[i64]) -> f64 {
-        round_ratio(self.integer(self.weight_limbs(record).iter().copied()), 1.into(), self.weight_unit)
+    pub fn scaled_weight(&self, record: &[i64], scale: WeightScale) -> f64 {
+        round_ratio(
+            self.integer(self.weight_limbs(record).iter().copied()),
+            1.into(),
+            self.weight_unit + scale.exponent,
+        )
     }
 
     /// Writes the correctly rounded mean of a record that is not empty.
-    pub fn mean(&self, cpu: Cpu, record: &[i64], mean: &mut [f64]) {
+    pub fn mean(&self, record: &[i64], mean: &mut [f64], team: &Team) -> Result<()> {
+        let mut pace = team.pace();
         let weight = self.weight_limbs(record);
         let ordinary = self.limbs.max(weight.len()) <= MOST_WIDE_LIMBS;
         let columns = record[..self.column_limbs()].as_chunks::<8>().0.chunks_exact(self.limbs);
-        vectorized!(cpu, simd => {
+        vectorized!(team.cpu, simd => {
             let mut spread = [[0; 8]; MOST_WIDE_LIMBS];
             spread.iter_mut().zip(weight).for_each(|(lanes, &limb)| *lanes = [limb; 8]);
             let divisor = Wide::from_limbs(simd, &spread[..weight.len().min(MOST_WIDE_LIMBS)], self.limb_bits);
@@ -183,11 +190,14 @@ impl Grid {
                         Wide::from_limbs(simd, limbs, self.limb_bits).divide(divisor, power_of_two(self.value_unit));
                     quotient.store_array(mean);
                 }
+                pace.spend(32)?;
                 for lane in set_bits(doubtful) {
+                    pace.spend(1024)?;
                     mean[lane] = self.exact_quotient(limbs, lane, weight);
                 }
             }
-        });
+            Ok(())
+        })
     }
 
     #[inline(never)]

@@ -5,11 +5,12 @@ use std::sync::Mutex;
 use fearless_simd::Simd;
 
 use super::{Grid, Totals};
+use crate::buffer::{collect, reserve};
 use crate::data::{Entry, Pick, Rows, Tile};
 use crate::error::Result;
 use crate::kernel::exact::padded;
-use crate::kernel::{Cpu, vectorized};
-use crate::team::lock;
+use crate::kernel::vectorized;
+use crate::team::{Team, lock};
 
 /// The largest totals, in limbs, of which a thread may keep a copy: about its second-level cache.
 const MOST_PRIVATE_LIMBS: usize = 3 << 16;
@@ -26,9 +27,9 @@ pub(crate) struct SharedTotals<'a> {
 }
 
 impl<'a> SharedTotals<'a> {
-    pub fn new(totals: &'a mut Totals, copies: Option<&'a [u32]>) -> Self {
-        let records = totals.records.chunks_exact_mut(totals.grid.record_len()).map(Mutex::new).collect();
-        Self { grid: &totals.grid, records, copies }
+    pub fn new(totals: &'a mut Totals, copies: Option<&'a [u32]>) -> Result<Self> {
+        let records = collect(totals.records.chunks_exact_mut(totals.grid.record_len()).map(Mutex::new))?;
+        Ok(Self { grid: &totals.grid, records, copies })
     }
 }
 
@@ -49,6 +50,12 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
+    /// Makes room for the changes of `n_rows` rows.
+    pub fn reserve(&mut self, n_rows: usize) -> Result<()> {
+        reserve(&mut self.rows, n_rows)?;
+        reserve(&mut self.moves, n_rows)
+    }
+
     /// Gives a row its label, and records the change if it is one.
     #[inline(always)]
     pub fn relabel(&mut self, row: usize, label: &mut u32, to: u32) {
@@ -60,7 +67,7 @@ impl Ledger {
     }
 
     /// Applies what has been recorded.
-    pub fn post(&mut self, cpu: Cpu, rows: &Rows, shared: &SharedTotals) -> Result<()> {
+    pub fn post(&mut self, rows: &Rows, shared: &SharedTotals, team: &Team) -> Result<()> {
         if self.rows.is_empty() {
             return Ok(());
         }
@@ -73,32 +80,37 @@ impl Ledger {
             self.private = Some(Totals::new(grid.clone(), n_clusters)?);
         }
         let (stride, sparse) = (padded(rows.n_features()), rows.is_sparse());
-        let size = Tile::capacity(stride);
+        let (cpu, size, mut pace) = (team.cpu, Tile::capacity(stride), team.pace());
+        let batch_work = 4 * size * rows.row_size();
         for (index, (batch, moves)) in self.rows.chunks(size).zip(self.moves.chunks(size)).enumerate() {
+            pace.spend(batch_work)?;
             if self.moves[0].0 != UNLABELLED {
                 rows.prefetch_ahead(&self.rows, index, size);
             }
-            let values = if sparse { &[] } else { rows.gather(cpu, Pick::List(batch), &mut self.values) };
-            vectorized!(cpu, simd => for (index, (&row, &(from, to))) in batch.iter().zip(moves).enumerate() {
-                let row = row as usize;
-                let copies = shared.copies.map_or(1, |copies| copies[row]);
-                self.changed += u64::from(copies);
-                let pull = rows.pull(row);
-                if pull == 0.0 {
-                    continue;
+            let values = if sparse { &[] } else { rows.gather(cpu, Pick::List(batch), &mut self.values)? };
+            vectorized!(cpu, simd => {
+                for (index, (&row, &(from, to))) in batch.iter().zip(moves).enumerate() {
+                    let row = row as usize;
+                    let copies = shared.copies.map_or(1, |copies| copies[row]);
+                    self.changed += u64::from(copies);
+                    let pull = rows.pull(row);
+                    if pull == 0.0 {
+                        continue;
+                    }
+                    let point = if sparse {
+                        self.entries.clear();
+                        rows.push_entries(row, &mut self.entries)?;
+                        Point::Entries(&self.entries)
+                    } else {
+                        Point::Padded(&values[index * stride..][..stride])
+                    };
+                    if from != UNLABELLED {
+                        point.add(simd, &mut self.private, shared, from, pull, -i64::from(copies));
+                    }
+                    point.add(simd, &mut self.private, shared, to, pull, copies.into());
                 }
-                let point = if sparse {
-                    self.entries.clear();
-                    rows.push_entries(row, &mut self.entries);
-                    Point::Entries(&self.entries)
-                } else {
-                    Point::Padded(&values[index * stride..][..stride])
-                };
-                if from != UNLABELLED {
-                    point.add(simd, &mut self.private, shared, from, pull, -i64::from(copies));
-                }
-                point.add(simd, &mut self.private, shared, to, pull, copies.into());
-            });
+                Result::Ok(())
+            })?;
         }
         self.rows.clear();
         self.moves.clear();

@@ -1,89 +1,148 @@
 //! k-medians: the weighted median of each column, and the midpoint where it is not unique.
 
-use super::{ExactSum, Refill};
-use crate::buffer::zeros;
+use super::{ExactSum, Members};
+use crate::buffer::Buffer;
 use crate::data::Rows;
 use crate::error::Result;
+use crate::seed::mix;
 use crate::team::Team;
 
-/// The rows of positive weight, by cluster.
-pub(crate) struct Members<'a> {
-    rows: Rows<'a>,
-    by_cluster: Vec<Vec<u32>>,
+/// A band of columns is copied at once, since its values share each row's cache line.
+const WIDEST_BAND: usize = 8;
+/// The bytes of a band that need no budget.
+const FREE_BYTES: usize = 1 << 20;
+/// The standard library cannot be interrupted, so it selects among this many values at most.
+const MOST_AT_ONCE: usize = 1 << 20;
+
+pub(crate) struct Medians<'a> {
+    pub rows: Rows<'a>,
+    pub members: Members,
+    /// The bytes that the bands of all threads may take, where they are wider than one column.
+    pub budget: usize,
 }
 
-impl<'a> Members<'a> {
-    pub fn new(rows: Rows<'a>, labels: &[u32], n_clusters: usize, refills: &[Refill]) -> Self {
-        let mut by_cluster = vec![Vec::new(); n_clusters];
-        for (row, &label) in labels.iter().enumerate().filter(|(row, _)| rows.pull(*row) > 0.0) {
-            by_cluster[label as usize].push(row as u32);
-        }
-        for refill in refills {
-            by_cluster[refill.row.label as usize].retain(|&row| u64::from(row) != refill.row.row);
-            by_cluster[refill.to].push(refill.row.row as u32);
-        }
-        Self { rows, by_cluster }
-    }
-
-    pub fn work_per_cluster(&self) -> usize {
-        8 * self.rows.size() / self.by_cluster.len()
-    }
-
+impl Medians<'_> {
     /// Writes the median of a cluster that is not empty.
-    pub fn median(&self, team: &Team, cluster: usize, median: &mut [f64]) -> Result<()> {
-        let (members, n_features) = (&self.by_cluster[cluster], self.rows.n_features());
-        // A band of columns shares each row's cache line.
-        let mut band = zeros::<f64>(members.len() * n_features.min(8))?;
-        for (first, medians) in (0..).step_by(8).zip(median[..n_features].chunks_mut(8)) {
-            for (index, &row) in members.iter().enumerate() {
+    pub fn median(&self, cluster: usize, median: &mut [f64], team: &Team) -> Result<()> {
+        let members = self.members.of(cluster);
+        match self.rows.weights {
+            None => self.by_bands(members, median, |value, _| [value], plain_median, team),
+            Some(_) => self.by_bands(
+                members,
+                median,
+                |value, row| [value, self.rows.weight(row)],
+                weighted_median,
+                team,
+            ),
+        }
+    }
+
+    fn by_bands<T: bytemuck::Pod>(
+        &self,
+        members: &[u32],
+        median: &mut [f64],
+        item: impl Fn(f64, usize) -> T,
+        median_of: fn(&mut [T], &Team) -> Result<f64>,
+        team: &Team,
+    ) -> Result<()> {
+        let (rows, len) = (&self.rows, members.len());
+        let affordable = (self.budget / rows.len()).max(FREE_BYTES / len) / size_of::<T>();
+        let width = affordable.clamp(1, WIDEST_BAND).min(rows.n_features());
+        let (mut band, mut pace) = (Buffer::<T>::zeroed(len * width)?, team.pace());
+        let band = &mut band[..];
+        for (first, medians) in (0..).step_by(width).zip(median[..rows.n_features()].chunks_mut(width)) {
+            for (index, row) in members.iter().map(|&row| row as usize).enumerate() {
+                pace.spend(16 * width)?;
                 for offset in 0..medians.len() {
                     // Adding zero turns -0 into 0, whose order would otherwise depend on the selection.
-                    band[offset * members.len() + index] =
-                        self.rows.matrix.get(row as usize, first + offset) + 0.0;
+                    band[offset * len + index] =
+                        item(rows.matrix.get(rows.source(row), first + offset) + 0.0, row);
                 }
             }
-            for (median, column) in medians.iter_mut().zip(band.chunks_exact_mut(members.len())) {
-                team.checkpoint()?;
-                *median = match self.rows.weights {
-                    None => plain_median(column),
-                    Some(weights) => {
-                        weighted_median(column, members.iter().map(|&row| weights[row as usize]))
-                    }
-                };
+            for (median, column) in medians.iter_mut().zip(band.chunks_exact_mut(len)) {
+                pace.spend(16 * len)?;
+                *median = median_of(column, team)?;
             }
         }
         Ok(())
     }
 }
 
-fn plain_median(values: &mut [f64]) -> f64 {
-    let count = values.len();
-    let (below, &mut middle, _) = values.select_nth_unstable_by(count / 2, f64::total_cmp);
-    if count % 2 == 1 {
-        middle
-    } else {
-        below.iter().copied().fold(f64::NEG_INFINITY, f64::max).midpoint(middle)
+fn plain_median(values: &mut [[f64; 1]], team: &Team) -> Result<f64> {
+    let middle = values.len() / 2;
+    select(values, middle, team)?;
+    if values.len() % 2 == 1 {
+        return Ok(values[middle][0]);
     }
+    Ok(extreme(&values[..middle], f64::max, team)?.midpoint(values[middle][0]))
 }
 
-fn weighted_median(values: &[f64], weights: impl Iterator<Item = f64>) -> f64 {
-    let mut pairs: Vec<(f64, f64)> = values.iter().copied().zip(weights).collect();
-    let weigh = |pairs: &[(f64, f64)]| pairs.iter().map(|pair| pair.1).collect::<ExactSum>().to_integer();
+/// Each item is a value and its weight.
+fn weighted_median(items: &mut [[f64; 2]], team: &Team) -> Result<f64> {
+    let weigh = |items: &[[f64; 2]]| ExactSum::of(items.iter().map(|item| item[1]), team);
     // Narrows to the first value at which twice the weight so far reaches the total.
-    let (mut missing, mut low, mut high) = (weigh(&pairs), 0, pairs.len());
+    let (mut missing, mut low, mut high) = (weigh(items)?, 0, items.len());
     while high - low > 1 {
         let middle = low.midpoint(high);
-        pairs[low..high].select_nth_unstable_by(middle - low, |a, b| a.0.total_cmp(&b.0));
-        let lower = weigh(&pairs[low..middle]) * 2;
+        select(&mut items[low..high], middle - low, team)?;
+        let lower = weigh(&items[low..middle])? * 2;
         if lower >= missing {
             high = middle;
         } else {
             (missing, low) = (missing - lower, middle);
         }
     }
-    if weigh(&pairs[low..high]) * 2 == missing {
-        pairs[low].0.midpoint(pairs[high..].iter().map(|pair| pair.0).fold(f64::INFINITY, f64::min))
+    if weigh(&items[low..high])? * 2 == missing {
+        Ok(items[low][0].midpoint(extreme(&items[high..], f64::min, team)?))
     } else {
-        pairs[low].0
+        Ok(items[low][0])
     }
+}
+
+/// The least or the greatest of some items' values, as `pick` is `min` or `max`.
+fn extreme<const N: usize>(items: &[[f64; N]], pick: impl Fn(f64, f64) -> f64, team: &Team) -> Result<f64> {
+    let mut extreme = items[0][0];
+    team.in_turn(2, items, |item| {
+        extreme = pick(extreme, item[0]);
+        Ok(())
+    })?;
+    Ok(extreme)
+}
+
+/// Quickselect by the items' first values: afterwards none before `index` is greater, and none after it less.
+fn select<const N: usize>(mut items: &mut [[f64; N]], mut index: usize, team: &Team) -> Result<()> {
+    while items.len() > MOST_AT_ONCE {
+        let len = items.len() as u64;
+        let mut sample: [f64; 31] =
+            std::array::from_fn(|draw| items[(mix(len, draw as u64) % len) as usize][0]);
+        let pivot = *sample.select_nth_unstable_by(15, f64::total_cmp).1;
+        let less = partition(items, |value| value.total_cmp(&pivot).is_lt(), team)?;
+        if index < less {
+            items = &mut items[..less];
+            continue;
+        }
+        let up_to = less + partition(&mut items[less..], |value| value.total_cmp(&pivot).is_eq(), team)?;
+        if index < up_to {
+            return Ok(());
+        }
+        (items, index) = (&mut items[up_to..], index - up_to);
+    }
+    items.select_nth_unstable_by(index, |a, b| a[0].total_cmp(&b[0]));
+    Ok(())
+}
+
+/// Puts first the items whose values pass a test, and returns their number.
+fn partition<const N: usize>(
+    items: &mut [[f64; N]],
+    passes: impl Fn(f64) -> bool,
+    team: &Team,
+) -> Result<usize> {
+    let mut count = 0;
+    team.in_turn(2, 0..items.len(), |index| {
+        let passed = passes(items[index][0]);
+        items.swap(count, index);
+        count += usize::from(passed);
+        Ok(())
+    })?;
+    Ok(count)
 }

@@ -2,10 +2,11 @@
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Members, Totals};
+use super::{Medians, Totals};
 use crate::Metric;
+use crate::buffer::{collect, filled};
 use crate::centers::{Centers, round};
-use crate::error::Result;
+use crate::error::{Result, require_unchanged};
 use crate::kernel::exact;
 use crate::metric::cosine;
 use crate::team::{Team, blocks};
@@ -21,8 +22,8 @@ pub(crate) struct Step {
 /// Where centres go.
 pub(crate) struct Rule<'a> {
     pub totals: &'a Totals,
-    /// Present for medians.
-    pub members: Option<Members<'a>>,
+    /// `None` for means.
+    pub medians: Option<Medians<'a>>,
     pub metric: Metric,
     pub single: bool,
 }
@@ -38,14 +39,19 @@ fn part_size(centers: &Centers) -> usize {
     (1024 / centers.stride()).clamp(1, 16)
 }
 
-fn join_digests(parts: impl Iterator<Item = u128>) -> u128 {
-    xxh3_128(bytemuck::cast_slice(&Vec::from_iter(parts)))
+fn join_digests(parts: &[u128]) -> u128 {
+    xxh3_128(bytemuck::cast_slice(parts))
 }
 
 /// A hash of the centres' bits, by which a cycle is recognised.
-pub(crate) fn digest(centers: &Centers) -> u128 {
-    let parts = centers.values().chunks(part_size(centers) * centers.stride());
-    join_digests(parts.map(|values| xxh3_128(bytemuck::cast_slice(values))))
+pub(crate) fn digest(centers: &Centers, team: &Team) -> Result<u128> {
+    let len = part_size(centers) * centers.stride();
+    let mut parts = filled(centers.values().len().div_ceil(len), 0)?;
+    team.in_turn(len, parts.iter_mut().zip(centers.values().chunks(len)), |(part, values)| {
+        *part = xxh3_128(bytemuck::cast_slice(values));
+        Ok(())
+    })?;
+    Ok(join_digests(&parts))
 }
 
 impl Rule<'_> {
@@ -53,10 +59,11 @@ impl Rule<'_> {
     pub fn apply(&self, old: &Centers, stale: &[bool], team: &Team) -> Result<Step> {
         let (size, stride) = (part_size(old), old.stride());
         let mut centers = Centers::zeroed(old.len(), old.n_features())?;
-        let mut parts = vec![Part::default(); old.len().div_ceil(size)];
+        let mut parts = filled(old.len().div_ceil(size), Part::default())?;
         let tasks =
             blocks(0..old.len(), size).zip(centers.values_mut().chunks_mut(size * stride)).zip(&mut parts);
-        let per_center = self.members.as_ref().map_or(16 * stride + 256, Members::work_per_cluster);
+        let per_center =
+            self.medians.as_ref().map_or(16 * stride + 256, |medians| 8 * medians.rows.size() / old.len());
         let work = old.values().len() + per_center * stale.iter().filter(|&&stale| stale).count();
         team.run(
             work,
@@ -77,14 +84,15 @@ impl Rule<'_> {
             },
         )?;
         let (moved, shift) = (parts.iter().any(|part| part.moved), parts.iter().map(|part| part.shift).sum());
-        Ok(Step { centers, moved, shift, digest: join_digests(parts.iter().map(|part| part.digest)) })
+        let digest = join_digests(&collect(parts.iter().map(|part| part.digest))?);
+        Ok(Step { centers, moved, shift: require_unchanged(shift)?, digest })
     }
 
     /// Writes a cluster's centre. Returns false for a mean with no direction, which leaves the centre in place.
     fn place(&self, cluster: usize, center: &mut [f64], team: &Team) -> Result<bool> {
-        match &self.members {
-            Some(members) => members.median(team, cluster, center)?,
-            None => self.totals.grid.mean(team.cpu, self.totals.record(cluster), center),
+        match &self.medians {
+            Some(medians) => medians.median(cluster, center, team)?,
+            None => self.totals.grid.mean(self.totals.record(cluster), center, team)?,
         }
         if self.metric == Metric::Cosine && cosine::normalize(team.cpu, center) == 0.0 {
             return Ok(false);

@@ -2,21 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Grid, Refill};
-use crate::buffer::zeros;
+use super::Grid;
+use crate::buffer::{Buffer, collect};
 use crate::error::Result;
-use crate::kernel::{Cpu, vectorized};
+use crate::team::Team;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Totals {
     pub grid: Grid,
     #[serde(with = "crate::wire")]
-    pub records: Vec<i64>,
+    pub records: Buffer<i64>,
 }
 
 impl Totals {
     pub fn new(grid: Grid, n_clusters: usize) -> Result<Self> {
-        Ok(Self { records: zeros(n_clusters.saturating_mul(grid.record_len()))?, grid })
+        Ok(Self { records: Buffer::zeroed(n_clusters.saturating_mul(grid.record_len()))?, grid })
     }
 
     pub fn iter(&self) -> std::slice::ChunksExact<'_, i64> {
@@ -28,9 +28,9 @@ impl Totals {
     }
 
     /// Which clusters have rows, and have gained or lost one since this was last asked.
-    pub fn take_stale(&mut self) -> Vec<bool> {
+    pub fn take_stale(&mut self) -> Result<Vec<bool>> {
         let records = self.records.chunks_exact_mut(self.grid.record_len());
-        records.map(|record| Grid::take_touched(record) && Grid::size(record) > 0).collect()
+        collect(records.map(|record| Grid::take_touched(record) && Grid::size(record) > 0))
     }
 
     #[inline(always)]
@@ -39,24 +39,22 @@ impl Totals {
         (&self.grid, &mut self.records[cluster * len..][..len])
     }
 
-    pub fn merge(&mut self, other: &Self) {
-        Grid::merge(&mut self.records, &other.records);
+    pub fn merge(&mut self, other: &Self, team: &Team) -> Result<()> {
+        merge_in_bands(&mut self.records, &other.records, team)
     }
 
     /// The record of all clusters together.
-    pub fn overall(&self) -> Vec<i64> {
-        let mut overall = vec![0; self.grid.record_len()];
-        self.iter().for_each(|record| Grid::merge(&mut overall, record));
-        overall
+    pub fn overall(&self, team: &Team) -> Result<Buffer<i64>> {
+        let mut overall = Buffer::zeroed(self.grid.record_len())?;
+        self.iter().try_for_each(|record| merge_in_bands(&mut overall, record, team))?;
+        Ok(overall)
     }
+}
 
-    /// Moves the rows of `refills` to their new clusters with `times` = 1, and back with -1.
-    pub fn lend(&mut self, cpu: Cpu, refills: &[Refill], times: i64) {
-        for Refill { row, to } in refills {
-            for (cluster, times) in [(row.label as usize, -times), (*to, times)] {
-                let (grid, record) = self.record_mut(cluster);
-                vectorized!(cpu, simd => grid.add_point(simd, record, &row.values, row.pull, times));
-            }
-        }
+fn merge_in_bands(limbs: &mut [i64], others: &[i64], team: &Team) -> Result<()> {
+    for (limbs, others) in limbs.chunks_mut(1 << 16).zip(others.chunks(1 << 16)) {
+        team.checkpoint()?;
+        Grid::merge(limbs, others);
     }
+    Ok(())
 }

@@ -2,72 +2,117 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
+from dask.delayed import delayed
 
-from .._input import as_matrix, as_weights, frame_dtype, result_dtype
+from .._frames import holds_vectors, unframed
+from .._input import as_table, as_vector, inner_array, result_dtype
 from .._types import MatrixLike
+from ._order import REMEDY, is_frame, is_one_expression, shuffles
+
+
+def lazily(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A task with a key of its own. Under `delayed_pure`, Dask would give equal tasks of two fits one key."""
+    return delayed(function, name=function.__name__)(*arguments, dask_key_name=f"briskmeans-{uuid4().hex}")
 
 
 @dataclass(frozen=True)
 class Blocks:
-    #: Each a `Delayed` array or data frame.
-    parts: Sequence[Any]
-    #: The rows of each part, or NaN where Dask does not know.
-    sizes: Sequence[float]
-    #: The collection.
+    #: A Dask array whose blocks hold whole rows, or a Dask frame or series.
     whole: Any
-    #: A stand-in with no rows, for the columns' names.
-    header: Any
+    #: The columns' labels.
+    labels: list[Any] | None
     n_features: int
     dtype: np.dtype[Any]
 
     @classmethod
     def of(cls, X: MatrixLike) -> Blocks:
-        if is_dask_collection(X) and X.ndim != 2:
+        X = inner_array(X)
+        if is_frame(X):
+            return cls._of_frame(X)
+        labels = None
+        if not is_dask_collection(X):
+            table = as_table(X)
+            X, labels = da.from_array(table.matrix, ("auto", -1), name=False, asarray=False), table.labels
+        if not isinstance(X, da.Array):
+            raise TypeError(f"X is a {type(X).__name__}, which is neither a Dask array nor a Dask frame.")
+        if X.ndim != 2:
             raise ValueError(f"Expected 2D array or data frame, got {X.ndim}D instead. Reshape your data.")
-        if is_dask_collection(X) and not isinstance(X, da.Array):
-            # The optimiser may fuse partitions, so `npartitions` is not their number.
-            parts = X.to_delayed()
-            return cls(parts, [np.nan] * len(parts), X, X._meta, len(X.columns), frame_dtype(X))
-        array = (
-            X
-            if isinstance(X, da.Array)
-            else da.from_array(as_matrix(X), ("auto", -1), name=False, asarray=False)
-        )
-        if np.isnan(array.shape[1]):
-            array = _with_known_chunks(array)
+        array = X.copy().compute_chunk_sizes() if np.isnan(X.shape[1]) else X
         array = array.rechunk({1: -1}) if array.numblocks[1] > 1 else array
-        return cls(
-            list(array.to_delayed().ravel()),
-            array.chunks[0],
-            array,
-            X,
-            int(array.shape[1]),
-            result_dtype(array),
-        )
+        return cls(array, labels, int(array.shape[1]), result_dtype(array))
+
+    @classmethod
+    def _of_frame(cls, X: Any) -> Blocks:
+        dtypes = [X.dtype] if X.ndim == 1 else list(X.dtypes)
+        if X.ndim == 1 or (len(dtypes) == 1 and dtypes[0].kind == "O"):
+            # Only a row can show whether this is a column of vectors, and of what length.
+            heads = (lazily(_head, part).compute(optimize_graph=False) for part in X.to_delayed())
+            head = next((head for head in heads if len(head)), X._meta)
+            if X.ndim == 1 or (len(head) and holds_vectors(as_vector(head.iloc[:, 0], "X"))):
+                matrix = as_table(head).matrix
+                return cls(X, None, matrix.shape[1], result_dtype(matrix))
+        values, labels = unframed(X._meta, "X")
+        return cls(X, labels, len(dtypes), result_dtype(values))
+
+    def parts(self) -> list[Any]:
+        """Each block, lazily. The optimiser may fuse a frame's partitions, so these can be fewer."""
+        parts = self.whole.to_delayed()
+        return list(parts if is_frame(self.whole) else parts.ravel())
+
+    def own_parts(self) -> tuple[list[Any], list[float]]:
+        """The blocks as the user knows them, and the rows of each, or NaN where Dask does not know."""
+        if not is_frame(self.whole):
+            return self.parts(), list(self.whole.chunks[0])
+        # Simplifying spares the reading of unused columns, and unlike optimising fuses no partitions.
+        simple = self.whole.simplify()
+        frame = simple if simple.npartitions == self.whole.npartitions else self.whole
+        return frame.to_delayed(optimize_graph=False), [np.nan] * frame.npartitions
+
+    def weighted_parts(self, sample_weight: Any) -> tuple[list[Any], list[Any]]:
+        """Each block with its weights or `None`, lazily. And if those are `None`, the weights in any blocks.
+
+        Both lists must be computed at once, so that what they share is computed once.
+        """
+        X, weights = self.whole, inner_array(sample_weight)
+        if weights is not None and not (is_dask_collection(weights) and weights.ndim > 0):
+            weights = as_vector(weights, "sample_weight")
+        if weights is not None and weights.ndim > 1:
+            raise ValueError(f"Sample weights must be 1D array or scalar, but they are {weights.ndim}D.")
+        if is_one_expression(X, weights):
+            pairs = X.map_partitions(_pair, weights, meta=X._meta, **_AS_THEY_ARE)
+            return pairs.to_delayed(), []
+        if weights is None or weights.ndim == 0:
+            return [lazily(_pair, part, weights) for part in self.parts()], []
+        arrays = isinstance(X, da.Array) and isinstance(weights, da.Array)
+        if (shuffles(X) != shuffles(weights)) if arrays else (shuffles(X) or shuffles(weights)):
+            raise ValueError(
+                "Dask cannot promise that X and sample_weight have their rows in one order: they were "
+                f"shuffled, merged or sampled. Pass columns of one Dask frame for both. Or: {REMEDY}"
+            )
+        if arrays:
+            # The optimiser would give each a copy of the tasks that they share.
+            parts, pieces = (array.to_delayed(optimize_graph=False).ravel() for array in (X, weights))
+        else:
+            weights = weights if is_dask_collection(weights) else da.from_array(weights, name=False)
+            parts, pieces = self.parts(), weights.to_delayed()
+        return [lazily(_pair, part, None) for part in parts], list(pieces)
 
 
-def _with_known_chunks(array: da.Array) -> Any:
-    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+#: Options of `map_partitions` that hand the function each partition as it is, and keep whatever it returns.
+_AS_THEY_ARE = {"enforce_metadata": False, "transform_divisions": False, "align_dataframes": False}
 
 
-def split_weights(sample_weight: Any, sizes: Sequence[int]) -> list[Any]:
-    """Lazy weights for blocks of these sizes, however the weights were partitioned."""
-    if sample_weight is None:
-        return [None] * len(sizes)
-    n_samples = sum(sizes)
-    if not is_dask_collection(sample_weight):
-        weights = da.from_array(as_weights(sample_weight, n_samples), name=False)
-    elif isinstance(sample_weight, da.Array):
-        weights = _with_known_chunks(sample_weight)
-    else:
-        weights = _with_known_chunks(sample_weight.astype(np.float64).optimize().to_dask_array())
-    if weights.shape != (n_samples,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_samples,)}!")
-    return list(weights.rechunk((tuple(sizes),)).to_delayed())
+def _pair(block: Any, weights: Any) -> tuple[Any, Any]:
+    return block, weights
+
+
+def _head(block: Any) -> Any:
+    return block.iloc[:1]

@@ -7,20 +7,24 @@ worker dies, and when the fit lets go of it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from itertools import accumulate
+from math import fsum
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+import numpy as np
 from dask.base import get_scheduler, persist
-from dask.delayed import delayed
 from dask.sizeof import sizeof
 from dask.task_spec import DataNode, Task, TaskRef
+from numpy.typing import NDArray
 
 from .. import _native
 from .._data import Data
-from .._input import as_matrix
+from .._input import Table, as_table, as_vector, as_weights
 from .._options import Options
-from ._blocks import Blocks, split_weights
+from .._types import Floats
+from ._blocks import Blocks, lazily
 
 #: The replies that one task merges.
 _FAN_IN = 8
@@ -35,11 +39,13 @@ class Terms(NamedTuple):
 
 
 class Partition:
-    """A block of rows, with codes and bounds that may vanish at any time."""
+    """A block of rows and their weights, with codes and bounds that may vanish at any time."""
 
-    def __init__(self, block: Any, n_clusters: int) -> None:
+    def __init__(self, pair: tuple[Any, Any], labels: list[Any] | None, n_clusters: int) -> None:
+        block, weights = pair
         self.n_samples: int = block.shape[0]
-        self._matrix = as_matrix(block) if self.n_samples else None
+        self._table = Table(as_table(block).matrix, labels) if self.n_samples else None
+        self._weights = as_weights(weights, self.n_samples)
         self._n_clusters = n_clusters
         self._data: Data | None = None
 
@@ -48,26 +54,45 @@ class Partition:
 
     def __sizeof__(self) -> int:
         """Dask asks once, before the caches exist, so this is what the default algorithm will need."""
-        if self._matrix is None:
+        if self._table is None:
             return 0
-        n_features = self._matrix.shape[1]
+        n_features = self._table.matrix.shape[1]
         caches = self.n_samples * (n_features + min(self._n_clusters // 4, 512) + 64)
-        return int(sizeof(self._matrix) + caches + 24 * self._n_clusters * n_features)
+        stored = sizeof(self._table.matrix) + 2 * sizeof(self._weights)
+        return int(stored + caches + 24 * self._n_clusters * n_features)
 
-    def survey(self, weights: Any, first_row: int, terms: Terms) -> bytes | ValueError:
+    def with_weights(self, skipped: int, *pieces: NDArray[Any]) -> Partition:
+        """The same rows, with the weights that follow the first `skipped` of some consecutive `pieces`."""
+        weighted, end = copy(self), skipped + self.n_samples
+        starts = accumulate(map(len, pieces), initial=0)
+        own = [
+            piece[max(skipped - start, 0) : end - start] for piece, start in zip(pieces, starts, strict=False)
+        ]
+        weighted._weights = as_weights(np.concatenate(own), self.n_samples)
+        return weighted
+
+    def survey(self, first_row: int, terms: Terms) -> bytes | ValueError:
         """A fault is returned and not raised, so that the first of several is the one reported."""
         try:
-            return self._open(weights, first_row, terms).native.survey()
+            data = self._open(first_row, terms)
+            data.native.check_algorithm(terms.options)
+            return data.native.survey()
         except ValueError as fault:
             return fault
 
-    def answer(self, weights: Any, first_row: int, terms: Terms, question: bytes) -> bytes:
-        data = self._data = self._data or self._open(weights, first_row, terms)
+    def answer(self, first_row: int, terms: Terms, question: bytes) -> bytes:
+        data = self._data = self._data or self._open(first_row, terms)
         return data.native.answer(terms.options, question)
 
-    def _open(self, weights: Any, first_row: int, terms: Terms) -> Data:
+    def inertia(self, first_row: int, terms: Terms, centers: Floats) -> float:
+        return self._open(first_row, terms).labels_and_inertia(centers)[1]
+
+    def _open(self, first_row: int, terms: Terms) -> Data:
+        # Dask may have moved or spilled the arrays, which can leave them unaligned.
+        assert self._table is not None
+        table = Table(as_table(self._table.matrix).matrix, self._table.labels)
         metric = terms.options.metric
-        return Data(self._matrix, weights, metric, terms.n_threads, first_row=first_row, survey=terms.survey)
+        return Data(table, self._weights, metric, terms.n_threads, first_row=first_row, survey=terms.survey)
 
 
 def _merge_surveys(*surveys: Any) -> bytes | ValueError:
@@ -79,27 +104,49 @@ def _merge_replies(*replies: bytes) -> bytes:
     return _native.merge_replies(replies)
 
 
+def _length(item: Partition | NDArray[Any]) -> int:
+    return item.n_samples if isinstance(item, Partition) else len(item)
+
+
+def _weighted(part: Any, start: int, end: int, pieces: list[Any], piece_starts: NDArray[Any]) -> Any:
+    """A partition of the rows from `start` to `end`, with its share of the weights."""
+    first, stop = piece_starts.searchsorted(start, "right") - 1, piece_starts.searchsorted(end)
+    return lazily(Partition.with_weights, part, int(start - piece_starts[first]), *pieces[first:stop])
+
+
 class Partitions:
     """Loads the blocks, and holds them until `close`."""
 
     def __init__(self) -> None:
         self._graph: dict[Any, Any] = {}
-        self._arguments: list[tuple[Any, Any, int]] = []
+        self._arguments: list[tuple[TaskRef, int]] = []
 
-    def load(self, blocks: Blocks, sample_weight: Any, terms: Terms) -> bytes:
-        """Returns the survey of all rows."""
-        parts = self._hold([delayed(Partition)(part, terms.options.n_clusters) for part in blocks.parts])
+    def load(self, blocks: Blocks, sample_weight: Any, n_clusters: int) -> None:
+        pairs, pieces = blocks.weighted_parts(sample_weight)
+        parts = [lazily(Partition, pair, blocks.labels, n_clusters) for pair in pairs]
+        held = self._hold([*parts, *(lazily(as_vector, piece, "sample_weight") for piece in pieces)])
         self._get = get_scheduler(collections=[blocks.whole])
-        sizes = self._run([(getattr, part, "n_samples") for part in parts])
-        parts, sizes = (
-            [part for part, size in zip(parts, sizes, strict=True) if size],
-            list(filter(None, sizes)),
-        )
-        if not parts:
+        sizes = self._run([(_length, TaskRef(item.key)) for item in held])
+        parts, pieces = held[: len(parts)], held[len(parts) :]
+        starts, piece_starts = np.cumsum([0, *sizes[: len(parts)]]), np.cumsum([0, *sizes[len(parts) :]])
+        if starts[-1] == 0:
             raise ValueError(f"X is empty: it has 0 sample(s) and {blocks.n_features} feature(s).")
-        weights = split_weights(sample_weight, sizes)
-        weights = weights if sample_weight is None else self._hold(weights)
-        self._arguments = list(zip(parts, weights, accumulate(sizes, initial=0), strict=False))
+        spans = [
+            (part, int(start), int(end)) for part, start, end in zip(parts, starts, starts[1:], strict=False)
+        ]
+        spans = [(part, start, end) for part, start, end in spans if start < end]
+        parts = [part for part, _, _ in spans]
+        if pieces:
+            if piece_starts[-1] != starts[-1]:
+                raise ValueError(f"sample_weight.shape == ({piece_starts[-1]},), expected ({starts[-1]},)!")
+            parts = self._hold([_weighted(*span, pieces, piece_starts) for span in spans])
+        self._arguments = [(TaskRef(part.key), span[1]) for part, span in zip(parts, spans, strict=True)]
+
+    def inertia(self, terms: Terms, centers: Floats) -> float:
+        return fsum(self._gather(Partition.inertia, None, terms, centers))
+
+    def survey(self, terms: Terms) -> bytes:
+        """Checks all rows, and begins a fit on these terms."""
         survey = _merge_surveys(*self._gather(Partition.survey, _merge_surveys, terms))
         if isinstance(survey, ValueError):
             raise survey
@@ -113,13 +160,16 @@ class Partitions:
     def close(self) -> None:
         self._graph.clear()
 
-    def _hold(self, lazy: Sequence[Any]) -> list[TaskRef]:
-        held = persist(*lazy)
-        for item in held:
-            self._graph.update(item.dask)
-        return [TaskRef(item.key) for item in held]
+    def _hold(self, lazy: Sequence[Any]) -> list[Any]:
+        """Computes these at once, and holds them in place of what was held."""
+        # The blocks have been optimised already.
+        held = list(persist(*lazy, optimize_graph=False))
+        self._graph = {key: value for item in held for key, value in item.dask.items()}
+        return held
 
-    def _gather(self, method: Callable[..., Any], merge: Callable[..., Any], *shared: Any) -> list[Any]:
+    def _gather(
+        self, method: Callable[..., Any], merge: Callable[..., Any] | None, *shared: Any
+    ) -> list[Any]:
         return self._run([(method, *arguments) for arguments in self._arguments], shared, merge)
 
     def _run(

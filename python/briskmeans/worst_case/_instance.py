@@ -9,13 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._cells import refuse_masked
+
 #: An array of `Fraction`s.
 Exact: TypeAlias = NDArray[np.object_]
 
 
 def exact(values: Any) -> Exact:
-    fractions: Exact = np.frompyfunc(Fraction, 1, 1)(np.array(values, dtype=object))
-    return fractions
+    return np.asarray(np.frompyfunc(Fraction, 1, 1)(np.array(values, dtype=object)), dtype=object)
 
 
 def widened(points: Exact, *columns: Any) -> Exact:
@@ -24,9 +25,10 @@ def widened(points: Exact, *columns: Any) -> Exact:
     return exact(np.column_stack([points, *added]))
 
 
-def check_count(name: str, value: int, most: int) -> None:
+def checked_count(name: str, value: int, most: int) -> int:
     if not isinstance(value, Integral) or not 1 <= value <= most:
         raise ValueError(f"{name} must be an integer from 1 to {most}, not {value!r}.")
+    return int(value)
 
 
 class Instance:
@@ -41,6 +43,8 @@ class Instance:
     """
 
     def __init__(self, data: ArrayLike, init: ArrayLike, sample_weight: ArrayLike | None = None) -> None:
+        for name, values in {"data": data, "init": init, "sample_weight": sample_weight}.items():
+            refuse_masked(values, name)
         self.exact_data, self.exact_init = exact(data), exact(init)
         self.sample_weight = (
             np.ones(len(self.exact_data)) if sample_weight is None else np.array(sample_weight, float)

@@ -6,7 +6,7 @@ which advances that one by a state and wakes itself again. So each gadget restar
 
 from __future__ import annotations
 
-from ._instance import Instance, check_count, exact
+from ._instance import Instance, checked_count, exact
 
 _OFFSETS = exact([(0, 0), (7, -3), (136, 28), (82, 40), (110, 83), (97, 114), (2, 100)])
 _WEIGHTS = [1, 2, 1, 4, 14, 18, 20]
@@ -21,7 +21,7 @@ def plane(g: int) -> Instance:
 
     The count is observed, not proved. Fit with `tol=0` and a large `max_iter`.
     """
-    check_count("g", g, 64)
+    g = checked_count("g", g, 64)
     points, starts, origin = [(0, 0)], [(0, 0)], _FIRST_ORIGIN
     for scale in (_GROWTH**gadget for gadget in range(g)):
         points.extend(origin + scale * _OFFSETS)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from fractions import Fraction
 
 import numpy as np
-from sklearn.utils import check_random_state
 
+from .._random import as_generator
 from .._types import Seed
 from ._instance import Exact, Instance, exact, widened
 from ._rational import Clustering
@@ -28,7 +28,7 @@ def random_start(instance: Instance, random_state: Seed = None) -> Instance:
     of each centre, at least one sink, and nothing else. The paper's bound on the probability of that event
     needs millions of decoys, and is not run. The result is for `rational_lloyd`.
     """
-    points, start, random = instance.exact_data, instance.exact_init, check_random_state(random_state)
+    points, start, random = instance.exact_data, instance.exact_init, as_generator(random_state)
     first_pass = Clustering(instance)
     first_pass.relabel(first_pass.scores().argmin(axis=1))
     sizes = np.bincount(first_pass.labels, instance.sample_weight, len(start)).astype(int)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._instance import Exact, Instance, check_count, exact, widened
+from ._instance import Exact, Instance, checked_count, exact, widened
 from ._rational import rational_lloyd
 
 
@@ -23,7 +23,7 @@ def arthur_vassilvitskii(level: int) -> Instance:
 
     Only level 1 is slow in float64. The others are for `rational_lloyd`.
     """
-    check_count("level", level, 5)
+    level = checked_count("level", level, 5)
     instance = Instance([[-1], [1]], [[0.5]])
     for depth in range(1, level + 1):
         instance = _add_reset(*_add_switch(instance, nudge=Fraction(1, 4**depth)))

@@ -7,14 +7,17 @@ from math import ceil
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array
 
+from .._cells import refuse_masked
+from .._random import as_generator
 from .._types import Seed
 from ._instance import Instance, widened
 
 
 def spread(X: ArrayLike) -> float:
     """The largest distance between two rows over the smallest. It is infinite if two rows are equal."""
+    refuse_masked(X, "X")
     distances = pdist(check_array(X, ensure_min_samples=2, input_name="X"))
     return float(distances.max() / distances.min()) if distances.min() > 0 else np.inf
 
@@ -37,7 +40,7 @@ def perturb(instance: Instance, sigma: float, random_state: Seed = None) -> Inst
     """The smoothed case: every coordinate gets Gaussian noise of `sigma` times the points' diameter."""
     if not 0 <= sigma < np.inf:
         raise ValueError(f"sigma must be finite and not negative, not {sigma!r}.")
-    noise = check_random_state(random_state).normal(0, sigma * _diameter(instance), instance.data.shape)
+    noise = as_generator(random_state).normal(0, float(sigma) * _diameter(instance), instance.data.shape)
     return Instance(instance.data + noise, instance.exact_init, instance.sample_weight)
 
 

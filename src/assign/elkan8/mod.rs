@@ -35,7 +35,7 @@ impl Elkan8 {
         let stride = n_clusters.next_multiple_of(32);
         let (reach, rulers) = (Buffer::zeroed(n_rows)?, Buffer::zeroed(n_rows)?);
         let lower = Buffer::zeroed(n_rows.saturating_mul(stride))?;
-        Ok(Self { stride, reach, rulers, lower, paths: Paths::new(stride) })
+        Ok(Self { stride, reach, rulers, lower, paths: Paths::new(stride)? })
     }
 }
 
@@ -51,15 +51,15 @@ impl Assigner for Elkan8 {
         let (scene, stride, count) = (pass.scene, self.stride, pass.centers.len());
         let drift = pass.drift.filter(|drift| Paths::can_follow(drift));
         match drift {
-            Some(drift) => self.paths.extend(drift),
-            None => self.paths = Paths::new(stride),
+            Some(drift) => self.paths.extend(drift)?,
+            None => self.paths = Paths::new(stride)?,
         }
-        let grouping = Grouping::by_index(count);
+        let grouping = Grouping::by_index(count)?;
         let panels = Panels::new(&scene, pass.centers, &grouping)?;
         let words = scene.sketch.form.stride(scene.rows.n_features());
         // A sparse row meets a whole panel as quickly as one centre.
         let by_pairs = drift.is_some() && scene.sketch.form != Form::Entries;
-        let singles = by_pairs.then(|| Singles::new(&panels, words)).transpose()?;
+        let singles = by_pairs.then(|| Singles::new(&panels, words, scene.team)).transpose()?;
         let most_singles = most_singles(count, words);
         let round =
             Round { scene, drift, paths: &self.paths, panels: &panels, singles, most_singles, stride };

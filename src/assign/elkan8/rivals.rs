@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::{prelude::*, u8x32};
 
 use crate::buffer::room;
+use crate::error::Result;
 
 /// Rivals among 64 centres.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -38,10 +39,16 @@ pub(super) struct Listing<'a> {
 impl Rivals {
     /// Makes room for `capacity` rivals, and one more row among `n_slots` centres.
     #[inline(always)]
-    pub fn begin(&mut self, capacity: usize, n_slots: usize) -> Listing<'_> {
+    pub fn begin(&mut self, capacity: usize, n_slots: usize) -> Result<Listing<'_>> {
         let len = capacity + n_slots + 64;
-        let (slots, rows) = (room(&mut self.slots, len), room(&mut self.rows, len / 4));
-        Listing { words: room(&mut self.words, capacity + n_slots / 64 + 2), slots, rows, n_words: 0, len: 0 }
+        let (slots, rows) = (room(&mut self.slots, len)?, room(&mut self.rows, len / 4)?);
+        Ok(Listing {
+            words: room(&mut self.words, capacity + n_slots / 64 + 2)?,
+            slots,
+            rows,
+            n_words: 0,
+            len: 0,
+        })
     }
 
     /// The rows and the slots of the first `count` fours.

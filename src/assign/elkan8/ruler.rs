@@ -9,6 +9,8 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x16, i32x16, prelude::*, u16x16, u32x16};
 
 use crate::assign::Drift;
+use crate::buffer::{filled, get_or_make, zeros};
+use crate::error::Result;
 use crate::kernel::power_of_two;
 
 /// The bound that is never within reach.
@@ -27,8 +29,9 @@ pub(super) struct Ruler(f32);
 impl Ruler {
     /// A ruler whose 255 steps cover at least `length`.
     #[inline(always)]
+    #[allow(clippy::manual_clamp, reason = "`clamp` would pass on the NaN of a row that was overwritten")]
     pub fn covering(length: f32) -> Self {
-        Self(f32::from_bits((255.0 / length.clamp(1e-20, 1e25)).to_bits() >> COARSE << COARSE))
+        Self(f32::from_bits((255.0 / length.max(1e-20).min(1e25)).to_bits() >> COARSE << COARSE))
     }
 
     /// The bounds for some distances, from 0 to 255.
@@ -70,8 +73,8 @@ pub(super) struct Paths {
 }
 
 impl Paths {
-    pub fn new(stride: usize) -> Self {
-        Self { before: vec![0.0; stride], after: vec![0.0; stride], losses: Vec::new() }
+    pub fn new(stride: usize) -> Result<Self> {
+        Ok(Self { before: zeros(stride)?, after: zeros(stride)?, losses: Vec::new() })
     }
 
     /// Whether paths can take in these moves. One far longer than the data would use up their precision.
@@ -79,30 +82,30 @@ impl Paths {
         f64::from(drift.largest) < LONGEST
     }
 
-    pub fn extend(&mut self, drift: &Drift) {
+    pub fn extend(&mut self, drift: &Drift) -> Result<()> {
         self.before.copy_from_slice(&self.after);
         for (path, &step) in self.after.iter_mut().zip(&drift.moves).filter(|(_, step)| **step > 0.0) {
             *path = (*path + f64::from(step)) * (1.0 + 2.0 * f64::EPSILON);
         }
-        self.losses.clear();
-        self.losses.resize_with(1 << (31 - COARSE), OnceLock::new);
+        self.losses = filled(1 << (31 - COARSE), OnceLock::new())?;
+        Ok(())
     }
 
     /// The steps that each centre's bound loses in this pass.
     #[inline(always)]
-    pub fn losses(&self, ruler: Ruler) -> &[[u8; 32]] {
-        self.losses[(ruler.0.to_bits() >> COARSE) as usize].get_or_init(|| self.measure(ruler))
+    pub fn losses(&self, ruler: Ruler) -> Result<&Vec<[u8; 32]>> {
+        get_or_make(&self.losses[(ruler.0.to_bits() >> COARSE) as usize], || self.measure(ruler))
     }
 
     #[cold]
-    fn measure(&self, ruler: Ruler) -> Vec<[u8; 32]> {
-        let mut losses = vec![[0; 32]; self.after.len() / 32];
+    fn measure(&self, ruler: Ruler) -> Result<Vec<[u8; 32]>> {
+        let mut losses = zeros::<[u8; 32]>(self.after.len() / 32)?;
         for (loss, (before, after)) in
             losses.as_flattened_mut().iter_mut().zip(self.before.iter().zip(&self.after))
         {
             let (before, after) = (before * f64::from(ruler.0), after * f64::from(ruler.0));
             *loss = if after < LONGEST { (after as i64 - before as i64).min(255) as u8 } else { FAR };
         }
-        losses
+        Ok(losses)
     }
 }

@@ -7,7 +7,7 @@ use fearless_simd::{f32x4, f32x16, i32x4, i32x16, prelude::*, u8x32, u32x4};
 use super::rivals::Rivals;
 use super::ruler::{FAR, Paths, Ruler};
 use crate::assign::{Drift, Worker};
-use crate::buffer::room;
+use crate::buffer::{reserve, room};
 use crate::error::Result;
 use crate::filter::{Coded, NO_CENTER, Panels, Root, Scene, Singles, Sweep, with_pairing};
 use crate::kernel::bytes::Products;
@@ -67,18 +67,21 @@ impl Round<'_> {
     ) -> Result<()> {
         let Worker { referee, searcher, ledger, list, rows_visited } = worker;
         match self.drift {
-            Some(drift) => vectorized!(self.panels.cpu, simd => self.loosen(simd, drift, &mut bounds, list)),
-            None => list.set(0..block.len()),
+            Some(drift) => vectorized!(self.panels.cpu, simd => self.loosen(simd, drift, &mut bounds, list))?,
+            None => list.set(0..block.len())?,
         }
         *rows_visited += list.len() as u64;
         let (coded, sweep) =
-            (self.scene.coded(block.clone(), list, &mut searcher.sketch), &mut searcher.sweep);
-        sweep.begin(block.len());
+            (self.scene.coded(block.clone(), list, &mut searcher.sketch)?, &mut searcher.sweep);
+        sweep.begin(block.len())?;
         scratch.lost.clear();
         scratch.contested.clear();
+        reserve(&mut scratch.lost, block.len())?;
+        reserve(&mut scratch.contested, block.len())?;
+        room(&mut scratch.own, block.len())?;
         let mut visit = Visit { round: self, first: block.start, coded, bounds, sweep, scratch };
         match &self.singles {
-            Some(singles) => visit.by_pairs(singles, list),
+            Some(singles) => visit.by_pairs(singles, list)?,
             None => visit.scratch.lost.extend_from_slice(list),
         }
         visit.by_panels()?;
@@ -91,15 +94,21 @@ impl Round<'_> {
 
     /// Moves the bounds by the drift, and lists the rows for which some centre is no longer ruled out.
     #[inline(always)]
-    fn loosen<S: Simd>(&self, simd: S, drift: &Drift, bounds: &mut Bounds, failing: &mut RowList) {
-        failing.reset(bounds.reach.len());
+    fn loosen<S: Simd>(
+        &self,
+        simd: S,
+        drift: &Drift,
+        bounds: &mut Bounds,
+        failing: &mut RowList,
+    ) -> Result<()> {
+        failing.reset(bounds.reach.len())?;
         let rows = bounds.labels.iter().zip(bounds.reach.iter_mut()).zip(bounds.rulers.iter());
         for (row, (((&own, reach), &ruler), lower)) in
             rows.zip(bounds.lower.chunks_exact_mut(self.stride)).enumerate()
         {
             *reach = (*reach + drift.moves[own as usize]) * GROW;
             let mut least = u8x32::splat(simd, FAR);
-            for (lowers, losses) in lower.as_chunks_mut().0.iter_mut().zip(self.paths.losses(ruler)) {
+            for (lowers, losses) in lower.as_chunks_mut().0.iter_mut().zip(self.paths.losses(ruler)?) {
                 let lower =
                     u8x32::load_array_ref(simd, lowers).saturating_sub(u8x32::load_array_ref(simd, losses));
                 lower.store_array(lowers);
@@ -108,6 +117,7 @@ impl Round<'_> {
             lower[own as usize] = FAR;
             failing.push_if(row, least.simd_le(ruler.limit(*reach)).any_true());
         }
+        Ok(())
     }
 }
 
@@ -123,25 +133,29 @@ struct Visit<'a, 'b> {
 
 impl Visit<'_, '_> {
     /// Scores each row's own centre, and then the centres that are still within its reach.
-    fn by_pairs(&mut self, singles: &Singles, rows: &[u32]) {
-        let panels = self.round.panels;
+    fn by_pairs(&mut self, singles: &Singles, rows: &[u32]) -> Result<()> {
+        let (panels, mut pace) = (self.round.panels, self.round.scene.team.pace());
         for rows in rows.chunks((1 << 12) / self.coded.stride + 16) {
             with_pairing!(panels, simd, P => self.tighten::<_, P>(simd, singles, rows));
             let mut rows = rows.iter().copied();
             while rows.len() > 0 {
-                let count = vectorized!(panels.cpu, simd => self.list_rivals(simd, &mut rows));
+                let count = vectorized!(panels.cpu, simd => self.list_rivals(simd, &mut rows))?;
+                pace.spend(count * self.coded.stride)?;
+                room(&mut self.scratch.scores, count)?;
+                self.scratch.close.reset(count)?;
                 with_pairing!(panels, simd, P => self.score_rivals::<_, P>(simd, singles, count));
                 vectorized!(panels.cpu, simd => self.renew(simd, count));
                 vectorized!(panels.cpu, simd => self.enter_close(simd, count));
             }
         }
+        Ok(())
     }
 
     #[inline(always)]
     fn tighten<S: Products, P: Pairing>(&mut self, simd: S, singles: &Singles, rows: &[u32]) {
         let (panels, coded, pairs) = (self.round.panels, self.coded, singles.with(self.coded));
         let (labels, reach) = (&*self.bounds.labels, &mut *self.bounds.reach);
-        let own = room(&mut self.scratch.own, reach.len());
+        let own = &mut self.scratch.own[..reach.len()];
         for first in (0..rows.len()).step_by(4) {
             if coded.stride > 32 {
                 rows.iter().skip(first + LOOKAHEAD).take(4).for_each(|&row| prefetch(coded.row(row)));
@@ -169,11 +183,11 @@ impl Visit<'_, '_> {
 
     /// Takes rows until their rivals fill a batch. Returns the number of fours.
     #[inline(always)]
-    fn list_rivals<S: Simd>(&mut self, simd: S, rows: &mut impl Iterator<Item = u32>) -> usize {
+    fn list_rivals<S: Simd>(&mut self, simd: S, rows: &mut impl Iterator<Item = u32>) -> Result<usize> {
         let (&Round { stride, most_singles, .. }, Scratch { rivals, lost, .. }) =
             (self.round, &mut *self.scratch);
         let (rulers, reach, lower) = (&*self.bounds.rulers, &*self.bounds.reach, &*self.bounds.lower);
-        let (labels, mut listing) = (&*self.bounds.labels, rivals.begin(BATCH, stride));
+        let (labels, mut listing) = (&*self.bounds.labels, rivals.begin(BATCH, stride)?);
         for row in rows.map(|row| row as usize) {
             let (limit, bounds) = (rulers[row].limit(reach[row]), &lower[row * stride..][..stride]);
             if limit == FAR || !listing.add(simd, (row as u32, labels[row]), bounds, limit, most_singles) {
@@ -183,13 +197,13 @@ impl Visit<'_, '_> {
             }
         }
         self.sweep.distances += listing.len as u64;
-        listing.finish()
+        Ok(listing.finish())
     }
 
     #[inline(always)]
     fn score_rivals<S: Products, P: Pairing>(&mut self, simd: S, singles: &Singles, count: usize) {
         let (pairs, (rows, slots)) = (singles.with(self.coded), self.scratch.rivals.fours(count));
-        for ((&row, &slots), kept) in rows.iter().zip(slots).zip(room(&mut self.scratch.scores, count)) {
+        for ((&row, &slots), kept) in rows.iter().zip(slots).zip(&mut self.scratch.scores) {
             let (scores, errors) = pairs.score::<S, P>(simd, [row; 4], slots);
             *kept = [scores.to_array(), errors.to_array()];
         }
@@ -202,7 +216,6 @@ impl Visit<'_, '_> {
         let (reach, lower) = (&*self.bounds.reach, &mut *self.bounds.lower);
         let (labels, rulers) = (&self.bounds.labels[..reach.len()], &self.bounds.rulers[..reach.len()]);
         let (root, mut close) = (panels.root(), std::mem::take(&mut self.scratch.close));
-        close.reset(count);
         for (index, ((&row, slots), scored)) in rows.iter().zip(slots).zip(&self.scratch.scores).enumerate() {
             let row = row as usize;
             let bounds = rival_bounds(simd, root, scored, slots, labels[row]);
@@ -246,14 +259,13 @@ impl Visit<'_, '_> {
     fn by_panels(&mut self) -> Result<()> {
         let (Round { panels, scene, stride, .. }, scratch) = (self.round, &mut *self.scratch);
         let (count, Bounds { reach, rulers, lower, .. }) = (panels.grouping.members.len(), &mut self.bounds);
-        let scores = room(&mut scratch.panel_scores, count.div_ceil(16));
-        let roots = room(&mut scratch.roots, 16 * scores.len()).as_chunks_mut().0;
+        let scores = room(&mut scratch.panel_scores, count.div_ceil(16))?;
+        let roots = room(&mut scratch.roots, 16 * scores.len())?.as_chunks_mut().0;
         self.sweep.distances += (scratch.lost.len() * count) as u64;
         scratch.contested.extend_from_slice(&scratch.lost);
-        for (index, rows) in scratch.lost.chunks(16).enumerate() {
-            if index % 16 == 15 {
-                scene.team.checkpoint()?;
-            }
+        let mut pace = scene.team.pace();
+        for rows in scratch.lost.chunks(16) {
+            pace.spend(count * scene.rows.row_size())?;
             panels.score(&self.coded, rows, 0..scores.len(), scores);
             vectorized!(panels.cpu, simd => for (lane, row) in rows.iter().map(|&row| row as usize).enumerate() {
                 let offer = |slot: usize| panels.reach(slot, scores[slot / 16][lane].0[slot % 16], &self.coded.notes[row]);
@@ -263,7 +275,7 @@ impl Visit<'_, '_> {
                 let ruler = Ruler::covering((1.75 * typical).max(1.25 * limit));
                 (reach[row], rulers[row]) = (limit, ruler);
                 let bounds = lower[row * stride..][..*stride].as_chunks_mut().0;
-                bounds[bounds.len() - 1] = [FAR; 16];
+
                 // One branch on the contenders of four panels is mispredicted less often than four.
                 for (first, (bounds, roots)) in (0..).step_by(64).zip(bounds.chunks_mut(4).zip(roots.chunks(4))) {
                     let mut within = 0;
@@ -278,6 +290,8 @@ impl Visit<'_, '_> {
                         reach[row] = reach[row].min(offered);
                     }
                 }
+                // A lane without a centre must never be listed as a rival, whatever the row holds.
+                bounds.as_flattened_mut()[count..].fill(FAR);
             });
         }
         Ok(())

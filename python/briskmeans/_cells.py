@@ -1,0 +1,77 @@
+"""What a cell of the input may hold: one number, with no mask over it."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Sequence
+from itertools import chain
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+#: These can neither be masked nor hold something that is.
+_BARE = (Number, np.generic, str, bytes, type(None))
+
+
+def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
+    """`name` says which column this is. `None` passes, since it becomes NaN."""
+    cells = column if column.dtype == object else column[:1]
+    for kind in dict.fromkeys(map(type, cells)):
+        if issubclass(kind, str | bytes):
+            example = next(str(cell) for cell in cells if isinstance(cell, kind))
+            raise ValueError(f"{name} holds text, such as {example!r}. Encode it, or drop it.")
+        if issubclass(kind, _TIMES):
+            raise ValueError(f"{name} holds dates or times. Convert it to numbers, or drop it.")
+        if not issubclass(kind, Number | np.bool_ | type(None)):
+            # scikit-learn's checks look for the second sentence.
+            raise TypeError(
+                f"{name} holds a {kind.__name__}. Each cell of this argument must be "
+                "neither a string nor a collection, but one number."
+            )
+
+
+def unmasked_array(values: Any, name: str) -> NDArray[Any]:
+    """`np.asarray(values)`, which on its own would drop any mask and keep what lies under it."""
+    if not isinstance(values, Sequence):
+        refuse_masked(values, name, convert=False)
+        values = np.asanyarray(values)
+    refuse_masked(values, name)
+    return np.asarray(values)
+
+
+def refuse_masked(values: Any, name: str, *, convert: bool = True) -> None:
+    """With `convert`, this also looks at the array that an object gives for itself."""
+    if (position := _first_masked(values, convert)) is not None:
+        row, column = (*position, 0, 0)[:2]
+        raise ValueError(f"Input {name} has a masked value at row {row}, column {column}.")
+
+
+def _first_masked(values: Any, convert: bool) -> tuple[int, ...] | None:
+    if np.ma.is_masked(values):
+        return tuple(np.argwhere(np.ma.getmask(values))[0])
+    if isinstance(values, np.ndarray):
+        if values.dtype != object or values.ndim == 0:
+            return None
+    elif isinstance(values, _BARE):
+        return None
+    elif not isinstance(values, Sequence) or isinstance(values, memoryview):
+        wraps = convert and hasattr(values, "__array__")
+        return _first_masked(np.asanyarray(values), convert) if wraps else None
+    if _is_bare(values):
+        return None
+    inner = ((index, _first_masked(item, convert)) for index, item in enumerate(values))
+    return next(((index, *position) for index, position in inner if position is not None), None)
+
+
+def _is_bare(items: Any) -> bool:
+    """Whether these are all plain numbers, or rows of them. It spares large input a loop in Python."""
+    kinds = set(map(type, items.flat if isinstance(items, np.ndarray) else items))
+    if kinds == {np.ndarray}:
+        # A masked cell in a row of objects is refused later, as no number.
+        return True
+    if kinds <= {list, tuple}:
+        kinds = set(map(type, chain.from_iterable(items)))
+    return all(issubclass(kind, _BARE) for kind in kinds)

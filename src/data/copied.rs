@@ -1,0 +1,71 @@
+//! Rows that have left their matrix, to travel or to serve as candidates. Sparse rows stay sparse.
+
+use ndarray::ArrayView2;
+use serde::{Deserialize, Serialize};
+
+use super::{Csr, Indices, Matrix, Pick, Rows, Values};
+use crate::Metric;
+use crate::buffer::{push, reserve};
+use crate::error::Result;
+use crate::team::Team;
+
+/// The values are those that the metric sees: of unit length under cosine.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct CopiedRows {
+    len: usize,
+    n_features: usize,
+    #[serde(with = "crate::wire")]
+    values: Vec<f64>,
+    /// As in [`Csr`]. Both are empty if the rows are dense.
+    #[serde(with = "crate::wire")]
+    columns: Vec<i32>,
+    #[serde(with = "crate::wire")]
+    starts: Vec<i64>,
+}
+
+impl CopiedRows {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Appends the picked rows. The first rows decide whether all are kept dense or sparse.
+    pub fn extend(&mut self, rows: &Rows, pick: Pick, team: &Team) -> Result<()> {
+        if self.len == 0 {
+            *self = Self { n_features: rows.n_features(), ..Self::default() };
+            if rows.matrix.is_compressed() {
+                self.starts.push(0);
+            }
+        }
+        let (n_features, mut entries) = (self.n_features, Vec::new());
+        if self.starts.is_empty() {
+            reserve(&mut self.values, pick.len().saturating_mul(n_features))?;
+        }
+        team.in_turn(rows.row_size(), (0..pick.len()).map(|index| pick.get(index)), |row| {
+            self.len += 1;
+            if self.starts.is_empty() {
+                self.values.resize(self.len * n_features, 0.0);
+                let values = &mut self.values[(self.len - 1) * n_features..];
+                rows.copy(team.cpu, &Pick::Range(row..row + 1), n_features, values);
+                return Ok(());
+            }
+            entries.clear();
+            rows.push_entries(row, &mut entries)?;
+            reserve(&mut self.values, entries.len())?;
+            reserve(&mut self.columns, entries.len())?;
+            self.values.extend(entries.iter().map(|entry| entry.value));
+            self.columns.extend(entries.iter().map(|entry| entry.column as i32));
+            push(&mut self.starts, self.values.len() as i64)
+        })
+    }
+
+    pub fn rows(&self) -> Rows<'_> {
+        let shape = (self.len, self.n_features);
+        let matrix = if self.starts.is_empty() {
+            Matrix::F64(ArrayView2::from_shape(shape, &self.values).expect("the shape is the length"))
+        } else {
+            let (columns, starts) = (Indices::I32(&self.columns), Indices::I64(&self.starts));
+            Matrix::Sparse(Csr { values: Values::F64(&self.values), columns, starts, shape })
+        };
+        Rows::new(matrix, Metric::Euclidean, None)
+    }
+}
