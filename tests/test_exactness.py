@@ -16,25 +16,25 @@ pytestmark = pytest.mark.usefixtures("audit")
 SEEDS = range(int(os.environ.get("BRISKMEANS_TEST_SEEDS", 2)))
 
 
-def check_everywhere(case, monkeypatch):
+def check_everywhere(case, each_level):
     inertias, threads = set(), itertools.cycle([1, 2, 3, 2])
-    for algorithm, level in itertools.product(case.algorithms(), LEVELS):
-        monkeypatch.setenv("BRISKMEANS_SIMD", level)
-        inertias.add(case.check(algorithm=algorithm, n_threads=next(threads)).inertia_)
+    for _ in each_level:
+        for algorithm in case.algorithms():
+            inertias.add(case.check(algorithm=algorithm, n_threads=next(threads)).inertia_)
     assert len(inertias) == 1
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_fit_equals_the_reference(kind, metric, seed, monkeypatch):
-    check_everywhere(draw_case(seed, kind, metric), monkeypatch)
+def test_fit_equals_the_reference(kind, metric, seed, each_level):
+    check_everywhere(draw_case(seed, kind, metric), each_level)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_medians_equal_the_reference(kind, seed, monkeypatch):
-    check_everywhere(draw_case(seed, kind, "manhattan", center="median"), monkeypatch)
+def test_medians_equal_the_reference(kind, seed, each_level):
+    check_everywhere(draw_case(seed, kind, "manhattan", center="median"), each_level)
 
 
 @pytest.mark.parametrize(("d", "k"), [(2, 60), (11, 20), (48, 40)])
@@ -124,18 +124,31 @@ def test_codes_step_aside_where_they_decide_too_little(kind, form, level):
 def test_byte_bounds_through_many_small_moves(kind, metric, each_level):
     case = draw_case(4, kind, metric, n=1200, d=24, k=130, max_iter=15, tol=0)
     for _ in each_level:
-        distances = case.check(algorithm="elkan8").history_["distances"]
-        # Canberra jumps wherever a centre leaves zero, and float32 cannot resolve it at a large offset.
-        if metric == "euclidean" or kind not in ("ties", "offset"):
-            assert np.median(distances) < distances[0] / 2
+        model = case.check(algorithm="elkan8")
+        distances, changed = model.history_["distances"], model.history_["labels_changed"]
+        if (metric, kind) == ("canberra", "ties"):
+            # No move is small: a term jumps to 1 wherever a centre leaves zero, and most rows change label.
+            assert changed.min() > len(case.x) / 2
+        elif (metric, kind) == ("canberra", "offset"):
+            # Every distance is less than the float32 filter's error, so no bound can prove anything.
+            assert model.transform(case.x).max() < 24 * 2.0**-21
+        else:
+            # Codes that step aside take their bounds with them, which costs one full pass, once.
+            stepped_aside = metric == "euclidean" and case.path(algorithm="elkan8")[1] == "floats"
+            assert (distances[len(distances) // 2 :] >= distances[0] / 2).sum() <= stepped_aside
+            assert distances[-1] < distances[0] / 2 or stepped_aside
 
 
 def test_centres_much_shorter_than_rows(level):
     """In noise most disputes are settled by the centres' lengths, and never reach the referee."""
     x = np.random.default_rng(0).standard_normal((3000, 80))
-    case = Case(x, x[:64] / 4, rules={"max_iter": 3})
-    assert case.check(algorithm="lloyd").history_["distances"][-1] < len(x) * (64 + 2)
-    assert case.path(algorithm="lloyd")[1] == "bytes"
+    shortest = Case(x, x[:64] / 8, rules={"max_iter": 3})
+    moved_once = Case(x, reference.kmeans(x, shortest.start, max_iter=1).centers, rules={"max_iter": 2})
+    for case in (shortest, moved_once):
+        assert case.check(algorithm="lloyd").history_["distances"][-1] < len(x) * (64 + 2)
+    assert moved_once.path(algorithm="lloyd")[1] == "bytes"
+    # Codes are tried on the start. There AVX2's, which are coarser, cost over twice what they save.
+    assert shortest.path(algorithm="lloyd")[1] == ("floats" if level == "avx2" else "bytes")
 
 
 @pytest.mark.parametrize("metric", METRICS)
