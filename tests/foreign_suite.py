@@ -5,16 +5,28 @@ import sklearn.cluster
 
 import briskmeans
 
-PRIVATE = "It reads scikit-learn's private attributes."
-PRINTED = "It looks for printed lines, where verbose=1 shows a progress bar."
-MAY_FAIL = {
+PRIVATE = {"reason": "It reads scikit-learn's private attributes.", "raises": AttributeError}
+PATCHED = {
+    "reason": "It watches scikit-learn's private functions, which are never called.",
+    "raises": AssertionError,
+}
+PRINTED = {
+    "reason": "It looks for printed lines, where verbose=1 shows a progress bar.",
+    "raises": AssertionError,
+}
+WIDER = {"reason": "It wants 64-bit sparse indices refused, and they work.", "raises": pytest.fail.Exception}
+#: Each case of these must fail, and in this way. A name with brackets is one case of a function.
+MUST_FAIL = {
     "test_kmeans_init_auto_with_initial_centroids": PRIVATE,
+    "test_kmeans_tol_scaled_by_mean_feature_variance": PRIVATE,
     "test_minibatch_kmeans_init_size": PRIVATE,
     "test_n_init_auto": PRIVATE,
     "test_sample_weight_init": PRIVATE,
     "test_sample_weight_zero": PRIVATE,
+    "test_kmeans_blas_limited_in_openmp_loop": PATCHED,
     "test_kmeans_verbose": PRINTED,
     "test_minibatch_declared_convergence": PRINTED,
+    "test_kmeans_plusplus_sparse_int64_indices": WIDER,
 }
 
 for name in ("KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"):
@@ -24,5 +36,5 @@ for name in ("KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"):
 def pytest_collection_modifyitems(items):
     for item in items:
         assert item.module.KMeans is briskmeans.KMeans
-        if reason := MAY_FAIL.get(item.originalname):
-            item.add_marker(pytest.mark.xfail(reason=reason))
+        if failure := MUST_FAIL.get(item.name, MUST_FAIL.get(item.originalname)):
+            item.add_marker(pytest.mark.xfail(strict=True, **failure))

@@ -1,19 +1,38 @@
 """Data as users hold it gives the result of clean input, in place where that is promised."""
 
+import mmap
 import subprocess
 import sys
 import tracemalloc
 from decimal import Decimal
 
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
+import xarray
 from numpy.testing import assert_array_equal
 
 from briskmeans import KMeans, MiniBatchKMeans
+from briskmeans._mapped import is_mapped
 from cases import METRICS, assert_same_fit, blobs
+
+linux_only = pytest.mark.skipif(
+    sys.platform != "linux", reason="Only Linux lists and caps a process's memory so."
+)
+
+
+def peak_bytes(call):
+    """Of Python's and NumPy's allocations."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def read_only(x):
@@ -39,7 +58,53 @@ def unsorted_and_repeated(x):
     return scipy.sparse.csr_matrix((halves, columns, np.arange(len(x) + 1) * 2 * x.shape[1]), shape=x.shape)
 
 
+def with_indices(convert):
+    def form(x):
+        matrix = scipy.sparse.csr_array(x)
+        matrix.data, matrix.indices, matrix.indptr = (
+            unaligned(matrix.data),
+            convert(matrix.indices),
+            convert(matrix.indptr),
+        )
+        return matrix
+
+    return form
+
+
+def arrow_vectors(x):
+    return pa.FixedSizeListArray.from_arrays(x.ravel(), x.shape[1])
+
+
+def arrow_columns(x):
+    return {
+        f"c{index}": pa.array(column).cast(["int8", "float32", "float64"][index % 3])
+        for index, column in enumerate(x.T)
+    }
+
+
+VECTORS = {
+    "pandas_arrays": lambda x: pd.Series(list(x)),
+    "pandas_arrow_lists": lambda x: pd.Series(pd.arrays.ArrowExtensionArray(pa.array(list(x)))),
+    "pandas_one_column": lambda x: pd.DataFrame({"vector": list(x)}),
+    "polars_array": pl.Series,
+    "polars_list": lambda x: pl.Series(x).arr.to_list(),
+    "polars_one_column": lambda x: pl.DataFrame({"vector": x}),
+    "arrow_fixed": lambda x: arrow_vectors(np.vstack([x[:1], x]))[1:],
+    "arrow_list": lambda x: pa.array(list(x)),
+    "arrow_chunks": lambda x: pa.chunked_array([arrow_vectors(x[:9]), arrow_vectors(x[9:])]),
+    "arrow_one_column": lambda x: pa.table({"vector": arrow_vectors(x)}),
+}
 FORMS = {
+    **VECTORS,
+    "pandas_lists": lambda x: pd.Series(x.tolist()),
+    "arrow_table": lambda x: pa.table(arrow_columns(x)),
+    "arrow_batch": lambda x: pa.RecordBatch.from_pydict(arrow_columns(x)),
+    "xarray": xarray.DataArray,
+    "xarray_chunked": lambda x: xarray.DataArray(x).chunk(50),
+    "bfloat16": lambda x: x.astype(ml_dtypes.bfloat16),
+    "bfloat16_fortran": lambda x: x.astype(ml_dtypes.bfloat16, order="F"),
+    "unaligned_indices": with_indices(unaligned),
+    "unsigned_indices": with_indices(lambda indices: indices.astype(np.uint16)),
     "lists": np.ndarray.tolist,
     "objects": lambda x: x.astype(object),
     "decimals": lambda x: [[Decimal(value) for value in row] for row in x],
@@ -80,7 +145,7 @@ def test_every_form_gives_the_same_bits(form, n_features):
 
 
 @pytest.mark.parametrize(
-    "form", [lambda x: x.astype(">f4"), pd.DataFrame, pl.DataFrame, scipy.sparse.csc_array]
+    "form", [lambda x: x.astype(">f4"), pd.DataFrame, pl.DataFrame, scipy.sparse.csc_array, *VECTORS.values()]
 )
 def test_float32_stays_float32(form):
     x = blobs(np.random.default_rng(0), 50, 3).astype(np.float32)
@@ -88,7 +153,7 @@ def test_float32_stays_float32(form):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float16])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2])
 def test_narrow_types_under_every_metric(dtype, metric):
     x = np.abs(blobs(np.random.default_rng(1), 700, 30) * 5).astype(dtype)
     narrow, wide = (
@@ -116,18 +181,57 @@ def test_sparse_data_is_never_made_dense(metric):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "u1", "i1"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "u1", "i1", "bfloat16"])
 def test_contiguous_arrays_are_borrowed(dtype, metric):
     x = np.random.default_rng(0).integers(0, 100, (20_000, 200)).astype(dtype)
-    tracemalloc.start()
-    KMeans(3, max_iter=2, metric=metric).fit(x).predict(x)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < x.size / 4
+    assert peak_bytes(lambda: KMeans(3, max_iter=2, metric=metric).fit(x).predict(x)) < x.size / 4
+
+
+def by_mmap(path):
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(
+    "open_map",
+    [
+        by_mmap,
+        lambda path: np.memmap(path, mode="r"),
+        pytest.param(lambda path: pa.memory_map(str(path)).read_buffer(), marks=linux_only),
+    ],
+)
+def test_any_mapped_file_is_read_in_place(open_map, order, tmp_path):
+    np.random.default_rng(0).random(20_000 * 129, np.float32).tofile(tmp_path / "x")
+    x = np.frombuffer(open_map(tmp_path / "x"), np.float32).reshape(-1, 129, order=order)[:, 1:]
+    model = KMeans(3, max_iter=2, random_state=0)
+    for form in (x, pd.DataFrame(x, copy=False)):
+        assert peak_bytes(lambda form=form: model.fit(form).predict(form)) < x.size / 2
+        assert_same_fit(model, KMeans(3, max_iter=2, random_state=0).fit(x.copy()))
+
+
+def test_memory_of_another_library_is_not_taken_for_a_file():
+    assert not is_mapped(np.frombuffer(pa.allocate_buffer(2**23), np.uint8))
+
+
+def test_only_the_columns_that_need_it_are_converted():
+    frame = pd.DataFrame(np.random.default_rng(0).random((20_000, 30)))
+    frame[0], frame[1] = frame[0].astype(object), (frame[1] > 0.5).astype(int).astype("category")
+    assert peak_bytes(lambda: KMeans(2, max_iter=1).fit(frame)) < 1.5 * 8 * frame.size
 
 
 @pytest.mark.parametrize(
-    "weights", [2, [2] * 6, pd.Series([2] * 6, dtype="Int64"), np.full(12, 2, ">f4")[::2]]
+    "weights",
+    [
+        2,
+        [2] * 6,
+        pd.Series([2] * 6, dtype="Int64"),
+        np.full(12, 2, ">f4")[::2],
+        np.full(6, 2, ml_dtypes.bfloat16),
+        pl.Series([2] * 6),
+        pa.array([2] * 6),
+        xarray.DataArray([2] * 6).chunk(4),
+    ],
 )
 def test_forms_of_weights(weights):
     assert KMeans(1).fit(np.arange(6.0)[:, None], sample_weight=weights).inertia_ == 35
@@ -144,9 +248,7 @@ np.savez(sys.argv[2], centers=model.cluster_centers_, labels=model.labels_)
 """
 
 
-@pytest.mark.skipif(
-    sys.platform != "linux", reason="Only Linux caps a process's own memory apart from its maps."
-)
+@linux_only
 def test_a_map_five_times_the_memory_that_the_fit_may_take(tmp_path):
     x = np.random.default_rng(0).random((200_000, 400), np.float32)
     np.save(tmp_path / "x.npy", x)

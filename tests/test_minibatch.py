@@ -1,9 +1,11 @@
 import pickle
+import warnings
 
 import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
 
 from briskmeans import KMeans, MiniBatchKMeans
 from cases import METRICS, assert_same_fit, blobs
@@ -67,3 +69,44 @@ def test_cosine_starts_from_the_few_rows_that_have_a_direction():
         MiniBatchKMeans(2, metric="cosine", reassignment_ratio=0, random_state=0).fit(x).cluster_centers_
     )
     assert sorted(centers.tolist()) == [[0, 1], [1, 0]]
+
+
+@pytest.mark.filterwarnings("ignore:Number of distinct clusters")
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("init", ["k-means++", "k-means||"])
+def test_the_start_minds_the_weights(init, method):
+    """Three far rows hold three quarters of the weight."""
+    heavy = np.array([[50.0, 0], [0, 50], [-50, 0]])
+    x, weights = (
+        np.r_[np.random.default_rng(2).normal(size=(30_000, 2)), heavy],
+        np.r_[np.ones(30_000), [30_000] * 3],
+    )
+    for seed in range(10):
+        model = getattr(MiniBatchKMeans(4, init=init, random_state=seed), method)(x, sample_weight=weights)
+        assert model.transform(heavy).min(axis=1).max() < 1
+
+
+def test_one_row_with_nearly_all_weight_leaves_rows_for_the_other_centres(x):
+    weights = np.r_[1e12, np.ones(len(x) - 1)]
+    model = MiniBatchKMeans(5, reassignment_ratio=0, random_state=0).fit(x, sample_weight=weights)
+    assert len(set(model.labels_)) == 5
+
+
+@pytest.mark.parametrize("compute_labels", [True, False])
+def test_unused_clusters_are_warned_of(compute_labels):
+    few = np.random.default_rng(1).normal(size=(20, 3))
+    with pytest.warns(ConvergenceWarning, match="distinct clusters") as heard:
+        model = MiniBatchKMeans(20, random_state=0, compute_labels=compute_labels).fit(few)
+    assert f"({len(set(model.predict(few)))})" in str(heard[0].message)
+    assert heard[0].filename == __file__
+    # A cluster whose rows have no weight is unused, and one with a single row among many is not.
+    rare, params = (
+        np.r_[np.zeros(9000), 1][:, None],
+        {"reassignment_ratio": 0, "compute_labels": compute_labels},
+    )
+    model = MiniBatchKMeans(2, init=[[0], [1]], init_size=5, random_state=0, **params)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(rare, sample_weight=1 - rare[:, 0])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        model.fit(rare)

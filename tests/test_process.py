@@ -8,14 +8,18 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
 import briskmeans
-from briskmeans import KMeans
+from briskmeans import KMeans, MiniBatchKMeans, sweep
 from briskmeans._threads import thread_count
 from cases import assert_same_fit
 
@@ -56,6 +60,99 @@ def test_ctrl_c_is_answered_within_a_quarter_second(call, x):
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert time.perf_counter() - began < 0.3 + 0.25
+
+
+def longest_silence(call, patience):
+    """The longest time in which `call` ran no signal handler. It is interrupted after `patience` seconds."""
+
+    def hear(*_):
+        heard.append(time.perf_counter())
+        if heard[-1] > heard[0] + patience:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    previous, heard = signal.signal(signal.SIGALRM, hear), [time.perf_counter()]
+    signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+    try:
+        with suppress(KeyboardInterrupt):
+            call()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    return np.diff([*heard, time.perf_counter()]).max()
+
+
+def wide_sparse(n_samples, n_features, per_row):
+    rng, starts = np.random.default_rng(0), np.arange(n_samples + 1) * per_row
+    columns = np.arange(per_row) * (n_features // per_row) + rng.integers(
+        n_features // per_row, size=(n_samples, per_row)
+    )
+    return scipy.sparse.csr_array(
+        (rng.random(columns.size, np.float32), columns.ravel(), starts), (n_samples, n_features)
+    )
+
+
+MEDIANS = {"metric": "manhattan", "center": "median"}
+WHOLE_CALLS = {
+    "wide_sparse": lambda _: partial(
+        KMeans(100, init="random", n_init=1, max_iter=1).fit, wide_sparse(500, 2**19, 20)
+    ),
+    "wide_sparse_seeding": lambda _: partial(KMeans(8, metric="canberra").fit, wide_sparse(2000, 2**18, 20)),
+    "wide_sparse_scalable": lambda _: partial(KMeans(60, init="k-means||").fit, wide_sparse(2000, 2**19, 20)),
+    "wide_sparse_medians": lambda _: partial(
+        KMeans(2, init="random", **MEDIANS).fit, wide_sparse(100, 2**20, 20)
+    ),
+    "medians": lambda x: partial(KMeans(1, init=[[0, 0]], max_iter=1, **MEDIANS).fit, x.reshape(-1, 2)),
+    "weighted_medians": lambda x: partial(
+        KMeans(2, init=[[0], [9]], **MEDIANS).fit, x.reshape(-1, 1), sample_weight=2
+    ),
+    "fortran": lambda x: partial(KMeans(2, max_iter=1).fit, np.broadcast_to(x[0], (1_500_000, 48))),
+    "mini_batch": lambda x: partial(MiniBatchKMeans(2).partial_fit, x.reshape(-1, 1)),
+    "sweep": lambda x: partial(sweep, x.reshape(-1, 4800)[:2000], [2], metric="canberra"),
+}
+
+
+@posix_only
+@pytest.mark.alone
+@pytest.mark.parametrize("call", WHOLE_CALLS)
+def test_ctrl_c_would_be_heard_at_any_moment(call, x):
+    assert longest_silence(WHOLE_CALLS[call](x), patience=2.5) < 0.25
+
+
+PEAK_MEMORY = """
+import numpy as np, scipy.sparse
+from briskmeans import KMeans
+status = lambda key: next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(key))
+rng = np.random.default_rng(0)
+def sparse(n, d):
+    places = np.arange(n).repeat(20), rng.integers(d, size=20 * n)
+    return scipy.sparse.csr_array((rng.random(20 * n, np.float32), places), (n, d))
+x = {}
+open("/proc/self/clear_refs", "w").write("5")
+before = status("VmHWM")
+model = KMeans({}, max_iter=1, max_memory=10**7, random_state=0, n_threads=2).fit(x)
+print(status("VmHWM") - before << 10, *x.shape, model.n_clusters)
+"""
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("rows", "params"),
+    [
+        ("sparse(3000, 100_000)", "50, init='k-means||'"),
+        ("sparse(300, 250_000)", "2, metric='manhattan'"),
+        ("sparse(300, 250_000)", "2, metric='chebyshev', init='k-means||', algorithm='yinyang'"),
+        ("rng.random((3_000_000, 8), np.float32)", "1, metric='manhattan', center='median'"),
+        ("np.tile(rng.random((9, 20), np.float32), (1000, 1))", "4000, init=np.zeros((4000, 20))"),
+    ],
+)
+def test_memory_stays_within_what_the_docs_say(rows, params):
+    printed = subprocess.check_output(
+        [sys.executable, "-W", "ignore", "-c", PEAK_MEMORY.format(rows, params)]
+    )
+    peak, n_samples, n_features, n_clusters = map(int, printed.split())
+    per_thread = 2 * 10**7 + 40 * n_features
+    assert peak < 10**7 + 21 * n_samples + 40 * (n_clusters + 1) * n_features + 2 * per_thread
 
 
 @posix_only
@@ -112,6 +209,61 @@ def test_limits_on_threads(limit, n_threads, helpers):
         int(subprocess.check_output([sys.executable, "-c", COUNT_HELPERS.format(limit, n_threads)]))
         == helpers
     )
+
+
+def helpers():
+    names = Path("/proc/self/task").glob("*/comm")
+    count = 0
+    for name in names:
+        with suppress(OSError):
+            count += name.read_text() == "briskmeans\n"
+    return count
+
+
+@linux_only
+def test_idle_threads_do_not_pile_up(x):
+    for n_threads in [*range(2, 20), 200, 12]:
+        KMeans(8, init=x[:8], max_iter=1, n_threads=n_threads).fit(x[:20_000])
+    # Threads that have been let go take a moment to end.
+    deadline = time.monotonic() + 30
+    while helpers() > max(32, len(os.sched_getaffinity(0))):
+        assert time.monotonic() < deadline
+
+
+HELPERS_CORES = """
+import os, pathlib
+{}
+import numpy as np, briskmeans
+x = np.random.default_rng(0).random((100_000, 8))
+fit = lambda: briskmeans.KMeans(8, max_iter=2, n_threads={}).fit(x)
+{}
+names = lambda: pathlib.Path("/proc/self/task").glob("*/comm")
+tasks = lambda: {{int(path.parent.name) for path in names() if path.read_text() == "briskmeans\\n"}}
+own, before = os.sched_getaffinity(0), tasks()
+fit()
+assert os.sched_getaffinity(0) == own
+print([sorted(os.sched_getaffinity(task)) for task in tasks() - before])
+"""
+
+
+@linux_only
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
+@pytest.mark.parametrize("case", ["bound", "taskset", "moved_later"])
+def test_openmp_binding_does_not_confine_the_helpers_but_the_user_does(case):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    both, last = f"os.sched_setaffinity(0, {cores})", f"os.sched_setaffinity(0, {cores[1:]})"
+    script, expected = {
+        "bound": ((both, None, "assert len(os.sched_getaffinity(0)) == 1"), [cores]),
+        "taskset": ((last, 2, ""), [cores[1:]]),
+        "moved_later": ((both, 2, f"fit(); {last}"), [cores[1:]]),
+    }[case]
+    # A Dask cluster may have left a limit in the environment.
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    environment |= {"OMP_PROC_BIND": "spread", "OMP_PLACES": "threads"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", HELPERS_CORES.format(*script)], env=environment, text=True
+    )
+    assert printed == f"{expected}\n"
 
 
 def test_joblib_workers_share_the_cores():

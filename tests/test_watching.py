@@ -1,5 +1,6 @@
 """Progress bars, callbacks, sweeps and plots."""
 
+import dask.dataframe as dd
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import silhouette_score
 
+import briskmeans.dask
 from briskmeans import KMeans, MiniBatchKMeans, plot, sweep
 from cases import METRICS, assert_same_fit, blobs
 
@@ -85,3 +87,31 @@ def test_the_picture_of_clusters(n_features, form):
 def test_the_picture_of_work():
     model = KMeans(6, random_state=0).fit(X)
     assert_array_equal(plot.work(model).lines[0].get_ydata(), model.history_["rows_visited"] / len(X))
+
+
+@pytest.mark.filterwarnings("error", "ignore:Number of distinct clusters")
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize(
+    "x", [scipy.sparse.csr_array((9, 5)), scipy.sparse.csr_array(np.ones((9, 5))), np.ones((9, 5))]
+)
+def test_the_picture_of_equal_rows(x, metric):
+    points, marks = plot.clusters(KMeans(2, metric=metric).fit(x), x).collections
+    assert_array_equal(points.get_offsets(), np.zeros((9, 2)))
+    assert_array_equal(marks.get_offsets(), np.zeros((2, 2)))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("estimator", [KMeans, briskmeans.dask.KMeans])
+def test_the_picture_of_a_dask_frame(estimator):
+    frame = dd.from_pandas(pd.DataFrame(X[:, :2], columns=["east", "north"]), npartitions=3)
+    ax = plot.clusters(estimator(3, max_iter=2).fit(frame), frame)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("east", "north")
+    assert_array_equal(ax.collections[0].get_offsets(), X[:, :2])
+
+
+def test_a_sweep_leaves_out_the_rows_that_pull_no_centre():
+    x, weights = np.vstack([X, np.zeros((9, 3)), X[:9] + 5]), np.r_[np.ones(609), np.zeros(9)]
+    found, expected = (
+        sweep(rows, [4], sample_weight=weights[: len(rows)], init=X[:4], metric="cosine") for rows in (x, X)
+    )
+    assert found["silhouette"] == expected["silhouette"]
