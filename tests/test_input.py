@@ -96,6 +96,9 @@ VECTORS = {
 }
 FORMS = {
     **VECTORS,
+    "pandas_sparse_rows": lambda x: pd.Series(list(scipy.sparse.csr_matrix(x))),
+    "pandas_bfloat16": lambda x: pd.DataFrame(x.astype(ml_dtypes.bfloat16)),
+    "polars_int128": lambda x: pl.DataFrame(x, orient="row").cast(pl.Int128),
     "pandas_lists": lambda x: pd.Series(x.tolist()),
     "arrow_table": lambda x: pa.table(arrow_columns(x)),
     "arrow_batch": lambda x: pa.RecordBatch.from_pydict(arrow_columns(x)),

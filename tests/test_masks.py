@@ -74,6 +74,10 @@ def test_a_mask_that_hides_nothing_is_no_obstacle(wrapper):
     )
 
 
+def test_a_label_is_no_mask():
+    assert KMeans(1).fit(X[:2], sample_weight=pd.Series([1, 1], ["_mask", "dtype"])).inertia_ == 4
+
+
 def test_the_other_functions():
     rows, labels, sparse = (
         np.ma.masked_equal(X, 3),

@@ -40,6 +40,7 @@ class WithColumns:
 FRAMES = {
     "pandas": pd.DataFrame,
     "polars": lambda frame: pl.DataFrame(frame.to_dict("list")),
+    "struct": lambda frame: pl.DataFrame(frame.to_dict("list")).to_struct(),
     "table": lambda frame: pa.table(frame.to_dict("list")),
     "batch": lambda frame: pa.RecordBatch.from_pydict(frame.to_dict("list")),
     "sparse": lambda frame: frame.astype(pd.SparseDtype(float, 0)),

@@ -16,6 +16,11 @@ _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.ti
 _BARE = (Number, np.generic, str, bytes, type(None))
 
 
+def holds_reals(dtype: np.dtype[Any]) -> bool:
+    """The types of ml_dtypes have no kind of their own, but convert without loss."""
+    return dtype.kind in "biuf" or np.can_cast(dtype, np.float64)
+
+
 def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
     """`name` says which column this is. `None` passes, since it becomes NaN."""
     cells = column if column.dtype == object else column[:1]
@@ -25,7 +30,10 @@ def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
             raise ValueError(f"{name} holds text, such as {example!r}. Encode it, or drop it.")
         if issubclass(kind, _TIMES):
             raise ValueError(f"{name} holds dates or times. Convert it to numbers, or drop it.")
-        if not issubclass(kind, Number | np.bool_ | type(None)):
+        if not (
+            issubclass(kind, Number | type(None))
+            or (issubclass(kind, np.generic) and holds_reals(np.dtype(kind)))
+        ):
             # scikit-learn's checks look for the second sentence.
             raise TypeError(
                 f"{name} holds a {kind.__name__}. Each cell of this argument must be "
@@ -50,8 +58,8 @@ def refuse_masked(values: Any, name: str, *, convert: bool = True) -> None:
 
 
 def _first_masked(values: Any, convert: bool) -> tuple[int, ...] | None:
-    if np.ma.is_masked(values):
-        return tuple(np.argwhere(np.ma.getmask(values))[0])
+    if isinstance(mask := np.ma.getmask(values), np.ndarray) and mask.dtype == bool and mask.any():
+        return tuple(np.argwhere(mask)[0])
     if isinstance(values, np.ndarray):
         if values.dtype != object or values.ndim == 0:
             return None

@@ -11,11 +11,12 @@ import numpy as np
 from narwhals.dependencies import is_pandas_like_dataframe
 from numpy.typing import NDArray
 
-from ._cells import refuse_unless_numbers
+from ._cells import holds_reals, refuse_unless_numbers
 from ._slices import slices
 
 #: A column of vectors may begin with missing ones.
 _PROBED_CELLS = 100
+_TOO_WIDE_FOR_NUMPY = (nw.Int128, nw.UInt128)
 
 
 def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
@@ -25,22 +26,26 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
     """
     labels = None
     if is_pandas_like_dataframe(X):
-        # pandas allows equal labels, and Narwhals does not.
-        labels, X = list(X.columns), X.copy(deep=False)
-        X.columns = range(len(labels))
-        if labels and hasattr(X, "sparse") and all(dtype.fill_value == 0 for dtype in X.dtypes):
+        labels, dtypes = list(X.columns), set(X.dtypes)
+        if len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and holds_reals(dtype) for dtype in dtypes):
+            # This is one array already, and Narwhals would take longer than a small `predict` to find that.
+            return np.asarray(X), labels
+        if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
             return X.sparse.to_coo(), labels
+        # pandas allows equal labels, and Narwhals does not.
+        X = X.copy(deep=False)
+        X.columns = range(len(labels))
     frame = nw.from_native(X, pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy {type(X).__name__}. Collect it first.")
     if isinstance(frame, nw.Series):
-        return _series_values(frame), None
+        return _series_values(frame), _field_names(frame.dtype)
     if not isinstance(frame, nw.DataFrame):
         if not hasattr(X, "__arrow_c_stream__"):
             return _arrow_vectors(X), _foreign_labels(X)
         frame = nw.from_arrow(X, backend="pyarrow" if find_spec("pyarrow") else "polars")
     if frame.shape[1] == 1 and holds_vectors(values := _series_values(frame[:, 0])):
-        return values, None
+        return values, _field_names(frame.schema.dtypes()[0])
     labels = frame.columns if labels is None else labels
     return _frame_values(frame, labels, name), labels
 
@@ -53,11 +58,15 @@ def holds_vectors(column: NDArray[Any]) -> bool:
     return not isinstance(first, str | bytes | dict)
 
 
-def _series_values(series: nw.Series[Any]) -> Any:
+def _field_names(dtype: nw.dtypes.DType) -> list[Any] | None:
+    return [field.name for field in dtype.fields] if isinstance(dtype, nw.Struct) else None
+
+
+def _series_values(series: nw.Series[Any]) -> NDArray[Any]:
     chunks = series.to_native().chunks if series.implementation.is_pyarrow() else []
     if len(chunks) == 1 and isinstance(vectors := _arrow_vectors(chunks[0]), np.ndarray):
         return vectors
-    return series.to_numpy()
+    return (series.cast(nw.Float64) if series.dtype in _TOO_WIDE_FOR_NUMPY else series).to_numpy()
 
 
 def _arrow_vectors(X: Any) -> Any:
@@ -83,7 +92,7 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
     dtypes = frame.schema.dtypes()
     if not dtypes:
         return np.empty(frame.shape)
-    # Columns of one plain type often are one array already.
+
     if len(set(dtypes)) == 1 and _is_plain(dtypes[0]) and (values := frame.to_numpy()).dtype != object:
         return values
     pairs = zip(frame.iter_columns(), labels, strict=True)
@@ -103,16 +112,16 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
 
 
 def _is_plain(dtype: nw.dtypes.DType) -> bool:
-    return dtype.is_integer() or dtype.is_float()
+    return (dtype.is_integer() or dtype.is_float()) and dtype not in _TOO_WIDE_FOR_NUMPY
 
 
 def _numbers(column: nw.Series[Any], name: str) -> NDArray[Any]:
-    values = column.to_numpy()
+    values = _series_values(column)
     if values.ndim > 1:
         raise TypeError(f"{name} holds vectors. Pass that column alone, or give each value a column.")
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} holds complex numbers.")
-    if values.dtype.kind in "biuf":
+    if holds_reals(values.dtype):
         return values
     present = ~column.is_null().to_numpy()
     refuse_unless_numbers(values[present], name)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
 
 from . import _native
-from ._cells import refuse_unless_numbers, unmasked_array
+from ._cells import holds_reals, refuse_unless_numbers, unmasked_array
 from ._frames import holds_vectors, unframed
 from ._mapped import is_mapped
 from ._slices import slices
@@ -91,7 +91,7 @@ def as_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.fl
         raise ValueError(f"Sample weights must be 1D array or scalar, but their shape is {weights.shape}.")
     if len(weights) != n_samples:
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_samples,)}!")
-    if not _holds_reals(weights.dtype) and weights.dtype != object:
+    if not holds_reals(weights.dtype) and weights.dtype != object:
         raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.")
     return _copied(weights, _FLOATS[0])
 
@@ -129,12 +129,14 @@ def _unwrapped(X: Any, name: str) -> tuple[Any, list[Any] | None]:
             kind = f"{type(values).__module__.partition('.')[0]} {type(values).__name__}"
             raise TypeError(f"{name} is a {kind}, which {problem}. Convert it with {name}.{method}().")
     array = unmasked_array(values, name)
-    if array.ndim == 0 and array.dtype == object:
+    if array.ndim == 0 and array.dtype == object and values is not None:
         raise TypeError(f"{name} is a {type(values).__name__}, which is no array, frame or sparse matrix.")
     return array, labels if labels is not None and array.shape[1:] == (len(labels),) else None
 
 
-def _stacked(vectors: NDArray[Any], name: str) -> NDArray[Any]:
+def _stacked(vectors: NDArray[Any], name: str) -> Any:
+    if all(map(scipy.sparse.issparse, vectors)):
+        return scipy.sparse.vstack([vector.reshape(1, -1) for vector in vectors])
     lengths = [len(vector) if isinstance(vector, Sized) else None for vector in vectors]
     if None in lengths:
         raise ValueError(f"Row {lengths.index(None)} of {name} is missing, or is no vector.")
@@ -148,18 +150,13 @@ def _is_read_in_place(dtype: np.dtype[Any]) -> bool:
     return dtype in _READ_IN_PLACE or (dtype.name == "bfloat16" and dtype.isnative)
 
 
-def _holds_reals(dtype: np.dtype[Any]) -> bool:
-    """The types of ml_dtypes have no kind of their own, but convert without loss."""
-    return dtype.kind in "biuf" or np.can_cast(dtype, np.float64)
-
-
 def _converted(array: NDArray[Any], name: str) -> NDArray[Any]:
     if array.dtype.names:
         raise ValueError(f"{name} is a structured array. Convert it with structured_to_unstructured.")
     if array.ndim != 2 or array.size == 0 or array.dtype.kind == "c":
         # It raises the errors that users know from scikit-learn.
         check_array(array, dtype=None, ensure_all_finite=False, input_name=name)
-    if not _holds_reals(array.dtype):
+    if not holds_reals(array.dtype):
         columns = list(enumerate(array.T))
         if array.dtype != object:
             # A list with one string in it becomes all text, so the culprit is a column that is no number.

@@ -23,6 +23,16 @@ def lazily(function: Callable[..., Any], *arguments: Any) -> Any:
     return delayed(function, name=function.__name__)(*arguments, dask_key_name=f"briskmeans-{uuid4().hex}")
 
 
+def in_partition(number: int | None, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function`. Its errors count rows within the partition, so they get the partition's number."""
+    try:
+        return function(*arguments)
+    except ValueError as error:
+        raise ValueError(
+            f"In {'a partition' if number is None else f'partition {number}'}: {error}"
+        ) from None
+
+
 @dataclass(frozen=True)
 class Blocks:
     #: A Dask array whose blocks hold whole rows, or a Dask frame or series.

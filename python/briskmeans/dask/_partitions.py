@@ -24,7 +24,7 @@ from .._data import Data
 from .._input import Table, as_table, as_vector, as_weights
 from .._options import Options
 from .._types import Floats
-from ._blocks import Blocks, lazily
+from ._blocks import Blocks, in_partition, lazily
 
 #: The replies that one task merges.
 _FAN_IN = 8
@@ -123,8 +123,19 @@ class Partitions:
 
     def load(self, blocks: Blocks, sample_weight: Any, n_clusters: int) -> None:
         pairs, pieces = blocks.weighted_parts(sample_weight)
-        parts = [lazily(Partition, pair, blocks.labels, n_clusters) for pair in pairs]
-        held = self._hold([*parts, *(lazily(as_vector, piece, "sample_weight") for piece in pieces)])
+        parts = [
+            lazily(in_partition, number, Partition, pair, blocks.labels, n_clusters)
+            for number, pair in enumerate(pairs)
+        ]
+        held = self._hold(
+            [
+                *parts,
+                *(
+                    lazily(in_partition, number, as_vector, piece, "sample_weight")
+                    for number, piece in enumerate(pieces)
+                ),
+            ]
+        )
         self._get = get_scheduler(collections=[blocks.whole])
         sizes = self._run([(_length, TaskRef(item.key)) for item in held])
         parts, pieces = held[: len(parts)], held[len(parts) :]

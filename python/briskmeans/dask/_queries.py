@@ -12,7 +12,7 @@ import pandas as pd
 
 from .._data import Data
 from .._types import Floats
-from ._blocks import Blocks, lazily
+from ._blocks import Blocks, in_partition, lazily
 from ._order import REMEDY, Column, is_frame, shuffles
 
 _UNPLACED = (
@@ -29,18 +29,13 @@ class _Model:
     metric: str
     n_threads: int
 
-    def ask(self, method: str, block: Any, number: int | None = None) -> Any:
+    def ask(self, method: str, block: Any) -> Any:
         """The result of a method of `Data`."""
         if block.shape[0] == 0:
             labels, table = np.empty(0, np.int32), np.empty((0, len(self.centers)), self.centers.dtype)
             empties = {"labels": labels, "nearest": (labels, table[:, 0]), "distances": table}
             return empties.get(method, (labels, 0.0))
-        try:
-            return getattr(Data(block, None, self.metric, self.n_threads), method)(self.centers)
-        except ValueError as error:
-            raise ValueError(
-                f"In {'a partition' if number is None else f'partition {number}'}: {error}"
-            ) from None
+        return getattr(Data(block, None, self.metric, self.n_threads), method)(self.centers)
 
 
 class Queries:
@@ -76,7 +71,10 @@ class Queries:
     def _results(self, method: str) -> list[Any]:
         # One task holds the centres, so that the graph does not repeat them.
         model = lazily(_Model, self._model.centers, self._model.metric, self._model.n_threads)
-        return [lazily(_Model.ask, model, method, part, number) for number, part in enumerate(self._parts)]
+        return [
+            lazily(in_partition, number, _Model.ask, model, method, part)
+            for number, part in enumerate(self._parts)
+        ]
 
     def _array(self, results: list[Any], dtype: Any, *width: int) -> Any:
         parts = zip(results, self._sizes, strict=True)
@@ -97,7 +95,7 @@ def _item(pair: tuple[Any, Any], index: int) -> Any:
 
 
 def _series(model: _Model, method: str, index: int | None, dtype: Any, block: Any) -> Any:
-    result = model.ask(method, block)
+    result = in_partition(None, model.ask, method, block)
     return pd.Series(result if index is None else result[index], block.index, dtype)
 
 
