@@ -321,3 +321,31 @@ fn code_row<S: Products>(simd: S, frame: &Frame, placed: &[f32], words: &mut [f3
     let error = coding_error(simd, frame, placed, &summary);
     Note { factor: -2.0 * summary.step, ..expanded_note(summary.squared_length, 0, error) }
 }
+
+/// Rounding seldom comes near these bounds, so each is held to what its proof needs.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::bounds::frame_of;
+    use crate::tests::tools::noise;
+
+    #[test]
+    fn a_note_covers_the_rounding_of_the_expanded_square() {
+        let frame = frame_of(&noise((2, 100), 1.0), crate::Metric::Euclidean);
+        let entries = Vec::from_iter((0..60).map(|column| Entry { column, value: 0.5 }));
+        let (note, size) = (note_entries(&frame, &entries), 30.0 * frame.scale as f32);
+        let (squares, rounding) = (size * size / 60.0, 3.0 * 64.0 * f32::EPSILON);
+        assert!(
+            note.norm <= squares * (1.0 - rounding) && note.norm + note.fuzz >= squares * (1.0 + rounding)
+        );
+        assert!(note.error >= size * 2.0 * f32::EPSILON);
+    }
+
+    #[test]
+    fn a_coding_error_covers_the_rounding_of_its_own_sum() {
+        let frame = frame_of(&noise((2, 4096), 1.0), crate::Metric::Euclidean);
+        let summary = bytes::Summary { step: 1.0, squared_length: 0.0, squared_error: 1e12 };
+        let error = coding_error(fearless_simd::Fallback::new(), &frame, &[0.0; 16], &summary);
+        assert!(error >= 1e6 * (1.0 + 4096.0 * f32::EPSILON));
+    }
+}

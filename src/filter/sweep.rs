@@ -245,3 +245,40 @@ fn drop_beaten(panels: &Panels, error: f32, finalists: &mut Vec<Contender>, star
     }
     finalists.truncate(kept);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::{Matrix, Rows};
+    use crate::filter::{Form, Grouping, Scene, Sketch};
+    use crate::team::Team;
+    use crate::tests::bounds::frame_of;
+    use crate::tests::tools::{centers_of, engine, noise};
+
+    /// Centres at -3 and 7 on a line, and a row that is coded at 1. Within an error of 1, it may tie at 2.
+    #[test]
+    fn a_finalist_is_dropped_only_if_the_rows_error_cannot_make_a_tie() {
+        let (data, team, metric) = (noise((2, 1), 1.0), &Team::alone(engine()), crate::Metric::Euclidean);
+        let (rows, frame) = (&Rows::new(Matrix::F64(data.view()), metric, None), &frame_of(&data, metric));
+        let (sketch, grouping) =
+            (&Sketch::new(Form::Floats, rows, frame, 0, team).unwrap(), Grouping::by_index(2).unwrap());
+        let mut panels =
+            Panels::new(&Scene { rows, frame, sketch, team }, &centers_of(data.view()), &grouping).unwrap();
+        for unit in [1.0 / 64.0, 1.0, 64.0] {
+            panels.lengths[0][..2].copy_from_slice(&[3.0 * unit, 7.0 * unit]);
+            let finalists_left = |error: f32| {
+                let finalist = |slot, distance: f32| Contender {
+                    slot,
+                    lower: distance * unit,
+                    reach: (distance + 2.0 * error) * unit,
+                    rest: 0.0,
+                    next: END,
+                };
+                let mut finalists = vec![finalist(1, 6.0), finalist(0, 4.0)];
+                drop_beaten(&panels, error * unit, &mut finalists, 0);
+                Vec::from_iter(finalists.iter().map(|finalist| finalist.slot))
+            };
+            assert_eq!((finalists_left(1.0), finalists_left(0.99)), (vec![1, 0], vec![0]));
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 use fearless_simd::{f32x4, f32x16, prelude::*};
-use ndarray::{Array2, s};
+use ndarray::{Array2, array, s};
 
 use super::oracle::{self, METRICS};
 use super::tools::{Compressed, centers_of, engine, noise};
@@ -10,6 +10,7 @@ use crate::Metric;
 use crate::centers::Centers;
 use crate::data::{Matrix, Rows};
 use crate::filter::{Form, Frame, Grouping, Panels, Scene, Search, Searcher, Sketch, SketchScratch};
+use crate::kernel::lanes::index_bits;
 use crate::kernel::{power_of_two, vectorized};
 use crate::referee::Referee;
 use crate::source::Facts;
@@ -220,4 +221,56 @@ fn equal_centres_beyond_all_room_for_contenders() {
         unbounded += usize::from(found.upper == f32::INFINITY);
     });
     assert!(outcome.is_ok() && unbounded > 0);
+}
+
+pub fn frame_of(data: &Array2<f64>, metric: Metric) -> Frame {
+    Facts::new(&Rows::new(Matrix::F64(data.view()), metric, None), None, &Team::alone(engine()))
+        .unwrap()
+        .frame
+}
+
+/// Larger coordinates could overflow a sum of squares, and smaller ones would sink below the error's floor.
+#[test]
+fn a_frame_brings_the_farthest_row_to_two_to_the_25() {
+    for [first, second] in
+        [[0.0, 3.0], [0.0, -3.0], [1e9, 1e9 + 5.0], [1e9, 1e9 - 5.0], [1e9, -1e9], [-1e-90, 1e-90]]
+    {
+        let (frame, mut placed) = (frame_of(&array![[first], [second]], Metric::Euclidean), [0.0]);
+        frame.place(&[second], &mut placed);
+        assert!(
+            (power_of_two(24)..=power_of_two(25)).contains(&placed[0].abs().into()),
+            "{first} and {second}"
+        );
+    }
+}
+
+#[test]
+fn float32_proves_nothing_of_a_million_terms() {
+    assert_eq!([(1 << 20) - 17, (1 << 20) - 16].map(Frame::bounds_errors), [true, false]);
+}
+
+/// A term divides by its coordinates, so one that float32 cannot hold in full spoils it.
+#[test]
+fn canberra_trusts_no_coordinate_near_underflow() {
+    for scale in [1e-60, 1.0, 1e60] {
+        let frame = |small: f64, metric| frame_of(&array![[scale], [small * scale]], metric);
+        let trusted = [1e-9, 1e-46].map(|small| frame(small, Metric::Canberra).slack.absolute.is_finite());
+        assert_eq!(trusted, [true, false]);
+        let fits = |center: f64, metric| frame(0.5, metric).place_center(&[center * scale], &mut [0.0]);
+        assert_eq!(
+            [0.0, 1e-9, 1e-46, 1e20].map(|center| fits(center, Metric::Canberra)),
+            [true, true, false, false]
+        );
+        assert!(fits(1e-46, Metric::Manhattan));
+    }
+}
+
+#[test]
+fn an_index_in_a_score_spoils_no_more_than_is_allowed_for() {
+    for count in [1, 2, 5, 16, 1000] {
+        let (mask, spoiled) = index_bits(count);
+        let next_clean_score = f32::from_bits((1.0_f32.to_bits() | mask as u32) + 1);
+        assert!(mask as usize >= count - 1);
+        assert_eq!(spoiled, next_clean_score - 1.0);
+    }
 }

@@ -1,6 +1,6 @@
 //! Tests that need no Python, so that they also run on other processors under emulation.
 
-mod bounds;
+pub(crate) mod bounds;
 mod exactness;
 mod memory;
 pub(crate) mod oracle;

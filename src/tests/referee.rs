@@ -133,11 +133,12 @@ fn measures_hold_at_any_width() {
             ramp(points[point].0, points[point].1)(column)
         })
     };
-    let centers = table(&[(1, 0.37 / 724.0), (1, 1e-8), (24, 1.09e-8), (24, 2.2e-3)]);
-    let mut data = table(&[(n_features, 0.0), (24, 1e-8), (24, 1e-8), (1, 1.01e-8)]);
+    let centers = table(&[(1, 0.37 / 724.0), (1, 1e-8), (24, 1.09e-8), (24, 2.2e-3), (n_features, 0.0)]);
+    let mut data = table(&[(n_features, 0.0), (24, 1e-8), (24, 2.9e-8), (1, 1.01e-8)]);
     data.slice_mut(s![2.., ..8]).fill(2.0);
     data[(1, 0)] = 1.1;
-    for metric in [Metric::Euclidean, Metric::Manhattan] {
+    for (metric, scale) in [(Metric::Euclidean, 100), (Metric::Euclidean, -100), (Metric::Manhattan, 0)] {
+        let (data, centers) = (&data * power_of_two(scale), &centers * power_of_two(scale));
         for_each_row(&data, &centers, metric, |referee, row| {
             assert_close(
                 referee.measure_length().powi(2),

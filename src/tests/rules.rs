@@ -116,6 +116,19 @@ fn a_cycle_is_found_as_it_closes() {
     let fit = fitted(KMeans::new(2).start(start.view()).metric(Metric::Manhattan), &data, None);
     assert_eq!((fit.stop_reason, &fit.centers), (StopReason::Cycle, &expected));
     assert_eq!(fit.centers, start);
+    let widened = |array: &Array2<f64>| {
+        ndarray::concatenate![ndarray::Axis(1), *array, Array2::zeros((array.nrows(), 40))]
+    };
+    let wide =
+        fitted(KMeans::new(2).start(widened(&start).view()).metric(Metric::Manhattan), &widened(&data), None);
+    assert_eq!((wide.stop_reason, wide.passes), (StopReason::Cycle, fit.passes));
+}
+
+#[test]
+fn a_zero_row_costs_one_and_a_zero_mean_leaves_its_centre() {
+    let (data, start) = (array![[0.0, 0.0], [3.0, 0.0], [-2.0, 0.0]], array![[0.0, 1.0]]);
+    let fit = fitted(KMeans::new(1).start(start.view()).metric(Metric::Cosine), &data, None);
+    assert_eq!((fit.centers, fit.inertia), (start, 3.0));
 }
 
 /// Gives each run its start, and ends the fit at a given pass.
