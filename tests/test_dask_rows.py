@@ -93,6 +93,22 @@ def test_rows_in_order_pair_up_by_position(frame, step):
         assert_same_fit(KMeans(**PARAMS).fit(x, sample_weight=weights), expected)
 
 
+@pytest.mark.parametrize("step", ["plain", "distinct"])
+@pytest.mark.parametrize("index", [TABLE.index + 7, TABLE.index // 3 + 1])
+def test_an_x_with_another_index_or_other_rows(step, index):
+    frame = STEPS[step](dd.from_pandas(TABLE.set_axis(index), npartitions=3))
+    expected = briskmeans.KMeans(**PARAMS).fit(TABLE[COLUMNS], sample_weight=TABLE.w)
+    rebuilt = frame[COLUMNS].map_partitions(lambda part: pd.DataFrame(part.to_numpy(), columns=COLUMNS))
+    for x in (frame[COLUMNS].reset_index(drop=True), rebuilt):
+        model = KMeans(**PARAMS).fit(x, sample_weight=frame.w)
+        joined = frame.assign(label=model.labels_).compute()
+        assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
+        assert_array_equal(joined.label, expected.predict(joined[COLUMNS]))
+    for x in (frame[frame.c > 0.5][COLUMNS], frame[COLUMNS].map_partitions(lambda part: part[::-1])):
+        with pytest.raises(ValueError, match="does not have the rows of this frame"):
+            frame.assign(label=model.predict(x)).compute()
+
+
 def check_refusals(frame):
     model, x = KMeans(**PARAMS).fit(frame[COLUMNS], sample_weight=2), frame[COLUMNS]
     for call in (

@@ -102,11 +102,13 @@ WHOLE_CALLS = {
     "wide_sparse_medians": lambda _: partial(
         KMeans(2, init="random", **MEDIANS).fit, wide_sparse(100, 2**20, 20)
     ),
-    "medians": lambda x: partial(KMeans(1, init=[[0, 0]], max_iter=1, **MEDIANS).fit, x.reshape(-1, 2)),
+    "medians": lambda x: partial(
+        KMeans(1, init=[[0]], max_iter=1, **MEDIANS).fit, np.tile(x.ravel(), 2)[:, None]
+    ),
     "weighted_medians": lambda x: partial(
         KMeans(2, init=[[0], [9]], **MEDIANS).fit, x.reshape(-1, 1), sample_weight=2
     ),
-    "fortran": lambda x: partial(KMeans(2, max_iter=1).fit, np.broadcast_to(x[0], (1_500_000, 48))),
+    "fortran": lambda x: partial(KMeans(2, max_iter=1).fit, np.broadcast_to(x[0], (5_000_000, 48))),
     "mini_batch": lambda x: partial(MiniBatchKMeans(2).partial_fit, x.reshape(-1, 1)),
     "sweep": lambda x: partial(sweep, x.reshape(-1, 4800)[:2000], [2], metric="canberra"),
 }

@@ -92,7 +92,6 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
     dtypes = frame.schema.dtypes()
     if not dtypes:
         return np.empty(frame.shape)
-
     if len(set(dtypes)) == 1 and _is_plain(dtypes[0]) and (values := frame.to_numpy()).dtype != object:
         return values
     pairs = zip(frame.iter_columns(), labels, strict=True)

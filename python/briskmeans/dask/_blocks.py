@@ -15,7 +15,7 @@ from dask.delayed import delayed
 from .._frames import holds_vectors, unframed
 from .._input import as_table, as_vector, inner_array, result_dtype
 from .._types import MatrixLike
-from ._order import REMEDY, is_frame, is_one_expression, shuffles
+from ._order import REMEDY, is_frame, is_one_expression, pair_up, shuffles
 
 
 def lazily(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -97,8 +97,7 @@ class Blocks:
         if weights is not None and weights.ndim > 1:
             raise ValueError(f"Sample weights must be 1D array or scalar, but they are {weights.ndim}D.")
         if is_one_expression(X, weights):
-            pairs = X.map_partitions(_pair, weights, meta=X._meta, **_AS_THEY_ARE)
-            return pairs.to_delayed(), []
+            return pair_up(_pair, X, weights, meta=X._meta).to_delayed(), []
         if weights is None or weights.ndim == 0:
             return [lazily(_pair, part, weights) for part in self.parts()], []
         arrays = isinstance(X, da.Array) and isinstance(weights, da.Array)
@@ -114,10 +113,6 @@ class Blocks:
             weights = weights if is_dask_collection(weights) else da.from_array(weights, name=False)
             parts, pieces = self.parts(), weights.to_delayed()
         return [lazily(_pair, part, None) for part in parts], list(pieces)
-
-
-#: Options of `map_partitions` that hand the function each partition as it is, and keep whatever it returns.
-_AS_THEY_ARE = {"enforce_metadata": False, "transform_divisions": False, "align_dataframes": False}
 
 
 def _pair(block: Any, weights: Any) -> tuple[Any, Any]:

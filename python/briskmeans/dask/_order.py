@@ -7,6 +7,7 @@ collections from one shuffled frame need not agree on any row's place, unless th
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import dask.array as da
@@ -52,6 +53,12 @@ def is_one_expression(a: Any, b: Any) -> bool:
     )
 
 
+def pair_up(function: Callable[[Any, Any], Any], a: Any, b: Any, meta: Any) -> Any:
+    """`function` of each partition of `a` and that of `b`, as they are. The two must be one expression."""
+    options = {"enforce_metadata": False, "transform_divisions": False, "align_dataframes": False}
+    return dd.map_partitions(function, a, b, meta=meta, **options)
+
+
 def _sources(frame: Any) -> set[str]:
     return {step._name for step in frame.expr.walk() if not step.dependencies()}
 
@@ -73,9 +80,21 @@ class Column(da.Array):
 
     def __call__(self, frame: Any) -> Any:
         if is_one_expression(frame, self._series):
-            return self._series
+            return pair_up(_on_index, frame.index, self._series, meta=self._series._meta)
         if is_frame(frame):
             return dd.from_dask_array(self, index=frame.index)
         if not hasattr(frame, "iloc"):
             raise TypeError("This is an array, and can be called only by a data frame's `assign`.")
         return np.asarray(self)
+
+
+def _on_index(index: Any, series: Any) -> Any:
+    """A partition's values on its frame's index, since X may have been given another."""
+    if index.equals(series.index):
+        return series
+    if len(index) != len(series) or (index.isin(series.index).all() and series.index.isin(index).all()):
+        raise ValueError(
+            "X does not have the rows of this frame in their order. Filter or sort the frame first, and then "
+            "take X from it."
+        )
+    return series.set_axis(index)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import fsum
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -104,6 +104,10 @@ def _merge_replies(*replies: bytes) -> bytes:
     return _native.merge_replies(replies)
 
 
+def _for_each(function: Callable[..., Any], parts: list[Any], *shared: Any) -> list[Any]:
+    return [lazily(in_partition, number, function, part, *shared) for number, part in enumerate(parts)]
+
+
 def _length(item: Partition | NDArray[Any]) -> int:
     return item.n_samples if isinstance(item, Partition) else len(item)
 
@@ -123,29 +127,16 @@ class Partitions:
 
     def load(self, blocks: Blocks, sample_weight: Any, n_clusters: int) -> None:
         pairs, pieces = blocks.weighted_parts(sample_weight)
-        parts = [
-            lazily(in_partition, number, Partition, pair, blocks.labels, n_clusters)
-            for number, pair in enumerate(pairs)
-        ]
-        held = self._hold(
-            [
-                *parts,
-                *(
-                    lazily(in_partition, number, as_vector, piece, "sample_weight")
-                    for number, piece in enumerate(pieces)
-                ),
-            ]
-        )
+        parts = _for_each(Partition, pairs, blocks.labels, n_clusters)
+        held = self._hold([*parts, *_for_each(as_vector, pieces, "sample_weight")])
         self._get = get_scheduler(collections=[blocks.whole])
         sizes = self._run([(_length, TaskRef(item.key)) for item in held])
         parts, pieces = held[: len(parts)], held[len(parts) :]
         starts, piece_starts = np.cumsum([0, *sizes[: len(parts)]]), np.cumsum([0, *sizes[len(parts) :]])
         if starts[-1] == 0:
             raise ValueError(f"X is empty: it has 0 sample(s) and {blocks.n_features} feature(s).")
-        spans = [
-            (part, int(start), int(end)) for part, start, end in zip(parts, starts, starts[1:], strict=False)
-        ]
-        spans = [(part, start, end) for part, start, end in spans if start < end]
+        bounds = zip(parts, pairwise(starts.tolist()), strict=True)
+        spans = [(part, start, end) for part, (start, end) in bounds if start < end]
         parts = [part for part, _, _ in spans]
         if pieces:
             if piece_starts[-1] != starts[-1]:
