@@ -130,8 +130,9 @@ def test_byte_bounds_through_many_small_moves(kind, metric, each_level):
             # No move is small: a term jumps to 1 wherever a centre leaves zero, and most rows change label.
             assert changed.min() > len(case.x) / 2
         elif (metric, kind) == ("canberra", "offset"):
-            # Every distance is less than the float32 filter's error, so no bound can prove anything.
-            assert model.transform(case.x).max() < 24 * 2.0**-21
+            # Each row's two nearest centres are within the filter's error, d 2^-20, so no bound parts them.
+            nearest, second = np.sort(model.transform(case.x)).T[:2]
+            assert (second - nearest).max() < 24 * 2.0**-20
         else:
             # Codes that step aside take their bounds with them, which costs one full pass, once.
             stepped_aside = metric == "euclidean" and case.path(algorithm="elkan8")[1] == "floats"
