@@ -13,13 +13,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse
 from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
 import briskmeans
-from briskmeans import KMeans, MiniBatchKMeans, sweep
+from briskmeans import KMeans, MiniBatchKMeans, metrics, sweep
 from briskmeans._threads import thread_count
 from cases import assert_same_fit
 
@@ -92,6 +94,10 @@ def wide_sparse(n_samples, n_features, per_row):
     )
 
 
+def short_call(x):
+    return partial(KMeans(1, max_iter=1).fit, x)
+
+
 MEDIANS = {"metric": "manhattan", "center": "median"}
 WHOLE_CALLS = {
     "wide_sparse": lambda _: partial(
@@ -111,6 +117,22 @@ WHOLE_CALLS = {
     "fortran": lambda x: partial(KMeans(2, max_iter=1).fit, np.broadcast_to(x[0], (5_000_000, 48))),
     "mini_batch": lambda x: partial(MiniBatchKMeans(2).partial_fit, x.reshape(-1, 1)),
     "sweep": lambda x: partial(sweep, x.reshape(-1, 4800)[:2000], [2], metric="canberra"),
+    "sweep_sample": lambda x: partial(sweep, x.reshape(-1, 1), [1], max_iter=1),
+    "starved_centre": lambda x: partial(MiniBatchKMeans(2, init=[[0], [9]]).partial_fit, x.reshape(-1, 1)),
+    "csc": lambda _: short_call(wide_sparse(2000, 2**20, 8000).T),
+    "repeated_entries": lambda x: short_call(
+        scipy.sparse.coo_array(
+            (x.ravel()[:4_000_000], np.random.default_rng(0).integers(999, size=(2, 4_000_000)))
+        )
+    ),
+    "dok": lambda _: short_call(wide_sparse(100_000, 1000, 30).todok()),
+    "lists": lambda x: short_call([x[0].tolist()] * 600_000),
+    "nullable_frame": lambda x: short_call(pd.DataFrame(x).astype("Float32")),
+    "decimal_column": lambda x: short_call(
+        pl.DataFrame({"price": x.ravel()[:3_000_000]}).cast(pl.Decimal(9, 3))
+    ),
+    "vector_column": lambda x: short_call(pl.Series(x.reshape(-1, 12)).arr.to_list()),
+    "text_labels": lambda _: partial(metrics.accuracy, *[np.array([*"ab"] * 1_000_000, object)] * 2),
 }
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from numbers import Number
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ._slices import OBJECT_CELLS, joined, slices
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 #: These can neither be masked nor hold something that is.
@@ -24,7 +27,8 @@ def holds_reals(dtype: np.dtype[Any]) -> bool:
 def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
     """`name` says which column this is. `None` passes, since it becomes NaN."""
     cells = column if column.dtype == object else column[:1]
-    for kind in dict.fromkeys(map(type, cells)):
+    kinds = (dict.fromkeys(map(type, cells[rows])) for rows in slices(len(cells), OBJECT_CELLS))
+    for kind in chain.from_iterable(kinds):
         if issubclass(kind, str | bytes):
             example = next(str(cell) for cell in cells if isinstance(cell, kind))
             raise ValueError(f"{name} holds text, such as {example!r}. Encode it, or drop it.")
@@ -47,7 +51,18 @@ def unmasked_array(values: Any, name: str) -> NDArray[Any]:
         refuse_masked(values, name, convert=False)
         values = np.asanyarray(values)
     refuse_masked(values, name)
+    if isinstance(values, list | tuple):
+        parts = [np.asarray(values[rows]) for rows in _object_slices(values)]
+        # What is ragged, or holds text or times, is left to NumPy's rules for the whole list.
+        if len({part.shape[1:] for part in parts}) == 1 and all(part.dtype.kind in "biufO" for part in parts):
+            return joined(parts)
     return np.asarray(values)
+
+
+def _object_slices(items: Any) -> Iterator[slice]:
+    """Slices of a list or an array of objects, whose items are cells or rows."""
+    row_cells = length_hint(items[0]) if len(items) else 0
+    return slices(len(items), OBJECT_CELLS * max(row_cells, 1))
 
 
 def refuse_masked(values: Any, name: str, *, convert: bool = True) -> None:
@@ -68,7 +83,8 @@ def _first_masked(values: Any, convert: bool) -> tuple[int, ...] | None:
     elif not isinstance(values, Sequence) or isinstance(values, memoryview):
         wraps = convert and hasattr(values, "__array__")
         return _first_masked(np.asanyarray(values), convert) if wraps else None
-    if _is_bare(values):
+    items = values if isinstance(values, list | tuple | np.ndarray) else list(values)
+    if all(_is_bare(items[rows]) for rows in _object_slices(items)):
         return None
     inner = ((index, _first_masked(item, convert)) for index, item in enumerate(values))
     return next(((index, *position) for index, position in inner if position is not None), None)

@@ -12,6 +12,7 @@ from . import _native
 from ._input import as_table, as_weights, result_dtype
 from ._mapped import is_mapped
 from ._names import Names, feature_names
+from ._slices import joined, slices
 from ._threads import threads
 from ._types import Floats, Labels, MatrixLike
 
@@ -57,6 +58,9 @@ class Data:
     def pulling(self) -> NDArray[np.bool_]:
         """Which rows can pull a centre: those of positive weight, which under cosine are not zero."""
         return self.native.pulling()
+
+    def pulling_rows(self) -> NDArray[np.intp]:
+        return joined([rows.start + np.flatnonzero(self.pulling[rows]) for rows in slices(self.n_samples)])
 
     def take(self, rows: Any, weights: NDArray[np.float64] | None = None) -> Data:
         """A copy of some rows, with these weights."""

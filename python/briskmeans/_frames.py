@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sized
 from importlib.util import find_spec
+from operator import length_hint
 from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_like_dataframe
+from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe
 from numpy.typing import NDArray
 
 from ._cells import holds_reals, refuse_unless_numbers
-from ._slices import slices
+from ._slices import OBJECT_CELLS, in_background, joined, slices
 
 #: A column of vectors may begin with missing ones.
 _PROBED_CELLS = 100
+#: A series up to this long is converted too quickly to delay Ctrl-C.
+_MOST_ROWS_AT_ONCE = 1000
 _TOO_WIDE_FOR_NUMPY = (nw.Int128, nw.UInt128)
 
 
@@ -31,21 +34,27 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
             # This is one array already, and Narwhals would take longer than a small `predict` to find that.
             return np.asarray(X), labels
         if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
-            return X.sparse.to_coo(), labels
+            return in_background(X.sparse.to_coo, X.size), labels
         # pandas allows equal labels, and Narwhals does not.
         X = X.copy(deep=False)
         X.columns = range(len(labels))
+    elif (pyarrow := get_pyarrow()) is not None and isinstance(X, pyarrow.Array):
+        # Narwhals knows only chunked arrays.
+        X = pyarrow.chunked_array([X])
     frame = nw.from_native(X, pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy {type(X).__name__}. Collect it first.")
-    if isinstance(frame, nw.Series):
-        return _series_values(frame), _field_names(frame.dtype)
-    if not isinstance(frame, nw.DataFrame):
+    if not isinstance(frame, nw.DataFrame | nw.Series):
         if not hasattr(X, "__arrow_c_stream__"):
-            return _arrow_vectors(X), _foreign_labels(X)
+            return X, _foreign_labels(X)
         frame = nw.from_arrow(X, backend="pyarrow" if find_spec("pyarrow") else "polars")
-    if frame.shape[1] == 1 and holds_vectors(values := _series_values(frame[:, 0])):
-        return values, _field_names(frame.schema.dtypes()[0])
+    if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1 and _holds_rows(frame[:, 0]):
+        frame = frame[:, 0]
+    if isinstance(frame, nw.Series):
+        if not isinstance(dtype := frame.dtype, nw.Struct):
+            return _series_values(frame), None
+        fields = (nw.col("row").struct.field(field.name) for field in dtype.fields)
+        frame, labels = frame.alias("row").to_frame().select(fields), None
     labels = frame.columns if labels is None else labels
     return _frame_values(frame, labels, name), labels
 
@@ -58,26 +67,48 @@ def holds_vectors(column: NDArray[Any]) -> bool:
     return not isinstance(first, str | bytes | dict)
 
 
-def _field_names(dtype: nw.dtypes.DType) -> list[Any] | None:
-    return [field.name for field in dtype.fields] if isinstance(dtype, nw.Struct) else None
+def _holds_rows(column: nw.Series[Any]) -> bool:
+    return isinstance(column.dtype, nw.Struct) or holds_vectors(_series_values(column[:_PROBED_CELLS]))
 
 
 def _series_values(series: nw.Series[Any]) -> NDArray[Any]:
     chunks = series.to_native().chunks if series.implementation.is_pyarrow() else []
-    if len(chunks) == 1 and isinstance(vectors := _arrow_vectors(chunks[0]), np.ndarray):
-        return vectors
-    return (series.cast(nw.Float64) if series.dtype in _TOO_WIDE_FOR_NUMPY else series).to_numpy()
+    if len(chunks) == 1 and hasattr(chunks[0].type, "list_size") and not chunks[0].null_count:
+        # Arrow's vectors of one size are a table already, which needs no copy.
+        return np.asarray(chunks[0].flatten()).reshape(len(series), chunks[0].type.list_size)
+    if len(parts := _parts(series)) == 1:
+        return in_background(parts[0].to_numpy, len(series) * getattr(series.dtype, "size", 1))
+    cells = (part.to_numpy() for part in parts)
+    return joined([np.array(list(part)) for part in cells] if _has_one_width(series) else list(cells))
 
 
-def _arrow_vectors(X: Any) -> Any:
-    """An Arrow array of vectors of one size as a table, with no copy. Anything else is returned as it is."""
-    if (
-        hasattr(X, "__arrow_c_array__")
-        and hasattr(getattr(X, "type", None), "list_size")
-        and not X.null_count
-    ):
-        return np.asarray(X.flatten()).reshape(len(X), X.type.list_size)
-    return X
+def _parts(series: nw.Series[Any]) -> list[nw.Series[Any]]:
+    """A long series of objects in slices, since making and freeing them holds the GIL. Any other whole."""
+    dtype = series.dtype
+    if (narrowed := _narrowed(dtype)) != dtype:
+        series = series.cast(narrowed)
+    if len(series) <= _MOST_ROWS_AT_ONCE or (head := series[:1].to_numpy()).dtype != object:
+        return [series]
+    return [series[rows] for rows in slices(len(series), OBJECT_CELLS + length_hint(head[0]))]
+
+
+def _narrowed(dtype: Any) -> Any:
+    """The type with Float64 wherever it holds integers that are too wide for NumPy."""
+    if isinstance(dtype, nw.Struct):
+        return nw.Struct({field.name: _narrowed(field.dtype) for field in dtype.fields})
+    if isinstance(dtype, nw.Array):
+        return nw.Array(_narrowed(dtype.inner), dtype.size)
+    if isinstance(dtype, nw.List):
+        return nw.List(_narrowed(dtype.inner))
+    return nw.Float64 if dtype in _TOO_WIDE_FOR_NUMPY else dtype
+
+
+def _has_one_width(series: nw.Series[Any]) -> bool:
+    """Whether every cell is a vector of numbers, and all are equally long."""
+    dtype = series.dtype
+    if not isinstance(dtype, nw.List | nw.Array) or not _is_plain(dtype.inner) or series.null_count():
+        return False
+    return isinstance(dtype, nw.Array) or series.list.len().n_unique() == 1
 
 
 def _foreign_labels(X: Any) -> list[Any] | None:
@@ -92,10 +123,14 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
     dtypes = frame.schema.dtypes()
     if not dtypes:
         return np.empty(frame.shape)
-    if len(set(dtypes)) == 1 and _is_plain(dtypes[0]) and (values := frame.to_numpy()).dtype != object:
-        return values
+    # pandas would go through objects, since its frames of one NumPy type never come here.
+    if len(set(dtypes)) == 1 and _is_plain(dtypes[0]) and not frame.implementation.is_pandas_like():
+        return in_background(frame.to_numpy, len(frame) * len(dtypes))
     pairs = zip(frame.iter_columns(), labels, strict=True)
-    columns = [_numbers(column, f"Column {label!r} of {name}") for column, label in pairs]
+    columns = [
+        joined([_numbers(part, f"Column {label!r} of {name}") for part in _parts(column)])
+        for column, label in pairs
+    ]
     # Narwhals may not know float16. Categories, decimals and objects count as float64.
     plain = all(
         _is_plain(dtype) or dtype == nw.Boolean or column.dtype == np.float16
@@ -110,7 +145,7 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
     return table
 
 
-def _is_plain(dtype: nw.dtypes.DType) -> bool:
+def _is_plain(dtype: nw.dtypes.DType | type[nw.dtypes.DType]) -> bool:
     return (dtype.is_integer() or dtype.is_float()) and dtype not in _TOO_WIDE_FOR_NUMPY
 
 

@@ -1,4 +1,4 @@
-"""From `random_state` to a `RandomState`."""
+"""From `random_state` to a `RandomState`, and to draws without replacement."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from numbers import Integral
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
+from ._slices import slices
 from ._types import Seed
 
 _spare_generators: list[np.random.RandomState] = []
@@ -37,3 +39,20 @@ def borrowed_generator(seed: Seed) -> Iterator[np.random.RandomState]:
         yield generator
     finally:
         _spare_generators.append(generator)
+
+
+def distinct_draws(random: np.random.RandomState, n: int, size: int) -> NDArray[np.intp]:
+    """`random.permutation(n)[:size]`, from the same random numbers, but in slices. `size` is at least 1.
+
+    NumPy swaps each place i, from the last down, with a place j <= i. So j ends up with what the last such
+    i held at its turn, which that place got in the same way. `source[j]` is that i, or 0 if there is none.
+    """
+    size, source = min(size, n), np.zeros(n, np.intp)
+    places = range(n - 1, size - 1, -1)
+    for part in slices(len(places)):
+        i = np.arange(places[part].start, places[part].stop, -1)
+        source[random.randint(0, i + 1)] = i
+    draws: NDArray[np.intp] = random.permutation(size)
+    while (earlier := source[draws]).any():
+        draws = np.where(earlier, earlier, draws)
+    return draws

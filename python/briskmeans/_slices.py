@@ -1,13 +1,53 @@
-"""Long arrays in slices, since Ctrl-C is heard only between two calls of NumPy."""
+"""Long work in a form that Ctrl-C can end. Python hears it only between two calls into compiled code."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 _CELLS = 1 << 20
+#: A Python object takes about as long to make or convert as this many numbers take to copy.
+OBJECT_CELLS = 8
+#: On Windows no signal ends a wait.
+_WAIT_SECONDS = 0.05
 
 
 def slices(n_rows: int, row_cells: int = 1) -> Iterator[slice]:
     """Consecutive slices of rows, each of about a million cells."""
     step = max(_CELLS // max(row_cells, 1), 1)
     return (slice(start, start + step) for start in range(0, n_rows, step))
+
+
+def joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    """`np.concatenate(parts)`. It empties the list, so that each part is freed once it is copied."""
+    if len(parts) == 1:
+        return parts.pop()
+    end = sum(map(len, parts))
+    whole = np.empty((end, *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts}))
+    while parts:
+        part = parts.pop()
+        whole[end - len(part) : end] = part
+        end -= len(part)
+    return whole
+
+
+def in_background(call: Callable[[], T], n_cells: int) -> T:
+    """`call()`, for another library's work that cannot be sliced but releases the GIL.
+
+    Ctrl-C ends only the wait, and the call runs on to its end. So it must write to nothing that is shared.
+    """
+    if n_cells <= _CELLS or threading.current_thread() is not threading.main_thread():
+        return call()
+    executor = ThreadPoolExecutor(1)
+    future = executor.submit(call)
+    executor.shutdown(wait=False)
+    while not future.done():
+        wait([future], _WAIT_SECONDS)
+    return future.result()

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from copy import copy
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from sklearn.utils import check_array
 
 from . import _native
 from ._cells import refuse_masked
+from ._slices import in_background
 
 
 def as_csr(X: Any, name: str) -> Any:
@@ -20,15 +23,42 @@ def as_csr(X: Any, name: str) -> Any:
         check_array(X, accept_sparse=True, input_name=name)
     if isinstance(getattr(X, "data", None), np.ma.MaskedArray):
         refuse_masked(X.data, f"{name}.data")
+    return in_background(lambda: _canonical(_without_objects(X)), X.nnz)
+
+
+def _without_objects(X: Any) -> Any:
+    """SciPy holds the GIL while it converts DOK or LIL. Reading them through generators lets go of it."""
+    if X.format == "dok":
+        places, values = _flattened(X.keys(), np.int64), np.fromiter((v for v in X.values()), X.dtype)
+        return _csr_like(X, (values, (places[0::2], places[1::2])))
+    if X.format == "lil":
+        starts = np.cumsum([0, *(len(row) for row in X.rows)])
+        return _csr_like(X, (_flattened(X.data, X.dtype), _flattened(X.rows, np.int64), starts))
+    return X
+
+
+def _csr_like(X: Any, entries: tuple[Any, ...]) -> Any:
+    """A `csr_array` or a `csr_matrix`, whichever `X.tocsr()` would be."""
+    return type(X[:1, :1].tocsr())(entries, X.shape)
+
+
+def _flattened(rows: Iterable[Iterable[Any]], dtype: DTypeLike) -> NDArray[Any]:
+    return np.fromiter(chain.from_iterable(row for row in rows), dtype)
+
+
+def _canonical(X: Any) -> Any:
     matrix = copy(X.tocsr())
     if X.format == "coo" and matrix.nnz < X.nnz:
         matrix = _sum_repeats(X)
     indices, indptr = _as_indices(matrix.indices), _as_indices(matrix.indptr)
     if not _native.is_canonical_csr(indices, indptr, matrix.shape, len(matrix.data)):
-        return as_csr(matrix.tocoo(), name)
+        return _canonical(matrix.tocoo())
     dtype = np.float32 if matrix.data.dtype.newbyteorder("=") == np.float32 else np.float64
-    matrix.data = np.require(matrix.data[: indptr[-1]], dtype, ["C", "A", "E"])
-    matrix.indices, matrix.indptr = indices[: indptr[-1]], indptr[:]
+    values = np.require(matrix.data[: indptr[-1]], dtype, ["C", "A", "E"])
+    if X.format == "coo" or matrix.data.dtype != dtype:
+        # A callable `init` relies on the class, since `*` and `sum` differ between arrays and matrices.
+        matrix = scipy.sparse.csr_array(matrix.shape)
+    matrix.data, matrix.indices, matrix.indptr = values, indices[: indptr[-1]], indptr[:]
     return matrix
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._data import Data
+from ._random import distinct_draws
 from ._types import Floats
 
 
@@ -30,20 +31,22 @@ class Stream:
         self.centers, inertia = data.native.minibatch_step(self.centers, self.counts, rows)
         if due:
             self.rows_since_reassignment = 0
-            self._reassign_starved(data, np.arange(data.n_samples) if batch is None else batch)
+            self._reassign_starved(data, batch)
         return inertia
 
-    def _reassign_starved(self, data: Data, batch: NDArray[np.intp]) -> None:
+    def _reassign_starved(self, data: Data, batch: NDArray[np.intp] | None) -> None:
         """Move the centres that have had least, at most one for every two rows, to rows of the batch."""
         # A power of two brings the counts near 1, where their product with the ratio cannot underflow.
         counts = np.ldexp(self.counts, -np.frexp(self.counts.max())[1])
         starved = np.flatnonzero(counts < min(float(self.reassignment_ratio), 1) * counts.max())
         if data.weights is not None:
-            batch = batch[data.pulling[batch]]
-        starved = np.sort(starved[np.argsort(self.counts[starved], kind="stable")[: len(batch) // 2]])
+            batch = data.pulling_rows() if batch is None else batch[data.pulling[batch]]
+        n_rows = data.n_samples if batch is None else len(batch)
+        starved = np.sort(starved[np.argsort(self.counts[starved], kind="stable")[: n_rows // 2]])
         if len(starved) == 0:
             return
-        rows = data.dense_rows(batch[self.random.choice(len(batch), len(starved), replace=False)])
+        draws = distinct_draws(self.random, n_rows, len(starved))
+        rows = data.dense_rows(draws if batch is None else batch[draws])
         if data.metric == "cosine":
             directed = np.square(rows, dtype=np.float64).any(axis=1)
             if not directed.any():

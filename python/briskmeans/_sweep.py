@@ -14,7 +14,7 @@ from . import _native
 from ._data import Data
 from ._kmeans import KMeans
 from ._options import Parameters, check_parameters
-from ._random import as_generator
+from ._random import as_generator, distinct_draws
 from ._slices import slices
 from ._types import Floats, Labels, MatrixLike, Seed
 
@@ -45,7 +45,9 @@ def sweep(
     data = Data(X, sample_weight, options[0].metric, models[0].n_threads)
     for option in options:
         data.native.check_fit(option)
-    sample = np.sort(as_generator(random_state).permutation(np.flatnonzero(data.pulling))[: int(sample_size)])
+    rows = data.pulling_rows()
+    sample = np.sort(rows[distinct_draws(as_generator(random_state), len(rows), int(sample_size))])
+    del rows
     distances, silhouettes = _distances(data, sample), []
     for model, option in zip(models, options, strict=True):
         model._fit_data(data, option)

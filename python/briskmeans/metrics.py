@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import linear_sum_assignment
-from sklearn.metrics.cluster import contingency_matrix
 
 from ._data import Data
 from ._input import as_vector
+from ._slices import OBJECT_CELLS, joined, slices
 from ._types import MatrixLike
 
 __all__ = ["accuracy", "f1_score", "sse"]
@@ -51,14 +51,16 @@ def _numbered(values: ArrayLike, name: str) -> NDArray[np.intp]:
         array = np.asarray(values, dtype=object)
     if array.ndim != 1 or len(array) == 0:
         raise ValueError(f"{name} must be one-dimensional and not empty, but its shape is {array.shape}.")
+    # Sorting compares each value many times.
+    parts = [array[rows] for rows in slices(len(array), 4 * OBJECT_CELLS)]
     try:
-        distinct, numbers = np.unique(array, return_inverse=True)
+        distinct = np.unique(joined([np.unique(part) for part in parts]))
         missing = (distinct != distinct).any()
     except TypeError:
         missing = True
     if missing:
         raise ValueError(f"{name} holds missing values, or values of several types.")
-    return numbers
+    return joined([distinct.searchsorted(part) for part in parts])
 
 
 def _matching(
@@ -67,7 +69,9 @@ def _matching(
     classes, clusters = _numbered(truth, "truth"), _numbered(labels, "labels")
     if len(classes) != len(clusters):
         raise ValueError(f"truth has {len(classes)} values, but labels has {len(clusters)}.")
-    table = contingency_matrix(classes, clusters)
+    table = np.zeros((classes.max() + 1, clusters.max() + 1), np.int64)
+    for rows in slices(len(classes), 2):
+        np.add.at(table, (classes[rows], clusters[rows]), 1)
     # Precision plus recall, scaled to less than one row in all, settles ties between matchings.
     shares = (table / table.sum(axis=0) + table / table.sum(axis=1, keepdims=True)) / (2 * len(table) + 1)
     matched_classes, matched_clusters = linear_sum_assignment(table + shares, maximize=True)

@@ -36,7 +36,8 @@ def clusters(model: CenterModel, X: MatrixLike, ax: Axes | None = None) -> Axes:
     More than two features are projected on two principal components. At most 20,000 rows are drawn.
     """
     data = model._fitted_data(X)
-    data = data.take(np.sort(np.random.default_rng(0).permutation(data.n_samples)[:_MOST_POINTS]))
+    shown = np.random.default_rng(0).choice(data.n_samples, min(data.n_samples, _MOST_POINTS), replace=False)
+    data = data.take(np.sort(shown))
     rows, centers, labels = data.matrix.astype(np.float64), model._centers(), data.labels(model._centers())
     if data.metric == "cosine":
         rows = normalize(rows)
