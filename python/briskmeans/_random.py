@@ -47,7 +47,10 @@ def distinct_draws(random: np.random.RandomState, n: int, size: int) -> NDArray[
     NumPy swaps each place i, from the last down, with a place j <= i. So j ends up with what the last such
     i held at its turn, which that place got in the same way. `source[j]` is that i, or 0 if there is none.
     """
-    size, source = min(size, n), np.zeros(n, np.intp)
+    size, source = min(size, n), np.empty(n, np.intp)
+    # With `np.zeros`, the first scattered write would fault in every page at once.
+    for part in slices(n):
+        source[part] = 0
     places = range(n - 1, size - 1, -1)
     for part in slices(len(places)):
         i = np.arange(places[part].start, places[part].stop, -1)
