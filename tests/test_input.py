@@ -18,6 +18,7 @@ from numpy.testing import assert_array_equal
 
 from briskmeans import KMeans, MiniBatchKMeans
 from briskmeans._mapped import is_mapped
+from briskmeans.metrics import accuracy
 from cases import METRICS, assert_same_fit, blobs
 
 linux_only = pytest.mark.skipif(
@@ -236,12 +237,62 @@ def test_only_the_columns_that_need_it_are_converted():
         np.full(12, 2, ">f4")[::2],
         np.full(6, 2, ml_dtypes.bfloat16),
         pl.Series([2] * 6),
+        pl.Series([2] * 6, dtype=pl.Int128),
+        pl.Series([2] * 6).cast(pl.Decimal(9, 2)),
         pa.array([2] * 6),
         xarray.DataArray([2] * 6).chunk(4),
     ],
 )
 def test_forms_of_weights(weights):
     assert KMeans(1).fit(np.arange(6.0)[:, None], sample_weight=weights).inertia_ == 35
+
+
+DECIMAL_FORMS = {
+    "arrow": lambda column: pa.table({"price": column}),
+    "pandas": lambda column: pd.DataFrame({"price": pd.arrays.ArrowExtensionArray(column)}),
+    "polars": lambda column: pl.DataFrame({"price": column}),
+    "arrow_lists": lambda column: pa.ListArray.from_arrays(range(len(column) + 1), column),
+    "pandas_lists": lambda column: pd.Series(
+        pd.arrays.ArrowExtensionArray(pa.FixedSizeListArray.from_arrays(column, 1))
+    ),
+    "polars_vectors": lambda column: pl.Series(column).reshape((-1, 1)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:X has feature names")
+@pytest.mark.parametrize("form", DECIMAL_FORMS)
+def test_a_decimal_becomes_the_nearest_float(form):
+    decimals = [
+        Decimal(int(units)).scaleb(-3) for units in np.random.default_rng(0).integers(2**60, size=300)
+    ]
+    model = KMeans.from_centers([[0.0]], metric="manhattan")
+    distances = model.transform(DECIMAL_FORMS[form](pa.array(decimals, pa.decimal128(30, 3))))
+    assert distances.ravel().tolist() == [float(decimal) for decimal in decimals]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda column: KMeans(1).fit(column.to_frame()),
+        lambda column: KMeans(1).fit(column.reshape((-1, 1))),
+        lambda column: KMeans(1).fit(column.reshape((-1, 1)).arr.to_list()),
+        lambda column: KMeans(1).fit(np.ones((len(column), 1)), sample_weight=column),
+        lambda column: accuracy(column, column),
+    ],
+    ids=["column", "vectors", "lists", "weights", "labels"],
+)
+def test_polars_is_never_asked_for_decimal_objects(call, monkeypatch):
+    """It makes each with a call into Python, and panics if Ctrl-C arrives in one."""
+    column, converted, to_numpy = pl.Series(range(1, 9)).cast(pl.Decimal(9, 2)), [], pl.Series.to_numpy
+
+    def spy(series, **options):
+        converted.append(str(series.dtype))
+        return to_numpy(series, **options)
+
+    monkeypatch.setattr(pl.Series, "to_numpy", spy)
+    call(column)
+    assert converted
+    assert not any("Decimal" in dtype for dtype in converted)
 
 
 CAPPED_FIT = """

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse
 
@@ -45,3 +46,9 @@ def test_tied_matchings_do_not_depend_on_the_order_of_rows_or_names():
 def test_a_nan_among_strings_is_missing():
     with pytest.raises(ValueError, match="missing values"):
         accuracy(["a", np.nan, "b"], [0, 1, 2])
+
+
+@pytest.mark.parametrize("dtype", [pl.Int128, pl.Decimal(38, 0)])
+def test_labels_that_round_to_one_float_stay_apart(dtype):
+    truth = pl.Series([2**100, 2**100 + 1] * 2, dtype=pl.Int128).cast(dtype)
+    assert accuracy(truth, [0, 1, 0, 1]) == 1

@@ -131,6 +131,10 @@ WHOLE_CALLS = {
     "decimal_column": lambda x: short_call(
         pl.DataFrame({"price": x.ravel()[:3_000_000]}).cast(pl.Decimal(9, 3))
     ),
+    "decimal_weights": lambda x: partial(
+        short_call(x.reshape(-1, 1)[:3_000_000]),
+        sample_weight=pl.Series(x.ravel()[:3_000_000]).cast(pl.Decimal(9, 3)),
+    ),
     "vector_column": lambda x: short_call(pl.Series(x.reshape(-1, 12)).arr.to_list()),
     "text_labels": lambda _: partial(metrics.accuracy, *[np.array([*"ab"] * 1_000_000, object)] * 2),
 }

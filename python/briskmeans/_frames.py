@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
 from importlib.util import find_spec
 from operator import length_hint
 from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe
+from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe, is_polars_series
 from numpy.typing import NDArray
 
 from ._cells import holds_reals, refuse_unless_numbers
@@ -19,7 +19,9 @@ from ._slices import OBJECT_CELLS, in_background, joined, slices
 _PROBED_CELLS = 100
 #: A series up to this long is converted too quickly to delay Ctrl-C.
 _MOST_ROWS_AT_ONCE = 1000
-_TOO_WIDE_FOR_NUMPY = (nw.Int128, nw.UInt128)
+#: NumPy has no type for these. Polars refuses to convert the integers. It makes each decimal by a call into
+#: Python, and panics if Ctrl-C arrives in one.
+_WIDE_NUMBERS = (nw.Int128, nw.UInt128, nw.Decimal)
 
 
 def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
@@ -59,6 +61,16 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
     return _frame_values(frame, labels, name), labels
 
 
+def without_wide_numbers(values: Any, *, as_text: bool) -> Any:
+    """A series of numbers that NumPy cannot hold, as an array of floats or of their digits.
+
+    Anything else is returned as it is.
+    """
+    if not is_polars_series(values) or not _is_wide(series := nw.from_native(values, series_only=True)):
+        return values
+    return joined([part.to_numpy() for part in (_spelled_out if as_text else _parts)(series)])
+
+
 def holds_vectors(column: NDArray[Any]) -> bool:
     """Whether each cell of a column is a whole row."""
     if column.dtype != object or column.ndim != 1:
@@ -78,29 +90,46 @@ def _series_values(series: nw.Series[Any]) -> NDArray[Any]:
         return np.asarray(chunks[0].flatten()).reshape(len(series), chunks[0].type.list_size)
     if len(parts := _parts(series)) == 1:
         return in_background(parts[0].to_numpy, len(series) * getattr(series.dtype, "size", 1))
-    cells = (part.to_numpy() for part in parts)
-    return joined([np.array(list(part)) for part in cells] if _has_one_width(series) else list(cells))
+    convert = _vectors_as_rows if _has_one_width(series) else nw.Series.to_numpy
+    return joined([convert(part) for part in parts])
+
+
+def _vectors_as_rows(vectors: nw.Series[Any]) -> NDArray[Any]:
+    if vectors.implementation.is_polars() and isinstance(dtype := vectors.dtype, nw.List):
+        # This spares an object for each row.
+        return vectors.cast(nw.Array(dtype.inner, len(vectors[0]))).to_numpy()
+    return np.array(list(vectors.to_numpy()))
 
 
 def _parts(series: nw.Series[Any]) -> list[nw.Series[Any]]:
     """A long series of objects in slices, since making and freeing them holds the GIL. Any other whole."""
-    dtype = series.dtype
-    if (narrowed := _narrowed(dtype)) != dtype:
-        series = series.cast(narrowed)
+    if _is_wide(series):
+        # Parsing the digits gives the nearest float, which a direct cast does not promise.
+        return [part.cast(_with_wide_as(series.dtype, nw.Float64)) for part in _spelled_out(series)]
     if len(series) <= _MOST_ROWS_AT_ONCE or (head := series[:1].to_numpy()).dtype != object:
         return [series]
     return [series[rows] for rows in slices(len(series), OBJECT_CELLS + length_hint(head[0]))]
 
 
-def _narrowed(dtype: Any) -> Any:
-    """The type with Float64 wherever it holds integers that are too wide for NumPy."""
+def _is_wide(series: nw.Series[Any]) -> bool:
+    return series.implementation.is_polars() and bool(series.dtype != _with_wide_as(series.dtype, nw.String))
+
+
+def _spelled_out(series: nw.Series[Any]) -> Iterator[nw.Series[Any]]:
+    """One slice or more, with text in place of the wide numbers."""
+    dtype = _with_wide_as(series.dtype, nw.String)
+    width = max(series[:1].list.len().sum(), 1) if dtype == nw.List else getattr(dtype, "size", 1)
+    return (series[rows].cast(dtype) for rows in slices(max(len(series), 1), OBJECT_CELLS * int(width)))
+
+
+def _with_wide_as(dtype: Any, replacement: type[nw.dtypes.DType]) -> Any:
     if isinstance(dtype, nw.Struct):
-        return nw.Struct({field.name: _narrowed(field.dtype) for field in dtype.fields})
+        return nw.Struct({field.name: _with_wide_as(field.dtype, replacement) for field in dtype.fields})
     if isinstance(dtype, nw.Array):
-        return nw.Array(_narrowed(dtype.inner), dtype.size)
+        return nw.Array(_with_wide_as(dtype.inner, replacement), dtype.size)
     if isinstance(dtype, nw.List):
-        return nw.List(_narrowed(dtype.inner))
-    return nw.Float64 if dtype in _TOO_WIDE_FOR_NUMPY else dtype
+        return nw.List(_with_wide_as(dtype.inner, replacement))
+    return replacement if dtype in _WIDE_NUMBERS else dtype
 
 
 def _has_one_width(series: nw.Series[Any]) -> bool:
@@ -146,7 +175,7 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
 
 
 def _is_plain(dtype: nw.dtypes.DType | type[nw.dtypes.DType]) -> bool:
-    return (dtype.is_integer() or dtype.is_float()) and dtype not in _TOO_WIDE_FOR_NUMPY
+    return (dtype.is_integer() or dtype.is_float()) and dtype not in _WIDE_NUMBERS
 
 
 def _numbers(column: nw.Series[Any], name: str) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from sklearn.utils import check_array
 
 from . import _native
 from ._cells import holds_reals, refuse_unless_numbers, unmasked_array
-from ._frames import holds_vectors, unframed
+from ._frames import holds_vectors, unframed, without_wide_numbers
 from ._mapped import is_mapped
 from ._slices import slices
 from ._sparse import as_csr
@@ -96,9 +96,12 @@ def as_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.fl
     return _copied(weights, _FLOATS[0])
 
 
-def as_vector(values: Any, name: str) -> NDArray[Any]:
-    """An array of any shape and type, from a series or the like."""
-    return unmasked_array(_loaded(values), name)
+def as_vector(values: Any, name: str, *, exact: bool = False) -> NDArray[Any]:
+    """An array of any shape and type, from a series or the like.
+
+    With `exact`, numbers that NumPy cannot hold become text, so that no two are rounded to one.
+    """
+    return unmasked_array(without_wide_numbers(_loaded(values), as_text=exact), name)
 
 
 def inner_array(X: Any) -> Any:

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 
 _CELLS = 1 << 20
-#: A Python object takes about as long to make or convert as this many numbers take to copy.
-OBJECT_CELLS = 8
+#: A Python object takes up to as long to make, convert or sort as this many numbers take to copy.
+OBJECT_CELLS = 32
 #: On Windows no signal ends a wait.
 _WAIT_SECONDS = 0.05
 

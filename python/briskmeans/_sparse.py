@@ -29,11 +29,13 @@ def as_csr(X: Any, name: str) -> Any:
 def _without_objects(X: Any) -> Any:
     """SciPy holds the GIL while it converts DOK or LIL. Reading them through generators lets go of it."""
     if X.format == "dok":
-        places, values = _flattened(X.keys(), np.int64), np.fromiter((v for v in X.values()), X.dtype)
+        places = _flattened(X.keys(), np.int64, 2 * X.nnz)
+        values = np.fromiter((value for value in X.values()), X.dtype, X.nnz)
         return _csr_like(X, (values, (places[0::2], places[1::2])))
     if X.format == "lil":
         starts = np.cumsum([0, *(len(row) for row in X.rows)])
-        return _csr_like(X, (_flattened(X.data, X.dtype), _flattened(X.rows, np.int64), starts))
+        values = _flattened(X.data, X.dtype, sum(len(row) for row in X.data))
+        return _csr_like(X, (values, _flattened(X.rows, np.int64, starts[-1]), starts))
     return X
 
 
@@ -42,8 +44,9 @@ def _csr_like(X: Any, entries: tuple[Any, ...]) -> Any:
     return type(X[:1, :1].tocsr())(entries, X.shape)
 
 
-def _flattened(rows: Iterable[Iterable[Any]], dtype: DTypeLike) -> NDArray[Any]:
-    return np.fromiter(chain.from_iterable(row for row in rows), dtype)
+def _flattened(rows: Iterable[Iterable[Any]], dtype: DTypeLike, count: int) -> NDArray[Any]:
+    """Without `count` the array would grow by copies of itself, which hold the GIL."""
+    return np.fromiter(chain.from_iterable(row for row in rows), dtype, count)
 
 
 def _canonical(X: Any) -> Any:

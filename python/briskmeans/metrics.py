@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import linear_sum_assignment
@@ -45,14 +47,13 @@ def f1_score(truth: ArrayLike, labels: ArrayLike) -> float:
 
 
 def _numbered(values: ArrayLike, name: str) -> NDArray[np.intp]:
-    array = as_vector(values, name)
-    if array.dtype.kind in "SU" and not isinstance(values, np.ndarray):
+    array = as_vector(values, name, exact=True)
+    if array.dtype.kind in "SU" and isinstance(values, Sequence):
         # NumPy would spell out a NaN among strings.
         array = np.asarray(values, dtype=object)
     if array.ndim != 1 or len(array) == 0:
         raise ValueError(f"{name} must be one-dimensional and not empty, but its shape is {array.shape}.")
-    # Sorting compares each value many times.
-    parts = [array[rows] for rows in slices(len(array), 4 * OBJECT_CELLS)]
+    parts = [array[rows] for rows in slices(len(array), OBJECT_CELLS)]
     try:
         distinct = np.unique(joined([np.unique(part) for part in parts]))
         missing = (distinct != distinct).any()
