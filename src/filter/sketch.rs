@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::kernel::bytes::{self, Products};
 use crate::kernel::lanes::TILE;
 use crate::kernel::panel::Note;
-use crate::kernel::{Cpu, vectorized};
+use crate::kernel::vectorized;
 use crate::team::{Team, blocks};
 
 /// The words past a row that scoring a single pair may read, and multiply by zero.
@@ -124,7 +124,7 @@ impl Sketch {
             let notes = notes.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
             let tasks = blocks(0..kept, size).zip(words.chunks_mut(size * stride).zip(notes));
             team.run(rows.size(), tasks, Encoder::default, |encoder, (block, (words, notes))| {
-                let job = Job { form, cpu: team.cpu, rows, frame, first: block.start };
+                let job = Job { form, team, rows, frame, first: block.start };
                 encoder.encode(&job, Pick::Range(0..block.len()), words, notes)
             })?;
         }
@@ -169,7 +169,7 @@ impl Sketch {
             let pick =
                 if needed.len() == block.len() { Pick::Range(0..block.len()) } else { Pick::List(needed) };
             encoder.encode(
-                &Job { form: self.form, cpu: team.cpu, rows, frame, first: block.start },
+                &Job { form: self.form, team, rows, frame, first: block.start },
                 pick,
                 words,
                 notes,
@@ -207,7 +207,7 @@ pub(super) fn coding_error<S: Simd>(simd: S, frame: &Frame, placed: &[f32], summ
 
 struct Job<'a> {
     form: Form,
-    cpu: Cpu,
+    team: &'a Team<'a>,
     rows: &'a Rows<'a>,
     frame: &'a Frame,
     first: usize,
@@ -224,12 +224,14 @@ struct Encoder {
 impl Encoder {
     /// Codes the rows `job.first + pick`, each to its own place in `words` and `notes`.
     fn encode(&mut self, job: &Job, pick: Pick, words: &mut [f32], notes: &mut [Note]) -> Result<()> {
-        let Job { cpu, rows, first, .. } = *job;
+        let Job { team, rows, first, .. } = *job;
+        let mut pace = team.pace();
         let placed = room(
             &mut self.placed,
             if job.form == Form::Bytes { 4 * job.form.stride(rows.n_features()) } else { 0 },
         )?;
         for part in blocks(0..pick.len(), Tile::capacity(rows.n_features())) {
+            pace.spend(part.len() * rows.n_features())?;
             self.places.clear();
             reserve(&mut self.places, part.len())?;
             let source = match &pick {
@@ -245,7 +247,7 @@ impl Encoder {
                     Pick::List(&self.list)
                 }
             };
-            match rows.read_floats(cpu, source, &mut self.values)? {
+            match rows.read_floats(team.cpu, source, &mut self.values)? {
                 Values::F64(values) => job.encode(values, &self.places, placed, words, notes),
                 Values::F32(values) => job.encode(values, &self.places, placed, words, notes),
             }
@@ -265,7 +267,7 @@ impl Job<'_> {
     ) {
         let (&Self { form, frame, .. }, n_features) = (self, self.rows.n_features());
         let stride = form.stride(n_features);
-        vectorized!(self.cpu, simd => match (form, stride) {
+        vectorized!(self.team.cpu, simd => match (form, stride) {
             (Form::Lanes, 1) => place_rows::<T, 1>(frame, values, n_features, places, words),
             (Form::Lanes, 2) => place_rows::<T, 2>(frame, values, n_features, places, words),
             (Form::Lanes, 4) => place_rows::<T, 4>(frame, values, n_features, places, words),
