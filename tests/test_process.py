@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
@@ -98,6 +99,11 @@ def short_call(x):
     return partial(KMeans(1, max_iter=1).fit, x)
 
 
+def with_decimal_weights(x, form):
+    values = x.ravel()[:3_000_000]
+    return partial(short_call(values[:, None]), sample_weight=form(pl.Series(values).cast(pl.Decimal(9, 3))))
+
+
 MEDIANS = {"metric": "manhattan", "center": "median"}
 WHOLE_CALLS = {
     "wide_sparse": lambda _: partial(
@@ -131,10 +137,12 @@ WHOLE_CALLS = {
     "decimal_column": lambda x: short_call(
         pl.DataFrame({"price": x.ravel()[:3_000_000]}).cast(pl.Decimal(9, 3))
     ),
-    "decimal_weights": lambda x: partial(
-        short_call(x.reshape(-1, 1)[:3_000_000]),
-        sample_weight=pl.Series(x.ravel()[:3_000_000]).cast(pl.Decimal(9, 3)),
+    "decimal_weights": lambda x: with_decimal_weights(x, pl.Series),
+    "arrow_decimal_weights": lambda x: with_decimal_weights(x, pl.Series.to_arrow),
+    "pandas_decimal_weights": lambda x: with_decimal_weights(
+        x, partial(pl.Series.to_pandas, use_pyarrow_extension_array=True)
     ),
+    "decimal_objects": lambda _: short_call(np.full((2_000_000, 1), Decimal("0." + "142857" * 6))),
     "vector_column": lambda x: short_call(pl.Series(x.reshape(-1, 12)).arr.to_list()),
     "text_labels": lambda _: partial(metrics.accuracy, *[np.array([*"ab"] * 1_000_000, object)] * 2),
 }

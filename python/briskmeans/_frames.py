@@ -9,7 +9,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe, is_polars_series
+from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe
 from numpy.typing import NDArray
 
 from ._cells import holds_reals, refuse_unless_numbers
@@ -19,8 +19,8 @@ from ._slices import OBJECT_CELLS, in_background, joined, slices
 _PROBED_CELLS = 100
 #: A series up to this long is converted too quickly to delay Ctrl-C.
 _MOST_ROWS_AT_ONCE = 1000
-#: NumPy has no type for these. Polars refuses to convert the integers. It makes each decimal by a call into
-#: Python, and panics if Ctrl-C arrives in one.
+#: NumPy has no type for these. Polars refuses to convert the integers. Decimals would become objects, which
+#: set off the garbage collector, and Polars panics if Ctrl-C arrives while it makes one.
 _WIDE_NUMBERS = (nw.Int128, nw.UInt128, nw.Decimal)
 
 
@@ -40,10 +40,7 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
         # pandas allows equal labels, and Narwhals does not.
         X = X.copy(deep=False)
         X.columns = range(len(labels))
-    elif (pyarrow := get_pyarrow()) is not None and isinstance(X, pyarrow.Array):
-        # Narwhals knows only chunked arrays.
-        X = pyarrow.chunked_array([X])
-    frame = nw.from_native(X, pass_through=True, allow_series=True)
+    frame = nw.from_native(_chunked(X), pass_through=True, allow_series=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy {type(X).__name__}. Collect it first.")
     if not isinstance(frame, nw.DataFrame | nw.Series):
@@ -61,14 +58,24 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
     return _frame_values(frame, labels, name), labels
 
 
-def without_wide_numbers(values: Any, *, as_text: bool) -> Any:
-    """A series of numbers that NumPy cannot hold, as an array of floats or of their digits.
+def series_cells(values: Any, *, exact: bool) -> Any:
+    """The cells of a series as an array. Anything else is returned as it is.
 
-    Anything else is returned as it is.
+    Numbers that NumPy has no type for become floats, or with `exact` their digits.
     """
-    if not is_polars_series(values) or not _is_wide(series := nw.from_native(values, series_only=True)):
+    if isinstance(values, np.ndarray):
         return values
-    return joined([part.to_numpy() for part in (_spelled_out if as_text else _parts)(series)])
+    series = nw.from_native(_chunked(values), pass_through=True, series_only=True)
+    if not isinstance(series, nw.Series):
+        return values
+    parts = _spelled_out(series) if exact and _is_wide(series.dtype) else _parts(series)
+    return joined([np.asarray(part.to_native()) for part in parts])
+
+
+def _chunked(X: Any) -> Any:
+    """Of Arrow's arrays, Narwhals knows only the chunked ones."""
+    pyarrow = get_pyarrow()
+    return pyarrow.chunked_array([X]) if pyarrow is not None and isinstance(X, pyarrow.Array) else X
 
 
 def holds_vectors(column: NDArray[Any]) -> bool:
@@ -103,16 +110,16 @@ def _vectors_as_rows(vectors: nw.Series[Any]) -> NDArray[Any]:
 
 def _parts(series: nw.Series[Any]) -> list[nw.Series[Any]]:
     """A long series of objects in slices, since making and freeing them holds the GIL. Any other whole."""
-    if _is_wide(series):
+    if _is_wide(series.dtype):
         # Parsing the digits gives the nearest float, which a direct cast does not promise.
         return [part.cast(_with_wide_as(series.dtype, nw.Float64)) for part in _spelled_out(series)]
-    if len(series) <= _MOST_ROWS_AT_ONCE or (head := series[:1].to_numpy()).dtype != object:
+    if len(series) <= _MOST_ROWS_AT_ONCE or (head := series[:1].to_numpy()).dtype.kind not in "OU":
         return [series]
     return [series[rows] for rows in slices(len(series), OBJECT_CELLS + length_hint(head[0]))]
 
 
-def _is_wide(series: nw.Series[Any]) -> bool:
-    return series.implementation.is_polars() and bool(series.dtype != _with_wide_as(series.dtype, nw.String))
+def _is_wide(dtype: nw.dtypes.DType) -> bool:
+    return bool(dtype != _with_wide_as(dtype, nw.String))
 
 
 def _spelled_out(series: nw.Series[Any]) -> Iterator[nw.Series[Any]]:

@@ -13,9 +13,9 @@ from sklearn.utils import check_array
 
 from . import _native
 from ._cells import holds_reals, refuse_unless_numbers, unmasked_array
-from ._frames import holds_vectors, unframed, without_wide_numbers
+from ._frames import holds_vectors, series_cells, unframed
 from ._mapped import is_mapped
-from ._slices import slices
+from ._slices import OBJECT_CELLS, slices
 from ._sparse import as_csr
 from ._types import Floats, MatrixLike
 
@@ -99,9 +99,9 @@ def as_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.fl
 def as_vector(values: Any, name: str, *, exact: bool = False) -> NDArray[Any]:
     """An array of any shape and type, from a series or the like.
 
-    With `exact`, numbers that NumPy cannot hold become text, so that no two are rounded to one.
+    With `exact`, no two numbers are rounded to one.
     """
-    return unmasked_array(without_wide_numbers(_loaded(values), as_text=exact), name)
+    return unmasked_array(series_cells(_loaded(values), exact=exact), name)
 
 
 def inner_array(X: Any) -> Any:
@@ -181,6 +181,6 @@ def _reads_as_numbers(column: NDArray[Any]) -> bool:
 def _copied(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """A contiguous copy."""
     copy = np.empty(array.shape, dtype)
-    for rows in slices(len(array), array[:1].size):
+    for rows in slices(len(array), array[:1].size * (OBJECT_CELLS if array.dtype == object else 1)):
         copy[rows] = array[rows]
     return copy
