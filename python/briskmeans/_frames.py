@@ -59,11 +59,12 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
 
 
 def series_cells(values: Any, *, exact: bool) -> Any:
-    """The cells of a series as an array. Anything else is returned as it is.
+    """The cells of a series as an array, if they need converting. Anything else is returned as it is.
 
     Numbers that NumPy has no type for become floats, or with `exact` their digits.
     """
-    if isinstance(values, np.ndarray):
+    if isinstance(getattr(values, "dtype", None), np.dtype):
+        # These cells are in an array already.
         return values
     series = nw.from_native(_chunked(values), pass_through=True, series_only=True)
     if not isinstance(series, nw.Series):
