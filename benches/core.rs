@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use briskmeans::ndarray::{Array2, s};
-use briskmeans::{Algorithm, KMeans, Metric, Model, probe};
+use briskmeans::{Algorithm, KMeans, Metric, Model, bench_hooks};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use rand::prelude::*;
 
@@ -30,9 +30,9 @@ fn kernels(criterion: &mut Criterion) {
         group.throughput(Throughput::Elements(multiply_adds as u64));
         group.bench_function(name, |bencher| bencher.iter(&mut *call));
     };
-    probe::peak(&mut measure).unwrap();
+    bench_hooks::peak(&mut measure).unwrap();
     for n_features in [2, 13, 64, 256] {
-        probe::kernels(clustered(128, n_features).view(), &mut measure).unwrap();
+        bench_hooks::kernels(clustered(128, n_features).view(), &mut measure).unwrap();
     }
 }
 

@@ -17,51 +17,59 @@
 //! lowest index. A centre is the exact weighted mean of its rows, rounded once. So the algorithm, the
 //! threads, the instruction set and the memory layout change the time and nothing else.
 //!
+//! [`MiniBatchKMeans`] learns from batches and streams. The feature `serde` makes a [`Model`] and a [`Stream`]
+//! serialisable.
+//!
 //! Unoptimised, the kernels are a hundred times slower and need a large stack. To optimise them in debug
 //! builds too, add `[profile.dev.package."*"]` with `opt-level = 2` and `debug-assertions = false` to your
 //! `Cargo.toml`.
 
-mod assign;
-mod buffer;
-mod centers;
-mod data;
-mod engine;
-mod error;
-mod filter;
-mod fit;
-mod float;
-mod history;
-mod kernel;
-mod kmeans;
+// The layers, lowest first. Each imports only from those before it, and `tests/layers.rs` holds them to this
+// order. docs/architecture.md says what each is for. The blank lines keep rustfmt from sorting them.
+
+mod base;
+
 mod metric;
-#[cfg(any(test, feature = "python"))]
-mod minibatch;
-mod model;
-mod options;
-mod pool;
-mod predict;
-mod price;
-#[doc(hidden)]
-pub mod probe;
+
+mod kernel;
+
+mod exec;
+
+mod data;
+
+mod exact;
+
+mod filter;
+
+mod update;
+
+mod assign;
+
+mod seed;
+
+mod source;
+
+mod driver;
+
+mod api;
+
 #[cfg(feature = "python")]
 mod python;
-mod referee;
-#[cfg(any(test, feature = "python"))]
-mod scatter;
-mod seed;
-mod source;
-mod team;
+
 #[cfg(test)]
 mod tests;
-mod transform;
-mod update;
-mod wire;
 
-pub use error::{Error, Result};
-pub use float::Float;
-pub use history::{PassRecord, StopReason};
-pub use kmeans::{Fit, KMeans};
+#[doc(hidden)]
+pub use api::bench_hooks;
+pub use api::kmeans::{Fit, KMeans, Progress};
+pub use api::minibatch::{MiniBatchFit, MiniBatchKMeans};
+pub use api::model::{Model, Nearest};
+pub use api::stream::Stream;
+pub use assign::algorithm::Algorithm;
+pub use base::error::{Error, Result};
+pub use base::history::{PassRecord, StepRecord, StopReason};
+pub use data::float::Float;
 pub use metric::Metric;
-pub use model::{Model, Nearest};
 pub use ndarray;
-pub use options::{Algorithm, Center, Init};
+pub use seed::init::Init;
+pub use update::rule::Center;

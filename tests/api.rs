@@ -1,7 +1,9 @@
 //! The crate as a Rust user meets it.
 
-use briskmeans::ndarray::{Array2, array, s};
-use briskmeans::{Algorithm, Center, Error, Init, KMeans, Metric, Model, StopReason};
+use std::ops::ControlFlow;
+
+use briskmeans::ndarray::{Array1, Array2, array, s};
+use briskmeans::{Algorithm, Center, Error, Init, KMeans, Metric, MiniBatchKMeans, Model, StopReason};
 
 fn two_pairs() -> Array2<f32> {
     array![[0.0, 0.0], [0.0, 2.0], [8.0, 0.0], [8.0, 2.0]]
@@ -60,4 +62,104 @@ fn errors_name_their_cause() {
         Error::BoundsTooLarge { .. }
     ));
     assert!(matches!(KMeans::new(2).fit_weighted(data.view(), array![1.0].view()), Err(Error::Shape { .. })));
+}
+
+/// Five tight clusters, far apart, whose rows take turns.
+fn five_blobs() -> Array2<f64> {
+    Array2::from_shape_fn((3000, 40), |(row, column)| {
+        f64::from(row % 5 == column % 5) * 50.0 + ((row * 31 + column * 17) % 101) as f64 / 101.0
+    })
+}
+
+#[test]
+fn a_callback_hears_every_pass_of_every_run_and_can_end_the_fit() -> briskmeans::Result<()> {
+    let data = five_blobs();
+    let kmeans = KMeans::new(9).n_init(2).max_iter(2).tol(0.0);
+    let mut heard = Vec::new();
+    let fit = kmeans.fit_with_callback(data.view(), None, |progress| {
+        heard.push((progress.run, progress.iteration, progress.pass.labels_changed == 3000));
+        ControlFlow::Continue(())
+    })?;
+    assert_eq!(heard, [(1, 1, true), (1, 2, false), (2, 1, true), (2, 2, false)]);
+    assert_eq!(fit.model.centers(), kmeans.fit(data.view())?.model.centers());
+
+    let fit = kmeans.fit_with_callback(data.view(), None, |_| ControlFlow::Break(()))?;
+    assert_eq!((fit.stop_reason, fit.history.len()), (StopReason::Callback, 1));
+    assert_eq!(fit.model.predict(data.view())?, fit.labels);
+    Ok(())
+}
+
+#[test]
+fn mini_batches_find_the_clusters_on_any_threads() -> briskmeans::Result<()> {
+    let data = five_blobs();
+    for (metric, init) in [(Metric::Euclidean, Init::KMeansPlusPlus), (Metric::Cosine, Init::Scalable)] {
+        let kmeans = MiniBatchKMeans::new(5).metric(metric).init(init).batch_size(900).n_init(2);
+        let fit = kmeans.clone().n_threads(1).fit(data.view())?;
+        let model = fit.stream.model();
+        assert_eq!(model.centers(), kmeans.clone().n_threads(3).fit(data.view())?.stream.model().centers());
+        assert_ne!(model.centers(), kmeans.seed(1).fit(data.view())?.stream.model().centers());
+        assert_eq!((model.predict(data.view())?, model.inertia(data.view())?), (fit.labels, fit.inertia));
+        assert!(fit.inertia < 1.01 * KMeans::new(5).metric(metric).fit(data.view())?.inertia);
+    }
+    Ok(())
+}
+
+#[test]
+fn mini_batches_mind_the_weights_and_the_stop_rules() -> briskmeans::Result<()> {
+    let data = five_blobs();
+    let weights = Array1::from_shape_fn(3000, |row| if row % 5 == 0 { (row % 3) as f64 } else { 0.0 });
+    let fit = MiniBatchKMeans::new(1).fit_weighted(data.view(), weights.view())?;
+    assert!(fit.stream.model().centers()[(0, 0)] > 50.0);
+
+    let kmeans = MiniBatchKMeans::new(5).batch_size(100).max_iter(4).max_no_improvement(None);
+    let steps = |kmeans: MiniBatchKMeans| kmeans.fit(data.view()).map(|fit| fit.stream.n_steps());
+    assert_eq!(steps(kmeans.clone())?, 120);
+    assert_eq!(steps(kmeans.clone().max_no_improvement(Some(0)))?, 2);
+    assert_eq!(steps(kmeans.clone().tol(0.1))?, 2);
+    let fit = kmeans.fit_with_callback(data.view(), None, |record| {
+        assert!(record.max_steps == 120 && record.cost > 0.0);
+        if record.step < 7 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    assert_eq!(fit.stream.n_steps(), 7);
+    Ok(())
+}
+
+#[test]
+fn a_stream_keeps_running_means_and_moves_a_starved_centre() -> briskmeans::Result<()> {
+    let kmeans = MiniBatchKMeans::new(2).start(array![[0.0], [99.0]].view());
+    let batch = array![[1.0_f32], [3.0]];
+    let mut stream = kmeans.clone().reassignment_ratio(0.0).stream(batch.view(), None)?;
+    stream.partial_fit(array![[7.0]].view(), Some(array![6.0].view()))?;
+    assert_eq!(stream.model().centers(), array![[5.75], [99.0]]);
+
+    assert!(matches!(stream.partial_fit(array![[f32::NAN]].view(), None), Err(Error::NotFinite { .. })));
+    assert!(matches!(stream.partial_fit(array![[1.0, 2.0]].view(), None), Err(Error::Shape { .. })));
+    assert_eq!((stream.model().centers()[(0, 0)], stream.n_steps()), (5.75, 2));
+
+    assert!([1.0, 3.0].contains(&kmeans.stream(batch.view(), None)?.model().centers()[(1, 0)]));
+    Ok(())
+}
+
+#[test]
+fn mini_batch_errors_name_their_cause() {
+    let kmeans = MiniBatchKMeans::new(2);
+    let errors = |kmeans: MiniBatchKMeans| {
+        [kmeans.fit(two_pairs().view()).unwrap_err(), kmeans.stream(two_pairs().view(), None).unwrap_err()]
+    };
+    for (kmeans, cause) in [
+        (MiniBatchKMeans::new(0), "n_clusters must"),
+        (MiniBatchKMeans::new(usize::MAX), "n_samples=4"),
+        (kmeans.clone().n_init(0), "n_init"),
+        (kmeans.clone().max_iter(0), "max_iter"),
+        (kmeans.clone().batch_size(0), "batch_size"),
+        (kmeans.clone().init_size(0), "init_size"),
+        (kmeans.clone().tol(f64::NAN), "tol"),
+        (kmeans.clone().reassignment_ratio(-1.0), "reassignment_ratio"),
+        (kmeans.clone().start(two_pairs().view()), "initial centers"),
+        (kmeans.clone().start(array![[0.0], [1.0]].view()), "features"),
+    ] {
+        assert!(errors(kmeans).iter().all(|error| error.to_string().contains(cause)), "{cause}");
+    }
+    let huge = kmeans.batch_size(usize::MAX).max_iter(usize::MAX).init_size(usize::MAX);
+    assert!(huge.fit(two_pairs().view()).is_ok());
 }

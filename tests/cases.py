@@ -8,8 +8,8 @@ import numpy as np
 
 import reference
 from briskmeans import KMeans
-from briskmeans._data import Data
-from briskmeans._hooks import StartRows
+from briskmeans._bridge.callbacks import StartRows
+from briskmeans._bridge.data import Data
 from briskmeans._native import simd_level
 
 ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree"]
@@ -111,13 +111,13 @@ class Case:
         np.testing.assert_allclose(model.inertia_, expected.inertia, rtol=1e-12, err_msg=note)
 
     def path(self, x=None, **params):
-        """The algorithm, the filter's form and whether rows were folded, as a fit ended."""
+        """The algorithm, the encoding and whether rows were deduplicated, as a fit ended."""
         model = self.model(**params)
         options = model._options()
         data = Data(self.x if x is None else x, self.weights, options.metric, None)
-        with model._hooks(StartRows(data.matrix, data.n_features, None)) as hooks:
-            report = data.native.fit(options, hooks, np.empty(len(self.x), np.int32))
-        return report["algorithm"], *report["path"]
+        with model._callbacks(StartRows(data.matrix, data.n_features, None)) as callbacks:
+            report = data.native.fit(options, callbacks, np.empty(len(self.x), np.int32))
+        return report["algorithm"], report["encoding"], report["deduplicated"]
 
 
 def draw_case(seed, kind, metric="euclidean", *, n=None, d=None, k=None, **rules):

@@ -84,14 +84,14 @@ def dask_beyond_memory() -> str:
 
 def dask_overhead() -> str:
     """With 300 rows to a partition, a pass is all overhead."""
-    rows, ask = [], Partitions.ask
+    rows, send = [], Partitions.send
 
-    def measured(partitions: Partitions, question: bytes) -> list[bytes]:
-        replies = ask(partitions, question)
-        sizes.append((len(question), max(map(len, replies)), sum(map(len, replies))))
-        return replies
+    def measured(partitions: Partitions, request: bytes) -> list[bytes]:
+        responses = send(partitions, request)
+        sizes.append((len(request), max(map(len, responses)), sum(map(len, responses))))
+        return responses
 
-    with _two_workers() as client, mock.patch.object(Partitions, "ask", measured):
+    with _two_workers() as client, mock.patch.object(Partitions, "send", measured):
         for count in (2, 8, 32, 128, 512):
             x, sizes = clustered(300 * count, 64), []
             model = KMeans(256, init=x[:256], max_iter=6, tol=0).fit(_scattered(client, x, count))

@@ -184,7 +184,7 @@ def kernels() -> str:
         )
     peak = rates.pop("peak")
     # A multiplication holds four times as many bytes as floats, and half as many doubles.
-    widths = {"bytes": 4, "referee": 0.5}
+    widths = {"int8": 4, "referee": 0.5}
     rows = [
         [name, f"{rate:.1f}", f"{rate / peak / widths.get(name.split()[0], 1):.0%}"]
         for name, rate in rates.items()

@@ -14,10 +14,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from . import _native
-from ._data import Data
-from ._input import Table, as_centers, as_table
-from ._names import check_fitted_names, feature_names, names_attribute
-from ._options import check_parameters, metric_name
+from ._bridge.callbacks import StartRows, Starts, next_start
+from ._bridge.data import Data
+from ._input.names import check_fitted_names, feature_names, names_attribute
+from ._input.table import Table, as_centers, as_table
+from ._parameters import check_parameters, metric_name
 from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric
 
 #: Raised whenever a pickle's contents change. `__setstate__` migrates every earlier version.
@@ -161,6 +162,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         centers, names = self._named_init
         named = np.array_equal(self.init, centers)
         return Table(as_centers(self.init, "init").matrix, list(names)) if named else self.init
+
+    def _starts(self, rows: StartRows, random: np.random.RandomState) -> Starts:
+        return lambda sample: next_start(self._init(), rows, int(self.n_clusters), random, sample)
 
     def _warn_if_unused(self, n_used: int, cause: str, stacklevel: int) -> None:
         if n_used < self.n_clusters:

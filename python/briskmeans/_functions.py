@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._data import Data
-from ._hooks import Hooks
+from ._bridge.callbacks import Callbacks
+from ._bridge.data import Data
+from ._bridge.random import borrowed_generator
 from ._kmeans import KMeans
-from ._options import Options, OwnParameters, check_parameters, metric_name
-from ._random import borrowed_generator
+from ._parameters import OwnParameters, check_parameters, metric_name
 from ._types import Algorithm, Auto, Floats, Init, Labels, MatrixLike, Metric, Seed
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def kmeans_plusplus(
             f"the length of n_samples {data.n_samples}."
         )
     with borrowed_generator(random_state) as random:
-        hooks = Hooks(random.random_sample, lambda: "k-means++")
-        picks = data.native.plus_plus(Options(int(n_clusters), data.metric), hooks, n_local_trials)
+        callbacks = Callbacks(random, lambda _: "k-means++")
+        picks = data.native.plus_plus(int(n_clusters), n_local_trials, callbacks)
     indices = picks.astype(np.intp)
     return data.dense_rows(indices), indices

@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from ._base import CenterModel
-from ._data import Data
-from ._hooks import Hooks, Listener, Progress, StartRows, next_start
-from ._names import names_attribute
-from ._options import Options, constraints_of
-from ._random import as_generator, borrowed_generator
+from ._bridge.callbacks import Callbacks, Listener, Progress, StartRows
+from ._bridge.data import Data
+from ._bridge.options import Options
+from ._bridge.random import as_generator, borrowed_generator
+from ._input.names import names_attribute
+from ._parameters import constraints_of
 from ._types import Algorithm, Auto, Callback, Center, Init, MatrixLike, Metric, Seed, StopReason
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class KMeans(CenterModel):
         The width of "pkmeans"' margin intervals. Narrow ones skip more rows, and take more memory.
         "auto" is a tenth of the smallest positive range of a column.
     max_memory : int or None
-        The bytes that bounds and codes may take. With fewer, a fit is slower and its result the same.
+        The bytes that bounds and encoded rows may take. With fewer, a fit is slower and its result the same.
         None is the larger of 256 MiB and the size of `X`, plus 64 bytes a row.
     callback : callable or None
         Called after each pass with a dict of `run`, `iteration` (both from 1) and the keys of `history_`.
@@ -154,8 +155,8 @@ class KMeans(CenterModel):
 
     def _fit_data(self, data: Data, options: Options) -> None:
         labels = np.empty(data.n_samples, np.int32)
-        with self._hooks(StartRows(data.matrix, data.n_features, data.names)) as hooks:
-            report = data.native.fit(options, hooks, labels)
+        with self._callbacks(StartRows(data.matrix, data.n_features, data.names)) as callbacks:
+            report = data.native.fit(options, callbacks, labels)
         self._take_report(report, labels_=labels, **names_attribute(data.names))
 
     def _options(self) -> Options:
@@ -178,13 +179,13 @@ class KMeans(CenterModel):
         )
 
     @contextmanager
-    def _hooks(self, rows: StartRows) -> Iterator[Hooks]:
+    def _callbacks(self, rows: StartRows) -> Iterator[Callbacks]:
         # A callable may keep the generator that it is given.
         seed = self.random_state
         generator = nullcontext(as_generator(seed)) if callable(self.init) else borrowed_generator(seed)
         with generator as random, closing(Progress(bool(self.verbose))) as progress:
             listener = Listener(progress, self.callback, int(self.max_iter))
-            yield listener.hooks(random, lambda: next_start(self._init(), rows, int(self.n_clusters), random))
+            yield listener.callbacks(random, self._starts(rows, random))
 
     def _take_report(self, report: Report, **attributes: Any) -> None:
         self._warn_if_unused(report["occupied"], "duplicate points in X", stacklevel=4)

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from contextlib import closing
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from . import _native
 from ._base import CenterModel
-from ._data import Data
-from ._hooks import Hooks, Progress, StartRows, next_start
-from ._names import names_attribute
-from ._options import Options, constraints_of
-from ._random import as_generator
-from ._sampling import Sampler
-from ._slices import slices
-from ._stream import Patience, Stream
-from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric, Seed
+from ._bridge.callbacks import Callbacks, Progress, StartRows
+from ._bridge.data import Data
+from ._bridge.options import MiniBatchOptions
+from ._bridge.random import as_generator
+from ._input.names import names_attribute
+from ._parameters import constraints_of
+from ._types import Auto, Floats, Init, MatrixLike, Metric, Seed
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from ._native import StreamReport
+
+
+class StreamState(NamedTuple):
+    """What the core goes on from."""
+
+    centers: Floats
+    #: The weight that each centre has had.
+    counts: NDArray[np.float64]
+    rows_since_reassignment: int = 0
 
 
 class MiniBatchKMeans(CenterModel):
@@ -106,132 +116,88 @@ class MiniBatchKMeans(CenterModel):
         """Find the centres from random batches of `X`. If some end with no row, it warns."""
         self._check_parameters()
         data = Data(X, sample_weight, self._metric(), self.n_threads)
-        sampler, size = Sampler(data, as_generator(self.random_state)), self._init_rows(data)
-        validation = sampler.sample(size)
-        starts = (self._start(sampler, size) for _ in range(self._run_count(random_runs=3)))
-        start = min(starts, key=lambda start: validation.labels_and_inertia(start)[1])
-        stream = Stream(start, np.zeros(len(start)), sampler.random, self.reassignment_ratio)
-        batch_size = min(int(self.batch_size), data.n_samples)
-        n_steps, cost = self._run_steps(sampler, stream, batch_size)
-        weight = data.n_samples if data.weights is None else float(data.weights.sum())
-        # The steps counted rows. A later `partial_fit` counts weight.
-        stream.counts *= weight / data.n_samples
-        n_iter = -(-n_steps * batch_size // data.n_samples)
-        attributes: dict[str, Any] = {"n_steps_": n_steps, "n_iter_": n_iter, "inertia_": cost * weight}
-        attributes |= self._labelled(data, stream) | names_attribute(data.names)
-        n_used = _count_used(data, validation, stream.centers, attributes.get("labels_"))
-        self._warn_if_unused(n_used, "duplicate points in X, or to a late reassignment", stacklevel=2)
-        self._keep(stream, attributes)
+        options = self._options(n_init=self._count_starts(data, random_runs=3))
+        random = as_generator(self.random_state)
+        labels = np.empty(data.n_samples, np.int32) if self.compute_labels else None
+        # The core refuses weights whose total overflows.
+        with np.errstate(over="ignore"):
+            total_weight = data.n_samples if data.weights is None else data.weights.sum()
+        callbacks = self._callbacks(data, random)
+        with closing(Progress(bool(self.verbose))) as progress:
+            if progress.shown:
+                callbacks.on_step = lambda step, total, cost: progress.show("Steps", step, total, cost=cost)
+            report = _native.minibatch_fit(data.native, options, float(total_weight), callbacks, labels)
+        self._warn_if_unused(
+            report["occupied"], "duplicate points in X, or to a late reassignment", stacklevel=2
+        )
+        attributes = {
+            "n_steps_": report["n_steps"],
+            "n_iter_": report["n_iter"],
+            "inertia_": report["inertia"],
+        }
+        labelled = {} if labels is None else {"labels_": labels}
+        self._keep(report, random, **attributes, **labelled, **names_attribute(data.names))
         return self
 
     def partial_fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Take in `X` as one batch. The first call picks the start from it."""
         self._check_parameters()
         if hasattr(self, "cluster_centers_"):
-            data, stream = self._fitted_data(X, sample_weight), self._resume()
+            data = self._fitted_data(X, sample_weight)
+            state, random = self._resume()
             kept = {name: vars(self)[name] for name in ("feature_names_in_", "n_iter_") if name in vars(self)}
         else:
             data = Data(X, sample_weight, self._metric(), self.n_threads)
-            kept, random = names_attribute(data.names), as_generator(self.random_state)
-            self._run_count(random_runs=1)  # for its warning
-            start = self._start(Sampler(data, random), self._init_rows(data))
-            stream = Stream(start, np.zeros(len(start)), random, self.reassignment_ratio)
-        stream.step(data)
-        self._keep(
-            stream, {"n_steps_": getattr(self, "n_steps_", 0) + 1, **kept, **self._labelled(data, stream)}
+            state, random = None, as_generator(self.random_state)
+            kept = names_attribute(data.names)
+            self._count_starts(data, random_runs=1)  # for its warnings
+        report = _native.minibatch_step(
+            data.native, self._options(n_init=1), state, self._callbacks(data, random)
         )
+        if self.compute_labels:
+            kept["labels_"], kept["inertia_"] = data.labels_and_inertia(report["centers"])
+        self._keep(report, random, n_steps_=getattr(self, "n_steps_", 0) + 1, **kept)
         return self
 
-    def _init_rows(self, data: Data) -> int:
-        n_clusters = int(self.n_clusters)
-        data.native.check_start(n_clusters)
-        size = (
-            3 * min(int(self.batch_size), data.n_samples) if self.init_size is None else int(self.init_size)
-        )
-        if self.init_size is not None and size < n_clusters:
-            problem = f"init_size={size} should be larger than n_clusters={n_clusters}."
+    def _count_starts(self, data: Data, random_runs: int) -> int:
+        """`n_init`, with scikit-learn's warnings about the start."""
+        if self.init_size is not None and self.init_size < self.n_clusters <= data.n_samples:
+            problem = f"init_size={self.init_size} should be larger than n_clusters={self.n_clusters}."
             warnings.warn(
                 f"{problem} Setting it to min(3*n_clusters, n_samples)", RuntimeWarning, stacklevel=3
             )
-        return min(size if size >= n_clusters else 3 * n_clusters, data.n_samples)
+        return self._run_count(random_runs)
 
-    def _start(self, sampler: Sampler, size: int) -> Floats:
-        data, random, n_clusters = sampler.data, sampler.random, int(self.n_clusters)
-        sample = sampler.sample(size) if size < data.n_samples else data
-        start = partial(
-            next_start,
-            self._init(),
-            StartRows(sample.matrix, data.n_features, data.names),
-            n_clusters,
-            random,
+    def _options(self, n_init: int) -> MiniBatchOptions:
+        patience = self.max_no_improvement
+        return MiniBatchOptions(
+            n_clusters=int(self.n_clusters),
+            n_init=n_init,
+            max_iter=int(self.max_iter),
+            batch_size=int(self.batch_size),
+            tol=float(self.tol),
+            max_no_improvement=None if patience is None else min(int(patience), sys.maxsize),
+            init_size=None if self.init_size is None else int(self.init_size),
+            reassignment_ratio=float(self.reassignment_ratio),
         )
-        return sample.native.start(Options(n_clusters, data.metric), Hooks(random.random_sample, start))
 
-    def _run_steps(self, sampler: Sampler, stream: Stream, batch_size: int) -> tuple[int, float]:
-        """The steps taken, and the smoothed mean cost of a row."""
-        data = sampler.data
-        most_steps = int(self.max_iter) * data.n_samples // batch_size
-        threshold = float(self.tol) * data.native.variance() if self.tol > 0 else None
-        patience = Patience(min(1, 2 * batch_size / (data.n_samples + 1)), self.max_no_improvement)
-        with closing(Progress(bool(self.verbose))) as progress:
-            for step in range(1, most_steps + 1):
-                before = stream.centers
-                cost = stream.step(data, sampler.batch(batch_size)) / batch_size
-                progress.show("Steps", step, most_steps, cost=cost)
-                # The first cost is that of the start.
-                if step > 1 and (
-                    patience.runs_out(cost) or _moved_at_most(threshold, before, stream.centers)
-                ):
-                    break
-        return step, cost if patience.cost is None else patience.cost
+    def _callbacks(self, data: Data, random: np.random.RandomState) -> Callbacks:
+        return Callbacks(random, self._starts(StartRows(data.matrix, data.n_features, data.names), random))
 
-    def _labelled(self, data: Data, stream: Stream) -> dict[str, Any]:
-        if not self.compute_labels:
-            return {}
-        labels, inertia = data.labels_and_inertia(stream.centers)
-        return {"labels_": labels, "inertia_": inertia}
-
-    def _keep(self, stream: Stream, attributes: dict[str, Any]) -> None:
-        state = {
-            "counts": stream.counts,
-            "random": stream.random.get_state(legacy=False),
-            "rows_since_reassignment": stream.rows_since_reassignment,
+    def _keep(self, report: StreamReport, random: np.random.RandomState, **attributes: Any) -> None:
+        stream = {
+            "counts": report["counts"],
+            "random": random.get_state(legacy=False),
+            "rows_since_reassignment": report["rows_since_reassignment"],
         }
-        self._set_fitted(stream.centers, _stream_=state, **attributes)
+        self._set_fitted(report["centers"], _stream_=stream, **attributes)
 
-    def _resume(self) -> Stream:
-        """A copy of the stream, so that a step that fails changes nothing."""
-        centers, state = self._centers(), getattr(self, "_stream_", None)
-        if state is None:
-            return Stream(
-                centers,
-                np.zeros(len(centers)),
-                as_generator(self.random_state),
-                self.reassignment_ratio,
-            )
-        random = np.random.RandomState(getattr(np.random, state["random"]["bit_generator"])(0))
-        random.set_state(state["random"])
-        return Stream(
-            centers,
-            np.array(state["counts"]),
-            random,
-            self.reassignment_ratio,
-            state["rows_since_reassignment"],
-        )
-
-
-def _count_used(data: Data, sample: Data, centers: Floats, labels: Labels | None) -> int:
-    """The clusters that have a row with pull. Without `labels`, a sample mostly shows that all have."""
-    if labels is None and len(np.unique(sample.labels(centers))) == len(centers):
-        return len(centers)
-    labels, used = data.labels(centers) if labels is None else labels, np.zeros(len(centers), bool)
-    for rows in slices(len(labels)):
-        used[labels[rows][data.pulling[rows]]] = True
-        if used.all():
-            break
-    return int(used.sum())
-
-
-def _moved_at_most(threshold: float | None, before: Floats, after: Floats) -> bool:
-    moves = (np.subtract(after[rows], before[rows], dtype=np.float64) for rows in slices(*after.shape))
-    return threshold is not None and sum(np.square(move).sum() for move in moves) <= threshold
+    def _resume(self) -> tuple[StreamState, np.random.RandomState]:
+        """The state and a copy of the generator, so that a step that fails changes nothing."""
+        centers, stream = self._centers(), getattr(self, "_stream_", None)
+        if stream is None:
+            return StreamState(centers, np.zeros(len(centers))), as_generator(self.random_state)
+        random = np.random.RandomState(getattr(np.random, stream["random"]["bit_generator"])(0))
+        random.set_state(stream["random"])
+        counts = np.array(stream["counts"], np.float64)
+        return StreamState(centers, counts, stream["rows_since_reassignment"]), random

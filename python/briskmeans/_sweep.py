@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import silhouette_score
 
 from . import _native
-from ._data import Data
+from ._bridge.data import Data
+from ._bridge.random import as_generator, distinct_draws
+from ._input.slices import slices
 from ._kmeans import KMeans
-from ._options import Parameters, check_parameters
-from ._random import as_generator, distinct_draws
-from ._slices import slices
+from ._parameters import Parameters, check_parameters
 from ._types import Floats, Labels, MatrixLike, Seed
 
 if TYPE_CHECKING:
@@ -31,10 +31,10 @@ def sweep(
     random_state: Seed = None,
     **params: Unpack[Parameters],
 ) -> dict[str, NDArray[Any]]:
-    """Fit `KMeans(k, random_state=random_state, **params)` for each of `ks`. The fits share checks and codes.
+    """Fit `KMeans(k, random_state=random_state, **params)` for each of `ks`. The fits share their caches.
 
     Returns the arrays `k`, `inertia` and `silhouette`, in a dict that `pandas.DataFrame` takes. Every
-    silhouette is of the same `sample_size` rows, drawn evenly from those that can pull a centre. It is
+    silhouette is of the same `sample_size` rows, drawn evenly from those that count towards a centre. It is
     NaN where it has no meaning, as for one cluster.
     """
     check_parameters("sweep", {"sample_size": sample_size})
@@ -45,7 +45,7 @@ def sweep(
     data = Data(X, sample_weight, options[0].metric, models[0].n_threads)
     for option in options:
         data.native.check_fit(option)
-    rows = data.pulling_rows()
+    rows = data.active_rows()
     sample = np.sort(rows[distinct_draws(as_generator(random_state), len(rows), int(sample_size))])
     del rows
     distances, silhouettes = _distances(data, sample), []
@@ -60,7 +60,7 @@ def sweep(
     }
 
 
-def _distances(data: Data, sample: NDArray[np.intp]) -> Floats:
+def _distances(data: Data, sample: NDArray[np.uint32]) -> Floats:
     """The distances between the rows of a sample, which take turns as dense centres."""
     rows = data.matrix[sample].astype(np.float64)
     if scipy.sparse.issparse(rows):

@@ -6,7 +6,7 @@ import platform
 from importlib.metadata import version
 
 from . import _native
-from ._threads import thread_count
+from ._bridge.threads import thread_count
 
 
 def show_versions() -> None:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import linear_sum_assignment
 
-from ._data import Data
-from ._input import as_vector
-from ._slices import OBJECT_CELLS, joined, slices
+from ._bridge.data import Data
+from ._input.slices import OBJECT_CELLS, joined, slices
+from ._input.table import as_vector
 from ._types import MatrixLike
 
 __all__ = ["accuracy", "f1_score", "sse"]
@@ -24,7 +24,7 @@ def sse(X: MatrixLike, labels: ArrayLike) -> float:
     data, groups = Data(X, None, "euclidean", None), _numbered(labels, "labels")
     if len(groups) != data.n_samples:
         raise ValueError(f"X has {data.n_samples} rows, but there are {len(groups)} labels.")
-    return data.native.scatter(groups.astype(np.uint32), int(groups.max()) + 1)
+    return data.native.within_sum_of_squares(groups.astype(np.uint32), int(groups.max()) + 1)
 
 
 def accuracy(truth: ArrayLike, labels: ArrayLike) -> float:

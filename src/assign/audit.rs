@@ -1,31 +1,31 @@
 //! The check, under `BRISKMEANS_CHECK=audit`, of every label and bound against the referee.
 
-use super::Assigner;
-use crate::buffer::zeros;
-use crate::centers::Centers;
-use crate::error::Result;
-use crate::filter::Scene;
-use crate::referee::Referee;
-use crate::team::blocks;
+use super::algorithm::Assigner;
+use crate::base::alloc::zeros;
+use crate::base::error::Result;
+use crate::data::centers::Centers;
+use crate::exact::referee::Referee;
+use crate::exec::executor::blocks;
+use crate::filter::context::SearchContext;
 
 /// # Panics
 /// If a label or a bound is wrong, which is a fault in this crate.
 pub(crate) fn audit(
-    assigner: &(dyn Assigner + Sync),
-    scene: Scene,
+    assigner: &dyn Assigner,
+    context: SearchContext,
     centers: &Centers,
     labels: &[u32],
 ) -> Result<()> {
-    let Scene { rows, frame, team, .. } = scene;
-    let new_referee = || Referee::new(rows, centers, team);
-    team.run(rows.size() * centers.len(), blocks(0..rows.len(), 64), new_referee, |referee, block| {
+    let SearchContext { rows, scaling, exec, .. } = context;
+    let new_referee = || Referee::new(rows, centers, exec);
+    exec.par_fold(rows.size() * centers.len(), blocks(0..rows.len(), 64), new_referee, |referee, block| {
         for row in block {
             referee.load(row)?;
             let label = labels[row] as usize;
             assert_eq!(label, referee.nearest()?.center, "audit: row {row} has the wrong label");
             let mut distances = zeros(centers.len())?;
             for (center, distance) in distances.iter_mut().enumerate() {
-                *distance = frame.distance(referee.cost(center)?);
+                *distance = scaling.distance(referee.cost(center)?);
             }
             assert!(assigner.holds(row, label, &distances), "audit: a bound of row {row} is false");
         }

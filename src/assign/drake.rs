@@ -8,13 +8,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Assigner, Drift, Pass};
-use crate::buffer::{Buffer, reserve};
-use crate::error::Result;
-use crate::filter::{Frame, Grouping, Search};
-use crate::history::Work;
-use crate::kernel::scan::{GROW, SHRINK};
-use crate::referee::{Offer, Referee};
+use super::algorithm::{Assigner, FilterUse, Spec};
+use super::drift::Drift;
+use super::pass::Pass;
+use crate::base::alloc::{Buffer, reserve};
+use crate::base::error::Result;
+use crate::base::float::{ROUND_DOWN, ROUND_UP};
+use crate::base::history::WorkCounts;
+use crate::exact::referee::{Candidate, Referee};
+use crate::filter::grouping::Grouping;
+use crate::filter::scaling::Scaling;
+use crate::filter::search::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -23,81 +27,98 @@ struct Bound {
     center: u32,
 }
 
-pub(super) struct Drake {
+pub(super) const SPEC: Spec = Spec {
+    filter: FilterUse::AllBounds,
+    bytes: |shape| Drake::bytes(shape.n_rows, shape.n_clusters),
+    build: |setup| Ok(Box::new(Drake::new(setup.shape.n_rows, setup.shape.n_clusters)?)),
+};
+
+struct Drake {
     upper: Buffer<f32>,
     bounds: Buffer<Bound>,
     stride: usize,
-    /// The bounds in use. It shrinks to the most that a pass needed, but not below `least`.
+    /// The bounds in use. It shrinks to the most that a pass needed, but not below `min_count`.
     count: usize,
-    least: usize,
+    min_count: usize,
 }
 
 impl Drake {
     /// A share of the centres, but at least two, where there are so many besides a row's own.
-    fn share(n_clusters: usize, divisor: usize) -> usize {
+    fn fraction(n_clusters: usize, divisor: usize) -> usize {
         (n_clusters / divisor).max(2).min(n_clusters - 1).max(1)
     }
 
-    pub fn bytes(n_rows: usize, n_clusters: usize) -> usize {
-        n_rows.saturating_mul(size_of::<Bound>() * Self::share(n_clusters, 4) + 4)
+    fn bytes(n_rows: usize, n_clusters: usize) -> usize {
+        n_rows.saturating_mul(size_of::<Bound>() * Self::fraction(n_clusters, 4) + 4)
     }
 
-    pub fn new(n_rows: usize, n_clusters: usize) -> Result<Self> {
-        let (stride, least) = (Self::share(n_clusters, 4), Self::share(n_clusters, 8));
+    fn new(n_rows: usize, n_clusters: usize) -> Result<Self> {
+        let stride = Self::fraction(n_clusters, 4);
+        let min_count = Self::fraction(n_clusters, 8);
         let bounds = Buffer::zeroed(n_rows.saturating_mul(stride))?;
-        Ok(Self { upper: Buffer::zeroed(n_rows)?, bounds, stride, count: stride, least })
+        Ok(Self { upper: Buffer::zeroed(n_rows)?, bounds, stride, count: stride, min_count })
     }
 }
 
 impl Assigner for Drake {
-    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
-        let (frame, stride, count) = (pass.scene.frame, self.stride, self.count);
+    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
+        let scaling = pass.context.scaling;
+        let stride = self.stride;
+        let count = self.count;
         let grouping = Grouping::by_index(pass.centers.len())?;
-        let search = Search::new(pass.scene, pass.centers, &grouping)?;
+        let search = Search::new(pass.context, pass.centers, &grouping)?;
         let most_used = AtomicUsize::new(0);
         let size = pass.block_size().min(((1 << 18) / stride).next_multiple_of(32).max(32));
-        let shares = labels
+        let chunks = labels
             .chunks_mut(size)
             .zip(self.upper.chunks_mut(size).zip(self.bounds.chunks_mut(size * stride)));
-        let work = pass.run(
+        let work = pass.for_each_block(
             size,
-            shares,
-            |worker, ranking: &mut Vec<Bound>, block, (labels, (upper, all_bounds))| {
-                let (first, mut used) = (block.start, 0);
-                worker.list.set(0..block.len())?;
+            chunks,
+            |thread, ranking: &mut Vec<Bound>, block, (labels, (upper, all_bounds))| {
+                let first = block.start;
+                let mut used = 0;
+                thread.list.set(0..block.len())?;
                 if let Some(drift) = pass.drift {
-                    worker.list.reset(block.len())?;
+                    thread.list.reset(block.len())?;
                     for (row, bounds) in all_bounds.chunks_exact_mut(stride).enumerate() {
-                        let (bounds, own) = (&mut bounds[..count], labels[row] as usize);
-                        upper[row] = (upper[row] + drift.moves[own]) * GROW;
-                        loosen(bounds, drift);
+                        let bounds = &mut bounds[..count];
+                        let own = labels[row] as usize;
+                        upper[row] = (upper[row] + drift.moves[own]) * ROUND_UP;
+                        apply_drift(bounds, drift);
                         if upper[row] < bounds[0].lower {
                             continue;
                         }
-                        worker.referee.load(first + row)?;
-                        let holder = worker.referee.offer(own)?;
-                        upper[row] = frame.above(holder.cost);
+                        thread.referee.load(first + row)?;
+                        let best = thread.referee.candidate(own)?;
+                        upper[row] = scaling.upper_bound(best.cost);
                         let Some(safe) = bounds.iter().position(|bound| upper[row] < bound.lower) else {
-                            worker.list.push_if(row, true);
+                            thread.list.push_if(row, true);
                             continue;
                         };
-                        let nearest = contest(&mut worker.referee, frame, holder, bounds, safe)?;
-                        (upper[row], used) = (frame.above(nearest.cost), used.max(safe + 1));
-                        worker.ledger.relabel(first + row, &mut labels[row], nearest.center as u32);
-                        worker.rows_visited += 1;
+                        let nearest = rerank_prefix(&mut thread.referee, scaling, best, bounds, safe)?;
+                        upper[row] = scaling.upper_bound(nearest.cost);
+                        used = used.max(safe + 1);
+                        thread.changes.relabel(first + row, &mut labels[row], nearest.center as u32);
+                        thread.rows_visited += 1;
                     }
                 }
                 most_used.fetch_max(used, Relaxed);
-                worker.rows_visited += worker.list.len() as u64;
+                thread.rows_visited += thread.list.len() as u64;
                 search.bound_all(
-                    (&mut worker.searcher, &mut worker.referee),
+                    (&mut thread.search_scratch, &mut thread.referee),
                     block,
-                    &worker.list,
+                    &thread.list,
                     |row, lower, referee| {
-                        let nearest =
-                            rank(referee, frame, lower, ranking, &mut all_bounds[row * stride..][..count])?;
-                        upper[row] = frame.above(nearest.cost);
-                        worker.ledger.relabel(first + row, &mut labels[row], nearest.center as u32);
+                        let nearest = search_all(
+                            referee,
+                            scaling,
+                            lower,
+                            ranking,
+                            &mut all_bounds[row * stride..][..count],
+                        )?;
+                        upper[row] = scaling.upper_bound(nearest.cost);
+                        thread.changes.relabel(first + row, &mut labels[row], nearest.center as u32);
                         Ok(())
                     },
                 )
@@ -105,7 +126,7 @@ impl Assigner for Drake {
         )?;
         // A pass in which no bound settled anything says nothing of how many are useful.
         if let used @ 1.. = most_used.into_inner() {
-            self.count = used.max(self.least);
+            self.count = used.max(self.min_count);
         }
         Ok(work)
     }
@@ -120,72 +141,78 @@ impl Assigner for Drake {
             && bounds.is_sorted_by_key(|bound| bound.lower)
             && others.all(|center| f64::from(bound_of(center).lower) <= distances[center])
     }
+
+    /// The referee computes every distance that the bounds leave, however sharp the filter.
+    fn disputes(&self, _work: WorkCounts) -> Option<u64> {
+        None
+    }
 }
 
 #[inline]
-fn loosen(bounds: &mut [Bound], drift: &Drift) {
+fn apply_drift(bounds: &mut [Bound], drift: &Drift) {
     let Some((last, named)) = bounds.split_last_mut() else { return };
-    last.lower = (last.lower - drift.largest) * SHRINK;
+    last.lower = (last.lower - drift.largest) * ROUND_DOWN;
     let mut ceiling = last.lower;
     for bound in named.iter_mut().rev() {
-        let lower = (bound.lower - drift.moves[bound.center as usize]) * SHRINK;
+        let lower = (bound.lower - drift.moves[bound.center as usize]) * ROUND_DOWN;
         ceiling = if lower < ceiling { lower } else { ceiling };
         bound.lower = ceiling;
     }
 }
 
-/// The nearest of `holder` and the centres of the bounds before `safe`. The losers take those bounds.
-fn contest(
+/// The nearest of `best` and the centres of the bounds before `safe`. The losers take those bounds.
+fn rerank_prefix(
     referee: &mut Referee,
-    frame: &Frame,
-    mut holder: Offer,
+    scaling: &Scaling,
+    mut best: Candidate,
     bounds: &mut [Bound],
     safe: usize,
-) -> Result<Offer> {
+) -> Result<Candidate> {
     let ceiling = bounds[bounds.len() - 1].lower;
     for index in (0..safe).rev() {
-        let mut loser = referee.offer(bounds[index].center as usize)?;
-        if referee.prefers(loser, holder)? {
-            std::mem::swap(&mut loser, &mut holder);
+        let mut loser = referee.candidate(bounds[index].center as usize)?;
+        if referee.prefers(loser, best)? {
+            std::mem::swap(&mut loser, &mut best);
         }
-        let bound = Bound { lower: frame.below(loser.cost).min(ceiling), center: loser.center as u32 };
+        let bound =
+            Bound { lower: scaling.lower_bound(loser.cost).min(ceiling), center: loser.center as u32 };
         let passed = bounds[index + 1..].iter().take_while(|later| later.lower < bound.lower).count();
         bounds.copy_within(index + 1..index + 1 + passed, index);
         bounds[index + passed] = bound;
     }
-    Ok(holder)
+    Ok(best)
 }
 
 /// The nearest of all centres, given a `lower` bound for each. The next nearest take the `bounds`.
-fn rank(
+fn search_all(
     referee: &mut Referee,
-    frame: &Frame,
+    scaling: &Scaling,
     lower: &[f32],
     ranking: &mut Vec<Bound>,
     bounds: &mut [Bound],
-) -> Result<Offer> {
+) -> Result<Candidate> {
     let by_lower = |a: &Bound, b: &Bound| a.lower.total_cmp(&b.lower);
     ranking.clear();
     reserve(ranking, lower.len())?;
     ranking.extend((0..).zip(lower).map(|(center, &lower)| Bound { lower, center }));
     let likely = ranking.iter().copied().min_by(by_lower).map_or(0, |bound| bound.center as usize);
-    let mut holder = referee.offer(likely)?;
-    let upper = frame.above(holder.cost);
+    let mut best = referee.candidate(likely)?;
+    let upper = scaling.upper_bound(best.cost);
     for bound in ranking.iter_mut().filter(|bound| bound.lower <= upper) {
-        let offer = if bound.center as usize == holder.center {
-            holder
+        let exact = if bound.center as usize == best.center {
+            best
         } else {
-            referee.offer(bound.center as usize)?
+            referee.candidate(bound.center as usize)?
         };
-        bound.lower = frame.below(offer.cost);
-        if offer.center != holder.center && referee.prefers(offer, holder)? {
-            holder = offer;
+        bound.lower = scaling.lower_bound(exact.cost);
+        if exact.center != best.center && referee.prefers(exact, best)? {
+            best = exact;
         }
     }
     // The row's own centre sorts last, and is a bound only where there is no other centre.
-    ranking[holder.center].lower = f32::MAX;
+    ranking[best.center].lower = f32::MAX;
     ranking.select_nth_unstable_by(bounds.len() - 1, by_lower);
     bounds.copy_from_slice(&ranking[..bounds.len()]);
     bounds.sort_unstable_by(by_lower);
-    Ok(holder)
+    Ok(best)
 }

@@ -6,17 +6,27 @@
 
 use fearless_simd::{f32x16, prelude::*};
 
+use super::algorithm::{Assigner, FilterUse, Spec};
 use super::drift::for_each_center_costs;
-use super::{Assigner, Pass};
-use crate::buffer::Buffer;
-use crate::error::Result;
-use crate::filter::{Frame, Grouping, Search};
-use crate::history::Work;
-use crate::kernel::scan::{GROW, RowList, SHRINK};
+use super::pass::Pass;
+use crate::base::alloc::Buffer;
+use crate::base::error::Result;
+use crate::base::float::{ROUND_DOWN, ROUND_UP};
+use crate::base::history::WorkCounts;
+use crate::exact::referee::Referee;
+use crate::filter::grouping::Grouping;
+use crate::filter::scaling::Scaling;
+use crate::filter::search::Search;
+use crate::kernel::scan::RowList;
 use crate::kernel::vectorized;
-use crate::referee::Referee;
 
-pub(super) struct Elkan {
+pub(super) const SPEC: Spec = Spec {
+    filter: FilterUse::AllBounds,
+    bytes: |shape| Elkan::bytes(shape.n_rows, shape.n_clusters),
+    build: |setup| Ok(Box::new(Elkan::new(setup.shape.n_rows, setup.shape.n_clusters)?)),
+};
+
+struct Elkan {
     upper: Buffer<f32>,
     lower: Buffer<f32>,
     half_gaps: Buffer<f32>,
@@ -25,72 +35,97 @@ pub(super) struct Elkan {
 }
 
 impl Elkan {
-    pub fn bytes(n_rows: usize, n_clusters: usize) -> usize {
+    fn bytes(n_rows: usize, n_clusters: usize) -> usize {
         (n_rows + n_clusters).saturating_mul(4 * n_clusters.next_multiple_of(16) + 4)
     }
 
-    pub fn new(n_rows: usize, n_clusters: usize) -> Result<Self> {
+    fn new(n_rows: usize, n_clusters: usize) -> Result<Self> {
         let stride = n_clusters.next_multiple_of(16);
-        let (lower, half_gaps) =
-            (Buffer::zeroed(n_rows.saturating_mul(stride))?, Buffer::zeroed(n_clusters * stride)?);
+        let lower = Buffer::zeroed(n_rows.saturating_mul(stride))?;
+        let half_gaps = Buffer::zeroed(n_clusters * stride)?;
         Ok(Self { upper: Buffer::zeroed(n_rows)?, lower, half_gaps, stride })
     }
 }
 
 impl Assigner for Elkan {
-    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
-        let (scene, count, stride) = (&pass.scene, pass.centers.len(), self.stride);
-        for_each_center_costs(scene, pass.centers, self.half_gaps.chunks_mut(stride), |half_gaps, costs| {
-            half_gaps.fill(f32::MAX);
-            half_gaps
-                .iter_mut()
-                .zip(costs)
-                .for_each(|(half_gap, &cost)| *half_gap = scene.frame.below(cost) / 2.0);
-        })?;
-        let rules = Rules { frame: scene.frame, half_gaps: &self.half_gaps, stride };
+    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
+        let context = &pass.context;
+        let count = pass.centers.len();
+        let stride = self.stride;
+        for_each_center_costs(
+            context,
+            pass.centers,
+            self.half_gaps.chunks_mut(stride),
+            |half_gaps, costs| {
+                half_gaps.fill(f32::MAX);
+                half_gaps
+                    .iter_mut()
+                    .zip(costs)
+                    .for_each(|(half_gap, &cost)| *half_gap = context.scaling.lower_bound(cost) / 2.0);
+            },
+        )?;
+        let pruning = Pruning { scaling: context.scaling, half_gaps: &self.half_gaps, stride };
         let size = pass.block_size().min(((1 << 20) / stride).next_multiple_of(32).max(32));
-        let shares = labels
+        let chunks = labels
             .chunks_mut(size)
             .zip(self.upper.chunks_mut(size).zip(self.lower.chunks_mut(size * stride)));
         let Some(drift) = pass.drift else {
             let grouping = Grouping::by_index(count)?;
-            let search = Search::new(*scene, pass.centers, &grouping)?;
-            return pass.run(size, shares, |worker, (), block, (labels, (upper, lower))| {
+            let search = Search::new(*context, pass.centers, &grouping)?;
+            return pass.for_each_block(size, chunks, |thread, (), block, (labels, (upper, lower))| {
                 let first = block.start;
-                worker.list.set(0..block.len())?;
-                worker.rows_visited += block.len() as u64;
+                thread.list.set(0..block.len())?;
+                thread.rows_visited += block.len() as u64;
                 search.bound_all(
-                    (&mut worker.searcher, &mut worker.referee),
+                    (&mut thread.search_scratch, &mut thread.referee),
                     block,
-                    &worker.list,
+                    &thread.list,
                     |row, bounds, referee| {
                         let likely = (0..count).min_by(|&a, &b| bounds[a].total_cmp(&bounds[b])).unwrap_or(0);
                         let label;
-                        (label, upper[row]) = rules.settle(referee, likely, 0..count, bounds)?;
+                        (label, upper[row]) = pruning.rerank(referee, likely, 0..count, bounds)?;
                         lower[row * stride..][..count].copy_from_slice(bounds);
-                        worker.ledger.relabel(first + row, &mut labels[row], label);
+                        thread.changes.relabel(first + row, &mut labels[row], label);
                         Ok(())
                     },
                 )
             });
         };
-        pass.run(size, shares, |worker, rivals: &mut RowList, block, (labels, (upper, lower))| {
-            for (((row, label), upper), lower) in block.zip(labels).zip(upper).zip(lower.chunks_exact_mut(stride)) {
-                let own = *label as usize;
-                *upper = (*upper + drift.moves[own]) * GROW;
-                rivals.reset(stride)?;
-                vectorized!(scene.team.cpu, simd => loosen(simd, *upper, lower, &drift.moves, rules.half_gaps(own), rivals));
-                rivals.cut_at(count);
-                if !rivals.is_empty() {
-                    worker.rows_visited += 1;
-                    worker.referee.load(row)?;
-                    let nearest;
-                    (nearest, *upper) = rules.settle(&mut worker.referee, own, rivals.iter().map(|&rival| rival as usize), lower)?;
-                    worker.ledger.relabel(row, label, nearest);
+        pass.for_each_block(
+            size,
+            chunks,
+            |thread, candidates: &mut RowList, block, (labels, (upper, lower))| {
+                for (((row, label), upper), lower) in
+                    block.zip(labels).zip(upper).zip(lower.chunks_exact_mut(stride))
+                {
+                    let own = *label as usize;
+                    *upper = (*upper + drift.moves[own]) * ROUND_UP;
+                    candidates.reset(stride)?;
+                    vectorized!(context.exec.cpu, |simd| apply_drift(
+                        simd,
+                        *upper,
+                        lower,
+                        &drift.moves,
+                        pruning.half_gaps(own),
+                        candidates
+                    ));
+                    candidates.cut_at(count);
+                    if !candidates.is_empty() {
+                        thread.rows_visited += 1;
+                        thread.referee.load(row)?;
+                        let nearest;
+                        (nearest, *upper) = pruning.rerank(
+                            &mut thread.referee,
+                            own,
+                            candidates.iter().map(|&center| center as usize),
+                            lower,
+                        )?;
+                        thread.changes.relabel(row, label, nearest);
+                    }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 
     fn holds(&self, row: usize, label: usize, distances: &[f64]) -> bool {
@@ -98,62 +133,68 @@ impl Assigner for Elkan {
         f64::from(self.upper[row]) >= distances[label]
             && pairs.all(|(&lower, &distance)| f64::from(lower) <= distance)
     }
+
+    /// The referee computes every distance that the bounds leave, however sharp the filter.
+    fn disputes(&self, _work: WorkCounts) -> Option<u64> {
+        None
+    }
 }
 
-/// Moves a row's lower bounds by the drift, and adds to `rivals` the centres that are no longer ruled out.
+/// Moves a row's lower bounds by the drift, and adds to `candidates` the centres that are no longer ruled out.
 #[inline(always)]
-fn loosen<S: Simd>(
+fn apply_drift<S: Simd>(
     simd: S,
     upper: f32,
     lower: &mut [f32],
     moves: &[f32],
     half_gaps: &[f32],
-    rivals: &mut RowList,
+    candidates: &mut RowList,
 ) {
     let tables = moves.as_chunks().0.iter().zip(half_gaps.as_chunks().0);
     for (index, (lowers, (moves, half_gaps))) in lower.as_chunks_mut().0.iter_mut().zip(tables).enumerate() {
-        let lower = (f32x16::load_array_ref(simd, lowers) - f32x16::load_array_ref(simd, moves)) * SHRINK;
+        let lower = (f32x16::load_array_ref(simd, lowers) - f32x16::load_array_ref(simd, moves)) * ROUND_DOWN;
         lower.store_array(lowers);
         let fails = lower.max(f32x16::load_array_ref(simd, half_gaps)).simd_le(upper).to_bitmask();
         if fails != 0 {
-            rivals.push_bits(simd, 16 * index, fails as u16);
+            candidates.push_bits(simd, 16 * index, fails as u16);
         }
     }
 }
 
-struct Rules<'a> {
-    frame: &'a Frame,
+struct Pruning<'a> {
+    scaling: &'a Scaling,
     half_gaps: &'a [f32],
     stride: usize,
 }
 
-impl Rules<'_> {
+impl Pruning<'_> {
     #[inline]
     fn half_gaps(&self, center: usize) -> &[f32] {
         &self.half_gaps[center * self.stride..][..self.stride]
     }
 
-    /// The nearest of `own` and `rivals` to the referee's row, and an upper bound on its distance.
+    /// The nearest of `own` and `candidates` to the referee's row, and an upper bound on its distance.
     #[inline]
-    fn settle(
+    fn rerank(
         &self,
         referee: &mut Referee,
         own: usize,
-        rivals: impl Iterator<Item = usize>,
+        candidates: impl Iterator<Item = usize>,
         lower: &mut [f32],
     ) -> Result<(u32, f32)> {
-        let mut holder = referee.offer(own)?;
-        let mut upper = self.frame.above(holder.cost);
-        lower[own] = self.frame.below(holder.cost);
-        for rival in rivals.filter(|&rival| rival != own) {
-            if upper >= lower[rival].max(self.half_gaps(holder.center)[rival]) {
-                let offer = referee.offer(rival)?;
-                lower[rival] = self.frame.below(offer.cost);
-                if referee.prefers(offer, holder)? {
-                    (holder, upper) = (offer, self.frame.above(offer.cost));
+        let mut best = referee.candidate(own)?;
+        let mut upper = self.scaling.upper_bound(best.cost);
+        lower[own] = self.scaling.lower_bound(best.cost);
+        for center in candidates.filter(|&center| center != own) {
+            if upper >= lower[center].max(self.half_gaps(best.center)[center]) {
+                let exact = referee.candidate(center)?;
+                lower[center] = self.scaling.lower_bound(exact.cost);
+                if referee.prefers(exact, best)? {
+                    best = exact;
+                    upper = self.scaling.upper_bound(exact.cost);
                 }
             }
         }
-        Ok((holder.center as u32, upper))
+        Ok((best.center as u32, upper))
     }
 }

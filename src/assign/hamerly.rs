@@ -8,20 +8,29 @@ use std::ops::Range;
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
+use super::algorithm::{Assigner, FilterUse, Spec};
 use super::audit::runner_up;
-use super::drift::for_each_center_costs;
-use super::{Assigner, Drift, Pass, Worker};
-use crate::buffer::{Buffer, zeros};
-use crate::error::Result;
-use crate::filter::{Form, Search};
-use crate::history::Work;
-use crate::kernel::scan::{GROW, RowList, SHRINK, lookup, table_len};
+use super::drift::{Drift, for_each_center_costs};
+use super::pass::{Pass, ThreadState};
+use crate::base::alloc::{Buffer, zeros};
+use crate::base::error::Result;
+use crate::base::float::{ROUND_DOWN, ROUND_UP};
+use crate::base::history::WorkCounts;
+use crate::filter::encoding::Encoding;
+use crate::filter::search::Search;
+use crate::kernel::scan::{RowList, lookup, table_len};
 use crate::kernel::vectorized;
 
 /// The gaps cost k^2 of the referee's distances, which pays only with this many rows to a centre.
 const ROWS_FOR_GAPS: usize = 128;
 
-pub(super) struct Hamerly {
+pub(super) const SPEC: Spec = Spec {
+    filter: FilterUse::Nearest,
+    bytes: |shape| shape.n_rows * 2 * size_of::<f32>(),
+    build: |setup| Ok(Box::new(Hamerly::new(setup.shape.n_rows)?)),
+};
+
+struct Hamerly {
     upper: Buffer<f32>,
     lower: Buffer<f32>,
 }
@@ -33,53 +42,60 @@ struct Bounds<'a> {
 }
 
 impl Hamerly {
-    pub const BYTES_PER_ROW: usize = 8;
-
-    pub fn new(n_rows: usize) -> Result<Self> {
+    fn new(n_rows: usize) -> Result<Self> {
         let len = n_rows.next_multiple_of(32);
         Ok(Self { upper: Buffer::zeroed(len)?, lower: Buffer::zeroed(len)? })
     }
 }
 
 impl Assigner for Hamerly {
-    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
-        let (scene, count, size) = (&pass.scene, pass.centers.len(), pass.block_size());
-        let grouping = Search::grouping(scene, pass.centers)?;
-        let search = Search::new(*scene, pass.centers, &grouping)?;
+    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
+        let context = &pass.context;
+        let count = pass.centers.len();
+        let size = pass.block_size();
+        let grouping = Search::grouping(context, pass.centers)?;
+        let search = Search::new(*context, pass.centers, &grouping)?;
         let mut half_gaps = zeros(table_len(count))?;
-        if pass.drift.is_some() && count * ROWS_FOR_GAPS <= scene.rows.len() && !scene.rows.is_sparse() {
-            for_each_center_costs(scene, pass.centers, half_gaps.iter_mut(), |half_gap, costs| {
-                *half_gap = scene.frame.below(costs.iter().copied().fold(f64::INFINITY, f64::min)) / 2.0;
+        if pass.drift.is_some() && count * ROWS_FOR_GAPS <= context.rows.len() && !context.rows.is_sparse() {
+            for_each_center_costs(context, pass.centers, half_gaps.iter_mut(), |half_gap, costs| {
+                *half_gap =
+                    context.scaling.lower_bound(costs.iter().copied().fold(f64::INFINITY, f64::min)) / 2.0;
             })?;
         }
         // One of the referee's distances costs as much as this many of the filter's.
-        let tighten = match scene.sketch.form {
-            Form::Referee => true,
-            Form::Lanes => count >= 512,
-            Form::Floats | Form::Bytes | Form::Entries => count >= 64,
+        let tighten = match context.encoded_rows.encoding {
+            Encoding::None => true,
+            Encoding::F32Tiles => count >= 512,
+            Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => count >= 64,
         };
-        let shares =
+        let chunks =
             labels.chunks_mut(size).zip(self.upper.chunks_mut(size).zip(self.lower.chunks_mut(size)));
-        pass.run(size, shares, |worker, (), block, (labels, (upper, lower))| {
+        pass.for_each_block(size, chunks, |thread, (), block, (labels, (upper, lower))| {
             let mut bounds = Bounds { labels, upper, lower };
             if let Some(drift) = pass.drift {
-                worker.list.reset(bounds.labels.len())?;
-                vectorized!(scene.team.cpu, simd => bounds.loosen(simd, drift, &half_gaps, &mut worker.list));
-                worker.list.cut_at(block.len());
+                thread.list.reset(bounds.labels.len())?;
+                vectorized!(context.exec.cpu, |simd| bounds.apply_drift(
+                    simd,
+                    drift,
+                    &half_gaps,
+                    &mut thread.list
+                ));
+                thread.list.cut_at(block.len());
                 if tighten {
-                    bounds.tighten(pass, worker, block.clone(), &half_gaps)?;
+                    bounds.tighten(pass, thread, block.clone(), &half_gaps)?;
                 }
             } else {
-                worker.list.set(0..block.len())?;
+                thread.list.set(0..block.len())?;
             }
             let Bounds { labels, upper, lower } = bounds;
-            worker.search(
+            thread.search(
                 &search,
                 block,
                 labels,
                 #[inline(always)]
                 move |row, found| {
-                    (upper[row], lower[row]) = (found.upper, found.lower);
+                    upper[row] = found.upper;
+                    lower[row] = found.lower;
                 },
             )
         })
@@ -89,24 +105,30 @@ impl Assigner for Hamerly {
         f64::from(self.upper[row]) >= distances[label]
             && f64::from(self.lower[row]) <= runner_up(label, distances)
     }
+
+    /// Tightening a row's upper bound is no fault of the filter.
+    fn disputes(&self, work: WorkCounts) -> Option<u64> {
+        Some(work.referee_distances.saturating_sub(work.rows_visited))
+    }
 }
 
 impl Bounds<'_> {
     /// Moves the bounds by the drift, and adds to `failing` the rows for which they no longer decide.
     #[inline(always)]
-    fn loosen<S: Simd>(&mut self, simd: S, drift: &Drift, half_gaps: &[f32], failing: &mut RowList) {
+    fn apply_drift<S: Simd>(&mut self, simd: S, drift: &Drift, half_gaps: &[f32], failing: &mut RowList) {
         // A local list stays in registers.
         let mut listing = std::mem::take(failing);
 
-        let (largest, (fastest, second), moves) =
-            (f32x16::splat(simd, drift.largest), drift.fastest, &drift.moves[..]);
+        let largest = f32x16::splat(simd, drift.largest);
+        let (fastest, second) = drift.fastest;
+        let moves = &drift.moves[..];
         let bounds = self.upper.as_chunks_mut().0.iter_mut().zip(self.lower.as_chunks_mut().0);
         for (index, (labels, (uppers, lowers))) in self.labels.as_chunks().0.iter().zip(bounds).enumerate() {
             let others = u32x16::load_array_ref(simd, labels)
                 .simd_eq(fastest)
                 .select(f32x16::splat(simd, second), largest);
-            let upper = (f32x16::load_array_ref(simd, uppers) + lookup(simd, moves, labels)) * GROW;
-            let lower = (f32x16::load_array_ref(simd, lowers) - others) * SHRINK;
+            let upper = (f32x16::load_array_ref(simd, uppers) + lookup(simd, moves, labels)) * ROUND_UP;
+            let lower = (f32x16::load_array_ref(simd, lowers) - others) * ROUND_DOWN;
             upper.store_array(uppers);
             lower.store_array(lowers);
             let fails = upper.simd_ge(lower.max(lookup(simd, half_gaps, labels)));
@@ -119,22 +141,23 @@ impl Bounds<'_> {
     fn tighten(
         &mut self,
         pass: &Pass,
-        worker: &mut Worker,
+        thread: &mut ThreadState,
         block: Range<usize>,
         half_gaps: &[f32],
     ) -> Result<()> {
-        for (index, row) in worker.list.iter().map(|&row| row as usize).enumerate() {
-            if let Some(&ahead) = worker.list.get(index + 4) {
-                worker.referee.prefetch(block.start + ahead as usize);
+        for (index, row) in thread.list.iter().map(|&row| row as usize).enumerate() {
+            if let Some(&ahead) = thread.list.get(index + 4) {
+                thread.referee.prefetch(block.start + ahead as usize);
             }
-            worker.referee.load(block.start + row)?;
-            self.upper[row] = pass.scene.frame.above(worker.referee.estimate(self.labels[row] as usize)?);
+            thread.referee.load(block.start + row)?;
+            self.upper[row] =
+                pass.context.scaling.upper_bound(thread.referee.estimate(self.labels[row] as usize)?);
         }
-        let listed = worker.list.len();
-        worker
+        let listed = thread.list.len();
+        thread
             .list
             .retain(|row| self.upper[row] >= self.lower[row].max(half_gaps[self.labels[row] as usize]));
-        worker.rows_visited += (listed - worker.list.len()) as u64;
+        thread.rows_visited += (listed - thread.list.len()) as u64;
         Ok(())
     }
 }

@@ -9,16 +9,20 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x8, prelude::*};
 
-use super::{Assigner, Pass, Worker};
-use crate::buffer::{Buffer, collect, reserve, room};
-use crate::data::MOST_SPATIAL_FEATURES;
-use crate::error::Result;
-use crate::filter::{Columns, Found, Scene};
-use crate::history::Work;
-use crate::kernel::lanes::{self, Candidates, Column, Slack, TILE};
+use super::algorithm::{Assigner, FilterUse, Spec};
+use super::pass::{Pass, ThreadState};
+use super::spatial::MAX_SPATIAL_FEATURES;
+use crate::base::alloc::{Buffer, collect, ensure_len, reserve};
+use crate::base::error::Result;
+use crate::base::history::WorkCounts;
+use crate::exec::executor::Poller;
+use crate::filter::context::SearchContext;
+use crate::filter::search::Assignment;
+use crate::filter::tiles::CenterColumns;
+use crate::kernel::tile::{self, Column, ColumnsView, ErrorBound, TILE};
 use crate::kernel::{set_bits, vectorized};
-use crate::metric::{Distance, with_distance};
-use crate::team::Pace;
+use crate::metric::distance::Distance;
+use crate::metric::with_distance;
 
 /// The leaves of a tree. Node 1 is its root, and node `i` has the children `2 i` and `2 i + 1`.
 const LEAVES: usize = 128;
@@ -27,16 +31,22 @@ const BLOCK: usize = LEAVES * TILE;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Extent {
-    low: [f32; MOST_SPATIAL_FEATURES],
-    high: [f32; MOST_SPATIAL_FEATURES],
+    low: [f32; MAX_SPATIAL_FEATURES],
+    high: [f32; MAX_SPATIAL_FEATURES],
 }
 
-pub(super) struct KdTree {
+pub(super) const SPEC: Spec = Spec {
+    filter: FilterUse::SortedTiles,
+    bytes: |shape| shape.n_rows * KdTree::BYTES_PER_ROW,
+    build: |setup| Ok(Box::new(KdTree::new(setup.shape.n_rows, setup.shape.n_features)?)),
+};
+
+struct KdTree {
     columns: Buffer<Column>,
     extents: Buffer<Extent>,
 }
 
-/// The centres that survive in one box, laid out as [`Candidates`].
+/// The centres that survive in one box, laid out as [`ColumnsView`].
 #[derive(Default)]
 struct Survivors {
     values: Vec<f32>,
@@ -45,27 +55,46 @@ struct Survivors {
 
 impl KdTree {
     /// The tree, the order, and the sort that makes it.
-    pub const BYTES_PER_ROW: usize = 52;
+    const BYTES_PER_ROW: usize = 52;
 
-    pub fn new(n_rows: usize, n_features: usize) -> Result<Self> {
+    fn new(n_rows: usize, n_features: usize) -> Result<Self> {
         let columns = Buffer::zeroed(n_rows.div_ceil(TILE) * n_features)?;
         Ok(Self { columns, extents: Buffer::zeroed(n_rows.div_ceil(BLOCK) * 2 * LEAVES)? })
     }
 }
 
 impl Assigner for KdTree {
-    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
+    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
         let n_features = pass.centers.n_features();
-        let centers = Columns::new(pass.centers, pass.scene.frame, pass.scene.team)?;
+        let centers = CenterColumns::new(pass.centers, pass.context.scaling, pass.context.exec)?;
         let numbers = collect(0..pass.centers.len() as u32)?;
         let trees = self.columns.chunks_mut(LEAVES * n_features).zip(self.extents.chunks_mut(2 * LEAVES));
-        pass.run(BLOCK, labels.chunks_mut(BLOCK).zip(trees), |worker, scratch: &mut Scratch, block, (labels, (columns, extents))| {
-            if pass.drift.is_none() {
-                build(pass, worker, block.clone(), columns, extents)?;
-            }
-            let mut walk = Walk { scene: pass.scene, worker, block, labels, columns, extents, slack: centers.slack, near: &mut scratch.near, pace: pass.scene.team.pace() };
-            with_distance!(pass.scene.rows.metric, D => walk.descend::<D>(1, centers.candidates(), &numbers, &mut scratch.levels))
-        })
+        pass.for_each_block(
+            BLOCK,
+            labels.chunks_mut(BLOCK).zip(trees),
+            |thread, scratch: &mut Scratch, block, (labels, (columns, extents))| {
+                if pass.drift.is_none() {
+                    build(pass, thread, block.clone(), columns, extents)?;
+                }
+                let mut walk = Walk {
+                    context: pass.context,
+                    thread,
+                    block,
+                    labels,
+                    columns,
+                    extents,
+                    error_bound: centers.error_bound,
+                    near: &mut scratch.near,
+                    poller: pass.context.exec.poller(),
+                };
+                with_distance!(pass.context.rows.metric, |D| walk.descend::<D>(
+                    1,
+                    centers.view(),
+                    &numbers,
+                    &mut scratch.levels
+                ))
+            },
+        )
     }
 }
 
@@ -77,27 +106,33 @@ struct Scratch {
 
 fn build(
     pass: &Pass,
-    worker: &mut Worker,
+    thread: &mut ThreadState,
     block: Range<usize>,
     columns: &mut [Column],
     extents: &mut [Extent],
 ) -> Result<()> {
     let n_features = pass.centers.n_features();
-    worker.list.set(0..block.len())?;
-    let coded = pass.scene.coded(block, &worker.list, &mut worker.searcher.sketch)?;
-    worker.searcher.tile.reserve(&coded)?;
+    thread.list.set(0..block.len())?;
+    let encoded = pass.context.encoded_block(block, &thread.list, &mut thread.search_scratch.encoded_rows)?;
+    thread.search_scratch.tile.reserve(&encoded)?;
     extents.fill(Extent { low: [f32::MAX; _], high: [f32::MIN; _] });
     for ((rows, columns), extent) in
-        worker.list.chunks(TILE).zip(columns.chunks_exact_mut(n_features)).zip(&mut extents[LEAVES..])
+        thread.list.chunks(TILE).zip(columns.chunks_exact_mut(n_features)).zip(&mut extents[LEAVES..])
     {
-        columns.copy_from_slice(worker.searcher.tile.load(pass.scene.team.cpu, &coded, rows, n_features));
+        columns.copy_from_slice(thread.search_scratch.tile.load(
+            pass.context.exec.cpu,
+            &encoded,
+            rows,
+            n_features,
+        ));
         for (axis, column) in columns.iter().enumerate() {
             extent.low[axis] = column[..rows.len()].iter().copied().fold(f32::MAX, f32::min);
             extent.high[axis] = column[..rows.len()].iter().copied().fold(f32::MIN, f32::max);
         }
     }
     for node in (1..LEAVES).rev() {
-        let (a, b) = (extents[2 * node], extents[2 * node + 1]);
+        let a = extents[2 * node];
+        let b = extents[2 * node + 1];
         extents[node].low = std::array::from_fn(|axis| a.low[axis].min(b.low[axis]));
         extents[node].high = std::array::from_fn(|axis| a.high[axis].max(b.high[axis]));
     }
@@ -105,22 +140,22 @@ fn build(
 }
 
 struct Walk<'a, 'w> {
-    scene: Scene<'a>,
-    worker: &'a mut Worker<'w>,
+    context: SearchContext<'a>,
+    thread: &'a mut ThreadState<'w>,
     block: Range<usize>,
     labels: &'a mut [u32],
     columns: &'a [Column],
     extents: &'a [Extent],
-    slack: Slack,
+    error_bound: ErrorBound,
     near: &'a mut Vec<[f32; 8]>,
-    pace: Pace<'a>,
+    poller: Poller<'a>,
 }
 
 impl Walk<'_, '_> {
     fn descend<D: Distance>(
         &mut self,
         node: usize,
-        candidates: Candidates,
+        candidates: ColumnsView,
         centers: &[u32],
         levels: &mut [Survivors],
     ) -> Result<()> {
@@ -130,13 +165,20 @@ impl Walk<'_, '_> {
         let Some((survivors, deeper)) = levels.split_first_mut().filter(|_| !rows.is_empty()) else {
             return Ok(());
         };
-        self.pace.spend(TILE * candidates.count)?;
-        let candidates = vectorized!(self.scene.team.cpu, simd => self.prune::<_, D>(simd, node, candidates, centers, &mut survivors.values, &mut survivors.centers))?;
+        self.poller.tick(TILE * candidates.count)?;
+        let candidates = vectorized!(self.context.exec.cpu, |simd| self.prune::<_, D>(
+            simd,
+            node,
+            candidates,
+            centers,
+            &mut survivors.values,
+            &mut survivors.centers
+        ))?;
         let centers = &survivors.centers[..];
         if let [only] = *centers {
             if self.labels[rows.clone()].iter().fold(false, |any, &label| any | (label != only)) {
                 rows.for_each(|row| {
-                    self.worker.ledger.relabel(self.block.start + row, &mut self.labels[row], only)
+                    self.thread.changes.relabel(self.block.start + row, &mut self.labels[row], only)
                 });
             }
             Ok(())
@@ -144,8 +186,8 @@ impl Walk<'_, '_> {
             self.search_leaf::<D>(rows, candidates, centers)
         } else {
             // Pruning pays only every other level.
-            let step = height.min(2);
-            (node << step..(node + 1) << step)
+            let levels_down = height.min(2);
+            (node << levels_down..(node + 1) << levels_down)
                 .try_for_each(|child| self.descend::<D>(child, candidates, centers, deeper))
         }
     }
@@ -157,34 +199,38 @@ impl Walk<'_, '_> {
         &mut self,
         simd: S,
         node: usize,
-        candidates: Candidates,
+        candidates: ColumnsView,
         centers: &[u32],
         values: &'s mut Vec<f32>,
         survivors: &mut Vec<u32>,
-    ) -> Result<Candidates<'s>> {
-        let (Extent { low, high }, n_features) = (self.extents[node], self.scene.rows.n_features());
-        let nears = room(self.near, candidates.count.div_ceil(8))?;
-        let (mut least_far, lanes) =
-            (f32x8::splat(simd, f32::MAX), f32x8::load_array(simd, std::array::from_fn(|lane| lane as f32)));
+    ) -> Result<ColumnsView<'s>> {
+        let Extent { low, high } = self.extents[node];
+        let n_features = self.context.rows.n_features();
+        let nears = ensure_len(self.near, candidates.count.div_ceil(8))?;
+        let mut min_far = f32x8::splat(simd, f32::MAX);
+        let lanes = f32x8::load_array(simd, std::array::from_fn(|lane| lane as f32));
         for (first, nears) in (0..).step_by(8).zip(nears.iter_mut()) {
-            let (mut near, mut far) = (f32x8::splat(simd, 0.0), f32x8::splat(simd, 0.0));
+            let mut near = f32x8::splat(simd, 0.0);
+            let mut far = f32x8::splat(simd, 0.0);
             for axis in 0..n_features {
                 let center =
                     f32x8::from_slice(simd, &candidates.values[axis * candidates.stride + first..][..8]);
-                let (low, high) = (f32x8::splat(simd, low[axis]), f32x8::splat(simd, high[axis]));
+                let low = f32x8::splat(simd, low[axis]);
+                let high = f32x8::splat(simd, high[axis]);
                 near = D::join(near, D::term(center.max(low).min(high), center));
                 far = D::join(far, D::term(low, center).max(D::term(high, center)));
             }
             let real = lanes.simd_lt((candidates.count - first) as f32);
-            least_far = least_far.min(real.select(far, least_far));
+            min_far = min_far.min(real.select(far, min_far));
             real.select(near, f32x8::splat(simd, f32::NAN)).store_array(nears);
         }
-        let size: f32 = (0..n_features).map(|axis| low[axis].abs().max(high[axis].abs())).sum();
-        let reach = (D::root(f32x8::splat(simd, least_far.reduce_min())) + 2.0 * self.slack.error(size))
-            * (1.0 + 3.0 * self.slack.relative);
-        let limit = if D::SQUARED { reach * reach } else { reach };
+        let l1_norm: f32 = (0..n_features).map(|axis| low[axis].abs().max(high[axis].abs())).sum();
+        let upper = (D::root(f32x8::splat(simd, min_far.reduce_min()))
+            + 2.0 * self.error_bound.error(l1_norm))
+            * (1.0 + 3.0 * self.error_bound.relative);
+        let limit = if D::SQUARED { upper * upper } else { upper };
         let stride = candidates.count.next_multiple_of(8);
-        let values = room(values, stride * n_features)?;
+        let values = ensure_len(values, stride * n_features)?;
         survivors.clear();
         reserve(survivors, stride)?;
         for (first, nears) in (0..).step_by(8).zip(nears.iter()) {
@@ -198,29 +244,30 @@ impl Walk<'_, '_> {
                 survivors.push(centers[index]);
             }
         }
-        Ok(Candidates { values, stride, count: survivors.len() })
+        Ok(ColumnsView { values, stride, count: survivors.len() })
     }
 
     fn search_leaf<D: Distance>(
         &mut self,
         rows: Range<usize>,
-        candidates: Candidates,
+        candidates: ColumnsView,
         centers: &[u32],
     ) -> Result<()> {
-        let (scene, n_features, first) =
-            (&self.scene, self.scene.rows.n_features(), self.block.start + rows.start);
-        let Worker { referee, searcher, ledger, rows_visited, .. } = self.worker;
-        let (columns, closest) =
-            (&self.columns[rows.start / TILE * n_features..][..n_features], &mut searcher.closest);
-        lanes::find::<D>(scene.team.cpu, columns, candidates, self.slack, closest);
+        let context = &self.context;
+        let n_features = self.context.rows.n_features();
+        let first = self.block.start + rows.start;
+        let ThreadState { referee, search_scratch, changes, rows_visited, .. } = self.thread;
+        let columns = &self.columns[rows.start / TILE * n_features..][..n_features];
+        let found = &mut search_scratch.nearest;
+        tile::find::<D>(context.exec.cpu, columns, candidates, self.error_bound, found);
         *rows_visited += rows.len() as u64;
-        searcher.sweep.distances += (rows.len() * centers.len()) as u64;
+        search_scratch.shortlist.distances += (rows.len() * centers.len()) as u64;
         for (lane, label) in (0..TILE).zip(&mut self.labels[rows]) {
-            let nearest = match centers.get(closest.index[lane] as usize) {
-                Some(&center) if closest.undecided >> lane & 1 == 0 => center,
-                _ => Found::by_referee(referee, scene.frame, first + lane)?.label,
+            let nearest = match centers.get(found.index[lane] as usize) {
+                Some(&center) if found.undecided >> lane & 1 == 0 => center,
+                _ => Assignment::by_referee(referee, context.scaling, first + lane)?.label,
             };
-            ledger.relabel(first + lane, label, nearest);
+            changes.relabel(first + lane, label, nearest);
         }
         Ok(())
     }

@@ -1,19 +1,24 @@
 //! Lloyd's method: every row against every centre, on every pass.
 
-use super::{Assigner, Pass};
-use crate::error::Result;
-use crate::filter::Search;
-use crate::history::Work;
+use super::algorithm::{Assigner, FilterUse, Spec};
+use super::pass::Pass;
+use crate::base::error::Result;
+use crate::base::history::WorkCounts;
+use crate::filter::search::Search;
 
-pub(super) struct Lloyd;
+pub(super) const SPEC: Spec =
+    Spec { filter: FilterUse::Nearest, bytes: |_| 0, build: |_| Ok(Box::new(Lloyd)) };
+
+struct Lloyd;
 
 impl Assigner for Lloyd {
-    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
-        let grouping = Search::grouping(&pass.scene, pass.centers)?;
-        let (search, size) = (Search::new(pass.scene, pass.centers, &grouping)?, pass.block_size());
-        pass.run(size, labels.chunks_mut(size), |worker, (), block, labels| {
-            worker.list.set(0..block.len())?;
-            worker.search(&search, block, labels, |_, _| ())
+    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
+        let grouping = Search::grouping(&pass.context, pass.centers)?;
+        let search = Search::new(pass.context, pass.centers, &grouping)?;
+        let size = pass.block_size();
+        pass.for_each_block(size, labels.chunks_mut(size), |thread, (), block, labels| {
+            thread.list.set(0..block.len())?;
+            thread.search(&search, block, labels, |_, _| ())
         })
     }
 }

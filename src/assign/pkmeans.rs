@@ -7,12 +7,14 @@
 //! which that is not positive are opened. Restoring a bucket's tag when it is refilled, as the papers
 //! suggest, would break this.
 
+use super::algorithm::{AssignOptions, Assigner, FilterUse, Spec};
 use super::audit::runner_up;
-use super::{Assigner, Pass};
-use crate::buffer::{filled, reserve, room};
-use crate::error::Result;
-use crate::filter::Search;
-use crate::history::Work;
+use super::pass::Pass;
+use crate::base::alloc::{ensure_len, filled, reserve};
+use crate::base::error::Result;
+use crate::base::history::WorkCounts;
+use crate::data::stats::Stats;
+use crate::filter::search::Search;
 use crate::kernel::vectorized;
 
 /// Outweighs the rounding of a sum and a quotient.
@@ -35,12 +37,12 @@ impl Buckets {
         std::iter::successors(Some(first), after).map(usize::from)
     }
 
-    fn file(&mut self, row: usize, key: u64) -> Result<()> {
+    fn insert(&mut self, row: usize, key: u64) -> Result<()> {
         match self.heads.binary_search_by_key(&key, |&(key, _)| key) {
             Ok(bucket) => self.next[row] = std::mem::replace(&mut self.heads[bucket].1, row as u16),
-            Err(place) => {
+            Err(position) => {
                 reserve(&mut self.heads, 1)?;
-                self.heads.insert(place, (key, row as u16));
+                self.heads.insert(position, (key, row as u16));
                 self.next[row] = END;
             }
         }
@@ -48,7 +50,22 @@ impl Buckets {
     }
 }
 
-pub(super) struct PKMeans {
+pub(super) const SPEC: Spec = Spec {
+    filter: FilterUse::Nearest,
+    bytes: |shape| shape.n_rows * PKMeans::MAX_BYTES_PER_ROW,
+    build: |setup| {
+        let width = interval_width(setup.options, setup.stats) * setup.scaling.distance_scale;
+        Ok(Box::new(PKMeans::new(width)))
+    },
+};
+
+/// The given width, or the rule of Accelerated K-means: a tenth of the smallest positive range of a column.
+pub(crate) fn interval_width(options: &AssignOptions, stats: &Stats) -> f64 {
+    let smallest = || stats.ranges().map(|range| 0.1 * range).filter(|&width| width > 0.0).reduce(f64::min);
+    options.interval_width.or_else(smallest).unwrap_or(0.1)
+}
+
+struct PKMeans {
     width: f64,
     drift: f64,
     block_size: usize,
@@ -57,9 +74,9 @@ pub(super) struct PKMeans {
 
 impl PKMeans {
     /// With a bucket of its own for every row, in a vector that has just doubled.
-    pub const MOST_BYTES_PER_ROW: usize = 34;
+    const MAX_BYTES_PER_ROW: usize = 34;
 
-    pub fn new(width: f64) -> Self {
+    fn new(width: f64) -> Self {
         Self {
             width: width.clamp(f64::MIN_POSITIVE, f64::MAX),
             drift: 0.0,
@@ -70,55 +87,59 @@ impl PKMeans {
 }
 
 impl Assigner for PKMeans {
-    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
+    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
         // After a move too large for a float32, all rows start afresh.
         let drift = pass.drift.filter(|drift| drift.largest.is_finite());
         if let Some(drift) = drift {
             self.drift = (self.drift + 2.0 * f64::from(drift.largest)) * (1.0 + ROUNDING);
         } else {
-            (self.drift, self.block_size) = (0.0, pass.block_size());
-            self.blocks = filled(pass.scene.rows.len().div_ceil(self.block_size), Buckets::default())?;
+            self.drift = 0.0;
+            self.block_size = pass.block_size();
+            self.blocks = filled(pass.context.rows.len().div_ceil(self.block_size), Buckets::default())?;
         }
-        let (width, total, size) = (self.width, self.drift, self.block_size);
+        let width = self.width;
+        let total = self.drift;
+        let size = self.block_size;
         let last_unsafe = (total / width * (1.0 + ROUNDING)) as u64;
-        let grouping = Search::grouping(&pass.scene, pass.centers)?;
-        let search = Search::new(pass.scene, pass.centers, &grouping)?;
-        let shares = labels.chunks_mut(size).zip(&mut self.blocks);
-        pass.run(size, shares, |worker, opened: &mut Vec<u16>, block, (labels, buckets)| {
+        let grouping = Search::grouping(&pass.context, pass.centers)?;
+        let search = Search::new(pass.context, pass.centers, &grouping)?;
+        let chunks = labels.chunks_mut(size).zip(&mut self.blocks);
+        pass.for_each_block(size, chunks, |thread, opened: &mut Vec<u16>, block, (labels, buckets)| {
             if drift.is_some() {
-                let opened = room(opened, block.len().div_ceil(16))?;
+                let opened = ensure_len(opened, block.len().div_ceil(16))?;
                 opened.fill(0);
                 let count = buckets.heads.partition_point(|&(key, _)| key <= last_unsafe);
                 for &(_, first) in &buckets.heads[..count] {
                     buckets.rows(first).for_each(|row| opened[row / 16] |= 1 << (row % 16));
                 }
                 buckets.heads.drain(..count);
-                worker.list.reset(block.len())?;
-                vectorized!(pass.scene.team.cpu, simd => for (index, &bits) in opened.iter().enumerate() {
-                    worker.list.push_bits(simd, 16 * index, bits);
+                thread.list.reset(block.len())?;
+                vectorized!(pass.context.exec.cpu, |simd| for (index, &bits) in opened.iter().enumerate() {
+                    thread.list.push_bits(simd, 16 * index, bits);
                 });
             } else {
-                room(&mut buckets.next, block.len())?;
-                worker.list.set(0..block.len())?;
+                ensure_len(&mut buckets.next, block.len())?;
+                thread.list.set(0..block.len())?;
             }
-            let mut filed = Ok(());
-            worker.search(&search, block, labels, |row, found| {
+            let mut inserted = Ok(());
+            thread.search(&search, block, labels, |row, found| {
                 let margin = (f64::from(found.lower) - f64::from(found.upper)).max(0.0);
                 let key = ((margin + total) / width * (1.0 - ROUNDING)) as u64;
-                if let Err(error) = buckets.file(row, key) {
-                    filed = Err(error);
+                if let Err(error) = buckets.insert(row, key) {
+                    inserted = Err(error);
                 }
             })?;
-            filed
+            inserted
         })
     }
 
     fn holds(&self, row: usize, label: usize, distances: &[f64]) -> bool {
-        let (buckets, place) = (&self.blocks[row / self.block_size], row % self.block_size);
-        let mut filed =
-            buckets.heads.iter().filter(|&&(_, first)| buckets.rows(first).any(|row| row == place));
+        let buckets = &self.blocks[row / self.block_size];
+        let position = row % self.block_size;
+        let mut inserted =
+            buckets.heads.iter().filter(|&&(_, first)| buckets.rows(first).any(|row| row == position));
         let margin = runner_up(label, distances) - distances[label];
-        filed.next().is_some_and(|&(key, _)| key as f64 * self.width - self.drift <= margin)
-            && filed.next().is_none()
+        inserted.next().is_some_and(|&(key, _)| key as f64 * self.width - self.drift <= margin)
+            && inserted.next().is_none()
     }
 }

@@ -1,6 +1,6 @@
 //! Grouped bounds, after Yinyang k-means (Ding, Zhao, Shen, Musuvathi and Mytkowicz, 2015).
 //!
-//! Invariant: for each row and group, `lower - reach` is at most the distance to any of the group's centres
+//! Invariant: for each row and group, `lower - upper` is at most the distance to any of the group's centres
 //! but the row's own, less the distance to the row's own. A group is skipped while that is positive.
 //! For a block of rows, each group meets only the rows that need it.
 
@@ -8,54 +8,79 @@ use std::ops::Range;
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
-use super::{Assigner, Drift, Pass, Worker};
-use crate::buffer::{Buffer, collect, filled, push, room, zeros};
-use crate::error::Result;
-use crate::filter::{Grouping, Panels, Scene};
-use crate::history::Work;
-use crate::kernel::scan::{GROW, RowList, SHRINK, lookup};
+use super::algorithm::{Assigner, FilterUse, Spec};
+use super::drift::Drift;
+use super::pass::{Pass, ThreadState};
+use super::plan::Shape;
+use crate::base::alloc::{Buffer, collect, ensure_len, filled, push, zeros};
+use crate::base::error::Result;
+use crate::base::float::{ROUND_DOWN, ROUND_UP};
+use crate::base::history::WorkCounts;
+use crate::filter::context::SearchContext;
+use crate::filter::grouping::Grouping;
+use crate::filter::panels::Panels;
+use crate::kernel::scan::{RowList, lookup};
 use crate::kernel::vectorized;
 
-pub(super) struct Yinyang {
+/// With more groups than this, scanning their bounds costs more than the finer bounds save.
+const MAX_GROUPS: usize = 128;
+
+pub(super) const SPEC: Spec = Spec {
+    filter: FilterUse::Panels,
+    bytes: Yinyang::bytes,
+    build: |setup| Ok(Box::new(Yinyang::new(&setup.shape)?)),
+};
+
+struct Yinyang {
     grouping: Grouping,
     group_of: Vec<u32>,
     block_size: usize,
-    reach: Buffer<f32>,
+    upper: Buffer<f32>,
     /// For each block, for each group, for each row.
     lower: Buffer<f32>,
 }
 
 struct Bounds<'a> {
     labels: &'a mut [u32],
-    reach: &'a mut [f32],
+    upper: &'a mut [f32],
     lower: &'a mut [f32],
 }
 
 #[derive(Default)]
 struct Scratch {
-    least: Vec<f32>,
+    min_lower: Vec<f32>,
     /// The group that each row has met already.
-    met: Vec<u32>,
+    scored_group: Vec<u32>,
     by_own_group: Vec<Vec<u32>>,
-    needy: RowList,
+    unpruned: RowList,
 }
 
 impl Yinyang {
-    pub fn bytes(n_rows: usize, n_clusters: usize, span: usize) -> usize {
-        n_rows.saturating_mul(4 * n_clusters.div_ceil(16 * span) + 4)
+    /// The fewest panels to a group whose bounds fit beside the encoded rows.
+    fn span(shape: &Shape) -> usize {
+        let groups =
+            (shape.bytes_beside_rows() / (4 * shape.n_rows.max(1))).saturating_sub(1).clamp(1, MAX_GROUPS);
+        shape.n_clusters.div_ceil(16 * groups).min(Grouping::MAX_SPAN)
     }
 
-    pub fn new(n_rows: usize, n_clusters: usize, span: usize) -> Result<Self> {
-        let (len, mut grouping) = (n_rows.next_multiple_of(32), Grouping::by_index(n_clusters)?);
-        grouping.span = span;
-        let (reach, lower) = (Buffer::zeroed(len)?, Buffer::zeroed(len.saturating_mul(grouping.len()))?);
-        Ok(Self { grouping, group_of: zeros(n_clusters)?, block_size: 0, reach, lower })
+    fn bytes(shape: &Shape) -> usize {
+        shape.n_rows.saturating_mul(4 * shape.n_clusters.div_ceil(16 * Self::span(shape)) + 4)
+    }
+
+    fn new(shape: &Shape) -> Result<Self> {
+        let Shape { n_rows, n_clusters, .. } = *shape;
+        let len = n_rows.next_multiple_of(32);
+        let mut grouping = Grouping::by_index(n_clusters)?;
+        grouping.span = Self::span(shape);
+        let upper = Buffer::zeroed(len)?;
+        let lower = Buffer::zeroed(len.saturating_mul(grouping.len()))?;
+        Ok(Self { grouping, group_of: zeros(n_clusters)?, block_size: 0, upper, lower })
     }
 
     fn regroup(&mut self, pass: &Pass) -> Result<()> {
         // Sparse centres are all about as far from each other, and long.
-        if !pass.scene.rows.is_sparse() {
-            self.grouping = Grouping::by_place(pass.centers, self.grouping.span, pass.scene.team)?;
+        if !pass.context.rows.is_sparse() {
+            self.grouping = Grouping::by_proximity(pass.centers, self.grouping.span, pass.context.exec)?;
         }
         for (group, members) in (0..).zip(self.grouping.groups()) {
             members.iter().for_each(|&center| self.group_of[center as usize] = group);
@@ -66,11 +91,12 @@ impl Yinyang {
 }
 
 impl Assigner for Yinyang {
-    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
+    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
         if pass.drift.is_none() {
             self.regroup(pass)?;
         }
-        let (size, n_groups) = (self.block_size, self.grouping.len());
+        let size = self.block_size;
+        let n_groups = self.grouping.len();
         let largest_move = |drift: &Drift, members: &[u32]| {
             members.iter().map(|&center| drift.moves[center as usize]).fold(0.0, f32::max)
         };
@@ -78,141 +104,182 @@ impl Assigner for Yinyang {
             Some(drift) => collect(self.grouping.groups().map(|members| largest_move(drift, members)))?,
             None => Vec::new(),
         };
-        let panels = Panels::new(&pass.scene, pass.centers, &self.grouping)?;
-        let round =
-            Round { scene: pass.scene, drift: pass.drift, panels, group_of: &self.group_of, group_moves };
-        let shares = labels
+        let panels = Panels::new(&pass.context, pass.centers, &self.grouping)?;
+        let shared = PassContext {
+            context: pass.context,
+            drift: pass.drift,
+            panels,
+            group_of: &self.group_of,
+            group_moves,
+        };
+        let chunks = labels
             .chunks_mut(size)
-            .zip(self.reach.chunks_mut(size).zip(self.lower.chunks_mut(size * n_groups)));
-        pass.run(size, shares, |worker, scratch, block, (labels, (reach, lower))| {
-            round.visit(worker, scratch, block, Bounds { labels, reach, lower })
+            .zip(self.upper.chunks_mut(size).zip(self.lower.chunks_mut(size * n_groups)));
+        pass.for_each_block(size, chunks, |thread, scratch, block, (labels, (upper, lower))| {
+            shared.visit(thread, scratch, block, Bounds { labels, upper, lower })
         })
     }
 
     fn holds(&self, row: usize, label: usize, distances: &[f64]) -> bool {
         let first = row - row % self.block_size;
-        let len = self.block_size.min(self.reach.len() - first);
+        let len = self.block_size.min(self.upper.len() - first);
         (0..distances.len()).filter(|&center| center != label).all(|center| {
             let lower =
                 self.lower[first * self.grouping.len() + self.group_of[center] as usize * len + row - first];
-            f64::from(lower) - f64::from(self.reach[row]) <= distances[center] - distances[label]
+            f64::from(lower) - f64::from(self.upper[row]) <= distances[center] - distances[label]
         })
     }
 }
 
 /// What the blocks of one pass share.
-struct Round<'a> {
-    scene: Scene<'a>,
+struct PassContext<'a> {
+    context: SearchContext<'a>,
     drift: Option<&'a Drift>,
     panels: Panels<'a>,
     group_of: &'a [u32],
     group_moves: Vec<f32>,
 }
 
-impl Round<'_> {
+impl PassContext<'_> {
     fn visit(
         &self,
-        worker: &mut Worker,
+        thread: &mut ThreadState,
         scratch: &mut Scratch,
         block: Range<usize>,
         mut bounds: Bounds,
     ) -> Result<()> {
-        let (cpu, grouping, len) = (self.panels.cpu, self.panels.grouping, bounds.reach.len());
+        let cpu = self.panels.cpu;
+        let grouping = self.panels.grouping;
+        let len = bounds.upper.len();
         if let Some(drift) = self.drift {
-            let least = room(&mut scratch.least, len)?;
-            worker.list.reset(len)?;
-            vectorized!(cpu, simd => bounds.loosen(simd, drift, &self.group_moves, least, &mut worker.list));
-            worker.list.cut_at(block.len());
+            let min_lower = ensure_len(&mut scratch.min_lower, len)?;
+            thread.list.reset(len)?;
+            vectorized!(cpu, |simd| bounds.apply_drift(
+                simd,
+                drift,
+                &self.group_moves,
+                min_lower,
+                &mut thread.list
+            ));
+            thread.list.cut_at(block.len());
         } else {
-            bounds.reach.fill(f32::INFINITY);
-            worker.list.set(0..block.len())?;
+            bounds.upper.fill(f32::INFINITY);
+            thread.list.set(0..block.len())?;
         }
-        if worker.list.is_empty() {
+        if thread.list.is_empty() {
             return Ok(());
         }
-        worker.rows_visited += worker.list.len() as u64;
-        let coded = self.scene.coded(block.clone(), &worker.list, &mut worker.searcher.sketch)?;
-        let (sweep, operands) = (&mut worker.searcher.sweep, (&self.panels, &coded));
-        sweep.begin(len)?;
-        let (met, mut pace) = (room(&mut scratch.met, len)?, self.scene.team.pace());
-        let work_per_row = grouping.span * self.scene.rows.row_size();
+        thread.rows_visited += thread.list.len() as u64;
+        let encoded = self.context.encoded_block(
+            block.clone(),
+            &thread.list,
+            &mut thread.search_scratch.encoded_rows,
+        )?;
+        let shortlist = &mut thread.search_scratch.shortlist;
+        let operands = (&self.panels, &encoded);
+        shortlist.begin(len)?;
+        let scored_group = ensure_len(&mut scratch.scored_group, len)?;
+        let mut poller = self.context.exec.poller();
+        let work_per_row = grouping.span * self.context.rows.row_size();
         if self.drift.is_some() {
             // A row's own group comes first, since that shortens its reach most.
             if scratch.by_own_group.is_empty() {
                 scratch.by_own_group = filled(grouping.len(), Vec::new())?;
             }
-            for &row in worker.list.iter() {
-                met[row as usize] = self.group_of[bounds.labels[row as usize] as usize];
-                push(&mut scratch.by_own_group[met[row as usize] as usize], row)?;
+            for &row in thread.list.iter() {
+                scored_group[row as usize] = self.group_of[bounds.labels[row as usize] as usize];
+                push(&mut scratch.by_own_group[scored_group[row as usize] as usize], row)?;
             }
             for (group, (rows, lower)) in
                 scratch.by_own_group.iter_mut().zip(bounds.lower.chunks_exact_mut(len)).enumerate()
             {
-                pace.spend(rows.len() * work_per_row)?;
-                sweep.meet(operands, group, rows, bounds.reach, lower)?;
+                poller.tick(rows.len() * work_per_row)?;
+                shortlist.score_group(operands, group, rows, bounds.upper, lower)?;
                 rows.clear();
             }
         }
         for (group, lower) in bounds.lower.chunks_exact_mut(len).enumerate() {
             if self.drift.is_some() {
-                scratch.needy.reset(len)?;
-                vectorized!(cpu, simd => list_needy(simd, group as u32, met, bounds.reach, lower, &mut scratch.needy));
-                scratch.needy.cut_at(block.len());
+                scratch.unpruned.reset(len)?;
+                vectorized!(cpu, |simd| list_unpruned(
+                    simd,
+                    group as u32,
+                    scored_group,
+                    bounds.upper,
+                    lower,
+                    &mut scratch.unpruned
+                ));
+                scratch.unpruned.cut_at(block.len());
             } else {
-                scratch.needy.set(0..block.len())?;
+                scratch.unpruned.set(0..block.len())?;
             }
-            pace.spend(scratch.needy.len() * work_per_row)?;
-            sweep.meet(operands, group, &scratch.needy, bounds.reach, lower)?;
+            poller.tick(scratch.unpruned.len() * work_per_row)?;
+            shortlist.score_group(operands, group, &scratch.unpruned, bounds.upper, lower)?;
         }
-        sweep.settle(&mut worker.referee, operands, block.start, &worker.list, bounds.reach, |row, winner| {
-            let center = grouping.members[winner.slot as usize];
-            bounds.lower[self.group_of[center as usize] as usize * len + row] = winner.rest;
-            worker.ledger.relabel(block.start + row, &mut bounds.labels[row], center);
-        })
+        shortlist.rerank(
+            &mut thread.referee,
+            operands,
+            block.start,
+            &thread.list,
+            bounds.upper,
+            |row, winner| {
+                let center = grouping.members[winner.slot as usize];
+                bounds.lower[self.group_of[center as usize] as usize * len + row] = winner.rest;
+                thread.changes.relabel(block.start + row, &mut bounds.labels[row], center);
+            },
+        )
     }
 }
 
 impl Bounds<'_> {
     /// Moves the bounds by the drift, and adds to `failing` the rows for which some group is no longer ruled out.
     #[inline(always)]
-    fn loosen<S: Simd>(
+    fn apply_drift<S: Simd>(
         &mut self,
         simd: S,
         drift: &Drift,
         group_moves: &[f32],
-        least: &mut [f32],
+        min_lower: &mut [f32],
         failing: &mut RowList,
     ) {
-        least.fill(f32::MAX);
-        for (lower, &step) in self.lower.chunks_exact_mut(least.len()).zip(group_moves) {
-            for (lowers, least) in lower.as_chunks_mut().0.iter_mut().zip(least.as_chunks_mut().0) {
-                let lower = (f32x16::load_array_ref(simd, lowers) - step) * SHRINK;
+        min_lower.fill(f32::MAX);
+        for (lower, &moved) in self.lower.chunks_exact_mut(min_lower.len()).zip(group_moves) {
+            for (lowers, min_lower) in lower.as_chunks_mut().0.iter_mut().zip(min_lower.as_chunks_mut().0) {
+                let lower = (f32x16::load_array_ref(simd, lowers) - moved) * ROUND_DOWN;
                 lower.store_array(lowers);
-                lower.min(f32x16::load_array_ref(simd, least)).store_array(least);
+                lower.min(f32x16::load_array_ref(simd, min_lower)).store_array(min_lower);
             }
         }
 
         let rows =
-            self.labels.as_chunks().0.iter().zip(self.reach.as_chunks_mut().0).zip(least.as_chunks().0);
-        for (index, ((labels, reaches), least)) in rows.enumerate() {
-            let reach = (f32x16::load_array_ref(simd, reaches) + lookup(simd, &drift.moves, labels)) * GROW;
-            reach.store_array(reaches);
+            self.labels.as_chunks().0.iter().zip(self.upper.as_chunks_mut().0).zip(min_lower.as_chunks().0);
+        for (index, ((labels, uppers), min_lower)) in rows.enumerate() {
+            let upper =
+                (f32x16::load_array_ref(simd, uppers) + lookup(simd, &drift.moves, labels)) * ROUND_UP;
+            upper.store_array(uppers);
             failing.push_bits(
                 simd,
                 16 * index,
-                f32x16::load_array_ref(simd, least).simd_le(reach).to_bitmask() as u16,
+                f32x16::load_array_ref(simd, min_lower).simd_le(upper).to_bitmask() as u16,
             );
         }
     }
 }
 
-/// Adds to `needy` the rows that have not met `group` and cannot rule it out.
+/// Adds to `unpruned` the rows that have not met `group` and cannot rule it out.
 #[inline(always)]
-fn list_needy<S: Simd>(simd: S, group: u32, met: &[u32], reach: &[f32], lower: &[f32], needy: &mut RowList) {
-    let rows = met.as_chunks().0.iter().zip(reach.as_chunks().0).zip(lower.as_chunks().0);
-    for (index, ((met, reach), lower)) in rows.enumerate() {
-        let within = f32x16::load_array_ref(simd, lower).simd_le(f32x16::load_array_ref(simd, reach));
-        let fresh = !u32x16::load_array_ref(simd, met).simd_eq(group);
-        needy.push_bits(simd, 16 * index, (within & fresh).to_bitmask() as u16);
+fn list_unpruned<S: Simd>(
+    simd: S,
+    group: u32,
+    scored_group: &[u32],
+    upper: &[f32],
+    lower: &[f32],
+    unpruned: &mut RowList,
+) {
+    let rows = scored_group.as_chunks().0.iter().zip(upper.as_chunks().0).zip(lower.as_chunks().0);
+    for (index, ((scored_group, upper), lower)) in rows.enumerate() {
+        let within = f32x16::load_array_ref(simd, lower).simd_le(f32x16::load_array_ref(simd, upper));
+        let fresh = !u32x16::load_array_ref(simd, scored_group).simd_eq(group);
+        unpruned.push_bits(simd, 16 * index, (within & fresh).to_bitmask() as u16);
     }
 }

@@ -3,23 +3,24 @@
 use ndarray::ArrayView2;
 use serde::{Deserialize, Serialize};
 
-use super::{Csr, Indices, Matrix, Pick, Rows, Values};
-use crate::Metric;
-use crate::buffer::{push, reserve};
-use crate::error::Result;
-use crate::team::Team;
+use super::matrix::{Csr, Indices, Matrix, Values};
+use super::rows::{RowSet, Rows};
+use crate::base::alloc::{push, reserve};
+use crate::base::error::Result;
+use crate::exec::executor::Executor;
+use crate::metric::Metric;
 
 /// The values are those that the metric sees: of unit length under cosine.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct CopiedRows {
     len: usize,
     n_features: usize,
-    #[serde(with = "crate::wire")]
+    #[serde(with = "crate::base::wire")]
     values: Vec<f64>,
     /// As in [`Csr`]. Both are empty if the rows are dense.
-    #[serde(with = "crate::wire")]
+    #[serde(with = "crate::base::wire")]
     columns: Vec<i32>,
-    #[serde(with = "crate::wire")]
+    #[serde(with = "crate::base::wire")]
     starts: Vec<i64>,
 }
 
@@ -29,23 +30,24 @@ impl CopiedRows {
     }
 
     /// Appends the picked rows. The first rows decide whether all are kept dense or sparse.
-    pub fn extend(&mut self, rows: &Rows, pick: Pick, team: &Team) -> Result<()> {
+    pub fn extend(&mut self, rows: &Rows, row_set: RowSet, exec: &Executor) -> Result<()> {
         if self.len == 0 {
             *self = Self { n_features: rows.n_features(), ..Self::default() };
             if rows.matrix.is_compressed() {
                 self.starts.push(0);
             }
         }
-        let (n_features, mut entries) = (self.n_features, Vec::new());
+        let n_features = self.n_features;
+        let mut entries = Vec::new();
         if self.starts.is_empty() {
-            reserve(&mut self.values, pick.len().saturating_mul(n_features))?;
+            reserve(&mut self.values, row_set.len().saturating_mul(n_features))?;
         }
-        team.in_turn(rows.row_size(), (0..pick.len()).map(|index| pick.get(index)), |row| {
+        exec.for_each(rows.row_size(), (0..row_set.len()).map(|index| row_set.get(index)), |row| {
             self.len += 1;
             if self.starts.is_empty() {
                 self.values.resize(self.len * n_features, 0.0);
                 let values = &mut self.values[(self.len - 1) * n_features..];
-                rows.copy(team.cpu, &Pick::Range(row..row + 1), n_features, values);
+                rows.copy(exec.cpu, &RowSet::Range(row..row + 1), n_features, values);
                 return Ok(());
             }
             entries.clear();
@@ -63,7 +65,8 @@ impl CopiedRows {
         let matrix = if self.starts.is_empty() {
             Matrix::F64(ArrayView2::from_shape(shape, &self.values).expect("the shape is the length"))
         } else {
-            let (columns, starts) = (Indices::I32(&self.columns), Indices::I64(&self.starts));
+            let columns = Indices::I32(&self.columns);
+            let starts = Indices::I64(&self.starts);
             Matrix::Sparse(Csr { values: Values::F64(&self.values), columns, starts, shape })
         };
         Rows::new(matrix, Metric::Euclidean, None)

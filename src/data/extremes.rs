@@ -1,70 +1,73 @@
-//! The read of all values behind a [`Survey`](super::Survey).
+//! The read of all values behind a [`Stats`](super::Stats).
 
 use std::ops::Range;
 
 use bytemuck::Pod;
 use num_traits::Float;
 
-use super::{Pick, Rows, Tile, Values};
-use crate::buffer::{Buffer, room};
-use crate::error::Result;
+use super::matrix::Values;
+use super::point_buffer::rows_per_buffer;
+use super::rows::{RowSet, Rows};
+use crate::base::alloc::{Buffer, ensure_len};
+use crate::base::error::Result;
+use crate::exec::executor::{Executor, blocks};
 use crate::kernel::{Cpu, vectorized};
-use crate::team::{Team, blocks};
 
 /// Several short rows are read as one long one of about this many values, to fill the vectors.
 const LONG_ROW: usize = 256;
 
 /// The columns between two checkpoints.
-const BAND: usize = 1 << 16;
+const CHUNK: usize = 1 << 16;
 
 /// For each column, or each place in a long row, the extremes of its values.
 pub(super) struct Extremes<T = f64> {
-    pub least: Buffer<T>,
+    pub min: Buffer<T>,
     /// NaN from the first value that is not finite.
-    pub most: Buffer<T>,
+    pub max: Buffer<T>,
     /// Of the magnitudes that are not zero.
-    pub smallest: Buffer<T>,
+    pub min_magnitude: Buffer<T>,
 }
 
 impl<T: Float + Pod> Extremes<T> {
-    fn new(len: usize, team: &Team) -> Result<Self> {
+    fn new(len: usize, exec: &Executor) -> Result<Self> {
         let filled = |value| {
             let mut buffer = Buffer::zeroed(len)?;
-            team.in_turn(len.min(BAND), buffer.chunks_mut(BAND), |band| {
-                band.fill(value);
+            exec.for_each(len.min(CHUNK), buffer.chunks_mut(CHUNK), |chunk| {
+                chunk.fill(value);
                 Ok(())
             })?;
             Ok(buffer)
         };
         Ok(Self {
-            least: filled(T::infinity())?,
-            most: filled(T::neg_infinity())?,
-            smallest: filled(T::infinity())?,
+            min: filled(T::infinity())?,
+            max: filled(T::neg_infinity())?,
+            min_magnitude: filled(T::infinity())?,
         })
     }
 
     /// Takes in a value for each place from `first` on.
     #[inline(always)]
     #[allow(clippy::eq_op, reason = "the difference is NaN unless the value is finite")]
-    fn take(&mut self, first: usize, values: &[T]) {
-        let places =
-            self.least[first..].iter_mut().zip(&mut self.most[first..]).zip(&mut self.smallest[first..]);
-        for (((least, most), smallest), &value) in places.zip(values) {
-            let size = if value == T::zero() { T::infinity() } else { value.abs() };
+    fn include(&mut self, first: usize, values: &[T]) {
+        let slots =
+            self.min[first..].iter_mut().zip(&mut self.max[first..]).zip(&mut self.min_magnitude[first..]);
+        for (((min, max), min_magnitude), &value) in slots.zip(values) {
+            let magnitude = if value == T::zero() { T::infinity() } else { value.abs() };
             // A conditional would become a masked store, which is many times slower on AMD processors.
-            (*least, *smallest) = (least.min(value), smallest.min(size));
-            *most = (if value > *most { value } else { *most }) + (value - value);
+            *min = min.min(value);
+            *min_magnitude = min_magnitude.min(magnitude);
+            *max = (if value > *max { value } else { *max }) + (value - value);
         }
     }
 
-    fn take_rows(&mut self, cpu: Cpu, values: &[T]) {
-        vectorized!(cpu, _simd => for long_row in values.chunks(self.least.len()) {
-            self.take(0, long_row);
+    fn include_rows(&mut self, cpu: Cpu, values: &[T]) {
+        vectorized!(cpu, |_simd| for long_row in values.chunks(self.min.len()) {
+            self.include(0, long_row);
         });
     }
 
     fn is_finite(&self) -> bool {
-        !self.most.iter().fold(false, |any, most| any | most.is_nan())
+        !self.max.iter().fold(false, |any, max| any | max.is_nan())
     }
 }
 
@@ -75,33 +78,35 @@ impl Extremes {
     }
 
     /// The extremes of each column, or the start of the first block with a value that is not finite.
-    pub fn of(rows: &Rows, team: &Team) -> Result<std::result::Result<Self, usize>> {
+    pub fn of(rows: &Rows, exec: &Executor) -> Result<std::result::Result<Self, usize>> {
         let tasks = blocks(0..rows.len(), Self::block_size(rows));
-        let mut readers = team.run(
+        let mut readers = exec.par_fold(
             rows.size(),
             tasks,
             || None,
             |reader: &mut Option<Reader>, block| match reader {
-                Some(reader) => reader.read(rows, block, team),
-                None => reader.insert(Reader::new(rows, team)?).read(rows, block, team),
+                Some(reader) => reader.read(rows, block, exec),
+                None => reader.insert(Reader::new(rows, exec)?).read(rows, block, exec),
             },
         )?;
-        let mut all = Self::new(rows.n_features(), team)?;
+        let mut all = Self::new(rows.n_features(), exec)?;
         for reader in readers.iter_mut().flatten() {
-            reader.take_zeros(team)?;
-            all.merge(&reader.double, team)?;
-            all.merge(&reader.single, team)?;
+            reader.include_zeros(exec)?;
+            all.merge(&reader.float64, exec)?;
+            all.merge(&reader.float32, exec)?;
         }
         Ok(readers.iter().flatten().filter_map(|reader| reader.faulty_block).min().map_or(Ok(all), Err))
     }
 
-    fn merge<T: Pod + Into<f64>>(&mut self, part: &Extremes<T>, team: &Team) -> Result<()> {
-        let (least, most, smallest) = (&mut *self.least, &mut *self.most, &mut *self.smallest);
-        let places = part.least.iter().zip(&*part.most).zip(&*part.smallest);
-        team.in_turn(4, places.zip((0..least.len()).cycle()), |(((&low, &high), &small), column)| {
-            least[column] = least[column].min(low.into());
-            most[column] = most[column].max(high.into());
-            smallest[column] = smallest[column].min(small.into());
+    fn merge<T: Pod + Into<f64>>(&mut self, part: &Extremes<T>, exec: &Executor) -> Result<()> {
+        let min = &mut *self.min;
+        let max = &mut *self.max;
+        let min_magnitude = &mut *self.min_magnitude;
+        let slots = part.min.iter().zip(&*part.max).zip(&*part.min_magnitude);
+        exec.for_each(4, slots.zip((0..min.len()).cycle()), |(((&low, &high), &small), column)| {
+            min[column] = min[column].min(low.into());
+            max[column] = max[column].max(high.into());
+            min_magnitude[column] = min_magnitude[column].min(small.into());
             Ok(())
         })
     }
@@ -109,8 +114,8 @@ impl Extremes {
 
 /// One thread's share. Float32 that can be lent is read as it is, at twice the rate.
 struct Reader {
-    double: Extremes<f64>,
-    single: Extremes<f32>,
+    float64: Extremes<f64>,
+    float32: Extremes<f32>,
     faulty_block: Option<usize>,
     scratch: Vec<f64>,
     /// The entries of each column in the sparse rows so far, and the number of those rows.
@@ -119,15 +124,15 @@ struct Reader {
 }
 
 impl Reader {
-    fn new(rows: &Rows, team: &Team) -> Result<Self> {
+    fn new(rows: &Rows, exec: &Executor) -> Result<Self> {
         let n_features = rows.n_features();
         let rows_at_once =
             if rows.matrix.is_compressed() { 1 } else { (LONG_ROW / n_features).min(rows.len() / 16) + 1 };
         let len = n_features << rows_at_once.ilog2();
-        let (double, single) = if rows.lends_float32() { (0, len) } else { (len, 0) };
+        let (float64, float32) = if rows.lends_float32() { (0, len) } else { (len, 0) };
         Ok(Self {
-            double: Extremes::new(double, team)?,
-            single: Extremes::new(single, team)?,
+            float64: Extremes::new(float64, exec)?,
+            float32: Extremes::new(float32, exec)?,
             faulty_block: None,
             scratch: Vec::new(),
             counts: Vec::new(),
@@ -135,17 +140,17 @@ impl Reader {
         })
     }
 
-    fn read(&mut self, rows: &Rows, block: Range<usize>, team: &Team) -> Result<()> {
+    fn read(&mut self, rows: &Rows, block: Range<usize>, exec: &Executor) -> Result<()> {
         let finite = if rows.matrix.is_compressed() {
-            self.read_entries(rows, block.clone(), team)?
+            self.read_entries(rows, block.clone(), exec)?
         } else {
-            for part in blocks(block.clone(), Tile::capacity(rows.n_features())) {
-                match rows.read_floats(team.cpu, Pick::Range(part), &mut self.scratch)? {
-                    Values::F64(values) => self.double.take_rows(team.cpu, values),
-                    Values::F32(values) => self.single.take_rows(team.cpu, values),
+            for part in blocks(block.clone(), rows_per_buffer(rows.n_features())) {
+                match rows.read_floats(exec.cpu, RowSet::Range(part), &mut self.scratch)? {
+                    Values::F64(values) => self.float64.include_rows(exec.cpu, values),
+                    Values::F32(values) => self.float32.include_rows(exec.cpu, values),
                 }
             }
-            self.double.is_finite() && self.single.is_finite()
+            self.float64.is_finite() && self.float32.is_finite()
         };
         if !finite {
             self.faulty_block.get_or_insert(block.start);
@@ -154,15 +159,17 @@ impl Reader {
     }
 
     /// Returns whether all were finite.
-    fn read_entries(&mut self, rows: &Rows, block: Range<usize>, team: &Team) -> Result<bool> {
-        let counts = room(&mut self.counts, rows.n_features())?;
-        let (mut entries, mut finite, mut pace) = (Vec::new(), true, team.pace());
+    fn read_entries(&mut self, rows: &Rows, block: Range<usize>, exec: &Executor) -> Result<bool> {
+        let counts = ensure_len(&mut self.counts, rows.n_features())?;
+        let mut entries = Vec::new();
+        let mut finite = true;
+        let mut poller = exec.poller();
         self.n_rows += block.len();
         for row in block {
             rows.push_entries(row, &mut entries)?;
-            pace.spend(8 * entries.len())?;
+            poller.tick(8 * entries.len())?;
             for entry in entries.drain(..) {
-                self.double.take(entry.column as usize, &[entry.value]);
+                self.float64.include(entry.column as usize, &[entry.value]);
                 counts[entry.column as usize] += 1;
                 finite &= entry.value.is_finite();
             }
@@ -171,10 +178,10 @@ impl Reader {
     }
 
     /// Takes in a zero for each column that some sparse row has left out.
-    fn take_zeros(&mut self, team: &Team) -> Result<()> {
-        team.in_turn(8, self.counts.iter().enumerate(), |(column, &count)| {
+    fn include_zeros(&mut self, exec: &Executor) -> Result<()> {
+        exec.for_each(8, self.counts.iter().enumerate(), |(column, &count)| {
             if (count as usize) < self.n_rows {
-                self.double.take(column, &[0.0]);
+                self.float64.include(column, &[0.0]);
             }
             Ok(())
         })

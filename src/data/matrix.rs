@@ -9,20 +9,13 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndarray::{ArrayBase, Ix2, ViewRepr};
 
-use super::Pick;
-use crate::buffer::room;
-use crate::error::Result;
-use crate::kernel::{self, Cpu, vectorized};
+use super::rows::RowSet;
+use crate::base::alloc::ensure_len;
+use crate::base::error::Result;
+use crate::kernel::{Cpu, prefetch, vectorized};
 
 /// `ArrayView2` with its element type spelled out, which keeps the lifetime covariant.
 type View<'a, T> = ArrayBase<ViewRepr<&'a T>, Ix2, T>;
-
-/// A non-zero of a row.
-#[derive(Clone, Copy)]
-pub(crate) struct Entry {
-    pub column: u32,
-    pub value: f64,
-}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Matrix<'a> {
@@ -108,7 +101,7 @@ impl Element for f16 {
 }
 
 macro_rules! by_storage {
-    ($matrix:expr, $view:ident => $dense:expr, $csr:pat => $sparse:expr) => {
+    ($matrix:expr, |$view:ident| $dense:expr, |$csr:pat_param| $sparse:expr) => {
         match $matrix {
             Matrix::F64($view) => $dense,
             Matrix::F32($view) => $dense,
@@ -124,22 +117,22 @@ macro_rules! by_storage {
 impl<'a> Matrix<'a> {
     #[inline]
     pub fn shape(&self) -> (usize, usize) {
-        by_storage!(self, view => view.dim(), csr => csr.shape)
+        by_storage!(self, |view| view.dim(), |csr| csr.shape)
     }
 
     /// The number of stored values.
     pub fn stored(&self) -> usize {
-        by_storage!(self, view => view.len(), csr => csr.columns.len())
+        by_storage!(self, |view| view.len(), |csr| csr.columns.len())
     }
 
     pub fn bytes(&self) -> usize {
-        by_storage!(self, view => view.first().map_or(0, size_of_val) * view.len(), _ => 12 * self.stored())
+        by_storage!(self, |view| view.first().map_or(0, size_of_val) * view.len(), |_| 12 * self.stored())
     }
 
     /// The number of values that a row stores.
     #[inline]
     pub fn stored_in(&self, row: usize) -> usize {
-        by_storage!(self, view => view.ncols(), csr => csr.span(row).len())
+        by_storage!(self, |view| view.ncols(), |csr| csr.span(row).len())
     }
 
     pub fn is_compressed(&self) -> bool {
@@ -147,7 +140,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// Whether centres are rounded to float32.
-    pub fn is_single(&self) -> bool {
+    pub fn is_float32(&self) -> bool {
         matches!(self, Self::F32(_) | Self::Sparse(Csr { values: Values::F32(_), .. }))
     }
 
@@ -155,13 +148,13 @@ impl<'a> Matrix<'a> {
     pub fn precision(&self) -> u32 {
         match self {
             Self::F16(_) | Self::BF16(_) | Self::U8(_) | Self::I8(_) => f16::MANTISSA_DIGITS,
-            _ if self.is_single() => f32::MANTISSA_DIGITS,
+            _ if self.is_float32() => f32::MANTISSA_DIGITS,
             _ => f64::MANTISSA_DIGITS,
         }
     }
 
     pub fn get(&self, row: usize, column: usize) -> f64 {
-        by_storage!(self, view => Into::into(view[(row, column)]), csr => {
+        by_storage!(self, |view| Into::into(view[(row, column)]), |csr| {
             let span = csr.span(row);
             let found = match csr.columns {
                 Indices::I32(columns) => columns[span.clone()].binary_search(&(column as i32)),
@@ -175,8 +168,8 @@ impl<'a> Matrix<'a> {
     pub fn for_each_stored(&self, row: usize, mut visit: impl FnMut(u32, f64)) {
         by_storage!(
             self,
-            view => (0..).zip(view.row(row)).for_each(|(column, &value)| visit(column, Into::into(value))),
-            csr => for index in csr.span(row) {
+            |view| (0..).zip(view.row(row)).for_each(|(column, &value)| visit(column, Into::into(value))),
+            |csr| for index in csr.span(row) {
                 let column = csr.columns.get(index);
                 if column < csr.shape.1 {
                     visit(column as u32, csr.value(index));
@@ -186,7 +179,7 @@ impl<'a> Matrix<'a> {
     }
 
     pub(super) fn is_contiguous(&self) -> bool {
-        by_storage!(self, view => view.is_standard_layout(), _ => false)
+        by_storage!(self, |view| view.is_standard_layout(), |_| false)
     }
 
     /// Consecutive rows of a contiguous matrix: float64 is lent, and other types go to `scratch`.
@@ -203,11 +196,15 @@ impl<'a> Matrix<'a> {
         if let Self::F64(view) = self {
             return Ok(&view.to_slice().unwrap_or_default()[span]);
         }
-        let wide = room(scratch, span.len())?;
-        by_storage!(self, view => {
-            let values = &view.to_slice().unwrap_or_default()[span];
-            vectorized!(cpu, _simd => Element::widen(values, wide));
-        }, _ => unreachable!("sparse rows are not contiguous"));
+        let wide = ensure_len(scratch, span.len())?;
+        by_storage!(
+            self,
+            |view| {
+                let values = &view.to_slice().unwrap_or_default()[span];
+                vectorized!(cpu, |_simd| Element::widen(values, wide));
+            },
+            |_| unreachable!("sparse rows are not contiguous")
+        );
         Ok(wide)
     }
 
@@ -215,35 +212,45 @@ impl<'a> Matrix<'a> {
     pub(super) fn copy_rows(
         &self,
         cpu: Cpu,
-        pick: &Pick,
+        row_set: &RowSet,
         selection: Option<&[u32]>,
         stride: usize,
         wide: &mut [f64],
     ) {
         let source =
-            |index| selection.map_or(pick.get(index), |selection| selection[pick.get(index)] as usize);
+            |index| selection.map_or(row_set.get(index), |selection| selection[row_set.get(index)] as usize);
         let n_features = self.shape().1;
-        by_storage!(self, view => match (view.to_slice(), n_features) {
-            // The literal arms spare the shortest rows the set-up of a vector loop.
-            (Some(values), 2) => copy_contiguous(values, 2, source, stride, wide),
-            (Some(values), 3) => copy_contiguous(values, 3, source, stride, wide),
-            (Some(values), _) => vectorized!(cpu, _simd => copy_contiguous(values, n_features, source, stride, wide)),
-            (None, _) => for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
-                let row = source(index);
-                match view.row(row).to_slice() {
-                    Some(values) => vectorized!(cpu, _simd => Element::widen(values, wide.split_at_mut(n_features).0)),
-                    None => (0..n_features).for_each(|column| wide[column] = Into::into(view[(row, column)])),
-                }
+        by_storage!(
+            self,
+            |view| match (view.to_slice(), n_features) {
+                // The literal arms spare the shortest rows the set-up of a vector loop.
+                (Some(values), 2) => copy_contiguous(values, 2, source, stride, wide),
+                (Some(values), 3) => copy_contiguous(values, 3, source, stride, wide),
+                (Some(values), _) =>
+                    vectorized!(cpu, |_simd| copy_contiguous(values, n_features, source, stride, wide)),
+                (None, _) =>
+                    for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
+                        let row = source(index);
+                        match view.row(row).to_slice() {
+                            Some(values) => vectorized!(cpu, |_simd| Element::widen(
+                                values,
+                                wide.split_at_mut(n_features).0
+                            )),
+                            None => (0..n_features)
+                                .for_each(|column| wide[column] = Into::into(view[(row, column)])),
+                        }
+                    },
             },
-        }, _ => for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
-            wide.fill(0.0);
-            self.for_each_stored(source(index), |column, value| wide[column as usize] = value);
-        });
+            |_| for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
+                wide.fill(0.0);
+                self.for_each_stored(source(index), |column, value| wide[column as usize] = value);
+            }
+        );
     }
 
     #[inline]
     pub fn prefetch(&self, row: usize) {
-        by_storage!(self, view => kernel::prefetch(view.row(row).to_slice().unwrap_or_default()), _ => ());
+        by_storage!(self, |view| prefetch(view.row(row).to_slice().unwrap_or_default()), |_| ());
     }
 }
 

@@ -1,78 +1,79 @@
-//! The rows that assignment works on, where those are not simply all rows as given.
+//! The rows that assignment works on, where those are not simply all rows as given: without cosine's zero rows,
+//! deduplicated, or sorted in space.
 //!
-//! Labels and exact sums do not depend on the order of rows. Seeding and refills do, and never see this.
+//! Labels and exact sums do not depend on the order of rows. Seeding and relocation do, and never see this.
 
-use super::Rows;
-use crate::buffer::{Buffer, reserve, zeros};
-use crate::error::Result;
-use crate::team::Team;
+use super::rows::Rows;
+use super::selection::Selection;
+use crate::base::alloc::{Buffer, zeros};
+use crate::base::error::Result;
+use crate::exec::executor::Executor;
 
-/// The place of a row that was left out.
-const NOWHERE: u32 = u32::MAX;
+/// The position of a row that was left out.
+const LEFT_OUT: u32 = u32::MAX;
 
 pub(crate) struct Order {
-    /// The given row at each place.
-    pub rows: Vec<u32>,
-    /// How many equal rows each place stands for, if not one.
+    /// The row at each position.
+    pub selection: Selection,
+    /// How many equal rows each position stands for, if not one.
     pub copies: Option<Vec<u32>>,
-    /// The place of each given row.
-    pub place: Buffer<u32>,
+    /// The position of each given row.
+    pub positions: Buffer<u32>,
 }
 
 impl Order {
-    /// Takes `rows`, each at most once, out of `count`.
-    pub fn new(rows: Vec<u32>, count: usize, team: &Team) -> Result<Self> {
-        let mut place = Buffer::zeroed(count)?;
-        let places: &mut [u32] = &mut place;
-        if rows.len() < count {
-            team.fill(places, |_| NOWHERE)?;
+    /// Takes the rows in `list`, each at most once.
+    pub fn new(rows: &Rows, list: Vec<u32>, exec: &Executor) -> Result<Self> {
+        let mut positions = Buffer::zeroed(rows.len())?;
+        let slots: &mut [u32] = &mut positions;
+        if list.len() < rows.len() {
+            exec.fill(slots, |_| LEFT_OUT)?;
         }
-        team.in_turn(8, (0..).zip(&rows), |(index, &row)| {
-            places[row as usize] = index;
+        exec.for_each(8, (0..).zip(&list), |(position, &row)| {
+            slots[row as usize] = position;
             Ok(())
         })?;
-        Ok(Self { rows, copies: None, place })
+        Ok(Self { selection: rows.select(list, exec)?, copies: None, positions })
     }
 
     /// Leaves out cosine's zero rows, if there are any. They would tie with every centre on every pass.
-    pub fn directed(rows: &Rows, team: &Team) -> Result<Option<Self>> {
-        if !rows.lengths.is_some_and(|lengths| lengths.contains(&0.0)) {
+    pub fn without_zero_rows(rows: &Rows, exec: &Executor) -> Result<Option<Self>> {
+        if rows.lengths.is_none() || !(0..rows.len()).any(|row| rows.is_zero_row(row)) {
             return Ok(None);
         }
-        let mut kept = Vec::new();
-        reserve(&mut kept, rows.len())?;
-        team.in_turn(2, 0..rows.len(), |row| {
-            kept.extend((!rows.lacks_direction(row)).then_some(row as u32));
-            Ok(())
-        })?;
-        Self::new(kept, rows.len(), team).map(Some)
+        Self::new(rows, rows.filter(|row| !rows.is_zero_row(row), exec)?, exec).map(Some)
     }
 
-    /// Applies `next` to the rows as `first` left them. At most one of the two has copies.
-    pub fn chain(first: Option<Self>, next: Option<Self>, team: &Team) -> Result<Option<Self>> {
-        let (mut first, next) = match (first, next) {
+    /// Joins `next`, an order of the rows as `first` left them, to `first`.
+    ///
+    /// If `first` has copies, `next` must only permute its rows.
+    pub fn chain(first: Option<Self>, next: Option<Self>, exec: &Executor) -> Result<Option<Self>> {
+        let (mut first, mut next) = match (first, next) {
             (Some(first), Some(next)) => (first, next),
             (first, next) => return Ok(first.or(next)),
         };
-        let through = |values: &[u32]| {
-            let mut moved = zeros(next.rows.len())?;
-            team.fill(&mut moved, |index| values[next.rows[index] as usize])?;
-            Ok(moved)
-        };
-        let (rows, copies) = (through(&first.rows)?, first.copies.as_deref().map(through).transpose()?);
-        let places: &[u32] = &next.place;
-        team.in_turn(8, first.place.iter_mut(), |place| {
-            *place = *places.get(*place as usize).unwrap_or(&NOWHERE);
+        let moves: &[u32] = &next.positions;
+        if let Some(copies) = &first.copies {
+            let moved = next.copies.insert(zeros(copies.len())?);
+            exec.for_each(8, copies.iter().zip(moves), |(&count, &position)| {
+                moved[position as usize] = count;
+                Ok(())
+            })?;
+        }
+        exec.for_each(8, first.positions.iter_mut(), |position| {
+            *position = *moves.get(*position as usize).unwrap_or(&LEFT_OUT);
             Ok(())
         })?;
-        Ok(Some(Self { rows, copies: copies.or(next.copies), place: first.place }))
+        Ok(Some(Self { positions: first.positions, ..next }))
     }
 
     pub fn apply<'a>(order: Option<&'a Self>, rows: Rows<'a>) -> Rows<'a> {
-        order.map_or(rows, |order| rows.select(&order.rows))
+        order.map_or(rows, |order| rows.view(&order.selection))
     }
 
     pub fn bytes(&self) -> usize {
-        4 * (self.rows.len() + self.place.len() + self.copies.as_ref().map_or(0, Vec::len))
+        4 * (self.selection.matrix_rows().len()
+            + self.positions.len()
+            + self.copies.as_ref().map_or(0, Vec::len))
     }
 }

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use crate::buffer::{collect, push, reserve, zeros};
-use crate::centers::Centers;
-use crate::error::Result;
-use crate::kernel::{exact, vectorized};
-use crate::team::Team;
+use crate::base::alloc::{collect, push, reserve, zeros};
+use crate::base::error::Result;
+use crate::data::centers::Centers;
+use crate::exec::executor::Executor;
+use crate::kernel::float64;
+use crate::kernel::vectorized;
+use crate::metric::Metric;
 
 /// The panels of a group that only saves on reductions, and carries no bound from pass to pass.
 const PASSING_SPAN: usize = 4;
@@ -21,20 +23,20 @@ pub(crate) struct Grouping {
 
 impl Grouping {
     /// A group's size is limited so that the tags in its keys spoil little of a score.
-    pub const MOST_SPAN: usize = 256;
+    pub const MAX_SPAN: usize = 256;
 
     /// Each centre in the slot of its own number.
     pub fn by_index(count: usize) -> Result<Self> {
-        let span = count.div_ceil(16 * 256).clamp(PASSING_SPAN, Self::MOST_SPAN);
+        let span = count.div_ceil(16 * 256).clamp(PASSING_SPAN, Self::MAX_SPAN);
         Ok(Self { span, members: collect(0..count as u32)? })
     }
 
     /// Centres of like size together, since a group's error is that of its largest.
-    pub fn by_size(centers: &Centers, origin: &[f64], team: &Team) -> Result<Self> {
+    pub fn by_length(centers: &Centers, origin: &[f64], exec: &Executor) -> Result<Self> {
         let mut grouping = Self::by_index(centers.len())?;
         if grouping.len() > 1 {
-            let mut sizes = zeros(exact::padded(centers.len()))?;
-            centers.costs_from(team.cpu, crate::Metric::Euclidean, origin, &mut sizes, &mut team.pace())?;
+            let mut sizes = zeros(float64::padded(centers.len()))?;
+            centers.costs_from(exec.cpu, Metric::Euclidean, origin, &mut sizes, &mut exec.poller())?;
             let order = |&a: &u32, &b: &u32| sizes[a as usize].total_cmp(&sizes[b as usize]).then(a.cmp(&b));
             grouping.members.sort_unstable_by(order);
         }
@@ -42,14 +44,14 @@ impl Grouping {
     }
 
     /// Centres that lie close together, so that most groups are far from any one row.
-    pub fn by_place(centers: &Centers, span: usize, team: &Team) -> Result<Self> {
+    pub fn by_proximity(centers: &Centers, span: usize, exec: &Executor) -> Result<Self> {
         let mut members = collect(0..centers.len() as u32)?;
         let mut parts = vec![&mut members[..]];
         while !parts.is_empty() {
             let tasks = parts.into_iter().filter(|part| part.len() > 16 * span);
-            let halves = team.run(4 * centers.values().len(), tasks, Vec::new, |halves, part| {
+            let halves = exec.par_fold(4 * centers.values().len(), tasks, Vec::new, |halves, part| {
                 let count = part.len().div_ceil(16 * span) / 2 * 16 * span;
-                bisect(centers, part, count, team)?;
+                bisect(centers, part, count, exec)?;
                 reserve(halves, 2)?;
                 halves.extend(<[_; 2]>::from(part.split_at_mut(count)));
                 Ok(())
@@ -81,20 +83,26 @@ impl Grouping {
 }
 
 /// Balanced 2-means: puts first the `count` centres that lie lowest along the line between the two sides' means.
-fn bisect(centers: &Centers, part: &mut [u32], count: usize, team: &Team) -> Result<()> {
-    let (mut direction, mut heights, mut pace) = (zeros(centers.stride())?, Vec::new(), team.pace());
+fn bisect(centers: &Centers, part: &mut [u32], count: usize, exec: &Executor) -> Result<()> {
+    let mut direction = zeros(centers.stride())?;
+    let mut heights = Vec::new();
+    let mut poller = exec.poller();
     reserve(&mut heights, part.len())?;
     for _ in 0..=REFINEMENTS {
-        vectorized!(team.cpu, _simd => {
+        vectorized!(exec.cpu, |_simd| {
             direction.fill(0.0);
             for (index, &center) in part.iter().enumerate() {
-                pace.spend(direction.len())?;
-                let share = if index < count { -1.0 / count as f64 } else { 1.0 / (part.len() - count) as f64 };
-                direction.iter_mut().zip(centers.get(center as usize)).for_each(|(sum, value)| *sum += share * value);
+                poller.tick(direction.len())?;
+                let share =
+                    if index < count { -1.0 / count as f64 } else { 1.0 / (part.len() - count) as f64 };
+                direction
+                    .iter_mut()
+                    .zip(centers.get(center as usize))
+                    .for_each(|(sum, value)| *sum += share * value);
             }
             heights.clear();
             for &center in part.iter() {
-                pace.spend(direction.len())?;
+                poller.tick(direction.len())?;
                 heights.push((dot(&direction, centers.get(center as usize)), center));
             }
             Result::Ok(())

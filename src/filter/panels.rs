@@ -9,31 +9,36 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 use fearless_simd::{f32x4, f32x16, prelude::*};
 
-use super::sketch::coding_error;
-use super::{Coded, Form, Frame, Grouping, Scene};
-use crate::buffer::{Buffer, collect, filled, room, zeros};
-use crate::centers::Centers;
-use crate::error::Result;
-use crate::kernel::bytes::{self, Products};
-use crate::kernel::lanes::index_bits;
-use crate::kernel::panel::{self, Heads, Note, Scores, VACANT};
-use crate::kernel::scan::GROW;
+use super::context::SearchContext;
+use super::encoded_rows::EncodedBlock;
+use super::encoding::Encoding;
+use super::error_bounds::quantization_error;
+use super::grouping::Grouping;
+use super::scaling::Scaling;
+use crate::base::alloc::{Buffer, collect, ensure_len, filled, zeros};
+use crate::base::error::Result;
+use crate::base::float::ROUND_UP;
+use crate::data::centers::Centers;
+use crate::exec::executor::Executor;
+use crate::kernel::int8::{self, Products};
+use crate::kernel::panel::{self, PADDING, PanelMeta, RowMeta, Scores};
+use crate::kernel::tile::index_bits;
 use crate::kernel::{Cpu, vectorized};
-use crate::metric::{Distance, with_distance};
-use crate::team::Team;
+use crate::metric::distance::Distance;
+use crate::metric::with_distance;
 
 /// The least [lower bound](Panels::lower_in_panel) of a lane without a centre.
 pub(crate) const NO_CENTER: f32 = 1e30;
 
 pub(crate) struct Panels<'a> {
-    pub frame: &'a Frame,
+    pub scaling: &'a Scaling,
     pub grouping: &'a Grouping,
     pub cpu: Cpu,
-    pub form: Form,
+    pub encoding: Encoding,
     /// The lines of a panel: one for each word of a centre.
     depth: usize,
     lines: Buffer<[f32; 16]>,
-    pub heads: Vec<Heads>,
+    pub metas: Vec<PanelMeta>,
     /// The error of the centre in each slot.
     pub errors: Vec<[f32; 16]>,
     /// At least the length of the centre in each slot. Infinite unless the metric is a squared one.
@@ -46,7 +51,7 @@ pub(crate) struct Panels<'a> {
     squared: bool,
 }
 
-/// [`Panels::lower`] as a plain value, which a loop can keep in registers.
+/// [`Panels::lower_bound`] as a plain value, which a loop can keep in registers.
 #[derive(Clone, Copy)]
 pub(crate) struct Root {
     squared: bool,
@@ -55,71 +60,77 @@ pub(crate) struct Root {
 
 impl Root {
     #[inline(always)]
-    pub fn lower<S: Simd, V: SimdFloat<S, Element = f32>>(self, scores: V) -> V {
+    pub fn lower_bound<S: Simd, V: SimdFloat<S, Element = f32>>(self, scores: V) -> V {
         (if self.squared { scores.max(0.0).sqrt() } else { scores }) * self.factor
     }
 }
 
 impl<'a> Panels<'a> {
-    pub fn new(scene: &Scene<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
-        let Scene { frame, sketch, team, .. } = *scene;
-        let (cpu, form, count) = (team.cpu, sketch.form, centers.len().div_ceil(16));
-        let depth = match form {
-            Form::Bytes => {
-                vectorized!(cpu, simd => bytes::center_words(simd, form.stride(centers.n_features())))
+    pub fn new(context: &SearchContext<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
+        let SearchContext { scaling, encoded_rows, exec, .. } = *context;
+        let cpu = exec.cpu;
+        let encoding = encoded_rows.encoding;
+        let count = centers.len().div_ceil(16);
+        let depth = match encoding {
+            Encoding::Int8 => {
+                vectorized!(cpu, |simd| int8::center_words(simd, encoding.stride(centers.n_features())))
             }
             _ => centers.n_features(),
         };
-        let (tag_mask, spoiled) = index_bits(16 * grouping.span.min(count));
+        let (tag_mask, index_error) = index_bits(16 * grouping.span.min(count));
         let mut lines = Buffer::zeroed(count * depth)?;
-        let (mut heads, mut errors) = (zeros::<Heads>(count)?, filled(count, [-NO_CENTER; 16])?);
-        let parts = lines.chunks_exact_mut(depth).zip(heads.iter_mut().zip(&mut errors));
+        let mut metas = zeros::<PanelMeta>(count)?;
+        let mut errors = filled(count, [-NO_CENTER; 16])?;
+        let parts = lines.chunks_exact_mut(depth).zip(metas.iter_mut().zip(&mut errors));
         let tasks = grouping.members.chunks(16).enumerate().zip(parts);
-        team.run(
+        exec.par_fold(
             4 * centers.values().len(),
             tasks,
-            Packer::default,
-            |packer, ((panel, members), (lines, (heads, errors)))| {
+            PackScratch::default,
+            |scratch, ((panel, members), (lines, (metas, errors)))| {
                 // A vacant lane scores high, so that its tag makes the highest key.
-                (heads.tag, heads.norm) = ([VACANT; 16], [1e37; 16]);
+                metas.tag = [PADDING; 16];
+                metas.squared_length = [1e37; 16];
                 let stride = depth.next_multiple_of(16);
-                let words = room(&mut packer.words, members.len() * stride)?;
-                let placed = room(
-                    &mut packer.placed,
-                    if form == Form::Bytes { centers.stride().next_multiple_of(16) } else { 0 },
+                let words = ensure_len(&mut scratch.words, members.len() * stride)?;
+                let scaled = ensure_len(
+                    &mut scratch.scaled,
+                    if encoding == Encoding::Int8 { centers.stride().next_multiple_of(16) } else { 0 },
                 )?;
-                team.in_turn(4 * stride, words.chunks_exact_mut(stride).enumerate(), |(lane, words)| {
+                exec.for_each(4 * stride, words.chunks_exact_mut(stride).enumerate(), |(lane, words)| {
                     let center = centers.get(members[lane] as usize);
-                    let head = vectorized!(cpu, simd => match form {
-                        Form::Bytes => code_center(simd, frame, center, placed, &mut words[..depth]),
-                        _ => place_center(simd, frame, center, words),
+                    let packed = vectorized!(cpu, |simd| match encoding {
+                        Encoding::Int8 => quantize_center(simd, scaling, center, scaled, &mut words[..depth]),
+                        _ => scale_center(simd, scaling, center, words),
                     });
-                    heads.tag[lane] = (panel % grouping.span * 16 + lane) as i32;
-                    (heads.step[lane], heads.norm[lane], errors[lane]) = (head.step, head.norm, head.error);
+                    metas.tag[lane] = (panel % grouping.span * 16 + lane) as i32;
+                    metas.quant_step[lane] = packed.quant_step;
+                    metas.squared_length[lane] = packed.squared_length;
+                    errors[lane] = packed.error;
                     Ok(())
                 })?;
-                turn(words, stride, lines, team)
+                transpose(words, stride, lines, exec)
             },
         )?;
         let largest = |errors: &[[f32; 16]]| errors.as_flattened().iter().copied().fold(0.0, f32::max);
         let group_errors = collect(errors.chunks(grouping.span).map(largest))?;
-        let (relative, squared) = (sketch.relative + spoiled, frame.metric.is_squared());
-        let length = |norm: f32, error: f32| {
-            if squared { (norm.sqrt() + error) * (1.0 + relative) } else { f32::INFINITY }
+        let relative = encoded_rows.relative + index_error;
+        let squared = scaling.metric.is_squared();
+        let length = |squared_length: f32, error: f32| {
+            if squared { (squared_length.sqrt() + error) * (1.0 + relative) } else { f32::INFINITY }
         };
-        let lengths = heads
-            .iter()
-            .zip(&errors)
-            .map(|(heads, errors)| std::array::from_fn(|lane| length(heads.norm[lane], errors[lane])));
+        let lengths = metas.iter().zip(&errors).map(|(metas, errors)| {
+            std::array::from_fn(|lane| length(metas.squared_length[lane], errors[lane]))
+        });
         Ok(Self {
             lengths: collect(lengths)?,
-            frame,
+            scaling,
             grouping,
             cpu,
-            form,
+            encoding,
             depth,
             lines,
-            heads,
+            metas,
             errors,
             group_errors,
             tag_mask,
@@ -134,24 +145,41 @@ impl<'a> Panels<'a> {
 
     /// Scores up to sixteen rows against some panels. `scores[p][r]` is for the p-th panel and the r-th row.
     #[inline(never)]
-    pub fn score(&self, coded: &Coded, rows: &[u32], panels: Range<usize>, scores: &mut [[Scores; 16]]) {
+    pub fn score(
+        &self,
+        encoded: &EncodedBlock,
+        rows: &[u32],
+        panels: Range<usize>,
+        scores: &mut [[Scores; 16]],
+    ) {
         let lines = self.lines[panels.start * self.depth..panels.end * self.depth].chunks_exact(self.depth);
-        let panels = lines.zip(&self.heads[panels]).zip(scores);
-        match self.form {
-            Form::Bytes => vectorized!(self.cpu, simd => for ((lines, heads), scores) in panels {
+        let panels = lines.zip(&self.metas[panels]).zip(scores);
+        match self.encoding {
+            Encoding::Int8 => vectorized!(self.cpu, |simd| for ((lines, metas), scores) in panels {
                 for (rows, scores) in rows.chunks(8).zip(scores.as_chunks_mut().0) {
-                    score_codes(simd, coded, rows, lines, heads, scores);
+                    score_codes(simd, encoded, rows, lines, metas, scores);
                 }
             }),
-            Form::Entries => vectorized!(self.cpu, simd => for ((lines, heads), scores) in panels {
+            Encoding::Sparse => vectorized!(self.cpu, |simd| for ((lines, metas), scores) in panels {
                 for (&row, scores) in rows.iter().zip(scores) {
-                    let note = &coded.notes[row as usize];
-                    *scores = panel::score_entries(simd, coded.entries(row), self.frame.scale, note, lines, heads);
+                    let meta = &encoded.metas[row as usize];
+                    *scores = panel::score_entries(
+                        simd,
+                        encoded.entries(row),
+                        self.scaling.scale,
+                        meta,
+                        lines,
+                        metas,
+                    );
                 }
             }),
             _ => {
-                with_distance!(self.frame.metric, D => vectorized!(self.cpu, simd => for ((lines, _), scores) in panels {
-                    score_floats::<_, D, false>(simd, coded, rows, lines, scores);
+                with_distance!(self.scaling.metric, |D| vectorized!(self.cpu, |simd| for (
+                    (lines, _),
+                    scores,
+                ) in panels
+                {
+                    score_floats::<_, D, false>(simd, encoded, rows, lines, scores);
                 }))
             }
         }
@@ -159,17 +187,20 @@ impl<'a> Panels<'a> {
 
     /// Scores up to sixteen rows of floats against all panels, to within the accuracy that users are promised.
     #[inline(never)]
-    pub fn score_accurately(&self, coded: &Coded, rows: &[u32], scores: &mut [[Scores; 16]]) {
+    pub fn score_accurately(&self, encoded: &EncodedBlock, rows: &[u32], scores: &mut [[Scores; 16]]) {
         let panels = self.lines.chunks_exact(self.depth).zip(scores);
-        with_distance!(self.frame.metric, D => vectorized!(self.cpu, simd => for (lines, scores) in panels {
-            score_floats::<_, D, true>(simd, coded, rows, lines, scores);
-        }));
+        with_distance!(self.scaling.metric, |D| vectorized!(
+            self.cpu,
+            |simd| for (lines, scores) in panels {
+                score_floats::<_, D, true>(simd, encoded, rows, lines, scores);
+            }
+        ));
     }
 
     /// Lower bounds on the distances from a coded row to the coded centres of these scores.
     #[inline(always)]
-    pub fn lower<S: Simd, V: SimdFloat<S, Element = f32>>(&self, scores: V) -> V {
-        self.root().lower(scores)
+    pub fn lower_bound<S: Simd, V: SimdFloat<S, Element = f32>>(&self, scores: V) -> V {
+        self.root().lower_bound(scores)
     }
 
     #[inline(always)]
@@ -180,15 +211,15 @@ impl<'a> Panels<'a> {
     /// Lower bounds on the distances from a coded row to the real centres of a panel.
     #[inline(always)]
     pub fn lower_in_panel<S: Simd>(&self, simd: S, panel: usize, scores: &Scores) -> f32x16<S> {
-        self.lower(f32x16::load_array_ref(simd, &scores.0))
+        self.lower_bound(f32x16::load_array_ref(simd, &scores.0))
             - f32x16::load_array_ref(simd, &self.errors[panel])
     }
 
     /// An upper bound on the distance from a coded row to the real centre in `slot`.
     #[inline(always)]
-    pub fn upper(&self, slot: usize, score: f32, note: &Note) -> f32 {
+    pub fn upper_bound(&self, slot: usize, score: f32, meta: &RowMeta) -> f32 {
         let root = if self.squared {
-            (if score > 0.0 { score + note.fuzz } else { note.fuzz }).sqrt()
+            (if score > 0.0 { score + meta.rounding_margin } else { meta.rounding_margin }).sqrt()
         } else {
             score
         };
@@ -197,26 +228,29 @@ impl<'a> Panels<'a> {
 
     /// A row's reach if the centre in `slot` is its own: no centre with a higher lower bound is nearer.
     #[inline(always)]
-    pub fn reach(&self, slot: usize, score: f32, note: &Note) -> f32 {
-        (self.upper(slot, score, note) + 2.0 * note.error) * GROW
+    pub fn padded_upper(&self, slot: usize, score: f32, meta: &RowMeta) -> f32 {
+        (self.upper_bound(slot, score, meta) + 2.0 * meta.error) * ROUND_UP
     }
 
-    /// [`reach`](Self::reach) for four pairs, given the errors of their centres.
+    /// [`padded_upper`](Self::padded_upper) for four pairs, given the errors of their centres.
     #[inline(always)]
-    pub fn reaches<S: Simd>(
+    pub fn padded_uppers<S: Simd>(
         &self,
         simd: S,
         scores: f32x4<S>,
         errors: f32x4<S>,
-        [a, b, c, d]: [&Note; 4],
+        [a, b, c, d]: [&RowMeta; 4],
     ) -> f32x4<S> {
-        let fuzz = f32x4::load_array(simd, [a.fuzz, b.fuzz, c.fuzz, d.fuzz]);
-        let roots = if self.squared { (scores.max(0.0) + fuzz).sqrt() } else { scores };
+        let rounding_margin = f32x4::load_array(
+            simd,
+            [a.rounding_margin, b.rounding_margin, c.rounding_margin, d.rounding_margin],
+        );
+        let roots = if self.squared { (scores.max(0.0) + rounding_margin).sqrt() } else { scores };
         let row_errors = f32x4::load_array(simd, [a.error, b.error, c.error, d.error]);
-        (roots * (1.0 + self.relative) + errors + row_errors * 2.0) * GROW
+        (roots * (1.0 + self.relative) + errors + row_errors * 2.0) * ROUND_UP
     }
 
-    /// The highest scores whose [`lower`](Self::lower) bounds could be within `distances`.
+    /// The highest scores whose [`lower`](Self::lower_bound) bounds could be within `distances`.
     #[inline(always)]
     pub fn score_limit<S: Simd>(&self, distances: f32x16<S>) -> f32x16<S> {
         let root = distances * (1.0 + 2.0 * self.relative);
@@ -227,20 +261,20 @@ impl<'a> Panels<'a> {
 #[inline(always)]
 fn score_codes<S: Products>(
     simd: S,
-    coded: &Coded,
+    encoded: &EncodedBlock,
     rows: &[u32],
     lines: &[[f32; 16]],
-    heads: &Heads,
+    metas: &PanelMeta,
     scores: &mut [Scores; 8],
 ) {
     for (rows, scores) in rows.chunks(S::ROWS).zip(scores.chunks_exact_mut(S::ROWS)) {
         let products = simd.products(
             #[inline(always)]
-            |lane| cast_slice(coded.row(rows[lane.min(rows.len() - 1)])),
+            |lane| cast_slice(encoded.row(rows[lane.min(rows.len() - 1)])),
             cast_slice(lines),
         );
         for ((scores, &product), &row) in scores.iter_mut().zip(products.as_ref()).zip(rows) {
-            panel::score_products(simd, product, &coded.notes[row as usize], heads, scores);
+            panel::score_products(simd, product, &encoded.metas[row as usize], metas, scores);
         }
     }
 }
@@ -248,7 +282,7 @@ fn score_codes<S: Products>(
 #[inline(always)]
 fn score_floats<S: Simd, D: Distance, const ACCURATE: bool>(
     simd: S,
-    coded: &Coded,
+    encoded: &EncodedBlock,
     rows: &[u32],
     lines: &[[f32; 16]],
     scores: &mut [Scores; 16],
@@ -258,7 +292,7 @@ fn score_floats<S: Simd, D: Distance, const ACCURATE: bool>(
             for (rows, scores) in rows.chunks($count).zip(scores.as_chunks_mut().0) {
                 let mut values = [&[][..]; $count];
                 for (lane, values) in values.iter_mut().enumerate() {
-                    *values = coded.row(rows[lane.min(rows.len() - 1)]);
+                    *values = encoded.row(rows[lane.min(rows.len() - 1)]);
                 }
                 if ACCURATE {
                     panel::score_floats_accurately::<S, D, $count>(simd, values, lines, scores);
@@ -272,44 +306,45 @@ fn score_floats<S: Simd, D: Distance, const ACCURATE: bool>(
 }
 
 #[derive(Default)]
-struct Packer {
-    placed: Vec<f32>,
+struct PackScratch {
+    scaled: Vec<f32>,
     words: Vec<f32>,
 }
 
-struct Head {
-    step: f32,
-    norm: f32,
+struct PackedCenter {
+    quant_step: f32,
+    squared_length: f32,
     error: f32,
 }
 
 #[inline(always)]
-fn code_center<S: Products>(
+fn quantize_center<S: Products>(
     simd: S,
-    frame: &Frame,
+    scaling: &Scaling,
     center: &[f64],
-    placed: &mut [f32],
+    scaled: &mut [f32],
     words: &mut [f32],
-) -> Head {
-    let fits = frame.place_center(center, placed);
-    let summary = bytes::code_center(simd, placed, cast_slice_mut(words));
-    let error = if fits { coding_error(simd, frame, placed, &summary) } else { f32::INFINITY };
-    Head { step: summary.step, norm: summary.squared_length, error }
+) -> PackedCenter {
+    let fits = scaling.apply_to_center(center, scaled);
+    let quantized = int8::quantize_center(simd, scaled, cast_slice_mut(words));
+    let error = if fits { quantization_error(simd, scaling, scaled, &quantized) } else { f32::INFINITY };
+    PackedCenter { quant_step: quantized.quant_step, squared_length: quantized.squared_length, error }
 }
 
 #[inline(always)]
-fn place_center<S: Simd>(simd: S, frame: &Frame, center: &[f64], words: &mut [f32]) -> Head {
-    let error = if frame.place_center(center, words) { frame.error(simd, words) } else { f32::INFINITY };
+fn scale_center<S: Simd>(simd: S, scaling: &Scaling, center: &[f64], words: &mut [f32]) -> PackedCenter {
+    let error =
+        if scaling.apply_to_center(center, words) { scaling.error(simd, words) } else { f32::INFINITY };
     let mut squares = [0.0; 16];
     for values in words.as_chunks::<16>().0 {
         (0..16).for_each(|lane| squares[lane] += f64::from(values[lane]) * f64::from(values[lane]));
     }
-    Head { step: 0.0, norm: squares.iter().sum::<f64>() as f32, error }
+    PackedCenter { quant_step: 0.0, squared_length: squares.iter().sum::<f64>() as f32, error }
 }
 
 /// Turns centres, `stride` apart in `words`, into a lane each, in bands that stay in the first cache.
-fn turn(words: &[f32], stride: usize, lines: &mut [[f32; 16]], team: &Team) -> Result<()> {
-    team.in_turn(16 * 256, (0..).step_by(256).zip(lines.chunks_mut(256)), |(first, lines)| {
+fn transpose(words: &[f32], stride: usize, lines: &mut [[f32; 16]], exec: &Executor) -> Result<()> {
+    exec.for_each(16 * 256, (0..).step_by(256).zip(lines.chunks_mut(256)), |(first, lines)| {
         for (lane, words) in (0..16).zip(words.chunks_exact(stride)) {
             lines.iter_mut().zip(&words[first..]).for_each(|(line, &word)| line[lane] = word);
         }

@@ -2,43 +2,47 @@
 
 use fearless_simd::Simd;
 
-use super::{Coded, Frame};
-use crate::buffer::{room, zeros};
-use crate::centers::Centers;
-use crate::error::Result;
-use crate::kernel::lanes::{self, Candidates, Column, Slack, TILE};
+use super::encoded_rows::EncodedBlock;
+use super::scaling::Scaling;
+use crate::base::alloc::{ensure_len, zeros};
+use crate::base::error::Result;
+use crate::data::centers::Centers;
+use crate::exec::executor::Executor;
+use crate::kernel::tile::{self, Column, ColumnsView, ErrorBound, TILE};
 use crate::kernel::{Cpu, vectorized};
-use crate::team::Team;
 
 /// The centres in a frame, by feature.
-pub(crate) struct Columns {
+pub(crate) struct CenterColumns {
     values: Vec<f32>,
     count: usize,
-    pub slack: Slack,
+    pub error_bound: ErrorBound,
 }
 
-impl Columns {
-    pub fn new(centers: &Centers, frame: &Frame, team: &Team) -> Result<Self> {
-        let (count, n_features, mut slack) = (centers.len(), centers.n_features(), frame.slack);
+impl CenterColumns {
+    pub fn new(centers: &Centers, scaling: &Scaling, exec: &Executor) -> Result<Self> {
+        let count = centers.len();
+        let n_features = centers.n_features();
+        let mut error_bound = scaling.error_bound;
         let stride = stride(count);
-        let (mut values, mut placed) = (zeros(stride * n_features)?, zeros(n_features)?);
-        team.in_turn(8 * n_features, centers.iter().enumerate(), |(index, center)| {
-            if !frame.place_center(center, &mut placed) {
-                slack.absolute = f32::INFINITY;
+        let mut values = zeros(stride * n_features)?;
+        let mut scaled = zeros(n_features)?;
+        exec.for_each(8 * n_features, centers.iter().enumerate(), |(index, center)| {
+            if !scaling.apply_to_center(center, &mut scaled) {
+                error_bound.absolute = f32::INFINITY;
             }
             values[index..]
                 .iter_mut()
                 .step_by(stride)
-                .zip(&placed)
-                .for_each(|(value, &placed)| *value = placed);
+                .zip(&scaled)
+                .for_each(|(value, &scaled)| *value = scaled);
             Ok(())
         })?;
-        Ok(Self { values, count, slack })
+        Ok(Self { values, count, error_bound })
     }
 
     #[inline]
-    pub fn candidates(&self) -> Candidates<'_> {
-        Candidates { values: &self.values, stride: stride(self.count), count: self.count }
+    pub fn view(&self) -> ColumnsView<'_> {
+        ColumnsView { values: &self.values, stride: stride(self.count), count: self.count }
     }
 }
 
@@ -56,21 +60,24 @@ pub(crate) struct RowTile {
 
 impl RowTile {
     /// Makes room for rows like these.
-    pub fn reserve(&mut self, coded: &Coded) -> Result<()> {
-        room(&mut self.columns, coded.stride).map(drop)
+    pub fn reserve(&mut self, encoded: &EncodedBlock) -> Result<()> {
+        ensure_len(&mut self.columns, encoded.stride).map(drop)
     }
 
     /// The columns of some rising `rows`. Spare lanes hold other rows, or zeros.
-    pub fn load(&mut self, cpu: Cpu, coded: &Coded, rows: &[u32], n_features: usize) -> &[Column] {
-        vectorized!(cpu, simd => match coded.stride {
-            1 => self.columns[0].iter_mut().zip(rows).for_each(|(lane, &row)| *lane = coded.words[row as usize]),
-            2 => self.load_twos(simd, coded.words.as_chunks().0, rows),
+    pub fn load(&mut self, cpu: Cpu, encoded: &EncodedBlock, rows: &[u32], n_features: usize) -> &[Column] {
+        vectorized!(cpu, |simd| match encoded.stride {
+            1 => self.columns[0]
+                .iter_mut()
+                .zip(rows)
+                .for_each(|(lane, &row)| *lane = encoded.words[row as usize]),
+            2 => self.load_twos(simd, encoded.words.as_chunks().0, rows),
             // The literal arms unroll the loop for short rows.
-            4 => self.load_fours(simd, coded.words, 4, rows),
-            8 => self.load_fours(simd, coded.words, 8, rows),
-            12 => self.load_fours(simd, coded.words, 12, rows),
-            16 => self.load_fours(simd, coded.words, 16, rows),
-            stride => self.load_fours(simd, coded.words, stride, rows),
+            4 => self.load_fours(simd, encoded.words, 4, rows),
+            8 => self.load_fours(simd, encoded.words, 8, rows),
+            12 => self.load_fours(simd, encoded.words, 12, rows),
+            16 => self.load_fours(simd, encoded.words, 16, rows),
+            stride => self.load_fours(simd, encoded.words, stride, rows),
         });
         &self.columns[..n_features]
     }
@@ -85,15 +92,16 @@ impl RowTile {
             }
             &self.gathered
         };
-        lanes::turn_twos(simd, values.as_flattened(), &mut self.columns.as_chunks_mut().0[0]);
+        tile::transpose_twos(simd, values.as_flattened(), &mut self.columns.as_chunks_mut().0[0]);
     }
 
     #[inline(always)]
     fn load_fours<S: Simd>(&mut self, simd: S, words: &[f32], stride: usize, rows: &[u32]) {
-        let (columns, last) = (self.columns[..stride].as_chunks_mut().0, rows.len() - 1);
+        let columns = self.columns[..stride].as_chunks_mut().0;
+        let last = rows.len() - 1;
         for four in (0..TILE / 4).take(rows.len().div_ceil(4)) {
             let row = |lane: usize| &words[rows[last.min(4 * four + lane)] as usize * stride..][..stride];
-            lanes::turn_fours(simd, [row(0), row(1), row(2), row(3)], four, columns);
+            tile::transpose_fours(simd, [row(0), row(1), row(2), row(3)], four, columns);
         }
     }
 }

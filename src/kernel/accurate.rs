@@ -3,18 +3,21 @@
 //! A lane of the referee rounds once for every eight columns, so at 2^24 columns a cost can be off by 2^-32.
 //! Here the referee's kernel adds short runs, and Kahan's compensated sum adds those. No label depends on it.
 
-use super::{Cpu, exact};
-use crate::Metric;
+use super::Cpu;
+use super::float64;
+use crate::metric::distance::Distance;
+use crate::metric::{Metric, with_distance};
 
 /// Up to this many columns the referee is accurate enough: a lane's 2^12 roundings come to 2^-41.
-pub(crate) const MOST_PLAIN_FEATURES: usize = 1 << 15;
+pub(crate) const MAX_PLAIN_FEATURES: usize = 1 << 15;
 
 /// A lane rounds 32 times in a run. With the term, the fold and Kahan's sum, that is below 2^-47.
-const RUN: usize = 256;
+const CHUNK: usize = 256;
 
 /// The sum of terms that are not negative, to within 2^-52.
 pub(crate) fn sum(terms: impl Iterator<Item = f64>) -> f64 {
-    let (mut total, mut excess) = (0.0, 0.0);
+    let mut total = 0.0;
+    let mut excess = 0.0;
     for term in terms {
         let corrected = term - excess;
         let next = total + corrected;
@@ -25,14 +28,13 @@ pub(crate) fn sum(terms: impl Iterator<Item = f64>) -> f64 {
 
 /// The cost between two padded points, to within 2^-47.
 pub(crate) fn cost(cpu: Cpu, metric: Metric, a: &[f64], b: &[f64]) -> f64 {
-    if metric == Metric::Chebyshev {
-        // A maximum does not round.
-        return exact::cost(cpu, metric, a, b);
+    if !with_distance!(metric, |D| D::SUMMED) {
+        return float64::cost(cpu, metric, a, b);
     }
-    sum(a.chunks(RUN).zip(b.chunks(RUN)).map(|(a, b)| exact::cost(cpu, metric, a, b)))
+    sum(a.chunks(CHUNK).zip(b.chunks(CHUNK)).map(|(a, b)| float64::cost(cpu, metric, a, b)))
 }
 
 /// The squared length of a padded point, to within 2^-47.
 pub(crate) fn squared_length(cpu: Cpu, point: &[f64]) -> f64 {
-    sum(point.chunks(RUN).map(|run| exact::squared_length(cpu, run)))
+    sum(point.chunks(CHUNK).map(|chunk| float64::squared_length(cpu, chunk)))
 }

@@ -4,19 +4,17 @@
 //! [`vectorized!`] is compiled for the back end's instructions.
 
 pub(crate) mod accurate;
-pub(crate) mod bytes;
 pub(crate) mod digits;
-pub(crate) mod exact;
-pub(crate) mod lanes;
+pub(crate) mod float64;
+pub(crate) mod int8;
 pub(crate) mod pairs;
 pub(crate) mod panel;
 pub(crate) mod scan;
-#[cfg(test)]
-mod tests;
+pub(crate) mod tile;
 
 use fearless_simd::{Fallback, Level};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// A back end. Holding one proves that the processor has its instructions.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +71,7 @@ impl Cpu {
 
 /// Evaluates `$body`, compiled for the back end `$cpu`, with `$simd` bound to its token.
 macro_rules! vectorized {
-    ($cpu:expr, $simd:ident => $body:expr) => {
+    ($cpu:expr, |$simd:ident| $body:expr) => {
         match $cpu {
             #[cfg(target_arch = "x86_64")]
             $crate::kernel::Cpu::Avx512($simd) => fearless_simd::Simd::vectorize(
@@ -125,9 +123,4 @@ pub(crate) fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
         bits &= bits.wrapping_sub(1);
         position
     })
-}
-
-/// Two to the power of `exponent`, from -1074 to 1023.
-pub(crate) const fn power_of_two(exponent: i32) -> f64 {
-    f64::from_bits(if exponent >= -1022 { ((exponent + 1023) as u64) << 52 } else { 1 << (exponent + 1074) })
 }

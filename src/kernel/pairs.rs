@@ -3,51 +3,52 @@
 use bytemuck::{Pod, Zeroable, cast_ref};
 use fearless_simd::{f32x4, f32x8, i32x4, i32x8, prelude::*};
 
-use super::bytes::Products;
-use super::panel::Note;
-use crate::metric::Distance;
+use super::int8::Products;
+use super::panel::RowMeta;
+use crate::metric::distance::Distance;
 
 /// What a score needs of a centre beside its values.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(16))]
-pub(crate) struct Head {
-    pub step: f32,
-    pub norm: f32,
+pub(crate) struct CenterMeta {
+    pub quant_step: f32,
+    pub squared_length: f32,
     pub error: f32,
     /// What the offset of a row's bytes adds to a product.
-    pub excess: i32,
+    pub offset_product: i32,
 }
 
 /// Four heads, one per lane.
-pub(crate) struct TurnedHeads<S: Simd> {
-    step: f32x4<S>,
-    norm: f32x4<S>,
+pub(crate) struct CenterMetaLanes<S: Simd> {
+    quant_step: f32x4<S>,
+    squared_length: f32x4<S>,
     pub error: f32x4<S>,
-    excess: i32x4<S>,
+    offset_product: i32x4<S>,
 }
 
-impl Head {
+impl CenterMeta {
     #[inline(always)]
-    pub fn turn<S: Simd>(simd: S, [a, b, c, d]: [&Self; 4]) -> TurnedHeads<S> {
+    pub fn transpose<S: Simd>(simd: S, [a, b, c, d]: [&Self; 4]) -> CenterMetaLanes<S> {
         let ab =
             f32x4::load_array_ref(simd, cast_ref(a)).deinterleave(f32x4::load_array_ref(simd, cast_ref(b)));
         let cd =
             f32x4::load_array_ref(simd, cast_ref(c)).deinterleave(f32x4::load_array_ref(simd, cast_ref(d)));
-        let ((step, error), (norm, excess)) = (ab.0.deinterleave(cd.0), ab.1.deinterleave(cd.1));
-        TurnedHeads { step, norm, error, excess: excess.bitcast() }
+        let (quant_step, error) = ab.0.deinterleave(cd.0);
+        let (squared_length, offset_product) = ab.1.deinterleave(cd.1);
+        CenterMetaLanes { quant_step, squared_length, error, offset_product: offset_product.bitcast() }
     }
 }
 
 /// Points of `len` words, `stride` apart, each with an item. One comparison checks a look-up of both.
 #[derive(Clone, Copy)]
-pub(crate) struct Table<'a, T> {
+pub(crate) struct PointTable<'a, T> {
     words: &'a [f32],
     stride: usize,
     len: usize,
     items: &'a [T],
 }
 
-impl<'a, T> Table<'a, T> {
+impl<'a, T> PointTable<'a, T> {
     #[inline(always)]
     pub fn new(words: &'a [f32], stride: usize, len: usize, items: &'a [T]) -> Self {
         let end = items.len().saturating_sub(1).saturating_mul(stride).saturating_add(len);
@@ -64,27 +65,27 @@ impl<'a, T> Table<'a, T> {
     }
 }
 
-/// How pairs are scored: [`Codes`], or floats under a [`Distance`].
+/// How pairs are scored: [`Int8Pairs`], or floats under a [`Distance`].
 pub(crate) trait Pairing {
     fn score<S: Products>(
         simd: S,
         rows: [&[f32]; 4],
         centers: [&[f32]; 4],
-        notes: [&Note; 4],
-        heads: &TurnedHeads<S>,
+        row_metas: [&RowMeta; 4],
+        center_metas: &CenterMetaLanes<S>,
     ) -> f32x4<S>;
 }
 
-/// Folds `$step` over the words of each pair, and then `$join` over the lanes of each total.
-macro_rules! fold_pairs {
-    ($rows:expr, $centers:expr, $zero:expr, |$total:ident, $row:ident, $center:ident| $step:expr, $join:expr) => {{
+/// Folds `$quant_step` over the words of each pair, and then `$join` over the lanes of each total.
+macro_rules! reduce_pairs {
+    ($rows:expr, $centers:expr, $zero:expr, |$total:ident, $row:ident, $center:ident| $quant_step:expr, $join:expr) => {{
         let mut totals = [$zero; 4];
         for index in 0..$rows[0].len() / 8 {
             for pair in 0..4 {
                 let $total = totals[pair];
-                let ($row, $center) =
-                    (&$rows[pair].as_chunks::<8>().0[index], &$centers[pair].as_chunks::<8>().0[index]);
-                totals[pair] = $step;
+                let $row = &$rows[pair].as_chunks::<8>().0[index];
+                let $center = &$centers[pair].as_chunks::<8>().0[index];
+                totals[pair] = $quant_step;
             }
         }
         let [a, b, c, d] = [totals[0].split(), totals[1].split(), totals[2].split(), totals[3].split()];
@@ -95,18 +96,18 @@ macro_rules! fold_pairs {
     }};
 }
 
-pub(crate) struct Codes;
+pub(crate) struct Int8Pairs;
 
-impl Pairing for Codes {
+impl Pairing for Int8Pairs {
     #[inline(always)]
     fn score<S: Products>(
         simd: S,
         rows: [&[f32]; 4],
         centers: [&[f32]; 4],
-        notes: [&Note; 4],
-        heads: &TurnedHeads<S>,
+        row_metas: [&RowMeta; 4],
+        center_metas: &CenterMetaLanes<S>,
     ) -> f32x4<S> {
-        let products = fold_pairs!(
+        let products = reduce_pairs!(
             rows,
             centers,
             i32x8::splat(simd, 0),
@@ -116,10 +117,21 @@ impl Pairing for Codes {
             ),
             std::ops::Add::add
         );
-        let factors =
-            f32x4::load_array(simd, [notes[0].factor, notes[1].factor, notes[2].factor, notes[3].factor]);
-        let norms = f32x4::load_array(simd, [notes[0].norm, notes[1].norm, notes[2].norm, notes[3].norm]);
-        ((products - heads.excess).to_float::<f32x4<S>>() * heads.step).mul_add(factors, heads.norm + norms)
+        let factors = f32x4::load_array(
+            simd,
+            [row_metas[0].factor, row_metas[1].factor, row_metas[2].factor, row_metas[3].factor],
+        );
+        let squared_lengths = f32x4::load_array(
+            simd,
+            [
+                row_metas[0].squared_length,
+                row_metas[1].squared_length,
+                row_metas[2].squared_length,
+                row_metas[3].squared_length,
+            ],
+        );
+        ((products - center_metas.offset_product).to_float::<f32x4<S>>() * center_metas.quant_step)
+            .mul_add(factors, center_metas.squared_length + squared_lengths)
     }
 }
 
@@ -129,10 +141,10 @@ impl<D: Distance> Pairing for D {
         simd: S,
         rows: [&[f32]; 4],
         centers: [&[f32]; 4],
-        _: [&Note; 4],
-        _: &TurnedHeads<S>,
+        _: [&RowMeta; 4],
+        _: &CenterMetaLanes<S>,
     ) -> f32x4<S> {
-        fold_pairs!(
+        reduce_pairs!(
             rows,
             centers,
             f32x8::splat(simd, 0.0),

@@ -5,8 +5,8 @@
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x16, f64x8, i32x16, prelude::*};
 
-use crate::data::Entry;
-use crate::metric::Distance;
+use crate::base::entry::Entry;
+use crate::metric::distance::Distance;
 
 /// The scores of one row against one panel.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -16,13 +16,13 @@ pub(crate) struct Scores(pub [f32; 16]);
 /// What the expanded square, |x|^2 + |c|^2 - 2 x.c, needs of a row beside its values.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Note {
+pub(crate) struct RowMeta {
     /// Minus twice the step of the row's codes.
     pub factor: f32,
     /// The squared length, lowered by the most that rounding can add to a score.
-    pub norm: f32,
+    pub squared_length: f32,
     /// The most by which a score can fall short as a result.
-    pub fuzz: f32,
+    pub rounding_margin: f32,
     /// How far the row that is scored may lie from the real one.
     pub error: f32,
 }
@@ -30,28 +30,31 @@ pub(crate) struct Note {
 /// The same for the centres of a panel.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub(crate) struct Heads {
-    pub step: [f32; 16],
-    pub norm: [f32; 16],
-    /// Each centre's place in its group, or [`VACANT`].
+pub(crate) struct PanelMeta {
+    pub quant_step: [f32; 16],
+    pub squared_length: [f32; 16],
+    /// Each centre's place in its group, or [`PADDING`].
     pub tag: [i32; 16],
 }
 
 /// The tag of a lane without a centre. Over a positive score it makes the highest key.
-pub(crate) const VACANT: i32 = i32::MAX;
+pub(crate) const PADDING: i32 = i32::MAX;
 
 /// Scores one row from the products of its codes.
 #[inline(always)]
 pub(crate) fn score_products<S: Simd>(
     simd: S,
     products: [i32; 16],
-    note: &Note,
-    heads: &Heads,
+    meta: &RowMeta,
+    panel_metas: &PanelMeta,
     scores: &mut Scores,
 ) {
-    let (step, norm) = (f32x16::load_array_ref(simd, &heads.step), f32x16::load_array_ref(simd, &heads.norm));
+    let quant_step = f32x16::load_array_ref(simd, &panel_metas.quant_step);
+    let squared_length = f32x16::load_array_ref(simd, &panel_metas.squared_length);
     let products = i32x16::load_array(simd, products).to_float::<f32x16<S>>();
-    (products * step).mul_add(note.factor, norm + note.norm).store_array(&mut scores.0);
+    (products * quant_step)
+        .mul_add(meta.factor, squared_length + meta.squared_length)
+        .store_array(&mut scores.0);
 }
 
 /// Scores `N` rows, as many as keep their totals in registers.
@@ -68,7 +71,7 @@ pub(crate) fn score_floats<S: Simd, D: Distance, const N: usize>(
 }
 
 /// The features that [`score_floats_accurately`] joins in float32.
-const ACCURATE_RUN: usize = 16;
+const ACCURATE_CHUNK: usize = 16;
 
 /// The same to within 20 * 2^-24 at any width: float32 joins a short run of features, and float64 joins the runs.
 ///
@@ -81,10 +84,10 @@ pub(crate) fn score_floats_accurately<S: Simd, D: Distance, const N: usize>(
     scores: &mut [Scores; N],
 ) {
     let mut totals = [[f64x8::splat(simd, 0.0); 2]; N];
-    for (first, centers) in (0..).step_by(ACCURATE_RUN).zip(centers.chunks(ACCURATE_RUN)) {
-        let runs = join_terms::<S, D, N>(simd, rows.map(|row| &row[first..]), centers);
-        for (total, run) in totals.iter_mut().zip(runs) {
-            let (low, high) = run.widen();
+    for (first, centers) in (0..).step_by(ACCURATE_CHUNK).zip(centers.chunks(ACCURATE_CHUNK)) {
+        let chunks = join_terms::<S, D, N>(simd, rows.map(|row| &row[first..]), centers);
+        for (total, chunk) in totals.iter_mut().zip(chunks) {
+            let (low, high) = chunk.widen();
             *total = [D::join(total[0], low), D::join(total[1], high)];
         }
     }
@@ -116,16 +119,20 @@ pub(crate) fn score_entries<S: Simd>(
     simd: S,
     row: &[Entry],
     scale: f64,
-    note: &Note,
+    meta: &RowMeta,
     centers: &[[f32; 16]],
-    heads: &Heads,
+    panel_metas: &PanelMeta,
 ) -> Scores {
     let mut product = f32x16::splat(simd, 0.0);
     for entry in row {
         product = f32x16::load_array_ref(simd, &centers[entry.column as usize])
             .mul_add((entry.value * scale) as f32, product);
     }
-    Scores(product.mul_add(-2.0, f32x16::load_array_ref(simd, &heads.norm) + note.norm).to_array())
+    Scores(
+        product
+            .mul_add(-2.0, f32x16::load_array_ref(simd, &panel_metas.squared_length) + meta.squared_length)
+            .to_array(),
+    )
 }
 
 /// The lowest and second-lowest key of each of sixteen rows, a row per lane.
@@ -133,8 +140,13 @@ pub(crate) fn score_entries<S: Simd>(
 /// A key is a score with the centre's tag in the bits of `mask`. Keys compare as integers, which
 /// reverses the order of negative scores; that does no harm, since they all stand for zero.
 #[inline(always)]
-pub(crate) fn two_lowest<S: Simd>(simd: S, scores: &[[Scores; 16]], heads: &[Heads], mask: i32) -> Lowest<S> {
-    let rows = Keys { simd, scores, heads, mask };
+pub(crate) fn two_lowest<S: Simd>(
+    simd: S,
+    scores: &[[Scores; 16]],
+    panel_metas: &[PanelMeta],
+    mask: i32,
+) -> Lowest<S> {
+    let rows = Keys { simd, scores, panel_metas, mask };
     let low = rows.four(0).merge(rows.four(4));
     low.merge(rows.four(8).merge(rows.four(12)))
 }
@@ -158,7 +170,7 @@ impl<S: Simd> Lowest<S> {
 struct Keys<'a, S> {
     simd: S,
     scores: &'a [[Scores; 16]],
-    heads: &'a [Heads],
+    panel_metas: &'a [PanelMeta],
     mask: i32,
 }
 
@@ -166,20 +178,20 @@ impl<S: Simd> Keys<'_, S> {
     #[inline(always)]
     fn key(&self, panel: usize, row: usize) -> i32x16<S> {
         let score = f32x16::load_array_ref(self.simd, &self.scores[panel][row].0).bitcast::<i32x16<S>>();
-        (score & !self.mask) | i32x16::load_array_ref(self.simd, &self.heads[panel].tag)
+        (score & !self.mask) | i32x16::load_array_ref(self.simd, &self.panel_metas[panel].tag)
     }
 
     #[inline(always)]
     fn four(&self, row: usize) -> Lowest<S> {
-        if self.heads.len() == 1 {
+        if self.panel_metas.len() == 1 {
             let (a, b) = self.key(0, row).deinterleave(self.key(0, row + 1));
             let (c, d) = self.key(0, row + 2).deinterleave(self.key(0, row + 3));
             return Lowest { first: a.min(b), second: a.max(b) }
                 .merge(Lowest { first: c.min(d), second: c.max(d) });
         }
-        let vacant = i32x16::splat(self.simd, VACANT);
-        let mut rows = [Lowest { first: vacant, second: vacant }; 4];
-        for panel in 0..self.heads.len() {
+        let padding = i32x16::splat(self.simd, PADDING);
+        let mut rows = [Lowest { first: padding, second: padding }; 4];
+        for panel in 0..self.panel_metas.len() {
             for (offset, lowest) in rows.iter_mut().enumerate() {
                 let key = self.key(panel, row + offset);
                 *lowest =

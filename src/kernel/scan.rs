@@ -2,12 +2,8 @@
 
 use fearless_simd::{f32x16, prelude::*, u32x8};
 
-use crate::buffer::room;
-use crate::error::Result;
-
-/// Factors that outweigh the rounding of the addition before them and their own.
-pub(crate) const GROW: f32 = 1.0 + 2.0 * f32::EPSILON;
-pub(crate) const SHRINK: f32 = 1.0 - 2.0 * f32::EPSILON;
+use crate::base::alloc::ensure_len;
+use crate::base::error::Result;
 
 /// The length to which a table of `count` values is padded for [`lookup`].
 pub(crate) fn table_len(count: usize) -> usize {
@@ -81,7 +77,8 @@ static POSITIONS: [[u32; 8]; 256] = {
     let mut table = [[0; 8]; 256];
     let mut cell = 0;
     while cell < 256 * 8 {
-        let (byte, bit) = (cell / 8, cell % 8);
+        let byte = cell / 8;
+        let bit = cell % 8;
         if byte >> bit & 1 == 1 {
             table[byte][(byte & ((1 << bit) - 1)).count_ones() as usize] = bit as u32;
         }
@@ -102,13 +99,14 @@ impl RowList {
     #[inline]
     pub fn reset(&mut self, capacity: usize) -> Result<()> {
         self.len = 0;
-        room(&mut self.rows, capacity + 32).map(drop)
+        ensure_len(&mut self.rows, capacity + 32).map(drop)
     }
 
     /// Appends `first + position` for each set bit.
     #[inline(always)]
     pub fn push_bits<S: Simd>(&mut self, simd: S, first: usize, bits: u16) {
-        let (window, [low, high]) = (&mut self.rows[self.len..][..16], bits.to_le_bytes());
+        let window = &mut self.rows[self.len..][..16];
+        let [low, high] = bits.to_le_bytes();
         for (byte, first, start) in [(low, first as u32, 0), (high, first as u32 + 8, low.count_ones())] {
             let rows = u32x8::load_array_ref(simd, &POSITIONS[usize::from(byte)]) + first;
             rows.store_slice(&mut window[start as usize..][..8]);

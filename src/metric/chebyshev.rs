@@ -2,11 +2,14 @@
 
 use fearless_simd::{Simd, SimdFloat};
 
-use super::{Distance, Manhattan};
+use super::distance::Distance;
+use super::manhattan::Manhattan;
 
 pub(crate) struct Chebyshev;
 
 impl Distance for Chebyshev {
+    const SUMMED: bool = false;
+
     #[inline(always)]
     fn term<S: Simd, V: SimdFloat<S>>(x: V, c: V) -> V {
         Manhattan::term(x, c)

@@ -2,8 +2,8 @@
 
 use fearless_simd::{Simd, SimdFloat};
 
-use super::Distance;
-use crate::data::Entry;
+use super::distance::Distance;
+use crate::base::entry::Entry;
 
 pub(crate) struct Euclidean;
 
@@ -28,9 +28,11 @@ pub(crate) fn sparse_squared(mut a: &[Entry], mut b: &[Entry]) -> f64 {
     let mut lanes = [0.0; 8];
     let mut add = |column: u32, gap: f64| lanes[column as usize % 8] += gap * gap;
     while let (Some(x), Some(y)) = (a.first(), b.first()) {
-        let (in_a, in_b) = (x.column <= y.column, y.column <= x.column);
+        let in_a = x.column <= y.column;
+        let in_b = y.column <= x.column;
         add(x.column.min(y.column), x.value * f64::from(in_a) - y.value * f64::from(in_b));
-        (a, b) = (&a[usize::from(in_a)..], &b[usize::from(in_b)..]);
+        a = &a[usize::from(in_a)..];
+        b = &b[usize::from(in_b)..];
     }
     a.iter().chain(b).for_each(|entry| add(entry.column, entry.value));
     ((lanes[0] + lanes[4]) + (lanes[2] + lanes[6])) + ((lanes[1] + lanes[5]) + (lanes[3] + lanes[7]))

@@ -2,7 +2,7 @@
 
 use fearless_simd::{Simd, SimdFloat};
 
-use super::Distance;
+use super::distance::Distance;
 
 pub(crate) struct Manhattan;
 

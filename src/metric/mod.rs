@@ -1,21 +1,21 @@
-//! The metrics. Each distance is defined once, as a term per column and a way to join terms, and
-//! that definition serves the float64 referee and the float32 filters alike.
+//! The metrics. Each distance is defined once, as a term for each column and a way to join terms. That
+//! definition serves the float64 referee and the float32 filters alike.
+//!
+//! docs/architecture.md lists the steps to add one.
 
-mod canberra;
-mod chebyshev;
+pub(crate) mod canberra;
+pub(crate) mod chebyshev;
 pub(crate) mod cosine;
+pub(crate) mod distance;
 pub(crate) mod euclidean;
-mod manhattan;
+pub(crate) mod manhattan;
 
-use fearless_simd::{Simd, SimdFloat};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use canberra::Canberra;
-pub(crate) use chebyshev::Chebyshev;
-pub(crate) use euclidean::Euclidean;
-pub(crate) use manhattan::Manhattan;
+use self::distance::Distance;
 
 /// How far a row is from a centre. Its *cost* is what a fit sums as inertia.
+// Stored models name a metric by its position, so a new one goes last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
@@ -35,10 +35,37 @@ pub enum Metric {
     Cosine,
 }
 
+/// Evaluates `$body` with the type `$D` bound to the [`Distance`] of `$metric`.
+macro_rules! with_distance {
+    ($metric:expr, |$D:ident| $body:expr) => {
+        $crate::metric::with_distance!($metric, $D, $body, {
+            Euclidean | SqEuclidean | Cosine => euclidean::Euclidean,
+            Manhattan => manhattan::Manhattan,
+            Chebyshev => chebyshev::Chebyshev,
+            Canberra => canberra::Canberra,
+        })
+    };
+    ($metric:expr, $D:ident, $body:expr, { $($($variant:ident)|+ => $file:ident::$distance:ident,)+ }) => {
+        match $metric {
+            $($($crate::metric::Metric::$variant)|+ => {
+                type $D = $crate::metric::$file::$distance;
+                $body
+            })+
+        }
+    };
+}
+pub(crate) use with_distance;
+
 impl Metric {
     /// Whether the cost is a multiple of the squared Euclidean distance.
+    #[inline]
     pub(crate) fn is_squared(self) -> bool {
-        matches!(self, Self::Euclidean | Self::SqEuclidean | Self::Cosine)
+        with_distance!(self, |D| D::SQUARED)
+    }
+
+    /// See [`Distance::RATIO`].
+    pub(crate) fn is_ratio(self) -> bool {
+        with_distance!(self, |D| D::RATIO)
     }
 
     /// The cost per unit of joined terms: between unit vectors, 1 - cos is half the squared distance.
@@ -48,11 +75,11 @@ impl Metric {
 
     /// The distance for a cost, in the form that obeys the triangle inequality, as bounds must.
     #[inline]
-    pub(crate) fn bound_form(self, cost: f64) -> f64 {
+    pub(crate) fn triangle_distance(self, cost: f64) -> f64 {
         match self {
-            Self::Euclidean | Self::SqEuclidean => cost.sqrt(),
             Self::Cosine => (2.0 * cost).sqrt(),
-            Self::Manhattan | Self::Chebyshev | Self::Canberra => cost,
+            _ if self.is_squared() => cost.sqrt(),
+            _ => cost,
         }
     }
 
@@ -62,54 +89,3 @@ impl Metric {
         if self == Self::Euclidean { cost.sqrt() } else { cost }
     }
 }
-
-/// A distance over vector lanes of either precision.
-///
-/// Terms are symmetric, never negative, zero between zeros, and never fall as `x` moves away from `c`.
-pub(crate) trait Distance {
-    /// Whether the joined terms are the square of the distance.
-    const SQUARED: bool = false;
-
-    fn term<S: Simd, V: SimdFloat<S>>(x: V, c: V) -> V;
-
-    #[inline(always)]
-    fn join<S: Simd, V: SimdFloat<S>>(a: V, b: V) -> V {
-        a + b
-    }
-
-    /// Joins one more term, for filters only: it may round less than the referee does.
-    #[inline(always)]
-    fn accumulate<S: Simd, V: SimdFloat<S>>(total: V, x: V, c: V) -> V {
-        Self::join(total, Self::term(x, c))
-    }
-
-    #[inline(always)]
-    fn root<S: Simd, V: SimdFloat<S>>(total: V) -> V {
-        if Self::SQUARED { total.sqrt() } else { total }
-    }
-}
-
-/// Evaluates `$body` with the type `$D` bound to the [`Distance`] of `$metric`.
-macro_rules! with_distance {
-    ($metric:expr, $D:ident => $body:expr) => {
-        match $metric {
-            $crate::Metric::Euclidean | $crate::Metric::SqEuclidean | $crate::Metric::Cosine => {
-                type $D = $crate::metric::Euclidean;
-                $body
-            }
-            $crate::Metric::Manhattan => {
-                type $D = $crate::metric::Manhattan;
-                $body
-            }
-            $crate::Metric::Chebyshev => {
-                type $D = $crate::metric::Chebyshev;
-                $body
-            }
-            $crate::Metric::Canberra => {
-                type $D = $crate::metric::Canberra;
-                $body
-            }
-        }
-    };
-}
-pub(crate) use with_distance;

@@ -2,16 +2,15 @@
 
 use half::{bf16, f16};
 use ndarray::Array2;
-use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
-
+use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::call::alone;
-use crate::centers::Centers;
-use crate::data::{Csr, Indices, Matrix, Values};
-use crate::error::{Result, require};
-use crate::team::Team;
+use super::call::on_this_thread;
+use crate::base::error::{Result, require};
+use crate::data::centers::Centers;
+use crate::data::matrix::{Csr, Indices, Matrix, Values};
+use crate::exec::executor::Executor;
 
 /// A dense array, or the `(data, indices, indptr, shape)` of a canonical CSR matrix.
 pub(super) enum Stored<'py> {
@@ -97,7 +96,7 @@ impl IndexVector<'_> {
 }
 
 impl FloatMatrix<'_> {
-    pub fn is_single(&self) -> bool {
+    pub fn is_float32(&self) -> bool {
         matches!(self, Self::F32(_))
     }
 
@@ -109,6 +108,11 @@ impl FloatMatrix<'_> {
     }
 }
 
+/// Labels are int32 in Python, and never negative.
+pub(super) fn as_labels<'a>(labels: &'a mut PyReadwriteArray1<i32>) -> PyResult<&'a mut [u32]> {
+    Ok(bytemuck::cast_slice_mut(labels.as_slice_mut()?))
+}
+
 /// Centres in the result's type, which become a NumPy array without a copy.
 pub(super) enum CenterArray {
     F64(Array2<f64>),
@@ -116,8 +120,8 @@ pub(super) enum CenterArray {
 }
 
 impl CenterArray {
-    pub fn new(centers: &Centers, single: bool, team: &Team) -> Result<Self> {
-        if single { centers.to_array(team).map(Self::F32) } else { centers.to_array(team).map(Self::F64) }
+    pub fn new(centers: &Centers, float32: bool, exec: &Executor) -> Result<Self> {
+        if float32 { centers.to_array(exec).map(Self::F32) } else { centers.to_array(exec).map(Self::F64) }
     }
 }
 
@@ -144,16 +148,19 @@ pub(super) fn is_canonical_csr(
     stored: usize,
 ) -> PyResult<bool> {
     let check = |valid| require(valid, "The sparse matrix is malformed: indices or indptr is out of range.");
-    let (columns, starts) = (columns.indices()?, starts.indices()?);
+    let columns = columns.indices()?;
+    let starts = starts.indices()?;
     check(starts.len() == shape.0 + 1)?;
-    alone(py, |team| {
-        let (mut rising, mut pace) = (true, team.pace());
+    on_this_thread(py, |exec| {
+        let mut rising = true;
+        let mut poller = exec.poller();
         for row in 0..shape.0 {
-            let (start, end) = (starts.get(row), starts.get(row + 1));
+            let start = starts.get(row);
+            let end = starts.get(row + 1);
             check(start <= end && end <= stored.min(columns.len()))?;
             check((start..end).all(|index| columns.get(index) < shape.1))?;
             rising &= (start + 1..end).all(|index| columns.get(index - 1) < columns.get(index));
-            pace.spend(2 * (end - start + 1))?;
+            poller.tick(2 * (end - start + 1))?;
         }
         Ok(rising)
     })

@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::pool::Threads;
-use crate::team::{Team, lock};
+use crate::base::error::{Error, Result};
+use crate::exec::config::RuntimeConfig;
+use crate::exec::executor::{Executor, lock};
+use crate::exec::pool::Threads;
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
@@ -29,9 +29,9 @@ impl From<Error> for PyErr {
 
 /// The way back into Python. The first exception ends the call, and is raised from it.
 #[derive(Default)]
-pub(super) struct Portal(Mutex<Option<PyErr>>);
+pub(super) struct Reentry(Mutex<Option<PyErr>>);
 
-impl Portal {
+impl Reentry {
     pub fn enter<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
         Python::attach(call).map_err(|exception| {
             lock(&self.0).get_or_insert(exception);
@@ -41,23 +41,27 @@ impl Portal {
 }
 
 /// Runs `work` without the GIL, on the caller's thread alone.
-pub(super) fn alone<T: Send>(py: Python, work: impl FnOnce(&Team) -> Result<T> + Send) -> PyResult<T> {
-    detached(py, None, |team, _| work(team))
+pub(super) fn on_this_thread<T: Send>(
+    py: Python,
+    work: impl FnOnce(&Executor) -> Result<T> + Send,
+) -> PyResult<T> {
+    detached(py, None, |exec, _| work(exec))
 }
 
 /// Runs `work` without the GIL. `threads` gives their number and cores, and is called only if there is work to share.
 pub(super) fn detached<T: Send>(
     py: Python,
     threads: Option<&Py<PyAny>>,
-    work: impl FnOnce(&Team, &Portal) -> Result<T> + Send,
+    work: impl FnOnce(&Executor, &Reentry) -> Result<T> + Send,
 ) -> PyResult<T> {
-    let (engine, portal) = (Engine::from_environment()?, Portal::default());
+    let config = RuntimeConfig::from_environment()?;
+    let reentry = Reentry::default();
     let threads = || {
-        let found = threads.and_then(|threads| portal.enter(|py| threads.call0(py)?.extract(py)).ok());
+        let found = threads.and_then(|threads| reentry.enter(|py| threads.call0(py)?.extract(py)).ok());
         found.map_or_else(Threads::one, |(count, cores)| Threads { count, cores })
     };
-    let interrupt = || portal.enter(|py| py.check_signals()).is_err() || lock(&portal.0).is_some();
-    let outcome = py.detach(|| work(&Team::new(engine, &threads, Some(&interrupt)), &portal));
-    let exception = lock(&portal.0).take();
+    let interrupt = || reentry.enter(|py| py.check_signals()).is_err() || lock(&reentry.0).is_some();
+    let outcome = py.detach(|| work(&Executor::new(config, &threads, Some(&interrupt)), &reentry));
+    let exception = lock(&reentry.0).take();
     exception.map_or_else(|| Ok(outcome?), Err)
 }

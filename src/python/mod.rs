@@ -4,9 +4,12 @@
 
 mod arrays;
 mod call;
+mod callbacks;
 mod data;
-mod host;
+mod minibatch;
+mod options;
 mod remote;
+mod report;
 
 use pyo3::prelude::*;
 
@@ -17,14 +20,16 @@ mod native {
     #[pymodule_export]
     use super::arrays::is_canonical_csr;
     use super::arrays::{CenterArray, FloatMatrix};
-    use super::call::alone;
+    use super::call::on_this_thread;
     #[pymodule_export]
     use super::data::Data;
-    use super::host::parse;
     #[pymodule_export]
-    use super::remote::{fit_remote, merge_replies, merge_surveys};
-    use crate::centers::Centers;
-    use crate::engine::Engine;
+    use super::minibatch::{minibatch_fit, minibatch_step};
+    use super::options::parse;
+    #[pymodule_export]
+    use super::remote::{fit_remote, merge_responses, merge_stats};
+    use crate::data::centers::Centers;
+    use crate::exec::config::RuntimeConfig;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals, reason = "Python's name")]
@@ -32,27 +37,29 @@ mod native {
 
     #[pyfunction]
     fn simd_level() -> PyResult<&'static str> {
-        Ok(Engine::from_environment()?.cpu.name())
+        Ok(RuntimeConfig::from_environment()?.cpu.name())
     }
 
     #[pyfunction]
     fn check_limits(n_samples: usize, n_features: usize) -> PyResult<()> {
-        Ok(crate::data::check_limits(n_samples, n_features)?)
+        Ok(crate::base::limits::check_limits(n_samples, n_features)?)
     }
 
     #[pyfunction]
     fn default_threads() -> usize {
-        crate::pool::default_threads()
+        crate::exec::pool::default_threads()
     }
 
     #[pyfunction]
     fn codebook(py: Python, centers: FloatMatrix, metric: &str) -> PyResult<CenterArray> {
-        let (single, centers, metric) = (centers.is_single(), centers.matrix(), parse(metric)?);
-        alone(py, |team| {
+        let float32 = centers.is_float32();
+        let centers = centers.matrix();
+        let metric = parse(metric)?;
+        on_this_thread(py, |exec| {
             CenterArray::new(
-                &Centers::from_matrix(centers, team)?.into_codebook(metric, single, team)?,
-                single,
-                team,
+                &Centers::from_matrix(centers, exec)?.into_codebook(metric, float32, exec)?,
+                float32,
+                exec,
             )
         })
     }

@@ -7,26 +7,30 @@ use std::ops::Range;
 
 use num_bigint::BigInt;
 
-use super::Seeder;
-use super::masses::{Masses, RUN, rounded_sum};
-use super::screen::{Gain, OUT_OF_REACH, Screen, Screener, Standing};
-use crate::buffer::{Buffer, collect, filled, push, reserve, room};
-use crate::centers::Centers;
-use crate::data::Pick;
-use crate::error::{Result, require};
-use crate::filter::{CodeReview, Form, Grouping, Scene};
-use crate::fit::Host;
-use crate::history::Work;
-use crate::kernel::lanes::TILE;
+use super::d2_weights::{CHUNK, D2Weights, rounded_sum};
+use super::gain_filter::{BlockState, Gain, GainFilter, GainScratch, ZERO_WEIGHT};
+use super::seeder::Seeder;
+use crate::base::alloc::{Buffer, collect, ensure_len, filled, push, reserve};
+use crate::base::error::{Result, require};
+use crate::base::exact_sum::{ExactSum, round_units};
+use crate::base::float::power_of_two;
+use crate::base::history::WorkCounts;
+use crate::data::centers::Centers;
+use crate::data::rows::RowSet;
+use crate::exact::costs::CostEvaluator;
+use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::blocks;
+use crate::filter::context::SearchContext;
+use crate::filter::encoding::Encoding;
+use crate::filter::grouping::Grouping;
+use crate::filter::policy::EncodingPolicy;
 use crate::kernel::scan::RowList;
-use crate::kernel::{Cpu, power_of_two, vectorized};
-use crate::price::Pricer;
-use crate::team::blocks;
-use crate::update::{ExactSum, round_units};
+use crate::kernel::tile::TILE;
+use crate::kernel::{Cpu, vectorized};
 
-struct State {
-    masses: Masses,
-    reach: Buffer<f32>,
+struct Picking {
+    d2_weights: D2Weights,
+    nearest_upper: Buffer<f32>,
     hits: Buffer<u32>,
     /// The rows of a task: whole runs of masses.
     block_size: usize,
@@ -40,120 +44,147 @@ impl Seeder<'_> {
         &mut self,
         count: usize,
         trials: Option<usize>,
-        host: &mut dyn Host,
+        callbacks: &mut dyn Callbacks,
     ) -> Result<Vec<u32>> {
-        let (rows, team) = (self.rows, self.team);
+        let rows = self.rows;
+        let exec = self.exec;
         let trials = trials.unwrap_or(2 + (count as f64).ln() as usize);
         require(trials > 0, "n_local_trials must be at least 1.")?;
-        let shares = host.draw((count - 1).saturating_mul(trials).saturating_add(1))?;
-        let masses = Masses::of_pulls(rows, team)?;
+        let uniforms = callbacks.uniforms((count - 1).saturating_mul(trials).saturating_add(1))?;
+        let d2_weights = D2Weights::initial(rows, exec)?;
         let mut picks = Vec::new();
         reserve(&mut picks, count)?;
-        picks.push(masses.draw(shares[0], team)?);
+        picks.push(d2_weights.draw(uniforms[0], exec)?);
         let tiles = rows.len().div_ceil(TILE);
-        let (reach, hits) = (Buffer::zeroed(tiles * TILE)?, Buffer::zeroed(tiles.saturating_mul(trials))?);
-        let block_size = ((1 << 17) / rows.row_size()).min(rows.len() / 4).max(1).next_multiple_of(RUN);
-        let mut state = State { masses, reach, hits, block_size, wasted: 0 };
-        state.reach[rows.len()..].fill(OUT_OF_REACH);
+        let nearest_upper = Buffer::zeroed(tiles * TILE)?;
+        let hits = Buffer::zeroed(tiles.saturating_mul(trials))?;
+        let block_size = ((1 << 17) / rows.row_size()).min(rows.len() / 4).max(1).next_multiple_of(CHUNK);
+        let mut state = Picking { d2_weights, nearest_upper, hits, block_size, wasted: 0 };
+        state.nearest_upper[rows.len()..].fill(ZERO_WEIGHT);
         // How the codes do in seeding says little of how they will do in passes.
-        let (mut pulls, mut codes) = (None, *self.codes);
-        for shares in shares[1..].chunks_exact(trials) {
-            let form = codes.search_form(rows, count, team);
-            let scene = Scene {
+        let mut initial = None;
+        let mut policy = *self.policy;
+        for uniforms in uniforms[1..].chunks_exact(trials) {
+            let encoding = policy.search_encoding(rows, count, exec);
+            let context = SearchContext {
                 rows,
-                frame: self.frame,
-                sketch: self.sketch.get(form, rows, self.frame, self.budget, team)?,
-                team,
+                scaling: self.scaling,
+                encoded_rows: self.encoded_rows.get(encoding, rows, self.scaling, self.budget, exec)?,
+                exec,
             };
             if picks.len() == 1 {
-                state.commit(&scene, &Centers::from_rows(rows, Pick::List(&picks), team)?, None)?;
+                state.commit(&context, &Centers::from_rows(rows, RowSet::List(&picks), exec)?, None)?;
             }
-            if state.masses.total() > 0.0 {
-                picks.push(state.step(&scene, shares, picks.len() + 1 == count)?);
+            if state.d2_weights.total() > 0.0 {
+                picks.push(state.pick(&context, uniforms, picks.len() + 1 == count)?);
             } else {
                 // Every row coincides with a pick, so all candidates tie, and the first wins.
-                let pulls = match &mut pulls {
-                    Some(pulls) => pulls,
-                    None => pulls.insert(Masses::of_pulls(rows, team)?),
+                let initial = match &mut initial {
+                    Some(initial) => initial,
+                    None => initial.insert(D2Weights::initial(rows, exec)?),
                 };
-                picks.push(pulls.draw(shares[0], team)?);
+                picks.push(initial.draw(uniforms[0], exec)?);
             }
-            if form == Form::Bytes {
-                let work = Work {
+            if encoding == Encoding::Int8 {
+                let work = WorkCounts {
                     rows_visited: rows.len() as u64,
-                    scored: 16 * rows.len() as u64,
-                    refereed: std::mem::take(&mut state.wasted),
-                    ..Work::default()
+                    filter_distances: 16 * rows.len() as u64,
+                    referee_distances: std::mem::take(&mut state.wasted),
+                    ..WorkCounts::default()
                 };
-                codes.review(work, rows, CodeReview::patience_in_seeding(count - picks.len()));
+                policy.record_pass(work, rows, EncodingPolicy::patience_in_seeding(count - picks.len()));
             }
-            host.seeding(picks.len(), count)?;
+            callbacks.on_seeding(picks.len(), count)?;
         }
         Ok(picks)
     }
 }
 
-impl State {
-    fn step(&mut self, scene: &Scene, shares: &[f64], last: bool) -> Result<u32> {
+impl Picking {
+    fn pick(&mut self, context: &SearchContext, uniforms: &[f64], last: bool) -> Result<u32> {
         let mut drawn = Vec::new();
-        for &share in shares {
-            let row = self.masses.draw(share, scene.team)?;
+        for &uniform in uniforms {
+            let row = self.d2_weights.draw(uniform, context.exec)?;
             if !drawn.contains(&row) {
                 push(&mut drawn, row)?;
             }
         }
-        let candidates = Centers::from_rows(scene.rows, Pick::List(&drawn), scene.team)?;
-        let gains = self.screen(scene, &candidates)?;
+        let candidates = Centers::from_rows(context.rows, RowSet::List(&drawn), context.exec)?;
+        let gains = self.bound_gains(context, &candidates)?;
         // Masses are rounded products, and totals that round to the same float tie.
-        let slack = self.masses.total() * power_of_two(-46) + scene.rows.len() as f64 * f64::MIN_POSITIVE;
-        let assured = gains.iter().map(|gain| gain.least).fold(0.0, f64::max) * (1.0 - 1e-6) - slack;
-        let mut rivals = collect(0..drawn.len())?;
-        rivals.retain(|&candidate| gains[candidate].most * (1.0 + 1e-6) >= assured);
-        let winner =
-            if let [only] = rivals[..] { only } else { self.judge(scene, &candidates, &rivals, slack)? };
+        let tie_margin =
+            self.d2_weights.total() * power_of_two(-46) + context.rows.len() as f64 * f64::MIN_POSITIVE;
+        let best_lower = gains.iter().map(|gain| gain.low).fold(0.0, f64::max) * (1.0 - 1e-6) - tie_margin;
+        let mut undecided = collect(0..drawn.len())?;
+        undecided.retain(|&candidate| gains[candidate].high * (1.0 + 1e-6) >= best_lower);
+        let winner = if let [only] = undecided[..] {
+            only
+        } else {
+            self.rerank(context, &candidates, &undecided, tie_margin)?
+        };
         if !last {
-            self.commit(scene, &candidates, Some(winner))?;
+            self.commit(context, &candidates, Some(winner))?;
         }
         Ok(drawn[winner])
     }
 
-    fn screen(&mut self, scene: &Scene, candidates: &Centers) -> Result<Vec<Gain>> {
-        let (count, grouping) = (candidates.len(), Grouping::by_index(candidates.len())?);
-        let (screen, size) =
-            (Screen::new(scene, candidates, &grouping)?, self.block_size.min(scene.most_rows(count)));
-        let known = self.masses.values.chunks(size).zip(self.reach.chunks(size));
+    fn bound_gains(&mut self, context: &SearchContext, candidates: &Centers) -> Result<Vec<Gain>> {
+        let count = candidates.len();
+        let grouping = Grouping::by_index(candidates.len())?;
+        let filter = GainFilter::new(context, candidates, &grouping)?;
+        let size = self.block_size.min(context.most_rows(count));
+        let known = self.d2_weights.values.chunks(size).zip(self.nearest_upper.chunks(size));
         let tasks =
-            blocks(0..scene.rows.len(), size).zip(known).zip(self.hits.chunks_mut(size / TILE * count));
-        let parts = scene.team.run(
-            scene.rows.size() * count,
+            blocks(0..context.rows.len(), size).zip(known).zip(self.hits.chunks_mut(size / TILE * count));
+        let parts = context.exec.par_fold(
+            context.rows.size() * count,
             tasks,
-            Screener::default,
-            |screener, ((block, (masses, reach)), hits)| {
-                room(&mut screener.gains, count)?;
-                screen.run(scene, screener, Standing { block, masses, reach, hits })
+            GainScratch::default,
+            |scratch, ((block, (d2_weights, nearest_upper)), hits)| {
+                ensure_len(&mut scratch.gains, count)?;
+                filter.apply(context, scratch, BlockState { block, d2_weights, nearest_upper, hits })
             },
         )?;
-        let add = |sum: Gain, part: &Gain| Gain { least: sum.least + part.least, most: sum.most + part.most };
+        let add = |sum: Gain, part: &Gain| Gain { low: sum.low + part.low, high: sum.high + part.high };
         let gain =
             |candidate| parts.iter().filter_map(|part| part.gains.get(candidate)).fold(Gain::default(), add);
         collect((0..count).map(gain))
     }
 
-    /// The first of `rivals` that leaves the least total mass, rounded once.
-    fn judge(&mut self, scene: &Scene, candidates: &Centers, rivals: &[usize], slack: f64) -> Result<usize> {
-        let (rows, masses) = (scene.rows, &self.masses.values[..]);
-        let new_state = || (Pricer::new(rows, candidates, scene.team), RowList::default(), Vec::new(), 0);
+    /// The first of `undecided` that leaves the least total mass, rounded once.
+    fn rerank(
+        &mut self,
+        context: &SearchContext,
+        candidates: &Centers,
+        undecided: &[usize],
+        tie_margin: f64,
+    ) -> Result<usize> {
+        let rows = context.rows;
+        let d2_weights = &self.d2_weights.values[..];
+        let new_state =
+            || (CostEvaluator::new(rows, candidates, context.exec), RowList::default(), Vec::new(), 0);
         let tasks = blocks(0..rows.len(), self.block_size);
-        let parts =
-            scene.team.run(rows.size(), tasks, new_state, |(pricer, list, sums, priced), block| {
+        let parts = context.exec.par_fold(
+            rows.size(),
+            tasks,
+            new_state,
+            |(evaluator, list, sums, n_costs), block| {
                 if sums.is_empty() {
-                    *sums = filled(rivals.len(), <[ExactSum; 2]>::default())?;
+                    *sums = filled(undecided.len(), <[ExactSum; 2]>::default())?;
                 }
-                for (&rival, [removed, added]) in rivals.iter().zip(sums) {
-                    list_hits(scene.team.cpu, &self.hits, candidates.len(), rival, block.clone(), list)?;
-                    *priced += list.len() as u64;
-                    for (&row, cost) in list.iter().zip(pricer.price_list(list, rival)?) {
-                        let (old, new) = (masses[row as usize], rows.scaled_pull(row as usize) * cost);
+                for (&candidate, [removed, added]) in undecided.iter().zip(sums) {
+                    list_hits(
+                        context.exec.cpu,
+                        &self.hits,
+                        candidates.len(),
+                        candidate,
+                        block.clone(),
+                        list,
+                    )?;
+                    *n_costs += list.len() as u64;
+                    for (&row, cost) in list.iter().zip(evaluator.costs_to_center(list, candidate)?) {
+                        let old = d2_weights[row as usize];
+                        let new = rows.scaled_weight(row as usize) * cost;
                         if new < old {
                             removed.add(old);
                             added.add(new);
@@ -161,57 +192,68 @@ impl State {
                     }
                 }
                 Ok(())
-            })?;
+            },
+        )?;
         self.wasted += parts.iter().map(|part| part.3).sum::<u64>();
         let gain = |index: usize| {
             let sums = parts.iter().filter_map(|(_, _, sums, _)| sums.get(index));
             sums.map(|[removed, added]| removed.to_integer() - added.to_integer()).sum()
         };
-        let gains: Vec<BigInt> = collect((0..rivals.len()).map(gain))?;
+        let gains: Vec<BigInt> = collect((0..undecided.len()).map(gain))?;
         let best = gains.iter().max().cloned().unwrap_or_default();
-        let winner = if gains.iter().any(|gain| *gain != best && round_units(&best - gain) <= slack) {
-            let total = self.masses.exact_total(scene.team)?;
+        let winner = if gains.iter().any(|gain| *gain != best && round_units(&best - gain) <= tie_margin) {
+            let total = self.d2_weights.exact_total(context.exec)?;
             gains.iter().position(|gain| round_units(&total - gain) == round_units(&total - &best))
         } else {
             gains.iter().position(|gain| *gain == best)
         };
-        Ok(winner.map_or(0, |index| rivals[index]))
+        Ok(winner.map_or(0, |index| undecided[index]))
     }
 
     /// Gives the `winner` among the candidates the rows that it takes, or the first pick all rows.
-    fn commit(&mut self, scene: &Scene, candidates: &Centers, winner: Option<usize>) -> Result<()> {
-        let (Scene { rows, frame, team, .. }, size) = (*scene, self.block_size);
-        let shares = self
-            .masses
+    fn commit(&mut self, context: &SearchContext, candidates: &Centers, winner: Option<usize>) -> Result<()> {
+        let SearchContext { rows, scaling, exec, .. } = *context;
+        let size = self.block_size;
+        let uniforms = self
+            .d2_weights
             .values
             .chunks_mut(size)
-            .zip(self.masses.sums.chunks_mut(size / RUN))
-            .zip(self.reach.chunks_mut(size));
-        let new_state = || (Pricer::new(rows, candidates, team), RowList::default(), 0);
-        let tasks = blocks(0..rows.len(), size).zip(shares);
-        let parts = team.run(
+            .zip(self.d2_weights.sums.chunks_mut(size / CHUNK))
+            .zip(self.nearest_upper.chunks_mut(size));
+        let new_state = || (CostEvaluator::new(rows, candidates, exec), RowList::default(), 0);
+        let tasks = blocks(0..rows.len(), size).zip(uniforms);
+        let parts = exec.par_fold(
             rows.size(),
             tasks,
             new_state,
-            |(pricer, list, wasted), (block, ((masses, sums), reach))| {
+            |(evaluator, list, wasted), (block, ((d2_weights, sums), nearest_upper))| {
                 match winner {
-                    Some(winner) => {
-                        list_hits(scene.team.cpu, &self.hits, candidates.len(), winner, block.clone(), list)?
-                    }
+                    Some(winner) => list_hits(
+                        context.exec.cpu,
+                        &self.hits,
+                        candidates.len(),
+                        winner,
+                        block.clone(),
+                        list,
+                    )?,
                     None => list.set(block.clone())?,
                 }
-                for (&row, &cost) in list.iter().zip(pricer.price_list(list, winner.unwrap_or(0))?) {
-                    let (mass, row) = (rows.scaled_pull(row as usize) * cost, row as usize - block.start);
-                    if winner.is_none() || mass < masses[row] {
-                        (masses[row], reach[row]) =
-                            (mass, if mass > 0.0 { frame.above(cost) } else { OUT_OF_REACH });
-                        sums[row / RUN] = f64::NAN;
+                for (&row, &cost) in list.iter().zip(evaluator.costs_to_center(list, winner.unwrap_or(0))?) {
+                    let d2_weight = rows.scaled_weight(row as usize) * cost;
+                    let row = row as usize - block.start;
+                    if winner.is_none() || d2_weight < d2_weights[row] {
+                        d2_weights[row] = d2_weight;
+                        nearest_upper[row] =
+                            if d2_weight > 0.0 { scaling.upper_bound(cost) } else { ZERO_WEIGHT };
+                        sums[row / CHUNK] = f64::NAN;
                     } else {
                         *wasted += 1;
                     }
                 }
-                for (sum, masses) in sums.iter_mut().zip(masses.chunks(RUN)).filter(|(sum, _)| sum.is_nan()) {
-                    *sum = rounded_sum(masses);
+                for (sum, d2_weights) in
+                    sums.iter_mut().zip(d2_weights.chunks(CHUNK)).filter(|(sum, _)| sum.is_nan())
+                {
+                    *sum = rounded_sum(d2_weights);
                 }
                 Ok(())
             },
@@ -231,7 +273,7 @@ fn list_hits(
     list: &mut RowList,
 ) -> Result<()> {
     list.reset(block.len())?;
-    vectorized!(cpu, simd => for tile in block.start / TILE..block.end.div_ceil(TILE) {
+    vectorized!(cpu, |simd| for tile in block.start / TILE..block.end.div_ceil(TILE) {
         if let bits @ 1.. = hits[tile * count + candidate] {
             list.push_bits(simd, tile * TILE, bits as u16);
             list.push_bits(simd, tile * TILE + 16, (bits >> 16) as u16);

@@ -1,34 +1,36 @@
-//! Rows in this process.
+//! Rows in this process, and how they answer each request.
 
-use std::sync::Arc;
-
-use super::caches::{Arrangement, Run};
-use super::{Caches, Facts, Question, Reply, SketchSlot, Source, queries};
-use crate::assign::{self, Drift, Pass, Plan, Shape};
-use crate::buffer::{Buffer, zeros};
-use crate::centers::Centers;
-use crate::data::{Order, Pick, Rows, Survey};
-use crate::engine::Check;
-use crate::error::Result;
-use crate::filter::{CodeReview, Form, LEAST_BUDGET, Scene};
-use crate::fit::Host;
-use crate::history::Work;
-use crate::kernel::exact::FEW_FEATURES;
-use crate::options::Options;
-use crate::price::Labels;
-use crate::seed::{self, Seeder};
-use crate::team::{Team, blocks};
-use crate::update::{Grid, Medians, Members, Refills, SharedTotals, Totals, UNLABELLED};
-use crate::{Algorithm, Init};
-
-const BUDGET_PER_ROW: usize = 64;
-/// What folding takes at its peak for each row, beside eight bytes a feature.
-const FOLD_BYTES: usize = 32;
+use super::caches::Caches;
+use super::prepared::PreparedData;
+use super::protocol::{Request, Response, Source};
+use super::run::RunState;
+use super::scans::RowScans;
+use crate::assign::algorithm::{Algorithm, AssignOptions};
+use crate::assign::plan::{Plan, encoded_share};
+use crate::base::alloc::zeros;
+use crate::base::error::{Result, require_shape};
+use crate::base::random::Random;
+use crate::data::centers::Centers;
+use crate::data::rows::Rows;
+use crate::data::selection::Selection;
+use crate::data::stats::Stats;
+use crate::exact::costs::Labels;
+use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::{Executor, blocks};
+use crate::filter::encoding::Encoding;
+use crate::filter::scaling::Scaling;
+use crate::seed::oversample::NearestCandidates;
+use crate::seed::random::draw_distinct;
+use crate::seed::seeder::Seeder;
+use crate::update::median::Medians;
+use crate::update::members::Members;
+use crate::update::relocation::Relocations;
+use crate::update::sums::ClusterSums;
 
 /// Where the rows live.
 #[derive(Clone, Copy, PartialEq)]
 #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python has maps and partitions"))]
-pub(crate) enum Residence {
+pub(crate) enum Location {
     Memory,
     /// In a mapped file, which is best read in order.
     Mapped,
@@ -39,272 +41,172 @@ pub(crate) enum Residence {
 /// How the last run was done.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python's tests ask for all of it"))]
-pub(crate) struct Path {
+pub(crate) struct Diagnostics {
     pub algorithm: Algorithm,
-    pub form: Form,
-    pub folded: bool,
+    pub encoding: Encoding,
+    pub deduplicated: bool,
 }
 
-pub(crate) struct Local<'a> {
+/// Rows with their [`PreparedData`], for the length of one call. [`PreparedData::source`] makes one.
+pub(crate) struct LocalSource<'a> {
     pub rows: Rows<'a>,
-    pub residence: Residence,
-    pub facts: &'a Facts,
+    pub stats: &'a Stats,
+    pub scaling: &'a Scaling,
     pub caches: &'a mut Caches,
-    pub options: &'a Options,
-    pub team: &'a Team<'a>,
-    /// Takes the best run's labels.
-    pub labels: &'a mut [u32],
+    pub location: Location,
+    pub options: AssignOptions,
+    pub exec: &'a Executor<'a>,
 }
 
-impl Local<'_> {
-    /// The bytes for codes and bounds, once the filters have the working space that wide rows need.
-    fn budget(&self) -> usize {
-        self.whole_budget() - self.caches.codes.working_space(&self.rows, self.team).unwrap_or(0)
+impl LocalSource<'_> {
+    /// Gives `work` a source over a selection of these rows, with statistics and caches of its own.
+    ///
+    /// It answers every request as a source over a copy of those rows would. Its memory budget is its own too.
+    pub fn with_view<R>(
+        &self,
+        selection: &Selection,
+        work: impl FnOnce(&mut LocalSource) -> Result<R>,
+    ) -> Result<R> {
+        let rows = self.rows.view(selection);
+        let location = if self.location == Location::Mapped { Location::Mapped } else { Location::Memory };
+        let mut prepared = PreparedData::new(&rows, None, self.exec)?;
+        work(&mut prepared.source(rows, location, self.options, self.exec))
     }
 
-    fn whole_budget(&self) -> usize {
-        let own = if self.residence == Residence::Memory { self.rows.matrix.bytes() } else { 0 };
-        self.options.max_memory.unwrap_or(own.max(LEAST_BUDGET) + BUDGET_PER_ROW * self.rows.len())
-    }
-
-    /// Drops the run, before new work under these options.
-    fn start_afresh(&mut self) {
-        self.caches.end_run();
-        self.caches.codes.budget = self.whole_budget();
-    }
-
-    pub fn path(&self) -> Option<Path> {
-        let folded = self.caches.order.get().is_some_and(|order| order.copies.is_some());
-        self.caches.run.as_ref().map(|run| Path {
-            algorithm: run.plan.algorithm,
-            form: run.plan.form,
-            folded,
-        })
+    pub fn diagnostics(&self) -> Option<Diagnostics> {
+        let Plan { algorithm, encoding, .. } = self.caches.run.as_ref()?.plan;
+        let deduplicated = self.caches.order.get().is_some_and(|order| order.copies.is_some());
+        Some(Diagnostics { algorithm, encoding, deduplicated })
     }
 
     pub fn seeder(&mut self) -> Seeder<'_> {
-        self.start_afresh();
-        let (budget, Caches { codes, sketch, .. }) = (Shape::sketch_share(self.budget()), &mut *self.caches);
-        Seeder { rows: &self.rows, frame: &self.facts.frame, team: self.team, codes, sketch, budget }
+        self.reset();
+        let budget = encoded_share(self.budget());
+        let Caches { policy, encoded_rows, .. } = &mut *self.caches;
+        Seeder { rows: &self.rows, scaling: self.scaling, exec: self.exec, policy, encoded_rows, budget }
     }
 
-    /// The encoded reply to an encoded question from another process.
+    /// Writes each row's label as of the last [`Request::Assign`].
+    pub fn copy_labels(&self, copy: &mut [u32]) -> Result<()> {
+        const BLOCK: usize = 1 << 16;
+        require_shape("labels", copy.len(), self.rows.len())?;
+        let labels = self.labels();
+        let tasks = blocks(0..copy.len(), BLOCK).zip(copy.chunks_mut(BLOCK));
+        self.exec.par_for_each(self.rows.len(), tasks, |(block, copy)| {
+            labels.copy_to(block, copy);
+            Ok(())
+        })
+    }
+
+    /// The serialised response to a serialised request from another process.
     #[cfg(any(test, feature = "python"))]
-    pub fn answer(&mut self, question: &[u8]) -> Result<Vec<u8>> {
-        let question = crate::wire::decode(question)?;
-        let mut reply = self.ask(&question)?;
-        if !matches!(question, Question::Assign { .. }) {
-            return crate::wire::encode(&reply);
+    pub fn respond(&mut self, request: &[u8]) -> Result<Vec<u8>> {
+        use crate::base::wire::{from_bytes, to_bytes};
+        let request = from_bytes(request)?;
+        let mut response = self.send(&request)?;
+        if !matches!(request, Request::Assign { .. }) {
+            return to_bytes(&response);
         }
-        // The reply borrows the totals, which may be too large to copy.
-        let none = Totals::new(self.totals().grid.clone(), 0)?;
-        reply.totals = Some(std::mem::replace(self.totals_mut(), none));
-        reply.algorithm = self.path().map(|path| path.algorithm);
-        let bytes = crate::wire::encode(&reply);
-        *self.totals_mut() = reply.totals.expect("they were just put there");
+        // The response borrows the sums, which may be too large to copy.
+        let none = ClusterSums::new(self.sums().format.clone(), 0)?;
+        response.sums = Some(std::mem::replace(self.sums_mut(), none));
+        response.algorithm = self.diagnostics().map(|diagnostics| diagnostics.algorithm);
+        let bytes = to_bytes(&response);
+        *self.sums_mut() = response.sums.expect("they were just put there");
         bytes
     }
 
-    fn arrange(&mut self, wanted: Arrangement) -> Result<()> {
-        if self.caches.order.arrange(wanted, &self.rows, &self.facts.frame, self.team)?
-            && self.caches.order.get().is_some()
-        {
-            self.caches.sketch = SketchSlot::default();
-        }
-        Ok(())
-    }
-
-    fn plan(&self) -> Result<Plan> {
-        let (order, codes) = (self.caches.order.get(), &self.caches.codes);
-        let rows = Order::apply(order, self.rows);
-        let folded = order.filter(|order| order.copies.is_some()).map_or(0, Order::bytes);
-        let shape = Shape {
-            n_rows: rows.len(),
-            n_features: rows.n_features(),
-            n_clusters: self.options.n_clusters,
-            budget: self.budget().saturating_sub(folded),
-            strict: self.options.max_memory.is_some(),
-            in_memory: self.residence != Residence::Mapped,
-            search_form: codes.search_form(&rows, self.options.n_clusters, self.team),
-            panel_form: codes.panel_form(&rows, self.team),
-        };
-        Plan::new(
-            if self.team.check == Check::Referee { Algorithm::Lloyd } else { self.options.algorithm },
-            shape,
-        )
-    }
-
-    fn begin_run(&mut self, centers: &Centers) -> Result<Run> {
-        self.start_afresh();
-        let (n_rows, n_features, n_clusters) = (self.rows.len(), self.rows.n_features(), centers.len());
-        let folded = self.options.algorithm == Algorithm::Auto
-            && self.team.check != Check::Referee
-            && self.residence != Residence::Mapped
-            && n_features <= FEW_FEATURES
-            && n_clusters >= 8
-            && n_rows * (FOLD_BYTES + 8 * n_features) <= self.budget();
-        if !self.caches.order.is_folded_as(folded) {
-            self.arrange(Arrangement { folded, spatial: false })?;
-        }
-        let rows = Order::apply(self.caches.order.get(), self.rows);
-        self.caches.codes.try_out(&rows, &self.facts.frame, centers, self.team)?;
-        let (n_rows, plan) = (rows.len(), self.plan()?);
-        let assigner =
-            plan.assigner(|| self.options.width(&self.facts.survey) * self.facts.frame.distance_scale)?;
-        self.arrange(Arrangement { folded, spatial: plan.algorithm == Algorithm::KdTree })?;
-        let mut labels = Buffer::zeroed(n_rows.next_multiple_of(32))?;
-        self.team.fill(&mut labels[..n_rows], |_| UNLABELLED)?;
-        let mut totals = Totals::new(Grid::new(&self.facts.survey), n_clusters)?;
-        // One wide row could fault in hundreds of huge pages at once. Here that can be interrupted.
-        self.team.fill(&mut totals.records, |_| 0)?;
-        Ok(Run { plan, assigner, labels, totals, centers: None })
-    }
-
-    /// Brings the labels and totals to `centers`. A failure drops the run, which may be half done.
-    fn assign(&mut self, centers: &Arc<Centers>) -> Result<Work> {
-        let mut run = match self.caches.run.take() {
-            Some(run) => run,
-            None => self.begin_run(centers)?,
-        };
-        let mut before = run.centers.replace(centers.clone());
-        if let Some(before) = &before
-            && (Arc::ptr_eq(before, centers) || before.equals(centers, self.team)?)
-        {
-            self.caches.run = Some(run);
-            return Ok(Work::default());
-        }
-        let Caches { codes, sketch, order, .. } = &mut *self.caches;
-        let (rows, frame, team) = (Order::apply(order.get(), self.rows), &self.facts.frame, self.team);
-        if run.plan.form == Form::Bytes && codes.panel_form(&rows, team) != Form::Bytes {
-            // Bounds on the coded rows say nothing of the new form.
-            (run.plan.form, before) = (Form::Floats, None);
-        }
-        let sketch = sketch.get(run.plan.form, &rows, frame, run.plan.sketch_budget, team)?;
-        let scene = Scene { rows: &rows, frame, sketch, team };
-        let drift = before.map(|before| Drift::between(&scene, &before, centers)).transpose()?;
-        let totals =
-            SharedTotals::new(&mut run.totals, order.get().and_then(|order| order.copies.as_deref()))?;
-        let work =
-            run.assigner.assign(&Pass { scene, centers, drift: drift.as_ref(), totals }, &mut run.labels)?;
-        if run.plan.form == Form::Bytes && !matches!(run.plan.algorithm, Algorithm::Elkan | Algorithm::Drake)
-        {
-            // Hamerly's exact upper bounds are no fault of the codes.
-            let tightened = if run.plan.algorithm == Algorithm::Hamerly { work.rows_visited } else { 0 };
-            codes.review(
-                Work { refereed: work.refereed.saturating_sub(tightened), ..work },
-                &rows,
-                CodeReview::patience_in_passes(centers.len()),
-            );
-        }
-        if team.check == Check::Audit {
-            assign::audit(&*run.assigner, scene, centers, &run.labels)?;
-        }
-        self.caches.run = Some(run);
-        Ok(work)
-    }
-
-    fn run(&self) -> &Run {
+    fn run(&self) -> &RunState {
         self.caches.run.as_ref().expect("the rows have been assigned")
     }
 
-    fn current_labels(&self) -> Labels<'_> {
-        Labels { labels: &self.run().labels, place: self.caches.order.get().map(|order| &*order.place) }
+    fn labels(&self) -> Labels<'_> {
+        Labels {
+            labels: &self.run().labels,
+            positions: self.caches.order.get().map(|order| &*order.positions),
+        }
     }
 
-    fn copy_labels(&self, copy: &mut [u32]) -> Result<()> {
-        let (labels, size) = (self.current_labels(), 1 << 16);
-        let (work, tasks) = (copy.len(), blocks(0..copy.len(), size).zip(copy.chunks_mut(size)));
-        self.team.run(
-            work,
-            tasks,
-            || (),
-            |(), (block, copy)| {
-                labels.copy_to(block, copy);
-                Ok(())
-            },
-        )?;
-        Ok(())
-    }
-
-    fn queries(&self) -> queries::Queries<'_> {
-        let first_row = if let Residence::Partition(first) = self.residence { first } else { 0 };
-        queries::Queries { rows: &self.rows, team: self.team, first_row }
+    fn scans(&self) -> RowScans<'_> {
+        let first_row = if let Location::Partition(first) = self.location { first } else { 0 };
+        RowScans { rows: &self.rows, exec: self.exec, first_row }
     }
 }
 
-impl Source for Local<'_> {
-    fn survey(&self) -> &Survey {
-        &self.facts.survey
+impl Source for LocalSource<'_> {
+    fn stats(&self) -> &Stats {
+        self.stats
     }
 
-    fn check_algorithm(&mut self) -> Result<()> {
+    fn options(&self) -> &AssignOptions {
+        &self.options
+    }
+
+    fn check_algorithm(&mut self, n_clusters: usize) -> Result<()> {
         if self.options.algorithm == Algorithm::Auto {
             return Ok(());
         }
-        self.start_afresh();
-        if !self.caches.order.is_folded_as(false) {
-            self.arrange(Arrangement::default())?;
-        }
-        self.plan()?.assigner(|| 1.0).map(drop)
+        self.reset_order(false)?;
+        self.plan(n_clusters).map(drop)
     }
 
-    fn ask(&mut self, question: &Question) -> Result<Reply> {
-        match question {
-            Question::Assign { centers, fresh } => {
-                if *fresh {
+    fn send(&mut self, request: &Request) -> Result<Response> {
+        match request {
+            Request::Assign { centers, new_run } => {
+                if *new_run {
                     self.caches.end_run();
                 }
-                Ok(Reply { work: self.assign(centers)?, ..Reply::default() })
+                Ok(Response { work: self.assign(centers)?, ..Response::default() })
             }
-            Question::Costliest { centers } => {
+            Request::Costliest { centers } => {
                 self.assign(centers)?;
-                self.queries().costliest(centers, self.current_labels())
+                self.scans().costliest(centers, self.labels())
             }
-            Question::Score { centers, fingerprints } => {
+            Request::Inertia { centers } => {
                 self.assign(centers)?;
-                self.queries().score(centers, self.current_labels(), *fingerprints)
+                self.scans().inertia(centers, self.labels())
             }
-            Question::Spread { mean } => self.queries().spread(mean),
-            Question::Sample { seed, count } => self.queries().sample(*seed, *count),
-            Question::Oversample { seed, candidates, step } => {
+            Request::Fingerprints { centers } => {
+                self.assign(centers)?;
+                self.scans().fingerprints(centers.len(), self.labels())
+            }
+            Request::TotalSumOfSquares { mean } => self.scans().total_sum_of_squares(mean),
+            Request::Sample { seed, count } => self.scans().sample(*seed, *count),
+            Request::Oversample { seed, n_clusters, candidates, stage } => {
                 let known = self.caches.nearest.take();
-                let n_clusters = self.options.n_clusters;
-                let nearest = seed::Nearest::advance(known, *seed, candidates, n_clusters, self.seeder())?;
-                let reply = self.queries().oversample(&nearest, *step, &self.facts.survey);
+                let nearest =
+                    NearestCandidates::advance(known, *seed, candidates, *n_clusters, self.seeder())?;
+                let response = self.scans().oversample(&nearest, *stage, self.stats);
                 self.caches.nearest = Some(nearest);
-                reply
+                response
             }
         }
     }
 
-    fn totals(&self) -> &Totals {
-        &self.run().totals
+    fn sums(&self) -> &ClusterSums {
+        &self.run().sums
     }
 
-    fn totals_mut(&mut self) -> &mut Totals {
-        &mut self.caches.run.as_mut().expect("the rows have been assigned").totals
+    fn sums_mut(&mut self) -> &mut ClusterSums {
+        &mut self.caches.run.as_mut().expect("the rows have been assigned").sums
     }
 
-    fn start(&mut self, init: Init, count: usize, host: &mut dyn Host) -> Result<Centers> {
-        let picks = match init {
-            Init::Random => seed::draw_distinct(&self.rows, count, host, self.team)?,
-            _ => self.seeder().plus_plus(count, None, host)?,
-        };
-        Centers::from_rows(&Rows { lengths: None, ..self.rows }, Pick::List(&picks), self.team)
+    fn random_rows(&mut self, count: usize, random: &mut dyn Random) -> Result<Centers> {
+        let picks = draw_distinct(&self.rows, count, random, self.exec)?;
+        Centers::from_raw_rows(&self.rows, &picks, self.exec)
     }
 
-    fn medians(&self, refills: &Refills) -> Result<Medians<'_>> {
+    fn plus_plus(&mut self, count: usize, callbacks: &mut dyn Callbacks) -> Result<Centers> {
+        let picks = self.seeder().plus_plus(count, None, callbacks)?;
+        Centers::from_raw_rows(&self.rows, &picks, self.exec)
+    }
+
+    fn medians(&self, relocations: &Relocations) -> Result<Medians<'_>> {
+        let plan = &self.run().plan;
         let mut labels = zeros(self.rows.len())?;
         self.copy_labels(&mut labels)?;
-        refills.iter().for_each(|(chosen, to)| labels[chosen.row as usize] = to as u32);
-        let members = Members::new(&self.rows, &labels, self.options.n_clusters, self.team)?;
-        Ok(Medians { rows: self.rows, members, budget: self.run().plan.spare_bytes() })
-    }
-
-    fn keep_labels(&mut self) -> Result<()> {
-        let kept = std::mem::take(&mut self.labels);
-        self.copy_labels(kept)?;
-        self.labels = kept;
-        Ok(())
+        relocations.iter().for_each(|(moved, to)| labels[moved.row as usize] = to as u32);
+        let members = Members::new(&self.rows, &labels, plan.shape.n_clusters, self.exec)?;
+        Ok(Medians { rows: self.rows, members, budget: plan.spare_bytes() })
     }
 }

@@ -5,20 +5,34 @@ use fearless_simd::{f32x4, f32x16, prelude::*};
 use ndarray::{Array2, array, s};
 
 use super::oracle::{self, METRICS};
-use super::tools::{Compressed, centers_of, engine, noise};
-use crate::Metric;
-use crate::centers::Centers;
-use crate::data::{Matrix, Rows};
-use crate::filter::{Form, Frame, Grouping, Panels, Scene, Search, Searcher, Sketch, SketchScratch};
-use crate::kernel::lanes::index_bits;
-use crate::kernel::{power_of_two, vectorized};
-use crate::referee::Referee;
-use crate::source::Facts;
-use crate::team::Team;
+use super::tools::{Compressed, centers_of, config, noise};
+use crate::base::entry::Entry;
+use crate::base::float::power_of_two;
+use crate::data::centers::Centers;
+use crate::data::matrix::Matrix;
+use crate::data::rows::Rows;
+use crate::exact::referee::Referee;
+use crate::exec::executor::Executor;
+use crate::filter::context::SearchContext;
+use crate::filter::encoded_rows::{EncodeScratch, EncodedRows};
+use crate::filter::encoder::sparse_meta;
+use crate::filter::encoding::Encoding;
+use crate::filter::error_bounds::quantization_error;
+use crate::filter::grouping::Grouping;
+use crate::filter::panels::Panels;
+use crate::filter::scaling::Scaling;
+use crate::filter::search::{Search, SearchScratch};
+use crate::filter::shortlist::{END, Shortlisted, drop_beaten};
+use crate::kernel::int8;
+use crate::kernel::tile::index_bits;
+use crate::kernel::vectorized;
+use crate::metric::Metric;
+use crate::source::prepared::PreparedData;
 
 /// Rows and centres.
 fn hard_cases(n_features: usize) -> Vec<(Array2<f64>, Array2<f64>)> {
-    let (rows, centers) = (noise((20, n_features), 1.0), noise((21, n_features), 1.0));
+    let rows = noise((20, n_features), 1.0);
+    let centers = noise((21, n_features), 1.0);
     let sides = Array2::from_shape_fn((21, 1), |(row, _)| if row % 2 == 0 { 1.0 } else { -1.0 });
     // After a first column of 1, each term is just over or under half a unit in the last place of the sum.
     let rounding = |small: f64| {
@@ -54,45 +68,46 @@ fn hard_cases(n_features: usize) -> Vec<(Array2<f64>, Array2<f64>)> {
 
 /// Shows `check` each hard case in each form, with the distances from each row to each centre, and whether the
 /// data is of the ordinary kind, on which bounds must be close.
-fn for_each_case(forms: &[Form], check: impl Fn(Scene, &Centers, &[Vec<f64>], bool)) {
-    let team = &Team::alone(engine());
+fn for_each_case(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers, &[Vec<f64>], bool)) {
+    let exec = &Executor::single_threaded(config());
     for (n_features, &metric) in
         [3, 64, 200].into_iter().flat_map(|width| METRICS[..4].iter().map(move |metric| (width, metric)))
     {
         for (index, (mut data, centers)) in hard_cases(n_features).into_iter().enumerate() {
-            for &form in forms {
-                if form == Form::Entries {
+            for &encoding in encodings {
+                if encoding == Encoding::Sparse {
                     data.slice_mut(s![.., n_features / 8..]).fill(0.0);
                 }
                 let compressed = Compressed::new(data.view());
                 let rows = &Rows::new(
-                    if form == Form::Entries { compressed.matrix() } else { Matrix::F64(data.view()) },
+                    if encoding == Encoding::Sparse { compressed.matrix() } else { Matrix::F64(data.view()) },
                     metric,
                     None,
                 );
-                let applies = match form {
-                    Form::Lanes => n_features <= 64,
-                    Form::Bytes => metric.is_squared(),
-                    Form::Entries => rows.is_sparse(),
-                    Form::Referee | Form::Floats => true,
+                let applies = match encoding {
+                    Encoding::F32Tiles => n_features <= 64,
+                    Encoding::Int8 => metric.is_squared(),
+                    Encoding::Sparse => rows.is_sparse(),
+                    Encoding::None | Encoding::F32Panels => true,
                 };
                 if !applies {
                     continue;
                 }
-                let frame = &Facts::new(rows, None, team).unwrap().frame;
+                let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
                 let mut centers = centers.clone();
-                if form == Form::Entries && index < 3 {
+                if encoding == Encoding::Sparse && index < 3 {
                     centers.slice_mut(s![.., n_features / 8..]).fill(0.0);
                 }
                 let distances = |row: &[f64]| {
                     let costs =
                         centers.rows().into_iter().map(|center| oracle::cost(metric, row, &center.to_vec()));
-                    costs.map(|cost| if metric.is_squared() { cost.sqrt() } else { cost } * frame.distance_scale).collect()
+                    costs.map(|cost| if metric.is_squared() { cost.sqrt() } else { cost } * scaling.distance_scale).collect()
                 };
                 let distances: Vec<_> = data.rows().into_iter().map(|row| distances(&row.to_vec())).collect();
-                let sketch = &Sketch::new(form, rows, frame, index % 2 * usize::MAX, team).unwrap();
+                let encoded_rows =
+                    &EncodedRows::new(encoding, rows, scaling, index % 2 * usize::MAX, exec).unwrap();
                 check(
-                    Scene { rows, frame, sketch, team },
+                    SearchContext { rows, scaling, encoded_rows, exec },
                     &centers_of(centers.view()),
                     &distances,
                     index == 0,
@@ -103,35 +118,37 @@ fn for_each_case(forms: &[Form], check: impl Fn(Scene, &Centers, &[Vec<f64>], bo
 }
 
 /// How far a bound may lie from an ordinary distance, as a share of the largest.
-fn looseness(form: Form) -> f64 {
-    if form == Form::Bytes { 0.03 } else { 2e-4 }
+fn looseness(encoding: Encoding) -> f64 {
+    if encoding == Encoding::Int8 { 0.03 } else { 2e-4 }
 }
 
 #[test]
 fn a_search_bounds_the_nearest_centre_and_all_others() {
     for_each_case(
-        &[Form::Referee, Form::Lanes, Form::Floats, Form::Bytes, Form::Entries],
-        |scene, centers, distances, ordinary| {
-            let (grouping, list) =
-                (Search::grouping(&scene, centers).unwrap(), Vec::from_iter(0..distances.len() as u32));
-            let (mut searcher, mut referee) =
-                (Searcher::default(), Referee::new(scene.rows, centers, scene.team));
-            let (search, mut reported) = (Search::new(scene, centers, &grouping).unwrap(), 0);
+        &[Encoding::None, Encoding::F32Tiles, Encoding::F32Panels, Encoding::Int8, Encoding::Sparse],
+        |context, centers, distances, ordinary| {
+            let grouping = Search::grouping(&context, centers).unwrap();
+            let list = Vec::from_iter(0..distances.len() as u32);
+            let mut search_scratch = SearchScratch::default();
+            let mut referee = Referee::new(context.rows, centers, context.exec);
+            let search = Search::new(context, centers, &grouping).unwrap();
+            let mut reported = 0;
             let outcome =
-                search.nearest((&mut searcher, &mut referee), 0..list.len(), &list, |row, found| {
+                search.nearest((&mut search_scratch, &mut referee), 0..list.len(), &list, |row, found| {
                     let own = distances[row][found.label as usize];
                     let mut ranked = distances[row].clone();
                     ranked.sort_by(f64::total_cmp);
-                    let (upper, lower) = (f64::from(found.upper), f64::from(found.lower));
+                    let upper = f64::from(found.upper);
+                    let lower = f64::from(found.lower);
                     assert!(own == ranked[0] && upper >= own && lower <= ranked[1]);
-                    let room = looseness(scene.sketch.form) * ranked[ranked.len() - 1];
-                    assert!(!ordinary || (upper <= own + room && lower >= own - room));
+                    let allowance = looseness(context.encoded_rows.encoding) * ranked[ranked.len() - 1];
+                    assert!(!ordinary || (upper <= own + allowance && lower >= own - allowance));
                     reported += 1;
                 });
             assert_eq!((outcome, reported), (Ok(()), list.len()));
-            let most_disputes = match scene.sketch.form {
-                Form::Referee => centers.len(),
-                Form::Bytes => centers.len() / 3,
+            let most_disputes = match context.encoded_rows.encoding {
+                Encoding::None => centers.len(),
+                Encoding::Int8 => centers.len() / 3,
                 _ => 1,
             };
             assert!(!ordinary || referee.evaluations as usize <= most_disputes * list.len());
@@ -141,61 +158,81 @@ fn a_search_bounds_the_nearest_centre_and_all_others() {
 
 #[test]
 fn a_score_bounds_its_distance_from_both_sides() {
-    for_each_case(&[Form::Floats, Form::Bytes, Form::Entries], |scene, centers, distances, ordinary| {
-        let (grouping, list) =
-            (Grouping::by_index(centers.len()).unwrap(), Vec::from_iter(0..distances.len() as u32));
-        let (panels, mut scratch) =
-            (Panels::new(&scene, centers, &grouping).unwrap(), SketchScratch::default());
-        let coded = scene.coded(0..list.len(), &list, &mut scratch).unwrap();
-        let mut scores = vec![Zeroable::zeroed(); centers.len().div_ceil(16)];
-        for &row in &list {
-            panels.score(&coded, &[row], 0..scores.len(), &mut scores);
-            let (note, largest) =
-                (&coded.notes[row as usize], distances[row as usize].iter().copied().fold(0.0, f64::max));
-            for (slot, &distance) in distances[row as usize].iter().enumerate() {
-                let (scores, error) = (&scores[slot / 16][0], panels.errors.as_flattened()[slot]);
-                let score = scores.0[slot % 16];
-                let (lower, limit, reach) = vectorized!(scene.team.cpu, simd => {
-                    let lower = panels.lower_in_panel(simd, slot / 16, scores)[slot % 16];
-                    let limit = panels.score_limit(panels.lower(f32x16::splat(simd, score)))[0];
-                    (lower, limit, panels.reaches(simd, f32x4::splat(simd, score), f32x4::splat(simd, error), [note; 4])[0])
-                });
-                let (lower, upper) =
-                    (f64::from(lower - note.error), f64::from(panels.upper(slot, score, note) + note.error));
-                assert!(lower <= distance && distance <= upper);
-                assert!(!ordinary || upper - lower <= 2.0 * looseness(scene.sketch.form) * largest);
-                assert!(score <= limit && (!ordinary || limit <= score * 1.001));
-                assert_eq!(reach, panels.reach(slot, score, note));
-                let least_reach = upper + f64::from(note.error);
-                assert!(
-                    f64::from(reach) >= least_reach && (!ordinary || f64::from(reach) <= least_reach * 1.001)
-                );
-                if scene.rows.metric.is_squared() {
-                    let length = oracle::cost(Metric::Euclidean, centers.get(slot), &scene.frame.origin)
-                        .sqrt()
-                        * scene.frame.scale;
-                    let bound = f64::from(panels.lengths.as_flattened()[slot]);
-                    assert!(bound >= length && (!ordinary || bound <= length * 1.03));
+    for_each_case(
+        &[Encoding::F32Panels, Encoding::Int8, Encoding::Sparse],
+        |context, centers, distances, ordinary| {
+            let grouping = Grouping::by_index(centers.len()).unwrap();
+            let list = Vec::from_iter(0..distances.len() as u32);
+            let panels = Panels::new(&context, centers, &grouping).unwrap();
+            let mut scratch = EncodeScratch::default();
+            let encoded = context.encoded_block(0..list.len(), &list, &mut scratch).unwrap();
+            let mut scores = vec![Zeroable::zeroed(); centers.len().div_ceil(16)];
+            for &row in &list {
+                panels.score(&encoded, &[row], 0..scores.len(), &mut scores);
+                let meta = &encoded.metas[row as usize];
+                let largest = distances[row as usize].iter().copied().fold(0.0, f64::max);
+                for (slot, &distance) in distances[row as usize].iter().enumerate() {
+                    let scores = &scores[slot / 16][0];
+                    let error = panels.errors.as_flattened()[slot];
+                    let score = scores.0[slot % 16];
+                    let (lower, limit, padded_upper) = vectorized!(context.exec.cpu, |simd| {
+                        let lower = panels.lower_in_panel(simd, slot / 16, scores)[slot % 16];
+                        let limit = panels.score_limit(panels.lower_bound(f32x16::splat(simd, score)))[0];
+                        (
+                            lower,
+                            limit,
+                            panels.padded_uppers(
+                                simd,
+                                f32x4::splat(simd, score),
+                                f32x4::splat(simd, error),
+                                [meta; 4],
+                            )[0],
+                        )
+                    });
+                    let lower = f64::from(lower - meta.error);
+                    let upper = f64::from(panels.upper_bound(slot, score, meta) + meta.error);
+                    assert!(lower <= distance && distance <= upper);
+                    assert!(
+                        !ordinary
+                            || upper - lower <= 2.0 * looseness(context.encoded_rows.encoding) * largest
+                    );
+                    assert!(score <= limit && (!ordinary || limit <= score * 1.001));
+                    assert_eq!(padded_upper, panels.padded_upper(slot, score, meta));
+                    let least_padded = upper + f64::from(meta.error);
+                    assert!(
+                        f64::from(padded_upper) >= least_padded
+                            && (!ordinary || f64::from(padded_upper) <= least_padded * 1.001)
+                    );
+                    if context.rows.metric.is_squared() {
+                        let length =
+                            oracle::cost(Metric::Euclidean, centers.get(slot), &context.scaling.origin)
+                                .sqrt()
+                                * context.scaling.scale;
+                        let bound = f64::from(panels.lengths.as_flattened()[slot]);
+                        assert!(bound >= length && (!ordinary || bound <= length * 1.03));
+                    }
                 }
             }
-        }
-    });
+        },
+    );
 }
 
 #[test]
 fn bounds_on_a_cost_leave_room_for_the_referees_rounding() {
-    for_each_case(&[Form::Referee], |scene, centers, distances, ordinary| {
-        let (frame, mut referee): (&Frame, _) = (scene.frame, Referee::new(scene.rows, centers, scene.team));
+    for_each_case(&[Encoding::None], |context, centers, distances, ordinary| {
+        let (scaling, mut referee): (&Scaling, _) =
+            (context.scaling, Referee::new(context.rows, centers, context.exec));
         for (row, distances) in distances.iter().enumerate() {
             referee.load(row).unwrap();
             for (center, &distance) in distances.iter().enumerate() {
                 let cost = referee.cost(center).unwrap();
-                let (above, below) = (f64::from(frame.above(cost)), f64::from(frame.below(cost)));
-                let below_same = f64::from(frame.below_same(frame.above(cost)));
+                let above = f64::from(scaling.upper_bound(cost));
+                let below = f64::from(scaling.lower_bound(cost));
+                let lower_from_upper = f64::from(scaling.lower_from_upper(scaling.upper_bound(cost)));
                 let spare = distance * power_of_two(-22);
-                assert_eq!(frame.distance(cost), distance);
-                assert!(above > distance + spare && below.max(below_same) < distance - spare);
-                assert!(!ordinary || above - below.min(below_same) < 2e-4 * distance.max(10.0));
+                assert_eq!(scaling.distance(cost), distance);
+                assert!(above > distance + spare && below.max(lower_from_upper) < distance - spare);
+                assert!(!ordinary || above - below.min(lower_from_upper) < 2e-4 * distance.max(10.0));
             }
         }
     });
@@ -203,30 +240,43 @@ fn bounds_on_a_cost_leave_room_for_the_referees_rounding() {
 
 #[test]
 fn equal_centres_beyond_all_room_for_contenders() {
-    let (data, team) = (noise((256, 20), 1.0), &Team::alone(engine()));
+    let data = noise((256, 20), 1.0);
+    let exec = &Executor::single_threaded(config());
     let mut centers = Array2::from_elem((1500, 20), 0.5);
     centers.row_mut(1400).assign(&data.row(255));
-    let (rows, centers) =
-        (&Rows::new(Matrix::F64(data.view()), Metric::Euclidean, None), centers_of(centers.view()));
-    let frame = &Facts::new(rows, None, team).unwrap().frame;
-    let scene = Scene { rows, frame, sketch: &Sketch::new(Form::Bytes, rows, frame, 0, team).unwrap(), team };
-    let (grouping, list) = (Search::grouping(&scene, &centers).unwrap(), Vec::from_iter(0..256));
-    let (mut referee, mut judge) = (Referee::new(rows, &centers, team), Referee::new(rows, &centers, team));
-    let search = Search::new(scene, &centers, &grouping).unwrap();
+    let rows = &Rows::new(Matrix::F64(data.view()), Metric::Euclidean, None);
+    let centers = centers_of(centers.view());
+    let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
+    let context = SearchContext {
+        rows,
+        scaling,
+        encoded_rows: &EncodedRows::new(Encoding::Int8, rows, scaling, 0, exec).unwrap(),
+        exec,
+    };
+    let grouping = Search::grouping(&context, &centers).unwrap();
+    let list = Vec::from_iter(0..256);
+    let mut referee = Referee::new(rows, &centers, exec);
+    let mut judge = Referee::new(rows, &centers, exec);
+    let search = Search::new(context, &centers, &grouping).unwrap();
     let mut unbounded = 0;
-    let outcome = search.nearest((&mut Searcher::default(), &mut referee), 0..256, &list, |row, found| {
-        let expected = judge.load(row).and_then(|()| judge.nearest()).unwrap();
-        assert_eq!(found.label as usize, expected.center);
-        assert!(f64::from(found.lower) <= frame.distance(judge.runner_up(expected.center)));
-        unbounded += usize::from(found.upper == f32::INFINITY);
-    });
+    let outcome =
+        search.nearest((&mut SearchScratch::default(), &mut referee), 0..256, &list, |row, found| {
+            let expected = judge.load(row).and_then(|()| judge.nearest()).unwrap();
+            assert_eq!(found.label as usize, expected.center);
+            assert!(f64::from(found.lower) <= scaling.distance(judge.runner_up(expected.center)));
+            unbounded += usize::from(found.upper == f32::INFINITY);
+        });
     assert!(outcome.is_ok() && unbounded > 0);
 }
 
-pub fn frame_of(data: &Array2<f64>, metric: Metric) -> Frame {
-    Facts::new(&Rows::new(Matrix::F64(data.view()), metric, None), None, &Team::alone(engine()))
-        .unwrap()
-        .frame
+pub fn scaling_of(data: &Array2<f64>, metric: Metric) -> Scaling {
+    PreparedData::new(
+        &Rows::new(Matrix::F64(data.view()), metric, None),
+        None,
+        &Executor::single_threaded(config()),
+    )
+    .unwrap()
+    .scaling
 }
 
 /// Larger coordinates could overflow a sum of squares, and smaller ones would sink below the error's floor.
@@ -235,10 +285,11 @@ fn a_frame_brings_the_farthest_row_to_two_to_the_25() {
     for [first, second] in
         [[0.0, 3.0], [0.0, -3.0], [1e9, 1e9 + 5.0], [1e9, 1e9 - 5.0], [1e9, -1e9], [-1e-90, 1e-90]]
     {
-        let (frame, mut placed) = (frame_of(&array![[first], [second]], Metric::Euclidean), [0.0]);
-        frame.place(&[second], &mut placed);
+        let scaling = scaling_of(&array![[first], [second]], Metric::Euclidean);
+        let mut scaled = [0.0];
+        scaling.apply(&[second], &mut scaled);
         assert!(
-            (power_of_two(24)..=power_of_two(25)).contains(&placed[0].abs().into()),
+            (power_of_two(24)..=power_of_two(25)).contains(&scaled[0].abs().into()),
             "{first} and {second}"
         );
     }
@@ -246,17 +297,18 @@ fn a_frame_brings_the_farthest_row_to_two_to_the_25() {
 
 #[test]
 fn float32_proves_nothing_of_a_million_terms() {
-    assert_eq!([(1 << 20) - 17, (1 << 20) - 16].map(Frame::bounds_errors), [true, false]);
+    assert_eq!([(1 << 20) - 17, (1 << 20) - 16].map(Scaling::supports_width), [true, false]);
 }
 
 /// A term divides by its coordinates, so one that float32 cannot hold in full spoils it.
 #[test]
 fn canberra_trusts_no_coordinate_near_underflow() {
     for scale in [1e-60, 1.0, 1e60] {
-        let frame = |small: f64, metric| frame_of(&array![[scale], [small * scale]], metric);
-        let trusted = [1e-9, 1e-46].map(|small| frame(small, Metric::Canberra).slack.absolute.is_finite());
+        let scaling = |small: f64, metric| scaling_of(&array![[scale], [small * scale]], metric);
+        let trusted =
+            [1e-9, 1e-46].map(|small| scaling(small, Metric::Canberra).error_bound.absolute.is_finite());
         assert_eq!(trusted, [true, false]);
-        let fits = |center: f64, metric| frame(0.5, metric).place_center(&[center * scale], &mut [0.0]);
+        let fits = |center: f64, metric| scaling(0.5, metric).apply_to_center(&[center * scale], &mut [0.0]);
         assert_eq!(
             [0.0, 1e-9, 1e-46, 1e20].map(|center| fits(center, Metric::Canberra)),
             [true, true, false, false]
@@ -268,9 +320,67 @@ fn canberra_trusts_no_coordinate_near_underflow() {
 #[test]
 fn an_index_in_a_score_spoils_no_more_than_is_allowed_for() {
     for count in [1, 2, 5, 16, 1000] {
-        let (mask, spoiled) = index_bits(count);
+        let (mask, index_error) = index_bits(count);
         let next_clean_score = f32::from_bits((1.0_f32.to_bits() | mask as u32) + 1);
         assert!(mask as usize >= count - 1);
-        assert_eq!(spoiled, next_clean_score - 1.0);
+        assert_eq!(index_error, next_clean_score - 1.0);
+    }
+}
+
+/// Rounding seldom comes near this bound and the next, so each is held to what its proof needs.
+#[test]
+fn a_note_covers_the_rounding_of_the_expanded_square() {
+    let scaling = scaling_of(&noise((2, 100), 1.0), Metric::Euclidean);
+    let entries = Vec::from_iter((0..60).map(|column| Entry { column, value: 0.5 }));
+    let meta = sparse_meta(&scaling, &entries);
+    let l1_norm = 30.0 * scaling.scale as f32;
+    let squares = l1_norm * l1_norm / 60.0;
+    let rounding = 3.0 * 64.0 * f32::EPSILON;
+    assert!(
+        meta.squared_length <= squares * (1.0 - rounding)
+            && meta.squared_length + meta.rounding_margin >= squares * (1.0 + rounding)
+    );
+    assert!(meta.error >= l1_norm * 2.0 * f32::EPSILON);
+}
+
+#[test]
+fn a_coding_error_covers_the_rounding_of_its_own_sum() {
+    let scaling = scaling_of(&noise((2, 4096), 1.0), Metric::Euclidean);
+    let quantized = int8::Quantized { quant_step: 1.0, squared_length: 0.0, squared_error: 1e12 };
+    let error = quantization_error(fearless_simd::Fallback::new(), &scaling, &[0.0; 16], &quantized);
+    assert!(error >= 1e6 * (1.0 + 4096.0 * f32::EPSILON));
+}
+
+/// Centres at -3 and 7 on a line, and a row that is coded at 1. Within an error of 1, it may tie at 2.
+#[test]
+fn a_finalist_is_dropped_only_if_the_rows_error_cannot_make_a_tie() {
+    let data = noise((2, 1), 1.0);
+    let exec = &Executor::single_threaded(config());
+    let metric = Metric::Euclidean;
+    let rows = &Rows::new(Matrix::F64(data.view()), metric, None);
+    let scaling = &scaling_of(&data, metric);
+    let encoded_rows = &EncodedRows::new(Encoding::F32Panels, rows, scaling, 0, exec).unwrap();
+    let grouping = Grouping::by_index(2).unwrap();
+    let mut panels = Panels::new(
+        &SearchContext { rows, scaling, encoded_rows, exec },
+        &centers_of(data.view()),
+        &grouping,
+    )
+    .unwrap();
+    for unit in [1.0 / 64.0, 1.0, 64.0] {
+        panels.lengths[0][..2].copy_from_slice(&[3.0 * unit, 7.0 * unit]);
+        let left = |error: f32| {
+            let survivor = |slot, distance: f32| Shortlisted {
+                slot,
+                lower: distance * unit,
+                upper: (distance + 2.0 * error) * unit,
+                rest: 0.0,
+                next: END,
+            };
+            let mut survivors = vec![survivor(1, 6.0), survivor(0, 4.0)];
+            drop_beaten(&panels, error * unit, &mut survivors, 0);
+            Vec::from_iter(survivors.iter().map(|survivor| survivor.slot))
+        };
+        assert_eq!((left(1.0), left(0.99)), (vec![1, 0], vec![0]));
     }
 }

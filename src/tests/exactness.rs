@@ -3,14 +3,18 @@
 use ndarray::{Array2, Axis};
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
+
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::oracle::{self, METRICS};
-use crate::Algorithm::{Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Yinyang};
-use crate::KMeans;
-use crate::engine::{Check, Engine};
+use super::tools::{fit_matrix, seeded};
+use crate::api::kmeans::KMeans;
+use crate::assign::algorithm::Algorithm::{
+    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Yinyang,
+};
+use crate::data::matrix::Matrix;
+use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::kernel::Cpu;
 
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +41,8 @@ const KINDS: [Kind; 7] = [
 /// The first column is positive, so that no row or mean is zero.
 fn rows(kind: Kind, shape: (usize, usize), rng: &mut StdRng) -> Array2<f64> {
     Array2::from_shape_fn(shape, |(row, column)| {
-        let (noise, small) = (rng.random_range(0.01..1.0_f64), f64::from(rng.random_range(1..4)));
+        let noise = rng.random_range(0.01..1.0_f64);
+        let small = f64::from(rng.random_range(1..4));
         let blob = ((row % 5 + 1) * (column + 3) % 7) as f64 + noise;
         let sign = if column > 0 && rng.random() { -1.0 } else { 1.0 };
         match kind {
@@ -53,7 +58,7 @@ fn rows(kind: Kind, shape: (usize, usize), rng: &mut StdRng) -> Array2<f64> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 120, rng_seed: RngSeed::Fixed(0), failure_persistence: None, max_shrink_iters: 32, ..Default::default() })]
+    #![proptest_config(seeded(120))]
 
     #[test]
     fn every_path_equals_the_oracle(
@@ -76,8 +81,8 @@ proptest! {
                     continue;
                 }
                 let kmeans = KMeans::new(k).metric(metric).algorithm(algorithm).start(start.view()).max_iter(4).tol(0.0);
-                let fit = kmeans.fit_on(Engine { cpu, check: Check::Audit }, data.view(), weighted.then_some(&weights))?;
-                let found = (fit.model.centers().to_owned(), fit.labels.to_vec(), fit.history.len());
+                let fit = fit_matrix(&kmeans, RuntimeConfig { cpu, check: CheckMode::Audit }, Matrix::F64(data.view()), weighted.then_some(&weights))?;
+                let found = (fit.centers, bytemuck::cast_vec(fit.labels), fit.passes);
                 prop_assert_eq!(&found, &expected, "{:?} on {}", algorithm, cpu.name());
             }
         }
@@ -92,16 +97,12 @@ fn seeding_and_threads_equal_the_referee_alone() {
     {
         let data = rows(kind, (2500, n_features), &mut rng).mapv(|value| value as f32);
         let fit = |cpu, check, n_threads| {
-            let fit = KMeans::new(k)
-                .max_iter(6)
-                .n_threads(n_threads)
-                .fit_on(Engine { cpu, check }, data.view(), None)
-                .unwrap();
-            (fit.model.centers().to_owned(), fit.labels, fit.inertia)
+            let kmeans = KMeans::new(k).max_iter(6).n_threads(n_threads);
+            fit_matrix(&kmeans, RuntimeConfig { cpu, check }, Matrix::F32(data.view()), None).unwrap()
         };
-        let expected = fit(Cpu::best(None).unwrap(), Check::Referee, 1);
+        let expected = fit(Cpu::best(None).unwrap(), CheckMode::Referee, 1);
         for (cpu, n_threads) in Cpu::available().zip([3, 2, 1]) {
-            assert_eq!(fit(cpu, Check::Off, n_threads), expected, "{kind:?} on {}", cpu.name());
+            assert_eq!(fit(cpu, CheckMode::Off, n_threads), expected, "{kind:?} on {}", cpu.name());
         }
     }
 }

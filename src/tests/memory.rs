@@ -4,22 +4,38 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::fmt::Debug;
 
-use ndarray::{Array2, s};
+use ndarray::{Array2, aview1, s};
 
-use super::tools::{Compressed, engine, fit_matrix, noise};
-use crate::Algorithm::{Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Yinyang};
-use crate::buffer::{collect, zeros};
-use crate::centers::Centers;
-use crate::data::{Matrix, Survey};
-use crate::engine::{Check, Engine};
-use crate::filter::CodeReview;
-use crate::fit::{fit, mean_variance};
-use crate::predict::Query;
-use crate::scatter::scatter;
-use crate::source::Remote;
-use crate::transform::{measure, transform};
-use crate::wire::{decode, encode};
-use crate::{Center, Error, Init, KMeans, Metric, Model, Result, minibatch};
+use super::tools::{Compressed, config, fit_matrix, noise, with_source};
+use crate::api::call::StartOption;
+use crate::api::kmeans::KMeans;
+use crate::api::minibatch::MiniBatchKMeans;
+use crate::api::model::Model;
+use crate::assign::algorithm::Algorithm::{
+    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Yinyang,
+};
+use crate::assign::algorithm::AssignOptions;
+use crate::base::alloc::{collect, zeros};
+use crate::base::error::{Error, Result};
+use crate::base::random::CounterRandom;
+use crate::base::wire::{from_bytes, to_bytes};
+use crate::data::centers::Centers;
+use crate::data::matrix::Matrix;
+use crate::data::stats::Stats;
+use crate::driver::minibatch::MiniBatchOutcome;
+use crate::driver::predict::Query;
+use crate::driver::refine::{RefineOptions, mean_variance};
+use crate::driver::restarts::{FitOptions, best_of_runs};
+use crate::driver::start::Starts;
+use crate::driver::sum_of_squares::within_sum_of_squares;
+use crate::driver::transform::{label_distances, transform};
+use crate::exec::config::{CheckMode, RuntimeConfig};
+use crate::filter::policy::EncodingPolicy;
+use crate::metric::Metric;
+use crate::seed::init::Init;
+use crate::source::local::LocalSource;
+use crate::source::remote::RemoteSource;
+use crate::update::rule::Center;
 
 /// The tests' shapes are such that one byte for each row, cluster or feature is a large request.
 const LARGE: usize = 512;
@@ -86,7 +102,8 @@ fn shapes() -> [(Array2<f64>, usize); 4] {
 /// Shows `check` each shape as a matrix, with a start whose last centres are equal, so that they need refills.
 fn for_each_shape(check: impl Fn(Matrix, &Array2<f64>)) {
     for (data, k) in shapes() {
-        let (compressed, mut start) = (Compressed::new(data.view()), data.slice(s![..k, ..]).to_owned());
+        let compressed = Compressed::new(data.view());
+        let mut start = data.slice(s![..k, ..]).to_owned();
         start.slice_mut(s![k - k / 3.., ..]).fill(1.0);
         let sparse = data.iter().any(|&value| value == 0.0);
         check(if sparse { compressed.matrix() } else { Matrix::F64(data.view()) }, &start);
@@ -107,7 +124,7 @@ fn every_algorithm() {
         for algorithm in [Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang, KdTree] {
             let kmeans = short_fit(start.nrows()).start(start.view()).algorithm(algorithm);
             if algorithm != KdTree || start.ncols() <= 4 {
-                survives(|| fit_matrix(&kmeans, engine(), matrix, None));
+                survives(|| fit_matrix(&kmeans, config(), matrix, None));
             }
         }
     });
@@ -116,22 +133,24 @@ fn every_algorithm() {
 #[test]
 fn medians_cosine_small_budgets_and_the_checks() {
     for_each_shape(|matrix, start| {
-        let (kmeans, weights) =
-            (short_fit(start.nrows()).start(start.view()).max_iter(1), weights_for(matrix));
+        let kmeans = short_fit(start.nrows()).start(start.view()).max_iter(1);
+        let weights = weights_for(matrix);
         let medians = kmeans.clone().metric(Metric::Manhattan).center(Center::Median);
-        let (cosine, tight) =
-            (kmeans.clone().metric(Metric::Cosine).tol(1e9), kmeans.clone().max_memory(9000));
-        survives(|| fit_matrix(&medians, engine(), matrix, None));
+        let cosine = kmeans.clone().metric(Metric::Cosine).tol(1e9);
+        let tight = kmeans.clone().max_memory(9000);
+        survives(|| fit_matrix(&medians, config(), matrix, None));
         for kmeans in [&medians, &cosine, &tight] {
-            survives(|| fit_matrix(kmeans, engine(), matrix, Some(&weights)));
+            survives(|| fit_matrix(kmeans, config(), matrix, Some(&weights)));
         }
         if start.nrows() < 100 {
-            survives(|| fit_matrix(&kmeans, Engine { check: Check::Audit, ..engine() }, matrix, None));
+            survives(|| {
+                fit_matrix(&kmeans, RuntimeConfig { check: CheckMode::Audit, ..config() }, matrix, None)
+            });
         }
     });
-    let (tall, medians) =
-        (noise((700, 2), 1.0), short_fit(1).metric(Metric::Manhattan).center(Center::Median));
-    survives(|| fit_matrix(&medians, engine(), Matrix::F64(tall.view()), None));
+    let tall = noise((700, 2), 1.0);
+    let medians = short_fit(1).metric(Metric::Manhattan).center(Center::Median);
+    survives(|| fit_matrix(&medians, config(), Matrix::F64(tall.view()), None));
 }
 
 #[test]
@@ -142,7 +161,7 @@ fn every_start() {
         for (init, k) in [(Init::Random, start.nrows()), (Init::KMeansPlusPlus, 4), (Init::Scalable, 4)] {
             let kmeans =
                 short_fit(k).init(init).max_iter(1).n_init(if k == 4 { 1 } else { 2 }).max_memory(1 << 16);
-            survives(|| fit_matrix(&kmeans, engine(), matrix, Some(&weights)));
+            survives(|| fit_matrix(&kmeans, config(), matrix, Some(&weights)));
         }
     });
     // Many picks and trials, with few steps: all rows soon coincide with a pick.
@@ -151,45 +170,65 @@ fn every_start() {
     for (data, k, trials) in [(&three, 520, 2), (&spread, 3, 300)] {
         let kmeans = short_fit(k);
         survives(|| {
-            kmeans.with_rows(engine(), Matrix::F64(data.view()), None, |local, host| {
-                local.seeder().plus_plus(k, Some(trials), host)
+            with_source(&kmeans, Matrix::F64(data.view()), |source| {
+                source.seeder().plus_plus(k, Some(trials), &mut CounterRandom::new(0))
             })
         });
     }
-    survives(|| fit_matrix(&short_fit(130).init(Init::Scalable), engine(), Matrix::F64(three.view()), None));
+    survives(|| fit_matrix(&short_fit(130).init(Init::Scalable), config(), Matrix::F64(three.view()), None));
 }
 
 #[test]
-fn folded_sorted_and_undirected_rows() {
+fn deduplicated_sorted_and_zero_rows() {
     let data = noise((4200, 2), 0.9).mapv(|value| (value * 5.0).round());
     let start = noise((48, 2), 1.0);
     for metric in [Metric::Euclidean, Metric::Cosine] {
         let kmeans = short_fit(48).start(start.view()).metric(metric).algorithm(Auto);
-        survives(|| fit_matrix(&kmeans, engine(), Matrix::F64(data.view()), None));
+        survives(|| fit_matrix(&kmeans, config(), Matrix::F64(data.view()), None));
     }
 }
 
 #[test]
-fn queries_mini_batches_and_sums_of_squares() {
+fn queries_and_sums_of_squares() {
     for_each_shape(|matrix, start| {
         for metric in [Metric::Euclidean, Metric::Manhattan, Metric::Cosine] {
             let kmeans = short_fit(1).metric(metric);
             survives(|| {
-                kmeans.with_rows(engine(), matrix, None, |local, _| {
-                    let (rows, team) = (&local.rows, local.team);
-                    let centers = Centers::from_matrix(Matrix::F64(start.view()), team)?
-                        .into_codebook(metric, false, team)?;
-                    let (query, codes) =
-                        (Query::new(rows, local.facts, &centers, team)?, &mut CodeReview::default());
-                    let labels = query.labels(codes)?;
-                    let (mut distances, mut counts) = (zeros::<f64>(rows.len())?, zeros(centers.len())?);
-                    measure(query, &labels, &mut distances)?;
-                    let moved = minibatch::step(query, codes, &mut counts, false)?;
-                    let squares = scatter(rows, &local.facts.survey, &labels, centers.len(), team)?;
-                    let few = collect(0..20)?;
-                    let mut table = zeros::<f64>(few.len() * centers.len())?;
-                    transform(Query { rows: &rows.select(&few), ..query }, &mut table)?;
-                    Ok((distances, table, moved.centers.to_array::<f64>(team)?, moved.inertia, squares))
+                with_source(&kmeans, matrix, |source| {
+                    let LocalSource { rows, stats, exec, .. } = *source;
+                    let centers = Centers::from_matrix(Matrix::F64(start.view()), exec)?
+                        .into_codebook(metric, false, exec)?;
+                    let query = Query::new(source, &centers)?;
+                    let labels = query.labels(&mut EncodingPolicy::default())?;
+                    let mut distances = zeros::<f64>(rows.len())?;
+                    label_distances(query, &labels, &mut distances)?;
+                    let squares = within_sum_of_squares(&rows, stats, &labels, centers.len(), exec)?;
+                    let few = rows.select(collect(0..20)?, exec)?;
+                    let mut table = zeros::<f64>(20 * centers.len())?;
+                    transform(Query { rows: rows.view(&few), ..query }, &mut table)?;
+                    Ok((distances, table, squares))
+                })
+            });
+        }
+    });
+}
+
+/// The start's equal centres starve, and the sample for a picked start is a view with weights of its own.
+#[test]
+fn mini_batches() {
+    for_each_shape(|matrix, start| {
+        let weights = weights_for(matrix);
+        let n_rows = weights.len();
+        let short = |k| MiniBatchKMeans::new(k).max_iter(1).batch_size(n_rows / 2).tol(1e-9).n_threads(1);
+        let given = short(start.nrows()).start(start.view());
+        let picked = short(3).init_size(n_rows - 1).metric(Metric::Cosine);
+        for (kmeans, weights) in [(&given, None), (&picked, Some(aview1(&weights)))] {
+            survives(|| {
+                kmeans.call()?.with_source(matrix, weights, |source| {
+                    let random = &mut CounterRandom::new(0);
+                    let (MiniBatchOutcome { mut state, .. }, labels) = kmeans.fit_source(source, random)?;
+                    state.step(source, None, 1.0, random)?;
+                    Ok((state.centers.to_array::<f64>(source.exec)?, labels))
                 })
             });
         }
@@ -200,11 +239,17 @@ fn queries_mini_batches_and_sums_of_squares() {
 fn the_rust_api() {
     for (data, k) in shapes().into_iter().take(3) {
         let (data, weights) = (data.mapv(|value| value as f32), noise((data.nrows(), 2), 1.0).abs());
-        let (start, few) = (data.slice(s![..k, ..]), data.slice(s![..20, ..]));
+        let start = data.slice(s![..k, ..]);
+        let few = data.slice(s![..20, ..]);
         survives(|| {
             let fit = short_fit(k).max_iter(1).start(start).fit_weighted(data.view(), weights.column(1))?;
             let nearest = fit.model.nearest(data.view())?;
             Ok((fit.labels, nearest.distances, fit.model.transform(few)?))
+        });
+        survives(|| {
+            let mut stream = MiniBatchKMeans::new(k).start(start).n_threads(1).stream(data.view(), None)?;
+            stream.partial_fit(few, None)?;
+            stream.model().predict(few)
         });
         survives(|| Model::from_centers(start, Metric::Cosine)?.predict(data.slice(s![..2, ..])));
     }
@@ -215,8 +260,8 @@ fn a_long_history() {
     // Each pass hands few rows to the next centre.
     let line = Array2::from_shape_fn((300, 1), |(row, _)| row as f64);
     let kmeans = KMeans::new(12).start(line.slice(s![..12, ..])).tol(0.0).algorithm(Lloyd).n_threads(1);
-    assert!(fit_matrix(&kmeans, engine(), Matrix::F64(line.view()), None).unwrap().passes > 40);
-    survives(|| fit_matrix(&kmeans, engine(), Matrix::F64(line.view()), None));
+    assert!(fit_matrix(&kmeans, config(), Matrix::F64(line.view()), None).unwrap().passes > 40);
+    survives(|| fit_matrix(&kmeans, config(), Matrix::F64(line.view()), None));
 }
 
 /// One worker is asked twice, which stands for two workers with equal rows.
@@ -224,20 +269,31 @@ fn a_long_history() {
 fn a_client_and_its_workers() {
     for_each_shape(|matrix, start| {
         let k = start.nrows();
-        for kmeans in [
-            short_fit(k).start(start.view()),
-            short_fit(k).init(Init::Random).n_init(2),
-            short_fit(3).init(Init::Scalable),
-        ] {
-            let kmeans = kmeans.max_iter(1);
+        let given = StartOption::copy_of(start.view());
+        let random = StartOption::Init(Init::Random);
+        for (n_clusters, start, n_init) in
+            [(k, given, 1), (k, random, 2), (3, StartOption::Init(Init::Scalable), 1)]
+        {
+            let refine = RefineOptions { max_iter: 1, ..RefineOptions::default() };
+            let options = FitOptions { n_clusters, n_init, refine };
             survives(|| {
-                kmeans.with_rows(engine(), matrix, None, |local, host| {
-                    let (options, team, sent) = (local.options, local.team, encode(&local.facts.survey)?);
-                    let survey = Survey::merge(decode(&sent)?, decode(&sent)?, team)?;
-                    let carry = |question: &[u8]| Ok(vec![local.answer(question)?, local.answer(question)?]);
-                    let mut remote = Remote::new(&survey, carry, team)?;
-                    let outcome = fit(&mut remote, options, host, team)?;
-                    Ok((outcome.centers.to_array::<f64>(team)?, mean_variance(&mut remote, team)?))
+                with_source(&short_fit(k), matrix, |worker| {
+                    let exec = worker.exec;
+                    let sent = to_bytes(worker.stats)?;
+                    let stats = Stats::merge(from_bytes(&sent)?, from_bytes(&sent)?, exec)?;
+                    let transport =
+                        |request: &[u8]| Ok(vec![worker.respond(request)?, worker.respond(request)?]);
+                    let mut remote = RemoteSource::new(&stats, AssignOptions::default(), transport, exec)?;
+                    let starts: Starts = &mut |_| start.to_start(exec);
+                    let best = best_of_runs(
+                        &mut remote,
+                        &options,
+                        starts,
+                        &mut CounterRandom::new(0),
+                        exec,
+                        |_| Ok(()),
+                    )?;
+                    Ok((best.centers.to_array::<f64>(exec)?, mean_variance(&mut remote, exec)?))
                 })
             });
         }

@@ -1,9 +1,13 @@
 //! Tests that need no Python, so that they also run on other processors under emulation.
 
-pub(crate) mod bounds;
+mod bounds;
 mod exactness;
+mod kernels;
 mod memory;
-pub(crate) mod oracle;
+mod oracle;
 mod referee;
+mod refine;
 mod rules;
-pub(crate) mod tools;
+mod tools;
+
+mod views;

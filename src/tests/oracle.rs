@@ -4,7 +4,7 @@ use ndarray::{Array2, ArrayView2};
 use num_rational::BigRational;
 use num_traits::{ToPrimitive, Zero};
 
-use crate::Metric;
+use crate::metric::Metric;
 
 pub const METRICS: [Metric; 5] =
     [Metric::Euclidean, Metric::Manhattan, Metric::Chebyshev, Metric::Canberra, Metric::Cosine];
@@ -58,14 +58,16 @@ pub fn lloyd(
     start: ArrayView2<f64>,
     passes: usize,
 ) -> (Array2<f64>, Vec<i32>, usize) {
-    let (rows, mut states) = (points(metric, data), vec![points(metric, start)]);
+    let rows = points(metric, data);
+    let mut states = vec![points(metric, start)];
     while states.len() <= passes && !states[..states.len() - 1].contains(&states[states.len() - 1]) {
         let mut centers = states[states.len() - 1].clone();
-        let (found, mut members) = (assign(metric, &rows, &centers), vec![Vec::new(); centers.len()]);
-        let mut pulling: Vec<usize> = (0..rows.len()).filter(|&row| weights[row] > 0.0).collect();
-        pulling.iter().for_each(|&row| members[found[row].0].push(row));
-        pulling.sort_by(|&a, &b| found[b].1.total_cmp(&found[a].1));
-        let mut costliest = pulling.into_iter().filter(|&row| found[row].1 > 0.0);
+        let found = assign(metric, &rows, &centers);
+        let mut members = vec![Vec::new(); centers.len()];
+        let mut active: Vec<usize> = (0..rows.len()).filter(|&row| weights[row] > 0.0).collect();
+        active.iter().for_each(|&row| members[found[row].0].push(row));
+        active.sort_by(|&a, &b| found[b].1.total_cmp(&found[a].1));
+        let mut costliest = active.into_iter().filter(|&row| found[row].1 > 0.0);
         for cluster in 0..centers.len() {
             if members[cluster].is_empty()
                 && let Some(row) = costliest.find(|&row| members[found[row].0].len() > 1)

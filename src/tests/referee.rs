@@ -3,14 +3,17 @@
 use ndarray::{Array2, ArrayView1, s};
 
 use super::oracle;
-use super::tools::{Compressed, centers_of, engine, noise};
-use crate::Metric;
-use crate::data::{Matrix, Rows};
-use crate::kernel::power_of_two;
-use crate::referee::{Offer, Referee, is_thin};
-use crate::source::Facts;
-use crate::team::Team;
-use crate::update::ExactSum;
+use super::tools::{Compressed, centers_of, config, noise};
+use crate::assign::algorithm::AssignOptions;
+use crate::base::exact_sum::ExactSum;
+use crate::base::float::power_of_two;
+use crate::data::matrix::Matrix;
+use crate::data::rows::Rows;
+use crate::exact::referee::{Candidate, Referee, is_mostly_zero};
+use crate::exec::executor::Executor;
+use crate::metric::Metric;
+use crate::source::local::Location;
+use crate::source::prepared::PreparedData;
 
 /// Shows `check` a referee that has taken up each row, in each storage, and the row as the metric sees it.
 fn for_each_row(
@@ -19,17 +22,18 @@ fn for_each_row(
     metric: Metric,
     check: impl Fn(&mut Referee, &[f64]),
 ) {
-    let (team, compressed, centers) =
-        (&Team::alone(engine()), Compressed::new(data.view()), centers_of(centers.view()));
+    let exec = &Executor::single_threaded(config());
+    let compressed = Compressed::new(data.view());
+    let centers = centers_of(centers.view());
     for matrix in [Matrix::F64(data.view()), compressed.matrix()] {
         let raw = Rows::new(matrix, metric, None);
-        let facts = Facts::new(&raw, None, team).unwrap();
-        let rows = facts.rows(raw);
-        let mut referee = Referee::new(&rows, &centers, team);
+        let mut prepared = PreparedData::new(&raw, None, exec).unwrap();
+        let rows = prepared.source(raw, Location::Memory, AssignOptions::default(), exec).rows;
+        let mut referee = Referee::new(&rows, &centers, exec);
         for (row, values) in data.rows().into_iter().enumerate() {
             let non_zeros = values.iter().filter(|&&value| value != 0.0).count();
-            let thin = metric.is_squared() && values.len() >= 256 && 16 * non_zeros <= values.len();
-            assert_eq!(referee.load_by_values(row), Ok(thin));
+            let mostly_zero = metric.is_squared() && values.len() >= 256 && 16 * non_zeros <= values.len();
+            assert_eq!(referee.load_by_values(row), Ok(mostly_zero));
             check(&mut referee, &oracle::unit(metric, values.to_vec()));
         }
     }
@@ -48,12 +52,15 @@ fn assert_close(found: f64, expected: f64, bits: i32) {
 }
 
 #[test]
-fn the_rule_for_thin_rows_is_part_of_every_seeded_result() {
-    assert_eq!([is_thin(16, 256), is_thin(17, 256), is_thin(0, 255)], [true, false, false]);
+fn the_rule_for_mostly_zero_rows_is_part_of_every_seeded_result() {
+    assert_eq!(
+        [is_mostly_zero(16, 256), is_mostly_zero(17, 256), is_mostly_zero(0, 255)],
+        [true, false, false]
+    );
 }
 
 #[test]
-fn thin_rows_find_the_oracles_centre_among_near_ties() {
+fn mostly_zero_rows_find_the_oracles_centre_among_near_ties() {
     let mut data = noise((12, 300), 0.03);
     data.row_mut(3).assign(&noise((1, 300), 0.1).row(0));
     // Centres that hold the same values in other columns are equally far from most rows, but for rounding.
@@ -73,19 +80,21 @@ fn thin_rows_find_the_oracles_centre_among_near_ties() {
                 let costs = Vec::from_iter(
                     centers.rows().into_iter().map(|c| oracle::cost(metric, row, &c.to_vec())),
                 );
-                let (evaluations, nearest) = (referee.evaluations, referee.nearest().unwrap());
+                let evaluations = referee.evaluations;
+                let nearest = referee.nearest().unwrap();
                 assert!((1..=2).contains(&((referee.evaluations - evaluations) / costs.len() as u64)));
                 let mut ranked = Vec::from_iter(0..costs.len());
                 ranked.sort_by(|&a, &b| costs[a].total_cmp(&costs[b]));
                 assert_eq!((nearest.center, nearest.cost), (ranked[0], costs[ranked[0]]));
                 assert_close(referee.runner_up(ranked[0]), costs[ranked[1]], 40);
-                let offers = Vec::from_iter((0..costs.len()).map(|center| referee.offer(center).unwrap()));
-                for Offer { center, cost } in offers.iter().copied() {
+                let candidates =
+                    Vec::from_iter((0..costs.len()).map(|center| referee.candidate(center).unwrap()));
+                for Candidate { center, cost } in candidates.iter().copied() {
                     assert_close(cost, costs[center], 40);
                     assert_eq!(referee.cost(center), Ok(costs[center]));
-                    for &holder in &offers {
+                    for &holder in &candidates {
                         let expected = (costs[center], center) < (costs[holder.center], holder.center);
-                        assert_eq!(referee.prefers(offers[center], holder), Ok(expected));
+                        assert_eq!(referee.prefers(candidates[center], holder), Ok(expected));
                     }
                 }
             });
@@ -138,15 +147,16 @@ fn measures_hold_at_any_width() {
     data.slice_mut(s![2.., ..8]).fill(2.0);
     data[(1, 0)] = 1.1;
     for (metric, scale) in [(Metric::Euclidean, 100), (Metric::Euclidean, -100), (Metric::Manhattan, 0)] {
-        let (data, centers) = (&data * power_of_two(scale), &centers * power_of_two(scale));
+        let data = &data * power_of_two(scale);
+        let centers = &centers * power_of_two(scale);
         for_each_row(&data, &centers, metric, |referee, row| {
             assert_close(
-                referee.measure_length().powi(2),
+                referee.accurate_length().powi(2),
                 true_cost(Metric::Euclidean, row, Array2::zeros((1, n_features)).row(0)),
                 46,
             );
             for (index, center) in centers.rows().into_iter().enumerate() {
-                assert_close(referee.measure(index).unwrap(), true_cost(metric, row, center), 40);
+                assert_close(referee.accurate_cost(index).unwrap(), true_cost(metric, row, center), 40);
             }
         });
     }
@@ -154,9 +164,13 @@ fn measures_hold_at_any_width() {
 
 #[test]
 fn a_centre_whose_squared_length_overflows() {
-    let (mut data, mut centers) = (Array2::zeros((1, 256)), Array2::zeros((2, 256)));
-    (data[(0, 0)], centers[(0, 0)], centers[(0, 1)], centers[(1, 0)]) = (1.3e154, 1.3e154, 4e153, 0.8e154);
+    let mut data = Array2::zeros((1, 256));
+    let mut centers = Array2::zeros((2, 256));
+    data[(0, 0)] = 1.3e154;
+    centers[(0, 0)] = 1.3e154;
+    centers[(0, 1)] = 4e153;
+    centers[(1, 0)] = 0.8e154;
     for_each_row(&data, &centers, Metric::Euclidean, |referee, _| {
-        assert_eq!((referee.nearest().unwrap().center, referee.measure(0)), (0, Ok(4e153 * 4e153)));
+        assert_eq!((referee.nearest().unwrap().center, referee.accurate_cost(0)), (0, Ok(4e153 * 4e153)));
     });
 }

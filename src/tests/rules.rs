@@ -1,15 +1,25 @@
-//! The contract's rules for ties, refills, stopping and the best run, each at its edge.
+//! The contract's rules for ties, relocation, stopping and the best run, each at its edge.
 
 use std::ops::ControlFlow;
 
 use ndarray::{Array2, array};
 
-use super::tools::{Compressed, Fitted, centers_of, engine, fit_matrix, noise};
-use crate::data::Matrix;
-use crate::fit::{Host, Start, fit};
-use crate::kernel::power_of_two;
-use crate::team::Team;
-use crate::{Center, Error, Init, KMeans, Metric, Model, PassRecord, Result, StopReason};
+use super::tools::{Compressed, Fitted, centers_of, config, fit_matrix, noise, with_source};
+use crate::api::kmeans::KMeans;
+use crate::api::model::Model;
+use crate::base::error::{Error, Result};
+use crate::base::float::power_of_two;
+use crate::base::history::{PassRecord, StopReason};
+use crate::base::random::Random;
+use crate::data::matrix::Matrix;
+use crate::driver::refine::RefineOptions;
+use crate::driver::restarts::{FitOptions, best_of_runs};
+use crate::driver::start::Start;
+use crate::exec::callbacks::Callbacks;
+use crate::metric::Metric;
+use crate::seed::init::Init;
+use crate::source::local::LocalSource;
+use crate::update::rule::Center;
 
 fn column(values: &[f64]) -> Array2<f64> {
     Array2::from_shape_vec((values.len(), 1), values.to_vec()).unwrap()
@@ -20,7 +30,7 @@ fn from(start: &[f64]) -> KMeans {
 }
 
 fn fitted(kmeans: KMeans, data: &Array2<f64>, weights: Option<&[f64]>) -> Fitted {
-    fit_matrix(&kmeans, engine(), Matrix::F64(data.view()), weights).unwrap()
+    fit_matrix(&kmeans, config(), Matrix::F64(data.view()), weights).unwrap()
 }
 
 #[test]
@@ -30,7 +40,7 @@ fn a_tie_goes_to_the_lowest_index() {
 }
 
 #[test]
-fn refills() {
+fn relocations() {
     let after_one_pass = |start: &[f64], data: &[f64], weights| {
         fitted(from(start).max_iter(1), &column(data), weights).centers.into_raw_vec_and_offset().0
     };
@@ -52,15 +62,16 @@ fn refills() {
 }
 
 #[test]
-fn a_refill_is_lent_for_one_pass_only() {
+fn a_relocation_lasts_for_one_update_only() {
     let mut data = Array2::zeros((4, 40));
     data.column_mut(7).assign(&array![0.0, 1.0, 10.0, 12.0]);
-    let (start, compressed) = (&data.select(ndarray::Axis(0), &[1, 1]), Compressed::new(data.view()));
+    let start = &data.select(ndarray::Axis(0), &[1, 1]);
+    let compressed = Compressed::new(data.view());
     for (center, metric) in [(Center::Mean, Metric::Euclidean), (Center::Median, Metric::Manhattan)] {
         for matrix in [Matrix::F64(data.view()), compressed.matrix()] {
             let kmeans = KMeans::new(2).start(start.view()).center(center).metric(metric);
             let centers = |passes| {
-                fit_matrix(&kmeans.clone().max_iter(passes), engine(), matrix, None).unwrap().centers
+                fit_matrix(&kmeans.clone().max_iter(passes), config(), matrix, None).unwrap().centers
             };
             assert_eq!(
                 centers(1).column(7),
@@ -74,7 +85,8 @@ fn a_refill_is_lent_for_one_pass_only() {
 #[test]
 fn tol_is_a_share_of_the_mean_weighted_variance() {
     // The columns' variances are 12 and 0, and the first pass moves the centre by 3.
-    let (data, weights) = (array![[0.0, 7.0], [8.0, 7.0], [1.0, 7.0]], [1.5, 0.5, 0.0]);
+    let data = array![[0.0, 7.0], [8.0, 7.0], [1.0, 7.0]];
+    let weights = [1.5, 0.5, 0.0];
     let stop = |tol: f64| {
         let fit = fitted(KMeans::new(1).start(array![[5.0, 7.0]].view()).tol(tol), &data, Some(&weights));
         (fit.stop_reason, fit.passes)
@@ -83,8 +95,8 @@ fn tol_is_a_share_of_the_mean_weighted_variance() {
     assert_eq!(stop(1.5_f64.next_down()), (StopReason::Converged, 2));
     // Two rows have the largest variance that their range allows, at any scale.
     for scale in [0.125, 1.0, 64.0] {
-        let (data, start) =
-            (array![[-scale, -scale, -scale], [scale, scale, scale]], array![[scale, 0.0, 0.0]]);
+        let data = array![[-scale, -scale, -scale], [scale, scale, scale]];
+        let start = array![[scale, 0.0, 0.0]];
         let stop = |tol| fitted(KMeans::new(1).start(start.view()).tol(tol), &data, None).stop_reason;
         assert_eq!([stop(1.0), stop(0.999)], [StopReason::Tol, StopReason::Converged]);
         let far = KMeans::new(1).start((&start * 8.0).view()).tol(64.0);
@@ -126,27 +138,25 @@ fn a_cycle_is_found_as_it_closes() {
 
 #[test]
 fn a_zero_row_costs_one_and_a_zero_mean_leaves_its_centre() {
-    let (data, start) = (array![[0.0, 0.0], [3.0, 0.0], [-2.0, 0.0]], array![[0.0, 1.0]]);
+    let data = array![[0.0, 0.0], [3.0, 0.0], [-2.0, 0.0]];
+    let start = array![[0.0, 1.0]];
     let fit = fitted(KMeans::new(1).start(start.view()).metric(Metric::Cosine), &data, None);
     assert_eq!((fit.centers, fit.inertia), (start, 3.0));
 }
 
-/// Gives each run its start, and ends the fit at a given pass.
+/// Ends the fit at a given pass.
 struct Script {
-    starts: std::vec::IntoIter<Array2<f64>>,
     passes_left: usize,
 }
 
-impl Host for Script {
-    fn draw(&mut self, _count: usize) -> Result<Vec<f64>> {
+impl Random for Script {
+    fn uniforms(&mut self, _count: usize) -> Result<Vec<f64>> {
         unreachable!("every start is given")
     }
+}
 
-    fn start(&mut self, _team: &Team) -> Result<Start> {
-        Ok(Start::Given(centers_of(self.starts.next().unwrap().view())))
-    }
-
-    fn passed(&mut self, _record: &PassRecord) -> Result<ControlFlow<()>> {
+impl Callbacks for Script {
+    fn on_pass(&mut self, _iteration: usize, _record: &PassRecord) -> Result<ControlFlow<()>> {
         self.passes_left -= 1;
         Ok(if self.passes_left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }
@@ -159,20 +169,30 @@ fn best_run(
     max_iter: usize,
     passes_left: usize,
 ) -> (Vec<u32>, StopReason) {
-    let mut script =
-        Script { starts: Vec::from_iter(starts.iter().map(|start| column(start))).into_iter(), passes_left };
-    let (kmeans, data) = (KMeans::new(2).n_init(starts.len()).max_iter(max_iter).tol(0.0), column(data));
-    let outcome = kmeans.with_rows(engine(), Matrix::F64(data.view()), None, |local, _| {
-        let (options, team) = (local.options, local.team);
-        fit(local, options, &mut script, team).map(|outcome| outcome.stop_reason)
+    let refine = RefineOptions { max_iter, tol: 0.0, ..RefineOptions::default() };
+    let options = FitOptions { n_clusters: 2, n_init: starts.len(), refine };
+    let mut starts = starts.iter().map(|start| Start::Given(centers_of(column(start).view())));
+    let mut labels = vec![0; data.len()];
+    let best = with_source(&KMeans::new(2), Matrix::F64(column(data).view()), |source| {
+        let exec = source.exec;
+        let keep = |source: &LocalSource| source.copy_labels(&mut labels);
+        best_of_runs(
+            source,
+            &options,
+            &mut |_| Ok(starts.next().unwrap()),
+            &mut Script { passes_left },
+            exec,
+            keep,
+        )
     });
-    outcome.unwrap()
+    (labels, best.unwrap().stop_reason)
 }
 
 #[test]
 fn the_first_run_with_the_lowest_inertia_wins() {
     let labels = |data: &[f64], starts: &[[f64; 2]], max_iter| best_run(data, starts, max_iter, usize::MAX).0;
-    let (left, right) = ([0.0, 15.5], [5.0, 21.0]);
+    let left = [0.0, 15.5];
+    let right = [5.0, 21.0];
     assert_eq!(labels(&[0.0, 10.0, 21.0], &[left, right], 9), [0, 0, 1]);
     assert_eq!(labels(&[0.0, 10.0, 21.0], &[right, left], 9), [0, 0, 1]);
     assert_eq!(labels(&[0.0, 10.0, 20.0], &[left, right], 9), [0, 1, 1]);
@@ -182,7 +202,9 @@ fn the_first_run_with_the_lowest_inertia_wins() {
 
 #[test]
 fn a_callback_ends_all_runs() {
-    let (data, worse, better) = ([0.0, 10.0, 21.0], [0.0, 15.5], [5.0, 21.0]);
+    let data = [0.0, 10.0, 21.0];
+    let worse = [0.0, 15.5];
+    let better = [5.0, 21.0];
     // As the first run converges; in a worse run; in a better one; and as the last converges.
     assert_eq!(best_run(&data, &[worse, better], 9, 1), (vec![0, 1, 1], StopReason::Callback));
     assert_eq!(best_run(&data, &[better, [0.0, 14.0]], 9, 2), (vec![0, 0, 1], StopReason::Callback));
@@ -192,8 +214,8 @@ fn a_callback_ends_all_runs() {
 
 #[test]
 fn the_unit_of_the_weights_shows_in_the_inertia_alone() {
-    let (data, weights) =
-        (noise((200, 3), 1.0) * power_of_two(-60), Vec::from_iter((0..200).map(|row| f64::from(row % 7))));
+    let data = noise((200, 3), 1.0) * power_of_two(-60);
+    let weights = Vec::from_iter((0..200).map(|row| f64::from(row % 7)));
     for init in [Init::KMeansPlusPlus, Init::Random, Init::Scalable] {
         let kmeans = KMeans::new(6).init(init).n_init(3).tol(0.01);
         let expected = fitted(kmeans.clone(), &data, Some(&weights));
@@ -219,11 +241,11 @@ fn distances_are_reported_in_the_metrics_own_form() {
 
 #[test]
 fn too_few_rows_and_a_start_too_far_away_are_refused() {
-    let too_few = fit_matrix(&from(&[0.0, 1.0]), engine(), Matrix::F64(column(&[0.0]).view()), None);
+    let too_few = fit_matrix(&from(&[0.0, 1.0]), config(), Matrix::F64(column(&[0.0]).view()), None);
     assert_eq!(too_few, Err(Error::TooFewSamples { n_samples: 1, n_clusters: 2 }));
     let kmeans = from(&[1e154]).metric(Metric::Manhattan);
     assert_eq!(
-        fit_matrix(&kmeans, engine(), Matrix::F64(column(&[0.0, 1.0]).view()), None),
+        fit_matrix(&kmeans, config(), Matrix::F64(column(&[0.0, 1.0]).view()), None),
         Err(Error::TooLarge)
     );
 }
@@ -231,7 +253,8 @@ fn too_few_rows_and_a_start_too_far_away_are_refused() {
 #[test]
 fn medians_of_more_rows_than_are_selected_at_once() {
     // Row i has the value 7919 i mod n, so the values are 0 to n - 1 in a scattered order.
-    let (n, kmeans) = (2_200_000, from(&[0.0]).metric(Metric::Manhattan).center(Center::Median).max_iter(1));
+    let n = 2_200_000;
+    let kmeans = from(&[0.0]).metric(Metric::Manhattan).center(Center::Median).max_iter(1);
     let data = Array2::from_shape_fn((n, 1), |(row, _)| (row * 7919 % n) as f64);
     assert_eq!(fitted(kmeans.clone(), &data, None).centers, array![[(n - 1) as f64 / 2.0]]);
     let weights = Vec::from_iter(data.iter().map(|&value| if value < 200_000.0 { 4.0 } else { 1.0 }));

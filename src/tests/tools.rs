@@ -1,23 +1,40 @@
 //! What the tests share: data, and fits of any storage.
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, ArrayView2, aview1};
+use proptest::test_runner::{Config, RngSeed};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::centers::Centers;
-use crate::data::{Csr, Indices, Matrix, Values};
-use crate::engine::{Check, Engine};
-use crate::fit::fit;
+use crate::api::call::Call;
+use crate::api::kmeans::KMeans;
+use crate::base::error::Result;
+use crate::base::history::StopReason;
+use crate::base::random::CounterRandom;
+use crate::data::centers::Centers;
+use crate::data::matrix::{Csr, Indices, Matrix, Values};
+use crate::driver::refine::Refined;
+use crate::exec::config::{CheckMode, RuntimeConfig};
+use crate::exec::executor::Executor;
 use crate::kernel::Cpu;
-use crate::team::Team;
-use crate::{KMeans, Result, StopReason};
+use crate::source::local::LocalSource;
 
-pub fn engine() -> Engine {
-    Engine { cpu: Cpu::available().next().unwrap(), check: Check::Off }
+pub fn config() -> RuntimeConfig {
+    RuntimeConfig { cpu: Cpu::available().next().unwrap(), check: CheckMode::Off }
+}
+
+/// The settings of a property test that runs the same cases every time.
+pub fn seeded(cases: u32) -> Config {
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        max_shrink_iters: 32,
+        ..Config::default()
+    }
 }
 
 pub fn centers_of(array: ArrayView2<f64>) -> Centers {
-    Centers::from_matrix(Matrix::F64(array), &Team::alone(engine())).unwrap()
+    Centers::from_matrix(Matrix::F64(array), &Executor::single_threaded(config())).unwrap()
 }
 
 /// Uniform values from -1 to 2, of which about the share `density` are not zero.
@@ -51,7 +68,8 @@ impl Compressed {
     }
 
     pub fn matrix(&self) -> Matrix<'_> {
-        let (columns, starts) = (Indices::I32(&self.columns), Indices::I32(&self.starts));
+        let columns = Indices::I32(&self.columns);
+        let starts = Indices::I32(&self.starts);
         Matrix::Sparse(Csr { values: Values::F64(&self.values), columns, starts, shape: self.shape })
     }
 }
@@ -66,17 +84,28 @@ pub struct Fitted {
     pub occupied: usize,
 }
 
+/// Gives `work` a source over `matrix`, under the options of `kmeans`.
+pub fn with_source<R>(
+    kmeans: &KMeans,
+    matrix: Matrix,
+    work: impl FnOnce(&mut LocalSource) -> Result<R>,
+) -> Result<R> {
+    Call { config: config(), ..kmeans.call()? }.with_source(matrix, None, work)
+}
+
 pub fn fit_matrix(
     kmeans: &KMeans,
-    engine: Engine,
+    config: RuntimeConfig,
     matrix: Matrix,
     weights: Option<&[f64]>,
 ) -> Result<Fitted> {
-    let (labels, (centers, outcome)) = kmeans.with_rows(engine, matrix, weights, |local, host| {
-        let (options, team) = (local.options, local.team);
-        let outcome = fit(local, options, host, team)?;
-        Ok((outcome.centers.to_array(team)?, outcome))
-    })?;
-    let (inertia, stop_reason, occupied) = (outcome.inertia, outcome.stop_reason, outcome.occupied);
-    Ok(Fitted { centers, labels, inertia, passes: outcome.history.len(), stop_reason, occupied })
+    Call { config, ..kmeans.call()? }
+        .with_source(matrix, weights.map(aview1), |source| fit_source(kmeans, source))
+}
+
+pub fn fit_source(kmeans: &KMeans, source: &mut LocalSource) -> Result<Fitted> {
+    let (refined, labels) = kmeans.fit_source(source, &mut CounterRandom::new(0))?;
+    let Refined { inertia, stop_reason, occupied, .. } = refined;
+    let centers = refined.centers.to_array(source.exec)?;
+    Ok(Fitted { centers, labels, inertia, passes: refined.history.len(), stop_reason, occupied })
 }

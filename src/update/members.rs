@@ -1,9 +1,9 @@
 //! The rows of positive pull, by cluster.
 
-use crate::buffer::{Buffer, zeros};
-use crate::data::Rows;
-use crate::error::Result;
-use crate::team::Team;
+use crate::base::alloc::{Buffer, zeros};
+use crate::base::error::Result;
+use crate::data::rows::Rows;
+use crate::exec::executor::Executor;
 
 pub(crate) struct Members {
     /// By cluster, and within a cluster in their given order.
@@ -14,19 +14,19 @@ pub(crate) struct Members {
 
 impl Members {
     /// A counting sort by `labels`.
-    pub fn new(rows: &Rows, labels: &[u32], n_clusters: usize, team: &Team) -> Result<Self> {
-        let pulling = || (0..).zip(labels).filter(|(row, _)| rows.pull(*row as usize) > 0.0);
+    pub fn new(rows: &Rows, labels: &[u32], n_clusters: usize, exec: &Executor) -> Result<Self> {
+        let active = || (0..).zip(labels).filter(|(row, _)| rows.is_active(*row as usize));
         let mut ends = zeros::<u32>(n_clusters)?;
-        team.in_turn(2, pulling(), |(_, &label)| {
+        exec.for_each(2, active(), |(_, &label)| {
             ends[label as usize] += 1;
             Ok(())
         })?;
         // Each cluster begins empty, where the one before it will end.
         let count = ends.iter_mut().fold(0, |start, end| start + std::mem::replace(end, start));
         let mut sorted = Buffer::zeroed(count as usize)?;
-        let places: &mut [u32] = &mut sorted;
-        team.in_turn(8, pulling(), |(row, &label)| {
-            places[ends[label as usize] as usize] = row;
+        let slots: &mut [u32] = &mut sorted;
+        exec.for_each(8, active(), |(row, &label)| {
+            slots[ends[label as usize] as usize] = row;
             ends[label as usize] += 1;
             Ok(())
         })?;

@@ -1,19 +1,10 @@
-//! From labels to centres, exactly.
+//! From labels to centres, exactly: cluster sums, means, medians and the relocation of empty clusters.
 
-mod exact_sum;
-mod grid;
-mod ledger;
-mod median;
-mod members;
-mod refill;
-mod step;
-mod totals;
-
-pub(crate) use exact_sum::{ExactSum, round_units, split_float};
-pub(crate) use grid::Grid;
-pub(crate) use ledger::{Ledger, SharedTotals, UNLABELLED};
-pub(crate) use median::Medians;
-pub(crate) use members::Members;
-pub(crate) use refill::Refills;
-pub(crate) use step::{Rule, Step, digest};
-pub(crate) use totals::Totals;
+pub(crate) mod fixed_point;
+pub(crate) mod label_changes;
+pub(crate) mod median;
+pub(crate) mod members;
+pub(crate) mod relocation;
+pub(crate) mod rule;
+pub(crate) mod running_mean;
+pub(crate) mod sums;

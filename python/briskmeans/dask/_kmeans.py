@@ -11,14 +11,14 @@ from dask.base import compute, is_dask_collection
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _kmeans, _native
-from .._hooks import StartRows
-from .._input import as_centers
-from .._names import feature_names, names_attribute
-from .._options import Options
-from .._threads import thread_count, threads
+from .._bridge.callbacks import StartRows
+from .._bridge.options import Options
+from .._bridge.threads import thread_count, threads
+from .._input.names import feature_names, names_attribute
+from .._input.table import as_centers
 from .._types import Algorithm, Auto, Callback, Center, Floats, Init, MatrixLike, Metric, Seed
 from ._blocks import Blocks
-from ._partitions import Partitions, Terms
+from ._partitions import FitSettings, Partitions
 from ._queries import Queries
 
 if TYPE_CHECKING:
@@ -71,10 +71,10 @@ class KMeans(_kmeans.KMeans):
         blocks = Blocks.of(X)
         names = feature_names(blocks.labels)
         rows = StartRows(blocks.whole, blocks.n_features, names)
-        with closing(Partitions()) as partitions, self._hooks(rows) as hooks:
+        with closing(Partitions()) as partitions, self._callbacks(rows) as callbacks:
             partitions.load(blocks, sample_weight, options.n_clusters)
-            survey = partitions.survey(Terms(options, self._task_threads()))
-            report = _native.fit_remote(survey, options, hooks, partitions.ask, partial(threads, None))
+            stats = partitions.stats(FitSettings(options, self._task_threads()))
+            report = _native.fit_remote(stats, options, callbacks, partitions.send, partial(threads, None))
         labels = self._queries(blocks, report["centers"]).labels()
         self._take_report(report, labels_=labels, **names_attribute(names))
         return self
@@ -102,8 +102,8 @@ class KMeans(_kmeans.KMeans):
             return -fsum(compute(*self._queries(blocks, centers).inertia(), optimize_graph=False))
         with closing(Partitions()) as partitions:
             partitions.load(blocks, sample_weight, 0)
-            terms = Terms(Options(len(centers), self._metric()), self._task_threads())
-            return -partitions.inertia(terms, centers)
+            settings = FitSettings(Options(len(centers), self._metric()), self._task_threads())
+            return -partitions.inertia(settings, centers)
 
     def to_local(self) -> _kmeans.KMeans:
         """An ordinary fitted `KMeans`, which needs no Dask to load. It has every attribute but `labels_`."""

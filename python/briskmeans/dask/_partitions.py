@@ -1,4 +1,4 @@
-"""The rows of a fit on the workers, and how a question reaches them all.
+"""The rows of a fit on the workers, and how a request reaches them all.
 
 Dask owns each `Partition`, so its caches go wherever Dask drops it: when it is spilled or moved, when its
 worker dies, and when the fit lets go of it.
@@ -20,26 +20,26 @@ from dask.task_spec import DataNode, Task, TaskRef
 from numpy.typing import NDArray
 
 from .. import _native
-from .._data import Data
-from .._input import Table, as_table, as_vector, as_weights
-from .._options import Options
+from .._bridge.data import Data
+from .._bridge.options import Options
+from .._input.table import Table, as_table, as_vector, as_weights
 from .._types import Floats
 from ._blocks import Blocks, in_partition, lazily
 
-#: The replies that one task merges.
+#: The responses that one task merges.
 _FAN_IN = 8
 
 
-class Terms(NamedTuple):
+class FitSettings(NamedTuple):
     """What all partitions of a fit share."""
 
     options: Options
     n_threads: int
-    survey: bytes | None = None
+    stats: bytes | None = None
 
 
 class Partition:
-    """A block of rows and their weights, with codes and bounds that may vanish at any time."""
+    """A block of rows and their weights, with encoded rows and bounds that may vanish at any time."""
 
     def __init__(self, pair: tuple[Any, Any], labels: list[Any] | None, n_clusters: int) -> None:
         block, weights = pair
@@ -71,37 +71,39 @@ class Partition:
         weighted._weights = as_weights(np.concatenate(own), self.n_samples)
         return weighted
 
-    def survey(self, first_row: int, terms: Terms) -> bytes | ValueError:
+    def stats(self, first_row: int, settings: FitSettings) -> bytes | ValueError:
         """A fault is returned and not raised, so that the first of several is the one reported."""
         try:
-            data = self._open(first_row, terms)
-            data.native.check_algorithm(terms.options)
-            return data.native.survey()
+            data = self._open(first_row, settings)
+            data.native.check_algorithm(settings.options)
+            return data.native.stats()
         except ValueError as fault:
             return fault
 
-    def answer(self, first_row: int, terms: Terms, question: bytes) -> bytes:
-        data = self._data = self._data or self._open(first_row, terms)
-        return data.native.answer(terms.options, question)
+    def respond(self, first_row: int, settings: FitSettings, request: bytes) -> bytes:
+        data = self._data = self._data or self._open(first_row, settings)
+        return data.native.respond(settings.options, request)
 
-    def inertia(self, first_row: int, terms: Terms, centers: Floats) -> float:
-        return self._open(first_row, terms).labels_and_inertia(centers)[1]
+    def inertia(self, first_row: int, settings: FitSettings, centers: Floats) -> float:
+        return self._open(first_row, settings).labels_and_inertia(centers)[1]
 
-    def _open(self, first_row: int, terms: Terms) -> Data:
+    def _open(self, first_row: int, settings: FitSettings) -> Data:
         # Dask may have moved or spilled the arrays, which can leave them unaligned.
         assert self._table is not None
         table = Table(as_table(self._table.matrix).matrix, self._table.labels)
-        metric = terms.options.metric
-        return Data(table, self._weights, metric, terms.n_threads, first_row=first_row, survey=terms.survey)
+        metric = settings.options.metric
+        return Data(
+            table, self._weights, metric, settings.n_threads, first_row=first_row, stats=settings.stats
+        )
 
 
-def _merge_surveys(*surveys: Any) -> bytes | ValueError:
-    faults = [survey for survey in surveys if isinstance(survey, ValueError)]
-    return faults[0] if faults else _native.merge_surveys(surveys)
+def _merge_stats(*parts: Any) -> bytes | ValueError:
+    faults = [part for part in parts if isinstance(part, ValueError)]
+    return faults[0] if faults else _native.merge_stats(parts)
 
 
-def _merge_replies(*replies: bytes) -> bytes:
-    return _native.merge_replies(replies)
+def _merge_responses(*responses: bytes) -> bytes:
+    return _native.merge_responses(responses)
 
 
 def _for_each(function: Callable[..., Any], parts: list[Any], *shared: Any) -> list[Any]:
@@ -144,20 +146,20 @@ class Partitions:
             parts = self._hold([_weighted(*span, pieces, piece_starts) for span in spans])
         self._arguments = [(TaskRef(part.key), span[1]) for part, span in zip(parts, spans, strict=True)]
 
-    def inertia(self, terms: Terms, centers: Floats) -> float:
-        return fsum(self._gather(Partition.inertia, None, terms, centers))
+    def inertia(self, settings: FitSettings, centers: Floats) -> float:
+        return fsum(self._gather(Partition.inertia, None, settings, centers))
 
-    def survey(self, terms: Terms) -> bytes:
-        """Checks all rows, and begins a fit on these terms."""
-        survey = _merge_surveys(*self._gather(Partition.survey, _merge_surveys, terms))
-        if isinstance(survey, ValueError):
-            raise survey
-        self._terms = terms._replace(survey=survey)
-        return survey
+    def stats(self, settings: FitSettings) -> bytes:
+        """Checks all rows, and begins a fit with these settings."""
+        stats = _merge_stats(*self._gather(Partition.stats, _merge_stats, settings))
+        if isinstance(stats, ValueError):
+            raise stats
+        self._settings = settings._replace(stats=stats)
+        return stats
 
-    def ask(self, question: bytes) -> list[bytes]:
-        """A few replies that together cover all rows."""
-        return self._gather(Partition.answer, _merge_replies, self._terms, question)
+    def send(self, request: bytes) -> list[bytes]:
+        """A few responses that together cover all rows."""
+        return self._gather(Partition.respond, _merge_responses, self._settings, request)
 
     def close(self) -> None:
         self._graph.clear()
@@ -184,7 +186,7 @@ class Partitions:
         name, graph = f"briskmeans-{uuid4().hex}", dict(self._graph)
         if len(calls) > _FAN_IN:
             # A node of its own travels once to each worker, but costs the scheduler one more round.
-            nodes = [DataNode((f"question-{name}", index), value) for index, value in enumerate(shared)]
+            nodes = [DataNode((f"request-{name}", index), value) for index, value in enumerate(shared)]
             graph.update({node.key: node for node in nodes})
             shared = [node.ref() for node in nodes]
         level = [Task((name, index), *call, *shared) for index, call in enumerate(calls)]

@@ -10,7 +10,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
-from .._data import Data
+from .._bridge.data import Data
 from .._types import Floats
 from ._blocks import Blocks, in_partition, lazily
 from ._order import REMEDY, Column, is_frame, shuffles
@@ -29,7 +29,7 @@ class _Model:
     metric: str
     n_threads: int
 
-    def ask(self, method: str, block: Any) -> Any:
+    def call(self, method: str, block: Any) -> Any:
         """The result of a method of `Data`."""
         if block.shape[0] == 0:
             labels, table = np.empty(0, np.int32), np.empty((0, len(self.centers)), self.centers.dtype)
@@ -72,7 +72,7 @@ class Queries:
         # One task holds the centres, so that the graph does not repeat them.
         model = lazily(_Model, self._model.centers, self._model.metric, self._model.n_threads)
         return [
-            lazily(in_partition, number, _Model.ask, model, method, part)
+            lazily(in_partition, number, _Model.call, model, method, part)
             for number, part in enumerate(self._parts)
         ]
 
@@ -95,7 +95,7 @@ def _item(pair: tuple[Any, Any], index: int) -> Any:
 
 
 def _series(model: _Model, method: str, index: int | None, dtype: Any, block: Any) -> Any:
-    result = in_partition(None, model.ask, method, block)
+    result = in_partition(None, model.call, method, block)
     return pd.Series(result if index is None else result[index], block.index, dtype)
 
 

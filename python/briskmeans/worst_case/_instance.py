@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._cells import refuse_masked
+from .._input.cells import refuse_masked
 
 #: An array of `Fraction`s.
 Exact: TypeAlias = NDArray[np.object_]

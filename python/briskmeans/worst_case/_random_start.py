@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from .._random import as_generator
+from .._bridge.random import as_generator
 from .._types import Seed
 from ._instance import Exact, Instance, exact, widened
 from ._rational import Clustering

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
 from sklearn.utils import check_array
 
-from .._cells import refuse_masked
-from .._random import as_generator
+from .._bridge.random import as_generator
+from .._input.cells import refuse_masked
 from .._types import Seed
 from ._instance import Instance, widened
 

@@ -1,80 +1,100 @@
 //! Elkan's lower bound for every row and centre, in a byte each, with the filter's distances for the referee's.
 //!
-//! Invariant: for each centre but a row's own, what its bound [proves](Ruler::lower) less `reach` is at most
+//! Invariant: for each centre but a row's own, what its bound [proves](Ruler::lower) less `upper` is at most
 //! its distance less that of the row's own. The own centre's bound is [`FAR`]. A row that few centres may
 //! have reached scores those one by one. Any other scores all centres, a panel at a time.
 
-mod rivals;
-mod ruler;
-mod visit;
+mod block;
+mod bound_scale;
+mod candidates;
 
-use ruler::{Paths, Ruler};
-use visit::{Bounds, Round};
+use self::block::{Bounds, PassContext};
+use self::bound_scale::{BoundScale, TotalDrift};
+use super::algorithm::{Assigner, FilterUse, Spec};
+use super::pass::Pass;
+use crate::base::alloc::Buffer;
+use crate::base::error::Result;
+use crate::base::history::WorkCounts;
+use crate::filter::encoding::Encoding;
+use crate::filter::grouping::Grouping;
+use crate::filter::pairs::PairCenters;
+use crate::filter::panels::Panels;
 
-use super::{Assigner, Pass};
-use crate::buffer::Buffer;
-use crate::error::Result;
-use crate::filter::{Form, Grouping, Panels, Singles};
-use crate::history::Work;
+pub(super) const SPEC: Spec = Spec {
+    filter: FilterUse::Panels,
+    bytes: |shape| Elkan8::bytes(shape.n_rows, shape.n_clusters),
+    build: |setup| Ok(Box::new(Elkan8::new(setup.shape.n_rows, setup.shape.n_clusters)?)),
+};
 
-pub(super) struct Elkan8 {
+struct Elkan8 {
     /// The number of centres, padded to whole vectors.
     stride: usize,
-    reach: Buffer<f32>,
-    rulers: Buffer<Ruler>,
+    upper: Buffer<f32>,
+    scales: Buffer<BoundScale>,
     lower: Buffer<u8>,
-    paths: Paths,
+    total_drift: TotalDrift,
 }
 
 impl Elkan8 {
-    pub fn bytes(n_rows: usize, n_clusters: usize) -> usize {
+    fn bytes(n_rows: usize, n_clusters: usize) -> usize {
         n_rows.saturating_mul(n_clusters.next_multiple_of(32) + 8)
     }
 
-    pub fn new(n_rows: usize, n_clusters: usize) -> Result<Self> {
+    fn new(n_rows: usize, n_clusters: usize) -> Result<Self> {
         let stride = n_clusters.next_multiple_of(32);
-        let (reach, rulers) = (Buffer::zeroed(n_rows)?, Buffer::zeroed(n_rows)?);
+        let upper = Buffer::zeroed(n_rows)?;
+        let scales = Buffer::zeroed(n_rows)?;
         let lower = Buffer::zeroed(n_rows.saturating_mul(stride))?;
-        Ok(Self { stride, reach, rulers, lower, paths: Paths::new(stride)? })
+        Ok(Self { stride, upper, scales, lower, total_drift: TotalDrift::new(stride)? })
     }
 }
 
 /// The most centres that are quicker scored one by one than all by panels. The terms are measured cycles,
 /// and the half is there because renewing all bounds also spares later passes.
-fn most_singles(n_clusters: usize, words: usize) -> usize {
-    let (words, n_clusters) = (words as f64, n_clusters as f64);
+fn max_pairs(n_clusters: usize, words: usize) -> usize {
+    let words = words as f64;
+    let n_clusters = n_clusters as f64;
     (0.5 * (80.0 + n_clusters * (1.3 + words / 13.0)) / (10.0 + words / 6.0)) as usize
 }
 
 impl Assigner for Elkan8 {
-    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<Work> {
-        let (scene, stride, count) = (pass.scene, self.stride, pass.centers.len());
-        let drift = pass.drift.filter(|drift| Paths::can_follow(drift));
+    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
+        let context = pass.context;
+        let stride = self.stride;
+        let count = pass.centers.len();
+        let drift = pass.drift.filter(|drift| TotalDrift::can_follow(drift));
         match drift {
-            Some(drift) => self.paths.extend(drift)?,
-            None => self.paths = Paths::new(stride)?,
+            Some(drift) => self.total_drift.extend(drift)?,
+            None => self.total_drift = TotalDrift::new(stride)?,
         }
         let grouping = Grouping::by_index(count)?;
-        let panels = Panels::new(&scene, pass.centers, &grouping)?;
-        let words = scene.sketch.form.stride(scene.rows.n_features());
+        let panels = Panels::new(&context, pass.centers, &grouping)?;
+        let words = context.encoded_rows.encoding.stride(context.rows.n_features());
         // A sparse row meets a whole panel as quickly as one centre.
-        let by_pairs = drift.is_some() && scene.sketch.form != Form::Entries;
-        let singles = by_pairs.then(|| Singles::new(&panels, words, scene.team)).transpose()?;
-        let most_singles = most_singles(count, words);
-        let round =
-            Round { scene, drift, paths: &self.paths, panels: &panels, singles, most_singles, stride };
+        let by_pairs = drift.is_some() && context.encoded_rows.encoding != Encoding::Sparse;
+        let pair_centers = by_pairs.then(|| PairCenters::new(&panels, words, context.exec)).transpose()?;
+        let max_pairs = max_pairs(count, words);
+        let shared = PassContext {
+            context,
+            drift,
+            total_drift: &self.total_drift,
+            panels: &panels,
+            pair_centers,
+            max_pairs,
+            stride,
+        };
         let size = pass.block_size().min(((1 << 17) / stride).next_multiple_of(32).max(32));
-        let rows = self.reach.chunks_mut(size).zip(self.rulers.chunks_mut(size));
-        let shares = labels.chunks_mut(size).zip(rows).zip(self.lower.chunks_mut(size * stride));
-        pass.run(size, shares, |worker, scratch, block, ((labels, (reach, rulers)), lower)| {
-            round.visit(worker, scratch, block, Bounds { labels, reach, rulers, lower })
+        let rows = self.upper.chunks_mut(size).zip(self.scales.chunks_mut(size));
+        let chunks = labels.chunks_mut(size).zip(rows).zip(self.lower.chunks_mut(size * stride));
+        pass.for_each_block(size, chunks, |thread, scratch, block, ((labels, (upper, scales)), lower)| {
+            shared.visit(thread, scratch, block, Bounds { labels, upper, scales, lower })
         })
     }
 
     fn holds(&self, row: usize, label: usize, distances: &[f64]) -> bool {
         (0..distances.len()).filter(|&center| center != label).all(|center| {
-            let lower = self.rulers[row].lower(self.lower[row * self.stride + center]);
-            lower - f64::from(self.reach[row]) <= distances[center] - distances[label]
+            let lower = self.scales[row].lower(self.lower[row * self.stride + center]);
+            lower - f64::from(self.upper[row]) <= distances[center] - distances[label]
         })
     }
 }

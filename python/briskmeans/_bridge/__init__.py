@@ -1,0 +1,1 @@
+"""Python's side of a call into the core: its rows, options, callbacks, random numbers and threads."""

@@ -1,0 +1,28 @@
+"""Checked parameters, in the form that the core takes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Options(NamedTuple):
+    n_clusters: int
+    metric: str
+    center: str = "mean"
+    algorithm: str = "auto"
+    n_init: int = 1
+    max_iter: int = 1
+    tol: float = 0.0
+    interval_width: float | None = None
+    max_memory: int | None = None
+
+
+class MiniBatchOptions(NamedTuple):
+    n_clusters: int
+    n_init: int
+    max_iter: int
+    batch_size: int
+    tol: float
+    max_no_improvement: int | None
+    init_size: int | None
+    reassignment_ratio: float

@@ -1,0 +1,101 @@
+"""What a cell of the input may hold: one number, with no mask over it."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from numbers import Number
+from operator import length_hint
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .slices import OBJECT_CELLS, joined, slices
+
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+#: These can neither be masked nor hold something that is.
+_BARE = (Number, np.generic, str, bytes, type(None))
+
+
+def holds_reals(dtype: np.dtype[Any]) -> bool:
+    """The types of ml_dtypes have no kind of their own, but convert without loss."""
+    return dtype.kind in "biuf" or np.can_cast(dtype, np.float64)
+
+
+def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
+    """`name` says which column this is. `None` passes, since it becomes NaN."""
+    cells = column if column.dtype == object else column[:1]
+    kinds = (dict.fromkeys(map(type, cells[rows])) for rows in slices(len(cells), OBJECT_CELLS))
+    for kind in chain.from_iterable(kinds):
+        if issubclass(kind, str | bytes):
+            example = next(str(cell) for cell in cells if isinstance(cell, kind))
+            raise ValueError(f"{name} holds text, such as {example!r}. Encode it, or drop it.")
+        if issubclass(kind, _TIMES):
+            raise ValueError(f"{name} holds dates or times. Convert it to numbers, or drop it.")
+        if not (
+            issubclass(kind, Number | type(None))
+            or (issubclass(kind, np.generic) and holds_reals(np.dtype(kind)))
+        ):
+            # scikit-learn's checks look for the second sentence.
+            raise TypeError(
+                f"{name} holds a {kind.__name__}. Each cell of this argument must be "
+                "neither a string nor a collection, but one number."
+            )
+
+
+def unmasked_array(values: Any, name: str) -> NDArray[Any]:
+    """`np.asarray(values)`, which on its own would drop any mask and keep what lies under it."""
+    if not isinstance(values, Sequence):
+        refuse_masked(values, name, convert=False)
+        values = np.asanyarray(values)
+    refuse_masked(values, name)
+    if isinstance(values, list | tuple):
+        parts = [np.asarray(values[rows]) for rows in _object_slices(values)]
+        # What is ragged, or holds text or times, is left to NumPy's rules for the whole list.
+        if len({part.shape[1:] for part in parts}) == 1 and all(part.dtype.kind in "biufO" for part in parts):
+            return joined(parts)
+    return np.asarray(values)
+
+
+def _object_slices(items: Any) -> Iterator[slice]:
+    """Slices of a list or an array of objects, whose items are cells or rows."""
+    row_cells = length_hint(items[0]) if len(items) else 0
+    return slices(len(items), OBJECT_CELLS * max(row_cells, 1))
+
+
+def refuse_masked(values: Any, name: str, *, convert: bool = True) -> None:
+    """With `convert`, this also looks at the array that an object gives for itself."""
+    if (position := _first_masked(values, convert)) is not None:
+        row, column = (*position, 0, 0)[:2]
+        raise ValueError(f"Input {name} has a masked value at row {row}, column {column}.")
+
+
+def _first_masked(values: Any, convert: bool) -> tuple[int, ...] | None:
+    if isinstance(mask := np.ma.getmask(values), np.ndarray) and mask.dtype == bool and mask.any():
+        return tuple(np.argwhere(mask)[0])
+    if isinstance(values, np.ndarray):
+        if values.dtype != object or values.ndim == 0:
+            return None
+    elif isinstance(values, _BARE):
+        return None
+    elif not isinstance(values, Sequence) or isinstance(values, memoryview):
+        wraps = convert and hasattr(values, "__array__")
+        return _first_masked(np.asanyarray(values), convert) if wraps else None
+    items = values if isinstance(values, list | tuple | np.ndarray) else list(values)
+    if all(_is_bare(items[rows]) for rows in _object_slices(items)):
+        return None
+    inner = ((index, _first_masked(item, convert)) for index, item in enumerate(values))
+    return next(((index, *position) for index, position in inner if position is not None), None)
+
+
+def _is_bare(items: Any) -> bool:
+    """Whether these are all plain numbers, or rows of them. It spares large input a loop in Python."""
+    kinds = set(map(type, items.flat if isinstance(items, np.ndarray) else items))
+    if kinds == {np.ndarray}:
+        # A masked cell in a row of objects is refused later, as no number.
+        return True
+    if kinds <= {list, tuple}:
+        kinds = set(map(type, chain.from_iterable(items)))
+    return all(issubclass(kind, _BARE) for kind in kinds)

@@ -1,0 +1,201 @@
+"""The values and the column labels of a data frame of any library, read through Narwhals."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sized
+from importlib.util import find_spec
+from operator import length_hint
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe
+from numpy.typing import NDArray
+
+from .cells import holds_reals, refuse_unless_numbers
+from .slices import OBJECT_CELLS, in_background, joined, slices
+
+#: A column of vectors may begin with missing ones.
+_PROBED_CELLS = 100
+#: A series up to this long is converted too quickly to delay Ctrl-C.
+_MOST_ROWS_AT_ONCE = 1000
+#: NumPy has no type for these. Polars refuses to convert the integers. Decimals would become objects, which
+#: set off the garbage collector, and Polars panics if Ctrl-C arrives while it makes one.
+_WIDE_NUMBERS = (nw.Int128, nw.UInt128, nw.Decimal)
+
+
+def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
+    """The values of a frame or a series, with NaN for those that are missing, and a frame's column labels.
+
+    Anything else is returned as it is.
+    """
+    labels = None
+    if is_pandas_like_dataframe(X):
+        labels, dtypes = list(X.columns), set(X.dtypes)
+        if len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and holds_reals(dtype) for dtype in dtypes):
+            # This is one array already, and Narwhals would take longer than a small `predict` to find that.
+            return np.asarray(X), labels
+        if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+            return in_background(X.sparse.to_coo, X.size), labels
+        # pandas allows equal labels, and Narwhals does not.
+        X = X.copy(deep=False)
+        X.columns = range(len(labels))
+    frame = nw.from_native(_chunked(X), pass_through=True, allow_series=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy {type(X).__name__}. Collect it first.")
+    if not isinstance(frame, nw.DataFrame | nw.Series):
+        if not hasattr(X, "__arrow_c_stream__"):
+            return X, _foreign_labels(X)
+        frame = nw.from_arrow(X, backend="pyarrow" if find_spec("pyarrow") else "polars")
+    if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1 and _holds_rows(frame[:, 0]):
+        frame = frame[:, 0]
+    if isinstance(frame, nw.Series):
+        if not isinstance(dtype := frame.dtype, nw.Struct):
+            return _series_values(frame), None
+        fields = (nw.col("row").struct.field(field.name) for field in dtype.fields)
+        frame, labels = frame.alias("row").to_frame().select(fields), None
+    labels = frame.columns if labels is None else labels
+    return _frame_values(frame, labels, name), labels
+
+
+def series_cells(values: Any, *, exact: bool) -> Any:
+    """The cells of a series as an array, if they need converting. Anything else is returned as it is.
+
+    Numbers that NumPy has no type for become floats, or with `exact` their digits.
+    """
+    if isinstance(getattr(values, "dtype", None), np.dtype):
+        # These cells are in an array already.
+        return values
+    series = nw.from_native(_chunked(values), pass_through=True, series_only=True)
+    if not isinstance(series, nw.Series):
+        return values
+    parts = _spelled_out(series) if exact and _is_wide(series.dtype) else _parts(series)
+    return joined([np.asarray(part.to_native()) for part in parts])
+
+
+def _chunked(X: Any) -> Any:
+    """Of Arrow's arrays, Narwhals knows only the chunked ones."""
+    pyarrow = get_pyarrow()
+    return pyarrow.chunked_array([X]) if pyarrow is not None and isinstance(X, pyarrow.Array) else X
+
+
+def holds_vectors(column: NDArray[Any]) -> bool:
+    """Whether each cell of a column is a whole row."""
+    if column.dtype != object or column.ndim != 1:
+        return column.ndim == 2
+    first = next((cell for cell in column[:_PROBED_CELLS].tolist() if isinstance(cell, Sized)), "")
+    return not isinstance(first, str | bytes | dict)
+
+
+def _holds_rows(column: nw.Series[Any]) -> bool:
+    return isinstance(column.dtype, nw.Struct) or holds_vectors(_series_values(column[:_PROBED_CELLS]))
+
+
+def _series_values(series: nw.Series[Any]) -> NDArray[Any]:
+    chunks = series.to_native().chunks if series.implementation.is_pyarrow() else []
+    if len(chunks) == 1 and hasattr(chunks[0].type, "list_size") and not chunks[0].null_count:
+        # Arrow's vectors of one size are a table already, which needs no copy.
+        return np.asarray(chunks[0].flatten()).reshape(len(series), chunks[0].type.list_size)
+    if len(parts := _parts(series)) == 1:
+        return in_background(parts[0].to_numpy, len(series) * getattr(series.dtype, "size", 1))
+    convert = _vectors_as_rows if _has_one_width(series) else nw.Series.to_numpy
+    return joined([convert(part) for part in parts])
+
+
+def _vectors_as_rows(vectors: nw.Series[Any]) -> NDArray[Any]:
+    if vectors.implementation.is_polars() and isinstance(dtype := vectors.dtype, nw.List):
+        # This spares an object for each row.
+        return vectors.cast(nw.Array(dtype.inner, len(vectors[0]))).to_numpy()
+    return np.array(list(vectors.to_numpy()))
+
+
+def _parts(series: nw.Series[Any]) -> list[nw.Series[Any]]:
+    """A long series of objects in slices, since making and freeing them holds the GIL. Any other whole."""
+    if _is_wide(series.dtype):
+        # Parsing the digits gives the nearest float, which a direct cast does not promise.
+        return [part.cast(_with_wide_as(series.dtype, nw.Float64)) for part in _spelled_out(series)]
+    if len(series) <= _MOST_ROWS_AT_ONCE or (head := series[:1].to_numpy()).dtype.kind not in "OU":
+        return [series]
+    return [series[rows] for rows in slices(len(series), OBJECT_CELLS + length_hint(head[0]))]
+
+
+def _is_wide(dtype: nw.dtypes.DType) -> bool:
+    return bool(dtype != _with_wide_as(dtype, nw.String))
+
+
+def _spelled_out(series: nw.Series[Any]) -> Iterator[nw.Series[Any]]:
+    """One slice or more, with text in place of the wide numbers."""
+    dtype = _with_wide_as(series.dtype, nw.String)
+    width = max(series[:1].list.len().sum(), 1) if dtype == nw.List else getattr(dtype, "size", 1)
+    return (series[rows].cast(dtype) for rows in slices(max(len(series), 1), OBJECT_CELLS * int(width)))
+
+
+def _with_wide_as(dtype: Any, replacement: type[nw.dtypes.DType]) -> Any:
+    if isinstance(dtype, nw.Struct):
+        return nw.Struct({field.name: _with_wide_as(field.dtype, replacement) for field in dtype.fields})
+    if isinstance(dtype, nw.Array):
+        return nw.Array(_with_wide_as(dtype.inner, replacement), dtype.size)
+    if isinstance(dtype, nw.List):
+        return nw.List(_with_wide_as(dtype.inner, replacement))
+    return replacement if dtype in _WIDE_NUMBERS else dtype
+
+
+def _has_one_width(series: nw.Series[Any]) -> bool:
+    """Whether every cell is a vector of numbers, and all are equally long."""
+    dtype = series.dtype
+    if not isinstance(dtype, nw.List | nw.Array) or not _is_plain(dtype.inner) or series.null_count():
+        return False
+    return isinstance(dtype, nw.Array) or series.list.len().n_unique() == 1
+
+
+def _foreign_labels(X: Any) -> list[Any] | None:
+    """The labels of a frame that Narwhals does not know, whose values NumPy reads."""
+    if hasattr(X, "__dataframe__"):
+        return list(X.__dataframe__().column_names())
+    columns = getattr(X, "columns", None)
+    return list(columns) if isinstance(columns, Sized) else None  # type: ignore[call-overload]
+
+
+def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDArray[Any]:
+    dtypes = frame.schema.dtypes()
+    if not dtypes:
+        return np.empty(frame.shape)
+    # pandas would go through objects, since its frames of one NumPy type never come here.
+    if len(set(dtypes)) == 1 and _is_plain(dtypes[0]) and not frame.implementation.is_pandas_like():
+        return in_background(frame.to_numpy, len(frame) * len(dtypes))
+    pairs = zip(frame.iter_columns(), labels, strict=True)
+    columns = [
+        joined([_numbers(part, f"Column {label!r} of {name}") for part in _parts(column)])
+        for column, label in pairs
+    ]
+    # Narwhals may not know float16. Categories, decimals and objects count as float64.
+    plain = all(
+        _is_plain(dtype) or dtype == nw.Boolean or column.dtype == np.float16
+        for dtype, column in zip(dtypes, columns, strict=True)
+    )
+    float32 = plain and np.result_type(*{column.dtype for column in columns}) == np.float32
+    table = np.empty(frame.shape, np.float32 if float32 else np.float64)
+    # A few thousand rows stay in the cache while all their columns are written.
+    for rows in slices(len(table), min(8 * len(columns), 512)):
+        for position, column in enumerate(columns):
+            table[rows, position] = column[rows]
+    return table
+
+
+def _is_plain(dtype: nw.dtypes.DType | type[nw.dtypes.DType]) -> bool:
+    return (dtype.is_integer() or dtype.is_float()) and dtype not in _WIDE_NUMBERS
+
+
+def _numbers(column: nw.Series[Any], name: str) -> NDArray[Any]:
+    values = _series_values(column)
+    if values.ndim > 1:
+        raise TypeError(f"{name} holds vectors. Pass that column alone, or give each value a column.")
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} holds complex numbers.")
+    if holds_reals(values.dtype):
+        return values
+    present = ~column.is_null().to_numpy()
+    refuse_unless_numbers(values[present], name)
+    numbers = np.full(len(values), np.nan)
+    numbers[present] = values[present]
+    return numbers

@@ -1,0 +1,78 @@
+"""From any SciPy sparse matrix to the CSR form that the core borrows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from copy import copy
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import DTypeLike, NDArray
+from sklearn.utils import check_array
+
+from .. import _native
+from .cells import refuse_masked
+from .slices import in_background
+
+
+def as_csr(X: Any, name: str) -> Any:
+    """A CSR matrix of floats whose columns rise. It shares what it can with `X`, through views of its own."""
+    if X.ndim != 2 or 0 in X.shape or X.dtype.kind == "c":
+        check_array(X, accept_sparse=True, input_name=name)
+    if isinstance(getattr(X, "data", None), np.ma.MaskedArray):
+        refuse_masked(X.data, f"{name}.data")
+    return in_background(lambda: _canonical(_without_objects(X)), X.nnz)
+
+
+def _without_objects(X: Any) -> Any:
+    """SciPy holds the GIL while it converts DOK or LIL. Reading them through generators lets go of it."""
+    if X.format == "dok":
+        places = _flattened(X.keys(), np.int64, 2 * X.nnz)
+        values = np.fromiter((value for value in X.values()), X.dtype, X.nnz)
+        return _csr_like(X, (values, (places[0::2], places[1::2])))
+    if X.format == "lil":
+        starts = np.cumsum([0, *(len(row) for row in X.rows)])
+        values = _flattened(X.data, X.dtype, sum(len(row) for row in X.data))
+        return _csr_like(X, (values, _flattened(X.rows, np.int64, starts[-1]), starts))
+    return X
+
+
+def _csr_like(X: Any, entries: tuple[Any, ...]) -> Any:
+    """A `csr_array` or a `csr_matrix`, whichever `X.tocsr()` would be."""
+    return type(X[:1, :1].tocsr())(entries, X.shape)
+
+
+def _flattened(rows: Iterable[Iterable[Any]], dtype: DTypeLike, count: int) -> NDArray[Any]:
+    """Without `count` the array would grow by copies of itself, which hold the GIL."""
+    return np.fromiter(chain.from_iterable(row for row in rows), dtype, count)
+
+
+def _canonical(X: Any) -> Any:
+    matrix = copy(X.tocsr())
+    if X.format == "coo" and matrix.nnz < X.nnz:
+        matrix = _sum_repeats(X)
+    indices, indptr = _as_indices(matrix.indices), _as_indices(matrix.indptr)
+    if not _native.is_canonical_csr(indices, indptr, matrix.shape, len(matrix.data)):
+        return _canonical(matrix.tocoo())
+    dtype = np.float32 if matrix.data.dtype.newbyteorder("=") == np.float32 else np.float64
+    values = np.require(matrix.data[: indptr[-1]], dtype, ["C", "A", "E"])
+    if X.format == "coo" or matrix.data.dtype != dtype:
+        # A callable `init` relies on the class, since `*` and `sum` differ between arrays and matrices.
+        matrix = scipy.sparse.csr_array(matrix.shape)
+    matrix.data, matrix.indices, matrix.indptr = values, indices[: indptr[-1]], indptr[:]
+    return matrix
+
+
+def _as_indices(indices: NDArray[Any]) -> NDArray[Any]:
+    return np.require(indices, np.int32 if indices.dtype == np.int32 else np.int64, ["C", "A", "E"])
+
+
+def _sum_repeats(coo: Any) -> Any:
+    """SciPy's `tocsr` sums repeated entries in another order than its `toarray`, which this follows."""
+    order = np.lexsort((coo.col, coo.row))
+    indptr = np.concatenate([[0], np.cumsum(np.bincount(coo.row, minlength=coo.shape[0]))])
+    matrix = scipy.sparse.csr_array((coo.data[order], coo.col[order], indptr), shape=coo.shape)
+    matrix.sum_duplicates()
+    return matrix

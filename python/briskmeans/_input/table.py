@@ -1,0 +1,186 @@
+"""From data as users hold it to arrays that the core can borrow. Rust checks the values."""
+
+from __future__ import annotations
+
+from collections.abc import Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_array
+
+from .. import _native
+from .._types import Floats, MatrixLike
+from .cells import holds_reals, refuse_unless_numbers, unmasked_array
+from .frames import holds_vectors, series_cells, unframed
+from .mapped import is_mapped
+from .slices import OBJECT_CELLS, slices
+from .sparse import as_csr
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_READ_IN_PLACE = (*_FLOATS, np.dtype(np.float16), np.dtype(np.uint8), np.dtype(np.int8))
+# A longer row that is scattered in memory costs more to read again and again than to copy once.
+_MOST_SCATTERED_FEATURES = 16
+#: For what is not read, the method that makes it readable: AnnData's file-backed matrices, pydata's arrays.
+_CONVERSIONS = {"to_memory": "stays in its file", "to_scipy_sparse": "is not one of SciPy's sparse matrices"}
+
+
+@dataclass(slots=True)
+class Table:
+    #: A 2-D array of a type that is read in place, or a CSR matrix whose columns rise.
+    matrix: Any
+    #: The columns' labels, if the input was a frame.
+    labels: list[Any] | None = None
+
+    def name_column(self, message: str, column: int) -> str:
+        """A sentence that ends with a column's number, with the column's label added."""
+        if self.labels is None or self.labels[column] == column:
+            return message
+        return f"{message.removesuffix('.')} ({self.labels[column]!r})."
+
+
+def as_table(X: MatrixLike, name: str = "X") -> Table:
+    if isinstance(X, Table):
+        return X
+    array, labels = (X, None) if type(X) is np.ndarray else _unwrapped(X, name)
+    if array.ndim == 1 and isinstance(array, np.ndarray) and holds_vectors(array):
+        array = _stacked(array, name)
+    if array.ndim == 2:
+        _native.check_limits(*array.shape)
+    if not isinstance(array, np.ndarray):
+        return Table(as_csr(array, name), labels)
+    if array.ndim != 2 or array.size == 0 or not _is_read_in_place(array.dtype) or not array.flags.aligned:
+        return Table(_converted(array, name), labels)
+    if array.flags.c_contiguous or array.shape[1] <= _MOST_SCATTERED_FEATURES or is_mapped(array):
+        # A view keeps its shape and type, whatever a callback does to the caller's array.
+        return Table(array.view(), labels)
+    return Table(_copied(array, array.dtype), labels)
+
+
+def result_dtype(*arrays: Any) -> np.dtype[Any]:
+    """Float32 if all arrays are, and else float64."""
+    return _FLOATS[all(array.dtype == np.float32 for array in arrays)]
+
+
+def as_centers(centers: Any, name: str) -> Table:
+    """A dense, finite array of floats."""
+    try:
+        table = as_table(centers, name)
+    except ValueError as error:
+        raise ValueError(f"Invalid {name}: {error}") from None
+    dense = table.matrix.toarray() if scipy.sparse.issparse(table.matrix) else table.matrix
+    array: Floats = np.asarray(dense, dtype=result_dtype(dense))
+    for rows in slices(*array.shape):
+        if not (finite := np.isfinite(array[rows])).all():
+            row, column = np.argwhere(~finite)[0]
+            message = f"Input {name} contains NaN or infinity at row {rows.start + row}, column {column}."
+            raise ValueError(table.name_column(message, int(column)))
+    return Table(array, table.labels)
+
+
+def as_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.float64] | None:
+    """One float64 for each row. It is a copy, so that no one can change it while the core relies on it."""
+    if sample_weight is None:
+        return None
+    weights = as_vector(sample_weight, "sample_weight")
+    if weights.ndim == 0:
+        weights = np.broadcast_to(weights, n_samples)
+    elif weights.ndim > 1:
+        raise ValueError(f"Sample weights must be 1D array or scalar, but their shape is {weights.shape}.")
+    if len(weights) != n_samples:
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_samples,)}!")
+    if not holds_reals(weights.dtype) and weights.dtype != object:
+        raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.")
+    return _copied(weights, _FLOATS[0])
+
+
+def as_vector(values: Any, name: str, *, exact: bool = False) -> NDArray[Any]:
+    """An array of any shape and type, from a series or the like.
+
+    With `exact`, no two numbers are rounded to one.
+    """
+    return unmasked_array(series_cells(_loaded(values), exact=exact), name)
+
+
+def inner_array(X: Any) -> Any:
+    """The array inside an xarray `DataArray`, which may be Dask's. Anything else is returned as it is."""
+    return X.data if hasattr(type(X), "dims") and hasattr(type(X), "data") else X
+
+
+def _loaded(X: Any) -> Any:
+    X = inner_array(X)
+    if hasattr(type(X), "__dask_graph__"):
+        return X.compute()
+    # NumPy does not know PyTorch's bfloat16. Float64 gives the results that the type read in place would.
+    return X.double() if str(getattr(X, "dtype", "")) == "torch.bfloat16" else X
+
+
+def _unwrapped(X: Any, name: str) -> tuple[Any, list[Any] | None]:
+    """An array or a SciPy sparse matrix, and the columns' labels."""
+    if scipy.sparse.issparse(X):
+        return X, None
+    shape = getattr(X, "shape", None)
+    if isinstance(shape, tuple) and list(map(type, shape)) == [int, int]:
+        _native.check_limits(*shape)
+    values, labels = unframed(_loaded(X), name)
+    if scipy.sparse.issparse(values):
+        return values, labels
+    for method, problem in _CONVERSIONS.items():
+        if hasattr(type(values), method):
+            kind = f"{type(values).__module__.partition('.')[0]} {type(values).__name__}"
+            raise TypeError(f"{name} is a {kind}, which {problem}. Convert it with {name}.{method}().")
+    array = unmasked_array(values, name)
+    if array.ndim == 0 and array.dtype == object and values is not None:
+        raise TypeError(f"{name} is a {type(values).__name__}, which is no array, frame or sparse matrix.")
+    return array, labels if labels is not None and array.shape[1:] == (len(labels),) else None
+
+
+def _stacked(vectors: NDArray[Any], name: str) -> Any:
+    if all(map(scipy.sparse.issparse, vectors)):
+        return scipy.sparse.vstack([vector.reshape(1, -1) for vector in vectors])
+    lengths = [len(vector) if isinstance(vector, Sized) else None for vector in vectors]
+    if None in lengths:
+        raise ValueError(f"Row {lengths.index(None)} of {name} is missing, or is no vector.")
+    if len(set(lengths)) > 1:
+        row = next(row for row, length in enumerate(lengths) if length != lengths[0])
+        raise ValueError(f"Row {row} of {name} has {lengths[row]} values, but row 0 has {lengths[0]}.")
+    return unmasked_array(list(vectors), name)
+
+
+def _is_read_in_place(dtype: np.dtype[Any]) -> bool:
+    return dtype in _READ_IN_PLACE or (dtype.name == "bfloat16" and dtype.isnative)
+
+
+def _converted(array: NDArray[Any], name: str) -> NDArray[Any]:
+    if array.dtype.names:
+        raise ValueError(f"{name} is a structured array. Convert it with structured_to_unstructured.")
+    if array.ndim != 2 or array.size == 0 or array.dtype.kind == "c":
+        # It raises the errors that users know from scikit-learn.
+        check_array(array, dtype=None, ensure_all_finite=False, input_name=name)
+    if not holds_reals(array.dtype):
+        columns = list(enumerate(array.T))
+        if array.dtype != object:
+            # A list with one string in it becomes all text, so the culprit is a column that is no number.
+            columns.sort(key=lambda column: _reads_as_numbers(column[1]))
+        for position, column in columns:
+            refuse_unless_numbers(column, f"Column {position} of {name}")
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    return _copied(array, native if _is_read_in_place(native) else _FLOATS[0])
+
+
+def _reads_as_numbers(column: NDArray[Any]) -> bool:
+    try:
+        column.astype(np.float64)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _copied(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A contiguous copy."""
+    copy = np.empty(array.shape, dtype)
+    for rows in slices(len(array), array[:1].size * (OBJECT_CELLS if array.dtype == object else 1)):
+        copy[rows] = array[rows]
+    return copy

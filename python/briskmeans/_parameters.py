@@ -1,0 +1,110 @@
+"""The parameters' valid values."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from functools import lru_cache
+from inspect import signature
+from numbers import Integral, Real
+from typing import Any, TypedDict, get_args
+
+import numpy as np
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, make_constraint
+from sklearn.utils._param_validation import Options as Choices
+from sklearn.utils._param_validation import validate_parameter_constraints as validate
+
+from ._bridge.threads import MOST_THREADS
+from ._types import Algorithm, Auto, Callback, Center, Init, InitName, Metric
+
+_ALIASES = {"cityblock": "manhattan", "l1": "manhattan", "l2": "euclidean"}
+
+_POSITIVE = Interval(Integral, 1, sys.maxsize, closed="both")
+_NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+CONSTRAINTS: dict[str, list[Any]] = {
+    "algorithm": [StrOptions(set(get_args(Algorithm)))],
+    "batch_size": [_POSITIVE],
+    "callback": [callable, None],
+    "center": [StrOptions(set(get_args(Center)))],
+    "compute_labels": ["boolean"],
+    "copy_x": ["boolean"],
+    "init": [
+        StrOptions(set(get_args(InitName))),
+        callable,
+        "array-like",
+        "sparse matrix",
+        HasMethods("__arrow_c_stream__"),
+    ],
+    "init_size": [_POSITIVE, None],
+    "interval_width": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
+    "max_iter": [_POSITIVE],
+    "max_memory": [None, Interval(Real, 0, None, closed="left")],
+    "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
+    "metric": [StrOptions(set(get_args(Metric)))],
+    "n_clusters": [_POSITIVE],
+    "n_init": [StrOptions({"auto"}), _POSITIVE],
+    "n_local_trials": [None, Interval(Integral, 1, 4096, closed="both")],
+    "n_threads": [None, Interval(Integral, 1, MOST_THREADS, closed="both"), Choices(Integral, {-1})],
+    "random_state": ["random_state", np.random.Generator],
+    "reassignment_ratio": [_NOT_NEGATIVE],
+    "return_n_iter": ["boolean"],
+    "sample_size": [Interval(Integral, 2, None, closed="left")],
+    "tol": [_NOT_NEGATIVE],
+    "verbose": ["verbose"],
+}
+
+
+def constraints_of(constructor: Any) -> dict[str, list[Any]]:
+    """The constraints on the parameters of one of this package's estimators, and on no others."""
+    return {name: CONSTRAINTS[name] for name in signature(constructor).parameters if name != "self"}
+
+
+def check_parameters(caller: str, parameters: Mapping[str, Any], estimator: Any = None) -> None:
+    """Raise scikit-learn's `InvalidParameterError` for the first invalid value. Other names are ignored.
+
+    The constraints are the `estimator`'s, which a subclass may extend, or else all of this package's.
+    """
+    rules = _rules(estimator)
+    for name, value in parameters.items():
+        if name in rules and not any(rule.is_satisfied_by(value) for rule in rules[name]):
+            validate(_constraints(estimator), {name: value}, caller)
+
+
+def _constraints(estimator: type[Any] | None) -> dict[str, Any]:
+    return CONSTRAINTS if estimator is None else estimator._parameter_constraints
+
+
+@lru_cache(64)
+def _rules(estimator: type[Any] | None) -> dict[str, list[Any]]:
+    """Built once, since building them takes longer than a small fit."""
+    checked = {name: rules for name, rules in _constraints(estimator).items() if rules != "no_validation"}
+    return {name: [make_constraint(rule) for rule in rules] for name, rules in checked.items()}
+
+
+def metric_name(metric: str, caller: str) -> str:
+    """The metric behind a name or an alias."""
+    check_parameters(caller, {"metric": metric})
+    return _ALIASES.get(metric, metric)
+
+
+class OwnParameters(TypedDict, total=False):
+    """The parameters of `KMeans` that scikit-learn's lacks."""
+
+    metric: Metric
+    center: Center
+    n_threads: int | None
+    interval_width: float | Auto
+    max_memory: int | None
+    callback: Callback | None
+
+
+class Parameters(OwnParameters, total=False):
+    """The parameters of `KMeans`, but for `n_clusters` and `random_state`."""
+
+    init: Init
+    n_init: int | Auto
+    max_iter: int
+    tol: float
+    verbose: int
+    copy_x: bool
+    algorithm: Algorithm

@@ -1,0 +1,88 @@
+//! What the entry points share: from a user's arrays and wishes to a source and a start.
+
+use std::borrow::Cow;
+use std::num::NonZeroUsize;
+
+use ndarray::{Array2, ArrayView1, ArrayView2};
+
+use crate::assign::algorithm::AssignOptions;
+use crate::base::alloc::collect;
+use crate::base::error::Result;
+use crate::data::centers::Centers;
+use crate::data::float::{Float, matrix};
+use crate::data::matrix::Matrix;
+use crate::data::rows::Rows;
+use crate::driver::start::Start;
+use crate::exec::config::RuntimeConfig;
+use crate::exec::executor::Executor;
+use crate::exec::pool::Threads;
+use crate::metric::Metric;
+use crate::seed::init::Init;
+use crate::source::local::{LocalSource, Location};
+use crate::source::prepared::PreparedData;
+
+/// The settings of one call.
+#[derive(Clone, Copy)]
+pub(crate) struct Call {
+    pub config: RuntimeConfig,
+    pub metric: Metric,
+    pub n_threads: Option<NonZeroUsize>,
+    pub options: AssignOptions,
+}
+
+impl Call {
+    pub fn new(metric: Metric, n_threads: Option<NonZeroUsize>) -> Result<Self> {
+        Ok(Self {
+            config: RuntimeConfig::from_environment()?,
+            metric,
+            n_threads,
+            options: AssignOptions::default(),
+        })
+    }
+
+    /// Checks the rows, and gives `work` a source over them.
+    pub fn with_source<R>(
+        &self,
+        data: Matrix,
+        weights: Option<ArrayView1<f64>>,
+        work: impl FnOnce(&mut LocalSource) -> Result<R>,
+    ) -> Result<R> {
+        let weights = match weights.map(|weights| weights.to_slice().ok_or(weights)) {
+            None => None,
+            Some(Ok(contiguous)) => Some(Cow::Borrowed(contiguous)),
+            Some(Err(strided)) => Some(Cow::Owned(collect(strided.iter().copied())?)),
+        };
+        let threads = || Threads::new(self.n_threads);
+        let exec = Executor::new(self.config, &threads, None);
+        let rows = Rows::new(data, self.metric, weights.as_deref());
+        work(&mut PreparedData::new(&rows, None, &exec)?.source(rows, Location::Memory, self.options, &exec))
+    }
+}
+
+/// A builder's start.
+#[derive(Clone, Debug)]
+pub(crate) enum StartOption {
+    Init(Init),
+    /// The error of a copy that found no memory waits for the fit.
+    Given(Result<Array2<f64>>),
+}
+
+impl StartOption {
+    pub fn copy_of<T: Float>(centers: ArrayView2<T>) -> Self {
+        let shaped = |values| Array2::from_shape_vec(centers.dim(), values).expect("the shape is the length");
+        Self::Given(collect(centers.iter().map(|&value| value.into())).map(shaped))
+    }
+
+    /// The runs that are worth making, of those that were asked for.
+    pub fn runs(&self, n_init: usize) -> usize {
+        if matches!(self, Self::Given(_)) { 1 } else { n_init }
+    }
+
+    pub fn to_start(&self, exec: &Executor) -> Result<Start> {
+        match self {
+            Self::Init(init) => Ok(Start::Init(*init)),
+            Self::Given(Ok(centers)) => Centers::from_matrix(matrix(centers.view()), exec).map(Start::Given),
+            Self::Given(Err(error)) => Err(error.clone()),
+        }
+    }
+}

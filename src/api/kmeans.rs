@@ -1,0 +1,263 @@
+//! The entry point for Lloyd's method.
+
+use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
+
+use ndarray::{Array1, ArrayView1, ArrayView2};
+
+use super::call::{Call, StartOption};
+use super::model::Model;
+use crate::assign::algorithm::{Algorithm, AssignOptions};
+use crate::base::alloc::zeros;
+use crate::base::error::Result;
+use crate::base::history::{PassRecord, StopReason};
+use crate::base::random::{CounterRandom, Random};
+use crate::data::float::{Float, matrix};
+use crate::driver::refine::{RefineOptions, Refined};
+use crate::driver::restarts::{FitOptions, best_of_runs};
+use crate::driver::start::check_seeding;
+use crate::exec::callbacks::Callbacks;
+use crate::metric::Metric;
+use crate::seed::init::Init;
+use crate::source::local::LocalSource;
+use crate::update::rule::Center;
+
+/// The options of a fit. They are checked when it begins.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct KMeans {
+    options: FitOptions,
+    assign: AssignOptions,
+    metric: Metric,
+    start: StartOption,
+    seed: u64,
+    n_threads: Option<NonZeroUsize>,
+}
+
+/// What a fit found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fit<T> {
+    /// The centres.
+    pub model: Model<T>,
+    /// Each row's nearest centre.
+    pub labels: Array1<i32>,
+    /// The weighted sum of the rows' costs.
+    pub inertia: f64,
+    /// Why the best run ended.
+    pub stop_reason: StopReason,
+    /// The passes of the best run.
+    pub history: Vec<PassRecord>,
+    /// The algorithm that ran: a diagnostic, which may change in any release.
+    pub algorithm: Algorithm,
+}
+
+/// What the callback of [`KMeans::fit_with_callback`] hears.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The run's number, from 1.
+    pub run: usize,
+    /// The pass's number within its run, from 1.
+    pub iteration: usize,
+    /// The pass that has just ended.
+    pub pass: PassRecord,
+}
+
+impl KMeans {
+    /// One run of at most 300 passes from a k-means++ start, with the seed 0 and a tolerance of 1e-4.
+    pub fn new(n_clusters: usize) -> Self {
+        Self {
+            options: FitOptions { n_clusters, n_init: 1, refine: RefineOptions::default() },
+            assign: AssignOptions::default(),
+            metric: Metric::default(),
+            start: StartOption::Init(Init::default()),
+            seed: 0,
+            n_threads: None,
+        }
+    }
+
+    /// How distance is measured.
+    pub fn metric(mut self, metric: Metric) -> Self {
+        self.metric = metric;
+        self
+    }
+
+    /// Means or medians.
+    pub fn center(mut self, center: Center) -> Self {
+        self.options.refine.center = center;
+        self
+    }
+
+    /// The algorithm, which changes the time and the memory only.
+    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.assign.algorithm = algorithm;
+        self
+    }
+
+    /// How a start is picked.
+    pub fn init(mut self, init: Init) -> Self {
+        self.start = StartOption::Init(init);
+        self
+    }
+
+    /// Starts one run from these centres, of shape `(n_clusters, n_features)`.
+    pub fn start<T: Float>(mut self, centers: ArrayView2<T>) -> Self {
+        self.start = StartOption::copy_of(centers);
+        self
+    }
+
+    /// The seed of the starts. The same seed gives the same result.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// The runs, of which the first with the lowest inertia wins.
+    pub fn n_init(mut self, n_init: usize) -> Self {
+        self.options.n_init = n_init;
+        self
+    }
+
+    /// The most passes of a run.
+    pub fn max_iter(mut self, max_iter: usize) -> Self {
+        self.options.refine.max_iter = max_iter;
+        self
+    }
+
+    /// A run ends when the squared moves of the centres add up to at most `tol` times the mean column variance.
+    pub fn tol(mut self, tol: f64) -> Self {
+        self.options.refine.tol = tol;
+        self
+    }
+
+    /// The width of [`Algorithm::PKMeans`]' intervals. Narrow ones skip more rows, and take more memory.
+    /// By default it is a tenth of the smallest positive range of a column.
+    pub fn interval_width(mut self, width: f64) -> Self {
+        self.assign.interval_width = Some(width);
+        self
+    }
+
+    /// The bytes that bounds and encoded rows may take. With fewer, a fit is slower and its result the same.
+    pub fn max_memory(mut self, bytes: usize) -> Self {
+        self.assign.max_memory = Some(bytes);
+        self
+    }
+
+    /// The threads of the fit and of its model. Zero, the default, takes all that the process is allowed.
+    pub fn n_threads(mut self, n_threads: usize) -> Self {
+        self.n_threads = NonZeroUsize::new(n_threads);
+        self
+    }
+
+    /// Clusters `data`, of shape `(n_samples, n_features)`.
+    ///
+    /// # Errors
+    /// If an option is invalid, or the data is empty, not finite, too large or too small.
+    pub fn fit<T: Float>(&self, data: ArrayView2<T>) -> Result<Fit<T>> {
+        self.fit_with_callback(data, None, |_| ControlFlow::Continue(()))
+    }
+
+    /// Clusters `data` with a weight for each row.
+    ///
+    /// # Errors
+    /// As [`fit`](Self::fit), and if a weight is negative or all are zero.
+    pub fn fit_weighted<T: Float>(&self, data: ArrayView2<T>, weights: ArrayView1<f64>) -> Result<Fit<T>> {
+        self.fit_with_callback(data, Some(weights), |_| ControlFlow::Continue(()))
+    }
+
+    /// Clusters `data`, and calls `callback` after each pass, on this thread.
+    ///
+    /// If it breaks, the fit ends with the best run so far, and its labels belong to its centres as always.
+    ///
+    /// ```
+    /// use std::ops::ControlFlow;
+    ///
+    /// use briskmeans::ndarray::array;
+    /// use briskmeans::{KMeans, StopReason};
+    ///
+    /// let data = array![[0.0], [1.0], [2.0], [3.0], [10.0]];
+    /// let kmeans = KMeans::new(2).start(array![[0.0], [1.0]].view());
+    /// let fit = kmeans.fit_with_callback(data.view(), None, |progress| {
+    ///     if progress.iteration < 2 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    /// })?;
+    /// assert_eq!((fit.stop_reason, fit.history.len()), (StopReason::Callback, 2));
+    /// # Ok::<(), briskmeans::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`fit_weighted`](Self::fit_weighted).
+    pub fn fit_with_callback<T: Float>(
+        &self,
+        data: ArrayView2<T>,
+        weights: Option<ArrayView1<f64>>,
+        mut callback: impl FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Result<Fit<T>> {
+        let mut listener =
+            Listener { random: CounterRandom::new(self.seed), run: 0, callback: &mut callback };
+        self.call()?.with_source(matrix(data), weights, |source| {
+            let (refined, labels) = self.fit_source(source, &mut listener)?;
+            Ok(Fit {
+                model: Model::new(&refined.centers, self.metric, self.n_threads, source.exec)?,
+                labels: bytemuck::cast_vec(labels).into(),
+                inertia: refined.inertia,
+                stop_reason: refined.stop_reason,
+                history: refined.history,
+                algorithm: source
+                    .diagnostics()
+                    .map_or(self.assign.algorithm, |diagnostics| diagnostics.algorithm),
+            })
+        })
+    }
+
+    /// The rows that k-means++ picks, for benchmarks.
+    #[doc(hidden)]
+    pub fn seed_rows<T: Float>(&self, data: ArrayView2<T>) -> Result<Vec<u32>> {
+        self.call()?.with_source(matrix(data), None, |source| {
+            check_seeding(source.stats, self.options.n_clusters)?;
+            source.seeder().plus_plus(self.options.n_clusters, None, &mut CounterRandom::new(self.seed))
+        })
+    }
+
+    /// Checks the options.
+    pub(crate) fn call(&self) -> Result<Call> {
+        self.options.check(self.metric)?;
+        self.assign.check()?;
+        Ok(Call { options: self.assign, ..Call::new(self.metric, self.n_threads)? })
+    }
+
+    /// The best run, and its labels.
+    pub(crate) fn fit_source(
+        &self,
+        source: &mut LocalSource,
+        callbacks: &mut dyn Callbacks,
+    ) -> Result<(Refined, Vec<u32>)> {
+        let exec = source.exec;
+        let options = FitOptions { n_init: self.start.runs(self.options.n_init), ..self.options };
+        let mut labels = zeros(source.rows.len())?;
+        let keep = |source: &LocalSource| source.copy_labels(&mut labels);
+        let refined =
+            best_of_runs(source, &options, &mut |_| self.start.to_start(exec), callbacks, exec, keep)?;
+        Ok((refined, labels))
+    }
+}
+
+/// Numbers the runs for a user's callback.
+struct Listener<'a> {
+    random: CounterRandom,
+    run: usize,
+    callback: &'a mut dyn FnMut(&Progress) -> ControlFlow<()>,
+}
+
+impl Random for Listener<'_> {
+    fn uniforms(&mut self, count: usize) -> Result<Vec<f64>> {
+        self.random.uniforms(count)
+    }
+}
+
+impl Callbacks for Listener<'_> {
+    fn on_pass(&mut self, iteration: usize, &pass: &PassRecord) -> Result<ControlFlow<()>> {
+        self.run += usize::from(iteration == 1);
+        Ok((self.callback)(&Progress { run: self.run, iteration, pass }))
+    }
+}

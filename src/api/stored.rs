@@ -1,0 +1,90 @@
+//! The stored forms of [`Model`] and [`Stream`], under the feature `serde`.
+//!
+//! Every later release must open them. So a change to a field raises [`FORMAT`], migrates the earlier forms,
+//! and adds a sample to `tests/stored/`. What is read is checked as a user's centres are.
+
+use ndarray::Array2;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::model::Model;
+use super::stream::Stream;
+use crate::base::error::require_shape;
+use crate::base::random::CounterRandom;
+use crate::data::float::Float;
+use crate::metric::Metric;
+
+const FORMAT: u32 = 1;
+
+/// Comes first, and fails to deserialise if it is from a later release, whose fields may differ.
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "u32")]
+struct Format(u32);
+
+impl TryFrom<u32> for Format {
+    type Error = String;
+
+    fn try_from(format: u32) -> Result<Self, String> {
+        if format > FORMAT {
+            return Err(format!(
+                "This model has format {format}, from a later briskmeans. Upgrade to load it."
+            ));
+        }
+        Ok(Self(format))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Model")]
+struct StoredModel<C> {
+    format: Format,
+    metric: Metric,
+    centers: C,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Stream")]
+struct StoredStream<M, C> {
+    /// Its format is the stream's too.
+    model: M,
+    counts: C,
+    rows_since_reassignment: usize,
+    reassignment_ratio: f64,
+    n_steps: usize,
+    random: CounterRandom,
+}
+
+impl<T: Float + Serialize> Serialize for Model<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        StoredModel { format: Format(FORMAT), metric: self.metric(), centers: self.centers() }
+            .serialize(serializer)
+    }
+}
+
+impl<'de, T: Float + Deserialize<'de>> Deserialize<'de> for Model<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let stored = StoredModel::<Array2<T>>::deserialize(deserializer)?;
+        Self::from_centers(stored.centers.view(), stored.metric).map_err(D::Error::custom)
+    }
+}
+
+impl<T: Float + Serialize> Serialize for Stream<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { ref model, ref counts, rows_since_reassignment, reassignment_ratio, n_steps, random } =
+            *self;
+        StoredStream { model, counts, rows_since_reassignment, reassignment_ratio, n_steps, random }
+            .serialize(serializer)
+    }
+}
+
+impl<'de, T: Float + Deserialize<'de>> Deserialize<'de> for Stream<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let StoredStream { model, counts, rows_since_reassignment, reassignment_ratio, n_steps, random } =
+            StoredStream::<Model<T>, Vec<f64>>::deserialize(deserializer)?;
+        require_shape("counts", counts.len(), model.centers().nrows()).map_err(D::Error::custom)?;
+        if !counts.iter().chain([&reassignment_ratio]).all(|value| *value >= 0.0 && value.is_finite()) {
+            return Err(D::Error::custom("counts and reassignment_ratio must be finite and not negative."));
+        }
+        Ok(Self { model, counts, rows_since_reassignment, reassignment_ratio, n_steps, random })
+    }
+}

@@ -1,0 +1,69 @@
+//! A mini-batch model that goes on learning.
+
+use ndarray::{ArrayView1, ArrayView2};
+
+use super::model::Model;
+use crate::base::alloc::collect;
+use crate::base::error::Result;
+use crate::base::random::CounterRandom;
+use crate::data::centers::Centers;
+use crate::data::float::{Float, matrix};
+use crate::driver::minibatch::stream::StreamState;
+
+/// Centres that take in one batch at a time. [`MiniBatchKMeans`](crate::api::minibatch::MiniBatchKMeans) begins one.
+///
+/// With the feature `serde` it is `Serialize` and `Deserialize`, and goes on to the same bits after a round trip.
+#[derive(Clone, Debug)]
+pub struct Stream<T> {
+    pub(super) model: Model<T>,
+    pub(super) counts: Vec<f64>,
+    pub(super) rows_since_reassignment: usize,
+    pub(super) reassignment_ratio: f64,
+    pub(super) n_steps: usize,
+    pub(super) random: CounterRandom,
+}
+
+impl<T: Float> Stream<T> {
+    /// The centres so far.
+    pub fn model(&self) -> &Model<T> {
+        &self.model
+    }
+
+    /// The batches taken in.
+    pub fn n_steps(&self) -> usize {
+        self.n_steps
+    }
+
+    /// The threads of later steps and of the model. Zero takes all that the process is allowed.
+    #[must_use]
+    pub fn n_threads(self, n_threads: usize) -> Self {
+        Self { model: self.model.n_threads(n_threads), ..self }
+    }
+
+    /// Takes in all rows of `batch` as one step. A step that fails leaves the stream as it was.
+    ///
+    /// # Errors
+    /// If the batch has another width, or is empty, not finite or too large, or if a weight is negative.
+    pub fn partial_fit(&mut self, batch: ArrayView2<T>, weights: Option<ArrayView1<f64>>) -> Result<()> {
+        let call = self.model.call()?;
+        *self = call.with_source(matrix(batch), weights, |source| {
+            let mut random = self.random;
+            let mut state = StreamState {
+                centers: Centers::from_matrix(matrix(self.model.centers()), source.exec)?,
+                float32: T::IS_F32,
+                counts: collect(self.counts.iter().copied())?,
+                rows_since_reassignment: self.rows_since_reassignment,
+            };
+            state.step(source, None, self.reassignment_ratio, &mut random)?;
+            Ok(Self {
+                model: Model::new(&state.centers, call.metric, call.n_threads, source.exec)?,
+                counts: state.counts,
+                rows_since_reassignment: state.rows_since_reassignment,
+                reassignment_ratio: self.reassignment_ratio,
+                n_steps: self.n_steps.saturating_add(1),
+                random,
+            })
+        })?;
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! The list of algorithms, and what each must provide. docs/architecture.md has the steps to add one.
+
+use serde::{Deserialize, Serialize};
+
+use super::drake;
+use super::elkan;
+use super::elkan8;
+use super::hamerly;
+use super::kdtree;
+use super::lloyd;
+use super::pass::Pass;
+use super::pkmeans;
+use super::plan::Shape;
+use super::yinyang;
+use crate::base::error::{Result, require};
+use crate::base::history::WorkCounts;
+use crate::data::stats::Stats;
+use crate::filter::scaling::Scaling;
+
+/// How a pass finds each row's nearest centre. The choice changes the time, and never the result.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// The fastest for the data's shape that fits the memory budget.
+    #[default]
+    Auto,
+    /// Every row against every centre. Keeps nothing between passes.
+    Lloyd,
+    /// Two bounds a row. Suits few features.
+    Hamerly,
+    /// Margin intervals: rows in safe intervals are not touched at all.
+    PKMeans,
+    /// A bound for every row and centre. Computes the fewest distances, and needs the most memory.
+    Elkan,
+    /// Bounds for each row's nearest few centres. Lies between Hamerly and Elkan.
+    Drake,
+    /// A bound for each group of neighbouring centres. Suits many features.
+    Yinyang,
+    /// Rules out centres for whole boxes of rows. Suits many centres, and takes at most four features.
+    KdTree,
+    /// Elkan's bound for every row and centre, in one byte each. Suits many features, where it fits.
+    Elkan8,
+}
+
+impl Algorithm {
+    /// [`Auto`](Self::Auto) has none of its own: [`Plan::new`] replaces it first.
+    pub(super) fn spec(self) -> Spec {
+        match self {
+            Self::Auto | Self::Lloyd => lloyd::SPEC,
+            Self::Hamerly => hamerly::SPEC,
+            Self::PKMeans => pkmeans::SPEC,
+            Self::Elkan => elkan::SPEC,
+            Self::Drake => drake::SPEC,
+            Self::Yinyang => yinyang::SPEC,
+            Self::KdTree => kdtree::SPEC,
+            Self::Elkan8 => elkan8::SPEC,
+        }
+    }
+}
+
+/// What a [`Plan`] must know of an algorithm before it runs.
+pub(super) struct Spec {
+    pub filter: FilterUse,
+    /// The bytes that it keeps between passes.
+    pub bytes: fn(&Shape) -> usize,
+    pub build: fn(&Setup) -> Result<Box<dyn Assigner>>,
+}
+
+/// What an algorithm asks of the filter, which decides the encoding.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum FilterUse {
+    /// [`Search::nearest`], which works in any encoding.
+    Nearest,
+    /// [`Search::bound_all`], which uses panels or else the referee.
+    AllBounds,
+    /// [`Panels`] themselves. Where rows are too wide for them, Hamerly's algorithm runs instead.
+    Panels,
+    /// Float32 tiles of rows that are sorted in space. The algorithm keeps the tiles itself.
+    SortedTiles,
+}
+
+/// What an algorithm is built from.
+pub(crate) struct Setup<'a> {
+    pub shape: Shape,
+    pub options: &'a AssignOptions,
+    pub stats: &'a Stats,
+    pub scaling: &'a Scaling,
+}
+
+/// An algorithm's state during one run.
+pub(crate) trait Assigner: Send + Sync {
+    /// Gives every row the label of its nearest centre. `labels` is padded to a multiple of 32.
+    fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts>;
+
+    /// Whether the invariant holds for a row, given its true `distances` to all centres. The audit asks this.
+    fn holds(&self, _row: usize, _label: usize, _distances: &[f64]) -> bool {
+        true
+    }
+
+    /// How many of a pass's referee distances a sharper filter would have spared, if that can be told.
+    fn disputes(&self, work: WorkCounts) -> Option<u64> {
+        Some(work.referee_distances)
+    }
+}
+
+/// The options that change the time and the memory of a pass, and never its result.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct AssignOptions {
+    pub algorithm: Algorithm,
+    pub interval_width: Option<f64>,
+    pub max_memory: Option<usize>,
+}
+
+impl AssignOptions {
+    pub fn check(&self) -> Result<()> {
+        let valid_width = self.interval_width.is_none_or(|width| width > 0.0 && width.is_finite());
+        require(valid_width, "interval_width must be finite and positive.")
+    }
+}

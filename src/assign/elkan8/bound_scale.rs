@@ -1,0 +1,112 @@
+//! Lower bounds in one byte each: whole *steps* of a size that each row chooses.
+//!
+//! A centre's bound loses the whole steps that its total path has grown by, so that roundings do not add up.
+//! A bound of `q > 0` therefore proves a distance of more than `q - 1` steps, and 0 proves nothing.
+
+use std::sync::OnceLock;
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::{f32x16, i32x16, prelude::*, u16x16, u32x16};
+
+use crate::assign::drift::Drift;
+use crate::base::alloc::{filled, get_or_make, zeros};
+use crate::base::error::Result;
+use crate::base::float::power_of_two;
+
+/// The bound that is never within reach.
+pub(super) const FAR: u8 = u8::MAX;
+/// Outweighs, in steps, the rounding of a float32 product below 256 and of a path of up to `MAX_UNITS` steps.
+const UNIT_MARGIN: f32 = 1.0 / 64.0;
+const MAX_UNITS: f64 = power_of_two(40);
+/// The low bits that a ruler's float leaves zero, so that few rulers exist: four to an octave.
+const DROPPED_BITS: u32 = 21;
+
+/// The steps to a unit of distance.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub(super) struct BoundScale(f32);
+
+impl BoundScale {
+    /// A ruler whose 255 steps cover at least `length`.
+    #[inline(always)]
+    #[allow(clippy::manual_clamp, reason = "`clamp` would pass on the NaN of a row that was overwritten")]
+    pub fn covering(length: f32) -> Self {
+        Self(f32::from_bits((255.0 / length.max(1e-20).min(1e25)).to_bits() >> DROPPED_BITS << DROPPED_BITS))
+    }
+
+    /// The bounds for some distances, from 0 to 255.
+    #[inline(always)]
+    pub fn to_units<S: Simd, V: SimdFloat<S, Element = f32>>(self, lower: V) -> V {
+        (lower * self.0).max(0.0).min(255.0)
+    }
+
+    #[inline(always)]
+    pub fn bounds<S: Simd>(self, lower: f32x16<S>) -> [u8; 16] {
+        let (low, high) = self.to_units(lower).to_int::<i32x16<S>>().bitcast::<u32x16<S>>().split();
+        let halved: u16x16<S> = low.relaxed_narrow(high);
+        let (low, high) = halved.split();
+        low.relaxed_narrow(high).to_array()
+    }
+
+    /// The highest bound that does not prove a distance above `upper`.
+    #[inline(always)]
+    pub fn limit(self, upper: f32) -> u8 {
+        (upper * self.0 + (1.0 + UNIT_MARGIN)) as u8
+    }
+
+    /// What a bound proves.
+    pub fn lower(self, bound: u8) -> f64 {
+        if bound == 0 {
+            f64::NEG_INFINITY
+        } else {
+            (f64::from(bound) - 1.0 - f64::from(UNIT_MARGIN) / 2.0) / f64::from(self.0)
+        }
+    }
+}
+
+/// How far each centre has moved in all, before and after this pass's move.
+pub(super) struct TotalDrift {
+    before: Vec<f64>,
+    after: Vec<f64>,
+    /// By ruler, made on demand.
+    losses: Vec<OnceLock<Vec<[u8; 32]>>>,
+}
+
+impl TotalDrift {
+    pub fn new(stride: usize) -> Result<Self> {
+        Ok(Self { before: zeros(stride)?, after: zeros(stride)?, losses: Vec::new() })
+    }
+
+    /// Whether paths can take in these moves. One far longer than the data would use up their precision.
+    pub fn can_follow(drift: &Drift) -> bool {
+        f64::from(drift.largest) < MAX_UNITS
+    }
+
+    pub fn extend(&mut self, drift: &Drift) -> Result<()> {
+        self.before.copy_from_slice(&self.after);
+        for (total, &moved) in self.after.iter_mut().zip(&drift.moves).filter(|(_, moved)| **moved > 0.0) {
+            *total = (*total + f64::from(moved)) * (1.0 + 2.0 * f64::EPSILON);
+        }
+        self.losses = filled(1 << (31 - DROPPED_BITS), OnceLock::new())?;
+        Ok(())
+    }
+
+    /// The steps that each centre's bound loses in this pass.
+    #[inline(always)]
+    pub fn losses(&self, scale: BoundScale) -> Result<&Vec<[u8; 32]>> {
+        get_or_make(&self.losses[(scale.0.to_bits() >> DROPPED_BITS) as usize], || self.compute_losses(scale))
+    }
+
+    #[cold]
+    fn compute_losses(&self, scale: BoundScale) -> Result<Vec<[u8; 32]>> {
+        let mut losses = zeros::<[u8; 32]>(self.after.len() / 32)?;
+        for (loss, (before, after)) in
+            losses.as_flattened_mut().iter_mut().zip(self.before.iter().zip(&self.after))
+        {
+            let before = before * f64::from(scale.0);
+            let after = after * f64::from(scale.0);
+            *loss = if after < MAX_UNITS { (after as i64 - before as i64).min(255) as u8 } else { FAR };
+        }
+        Ok(losses)
+    }
+}

@@ -1,0 +1,68 @@
+//! An exact sum of magnitudes, which therefore does not depend on their order.
+
+use num_bigint::BigInt;
+use num_rational::BigRational;
+use num_traits::ToPrimitive;
+use serde::{Deserialize, Serialize};
+
+use super::float::{MIN_EXPONENT, split_float};
+
+/// `numerator / denominator * 2^exponent`, rounded to the nearest float, ties to even.
+pub(crate) fn round_ratio(numerator: BigInt, denominator: BigInt, exponent: i32) -> f64 {
+    // Most of a sum's bits are zeros below its lowest term.
+    let zeros = numerator.trailing_zeros().unwrap_or(0) as i32;
+    let numerator = numerator >> zeros;
+    let exponent = exponent + zeros;
+    let ratio = BigRational::new_raw(numerator << exponent.max(0), denominator << (-exponent).max(0));
+    ratio.to_f64().unwrap_or(f64::NAN)
+}
+
+/// The float nearest to so many units of 2^-1074.
+pub(crate) fn round_units(units: BigInt) -> f64 {
+    round_ratio(units, 1.into(), MIN_EXPONENT)
+}
+
+/// Bin `i` counts units of 2^(32 i - 1074). A term adds under 2^85, so 2^43 terms fit.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct ExactSum([[u128; 32]; 2]);
+
+impl ExactSum {
+    #[inline(always)]
+    pub fn add(&mut self, value: f64) {
+        let (digits, exponent) = split_float(value);
+        let position = (exponent - MIN_EXPONENT) as usize;
+        self.0.as_flattened_mut()[position / 32 % 64] +=
+            u128::from(digits) * u128::from(1_u32 << (position % 32));
+    }
+
+    pub fn add_all(&mut self, values: &[f64]) {
+        values.iter().for_each(|&value| self.add(value));
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0
+            .as_flattened_mut()
+            .iter_mut()
+            .zip(other.0.as_flattened())
+            .for_each(|(bin, other)| *bin += other);
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.0.as_flattened().iter().all(|&bin| bin == 0)
+    }
+
+    /// The sum in units of 2^-1074.
+    pub fn to_integer(&self) -> BigInt {
+        let bins = self.0.as_flattened().iter().enumerate().filter(|(_, bin)| **bin != 0);
+        bins.map(|(index, &bin)| BigInt::from(bin) << (32 * index)).sum()
+    }
+
+    pub fn to_f64(&self) -> f64 {
+        round_units(self.to_integer())
+    }
+
+    /// The sum times two to the power of `exponent`, rounded once.
+    pub fn to_f64_scaled(&self, exponent: i32) -> f64 {
+        round_ratio(self.to_integer(), 1.into(), MIN_EXPONENT + exponent)
+    }
+}

@@ -1,0 +1,68 @@
+//! What a fit reports about its passes.
+
+use serde::{Deserialize, Serialize};
+
+/// Why a fit ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum StopReason {
+    /// No centre moved.
+    Converged,
+    /// The centres moved by less than the tolerance.
+    Tol,
+    /// The centres came back to an earlier state, and would do so for ever.
+    Cycle,
+    /// The passes ran out.
+    MaxIter,
+    /// The caller asked for it.
+    Callback,
+}
+
+/// One pass. The counts and the time are diagnostics, which may change in any release.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct PassRecord {
+    /// The rows for which any distance was computed.
+    pub rows_visited: u64,
+    /// The distances from a row to a centre that were computed, at any precision.
+    pub distances: u64,
+    /// The rows that changed label. The first pass labels them all.
+    pub labels_changed: u64,
+    /// The sum of the squared Euclidean moves of the centres.
+    pub center_shift: f64,
+    /// The time that the pass took.
+    pub seconds: f64,
+}
+
+/// One step of a mini-batch fit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct StepRecord {
+    /// The step's number, from 1.
+    pub step: usize,
+    /// The steps after which the fit ends at the latest.
+    pub max_steps: usize,
+    /// The mean cost of the batch's rows, before the centres moved.
+    pub cost: f64,
+}
+
+/// The work of one thread, or of many added up.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct WorkCounts {
+    pub rows_visited: u64,
+    pub filter_distances: u64,
+    pub referee_distances: u64,
+    pub labels_changed: u64,
+}
+
+impl std::iter::Sum for WorkCounts {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |a, b| Self {
+            rows_visited: a.rows_visited + b.rows_visited,
+            filter_distances: a.filter_distances + b.filter_distances,
+            referee_distances: a.referee_distances + b.referee_distances,
+            labels_changed: a.labels_changed + b.labels_changed,
+        })
+    }
+}

@@ -1,0 +1,269 @@
+//! The centres, as padded float64, with the other forms of them that the referee builds on demand.
+
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::float::Float;
+use super::matrix::Matrix;
+use super::rows::{RowSet, Rows};
+use crate::base::alloc::{Buffer, filled, get_or_make, reserve, zeros};
+use crate::base::entry::Entry;
+use crate::base::error::{Error, Result};
+use crate::exec::executor::{Executor, Poller};
+use crate::kernel::accurate;
+use crate::kernel::float64::{self, FEW_FEATURES, Points, padded};
+use crate::kernel::{Cpu, vectorized};
+use crate::metric::Metric;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Centers {
+    n_features: usize,
+    #[serde(with = "crate::base::wire")]
+    values: Buffer<f64>,
+    #[serde(skip)]
+    transposed: OnceLock<Vec<[f64; 8]>>,
+    #[serde(skip)]
+    supports: OnceLock<Vec<OnceLock<Support>>>,
+}
+
+/// What a sparse row needs to know of a centre.
+#[derive(Clone)]
+pub(crate) struct Support {
+    /// In the referee's order of additions.
+    pub squared_length: f64,
+    /// The same to within 2^-47 at any width.
+    pub accurate_squared_length: f64,
+    /// The non-zeros, if walking them beats reading the whole centre.
+    pub entries: Option<Vec<Entry>>,
+}
+
+impl Centers {
+    pub fn zeroed(count: usize, n_features: usize) -> Result<Self> {
+        let values = Buffer::zeroed(count.saturating_mul(padded(n_features)))?;
+        Ok(Self { n_features, values, transposed: OnceLock::new(), supports: OnceLock::new() })
+    }
+
+    /// Copies a user's centres, which must be finite.
+    pub fn from_matrix(matrix: Matrix, exec: &Executor) -> Result<Self> {
+        let (n_samples, n_features) = matrix.shape();
+        if n_samples == 0 || n_features == 0 {
+            return Err(Error::Empty { n_samples, n_features });
+        }
+        let centers =
+            Self::from_rows(&Rows::new(matrix, Metric::Euclidean, None), RowSet::Range(0..n_samples), exec)?;
+        centers.check_finite(exec)?;
+        Ok(centers)
+    }
+
+    /// Copies rows as the metric sees them.
+    pub fn from_rows(rows: &Rows, row_set: RowSet, exec: &Executor) -> Result<Self> {
+        let mut centers = Self::zeroed(row_set.len(), rows.n_features())?;
+        exec.for_each(centers.stride(), centers.iter_mut().enumerate(), |(index, center)| {
+            let row = row_set.get(index);
+            rows.copy(exec.cpu, &RowSet::Range(row..row + 1), center.len(), center);
+            Ok(())
+        })?;
+        Ok(centers)
+    }
+
+    /// Copies rows as the user gave them: under cosine, not yet of unit length.
+    pub fn from_raw_rows(rows: &Rows, list: &[u32], exec: &Executor) -> Result<Self> {
+        Self::from_rows(&Rows { lengths: None, ..*rows }, RowSet::List(list), exec)
+    }
+
+    pub fn to_array<T: Float>(&self, exec: &Executor) -> Result<ndarray::Array2<T>> {
+        let mut values = zeros(self.len() * self.n_features)?;
+        let rows = values.chunks_exact_mut(self.n_features).zip(self.iter());
+        let parts = rows.flat_map(|(row, center)| row.chunks_mut(1 << 16).zip(center.chunks(1 << 16)));
+        exec.for_each(self.n_features.min(1 << 16), parts, |(values, exact)| {
+            values.iter_mut().zip(exact).for_each(|(value, &exact)| *value = T::narrow(exact));
+            Ok(())
+        })?;
+        Ok(ndarray::Array2::from_shape_vec((self.len(), self.n_features), values)
+            .expect("the shape is the length"))
+    }
+
+    /// Makes these a start: of unit length under cosine, then rounded to the result's type.
+    pub fn into_start(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
+        exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
+            if metric == Metric::Cosine {
+                check_length(index, float64::normalize(exec.cpu, center))?;
+            }
+            round_to_dtype(center, float32);
+            Ok(())
+        })?;
+        self.check_finite(exec)?;
+        Ok(self)
+    }
+
+    /// Makes these a model's centres. Under cosine, one that is of unit length to within rounding keeps its bits.
+    pub fn into_codebook(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
+        if metric != Metric::Cosine {
+            return Ok(self);
+        }
+        // Float32 centres are often stored widened, so their tolerance holds for any that are still float32 values.
+        let exact_tolerance = (self.n_features as f64 / 8.0 + 8.0) * f64::EPSILON;
+        exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
+            let was_float32 = center.iter().all(|&value| f64::from(value as f32) == value);
+            let tolerance = if was_float32 { 4.0 * f64::from(f32::EPSILON) } else { exact_tolerance };
+            if (float64::squared_length(exec.cpu, center).sqrt() - 1.0).abs() > tolerance {
+                check_length(index, float64::normalize(exec.cpu, center))?;
+                round_to_dtype(center, float32);
+            }
+            Ok(())
+        })?;
+        Ok(self)
+    }
+
+    fn check_finite(&self, exec: &Executor) -> Result<()> {
+        exec.for_each(self.stride(), self.iter().enumerate(), |(center, values)| {
+            if is_finite(values) { Ok(()) } else { Err(Error::CenterNotFinite { center }) }
+        })
+    }
+
+    /// Whether these are equal to as many `others`.
+    pub fn equals(&self, others: &Self, exec: &Executor) -> Result<bool> {
+        let mut poller = exec.poller();
+        for (center, other) in self.iter().zip(others.iter()) {
+            poller.tick(center.len())?;
+            if center != other {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.values.len() / self.stride()
+    }
+
+    #[inline]
+    pub fn n_features(&self) -> usize {
+        self.n_features
+    }
+
+    #[inline]
+    pub fn stride(&self) -> usize {
+        padded(self.n_features)
+    }
+
+    #[inline]
+    pub fn values(&self) -> &[f64] {
+        &self.values
+    }
+
+    #[inline]
+    pub fn get(&self, center: usize) -> &[f64] {
+        &self.values[center * self.stride()..][..self.stride()]
+    }
+
+    pub fn iter(&self) -> std::slice::ChunksExact<'_, f64> {
+        self.values.chunks_exact(self.stride())
+    }
+
+    /// The caller keeps the padding zero.
+    pub fn values_mut(&mut self) -> &mut [f64] {
+        self.transposed = OnceLock::new();
+        self.supports = OnceLock::new();
+        &mut self.values
+    }
+
+    pub fn get_mut(&mut self, center: usize) -> &mut [f64] {
+        let stride = self.stride();
+        &mut self.values_mut()[center * stride..][..stride]
+    }
+
+    pub fn iter_mut(&mut self) -> std::slice::ChunksExactMut<'_, f64> {
+        let stride = self.stride();
+        self.values_mut().chunks_exact_mut(stride)
+    }
+
+    pub fn points(&self) -> Result<Points<'_>> {
+        if self.n_features > FEW_FEATURES {
+            return Ok(Points::Padded { values: &self.values, stride: self.stride() });
+        }
+        let columns = get_or_make(&self.transposed, || {
+            let mut columns = Vec::new();
+            float64::transpose(&self.values, self.stride(), self.n_features, &mut columns)?;
+            Ok(columns)
+        })?;
+        Ok(Points::Transposed { columns, n_features: self.n_features })
+    }
+
+    /// The cost from a padded `point` to each centre. `costs` has room for a multiple of eight.
+    #[inline]
+    pub fn costs_from(
+        &self,
+        cpu: Cpu,
+        metric: Metric,
+        point: &[f64],
+        costs: &mut [f64],
+        poller: &mut Poller,
+    ) -> Result<()> {
+        match self.points()? {
+            Points::Padded { values, stride } => {
+                let count = ((1 << 20) / stride + 1).next_multiple_of(4);
+                for (values, costs) in values.chunks(count * stride).zip(costs.chunks_mut(count)) {
+                    poller.tick(values.len())?;
+                    float64::costs_to(cpu, metric, Points::Padded { values, stride }, point, costs);
+                }
+            }
+            transposed => {
+                poller.tick(self.values.len())?;
+                float64::costs_to(cpu, metric, transposed, point, costs);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn support(&self, center: usize, exec: &Executor) -> Result<&Support> {
+        let supports = get_or_make(&self.supports, || filled(self.len(), OnceLock::new()))?;
+        get_or_make(&supports[center], || self.make_support(center, exec))
+    }
+
+    #[cold]
+    fn make_support(&self, center: usize, exec: &Executor) -> Result<Support> {
+        exec.checkpoint()?;
+        let cpu = exec.cpu;
+        let values = self.get(center);
+        let count = count_non_zeros(cpu, values);
+        let mut entries = None;
+        if count <= self.n_features / 8 {
+            let entries = entries.insert(Vec::new());
+            reserve(entries, count)?;
+            let all = (0..).zip(values).map(|(column, &value)| Entry { column, value });
+            entries.extend(all.filter(|entry| entry.value != 0.0));
+        }
+        Ok(Support {
+            squared_length: float64::squared_length(cpu, values),
+            accurate_squared_length: accurate::squared_length(cpu, values),
+            entries,
+        })
+    }
+}
+
+pub(crate) fn is_finite(values: &[f64]) -> bool {
+    values.iter().fold(true, |all, value| all & value.is_finite())
+}
+
+pub(crate) fn count_non_zeros(cpu: Cpu, values: &[f64]) -> usize {
+    vectorized!(cpu, |_simd| values.iter().map(|&value| usize::from(value != 0.0)).sum())
+}
+
+/// Rounds a centre to the result's type.
+pub(crate) fn round_to_dtype(center: &mut [f64], float32: bool) {
+    if float32 {
+        center.iter_mut().for_each(|value| *value = f64::from(*value as f32));
+    }
+}
+
+fn check_length(center: usize, length: f64) -> Result<()> {
+    match length {
+        0.0 => Err(Error::ZeroCenter { center }),
+        f64::INFINITY => Err(Error::TooLarge),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,36 @@
+//! The refusals of rows that have no shape to fit, or hold a value that is not finite.
+
+use std::ops::Range;
+
+use super::rows::{Rows, Weights};
+use crate::base::error::{Error, Result, require_shape};
+use crate::base::limits::check_limits;
+use crate::exec::executor::Executor;
+
+pub(super) fn check_shape(rows: &Rows) -> Result<()> {
+    let n_samples = rows.len();
+    let n_features = rows.n_features();
+    check_limits(n_samples, n_features)?;
+    if n_samples == 0 || n_features == 0 {
+        return Err(Error::Empty { n_samples, n_features });
+    }
+    match rows.weights {
+        None => Ok(()),
+        Some(Weights::ByMatrixRow(weights)) => require_shape("weights", weights.len(), rows.matrix.shape().0),
+        Some(Weights::ByRow(weights)) => require_shape("weights", weights.len(), n_samples),
+    }
+}
+
+/// The error for the first value in a block that is not finite, or else for an interrupt.
+pub(super) fn first_non_finite(rows: &Rows, block: Range<usize>, exec: &Executor) -> Option<Error> {
+    let checked = exec.for_each(rows.row_size(), block, |row| {
+        let mut fault = None;
+        rows.matrix.for_each_stored(rows.matrix_row(row), |column, value| {
+            if !value.is_finite() {
+                fault.get_or_insert(Error::NotFinite { row, column: column as usize, value });
+            }
+        });
+        fault.map_or(Ok(()), Err)
+    });
+    checked.err()
+}

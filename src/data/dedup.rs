@@ -1,0 +1,136 @@
+//! Duplicate rows, folded into one that counts several times. Only assignment and sums see the fold.
+
+use std::ops::Range;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::order::Order;
+use super::point_buffer::rows_per_buffer;
+use super::rows::{RowSet, Rows};
+use crate::base::alloc::{Buffer, collect, out_of_memory, reserve};
+use crate::base::error::Result;
+use crate::exec::executor::{Executor, blocks};
+use crate::kernel::Cpu;
+
+const SAMPLE: usize = 2048;
+/// Rows are folded in shards, on all threads, and then the shards' survivors are folded together.
+const SHARD: usize = 1 << 17;
+
+/// One row of each distinct value of unweighted `rows`, if that at least halves them.
+pub(crate) fn deduplicate(rows: &Rows, exec: &Executor) -> Result<Option<Order>> {
+    if rows.len() < SAMPLE || rows.weights.is_some() || !sample_repeats(rows, exec)? {
+        return Ok(None);
+    }
+    let mut position = Buffer::<u32>::zeroed(rows.len())?;
+    let mut shards = collect(blocks(0..rows.len(), SHARD).map(|_| Distinct::new(rows.n_features())))?;
+    let tasks = blocks(0..rows.len(), SHARD).zip(position.chunks_mut(SHARD)).zip(&mut shards);
+    exec.par_for_each(4 * rows.size(), tasks, |((range, position), shard)| {
+        shard.reserve(SAMPLE)?;
+        shard.insert_rows(exec.cpu, rows, range, position)?;
+        shard.table = HashTable::new();
+        Ok(())
+    })?;
+    let survivors = shards.iter().map(|shard| shard.rows.len()).sum();
+    if survivors > rows.len() / 4 * 3 {
+        return Ok(None);
+    }
+    let mut all = Distinct::new(rows.n_features());
+    let mut renames = Vec::new();
+    // A table that grew on the way could not be interrupted while it moved its entries.
+    all.reserve(survivors)?;
+    reserve(&mut renames, shards.len())?;
+    for shard in shards {
+        exec.checkpoint()?;
+        let survivors =
+            shard.values.chunks_exact(rows.n_features()).zip(shard.rows.iter().zip(&shard.copies));
+        renames.push(collect(survivors.map(|(values, (&row, &copies))| all.insert(values, row, copies)))?);
+    }
+    if all.rows.len() > rows.len() / 2 {
+        return Ok(None);
+    }
+    exec.par_for_each(rows.len(), position.chunks_mut(SHARD).zip(renames), |(position, rename)| {
+        position.iter_mut().for_each(|position| *position = rename[*position as usize]);
+        Ok(())
+    })?;
+    Ok(Some(Order { selection: rows.select(all.rows, exec)?, copies: Some(all.copies), positions: position }))
+}
+
+fn sample_repeats(rows: &Rows, exec: &Executor) -> Result<bool> {
+    let sample =
+        rows.select(collect((0..SAMPLE).map(|index| (index * rows.len() / SAMPLE) as u32))?, exec)?;
+    let mut distinct = Distinct::new(rows.n_features());
+    distinct.reserve(SAMPLE)?;
+    distinct.insert_rows(exec.cpu, &rows.view(&sample), 0..SAMPLE, &mut [0; SAMPLE])?;
+    Ok(distinct.rows.len() < SAMPLE - SAMPLE / 16)
+}
+
+struct Distinct {
+    n_features: usize,
+    table: HashTable<u32>,
+    values: Vec<u64>,
+    rows: Vec<u32>,
+    copies: Vec<u32>,
+}
+
+impl Distinct {
+    fn new(n_features: usize) -> Self {
+        Self { n_features, table: HashTable::new(), values: Vec::new(), rows: Vec::new(), copies: Vec::new() }
+    }
+
+    /// Makes room for `count` more calls of [`insert`](Self::insert).
+    fn reserve(&mut self, count: usize) -> Result<()> {
+        let stored = |position: &u32| &self.values[*position as usize * self.n_features..][..self.n_features];
+        let len = self.rows.len() + count;
+        self.table
+            .try_reserve(count, |position| hash(stored(position)))
+            .map_err(|_| out_of_memory::<u32>(len))?;
+        reserve(&mut self.values, count * self.n_features)?;
+        reserve(&mut self.rows, count)?;
+        reserve(&mut self.copies, count)
+    }
+
+    fn insert_rows(
+        &mut self,
+        cpu: Cpu,
+        rows: &Rows,
+        range: Range<usize>,
+        positions: &mut [u32],
+    ) -> Result<()> {
+        let size = rows_per_buffer(self.n_features);
+        let mut scratch = Vec::new();
+        for (block, positions) in blocks(range, size).zip(positions.chunks_mut(size)) {
+            self.reserve(block.len())?;
+            let values: &[u64] =
+                bytemuck::cast_slice(rows.read(cpu, RowSet::Range(block.clone()), &mut scratch)?);
+            for ((row, values), position) in block.zip(values.chunks_exact(self.n_features)).zip(positions) {
+                *position = self.insert(values, row as u32, 1);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, values: &[u64], row: u32, copies: u32) -> u32 {
+        let stored = |position: &u32| &self.values[*position as usize * self.n_features..][..self.n_features];
+        let same = |position: &u32| stored(position).iter().zip(values).all(|(a, b)| a == b);
+        match self.table.entry(hash(values), same, |position| hash(stored(position))) {
+            Entry::Occupied(found) => {
+                self.copies[*found.get() as usize] += copies;
+                *found.get()
+            }
+            Entry::Vacant(vacant) => {
+                let position = *vacant.insert(self.rows.len() as u32).get();
+                self.values.extend_from_slice(values);
+                self.rows.push(row);
+                self.copies.push(copies);
+                position
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn hash(values: &[u64]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(values))
+}

@@ -1,0 +1,253 @@
+//! The rows as a fit sees them, however users hold them. Every later layer reads float64 through [`Rows`].
+//!
+//! A *matrix row* is a row of the user's array. A *row* is a row of a view of it, counted from 0.
+
+use std::ops::Range;
+
+use super::matrix::{Matrix, Values};
+use super::weight_scale::WeightScale;
+use crate::base::alloc::{ensure_len, reserve};
+use crate::base::entry::Entry;
+use crate::base::error::Result;
+use crate::exec::executor::Executor;
+use crate::kernel::float64::padded;
+use crate::kernel::{Cpu, vectorized};
+use crate::metric::Metric;
+use crate::metric::cosine;
+
+/// Some rows, by number.
+#[derive(Clone)]
+pub(crate) enum RowSet<'a> {
+    Range(Range<usize>),
+    List(&'a [u32]),
+}
+
+impl RowSet<'_> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Range(range) => range.len(),
+            Self::List(list) => list.len(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> usize {
+        match self {
+            Self::Range(range) => range.start + index,
+            Self::List(list) => list[index] as usize,
+        }
+    }
+}
+
+/// A view of a matrix: weighted, at unit length under cosine, and perhaps of a [selection](Self::select) of rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub matrix: Matrix<'a>,
+    pub metric: Metric,
+    pub weights: Option<Weights<'a>>,
+    pub weight_scale: WeightScale,
+    /// By matrix row, under cosine only.
+    pub lengths: Option<&'a [f64]>,
+    /// The matrix row behind each row, unless they are the same.
+    pub selection: Option<&'a [u32]>,
+    /// Names the selection, so that a cache can tell which rows it was made from. It is 0 without one.
+    pub view_id: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Weights<'a> {
+    ByMatrixRow(&'a [f64]),
+    /// A selection's own.
+    ByRow(&'a [f64]),
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(matrix: Matrix<'a>, metric: Metric, weights: Option<&'a [f64]>) -> Self {
+        let weights = weights.map(Weights::ByMatrixRow);
+        Self {
+            matrix,
+            metric,
+            weights,
+            weight_scale: WeightScale::ONE,
+            lengths: None,
+            selection: None,
+            view_id: 0,
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.selection.map_or(self.matrix.shape().0, <[u32]>::len)
+    }
+
+    #[inline]
+    pub fn n_features(&self) -> usize {
+        self.matrix.shape().1
+    }
+
+    /// Whether work on a row can be confined to its non-zeros.
+    pub fn is_sparse(&self) -> bool {
+        let (n_rows, n_features) = self.matrix.shape();
+        self.metric.is_squared() && n_features > 16 && self.matrix.stored() <= n_rows * n_features / 8
+    }
+
+    /// The elements that reading every row touches.
+    pub fn size(&self) -> usize {
+        self.len() * self.row_size()
+    }
+
+    /// The share of the matrix's bytes that these rows take.
+    pub fn bytes(&self) -> usize {
+        (self.matrix.bytes() as u128 * self.len() as u128 / self.matrix.shape().0.max(1) as u128) as usize
+    }
+
+    /// The elements that reading a row touches, on average.
+    pub fn row_size(&self) -> usize {
+        8 + if self.is_sparse() {
+            8 * (self.matrix.stored() / self.matrix.shape().0.max(1))
+        } else {
+            self.n_features()
+        }
+    }
+
+    /// The most values that any row stores.
+    pub fn longest_row(&self) -> usize {
+        (0..self.len()).map(|row| self.matrix.stored_in(self.matrix_row(row))).max().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub fn matrix_row(&self, row: usize) -> usize {
+        self.selection.map_or(row, |selection| selection[row] as usize)
+    }
+
+    #[inline]
+    pub fn weight(&self, row: usize) -> f64 {
+        match self.weights {
+            None => 1.0,
+            Some(Weights::ByMatrixRow(weights)) => weights[self.matrix_row(row)],
+            Some(Weights::ByRow(weights)) => weights[row],
+        }
+    }
+
+    /// Whether this is a zero row under cosine.
+    #[inline]
+    pub fn is_zero_row(&self, row: usize) -> bool {
+        self.lengths.is_some_and(|lengths| lengths[self.matrix_row(row)] == 0.0)
+    }
+
+    /// The row's weight in its centre: zero for a zero row under cosine.
+    #[inline]
+    pub fn effective_weight(&self, row: usize) -> f64 {
+        if self.is_zero_row(row) { 0.0 } else { self.weight(row) }
+    }
+
+    /// Whether the row counts towards a centre. No other row is summed, picked as a start or relocated.
+    #[inline]
+    pub fn is_active(&self, row: usize) -> bool {
+        self.effective_weight(row) > 0.0
+    }
+
+    /// The rows that pass a test, in order.
+    pub fn filter(&self, keep: impl Fn(usize) -> bool, exec: &Executor) -> Result<Vec<u32>> {
+        let mut kept = Vec::new();
+        reserve(&mut kept, self.len())?;
+        exec.for_each(2, 0..self.len(), |row| {
+            kept.extend(keep(row).then_some(row as u32));
+            Ok(())
+        })?;
+        Ok(kept)
+    }
+
+    /// The effective weight in the [form](WeightScale) that multiplies costs.
+    #[inline]
+    pub fn scaled_weight(&self, row: usize) -> f64 {
+        self.weight_scale.apply(self.effective_weight(row))
+    }
+
+    /// The picked rows, padded. `scratch` must have served no other purpose, so that its padding is zero.
+    pub fn gather<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]> {
+        let stride = padded(self.n_features());
+        let values = ensure_len(scratch, row_set.len() * stride)?;
+        self.copy(cpu, &row_set, stride, values);
+        Ok(values)
+    }
+
+    /// The picked rows, with nothing between them.
+    pub fn read<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]>
+    where
+        'a: 's,
+    {
+        let n_features = self.n_features();
+        if let (RowSet::Range(range), None, None) = (&row_set, self.selection, self.lengths)
+            && self.matrix.is_contiguous()
+        {
+            return self.matrix.read_contiguous(cpu, range.clone(), scratch);
+        }
+        let values = ensure_len(scratch, row_set.len() * n_features)?;
+        self.copy(cpu, &row_set, n_features, values);
+        Ok(values)
+    }
+
+    /// Whether [`read_floats`](Self::read_floats) lends a range of rows as float32.
+    pub fn lends_float32(&self) -> bool {
+        matches!(self.matrix, Matrix::F32(view) if view.is_standard_layout())
+            && self.selection.is_none()
+            && self.lengths.is_none()
+            && !self.is_sparse()
+    }
+
+    /// As [`read`](Self::read), but float32 that can be lent is not widened.
+    pub fn read_floats<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<Values<'s>>
+    where
+        'a: 's,
+    {
+        Ok(match (&row_set, self.matrix) {
+            (RowSet::Range(range), Matrix::F32(view)) if self.lends_float32() => Values::F32(
+                &view.to_slice().unwrap_or_default()[range.start * view.ncols()..range.end * view.ncols()],
+            ),
+            _ => Values::F64(self.read(cpu, row_set, scratch)?),
+        })
+    }
+
+    /// Writes the picked rows to `values`, `stride` apart. What lies between them must be zero, and stays so.
+    pub fn copy(&self, cpu: Cpu, row_set: &RowSet, stride: usize, values: &mut [f64]) {
+        self.matrix.copy_rows(cpu, row_set, self.selection, stride, values);
+        if let Some(lengths) = self.lengths {
+            vectorized!(cpu, |_simd| for (index, row) in values.chunks_exact_mut(stride).enumerate() {
+                cosine::divide_by_length(row, lengths[self.matrix_row(row_set.get(index))]);
+            });
+        }
+    }
+
+    /// Appends the row's non-zeros, in column order.
+    pub fn push_entries(&self, row: usize, entries: &mut Vec<Entry>) -> Result<()> {
+        let row = self.matrix_row(row);
+        reserve(entries, self.matrix.stored_in(row))?;
+        let length = self.lengths.map_or(1.0, |lengths| lengths[row]);
+        if length != 0.0 {
+            self.matrix.for_each_stored(row, |column, value| {
+                let value = if length == 1.0 { value } else { value / length };
+                if value != 0.0 {
+                    entries.push(Entry { column, value });
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Starts to fetch the batch of `list` that follows batch number `index`.
+    pub fn prefetch_ahead(&self, list: &[u32], index: usize, batch_size: usize) {
+        if self.n_features() > 4 {
+            list.iter()
+                .skip((index + 1) * batch_size)
+                .take(batch_size)
+                .for_each(|&row| self.prefetch(row as usize));
+        }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, row: usize) {
+        self.matrix.prefetch(self.matrix_row(row));
+    }
+}

@@ -1,0 +1,222 @@
+//! One read of the rows that checks them, and finds the ranges from which all scales are chosen.
+
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
+
+use super::centers::Centers;
+use super::checks::{check_shape, first_non_finite};
+use super::extremes::Extremes;
+use super::rows::Rows;
+use super::weight_scale::WeightScale;
+use crate::base::alloc::{Buffer, ensure_len};
+use crate::base::error::{Error, Result, require_shape};
+use crate::base::exact_sum::ExactSum;
+use crate::base::float::{MIN_EXPONENT, magnitude_bits, split_float};
+use crate::exec::executor::{Executor, blocks};
+use crate::metric::distance::Distance;
+use crate::metric::{Metric, with_distance};
+
+/// The statistics of disjoint rows merge into those of their union, in any order.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Stats {
+    pub n_rows: usize,
+    pub metric: Metric,
+    /// Whether centres are rounded to float32.
+    pub float32: bool,
+    /// Of each column.
+    #[serde(with = "crate::base::wire")]
+    pub min: Buffer<f64>,
+    #[serde(with = "crate::base::wire")]
+    pub max: Buffer<f64>,
+    /// The largest magnitude of any value.
+    pub magnitude: f64,
+    /// The largest range of a column.
+    max_range: f64,
+    /// The sum of the columns' squared ranges.
+    pub squared_diagonal: f64,
+    /// Every value is a multiple of two to this power.
+    pub lowest_bit: i32,
+    /// The lowest bit of any positive weight, and the bit above the heaviest. `None` without weights.
+    pub weight_bits: Option<(i32, i32)>,
+    pub total_weight: ExactSum,
+    pub any_active: bool,
+    /// The mean of the columns' weighted variances. It takes another read, so it is found only if `tol` needs it.
+    #[serde(skip)]
+    pub mean_variance: OnceLock<f64>,
+}
+
+impl Stats {
+    pub fn new(rows: &Rows, exec: &Executor) -> Result<Self> {
+        check_shape(rows)?;
+        let fault = |start: usize| {
+            let block = start..rows.len().min(start + Extremes::block_size(rows));
+            first_non_finite(rows, block, exec).unwrap_or(Error::Changed)
+        };
+        let Extremes { min, max, min_magnitude } = Extremes::of(rows, exec)?.map_err(fault)?;
+        let min_magnitude =
+            min_magnitude.iter().copied().reduce(f64::min).filter(|min_magnitude| min_magnitude.is_finite());
+        let precision = if rows.lengths.is_some() { f64::MANTISSA_DIGITS } else { rows.matrix.precision() };
+        let mut stats = Self {
+            n_rows: rows.len(),
+            metric: rows.metric,
+            float32: rows.matrix.is_float32(),
+            min,
+            max,
+            magnitude: 0.0,
+            max_range: 0.0,
+            squared_diagonal: 0.0,
+            lowest_bit: min_magnitude.map_or(0, |min_magnitude| {
+                (magnitude_bits(min_magnitude) - precision as i32).max(MIN_EXPONENT)
+            }),
+            weight_bits: None,
+            total_weight: ExactSum::default(),
+            mean_variance: OnceLock::new(),
+            any_active: (0..rows.len()).any(|row| rows.is_active(row)),
+        };
+        stats.summarise_box(exec)?;
+        stats.summarise_weights(rows, exec)?;
+        Ok(stats)
+    }
+
+    fn summarise_box(&mut self, exec: &Executor) -> Result<()> {
+        let mut magnitude = 0.0_f64;
+        let mut range = 0.0_f64;
+        let mut squares = 0.0;
+        exec.for_each(4, self.min.iter().zip(&*self.max), |(min, max)| {
+            magnitude = magnitude.max(min.abs().max(max.abs()));
+            range = range.max(max - min);
+            squares += (max - min).powi(2);
+            Ok(())
+        })?;
+        self.magnitude = magnitude;
+        self.max_range = range;
+        self.squared_diagonal = squares;
+        Ok(())
+    }
+
+    fn summarise_weights(&mut self, rows: &Rows, exec: &Executor) -> Result<()> {
+        if rows.weights.is_none() {
+            self.total_weight.add(self.n_rows as f64);
+            return Ok(());
+        }
+        // Weights that are all zero leave these as they are, and so change nothing in a merge.
+        let mut lowest = f64::MAX_EXP;
+        let mut heaviest = 0.0_f64;
+        exec.for_each(4, 0..rows.len(), |row| {
+            let weight = rows.weight(row);
+            if !(weight >= 0.0 && weight.is_finite()) {
+                return Err(Error::InvalidWeight { row, weight });
+            }
+            if weight > 0.0 {
+                let (digits, exponent) = split_float(weight);
+                lowest = lowest.min(exponent + digits.trailing_zeros() as i32);
+                heaviest = heaviest.max(weight);
+                self.total_weight.add(weight);
+            }
+            Ok(())
+        })?;
+        self.weight_bits = Some((lowest, magnitude_bits(heaviest)));
+        Ok(())
+    }
+
+    #[cfg(any(test, feature = "python"))]
+    pub fn merge(mut self, other: Self, exec: &Executor) -> Result<Self> {
+        require_shape("features", other.n_features(), self.n_features())?;
+        widen(&mut self.min, &mut self.max, &other.min, &other.max);
+        self.summarise_box(exec)?;
+        self.n_rows += other.n_rows;
+        self.float32 &= other.float32;
+        self.lowest_bit = self.lowest_bit.min(other.lowest_bit);
+        self.weight_bits = self.weight_bits.zip(other.weight_bits).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1)));
+        self.total_weight.merge(&other.total_weight);
+        self.any_active |= other.any_active;
+        Ok(self)
+    }
+
+    pub fn n_features(&self) -> usize {
+        self.min.len()
+    }
+
+    /// Each column's maximum minus its minimum.
+    pub fn ranges(&self) -> impl Iterator<Item = f64> {
+        self.max.iter().zip(&*self.min).map(|(max, min)| max - min)
+    }
+
+    /// A bound on the cost between any two points in the data's box, under every metric.
+    pub fn max_cost(&self) -> f64 {
+        self.squared_diagonal + self.n_features() as f64
+    }
+
+    /// The scale of the weights in a fit.
+    pub fn weight_scale(&self) -> WeightScale {
+        self.weight_scale_for(self.max_cost())
+    }
+
+    pub fn weight_scale_for(&self, max_cost: f64) -> WeightScale {
+        self.weight_bits.map_or(WeightScale::ONE, |(_, top)| WeightScale::new(self.n_rows, top, max_cost))
+    }
+
+    /// Refuses data that cannot be split into `n_clusters`.
+    pub fn check_fit(&self, n_clusters: usize) -> Result<()> {
+        let range = self.max_range;
+        if self.n_rows < n_clusters {
+            Err(Error::TooFewSamples { n_samples: self.n_rows, n_clusters })
+        } else if self.total_weight.is_zero() {
+            Err(Error::ZeroWeights)
+        } else if !self.any_active {
+            Err(Error::ZeroRows)
+        } else if range > 0.0 && range * range < f64::MIN_POSITIVE {
+            Err(Error::TooSmall { range })
+        } else {
+            self.check_sum(self.max_cost(), n_clusters)
+        }
+    }
+
+    /// Refuses centres of another width, or so far away that their costs or their shift could overflow.
+    pub fn check_start(&self, start: &Centers, exec: &Executor) -> Result<()> {
+        // The shift is Euclidean under every metric.
+        self.check_sum(self.max_cost_with(start, Metric::Euclidean, exec)?, start.len())
+    }
+
+    /// Refuses costs that could overflow when they are summed over the rows' weight, or `count` times.
+    pub fn check_sum(&self, max_cost: f64, count: usize) -> Result<()> {
+        let total = max_cost * self.total_weight.to_f64().max(count as f64);
+        if (total * 2.0).is_finite() && (self.magnitude * 4.0).is_finite() {
+            Ok(())
+        } else {
+            Err(Error::TooLarge)
+        }
+    }
+
+    /// A bound, of at least 1, on the cost between any two points in the box around the rows and `centers`.
+    ///
+    /// Refuses centres of another width, and a box in which a cost could overflow.
+    pub fn max_cost_with(&self, centers: &Centers, metric: Metric, exec: &Executor) -> Result<f64> {
+        require_shape("features", self.n_features(), centers.n_features())?;
+        let mut cost = 0.0;
+        let mut scratch = Vec::new();
+        let mut poller = exec.poller();
+        for columns in blocks(0..self.n_features(), 1 << 10) {
+            let (min, max) = ensure_len(&mut scratch, 2 * columns.len())?.split_at_mut(columns.len());
+            min.copy_from_slice(&self.min[columns.clone()]);
+            max.copy_from_slice(&self.max[columns.clone()]);
+            for center in centers.iter() {
+                poller.tick(columns.len())?;
+                widen(min, max, &center[columns.clone()], &center[columns.clone()]);
+            }
+            let ranges = min.iter().zip(&*max);
+            cost = with_distance!(metric, |D| ranges
+                .fold(cost, |cost, (&min, &max)| cost + D::max_term(min, max)));
+        }
+        // The factor far exceeds the rounding of this sum and of the referee's, which adds in another order.
+        if (cost * (1.0 + 1e-6)).is_finite() { Ok(cost) } else { Err(Error::TooLarge) }
+    }
+}
+
+fn widen(min: &mut [f64], max: &mut [f64], lows: &[f64], highs: &[f64]) {
+    for ((min, max), (&low, &high)) in min.iter_mut().zip(max).zip(lows.iter().zip(highs)) {
+        *min = if low < *min { low } else { *min };
+        *max = if high > *max { high } else { *max };
+    }
+}

@@ -1,0 +1,158 @@
+//! Mini-batch k-means: Sculley, "Web-scale k-means clustering" (2010), with scikit-learn's rules for the start,
+//! for starved centres and for stopping.
+//!
+//! Each step labels a batch exactly, and moves each centre to the [mean](update_running_means) of all rows that
+//! it has had since it was last reassigned.
+//!
+//! Invariant: `cost(i, label[i]) <= cost(i, j)` for every row `i` of a batch and every centre `j` before the step.
+//!
+//! The order of the random draws is part of every seeded result: the validation sample; then for each start
+//! its sample and its picks; then for each step its batch and its reassignments.
+
+mod sampling;
+mod steps;
+pub(crate) mod stream;
+
+use self::sampling::draw_sample;
+use self::steps::take_steps;
+use self::stream::StreamState;
+use super::predict::{Query, label_and_score};
+use super::refine::check_stop_rules;
+use super::start::{Starts, check_counts, check_seeding};
+use crate::base::alloc::zeros;
+use crate::base::error::{Result, require};
+use crate::data::centers::Centers;
+use crate::data::rows::Rows;
+use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::Executor;
+use crate::source::local::{LocalSource, Location};
+use crate::source::prepared::PreparedData;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MiniBatchOptions {
+    pub n_clusters: usize,
+    pub n_init: usize,
+    /// In passes' worth of rows.
+    pub max_iter: usize,
+    pub batch_size: usize,
+    pub tol: f64,
+    pub max_no_improvement: Option<usize>,
+    pub init_size: Option<usize>,
+    pub reassignment_ratio: f64,
+}
+
+impl MiniBatchOptions {
+    pub fn check(&self) -> Result<()> {
+        check_counts(self.n_clusters, self.n_init)?;
+        check_stop_rules(self.max_iter, self.tol)?;
+        require(self.batch_size > 0, "batch_size must be at least 1.")?;
+        require(self.init_size != Some(0), "init_size must be at least 1.")?;
+        let ratio = self.reassignment_ratio;
+        require(ratio >= 0.0 && ratio.is_finite(), "reassignment_ratio must be finite and not negative.")
+    }
+
+    /// The rows that a start is picked from: three batches, or if that is too few, three for each centre.
+    fn sample_size(&self, n_rows: usize) -> usize {
+        let size = self.init_size.unwrap_or(3 * self.batch_size.min(n_rows));
+        (if size >= self.n_clusters { size } else { 3 * self.n_clusters }).min(n_rows)
+    }
+}
+
+#[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python reports all of it"))]
+pub(crate) struct MiniBatchOutcome {
+    pub state: StreamState,
+    pub n_steps: usize,
+    /// The passes' worth of rows that were drawn, rounded up.
+    pub n_iter: usize,
+    /// Of all rows if they were labelled, and else an estimate from the last batches.
+    pub inertia: f64,
+    /// The clusters that have an active row.
+    pub occupied: usize,
+}
+
+/// Picks the start of a stream from a sample of its first batch.
+pub(crate) fn start_stream(
+    source: &mut LocalSource,
+    options: &MiniBatchOptions,
+    starts: Starts,
+    callbacks: &mut dyn Callbacks,
+) -> Result<StreamState> {
+    let LocalSource { rows, stats, exec, .. } = *source;
+    check_seeding(stats, options.n_clusters)?;
+    let size = options.sample_size(rows.len());
+    let sample = (size < rows.len()).then(|| draw_sample(&rows, size, callbacks, exec)).transpose()?;
+    let mut pick = |source: &mut LocalSource| {
+        source.stats.check_fit(options.n_clusters)?;
+        let start =
+            starts(source.rows.selection)?.into_centers(source, options.n_clusters, callbacks, exec)?;
+        source.stats.check_start(&start, exec)?;
+        StreamState::new(start, stats.float32)
+    };
+    match sample {
+        Some(sample) => source.with_view(&sample, pick),
+        None => pick(source),
+    }
+}
+
+/// Fits random batches of all rows. If there is room for `labels`, it labels the rows at the end.
+///
+/// `total_weight` is that of the rows. The caller adds it up, since its last bit shows in later steps.
+pub(crate) fn fit_batches(
+    source: &mut LocalSource,
+    options: &MiniBatchOptions,
+    total_weight: f64,
+    starts: Starts,
+    callbacks: &mut dyn Callbacks,
+    labels: Option<&mut [u32]>,
+) -> Result<MiniBatchOutcome> {
+    let LocalSource { rows, stats, exec, .. } = *source;
+    check_seeding(stats, options.n_clusters)?;
+    let sample = draw_sample(&rows, options.sample_size(rows.len()), callbacks, exec)?;
+    let mut prepared = PreparedData::new(&rows.view(&sample), None, exec)?;
+    let mut validation = prepared.source(rows.view(&sample), Location::Memory, source.options, exec);
+    let mut sample_labels = zeros(validation.rows.len())?;
+
+    let mut best = None;
+    for _ in 0..options.n_init {
+        let state = start_stream(source, options, starts, callbacks)?;
+        let inertia = label_and_score(&mut validation, &state.centers, &mut sample_labels)?;
+        if best.as_ref().is_none_or(|&(_, lowest)| inertia < lowest) {
+            best = Some((state, inertia));
+        }
+    }
+    let (mut state, _) = best.expect("there is at least one start");
+    let batch_size = options.batch_size.min(rows.len());
+    let (n_steps, mean_cost) = take_steps(source, &mut state, options, batch_size, callbacks)?;
+    // The steps counted rows. A later batch counts weight.
+    state.counts.iter_mut().for_each(|count| *count *= total_weight / rows.len() as f64);
+
+    let centers = &state.centers;
+    let (inertia, occupied) = match labels {
+        Some(labels) => {
+            (label_and_score(source, centers, labels)?, count_occupied(&rows, labels, centers.len(), exec)?)
+        }
+        None => {
+            // The sample mostly shows that every cluster has a row, which spares a read of them all.
+            let in_sample = count_occupied_by(&mut validation, centers)?;
+            let occupied =
+                if in_sample == centers.len() { in_sample } else { count_occupied_by(source, centers)? };
+            (mean_cost * total_weight, occupied)
+        }
+    };
+    let n_iter = n_steps.saturating_mul(batch_size).div_ceil(rows.len());
+    Ok(MiniBatchOutcome { state, n_steps, n_iter, inertia, occupied })
+}
+
+fn count_occupied_by(source: &mut LocalSource, centers: &Centers) -> Result<usize> {
+    let labels = Query::new(source, centers)?.labels(&mut source.caches.policy)?;
+    count_occupied(&source.rows, &labels, centers.len(), source.exec)
+}
+
+fn count_occupied(rows: &Rows, labels: &[u32], n_clusters: usize, exec: &Executor) -> Result<usize> {
+    let mut occupied = zeros::<bool>(n_clusters)?;
+    exec.for_each(2, labels.iter().enumerate(), |(row, &label)| {
+        occupied[label as usize] |= rows.is_active(row);
+        Ok(())
+    })?;
+    Ok(occupied.into_iter().filter(|&occupied| occupied).count())
+}

@@ -1,0 +1,106 @@
+//! The random rows of a mini-batch fit. All are drawn with replacement, and only the weights' ratios count.
+
+use crate::base::alloc::{Buffer, collect, zeros};
+use crate::base::error::Result;
+use crate::base::random::{Random, index_below};
+use crate::data::rows::Rows;
+use crate::data::selection::Selection;
+use crate::exec::executor::Executor;
+
+/// Draws rows by weight, which then count equally.
+pub(super) struct BatchSampler {
+    n_rows: usize,
+    /// `None` without weights.
+    chances: Option<PrefixSums>,
+}
+
+impl BatchSampler {
+    pub fn new(rows: &Rows, exec: &Executor) -> Result<Self> {
+        let by_weight = || {
+            let (_, heaviest) = weight_range(rows, |_| true, exec)?;
+            PrefixSums::new(rows.len(), |row| rows.weight(row) / heaviest, exec)
+        };
+        Ok(Self { n_rows: rows.len(), chances: rows.weights.is_some().then(by_weight).transpose()? })
+    }
+
+    pub fn draw(&self, size: usize, random: &mut dyn Random, exec: &Executor) -> Result<Vec<u32>> {
+        match &self.chances {
+            Some(chances) => chances.draw(size, random, exec),
+            None => {
+                collect(random.uniforms(size)?.into_iter().map(|uniform| index_below(self.n_rows, uniform)))
+            }
+        }
+    }
+}
+
+/// Active rows, weighted so that they stand for all: what a start is picked from, and judged on.
+///
+/// Unequal weights draw half by weight, which finds the few heavy rows, and half evenly, which finds enough
+/// distinct ones. So a row of weight `w` has the chance `p = w + mean(w)`, and weighs `w / p` in the sample.
+pub(super) fn draw_sample(
+    rows: &Rows,
+    size: usize,
+    random: &mut dyn Random,
+    exec: &Executor,
+) -> Result<Selection> {
+    if rows.weights.is_none() && rows.lengths.is_none() {
+        return rows.select(random.integers(rows.len(), size)?, exec);
+    }
+    let (lightest, heaviest) = weight_range(rows, |row| rows.is_active(row), exec)?;
+    let active = rows.filter(|row| rows.is_active(row), exec)?;
+    if lightest == heaviest {
+        let drawn =
+            collect(random.integers(active.len(), size)?.into_iter().map(|index| active[index as usize]))?;
+        return Ok(rows.select(drawn, exec)?.with_weights(None));
+    }
+    let total = exec.exact_sum(active.iter().map(|&row| rows.weight(row as usize)))?;
+    let mean = total.to_f64() / heaviest / active.len() as f64;
+    drop(active);
+    let relative = |row: usize| rows.weight(row) / heaviest;
+    let chances = PrefixSums::new(
+        rows.len(),
+        |row| if rows.is_active(row) { relative(row) + mean } else { 0.0 },
+        exec,
+    )?;
+    let drawn = chances.draw(size, random, exec)?;
+    let weights =
+        collect(drawn.iter().map(|&row| relative(row as usize)).map(|weight| weight / (weight + mean)))?;
+    Ok(rows.select(drawn, exec)?.with_weights(Some(weights)))
+}
+
+/// The least and the greatest weight of the rows that count.
+fn weight_range(rows: &Rows, counts: impl Fn(usize) -> bool, exec: &Executor) -> Result<(f64, f64)> {
+    let mut range = (f64::INFINITY, 0.0_f64);
+    exec.for_each(4, 0..rows.len(), |row| {
+        if counts(row) {
+            range = (range.0.min(rows.weight(row)), range.1.max(rows.weight(row)));
+        }
+        Ok(())
+    })?;
+    Ok(range)
+}
+
+/// The running sum of each row's chance. It is rounded, in the rows' order.
+struct PrefixSums(Buffer<f64>);
+
+impl PrefixSums {
+    fn new(n_rows: usize, chance: impl Fn(usize) -> f64, exec: &Executor) -> Result<Self> {
+        let mut sums = Buffer::zeroed(n_rows)?;
+        let mut total = 0.0;
+        exec.fill(&mut sums, |row| {
+            total += chance(row);
+            total
+        })?;
+        Ok(Self(sums))
+    }
+
+    fn draw(&self, count: usize, random: &mut dyn Random, exec: &Executor) -> Result<Vec<u32>> {
+        let (&total, before_last) = self.0.split_last().expect("there is a row");
+        let mut drawn = zeros(count)?;
+        exec.for_each(64, drawn.iter_mut().zip(random.uniforms(count)?), |(row, uniform)| {
+            *row = before_last.partition_point(|&sum| sum <= uniform * total) as u32;
+            Ok(())
+        })?;
+        Ok(drawn)
+    }
+}

@@ -1,0 +1,128 @@
+//! The state of mini-batch k-means between steps, and one step.
+
+use crate::base::alloc::{collect, zeros};
+use crate::base::error::{Error, Result, require_shape};
+use crate::base::float::{magnitude_bits, power_of_two_factors};
+use crate::base::random::Random;
+use crate::data::centers::{Centers, is_finite, round_to_dtype};
+use crate::driver::predict::Query;
+use crate::source::local::LocalSource;
+use crate::update::running_mean::update_running_means;
+
+/// Starved centres are looked for after so many rows for each centre, or while any centre has had no row.
+const ROWS_PER_REASSIGNMENT: usize = 10;
+
+/// All that a later step depends on, but for the random generator.
+pub(crate) struct StreamState {
+    pub centers: Centers,
+    /// Whether the centres are rounded to float32. The first batch decides it.
+    pub float32: bool,
+    /// The effective weight that each centre has had.
+    pub counts: Vec<f64>,
+    pub rows_since_reassignment: usize,
+}
+
+/// The centres before a step, and the inertia of its rows for them.
+pub(crate) struct Before {
+    pub centers: Centers,
+    pub inertia: f64,
+}
+
+impl StreamState {
+    pub fn new(centers: Centers, float32: bool) -> Result<Self> {
+        Ok(Self { counts: zeros(centers.len())?, centers, float32, rows_since_reassignment: 0 })
+    }
+
+    /// Takes in a `batch` of the source's rows, or else all of them.
+    ///
+    /// A batch was drawn by weight, so its rows count equally.
+    pub fn step(
+        &mut self,
+        source: &mut LocalSource,
+        batch: Option<&[u32]>,
+        reassignment_ratio: f64,
+        random: &mut dyn Random,
+    ) -> Result<Before> {
+        require_shape("counts", self.counts.len(), self.centers.len())?;
+        let exec = source.exec;
+        let select = |batch: &[u32]| source.rows.select(collect(batch.iter().copied())?, exec);
+        let selection = batch.map(select).transpose()?.map(|selection| selection.with_weights(None));
+        let rows = selection.as_ref().map_or(source.rows, |selection| source.rows.view(selection));
+        self.rows_since_reassignment = self.rows_since_reassignment.saturating_add(rows.len());
+        let due = self.counts.contains(&0.0)
+            || self.rows_since_reassignment >= ROWS_PER_REASSIGNMENT * self.centers.len();
+
+        let query = Query { rows, ..Query::new(source, &self.centers)? };
+        let labels = query.labels(&mut source.caches.policy)?;
+        let inertia = query.inertia(&labels)?;
+        let moved =
+            update_running_means(&rows, &labels, &self.centers, &mut self.counts, self.float32, exec)?;
+        let before = Before { centers: std::mem::replace(&mut self.centers, moved), inertia };
+        drop(labels);
+        if due {
+            self.rows_since_reassignment = 0;
+            self.reassign(source, batch, reassignment_ratio, random)?;
+        }
+        Ok(before)
+    }
+
+    /// The centres with `count < ratio * max(count)`.
+    fn starved(&self, ratio: f64) -> Result<Vec<usize>> {
+        // A power of two brings the counts near 1, where their product with the ratio cannot underflow.
+        let busiest = self.counts.iter().copied().fold(0.0, f64::max);
+        let [first, second] = power_of_two_factors(-magnitude_bits(busiest));
+        let scaled = |count: f64| count * first * second;
+        let mut starved = collect(0..self.counts.len())?;
+        starved.retain(|&center| scaled(self.counts[center]) < ratio.min(1.0) * scaled(busiest));
+        Ok(starved)
+    }
+
+    /// Moves starved centres to random rows of the batch: at most one for every two rows, the most starved first.
+    fn reassign(
+        &mut self,
+        source: &LocalSource,
+        batch: Option<&[u32]>,
+        ratio: f64,
+        random: &mut dyn Random,
+    ) -> Result<()> {
+        let LocalSource { ref rows, stats, exec, .. } = *source;
+        let mut starved = self.starved(ratio)?;
+        if starved.is_empty() {
+            return Ok(());
+        }
+        // Without weights, cosine's zero rows take part in the draw, and the centres that draw one stay.
+        let is_eligible = |row: usize| rows.weights.is_none() || rows.is_active(row);
+        let eligible = match batch {
+            Some(batch) => {
+                let mut eligible = collect(batch.iter().copied())?;
+                eligible.retain(|&row| is_eligible(row as usize));
+                eligible
+            }
+            None => rows.filter(is_eligible, exec)?,
+        };
+        starved.sort_unstable_by(|&a, &b| self.counts[a].total_cmp(&self.counts[b]).then(a.cmp(&b)));
+        starved.truncate(eligible.len() / 2);
+        starved.sort_unstable();
+        if starved.is_empty() {
+            return Ok(());
+        }
+        let draws = random.distinct(eligible.len(), starved.len())?;
+        let mut moves =
+            collect(starved.into_iter().zip(draws).map(|(center, draw)| (center, eligible[draw as usize])))?;
+        moves.retain(|&(_, row)| !rows.is_zero_row(row as usize));
+
+        let targets = Centers::from_raw_rows(rows, &collect(moves.iter().map(|&(_, row)| row))?, exec)?;
+        let targets = targets.into_codebook(rows.metric, stats.float32, exec)?;
+        exec.for_each(targets.stride(), moves.iter().zip(targets.iter()), |(&(center, _), target)| {
+            let values = self.centers.get_mut(center);
+            values.copy_from_slice(target);
+            round_to_dtype(values, self.float32);
+            if is_finite(values) { Ok(()) } else { Err(Error::CenterNotFinite { center }) }
+        })?;
+        // With no weight at all, a moved centre would be starved again at once. It gets the least of the others'.
+        moves.iter().for_each(|&(center, _)| self.counts[center] = f64::INFINITY);
+        let least = self.counts.iter().copied().fold(f64::INFINITY, f64::min);
+        moves.iter().for_each(|&(center, _)| self.counts[center] = least);
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Labels and inertia for given centres.
+
+use crate::base::alloc::zeros;
+use crate::base::error::{Result, require_shape, require_unchanged};
+use crate::data::centers::Centers;
+use crate::data::rows::Rows;
+use crate::data::stats::Stats;
+use crate::data::weight_scale::WeightScale;
+use crate::exact::costs::Labels;
+use crate::exec::executor::Executor;
+use crate::filter::context::SearchContext;
+use crate::filter::encoded_rows::EncodedRows;
+use crate::filter::label::label_rows;
+use crate::filter::policy::EncodingPolicy;
+use crate::filter::scaling::Scaling;
+use crate::source::local::LocalSource;
+use crate::source::scans::RowScans;
+
+/// Rows, and the centres of a model.
+#[derive(Clone, Copy)]
+pub(crate) struct Query<'a> {
+    pub rows: Rows<'a>,
+    /// Of these rows, or of more rows than these.
+    pub stats: &'a Stats,
+    pub scaling: &'a Scaling,
+    pub centers: &'a Centers,
+    pub exec: &'a Executor<'a>,
+    /// A bound on the cost between any row and any centre.
+    pub max_cost: f64,
+}
+
+impl<'a> Query<'a> {
+    /// Refuses centres of another width, or so far away that a cost could overflow.
+    pub fn new<'source: 'a>(source: &LocalSource<'source>, centers: &'a Centers) -> Result<Self> {
+        let LocalSource { rows, stats, scaling, exec, .. } = *source;
+        let max_cost = stats.max_cost_with(centers, rows.metric, exec)?;
+        Ok(Self { rows, stats, scaling, centers, exec, max_cost })
+    }
+
+    /// Writes each row's nearest centre. Rows are read once, so none is kept in encoded form.
+    pub fn label(&self, policy: &mut EncodingPolicy, labels: &mut [u32]) -> Result<()> {
+        let Self { ref rows, scaling, centers, exec, .. } = *self;
+        require_shape("labels", labels.len(), rows.len())?;
+        policy.try_int8(rows, scaling, centers, exec)?;
+        let encoded_rows =
+            &EncodedRows::new(policy.search_encoding(rows, centers.len(), exec), rows, scaling, 0, exec)?;
+        let work = label_rows(SearchContext { rows, scaling, encoded_rows, exec }, centers, labels)?;
+        policy.record_pass(work, rows, EncodingPolicy::patience_in_passes(centers.len()));
+        Ok(())
+    }
+
+    pub fn labels(&self, policy: &mut EncodingPolicy) -> Result<Vec<u32>> {
+        let mut labels = zeros(self.rows.len())?;
+        self.label(policy, &mut labels)?;
+        Ok(labels)
+    }
+
+    pub fn inertia(&self, labels: &[u32]) -> Result<f64> {
+        self.stats.check_sum(self.max_cost, 1)?;
+        let weight_scale =
+            self.rows.weights.map_or(WeightScale::ONE, |_| self.stats.weight_scale_for(self.max_cost));
+        let scans = RowScans { rows: &Rows { weight_scale, ..self.rows }, exec: self.exec, first_row: 0 };
+        let sum = scans.inertia(self.centers, Labels { labels, positions: None })?.sum;
+        require_unchanged(sum.to_f64())?;
+        Ok(sum.to_f64_scaled(-weight_scale.exponent))
+    }
+}
+
+/// Writes each row's nearest centre, and returns the inertia.
+pub(crate) fn label_and_score(
+    source: &mut LocalSource,
+    centers: &Centers,
+    labels: &mut [u32],
+) -> Result<f64> {
+    let query = Query::new(source, centers)?;
+    query.label(&mut source.caches.policy, labels)?;
+    query.inertia(labels)
+}

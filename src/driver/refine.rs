@@ -1,0 +1,174 @@
+//! The one loop: Lloyd's method from given centres, with the rules for empty clusters and for stopping.
+//!
+//! Lloyd, "Least squares quantization in PCM" (1982).
+//!
+//! ```text
+//! repeat
+//!     label every row with its nearest centre     Request::Assign, by any algorithm
+//!     give each empty cluster a costly row        Relocations
+//!     move each centre to its cluster's mean      UpdateRule
+//! until a stop rule holds
+//! label the rows once more, for the centres that are returned
+//! ```
+//!
+//! Invariant: `cost(i, label[i]) <= cost(i, j)` for every row `i` and centre `j`, after each assignment.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::base::alloc::{out_of_memory, push};
+use crate::base::error::{Result, require, require_unchanged};
+use crate::base::history::{PassRecord, StopReason};
+use crate::data::centers::Centers;
+use crate::data::stats::Stats;
+use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::Executor;
+use crate::metric::Metric;
+use crate::source::protocol::{Request, Source};
+use crate::update::fixed_point::FixedPoint;
+use crate::update::relocation::Relocations;
+use crate::update::rule::{Center, CenterUpdate, UpdateRule, hash_centers};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RefineOptions {
+    pub center: Center,
+    pub max_iter: usize,
+    pub tol: f64,
+}
+
+impl Default for RefineOptions {
+    fn default() -> Self {
+        Self { center: Center::Mean, max_iter: 300, tol: 1e-4 }
+    }
+}
+
+impl RefineOptions {
+    pub fn check(&self, metric: Metric) -> Result<()> {
+        check_stop_rules(self.max_iter, self.tol)?;
+        require(
+            self.center == Center::Mean || metric == Metric::Manhattan,
+            "center='median' needs metric='manhattan': medians minimise no other cost.",
+        )
+    }
+}
+
+pub(super) fn check_stop_rules(max_iter: usize, tol: f64) -> Result<()> {
+    require(max_iter > 0, "max_iter must be at least 1.")?;
+    require(tol >= 0.0 && tol.is_finite(), "tol must be finite and not negative.")
+}
+
+/// The result of one run. Its labels stay in the source until the next request.
+pub(crate) struct Refined {
+    pub centers: Arc<Centers>,
+    pub inertia: f64,
+    /// Under the [scaled](WeightScale) weights. Runs are compared by this, since `inertia` can underflow.
+    pub scaled_inertia: f64,
+    pub stop_reason: StopReason,
+    /// Whether the callback asked to end the fit. If another rule held too, `stop_reason` names that.
+    pub halted: bool,
+    pub history: Vec<PassRecord>,
+    /// The clusters that have an active row.
+    #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python warns of it"))]
+    pub occupied: usize,
+}
+
+/// Runs passes from `start` until a stop rule holds. `start` alone decides the number of clusters.
+///
+/// A source may be refined any number of times, with any k, and keeps its encoded rows in between. `start` is
+/// used as it is, so a user's centres go through [`Centers::into_start`] first.
+pub(crate) fn refine(
+    source: &mut dyn Source,
+    start: Centers,
+    options: &RefineOptions,
+    callbacks: &mut dyn Callbacks,
+    exec: &Executor,
+) -> Result<Refined> {
+    options.check(source.stats().metric)?;
+    source.stats().check_fit(start.len())?;
+    source.stats().check_start(&start, exec)?;
+    let mut centers = Arc::new(start);
+    let mut seen = HashSet::from([hash_centers(&centers, exec)?]);
+    let mut history = Vec::new();
+    let (stop_reason, halted) = loop {
+        let began = Instant::now();
+        let work =
+            source.send(&Request::Assign { centers: centers.clone(), new_run: history.is_empty() })?.work;
+        let update = update_centers(source, &centers, options.center, exec)?;
+        seen.try_reserve(1).map_err(|_| out_of_memory::<u128>(seen.len()))?;
+        let reason = if !update.moved {
+            Some(StopReason::Converged)
+        } else if within_tolerance(source, update.shift, options.tol, exec)? {
+            Some(StopReason::Tol)
+        } else if !seen.insert(update.hash) {
+            Some(StopReason::Cycle)
+        } else {
+            (history.len() + 1 == options.max_iter).then_some(StopReason::MaxIter)
+        };
+        centers = Arc::new(update.centers);
+        let record = PassRecord {
+            rows_visited: work.rows_visited,
+            distances: work.filter_distances + work.referee_distances,
+            labels_changed: work.labels_changed,
+            center_shift: update.shift,
+            seconds: began.elapsed().as_secs_f64(),
+        };
+        push(&mut history, record)?;
+        let halted = callbacks.on_pass(history.len(), &record)?.is_break();
+        if let Some(reason) = reason.or(halted.then_some(StopReason::Callback)) {
+            break (reason, halted);
+        }
+    };
+    source.send(&Request::Assign { centers: centers.clone(), new_run: false })?;
+    let occupied = source.sums().iter().filter(|record| FixedPoint::size(record) > 0).count();
+    let sum = source.send(&Request::Inertia { centers: centers.clone() })?.sum;
+    let inertia = sum.to_f64_scaled(-source.stats().weight_scale().exponent);
+    let scaled_inertia = require_unchanged(sum.to_f64())?;
+    Ok(Refined { centers, inertia, scaled_inertia, stop_reason, halted, history, occupied })
+}
+
+fn update_centers(
+    source: &mut dyn Source,
+    old: &Arc<Centers>,
+    center: Center,
+    exec: &Executor,
+) -> Result<CenterUpdate> {
+    let mut relocations = Relocations::default();
+    if source.sums().iter().any(|record| FixedPoint::size(record) == 0) {
+        let costliest = source.send(&Request::Costliest { centers: old.clone() })?.ranked;
+        relocations = Relocations::choose(source.sums(), costliest)?;
+    }
+    relocations.apply(source.sums_mut(), exec)?;
+    let stale = source.sums_mut().take_stale()?;
+    let medians = (center == Center::Median).then(|| source.medians(&relocations)).transpose()?;
+    let Stats { metric, float32, .. } = *source.stats();
+    let update = UpdateRule { sums: source.sums(), medians, metric, float32 }.apply(old, &stale, exec)?;
+    relocations.undo(source.sums_mut(), exec)?;
+    Ok(update)
+}
+
+/// Whether `shift` is at most `tol` times the mean variance, which is found only once it could matter.
+fn within_tolerance(source: &mut dyn Source, shift: f64, tol: f64, exec: &Executor) -> Result<bool> {
+    let stats = source.stats();
+    // A variance is at most a quarter of the squared range; a half leaves room for a rounded mean.
+    let ceiling = tol * (stats.squared_diagonal / 2.0) / stats.n_features() as f64;
+    if shift == 0.0 || shift > ceiling {
+        return Ok(shift == 0.0);
+    }
+    Ok(shift <= tol * mean_variance(source, exec)?)
+}
+
+/// The mean of the columns' weighted variances. The rows must have been assigned, to any centres.
+pub(crate) fn mean_variance(source: &mut dyn Source, exec: &Executor) -> Result<f64> {
+    if let Some(&known) = source.stats().mean_variance.get() {
+        return Ok(known);
+    }
+    let sums = source.sums();
+    let n_features = source.stats().n_features();
+    let overall = sums.overall(exec)?;
+    let mut mean = Centers::zeroed(1, n_features)?;
+    sums.format.mean(&overall, mean.values_mut(), exec)?;
+    let weight = sums.format.scaled_weight(&overall, source.stats().weight_scale());
+    let squares = source.send(&Request::TotalSumOfSquares { mean })?.sum.to_f64();
+    Ok(*source.stats().mean_variance.get_or_init(|| squares / weight / n_features as f64))
+}

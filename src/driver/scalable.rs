@@ -1,0 +1,73 @@
+//! k-means||: Bahmani, Moseley, Vattani, Kumar and Vassilvitskii, "Scalable k-means++" (2012).
+//!
+//! ```text
+//! candidates = one row, drawn by weight
+//! five times:
+//!     potential = sum_i d2_weight[i], where d2_weight[i] = weight[i] * min_c cost(i, c) over the candidates
+//!     row i joins the candidates if uniform(seed, round, i) < 2 k * d2_weight[i] / potential
+//! weigh each candidate by the rows nearest to it, and let k-means++ pick k among them
+//! ```
+//!
+//! A draw depends on the seed and the row's number alone, and the sums are exact. So the picks do not depend
+//! on how the rows are partitioned.
+
+use std::sync::Arc;
+
+use crate::assign::plan::encoded_share;
+use crate::base::alloc::collect;
+use crate::base::error::Result;
+use crate::data::centers::Centers;
+use crate::data::rows::{RowSet, Rows};
+use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::Executor;
+use crate::filter::policy::MIN_BUDGET;
+use crate::metric::Metric;
+use crate::seed::oversample::CandidateRounds;
+use crate::source::local::Location;
+use crate::source::prepared::PreparedData;
+use crate::source::protocol::{Oversample, Request, Source};
+
+const ROUNDS: usize = 5;
+/// The candidates that a round expects to draw for each cluster.
+const OVERSAMPLING: f64 = 2.0;
+
+pub(super) fn scalable_plus_plus(
+    source: &mut dyn Source,
+    n_clusters: usize,
+    callbacks: &mut dyn Callbacks,
+    exec: &Executor,
+) -> Result<Centers> {
+    let seed = callbacks.uniforms(1)?[0].to_bits();
+    let mut candidates = CandidateRounds::default();
+    candidates.push_round(&source.send(&Request::Sample { seed, count: 1 })?.ranked, exec)?;
+    let mut candidates = Arc::new(candidates);
+    let mut send = |candidates: &Arc<CandidateRounds>, stage| {
+        source.send(&Request::Oversample { seed, n_clusters, candidates: candidates.clone(), stage })
+    };
+    for round in 1..=ROUNDS {
+        let potential = send(&candidates, Oversample::Potential)?.sum.to_f64();
+        if potential == 0.0 {
+            break;
+        }
+        let drawn =
+            send(&candidates, Oversample::Draw { expected: OVERSAMPLING * n_clusters as f64, potential })?;
+        Arc::get_mut(&mut candidates)
+            .expect("no request outlives its response")
+            .push_round(&drawn.ranked, exec)?;
+        callbacks.on_seeding(round, ROUNDS)?;
+    }
+    let sums = send(&candidates, Oversample::Weigh)?.sums.expect("the response to `Weigh` has sums");
+    let scale = source.stats().weight_scale();
+    let weights = collect(sums.iter().map(|record| sums.format.scaled_weight(record, scale)))?;
+    // Cosine's candidates have unit length already.
+    let metric = if source.stats().metric.is_squared() { Metric::Euclidean } else { source.stats().metric };
+    let rows = Rows::new(candidates.rows().matrix, metric, Some(&weights));
+    let mut prepared = PreparedData::new(&rows, None, exec)?;
+    let max_memory = source.options().max_memory;
+    let mut weighted = prepared.source(rows, Location::Memory, *source.options(), exec);
+    let mut seeder = weighted.seeder();
+    // The data's own encoded rows may hold their share of the budget meanwhile.
+    seeder.budget = max_memory.map_or(MIN_BUDGET, |budget| budget - encoded_share(budget));
+    let picks = seeder.plus_plus(n_clusters, None, callbacks)?;
+    Centers::from_rows(&rows, RowSet::List(&picks), exec)
+}

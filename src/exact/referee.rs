@@ -1,0 +1,281 @@
+//! The referee: the one definition of which centre is nearest. Filters call it for whatever they cannot prove.
+
+use crate::base::alloc::ensure_len;
+use crate::base::entry::Entry;
+use crate::base::error::Result;
+use crate::base::float::power_of_two;
+use crate::data::centers::{Centers, count_non_zeros};
+use crate::data::rows::{RowSet, Rows};
+use crate::exec::executor::{Executor, Poller};
+use crate::kernel::Cpu;
+use crate::kernel::accurate::{self, MAX_PLAIN_FEATURES};
+use crate::kernel::float64::{self, padded};
+use crate::metric::Metric;
+use crate::metric::euclidean;
+
+/// Estimates are within 2^-24 of the referee's cost, so a wider gap than this between two of them is real.
+pub(crate) const CLEAR_GAP: f64 = 1e-6;
+
+/// Whether a row with so many non-zeros has its costs [estimated](Referee::estimate).
+///
+/// The rule looks at values and not at storage, so sparse and dense forms report the same bits.
+pub(crate) fn is_mostly_zero(non_zeros: usize, n_features: usize) -> bool {
+    n_features >= 256 && non_zeros <= n_features / 16
+}
+
+/// A centre and a row's cost for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate {
+    pub center: usize,
+    pub cost: f64,
+}
+
+/// Judges one row at a time against the centres.
+pub(crate) struct Referee<'a> {
+    rows: &'a Rows<'a>,
+    centers: &'a Centers,
+    exec: &'a Executor<'a>,
+    sparse: bool,
+    by_entries: bool,
+    dense: Vec<f64>,
+    entries: Vec<Entry>,
+    /// All zeros between calls.
+    densified: Vec<f64>,
+    costs: Vec<f64>,
+    /// The costs computed so far.
+    pub evaluations: u64,
+    poller: Poller<'a>,
+}
+
+impl<'a> Referee<'a> {
+    pub fn new(rows: &'a Rows<'a>, centers: &'a Centers, exec: &'a Executor<'a>) -> Self {
+        let (dense, entries, densified, costs) = Default::default();
+        let sparse = rows.is_sparse();
+        Self {
+            rows,
+            centers,
+            exec,
+            sparse,
+            by_entries: false,
+            dense,
+            entries,
+            densified,
+            costs,
+            evaluations: 0,
+            poller: exec.poller(),
+        }
+    }
+
+    /// Takes up a row.
+    #[inline]
+    pub fn load(&mut self, row: usize) -> Result<()> {
+        if self.sparse {
+            return self.load_entries(row);
+        }
+        self.rows.gather(self.exec.cpu, RowSet::Range(row..row + 1), &mut self.dense)?;
+        self.by_entries = false;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn prefetch(&self, row: usize) {
+        self.rows.prefetch(row);
+    }
+
+    /// Takes up a row by its non-zeros, under a squared metric.
+    pub fn load_entries(&mut self, row: usize) -> Result<()> {
+        self.entries.clear();
+        self.by_entries = true;
+        self.rows.push_entries(row, &mut self.entries)
+    }
+
+    /// Takes up a row, by its non-zeros if it is thin however it is stored. Returns whether it is.
+    pub fn load_by_values(&mut self, row: usize) -> Result<bool> {
+        let n_features = self.rows.n_features();
+        self.load(row)?;
+        self.poller.tick(self.rows.row_size())?;
+        if !self.sparse
+            && self.rows.metric.is_squared()
+            && is_mostly_zero(count_non_zeros(self.exec.cpu, &self.dense), n_features)
+        {
+            self.load_entries(row)?;
+        }
+        Ok(self.holds_mostly_zero_row())
+    }
+
+    #[inline]
+    fn holds_mostly_zero_row(&self) -> bool {
+        self.by_entries && is_mostly_zero(self.entries.len(), self.centers.n_features())
+    }
+
+    #[inline]
+    pub fn cost(&mut self, center: usize) -> Result<f64> {
+        self.evaluations += 1;
+        if self.by_entries {
+            return self.sparse_cost(center);
+        }
+        self.poller.tick(self.dense.len())?;
+        Ok(float64::cost(self.exec.cpu, self.rows.metric, &self.dense, self.centers.get(center)))
+    }
+
+    fn sparse_cost(&mut self, center: usize) -> Result<f64> {
+        let Some(entries) = &self.centers.support(center, self.exec)?.entries else {
+            return self.densely(center, float64::cost);
+        };
+        self.poller.tick(8 * (self.entries.len() + entries.len() + 1))?;
+        Ok(self.rows.metric.cost_factor() * euclidean::sparse_squared(&self.entries, entries))
+    }
+
+    /// The `cost` between the row, made dense if it is not, and a centre.
+    fn densely(&mut self, center: usize, cost: fn(Cpu, Metric, &[f64], &[f64]) -> f64) -> Result<f64> {
+        let cpu = self.exec.cpu;
+        let metric = self.rows.metric;
+        let center = self.centers.get(center);
+        self.poller.tick(center.len())?;
+        if !self.by_entries {
+            return Ok(cost(cpu, metric, &self.dense, center));
+        }
+        let row = ensure_len(&mut self.densified, center.len())?;
+        self.entries.iter().for_each(|entry| row[entry.column as usize] = entry.value);
+        let cost = cost(cpu, metric, row, center);
+        self.entries.iter().for_each(|entry| row[entry.column as usize] = 0.0);
+        Ok(cost)
+    }
+
+    /// The cost, or for a thin row taken up by its non-zeros, nearly that in time proportional to them.
+    #[inline]
+    pub fn estimate(&mut self, center: usize) -> Result<f64> {
+        if self.holds_mostly_zero_row()
+            && let Some(cost) = self.mostly_zero_cost(center)?
+        {
+            return Ok(cost);
+        }
+        self.cost(center)
+    }
+
+    /// The cost in real arithmetic, to within 2^-40 at any width.
+    pub fn accurate_cost(&mut self, center: usize) -> Result<f64> {
+        if self.holds_mostly_zero_row() {
+            if let Some(cost) = self.mostly_zero_cost(center)? {
+                return Ok(cost);
+            }
+            let support = &self.centers.support(center, self.exec)?.entries;
+            // Even if all terms fall in one lane, they are no more than a plain sum takes.
+            if support
+                .as_ref()
+                .is_some_and(|entries| entries.len() + self.entries.len() <= MAX_PLAIN_FEATURES / 8)
+            {
+                return self.cost(center);
+            }
+        }
+        if self.centers.n_features() > MAX_PLAIN_FEATURES {
+            self.densely(center, accurate::cost)
+        } else {
+            self.cost(center)
+        }
+    }
+
+    /// The row's length in real arithmetic, to within 2^-47.
+    pub fn accurate_length(&self) -> f64 {
+        if self.by_entries {
+            accurate::sum(self.entries.iter().map(|entry| entry.value * entry.value)).sqrt()
+        } else {
+            accurate::squared_length(self.exec.cpu, &self.dense).sqrt()
+        }
+    }
+
+    /// A thin row's cost to within 2^-40 of that in real arithmetic, as `(|c|^2 - shared) + gaps`.
+    ///
+    /// `shared` sums `c^2`, and `gaps` sums `(x - c)^2`, over the row's non-zeros. There is no result where the
+    /// difference cancels more than six bits, or where `|c|^2` overflows.
+    #[inline]
+    fn mostly_zero_cost(&mut self, center: usize) -> Result<Option<f64>> {
+        const TOLERANCE: f64 = power_of_two(-41);
+        self.poller.tick(8 * (self.entries.len() + 1))?;
+        let values = self.centers.get(center);
+        let support = self.centers.support(center, self.exec)?;
+        let terms = self.entries.iter().map(|entry| {
+            let value = values[entry.column as usize];
+            (value * value, (entry.value - value) * (entry.value - value))
+        });
+        let (shared, gaps) =
+            terms.clone().fold((0.0, 0.0), |sums, terms| (sums.0 + terms.0, sums.1 + terms.1));
+        let whole = support.squared_length;
+        let accurate_whole = support.accurate_squared_length;
+        let mut squared = (whole - shared) + gaps;
+        if !((whole / 64.0).max(1e-290)..f64::INFINITY).contains(&squared) {
+            return Ok(None);
+        }
+        // The plain sums stand unless they are shown to be off, which takes long rows or very many columns.
+        let max_error =
+            (whole - accurate_whole).abs() + self.entries.len() as f64 * power_of_two(-53) * (shared + gaps);
+        if max_error > TOLERANCE * squared {
+            let shared = accurate::sum(terms.clone().map(|terms| terms.0));
+            let accurate = (accurate_whole - shared) + accurate::sum(terms.map(|terms| terms.1));
+            if (squared - accurate).abs() > TOLERANCE * squared {
+                squared = accurate;
+            }
+        }
+        self.evaluations += 1;
+        Ok(Some(self.rows.metric.cost_factor() * squared))
+    }
+
+    #[inline]
+    pub fn candidate(&mut self, center: usize) -> Result<Candidate> {
+        Ok(Candidate { center, cost: self.estimate(center)? })
+    }
+
+    /// Whether the row belongs to `candidate` rather than `best`: a tie goes to the lower index.
+    #[inline]
+    pub fn prefers(&mut self, candidate: Candidate, best: Candidate) -> Result<bool> {
+        let mut new = candidate.cost;
+        let mut old = best.cost;
+        if self.by_entries && (new - old).abs() <= CLEAR_GAP * old {
+            new = self.cost(candidate.center)?;
+            old = self.cost(best.center)?;
+        }
+        Ok(new < old || (new == old && candidate.center < best.center))
+    }
+
+    /// The nearest centre. [`estimates`](Self::estimates) then holds every centre's.
+    ///
+    /// A row that was overwritten with NaN gets centre 0.
+    pub fn nearest(&mut self) -> Result<Candidate> {
+        let count = self.centers.len();
+        let costs = ensure_len(&mut self.costs, padded(count))?;
+        if self.by_entries {
+            for center in 0..count {
+                self.costs[center] = self.estimate(center)?;
+            }
+        } else {
+            self.centers.costs_from(self.exec.cpu, self.rows.metric, &self.dense, costs, &mut self.poller)?;
+            self.evaluations += count as u64;
+        }
+        let least = self.costs[..count]
+            .iter()
+            .fold(f64::INFINITY, |least, &cost| if cost < least { cost } else { least });
+        let mut best = Candidate { center: 0, cost: f64::INFINITY };
+        for center in 0..count {
+            if self.costs[center] <= least * (1.0 + CLEAR_GAP) {
+                let cost = if self.by_entries { self.cost(center)? } else { self.costs[center] };
+                if cost < best.cost {
+                    best = Candidate { center, cost };
+                }
+            }
+        }
+        Ok(best)
+    }
+
+    pub fn estimates(&self) -> &[f64] {
+        &self.costs[..self.centers.len()]
+    }
+
+    /// After [`nearest`](Self::nearest), the least estimate of any centre but `winner`.
+    pub fn runner_up(&self, winner: usize) -> f64 {
+        let (before, after) = self.estimates().split_at(winner);
+        before
+            .iter()
+            .chain(&after[1..])
+            .fold(f64::INFINITY, |least, &cost| if cost < least { cost } else { least })
+    }
+}

@@ -1,0 +1,35 @@
+//! The switches that tests and benchmarks set through the environment. None of them changes a result.
+
+use crate::base::error::{Error, Result};
+use crate::kernel::Cpu;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CheckMode {
+    Off,
+    /// After every pass, compare each label and bound with the true distances.
+    Audit,
+    /// Use no filter at all.
+    Referee,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RuntimeConfig {
+    pub cpu: Cpu,
+    pub check: CheckMode,
+}
+
+impl RuntimeConfig {
+    pub fn from_environment() -> Result<Self> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let check = match variable("BRISKMEANS_CHECK").as_deref() {
+            None => CheckMode::Off,
+            Some("audit") => CheckMode::Audit,
+            Some("referee") => CheckMode::Referee,
+            Some(other) => {
+                let message = format!("BRISKMEANS_CHECK must be \"audit\" or \"referee\", not {other:?}.");
+                return Err(Error::InvalidOption(message));
+            }
+        };
+        Ok(Self { cpu: Cpu::best(variable("BRISKMEANS_SIMD").as_deref())?, check })
+    }
+}

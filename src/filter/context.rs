@@ -1,0 +1,47 @@
+//! What every filter works with, and the size of the blocks that it takes.
+
+use super::encoded_rows::{EncodeScratch, EncodedBlock, EncodedRows};
+use super::encoding::Encoding;
+use super::scaling::Scaling;
+use crate::base::error::Result;
+use crate::data::rows::Rows;
+use crate::exec::executor::Executor;
+
+#[derive(Clone, Copy)]
+pub(crate) struct SearchContext<'a> {
+    pub rows: &'a Rows<'a>,
+    pub scaling: &'a Scaling,
+    pub encoded_rows: &'a EncodedRows,
+    pub exec: &'a Executor<'a>,
+}
+
+impl<'a> SearchContext<'a> {
+    /// A block, in which at least the `needed` rows are valid. They rise, and count from the block's start.
+    #[inline]
+    pub fn encoded_block<'s>(
+        &'s self,
+        block: std::ops::Range<usize>,
+        needed: &[u32],
+        scratch: &'s mut EncodeScratch,
+    ) -> Result<EncodedBlock<'s>> {
+        self.encoded_rows.block(self, block, needed, scratch)
+    }
+
+    /// The rows of a task that meets `n_clusters` centres: a multiple of 32 whose codes stay in the second cache.
+    pub fn block_size(&self, n_clusters: usize) -> usize {
+        let words = self.encoded_rows.encoding.stride(self.rows.n_features()).max(16);
+        let by_cache = ((1 << 15) / words).clamp(256, 2048);
+        by_cache.min(self.most_rows(n_clusters)).min(self.rows.len() / 4).max(1).next_multiple_of(32)
+    }
+
+    /// The most rows, a multiple of 32, whose codes take about 8 MB and whose search takes a few milliseconds.
+    pub fn most_rows(&self, n_clusters: usize) -> usize {
+        let words = match self.encoded_rows.encoding {
+            Encoding::Sparse => self.rows.row_size() / 2,
+            encoding => encoding.stride(self.rows.n_features()),
+        };
+        let by_memory = (1 << 21) / words.max(16);
+        let by_time = (1 << 28) / (n_clusters * words.max(16));
+        by_memory.min(by_time).max(1).next_multiple_of(32)
+    }
+}

@@ -1,0 +1,169 @@
+//! The float32 coordinates in which filters work: shifted to the middle of the data, and scaled by a
+//! power of two so that squares neither overflow nor vanish.
+
+use std::ops::{Mul, Sub};
+
+use fearless_simd::{f32x16, prelude::*};
+
+use crate::base::alloc::{collect, reserve, zeros};
+use crate::base::error::Result;
+use crate::base::float::{magnitude_bits, power_of_two};
+use crate::data::rows::{RowSet, Rows};
+use crate::data::stats::Stats;
+use crate::exec::executor::Executor;
+use crate::kernel::float64::padded;
+use crate::kernel::tile::ErrorBound;
+use crate::metric::Metric;
+
+/// The data's extent becomes about two to this power.
+const EXTENT_BITS: i32 = 25;
+/// Sums of 2^24 squares of coordinates this large are still finite.
+const MAX_COORDINATE: f32 = power_of_two(50) as f32;
+/// Canberra divides by coordinates, so they must keep all their bits.
+const MIN_DIVISOR: f64 = power_of_two(-100);
+/// Outweighs the rounding of the referee (2^-32), of its estimates (2^-24) and of the cast to float32.
+const COST_MARGIN: f64 = power_of_two(-20);
+const ORIGIN_SAMPLE: usize = 255;
+
+pub(crate) struct Scaling {
+    pub metric: Metric,
+    pub origin: Vec<f64>,
+    /// Frame units per unit of a coordinate.
+    pub scale: f64,
+    /// Frame units per unit of distance.
+    pub distance_scale: f64,
+    /// Covers underflow, in float32 and in the referee's squares.
+    underflow: f64,
+    /// The error of a float32 distance. A coordinate is off by 2^-24 of itself, and a centre's size is at
+    /// most the row's plus the distance, so 2^-22 of the row's size covers both. Each column's term and
+    /// addition round a few times more.
+    pub error_bound: ErrorBound,
+}
+
+impl Scaling {
+    pub fn new(rows: &Rows, stats: &Stats, exec: &Executor) -> Result<Self> {
+        // A shift would fill in the zeros of sparse rows, and Canberra changes with the origin.
+        if rows.is_sparse() || rows.metric.is_ratio() || !Self::supports_width(rows.n_features()) {
+            Self::unshifted(rows.metric, stats)
+        } else {
+            Ok(Self::around(sample_medians(rows, exec)?, rows.metric, stats))
+        }
+    }
+
+    /// A frame that holds float32 data exactly.
+    pub fn unshifted(metric: Metric, stats: &Stats) -> Result<Self> {
+        Ok(Self::around(zeros(padded(stats.n_features()))?, metric, stats))
+    }
+
+    /// Whether float32 sums of so many terms prove anything: their relative error must be below an eighth.
+    pub fn supports_width(n_features: usize) -> bool {
+        relative_error(n_features) < 0.125
+    }
+
+    fn around(origin: Vec<f64>, metric: Metric, stats: &Stats) -> Self {
+        let ends = stats.min.iter().zip(&*stats.max).zip(&origin);
+        let extent =
+            ends.fold(0.0, |extent, ((min, max), origin)| (origin - min).max(max - origin).max(extent));
+        let extent = if extent > 0.0 { extent.min(f64::MAX) } else { stats.magnitude.max(1.0) };
+        let scale = power_of_two((EXTENT_BITS - magnitude_bits(extent)).clamp(-1000, 1000));
+        let n_features = stats.n_features() as f64;
+        let relative = relative_error(stats.n_features());
+        let mut trusted = Self::supports_width(stats.n_features());
+        let (distance_scale, underflow, per_l1_norm) = if metric.is_ratio() {
+            // A term is at most one, and moves by 2^-22 at most when its coordinates are rounded.
+            trusted &= power_of_two(stats.lowest_bit) * scale >= MIN_DIVISOR;
+            (1.0, n_features * power_of_two(-21), 0.0)
+        } else {
+            (scale, power_of_two(-48) + scale * n_features.sqrt() * power_of_two(-535), 2.0 * f32::EPSILON)
+        };
+        let absolute = if trusted { (2.0 * underflow) as f32 } else { f32::INFINITY };
+        let error_bound = ErrorBound { relative: relative.min(0.125), per_l1_norm, absolute };
+        Self { metric, origin, scale, distance_scale, underflow: underflow.min(1e30), error_bound }
+    }
+
+    /// Writes a point's coordinates, as far as both slices reach.
+    #[inline(always)]
+    pub fn apply<T: Copy + Into<f64>>(&self, point: &[T], scaled: &mut [f32]) {
+        let scale = self.scale;
+        for ((scaled, &value), origin) in scaled.iter_mut().zip(point).zip(&self.origin[..point.len()]) {
+            *scaled = coordinate(value.into(), *origin, scale);
+        }
+    }
+
+    /// The same for a centre, which may lie anywhere. Returns whether the error bounds hold for it.
+    #[inline(always)]
+    pub fn apply_to_center(&self, center: &[f64], scaled: &mut [f32]) -> bool {
+        self.apply(center, scaled);
+        let mut fits = true;
+        for value in scaled.iter() {
+            fits &= value.abs() <= MAX_COORDINATE;
+        }
+        if !fits {
+            scaled.fill(0.0);
+        }
+        if self.metric.is_ratio() {
+            fits &= center.iter().all(|&value| value == 0.0 || value.abs() * self.scale >= MIN_DIVISOR);
+        }
+        fits
+    }
+
+    /// How far a placed point, padded to a multiple of sixteen, may lie from the real one.
+    #[inline(always)]
+    pub fn error<S: Simd>(&self, simd: S, scaled: &[f32]) -> f32 {
+        let mut l1_norm = f32x16::splat(simd, 0.0);
+        for values in scaled.as_chunks::<16>().0 {
+            l1_norm += f32x16::load_array_ref(simd, values).abs();
+        }
+        self.error_bound.error(l1_norm.reduce_sum())
+    }
+
+    /// The distance for a cost, with no slack.
+    #[inline]
+    pub fn distance(&self, cost: f64) -> f64 {
+        self.metric.triangle_distance(cost) * self.distance_scale
+    }
+
+    /// An upper bound on the distance for a referee's cost.
+    #[inline]
+    pub fn upper_bound(&self, cost: f64) -> f32 {
+        (self.distance(cost) * (1.0 + COST_MARGIN) + self.underflow) as f32
+    }
+
+    /// A lower bound on the distance for a referee's cost.
+    #[inline]
+    pub fn lower_bound(&self, cost: f64) -> f32 {
+        (self.distance(cost).min(1e30) * (1.0 - COST_MARGIN) - self.underflow) as f32
+    }
+
+    /// A lower bound on the distance whose upper bound came from [`upper_bound`](Self::upper_bound).
+    #[inline(always)]
+    pub fn lower_from_upper<T: Mul<f32, Output = T> + Sub<f32, Output = T>>(&self, upper_bound: T) -> T {
+        upper_bound * (1.0 - 4.0 * COST_MARGIN) as f32 - (3.0 * self.underflow) as f32
+    }
+}
+
+fn relative_error(n_features: usize) -> f32 {
+    (n_features as f32 + 16.0) * f32::EPSILON
+}
+
+#[inline(always)]
+pub(super) fn coordinate(value: f64, origin: f64, scale: f64) -> f32 {
+    ((value - origin) * scale) as f32
+}
+
+/// Medians, since an outlier would drag the mean away from every other row.
+fn sample_medians(rows: &Rows, exec: &Executor) -> Result<Vec<f64>> {
+    let stride = padded(rows.n_features());
+    let count = ORIGIN_SAMPLE.min(rows.len().div_ceil(256)).min((1 << 20) / stride + 1) | 1;
+    let sample = collect((0..count).map(|index| (index * rows.len() / count) as u32))?;
+    let mut scratch = Vec::new();
+    let values = rows.gather(exec.cpu, RowSet::List(&sample), &mut scratch)?;
+    let mut column = Vec::new();
+    reserve(&mut column, count)?;
+    let median = |feature| {
+        column.clear();
+        column.extend(values.iter().skip(feature).step_by(stride));
+        *column.select_nth_unstable_by(count / 2, f64::total_cmp).1
+    };
+    collect((0..stride).map(median))
+}

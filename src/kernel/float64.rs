@@ -1,0 +1,209 @@
+//! The referee's arithmetic: float64 without FMA, where column j joins lane j mod 8 and the lanes
+//! fold as ((0+4)+(2+6))+((1+5)+(3+7)).
+//!
+//! A *padded* point has zeros up to a multiple of eight columns. With few features it is faster to
+//! turn eight points on their side, a point per lane, and make the same additions in the same order.
+
+use fearless_simd::{f64x8, prelude::*};
+
+use super::{Cpu, vectorized};
+use crate::base::alloc::ensure_len;
+use crate::base::error::Result;
+use crate::metric::cosine;
+use crate::metric::distance::Distance;
+use crate::metric::euclidean::Euclidean;
+use crate::metric::{Metric, with_distance};
+
+/// Up to this many features, kernels hold a point per lane.
+pub(crate) const FEW_FEATURES: usize = 16;
+
+pub(crate) fn padded(n_features: usize) -> usize {
+    n_features.next_multiple_of(8)
+}
+
+/// A batch of points.
+#[derive(Clone, Copy)]
+pub(crate) enum Points<'a> {
+    /// For each eight points, one array per feature.
+    Transposed {
+        columns: &'a [[f64; 8]],
+        n_features: usize,
+    },
+    Padded {
+        values: &'a [f64],
+        stride: usize,
+    },
+}
+
+/// Turns points, `stride` apart in `values`, on their side. Spare lanes repeat the last point.
+pub(crate) fn transpose<'a>(
+    values: &[f64],
+    stride: usize,
+    n_features: usize,
+    columns: &'a mut Vec<[f64; 8]>,
+) -> Result<Points<'a>> {
+    let count = values.len() / stride;
+    let columns = ensure_len(columns, count.div_ceil(8) * n_features)?;
+    for (eight, columns) in values.chunks(8 * stride).zip(columns.chunks_exact_mut(n_features)) {
+        let last = eight.len() - stride;
+        let points: [&[f64]; 8] = std::array::from_fn(|lane| &eight[last.min(lane * stride)..][..n_features]);
+        for (feature, column) in (0..n_features).zip(columns) {
+            *column = points.map(|point| point[feature]);
+        }
+    }
+    Ok(Points::Transposed { columns, n_features })
+}
+
+/// The cost between two padded points.
+pub(crate) fn cost(cpu: Cpu, metric: Metric, a: &[f64], b: &[f64]) -> f64 {
+    metric.cost_factor()
+        * with_distance!(metric, |D| vectorized!(cpu, |simd| totals::<_, D, 1>(simd, [a], b)[0]))
+}
+
+/// The squared distance from a padded point to the origin.
+pub(crate) fn squared_length(cpu: Cpu, point: &[f64]) -> f64 {
+    vectorized!(cpu, |simd| {
+        let origin = f64x8::splat(simd, 0.0);
+        let mut lanes = origin;
+        for eight in point.as_chunks::<8>().0 {
+            lanes += Euclidean::term(f64x8::load_array_ref(simd, eight), origin);
+        }
+        reduce_lanes::<_, Euclidean>(lanes)
+    })
+}
+
+/// Scales a padded point to unit length, and returns the length that it had.
+pub(crate) fn normalize(cpu: Cpu, point: &mut [f64]) -> f64 {
+    let length = squared_length(cpu, point).sqrt();
+    cosine::divide_by_length(point, length);
+    length
+}
+
+/// The cost from each of `points` to the padded `target`. `costs` has room for a multiple of eight.
+pub(crate) fn costs_to(cpu: Cpu, metric: Metric, points: Points, target: &[f64], costs: &mut [f64]) {
+    let factor = metric.cost_factor();
+    with_distance!(metric, |D| vectorized!(cpu, |simd| match points {
+        // The literal arms let the compiler unroll the commonest shapes.
+        Points::Transposed { columns, n_features: 2 } =>
+            transposed_costs::<_, D>(simd, columns, &target[..2], factor, costs),
+        Points::Transposed { columns, n_features: 3 } =>
+            transposed_costs::<_, D>(simd, columns, &target[..3], factor, costs),
+        Points::Transposed { columns, n_features } => {
+            transposed_costs::<_, D>(simd, columns, &target[..n_features], factor, costs);
+        }
+        Points::Padded { values, stride } => {
+            let last = values.len() - stride;
+            for (start, costs) in (0..values.len()).step_by(4 * stride).zip(costs.as_chunks_mut::<4>().0) {
+                let four = [0, 1, 2, 3].map(|point| &values[last.min(start + point * stride)..][..stride]);
+                *costs = totals::<_, D, 4>(simd, four, target).map(|total| total * factor);
+            }
+        }
+    }));
+}
+
+/// The cost from each of `points` to the one of the padded `centers` that its label names.
+pub(crate) fn costs_to_own(
+    cpu: Cpu,
+    metric: Metric,
+    points: Points,
+    centers: &[f64],
+    labels: &[u32],
+    costs: &mut [f64],
+) {
+    let factor = metric.cost_factor();
+    with_distance!(metric, |D| vectorized!(cpu, |simd| match points {
+        Points::Transposed { columns, n_features } => {
+            let stride = padded(n_features);
+            let costs = costs.as_chunks_mut::<8>().0;
+            for ((columns, labels), costs) in
+                columns.chunks_exact(n_features).zip(labels.chunks(8)).zip(costs)
+            {
+                let own: [&[f64]; 8] = std::array::from_fn(|lane| {
+                    &centers[labels[lane.min(labels.len() - 1)] as usize * stride..][..n_features]
+                });
+                let total = transposed_total::<_, D>(
+                    simd,
+                    columns,
+                    #[inline(always)]
+                    |feature| f64x8::load_array(simd, own.map(|center| center[feature])),
+                );
+                (total * factor).store_array(costs);
+            }
+        }
+        Points::Padded { values, stride } => {
+            for ((point, &label), cost) in values.chunks_exact(stride).zip(labels).zip(costs) {
+                *cost = factor
+                    * totals::<_, D, 1>(simd, [point], &centers[label as usize * stride..][..stride])[0];
+            }
+        }
+    }));
+}
+
+#[inline(always)]
+fn totals<S: Simd, D: Distance, const N: usize>(simd: S, points: [&[f64]; N], target: &[f64]) -> [f64; N] {
+    let target = target.as_chunks::<8>().0;
+    let points = points.map(|point| &point.as_chunks::<8>().0[..target.len()]);
+    let mut lanes = [f64x8::splat(simd, 0.0); N];
+    for (index, target) in target.iter().enumerate() {
+        let target = f64x8::load_array_ref(simd, target);
+        for (lanes, point) in lanes.iter_mut().zip(points) {
+            *lanes = D::join(*lanes, D::term(f64x8::load_array_ref(simd, &point[index]), target));
+        }
+    }
+    let mut totals = [0.0; N];
+    for (total, lanes) in totals.iter_mut().zip(lanes) {
+        *total = reduce_lanes::<S, D>(lanes);
+    }
+    totals
+}
+
+#[inline(always)]
+fn reduce_lanes<S: Simd, D: Distance>(lanes: f64x8<S>) -> f64 {
+    let (low, high) = lanes.split();
+    let (low, high) = D::join(low, high).split();
+    let pair = D::join(low, high);
+    D::join(pair, pair.reverse())[0]
+}
+
+#[inline(always)]
+fn transposed_costs<S: Simd, D: Distance>(
+    simd: S,
+    columns: &[[f64; 8]],
+    target: &[f64],
+    factor: f64,
+    costs: &mut [f64],
+) {
+    for (columns, costs) in columns.chunks_exact(target.len()).zip(costs.as_chunks_mut::<8>().0) {
+        let total = transposed_total::<S, D>(
+            simd,
+            columns,
+            #[inline(always)]
+            |feature| f64x8::splat(simd, target[feature]),
+        );
+        (total * factor).store_array(costs);
+    }
+}
+
+/// The fold of [`reduce_lanes`], written out as a tree. Lanes past the last feature hold zero and are left out.
+#[inline(always)]
+fn transposed_total<S: Simd, D: Distance>(
+    simd: S,
+    columns: &[[f64; 8]],
+    other: impl Fn(usize) -> f64x8<S>,
+) -> f64x8<S> {
+    macro_rules! tree {
+        ([$lane:literal]) => {{
+            let term = D::term(f64x8::load_array_ref(simd, &columns[$lane]), other($lane));
+            match columns.get($lane + 8) {
+                Some(column) => D::join(term, D::term(f64x8::load_array_ref(simd, column), other($lane + 8))),
+                None => term,
+            }
+        }};
+        ([$left:tt, $first_of_right:literal: $right:tt]) => {{
+            let left = tree!($left);
+            if $first_of_right < columns.len() { D::join(left, tree!($right)) } else { left }
+        }};
+    }
+    const { assert!(FEW_FEATURES <= 16, "a lane takes two columns at most") };
+    tree!([[[[0], 4: [4]], 2: [[2], 6: [6]]], 1: [[[1], 5: [5]], 3: [[3], 7: [7]]]])
+}

@@ -1,0 +1,148 @@
+//! 8-bit codes: making them, and their exact integer products.
+//!
+//! Each back end has the code that suits its instructions. A row's bytes are its codes plus an offset,
+//! where one operand must be unsigned. A centre's words are its codes, and then for each *run* of them a
+//! correction that takes out what the offset adds.
+
+#[cfg(target_arch = "aarch64")]
+mod neon;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+use fearless_simd::{Fallback, f32x16, i16x16, i32x16, prelude::*};
+
+/// Four consecutive bytes of a point.
+pub(crate) type Quad = [i8; 4];
+
+/// The same word of sixteen centres.
+pub(crate) type Quads = [Quad; 16];
+
+/// Products of up to this many codes fit an `i32`, offset included.
+pub(crate) const MAX_FEATURES: usize = 1 << 16;
+
+/// A back end's integer products.
+pub(crate) trait Products: Simd {
+    /// The rows that meet a panel at once: a divisor of eight.
+    const ROWS: usize;
+    const OFFSET: i32 = 0;
+    /// The quads of a run.
+    const CHUNK: usize = MAX_FEATURES / 4;
+    type Totals: AsRef<[[i32; 16]]>;
+
+    /// The least step at which a padded point's codes are within this back end's limits.
+    #[inline(always)]
+    fn min_quant_step(self, point: &[f32]) -> f32 {
+        largest(self, point) / 127.0
+    }
+
+    #[inline(always)]
+    fn correction(_run: &[Quad]) -> Quad {
+        [0; 4]
+    }
+
+    /// The products of the codes of `row(0)` to `row(ROWS - 1)` with those of sixteen centres.
+    fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals;
+
+    /// Adds the products of a row's bytes, offset included, with a centre's codes, each to some one of `totals`.
+    #[inline(always)]
+    fn add_products(self, mut totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
+        for (total, (row, center)) in totals.iter_mut().zip(row.iter().zip(center)) {
+            *total += product(row, center);
+        }
+        totals
+    }
+}
+
+#[inline(always)]
+fn product(a: &Quad, b: &Quad) -> i32 {
+    (0..4).map(|byte| i32::from(a[byte]) * i32::from(b[byte])).sum()
+}
+
+impl Products for Fallback {
+    const ROWS: usize = 1;
+    type Totals = [[i32; 16]; 1];
+
+    #[inline(always)]
+    fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
+        let mut totals = [0; 16];
+        for (row, centers) in row(0).iter().zip(centers) {
+            for (total, center) in totals.iter_mut().zip(centers) {
+                *total += product(row, center);
+            }
+        }
+        [totals]
+    }
+}
+
+/// What coding a point learned. The coded point is `quant_step * codes`.
+pub(crate) struct Quantized {
+    pub quant_step: f32,
+    /// The squared length of the coded point, rounded once.
+    pub squared_length: f32,
+    /// The squared distance from the coded point to the given one, in float32 arithmetic.
+    pub squared_error: f32,
+}
+
+/// The words of a centre that has so many quads.
+#[inline(always)]
+pub(crate) fn center_words<S: Products>(_simd: S, quads: usize) -> usize {
+    quads + quads.div_ceil(S::CHUNK)
+}
+
+/// What the offset of a row's bytes adds to their product with these codes.
+#[inline(always)]
+pub(crate) fn offset_product<S: Products>(_simd: S, codes: &[Quad]) -> i32 {
+    S::OFFSET * codes.as_flattened().iter().map(|&code| i32::from(code)).sum::<i32>()
+}
+
+/// Codes a row that is padded to a multiple of sixteen.
+#[inline(always)]
+pub(crate) fn quantize_row<S: Products>(simd: S, point: &[f32], words: &mut [Quad]) -> Quantized {
+    quantize(simd, point, S::OFFSET, words.as_flattened_mut())
+}
+
+/// Codes a centre that is padded to a multiple of sixteen.
+#[inline(always)]
+pub(crate) fn quantize_center<S: Products>(simd: S, point: &[f32], words: &mut [Quad]) -> Quantized {
+    let (codes, corrections) = words.split_at_mut(point.len() / 4);
+    let quantized = quantize(simd, point, 0, codes.as_flattened_mut());
+    for (correction, chunk) in corrections.iter_mut().zip(codes.chunks(S::CHUNK)) {
+        *correction = S::correction(chunk);
+    }
+    quantized
+}
+
+#[inline(always)]
+fn largest<S: Simd>(simd: S, point: &[f32]) -> f32 {
+    let mut largest = f32x16::splat(simd, 0.0);
+    for values in point.as_chunks::<16>().0 {
+        largest = largest.max(f32x16::load_array_ref(simd, values).abs());
+    }
+    largest.reduce_max()
+}
+
+#[inline(always)]
+fn quantize<S: Products>(simd: S, point: &[f32], offset: i32, bytes: &mut [i8]) -> Quantized {
+    // The floor keeps the inverse finite. A point below it codes as zero, and its error says so.
+    let quant_step = simd.min_quant_step(point).max(1e-15);
+    let inverse = 1.0 / quant_step;
+    let mut squares = i32x16::splat(simd, 0);
+    let mut error = f32x16::splat(simd, 0.0);
+    for (values, bytes) in point.as_chunks::<16>().0.iter().zip(bytes.as_chunks_mut::<16>().0) {
+        let values = f32x16::load_array_ref(simd, values);
+        let rounded = (values * inverse).round_ties_even();
+        let gap = rounded.mul_sub(quant_step, values);
+        error = gap.mul_add(gap, error);
+        squares += (rounded * rounded).to_int::<i32x16<S>>();
+        let (low, high) = rounded.to_int::<i32x16<S>>().split();
+        let halved: i16x16<S> = low.relaxed_narrow(high);
+        let (low, high) = halved.split();
+        (low.relaxed_narrow(high) + offset as i8).store_array(bytes);
+    }
+    Quantized {
+        quant_step,
+        squared_length: (f64::from(squares.reduce_sum()) * f64::from(quant_step) * f64::from(quant_step))
+            as f32,
+        squared_error: error.reduce_sum(),
+    }
+}

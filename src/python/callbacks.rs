@@ -1,0 +1,130 @@
+//! The calls from a fit back into Python: random numbers, starts and progress.
+
+use std::ops::ControlFlow;
+
+use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::call::PyCallArgs;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use super::arrays::FloatMatrix;
+use super::call::Reentry;
+use super::options::parse;
+use crate::base::alloc::collect;
+use crate::base::error::{Result, require_shape};
+use crate::base::history::{PassRecord, StepRecord};
+use crate::base::random::Random;
+use crate::data::centers::Centers;
+use crate::driver::start::Start;
+use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::Executor;
+
+/// The Python package's `Callbacks`. A listener that is `None` costs no trip through the GIL.
+#[derive(FromPyObject)]
+pub(super) struct PyCallbacks {
+    uniforms: Py<PyAny>,
+    integers: Py<PyAny>,
+    distinct: Py<PyAny>,
+    start: Py<PyAny>,
+    on_seeding: Option<Py<PyAny>>,
+    on_pass: Option<Py<PyAny>>,
+    on_step: Option<Py<PyAny>>,
+}
+
+/// [`PyCallbacks`] within a call that has released the GIL.
+#[derive(Clone, Copy)]
+pub(super) struct BoundCallbacks<'a> {
+    functions: &'a PyCallbacks,
+    reentry: &'a Reentry,
+}
+
+impl PyCallbacks {
+    pub fn bind<'a>(&'a self, reentry: &'a Reentry) -> BoundCallbacks<'a> {
+        BoundCallbacks { functions: self, reentry }
+    }
+}
+
+impl<'a> BoundCallbacks<'a> {
+    /// The function for [`Starts`]. Python answers with the name of an [`Init`], or with centres.
+    pub fn starts(self, exec: &'a Executor) -> impl FnMut(Option<&[u32]>) -> Result<Start> {
+        move |sample| {
+            let sample = sample.map(|rows| collect(rows.iter().copied())).transpose()?;
+            self.reentry.enter(|py| {
+                let start = self
+                    .functions
+                    .start
+                    .bind(py)
+                    .call1((sample.map(|rows| PyArray1::from_vec(py, rows)),))?;
+                match start.extract::<String>() {
+                    Ok(name) => parse(&name).map(Start::Init),
+                    Err(_) => Ok(Start::Given(Centers::from_matrix(
+                        start.extract::<FloatMatrix>()?.matrix(),
+                        exec,
+                    )?)),
+                }
+            })
+        }
+    }
+
+    /// Draws that are used as indices. They are checked, since a user's subclass may have made them.
+    fn indices(&self, draw: &Py<PyAny>, bound: usize, count: usize) -> Result<Vec<u32>> {
+        self.reentry.enter(|py| {
+            let drawn: PyReadonlyArray1<u32> = draw.bind(py).call1((bound, count))?.extract()?;
+            let drawn = collect(drawn.as_array().iter().copied())?;
+            if drawn.len() != count || drawn.iter().any(|&index| index as usize >= bound) {
+                return Err(PyValueError::new_err(format!(
+                    "random_state did not draw {count} numbers below {bound}."
+                )));
+            }
+            Ok(drawn)
+        })
+    }
+
+    /// Calls a listener, if there is one. A true result breaks.
+    fn tell(
+        &self,
+        listener: &Option<Py<PyAny>>,
+        arguments: impl for<'py> PyCallArgs<'py>,
+    ) -> Result<ControlFlow<()>> {
+        let Some(listener) = listener else { return Ok(ControlFlow::Continue(())) };
+        let stop = self.reentry.enter(|py| listener.call1(py, arguments)?.is_truthy(py))?;
+        Ok(if stop { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    }
+}
+
+impl Random for BoundCallbacks<'_> {
+    fn uniforms(&mut self, count: usize) -> Result<Vec<f64>> {
+        self.reentry.enter(|py| {
+            let uniforms: PyReadonlyArray1<f64> =
+                self.functions.uniforms.bind(py).call1((count,))?.extract()?;
+            require_shape("random numbers", uniforms.as_array().len(), count)?;
+            Ok(collect(uniforms.as_array().iter().copied())?)
+        })
+    }
+
+    fn integers(&mut self, bound: usize, count: usize) -> Result<Vec<u32>> {
+        self.indices(&self.functions.integers, bound, count)
+    }
+
+    fn distinct(&mut self, bound: usize, count: usize) -> Result<Vec<u32>> {
+        self.indices(&self.functions.distinct, bound, count)
+    }
+}
+
+impl Callbacks for BoundCallbacks<'_> {
+    fn on_seeding(&mut self, done: usize, total: usize) -> Result<()> {
+        self.tell(&self.functions.on_seeding, (done, total)).map(drop)
+    }
+
+    fn on_pass(&mut self, iteration: usize, record: &PassRecord) -> Result<ControlFlow<()>> {
+        let PassRecord { rows_visited, distances, labels_changed, center_shift, seconds } = *record;
+        self.tell(
+            &self.functions.on_pass,
+            (iteration, rows_visited, distances, labels_changed, center_shift, seconds),
+        )
+    }
+
+    fn on_step(&mut self, record: &StepRecord) -> Result<ControlFlow<()>> {
+        self.tell(&self.functions.on_step, (record.step, record.max_steps, record.cost))
+    }
+}

@@ -1,0 +1,70 @@
+//! Options, from the named tuples of the Python package.
+
+use std::str::FromStr;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::assign::algorithm::AssignOptions;
+use crate::driver::minibatch::MiniBatchOptions;
+use crate::driver::refine::RefineOptions;
+use crate::driver::restarts::FitOptions;
+
+pub(super) fn parse<T: FromStr>(name: &str) -> PyResult<T> {
+    name.parse().map_err(|_| PyValueError::new_err(format!("Unknown option {name:?}.")))
+}
+
+fn named<T: FromStr>(name: &Bound<PyAny>) -> PyResult<T> {
+    parse(&name.extract::<String>()?)
+}
+
+/// The checked options of `KMeans`.
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    pub fit: FitOptions,
+    pub assign: AssignOptions,
+}
+
+impl FromPyObject<'_, '_> for Options {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let refine = RefineOptions {
+            center: named(&object.getattr("center")?)?,
+            max_iter: object.getattr("max_iter")?.extract()?,
+            tol: object.getattr("tol")?.extract()?,
+        };
+        let fit = FitOptions {
+            n_clusters: object.getattr("n_clusters")?.extract()?,
+            n_init: object.getattr("n_init")?.extract()?,
+            refine,
+        };
+        let assign = AssignOptions {
+            algorithm: named(&object.getattr("algorithm")?)?,
+            interval_width: object.getattr("interval_width")?.extract()?,
+            max_memory: object.getattr("max_memory")?.extract()?,
+        };
+        fit.check(named(&object.getattr("metric")?)?)?;
+        assign.check()?;
+        Ok(Self { fit, assign })
+    }
+}
+
+impl FromPyObject<'_, '_> for MiniBatchOptions {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let options = Self {
+            n_clusters: object.getattr("n_clusters")?.extract()?,
+            n_init: object.getattr("n_init")?.extract()?,
+            max_iter: object.getattr("max_iter")?.extract()?,
+            batch_size: object.getattr("batch_size")?.extract()?,
+            tol: object.getattr("tol")?.extract()?,
+            max_no_improvement: object.getattr("max_no_improvement")?.extract()?,
+            init_size: object.getattr("init_size")?.extract()?,
+            reassignment_ratio: object.getattr("reassignment_ratio")?.extract()?,
+        };
+        options.check()?;
+        Ok(options)
+    }
+}

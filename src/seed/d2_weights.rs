@@ -1,0 +1,112 @@
+//! Drawing a row in proportion to its mass, by exact prefix sums.
+
+use num_bigint::BigInt;
+
+use crate::base::alloc::{Buffer, zeros};
+use crate::base::error::{Error, Result};
+use crate::base::exact_sum::ExactSum;
+use crate::base::float::split_float;
+use crate::data::rows::Rows;
+use crate::exec::executor::{Executor, blocks};
+
+/// The rows of one rounded sum.
+pub(super) const CHUNK: usize = 256;
+
+pub(super) struct D2Weights {
+    pub values: Buffer<f64>,
+    pub sums: Vec<f64>,
+}
+
+/// A sum in any order, as the error bound of [`D2Weights::draw`] allows.
+#[inline]
+pub(super) fn rounded_sum(values: &[f64]) -> f64 {
+    let (eights, rest) = values.as_chunks::<8>();
+    let mut lanes = [0.0; 8];
+    for eight in eights {
+        (0..8).for_each(|lane| lanes[lane] += eight[lane]);
+    }
+    lanes.iter().chain(rest).sum()
+}
+
+impl D2Weights {
+    pub fn initial(rows: &Rows, exec: &Executor) -> Result<Self> {
+        let mut values = Buffer::zeroed(rows.len())?;
+        let mut sums = zeros(rows.len().div_ceil(CHUNK))?;
+        let tasks = blocks(0..rows.len(), 1024 * CHUNK)
+            .zip(values.chunks_mut(1024 * CHUNK).zip(sums.chunks_mut(1024)));
+        exec.par_for_each(rows.len(), tasks, |(block, (values, sums))| {
+            values.iter_mut().zip(block).for_each(|(value, row)| *value = rows.scaled_weight(row));
+            sums.iter_mut().zip(values.chunks(CHUNK)).for_each(|(sum, values)| *sum = rounded_sum(values));
+            Ok(())
+        })?;
+        Ok(Self { values, sums })
+    }
+
+    /// The total, rounded. It is zero only if every mass is.
+    pub fn total(&self) -> f64 {
+        rounded_sum(&self.sums)
+    }
+
+    pub fn exact_total(&self, exec: &Executor) -> Result<BigInt> {
+        Ok(exec.exact_sum(self.values.iter().copied())?.to_integer())
+    }
+
+    /// Sets a row's mass to zero, and returns whether it had any.
+    pub fn remove(&mut self, row: usize) -> bool {
+        let was_positive = std::mem::take(&mut self.values[row]) > 0.0;
+        self.sums[row / CHUNK] = self.values.chunks(CHUNK).nth(row / CHUNK).map_or(0.0, rounded_sum);
+        was_positive
+    }
+
+    /// The first row of positive mass whose exact prefix sum reaches `uniform` of the total. There must be one.
+    ///
+    /// A rounded prefix is off by less than one rounding of the total for each addition. Only a goal
+    /// that close to a prefix needs the exact sums.
+    pub fn draw(&self, uniform: f64, exec: &Executor) -> Result<u32> {
+        exec.checkpoint()?;
+        let total = self.total();
+        let goal = uniform * total;
+        let max_error =
+            total * ((2 * CHUNK + self.sums.len()) as f64 * 2.0 * f64::EPSILON) + f64::MIN_POSITIVE;
+        let mut before = 0.0;
+        let mut passes_goal = |d2_weight: &f64| {
+            let passes = before + d2_weight >= goal;
+            before += if passes { 0.0 } else { *d2_weight };
+            passes
+        };
+        let chunk = self.sums.iter().position(&mut passes_goal);
+        let row = chunk.and_then(|chunk| {
+            Some(chunk * CHUNK + self.values[chunk * CHUNK..].iter().take(CHUNK).position(passes_goal)?)
+        });
+        match row {
+            Some(row) if before + max_error < goal && goal + max_error < before + self.values[row] => {
+                Ok(row as u32)
+            }
+            _ => self.draw_exactly(uniform, exec),
+        }
+    }
+
+    #[cold]
+    fn draw_exactly(&self, uniform: f64, exec: &Executor) -> Result<u32> {
+        let (digits, exponent) = split_float(uniform);
+        let goal = self.exact_total(exec)? * digits;
+        let mut before = ExactSum::default();
+        let mut start = 0;
+        // First by long steps, and then row by row.
+        for step in [16 * CHUNK, 1] {
+            for d2_weights in self.values[start..].chunks(step) {
+                exec.checkpoint()?;
+                let mut after = before.clone();
+                after.add_all(d2_weights);
+                if d2_weights.iter().any(|&d2_weight| d2_weight > 0.0)
+                    && after.to_integer() << exponent.unsigned_abs() >= goal
+                {
+                    break;
+                }
+                before = after;
+                start = start + d2_weights.len();
+            }
+        }
+        if start < self.values.len() { Ok(start as u32) } else { Err(Error::ZeroWeights) }
+    }
+}

@@ -1,0 +1,146 @@
+//! The rows' side of k-means||, whose driver is `driver::scalable`: each row's nearest candidate so far.
+
+use std::ops::Range;
+
+use bytemuck::Zeroable;
+use serde::{Deserialize, Serialize};
+
+use super::seeder::Seeder;
+use crate::base::alloc::{Buffer, zeros};
+use crate::base::error::Result;
+use crate::data::centers::Centers;
+use crate::data::copied::CopiedRows;
+use crate::data::ranked::RankedRows;
+use crate::data::rows::{RowSet, Rows};
+use crate::exact::costs::{Labels, cost_block_size, for_each_cost_block};
+use crate::exec::executor::{Executor, blocks};
+use crate::filter::context::SearchContext;
+use crate::filter::label::label_rows;
+
+/// The rows drawn so far.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct CandidateRounds {
+    values: CopiedRows,
+    /// The candidates of each round.
+    rounds: Vec<Range<usize>>,
+}
+
+impl CandidateRounds {
+    pub fn push_round(&mut self, drawn: &RankedRows, exec: &Executor) -> Result<()> {
+        self.rounds.push(self.values.len()..self.values.len() + drawn.rows.len());
+        self.values.extend(&drawn.values.rows(), RowSet::Range(0..drawn.rows.len()), exec)
+    }
+
+    pub fn rows(&self) -> Rows<'_> {
+        self.values.rows()
+    }
+}
+
+/// Each row's nearest candidate so far.
+pub(crate) struct NearestCandidates {
+    pub seed: u64,
+    pub rounds: usize,
+    pub candidates: usize,
+    pub labels: Buffer<u32>,
+    pub costs: Buffer<f64>,
+}
+
+/// A row's nearest candidate in the batches of one round so far.
+#[derive(Clone, Copy, Zeroable)]
+struct BestCandidate {
+    label: u32,
+    estimate: f64,
+    /// The referee's cost, by which batches are compared, so that their size does not show in the result.
+    cost: f64,
+}
+
+impl NearestCandidates {
+    /// Takes in the rounds that `known` has not seen, one by one, so that a lost cache is rebuilt to the same bits.
+    pub fn advance(
+        known: Option<Self>,
+        seed: u64,
+        candidates: &CandidateRounds,
+        n_clusters: usize,
+        mut seeder: Seeder,
+    ) -> Result<Self> {
+        let rows = seeder.rows;
+        let rounds = &candidates.rounds;
+        let mut nearest = match known.filter(|known| known.seed == seed && known.rounds <= rounds.len()) {
+            Some(known) => known,
+            None => Self {
+                seed,
+                rounds: 0,
+                candidates: 0,
+                labels: Buffer::zeroed(rows.len())?,
+                costs: Buffer::zeroed(rows.len())?,
+            },
+        };
+        // A search needs dense centres, of 16 bytes a value with their panels. Sparse candidates take turns.
+        let batch_size = match rows.matrix.is_compressed() {
+            true => (seeder.budget / 4 / (16 * rows.n_features())).max(n_clusters.div_ceil(2)),
+            false => usize::MAX / 2,
+        };
+        for round in &rounds[nearest.rounds..] {
+            nearest.add_round(&candidates.values.rows(), round.clone(), batch_size, &mut seeder)?;
+        }
+        nearest.rounds = rounds.len();
+        nearest.candidates = candidates.values.len();
+        Ok(nearest)
+    }
+
+    fn add_round(
+        &mut self,
+        candidates: &Rows,
+        round: Range<usize>,
+        batch_size: usize,
+        seeder: &mut Seeder,
+    ) -> Result<()> {
+        let rows = seeder.rows;
+        let scaling = seeder.scaling;
+        let exec = seeder.exec;
+        let size = cost_block_size(seeder.rows);
+        let mut leaders = zeros::<BestCandidate>(if round.len() > batch_size { rows.len() } else { 0 })?;
+        let mut found = zeros(rows.len())?;
+        for batch in blocks(round.clone(), batch_size) {
+            let centers = &Centers::from_rows(candidates, RowSet::Range(batch.clone()), exec)?;
+            if batch.len() > 1 {
+                seeder.policy.try_int8(rows, scaling, centers, exec)?;
+            }
+            let encoding = seeder.policy.search_encoding(rows, batch.len(), exec);
+            let encoded_rows = seeder.encoded_rows.get(encoding, rows, scaling, seeder.budget, exec)?;
+            label_rows(SearchContext { rows, scaling, encoded_rows, exec }, centers, &mut found)?;
+            let leaders = leaders.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
+            let outputs = self.labels.chunks_mut(size).zip(self.costs.chunks_mut(size)).zip(leaders);
+            let found = Labels { labels: &found, positions: None };
+            for_each_cost_block(
+                rows,
+                centers,
+                found,
+                exec,
+                outputs,
+                |(), ((labels, costs), leaders), costed| {
+                    for (index, row) in costed.block.enumerate() {
+                        let center = costed.labels[index];
+                        let estimate = costed.costs[index];
+                        let mut best =
+                            BestCandidate { label: batch.start as u32 + center, estimate, cost: 0.0 };
+                        if let Some(leader) = leaders.get_mut(index) {
+                            costed.referee.load(row)?;
+                            best.cost = costed.referee.cost(center as usize)?;
+                            if batch.start == round.start || best.cost < leader.cost {
+                                *leader = best;
+                            }
+                            best = *leader;
+                        }
+                        if batch.end == round.end && (round.start == 0 || best.estimate < costs[index]) {
+                            labels[index] = best.label;
+                            costs[index] = best.estimate;
+                        }
+                    }
+                    Ok(())
+                },
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! How a driver sees rows: it sends a request to a [`Source`], and gets a response.
+//!
+//! Responses from disjoint rows merge exactly and in any order, and a request names all that it depends on,
+//! the number of clusters included. So rows may be split over many workers, and a worker may get a request
+//! twice or lose its caches.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::assign::algorithm::{Algorithm, AssignOptions};
+use crate::base::error::Result;
+use crate::base::exact_sum::ExactSum;
+use crate::base::history::WorkCounts;
+use crate::base::random::Random;
+use crate::data::centers::Centers;
+use crate::data::ranked::RankedRows;
+use crate::data::stats::Stats;
+use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::Executor;
+use crate::seed::oversample::CandidateRounds;
+use crate::update::median::Medians;
+use crate::update::relocation::Relocations;
+use crate::update::sums::ClusterSums;
+
+pub(crate) trait Source {
+    fn stats(&self) -> &Stats;
+
+    fn options(&self) -> &AssignOptions;
+
+    /// Refuses an algorithm that cannot run on these rows, or whose bounds for so many clusters do not fit.
+    fn check_algorithm(&mut self, n_clusters: usize) -> Result<()>;
+
+    fn send(&mut self, request: &Request) -> Result<Response>;
+
+    /// The clusters' sums as of the last [`Request::Assign`].
+    fn sums(&self) -> &ClusterSums;
+
+    fn sums_mut(&mut self) -> &mut ClusterSums;
+
+    /// `count` rows drawn by effective weight, distinct while any are left.
+    fn random_rows(&mut self, count: usize, random: &mut dyn Random) -> Result<Centers>;
+
+    /// The rows that k-means++ picks. Each pick needs prefix sums over all rows, so only a local source can.
+    fn plus_plus(&mut self, count: usize, callbacks: &mut dyn Callbacks) -> Result<Centers>;
+
+    /// The rows of each cluster after some relocations. Medians do not merge, so only a local source can.
+    fn medians(&self, relocations: &Relocations) -> Result<Medians<'_>>;
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Label the rows, and bring the sums up to date. A `new_run` drops the bounds of earlier passes.
+    Assign { centers: Arc<Centers>, new_run: bool },
+    /// Gives `ranked`: the costliest active rows of positive cost, as many as there are centres.
+    Costliest { centers: Arc<Centers> },
+    /// Gives `sum`: the rows' costs to their nearest centres, times their weights.
+    Inertia { centers: Arc<Centers> },
+    /// Gives `fingerprints`: for each cluster, a hash of the numbers of its rows.
+    Fingerprints { centers: Arc<Centers> },
+    /// Gives `sum`: the rows' squared Euclidean distances to one point, times their effective weights.
+    TotalSumOfSquares { mean: Centers },
+    /// Gives `ranked`: `count` distinct rows, drawn by effective weight.
+    Sample { seed: u64, count: usize },
+    /// A stage of k-means||, given the candidates of each round so far.
+    Oversample { seed: u64, n_clusters: usize, candidates: Arc<CandidateRounds>, stage: Oversample },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Oversample {
+    /// Gives `sum`: the potential, which is the sum of the rows' D² weights.
+    Potential,
+    /// Gives `ranked`: each row, with the chance `expected * d2_weight / potential`.
+    Draw { expected: f64, potential: f64 },
+    /// Gives `sums`: the effective weight of the rows nearest to each candidate.
+    Weigh,
+}
+
+/// Each request fills the fields that it names. Weights in a `sum` are [scaled](WeightScale).
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Response {
+    pub work: WorkCounts,
+    pub sum: ExactSum,
+    pub ranked: RankedRows,
+    #[serde(with = "crate::base::wire")]
+    pub fingerprints: Vec<u64>,
+    pub sums: Option<ClusterSums>,
+    /// One of the algorithms that assigned the rows.
+    pub algorithm: Option<Algorithm>,
+}
+
+impl Response {
+    pub fn merge(mut self, mut other: Self, exec: &Executor) -> Result<Self> {
+        self.work = [self.work, other.work].into_iter().sum();
+        self.sum.merge(&other.sum);
+        self.algorithm = self.algorithm.or(other.algorithm);
+        self.ranked = self.ranked.merge(other.ranked, exec)?;
+        if self.fingerprints.is_empty() {
+            std::mem::swap(&mut self.fingerprints, &mut other.fingerprints);
+        }
+        self.fingerprints
+            .iter_mut()
+            .zip(other.fingerprints)
+            .for_each(|(sum, other)| *sum = sum.wrapping_add(other));
+        match (&mut self.sums, other.sums) {
+            (Some(sums), Some(other)) => sums.merge(&other, exec)?,
+            (sums @ None, other) => *sums = other,
+            (Some(_), None) => {}
+        }
+        Ok(self)
+    }
+
+    pub fn merge_all(parts: impl IntoIterator<Item = Self>, exec: &Executor) -> Result<Self> {
+        parts.into_iter().try_fold(Self::default(), |merged, part| merged.merge(part, exec))
+    }
+}

@@ -1,0 +1,215 @@
+//! The answers that take one read of the rows, in their given order.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::iter::repeat;
+
+use super::protocol::{Oversample, Response};
+use crate::base::alloc::{collect, ensure_len, out_of_memory, reserve};
+use crate::base::error::Result;
+use crate::base::random::{mix, uniform_at};
+use crate::data::centers::Centers;
+use crate::data::copied::CopiedRows;
+use crate::data::ranked::{RankedRow, RankedRows};
+use crate::data::rows::{RowSet, Rows};
+use crate::data::stats::Stats;
+use crate::exact::costs::{CostBlock, Labels, for_each_cost_block};
+use crate::exact::referee::CLEAR_GAP;
+use crate::exec::executor::{Executor, blocks};
+use crate::metric::Metric;
+use crate::seed::oversample::NearestCandidates;
+use crate::update::fixed_point::FixedPoint;
+use crate::update::sums::ClusterSums;
+
+const BLOCK: usize = 1 << 14;
+
+pub(crate) struct RowScans<'a> {
+    pub rows: &'a Rows<'a>,
+    pub exec: &'a Executor<'a>,
+    pub first_row: u64,
+}
+
+/// The rows of the highest keys so far, as (key's bits, row, label), with the first to go on top.
+#[derive(Default)]
+struct TopRows(BinaryHeap<(Reverse<u64>, usize, u32)>);
+
+impl TopRows {
+    /// The key that a later row must beat to be among `count`.
+    fn threshold(&self, count: usize) -> f64 {
+        self.0
+            .peek()
+            .filter(|_| self.0.len() >= count)
+            .map_or(0.0, |(Reverse(bits), ..)| f64::from_bits(*bits))
+    }
+
+    /// Rows come in rising order, and keys that are not positive never count.
+    fn insert(&mut self, count: usize, key: f64, row: usize, label: u32) -> Result<()> {
+        if key > self.threshold(count) {
+            self.0.try_reserve(1).map_err(|_| out_of_memory::<RankedRow>(self.0.len()))?;
+            self.0.push((Reverse(key.to_bits()), row, label));
+            if self.0.len() > count {
+                self.0.pop();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl RowScans<'_> {
+    pub fn costliest(&self, centers: &Centers, labels: Labels) -> Result<Response> {
+        let count = centers.len();
+        let parts = for_each_cost_block(
+            self.rows,
+            centers,
+            labels,
+            self.exec,
+            repeat(()),
+            |highest: &mut TopRows, (), costed| {
+                for ((row, &label), &estimate) in costed.block.zip(costed.labels).zip(costed.costs) {
+                    if estimate * (1.0 + CLEAR_GAP) > highest.threshold(count) && self.rows.is_active(row) {
+                        costed.referee.load(row)?;
+                        highest.insert(count, costed.referee.cost(label as usize)?, row, label)?;
+                    }
+                }
+                Ok(())
+            },
+        )?;
+        self.choose(parts, count)
+    }
+
+    pub fn inertia(&self, centers: &Centers, labels: Labels) -> Result<Response> {
+        let rows = self.rows;
+        let weight = |row| rows.weight_scale.apply(rows.weight(row));
+        self.sum_costs(rows, centers, labels, rows.weights.is_some().then_some(weight))
+    }
+
+    /// A sum of hashes does not depend on the order of the rows, or on how they are partitioned.
+    pub fn fingerprints(&self, n_clusters: usize, labels: Labels) -> Result<Response> {
+        let tasks = blocks(0..self.rows.len(), BLOCK);
+        let new_state = <(Response, Vec<u32>)>::default;
+        let parts =
+            self.exec.par_fold(8 * self.rows.len(), tasks, new_state, |(response, scratch), block| {
+                let own = ensure_len(scratch, block.len())?;
+                labels.copy_to(block.clone(), own);
+                let fingerprints = ensure_len(&mut response.fingerprints, n_clusters)?;
+                for (row, &label) in block.zip(&*own) {
+                    let sum = &mut fingerprints[label as usize];
+                    *sum = sum.wrapping_add(mix(0, self.first_row + row as u64));
+                }
+                Ok(())
+            })?;
+        Response::merge_all(parts.into_iter().map(|(response, _)| response), self.exec)
+    }
+
+    pub fn total_sum_of_squares(&self, mean: &Centers) -> Result<Response> {
+        let rows = &Rows { metric: Metric::Euclidean, ..*self.rows };
+        let weighted = rows.weights.is_some() || rows.lengths.is_some();
+        self.sum_costs(rows, mean, Labels::default(), weighted.then_some(|row| rows.scaled_weight(row)))
+    }
+
+    /// The exact sum of each row's cost to the centre of its label, times its `weight` if there is one.
+    fn sum_costs(
+        &self,
+        rows: &Rows,
+        centers: &Centers,
+        labels: Labels,
+        weight: Option<impl Fn(usize) -> f64 + Sync>,
+    ) -> Result<Response> {
+        let add = |response: &mut Response, (), costed: CostBlock| {
+            match &weight {
+                None => response.sum.add_all(costed.costs),
+                Some(weight) => costed
+                    .block
+                    .zip(costed.costs)
+                    .for_each(|(row, cost)| response.sum.add(weight(row) * cost)),
+            }
+            Ok(())
+        };
+        Response::merge_all(
+            for_each_cost_block(rows, centers, labels, self.exec, repeat(()), add)?,
+            self.exec,
+        )
+    }
+
+    /// Each row waits an exponential time at the rate of its pull, and the first to arrive are taken.
+    pub fn sample(&self, seed: u64, count: usize) -> Result<Response> {
+        self.highest(count, |row| {
+            let wait = -(1.0 - uniform_at(seed, self.first_row + row as u64)).ln();
+            if self.rows.is_active(row) {
+                (self.rows.scaled_weight(row) / wait.abs()).max(f64::MIN_POSITIVE)
+            } else {
+                0.0
+            }
+        })
+    }
+
+    pub fn oversample(
+        &self,
+        nearest: &NearestCandidates,
+        stage: Oversample,
+        stats: &Stats,
+    ) -> Result<Response> {
+        let rows = self.rows;
+        let d2_weight = |row: usize| rows.scaled_weight(row) * nearest.costs[row];
+        match stage {
+            Oversample::Potential => {
+                let parts = self.exec.par_fold(
+                    4 * rows.len(),
+                    blocks(0..rows.len(), BLOCK),
+                    Response::default,
+                    |response, block| {
+                        block.for_each(|row| response.sum.add(d2_weight(row)));
+                        Ok(())
+                    },
+                )?;
+                Response::merge_all(parts, self.exec)
+            }
+            Oversample::Draw { expected, potential } => {
+                let seed = mix(nearest.seed, nearest.rounds as u64);
+                let drawn = |row: usize| {
+                    uniform_at(seed, self.first_row + row as u64) < d2_weight(row) / potential * expected
+                };
+                self.highest(usize::MAX, |row| f64::from(drawn(row)))
+            }
+            Oversample::Weigh => {
+                let mut sums =
+                    ClusterSums::new(FixedPoint::new(stats).without_columns(), nearest.candidates)?;
+                for block in blocks(0..rows.len(), BLOCK) {
+                    self.exec.checkpoint()?;
+                    for row in block.filter(|&row| rows.is_active(row)) {
+                        let (format, record) = sums.record_mut(nearest.labels[row] as usize);
+                        format.add_entries(record, std::iter::empty(), rows.effective_weight(row), 1);
+                    }
+                }
+                Ok(Response { sums: Some(sums), ..Response::default() })
+            }
+        }
+    }
+
+    fn highest(&self, count: usize, key: impl Fn(usize) -> f64 + Sync) -> Result<Response> {
+        let parts = self.exec.par_fold(
+            8 * self.rows.len(),
+            blocks(0..self.rows.len(), BLOCK),
+            TopRows::default,
+            |highest, mut block| block.try_for_each(|row| highest.insert(count, key(row), row, 0)),
+        )?;
+        self.choose(parts, count)
+    }
+
+    fn choose(&self, parts: Vec<TopRows>, wanted: usize) -> Result<Response> {
+        let mut rows = Vec::new();
+        reserve(&mut rows, parts.iter().map(|part| part.0.len()).sum())?;
+        rows.extend(parts.into_iter().flat_map(|part| part.0).map(|(Reverse(bits), row, label)| RankedRow {
+            row: self.first_row + row as u64,
+            key: f64::from_bits(bits),
+            label: label.into(),
+            effective_weight: self.rows.effective_weight(row),
+        }));
+        rows.sort_unstable_by(RankedRow::order);
+        rows.truncate(wanted);
+        let list = collect(rows.iter().map(|row| (row.row - self.first_row) as u32))?;
+        let mut values = CopiedRows::default();
+        values.extend(self.rows, RowSet::List(&list), self.exec)?;
+        Ok(Response { ranked: RankedRows { rows, values, wanted }, ..Response::default() })
+    }
+}

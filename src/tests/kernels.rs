@@ -1,0 +1,236 @@
+//! Every kernel, on every back end, at every length and tail, against plain scalar code.
+
+use bytemuck::{Zeroable, cast_slice};
+use ndarray::{Array2, s};
+use rand::prelude::*;
+
+use super::oracle::{self, METRICS};
+use super::tools::centers_of;
+use crate::data::centers::Centers;
+use crate::data::matrix::Matrix;
+use crate::data::rows::Rows;
+use crate::exact::referee::Referee;
+use crate::exec::config::{CheckMode, RuntimeConfig};
+use crate::exec::executor::Executor;
+use crate::filter::context::SearchContext;
+use crate::filter::encoded_rows::{EncodeScratch, EncodedRows};
+use crate::filter::encoding::Encoding;
+use crate::filter::grouping::Grouping;
+use crate::filter::pairs::{PairCenters, with_pairing};
+use crate::filter::panels::Panels;
+use crate::filter::search::{Search, SearchScratch};
+use crate::kernel::float64::{self, Points, padded};
+use crate::kernel::int8::{self, Products, Quad};
+use crate::kernel::scan::{RowList, lookup, table_len};
+use crate::kernel::{Cpu, vectorized};
+use crate::source::prepared::PreparedData;
+
+fn lengths() -> impl Iterator<Item = usize> {
+    (1..=70).chain([127, 128, 129, 300])
+}
+
+fn random(shape: (usize, usize)) -> Array2<f64> {
+    let mut rng = StdRng::seed_from_u64(shape.1 as u64);
+    Array2::from_shape_simple_fn(shape, || {
+        if rng.random_ratio(1, 9) { 0.0 } else { rng.random_range(-3.0..5.0) }
+    })
+}
+
+#[test]
+fn the_back_ends_are_those_of_the_processor() {
+    let names: Vec<_> = Cpu::available().map(Cpu::name).collect();
+    println!("back ends: {names:?}");
+    assert_eq!(names.last(), Some(&"portable"));
+    assert_eq!(names.contains(&"neon"), cfg!(target_arch = "aarch64"));
+    assert_eq!(Cpu::best(Some("portable")).unwrap().name(), "portable");
+}
+
+#[test]
+fn the_referee_has_the_bits_of_the_contract() {
+    for (cpu, n_features) in Cpu::available().flat_map(|cpu| lengths().map(move |length| (cpu, length))) {
+        let points = centers_of(random((1 + n_features % 19, n_features)).view());
+        let labels: Vec<u32> = (0..points.len() as u32).rev().collect();
+        for metric in METRICS {
+            let expected = |pair: &dyn Fn(usize) -> usize| {
+                Vec::from_iter(
+                    (0..points.len())
+                        .map(|index| oracle::cost(metric, points.get(index), points.get(pair(index)))),
+                )
+            };
+            let one_by_one = points.iter().map(|point| float64::cost(cpu, metric, point, points.get(0)));
+            assert_eq!(Vec::from_iter(one_by_one), expected(&|_| 0));
+            for encoding in [
+                points.points().unwrap(),
+                Points::Padded { values: points.values(), stride: points.stride() },
+            ] {
+                let mut costs = vec![0.0; padded(points.len())];
+                float64::costs_to(cpu, metric, encoding, points.get(0), &mut costs);
+                assert_eq!(costs[..points.len()], expected(&|_| 0));
+                float64::costs_to_own(cpu, metric, encoding, points.values(), &labels, &mut costs);
+                assert_eq!(costs[..points.len()], expected(&|index| labels[index] as usize));
+            }
+        }
+    }
+}
+
+/// Points whose codes are at the ends of their range, or all in one pair of bytes, or anywhere.
+fn awkward_point(index: usize, len: usize, rng: &mut StdRng) -> Vec<f32> {
+    let value = |column: usize| match index % 6 {
+        _ if column >= len => 0.0,
+        0 => 1.0,
+        1 => -1.0,
+        2 => f32::from(column % 32 < 2),
+        3 => -f32::from(column % 4 < 2),
+        4 => *[-1.0, 1.0].choose(rng).unwrap(),
+        _ => rng.random_range(-1.0..1.0),
+    };
+    (0..len.next_multiple_of(16)).map(value).collect()
+}
+
+#[inline(always)]
+fn check_products<S: Products>(simd: S, len: usize, rng: &mut StdRng) {
+    let quads = len.next_multiple_of(16) / 4;
+    let mut rows = vec![vec![[0; 4]; quads]; 8];
+    let mut centers = vec![vec![[0; 4]; int8::center_words(simd, quads)]; 16];
+    for (index, row) in rows.iter_mut().enumerate() {
+        int8::quantize_row(simd, &awkward_point(index, len, rng), row);
+    }
+    for (index, center) in centers.iter_mut().enumerate() {
+        int8::quantize_center(simd, &awkward_point(index, len, rng), center);
+    }
+    let expected = |row: &[Quad], center: &[Quad]| -> i32 {
+        let codes = row.as_flattened().iter().map(|byte| byte.wrapping_sub(S::OFFSET as i8));
+        codes.zip(center.as_flattened()).map(|(a, &b)| i32::from(a) * i32::from(b)).sum()
+    };
+    let lines: Vec<[Quad; 16]> =
+        (0..centers[0].len()).map(|word| std::array::from_fn(|lane| centers[lane][word])).collect();
+    for rows in rows.chunks(S::ROWS) {
+        let products = simd.products(|lane| &rows[lane], cast_slice(&lines));
+        for (row, products) in rows.iter().zip(products.as_ref()) {
+            for (center, &product) in centers.iter().zip(products) {
+                assert_eq!(product, expected(row, center), "a panel of {len} features");
+                for (row, center) in row.as_chunks().0.iter().zip(center.as_chunks().0) {
+                    let product: i32 = simd.add_products([1; 8], row, center).iter().sum();
+                    assert_eq!(product - 8 - int8::offset_product(simd, center), expected(row, center));
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn products_of_codes_are_exact() {
+    let mut rng = StdRng::seed_from_u64(0);
+    for cpu in Cpu::available() {
+        for len in lengths().chain([int8::MAX_FEATURES]) {
+            vectorized!(cpu, |simd| check_products(simd, len, &mut rng));
+        }
+    }
+}
+
+/// Shows `check` a scene in each form, with centres and the true distances from each row to them.
+fn for_each_context(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers, &[Vec<f64>])) {
+    for (cpu, n_features) in Cpu::available().flat_map(|cpu| lengths().map(move |length| (cpu, length))) {
+        let n_rows = 1 + n_features % 37;
+        let exec = &Executor::single_threaded(RuntimeConfig { cpu, check: CheckMode::Off });
+        let points = random((n_rows + 1 + n_features * 7 % 67, n_features));
+        let data = points.slice(s![..n_rows, ..]);
+        let centers = points.slice(s![n_rows.., ..]);
+        let centers = centers_of(centers);
+        for &metric in &METRICS[..4] {
+            let rows = &Rows::new(Matrix::F64(data), metric, None);
+            let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
+            let distances = |row: &[f64]| {
+                centers.iter().map(|center| scaling.distance(oracle::cost(metric, row, center))).collect()
+            };
+            let distances: Vec<_> = data.rows().into_iter().map(|row| distances(&row.to_vec())).collect();
+            for &encoding in encodings.iter().filter(|&&encoding| {
+                metric.is_squared() || !matches!(encoding, Encoding::Int8 | Encoding::Sparse)
+            }) {
+                let encoded_rows =
+                    &EncodedRows::new(encoding, rows, scaling, n_features % 2 * usize::MAX, exec).unwrap();
+                check(SearchContext { rows, scaling, encoded_rows, exec }, &centers, &distances);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_search_finds_the_nearest_centre_and_true_bounds() {
+    for_each_context(
+        &[Encoding::None, Encoding::F32Tiles, Encoding::F32Panels, Encoding::Int8],
+        |context, centers, distances| {
+            let grouping = Search::grouping(&context, centers).unwrap();
+            let list = Vec::from_iter(0..distances.len() as u32);
+            let mut search_scratch = SearchScratch::default();
+            let mut referee = Referee::new(context.rows, centers, context.exec);
+            let search = Search::new(context, centers, &grouping).unwrap();
+            let mut reported = 0;
+            let outcome =
+                search.nearest((&mut search_scratch, &mut referee), 0..list.len(), &list, |row, found| {
+                    let mut ranked: Vec<(f64, u32)> = distances[row].iter().copied().zip(0..).collect();
+                    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+                    assert_eq!(found.label, ranked[0].1);
+                    assert!(f64::from(found.upper) >= ranked[0].0);
+                    assert!(ranked.get(1).is_none_or(|second| f64::from(found.lower) <= second.0));
+                    reported += 1;
+                });
+            assert_eq!((outcome, reported), (Ok(()), list.len()));
+        },
+    );
+}
+
+#[test]
+fn panels_and_pairs_bound_every_distance_closely() {
+    for_each_context(&[Encoding::F32Panels, Encoding::Int8], |context, centers, distances| {
+        let grouping = Grouping::by_index(centers.len()).unwrap();
+        let list = Vec::from_iter(0..distances.len() as u32);
+        let panels = Panels::new(&context, centers, &grouping).unwrap();
+        let mut scratch = EncodeScratch::default();
+        let encoded = context.encoded_block(0..list.len(), &list, &mut scratch).unwrap();
+        let pair_centers = PairCenters::new(&panels, encoded.stride, context.exec).unwrap();
+        let mut scores = vec![Zeroable::zeroed(); centers.len().div_ceil(16)];
+        for rows in list.chunks(16) {
+            panels.score(&encoded, rows, 0..scores.len(), &mut scores);
+            for (lane, &row) in rows.iter().enumerate() {
+                let meta = &encoded.metas[row as usize];
+                let distances = &distances[row as usize];
+                for (slot, &distance) in distances.iter().enumerate() {
+                    let mut four_rows = [0; 4];
+                    let mut four_slots = [0; 4];
+                    four_rows[slot % 4] = row;
+                    four_slots[slot % 4] = slot as u32;
+                    let paired = with_pairing!(panels, |simd, P| pair_centers
+                        .with(encoded)
+                        .score::<_, P>(simd, four_rows, four_slots)
+                        .0[slot % 4]);
+                    for score in [scores[slot / 16][lane].0[slot % 16], paired] {
+                        let excess = f64::from(panels.upper_bound(slot, score, meta) + meta.error) - distance;
+                        let error = f64::from(
+                            panels.errors.as_flattened()[slot] + meta.error + meta.rounding_margin.sqrt(),
+                        );
+                        assert!((0.0..=2.0 * error + 1e-3 * distance).contains(&excess));
+                    }
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn scans_look_up_and_list() {
+    for cpu in Cpu::available() {
+        for count in 1..70 {
+            let table: Vec<f32> = (0..table_len(count)).map(|index| index as f32 + 0.5).collect();
+            let indices: [u32; 16] = std::array::from_fn(|lane| ((lane * 7 + 3) % count) as u32);
+            let found: [f32; 16] = vectorized!(cpu, |simd| lookup(simd, &table, &indices).into());
+            assert_eq!(found, indices.map(|index| table[index as usize]));
+        }
+        let mut list = RowList::default();
+        for bits in 0..=u16::MAX {
+            list.reset(16).unwrap();
+            vectorized!(cpu, |simd| list.push_bits(simd, 100, bits));
+            assert!(list.iter().copied().eq((100..116).filter(|row| bits >> (row - 100) & 1 == 1)));
+        }
+    }
+}

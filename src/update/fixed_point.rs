@@ -1,0 +1,218 @@
+//! The fixed-point format of a cluster's exact sums, and the arithmetic on one cluster's record.
+//!
+//! A sum is a few `i64` limbs, lowest first. Limbs have room for a digit from every row, so they never
+//! carry, and a row that leaves takes out exactly what it put in. A record holds the limbs of each
+//! eight columns, then those of the weight, then the number of rows, then whether any has come or gone.
+
+use fearless_simd::prelude::*;
+use num_bigint::BigInt;
+use serde::{Deserialize, Serialize};
+
+use crate::base::entry::Entry;
+use crate::base::error::Result;
+use crate::base::exact_sum::round_ratio;
+use crate::base::float::{magnitude_bits, power_of_two, split_float};
+use crate::data::stats::Stats;
+use crate::data::weight_scale::WeightScale;
+use crate::exec::executor::Executor;
+use crate::kernel::digits::{self, DoubleDouble, MAX_DOUBLE_DOUBLE_LIMBS};
+use crate::kernel::float64::padded;
+use crate::kernel::{set_bits, vectorized};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct FixedPoint {
+    n_features: usize,
+    limb_bits: u32,
+    limbs: usize,
+    /// The exponent of the lowest limb's unit is this plus `weight_unit`.
+    value_unit: i32,
+    weight_unit: i32,
+    /// Zero without weights, when the number of rows serves.
+    weight_limbs: usize,
+    /// For the vector path. Empty if the data's range would make it underflow or overflow.
+    rounders: Vec<f64>,
+}
+
+impl FixedPoint {
+    pub fn new(stats: &Stats) -> Self {
+        // A weighted row adds two digits to a limb, and one bit is the sign.
+        let limb_bits = (61 - stats.n_rows.next_power_of_two().ilog2()).min(50);
+        let limbs_for = |bits: i32| (bits.max(1) as u32).div_ceil(limb_bits) as usize;
+        let (weight_unit, weight_top) = stats.weight_bits.unwrap_or((0, 0));
+        let unit = stats.lowest_bit + weight_unit;
+        let top = magnitude_bits(stats.magnitude) + weight_top;
+        let limbs = limbs_for(top - unit);
+        let exponents = (0..limbs as i32).map(|limb| unit + 52 + limb * limb_bits as i32);
+        let in_range = unit >= -1074 && exponents.clone().all(|exponent| exponent < 1023);
+        Self {
+            n_features: stats.n_features(),
+            limb_bits,
+            limbs,
+            value_unit: stats.lowest_bit,
+            weight_unit,
+            weight_limbs: stats.weight_bits.map_or(0, |_| limbs_for(weight_top - weight_unit)),
+            rounders: exponents.filter(|_| in_range).map(|exponent| 1.5 * power_of_two(exponent)).collect(),
+        }
+    }
+
+    /// The same format with the weights alone.
+    pub fn without_columns(&self) -> Self {
+        Self { n_features: 0, ..self.clone() }
+    }
+
+    #[inline]
+    fn column_limbs(&self) -> usize {
+        padded(self.n_features) * self.limbs
+    }
+
+    #[inline]
+    pub fn record_len(&self) -> usize {
+        self.column_limbs() + padded(self.weight_limbs + 2)
+    }
+
+    #[inline]
+    pub fn size(record: &[i64]) -> i64 {
+        record[record.len() - 2]
+    }
+
+    /// Whether rows have come or gone since this was last asked.
+    #[inline]
+    pub fn take_touched(record: &mut [i64]) -> bool {
+        std::mem::take(&mut record[record.len() - 1]) != 0
+    }
+
+    pub fn merge(record: &mut [i64], other: &[i64]) {
+        record.iter_mut().zip(other).for_each(|(limb, other)| *limb = limb.wrapping_add(*other));
+    }
+
+    /// Adds a padded row `times` times, or takes it out if that is negative.
+    #[inline(always)]
+    pub fn add_point<S: Simd>(&self, simd: S, record: &mut [i64], point: &[f64], weight: f64, times: i64) {
+        if self.rounders.is_empty() {
+            let entries = (0..).zip(point).map(|(column, &value)| Entry { column, value });
+            return self.add_entries(record, entries, weight, times);
+        }
+        let factor = (self.weight_limbs > 0).then_some(weight);
+        if self.n_features <= 4 {
+            digits::add_point::<S, true>(simd, &point[..8], factor, times, &self.rounders, record);
+        } else {
+            digits::add_point::<S, false>(simd, point, factor, times, &self.rounders, record);
+        }
+        self.add_weight(record, weight, times);
+    }
+
+    /// The same for a row's non-zeros, in integer arithmetic, which has no limit of range.
+    #[inline(never)]
+    pub fn add_entries(
+        &self,
+        record: &mut [i64],
+        entries: impl Iterator<Item = Entry>,
+        weight: f64,
+        times: i64,
+    ) {
+        let (weight_digits, weight_exponent) = split_float(weight);
+        for Entry { column, value } in entries.filter(|entry| entry.value != 0.0) {
+            let (digits, exponent) = split_float(value);
+            let column = column as usize;
+            let limbs = &mut record[column / 8 * 8 * self.limbs + column % 8..][..8 * self.limbs - 7];
+            let shift = exponent + weight_exponent - self.value_unit - self.weight_unit;
+            let times = if value < 0.0 { -times } else { times };
+            self.deposit(
+                limbs.iter_mut().step_by(8),
+                u128::from(digits) * u128::from(weight_digits),
+                shift,
+                times,
+            );
+        }
+        self.add_weight(record, weight, times);
+    }
+
+    #[inline(always)]
+    fn add_weight(&self, record: &mut [i64], weight: f64, times: i64) {
+        let [.., size, touched] = record else { unreachable!("a record ends with two counters") };
+        *size = *size + times;
+        *touched = 1;
+        if self.weight_limbs > 0 {
+            let (digits, exponent) = split_float(weight);
+            let limbs = record[self.column_limbs()..][..self.weight_limbs].iter_mut();
+            self.deposit(limbs, digits.into(), exponent - self.weight_unit, times);
+        }
+    }
+
+    /// Adds `times * digits * 2^shift` units. The bits that a negative shift drops are zero.
+    #[inline]
+    fn deposit<'a>(
+        &self,
+        limbs: impl Iterator<Item = &'a mut i64>,
+        digits: u128,
+        mut shift: i32,
+        times: i64,
+    ) {
+        for limb in limbs {
+            let aligned = if shift >= 0 {
+                digits.unbounded_shl(shift as u32)
+            } else {
+                digits.unbounded_shr(-shift as u32)
+            };
+            *limb = limb.wrapping_add((aligned as i64 & ((1 << self.limb_bits) - 1)).wrapping_mul(times));
+            shift -= self.limb_bits as i32;
+        }
+    }
+
+    fn weight_limbs<'a>(&self, record: &'a [i64]) -> &'a [i64] {
+        match self.weight_limbs {
+            0 => &record[record.len() - 2..][..1],
+            limbs => &record[self.column_limbs()..][..limbs],
+        }
+    }
+
+    fn integer(&self, limbs: impl DoubleEndedIterator<Item = i64>) -> BigInt {
+        limbs.rev().fold(BigInt::ZERO, |higher, limb| (higher << self.limb_bits) + limb)
+    }
+
+    pub fn scaled_weight(&self, record: &[i64], scale: WeightScale) -> f64 {
+        round_ratio(
+            self.integer(self.weight_limbs(record).iter().copied()),
+            1.into(),
+            self.weight_unit + scale.exponent,
+        )
+    }
+
+    /// Writes the correctly rounded mean of a record that is not empty.
+    pub fn mean(&self, record: &[i64], mean: &mut [f64], exec: &Executor) -> Result<()> {
+        let mut poller = exec.poller();
+        let weight = self.weight_limbs(record);
+        let ordinary = self.limbs.max(weight.len()) <= MAX_DOUBLE_DOUBLE_LIMBS;
+        let columns = record[..self.column_limbs()].as_chunks::<8>().0.chunks_exact(self.limbs);
+        vectorized!(exec.cpu, |simd| {
+            let mut broadcast = [[0; 8]; MAX_DOUBLE_DOUBLE_LIMBS];
+            broadcast.iter_mut().zip(weight).for_each(|(lanes, &limb)| *lanes = [limb; 8]);
+            let divisor = DoubleDouble::from_limbs(
+                simd,
+                &broadcast[..weight.len().min(MAX_DOUBLE_DOUBLE_LIMBS)],
+                self.limb_bits,
+            );
+            for (limbs, mean) in columns.zip(mean.as_chunks_mut::<8>().0) {
+                let mut undecided = 0xff;
+                if ordinary {
+                    let quotient;
+                    (quotient, undecided) = DoubleDouble::from_limbs(simd, limbs, self.limb_bits)
+                        .divide(divisor, power_of_two(self.value_unit));
+                    quotient.store_array(mean);
+                }
+                poller.tick(32)?;
+                for lane in set_bits(undecided) {
+                    poller.tick(1024)?;
+                    mean[lane] = self.exact_quotient(limbs, lane, weight);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    #[inline(never)]
+    fn exact_quotient(&self, limbs: &[[i64; 8]], lane: usize, weight: &[i64]) -> f64 {
+        let sum = self.integer(limbs.iter().map(|limb| limb[lane]));
+        round_ratio(sum, self.integer(weight.iter().copied()), self.value_unit)
+    }
+}

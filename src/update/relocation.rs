@@ -1,0 +1,80 @@
+//! The empty-cluster rule.
+//!
+//! A refill lends a row for one update only. Labels and bounds never see it.
+
+use super::fixed_point::FixedPoint;
+use super::sums::ClusterSums;
+use crate::base::alloc::{collect, push};
+use crate::base::error::Result;
+use crate::data::ranked::{RankedRow, RankedRows};
+use crate::data::rows::RowSet;
+use crate::exec::executor::Executor;
+use crate::kernel::vectorized;
+
+#[derive(Default)]
+pub(crate) struct Relocations {
+    costliest: RankedRows,
+    /// A row's place in `costliest`, and the empty cluster that takes it.
+    moves: Vec<(usize, usize)>,
+}
+
+impl Relocations {
+    /// In index order, each empty cluster takes the costliest row whose own cluster can spare it.
+    ///
+    /// `costliest` lists the rows of positive pull and cost. A cluster turns down at most its last row,
+    /// so as many candidates as clusters are enough.
+    pub fn choose(sums: &ClusterSums, costliest: RankedRows) -> Result<Self> {
+        let mut sizes = collect(sums.iter().map(FixedPoint::size))?;
+        let empty = sums.iter().enumerate().filter(|(_, record)| FixedPoint::size(record) == 0);
+        let spare = costliest.rows.iter().enumerate().filter(|(_, row)| {
+            let size = &mut sizes[row.label as usize];
+            *size -= 1;
+            *size > 0
+        });
+        let mut moves = Vec::new();
+        empty.zip(spare).try_for_each(|((to, _), (rank, _))| push(&mut moves, (rank, to)))?;
+        Ok(Self { costliest, moves })
+    }
+
+    /// Each row that is lent, with the cluster that takes it.
+    pub fn iter(&self) -> impl Iterator<Item = (&RankedRow, usize)> {
+        self.moves.iter().map(|&(rank, to)| (&self.costliest.rows[rank], to))
+    }
+
+    /// Moves the rows to their new clusters' sums.
+    pub fn apply(&self, sums: &mut ClusterSums, exec: &Executor) -> Result<()> {
+        self.shift(sums, 1, exec)
+    }
+
+    /// Moves them back, so that the sums match the labels again.
+    pub fn undo(&self, sums: &mut ClusterSums, exec: &Executor) -> Result<()> {
+        self.shift(sums, -1, exec)
+    }
+
+    fn shift(&self, sums: &mut ClusterSums, times: i64, exec: &Executor) -> Result<()> {
+        let rows = self.costliest.values.rows();
+        let mut values = Vec::new();
+        let mut entries = Vec::new();
+        for &(rank, to) in &self.moves {
+            let RankedRow { label, effective_weight, .. } = self.costliest.rows[rank];
+            for (cluster, times) in [(label as usize, -times), (to, times)] {
+                exec.checkpoint()?;
+                let (format, record) = sums.record_mut(cluster);
+                if rows.is_sparse() {
+                    rows.push_entries(rank, &mut entries)?;
+                    format.add_entries(record, entries.drain(..), effective_weight, times);
+                } else {
+                    let point = rows.gather(exec.cpu, RowSet::Range(rank..rank + 1), &mut values)?;
+                    vectorized!(exec.cpu, |simd| format.add_point(
+                        simd,
+                        record,
+                        point,
+                        effective_weight,
+                        times
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! The move of the centres.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::median::Medians;
+use super::sums::ClusterSums;
+use crate::base::alloc::{collect, filled};
+use crate::base::error::{Result, require_unchanged};
+use crate::data::centers::{Centers, round_to_dtype};
+use crate::exec::executor::{Executor, blocks};
+use crate::kernel::float64;
+use crate::metric::Metric;
+
+/// Where a cluster's centre goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum Center {
+    /// The weighted mean.
+    #[default]
+    Mean,
+    /// The weighted median of each column: k-medians, for [`Metric::Manhattan`] only.
+    Median,
+}
+
+pub(crate) struct CenterUpdate {
+    pub centers: Centers,
+    pub moved: bool,
+    /// The sum of the squared moves, added in an order that only the shape decides.
+    pub shift: f64,
+    pub hash: u128,
+}
+
+/// Where centres go.
+pub(crate) struct UpdateRule<'a> {
+    pub sums: &'a ClusterSums,
+    /// `None` for means.
+    pub medians: Option<Medians<'a>>,
+    pub metric: Metric,
+    pub float32: bool,
+}
+
+#[derive(Clone, Default)]
+struct Part {
+    moved: bool,
+    shift: f64,
+    hash: u128,
+}
+
+fn part_size(centers: &Centers) -> usize {
+    (1024 / centers.stride()).clamp(1, 16)
+}
+
+fn join_hashes(parts: &[u128]) -> u128 {
+    xxh3_128(bytemuck::cast_slice(parts))
+}
+
+/// A hash of the centres' bits, by which a cycle is recognised.
+pub(crate) fn hash_centers(centers: &Centers, exec: &Executor) -> Result<u128> {
+    let len = part_size(centers) * centers.stride();
+    let mut parts = filled(centers.values().len().div_ceil(len), 0)?;
+    exec.for_each(len, parts.iter_mut().zip(centers.values().chunks(len)), |(part, values)| {
+        *part = xxh3_128(bytemuck::cast_slice(values));
+        Ok(())
+    })?;
+    Ok(join_hashes(&parts))
+}
+
+impl UpdateRule<'_> {
+    /// Moves the `stale` centres, and copies the others.
+    pub fn apply(&self, old: &Centers, stale: &[bool], exec: &Executor) -> Result<CenterUpdate> {
+        let size = part_size(old);
+        let stride = old.stride();
+        let mut centers = Centers::zeroed(old.len(), old.n_features())?;
+        let mut parts = filled(old.len().div_ceil(size), Part::default())?;
+        let tasks =
+            blocks(0..old.len(), size).zip(centers.values_mut().chunks_mut(size * stride)).zip(&mut parts);
+        let per_center =
+            self.medians.as_ref().map_or(16 * stride + 256, |medians| 8 * medians.rows.size() / old.len());
+        let work = old.values().len() + per_center * stale.iter().filter(|&&stale| stale).count();
+        exec.par_for_each(work, tasks, |((clusters, values), part)| {
+            for (cluster, center) in clusters.zip(values.chunks_exact_mut(stride)) {
+                let before = old.get(cluster);
+                if stale[cluster] && self.write_center(cluster, center, exec)? {
+                    part.moved |= center != before;
+                    part.shift += float64::cost(exec.cpu, Metric::Euclidean, center, before);
+                } else {
+                    center.copy_from_slice(before);
+                }
+            }
+            part.hash = xxh3_128(bytemuck::cast_slice(values));
+            Ok(())
+        })?;
+        let moved = parts.iter().any(|part| part.moved);
+        let shift = parts.iter().map(|part| part.shift).sum();
+        let hash = join_hashes(&collect(parts.iter().map(|part| part.hash))?);
+        Ok(CenterUpdate { centers, moved, shift: require_unchanged(shift)?, hash })
+    }
+
+    /// Writes a cluster's centre. Returns false for a mean with no direction, which leaves the centre in place.
+    fn write_center(&self, cluster: usize, center: &mut [f64], exec: &Executor) -> Result<bool> {
+        match &self.medians {
+            Some(medians) => medians.median(cluster, center, exec)?,
+            None => self.sums.format.mean(self.sums.record(cluster), center, exec)?,
+        }
+        if self.metric == Metric::Cosine && float64::normalize(exec.cpu, center) == 0.0 {
+            return Ok(false);
+        }
+        round_to_dtype(center, self.float32);
+        Ok(true)
+    }
+}

@@ -1,0 +1,100 @@
+//! The update of mini-batch k-means: each centre moves to the mean of all rows that it has ever had.
+//!
+//! ```text
+//! total = count + sum_i weight[i], over the batch's rows i of this centre
+//! center = center * (count / total) + sum_i row[i] * (weight[i] / total)
+//! count = total
+//! ```
+//!
+//! These sums are rounded. One thread adds a centre's rows, in the batch's order, so threads change no bit.
+
+use super::members::Members;
+use crate::base::entry::Entry;
+use crate::base::error::{Error, Result};
+use crate::data::centers::{Centers, is_finite, round_to_dtype};
+use crate::data::rows::{RowSet, Rows};
+use crate::exec::executor::{Executor, blocks};
+use crate::kernel::float64;
+use crate::kernel::vectorized;
+use crate::metric::Metric;
+
+/// The centres after they have taken in labelled rows. `counts` is the effective weight that each has had.
+pub(crate) fn update_running_means(
+    rows: &Rows,
+    labels: &[u32],
+    old: &Centers,
+    counts: &mut [f64],
+    float32: bool,
+    exec: &Executor,
+) -> Result<Centers> {
+    let members = Members::new(rows, labels, old.len(), exec)?;
+    let mut centers = Centers::zeroed(old.len(), old.n_features())?;
+    let size = (1 << 12) / old.stride() + 1;
+    let values = centers.values_mut().chunks_mut(size * old.stride());
+    let tasks = blocks(0..old.len(), size).zip(values.zip(counts.chunks_mut(size)));
+    let work = rows.size() + old.values().len();
+    exec.par_fold(work, tasks, Scratch::default, |scratch, (clusters, (values, counts))| {
+        for (cluster, (center, count)) in clusters.zip(values.chunks_exact_mut(old.stride()).zip(counts)) {
+            center.copy_from_slice(old.get(cluster));
+            if members.of(cluster).is_empty() {
+                continue;
+            }
+            *count = scratch.take_in(rows, members.of(cluster), center, *count, exec)?;
+            if rows.metric == Metric::Cosine && float64::normalize(exec.cpu, center) == 0.0 {
+                center.copy_from_slice(old.get(cluster));
+            }
+            round_to_dtype(center, float32);
+            if !is_finite(center) {
+                return Err(Error::Changed);
+            }
+        }
+        Ok(())
+    })?;
+    Ok(centers)
+}
+
+/// One thread's scratch space.
+#[derive(Default)]
+struct Scratch {
+    dense: Vec<f64>,
+    entries: Vec<Entry>,
+}
+
+impl Scratch {
+    /// Moves the mean of a weight of `count` so that it takes in the `members`, and returns the new weight.
+    fn take_in(
+        &mut self,
+        rows: &Rows,
+        members: &[u32],
+        mean: &mut [f64],
+        count: f64,
+        exec: &Executor,
+    ) -> Result<f64> {
+        let members = members.iter().map(|&row| row as usize);
+        let mut poller = exec.poller();
+        let work = rows.row_size();
+        let total = members.clone().fold(count, |total, row| total + rows.effective_weight(row));
+        if !total.is_finite() {
+            return Err(Error::TooLarge);
+        }
+        let sparse = rows.is_sparse();
+        // Shares of the total, rather than sums, cannot overflow.
+        vectorized!(exec.cpu, |_simd| {
+            mean.iter_mut().for_each(|value| *value = *value * (count / total) + 0.0);
+            for row in members {
+                poller.tick(work)?;
+                let share = rows.effective_weight(row) / total;
+                if sparse {
+                    rows.push_entries(row, &mut self.entries)?;
+                    self.entries
+                        .drain(..)
+                        .for_each(|entry| mean[entry.column as usize] += share * entry.value);
+                } else {
+                    let point = rows.gather(exec.cpu, RowSet::Range(row..row + 1), &mut self.dense)?;
+                    mean.iter_mut().zip(point).for_each(|(value, point)| *value += share * point);
+                }
+            }
+            Ok(total)
+        })
+    }
+}

@@ -1,0 +1,60 @@
+//! The exact sums of every cluster. Totals of disjoint rows merge in any order.
+
+use serde::{Deserialize, Serialize};
+
+use super::fixed_point::FixedPoint;
+use crate::base::alloc::{Buffer, collect};
+use crate::base::error::Result;
+use crate::exec::executor::Executor;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ClusterSums {
+    pub format: FixedPoint,
+    #[serde(with = "crate::base::wire")]
+    pub records: Buffer<i64>,
+}
+
+impl ClusterSums {
+    pub fn new(format: FixedPoint, n_clusters: usize) -> Result<Self> {
+        Ok(Self { records: Buffer::zeroed(n_clusters.saturating_mul(format.record_len()))?, format })
+    }
+
+    pub fn iter(&self) -> std::slice::ChunksExact<'_, i64> {
+        self.records.chunks_exact(self.format.record_len())
+    }
+
+    pub fn record(&self, cluster: usize) -> &[i64] {
+        &self.records[cluster * self.format.record_len()..][..self.format.record_len()]
+    }
+
+    /// Which clusters have rows, and have gained or lost one since this was last asked.
+    pub fn take_stale(&mut self) -> Result<Vec<bool>> {
+        let records = self.records.chunks_exact_mut(self.format.record_len());
+        collect(records.map(|record| FixedPoint::take_touched(record) && FixedPoint::size(record) > 0))
+    }
+
+    #[inline(always)]
+    pub fn record_mut(&mut self, cluster: usize) -> (&FixedPoint, &mut [i64]) {
+        let len = self.format.record_len();
+        (&self.format, &mut self.records[cluster * len..][..len])
+    }
+
+    pub fn merge(&mut self, other: &Self, exec: &Executor) -> Result<()> {
+        merge_in_chunks(&mut self.records, &other.records, exec)
+    }
+
+    /// The record of all clusters together.
+    pub fn overall(&self, exec: &Executor) -> Result<Buffer<i64>> {
+        let mut overall = Buffer::zeroed(self.format.record_len())?;
+        self.iter().try_for_each(|record| merge_in_chunks(&mut overall, record, exec))?;
+        Ok(overall)
+    }
+}
+
+fn merge_in_chunks(limbs: &mut [i64], others: &[i64], exec: &Executor) -> Result<()> {
+    for (limbs, others) in limbs.chunks_mut(1 << 16).zip(others.chunks(1 << 16)) {
+        exec.checkpoint()?;
+        FixedPoint::merge(limbs, others);
+    }
+    Ok(())
+}

@@ -1,0 +1,315 @@
+"""Threads, signals and forks."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from joblib import Parallel, cpu_count, delayed
+from threadpoolctl import threadpool_limits
+
+import briskmeans
+from briskmeans import KMeans, MiniBatchKMeans, metrics, sweep
+from briskmeans._bridge.threads import thread_count
+from cases import assert_same_fit
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and interval timers")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads the process's threads from /proc")
+
+
+@pytest.fixture(scope="module")
+def x():
+    return np.random.default_rng(0).random((400_000, 48), dtype=np.float32)
+
+
+def short_fit(x):
+    return KMeans(40, init=x[:40], max_iter=3, n_threads=2).fit(x)
+
+
+LONG_CALLS = {
+    "pass": lambda x: KMeans(20_000, init=x[:20_000]).fit(x),
+    "seeding": lambda x: KMeans(20_000).fit(x),
+    "scalable": lambda x: KMeans(20_000, init="k-means||").fit(x),
+    "drake": lambda x: KMeans(1000, init=x[:1000], algorithm="drake", metric="canberra").fit(x),
+    "few_features": lambda x: KMeans(200_000, init=x[:200_000, :8]).fit(x[:, :8]),
+    "predict": lambda x: KMeans.from_centers(x[:50_000]).predict(x),
+}
+
+
+@posix_only
+@pytest.mark.alone
+@pytest.mark.parametrize("call", LONG_CALLS)
+def test_ctrl_c_is_answered_within_a_quarter_second(call, x):
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    began = time.perf_counter()
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            LONG_CALLS[call](x)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert time.perf_counter() - began < 0.3 + 0.25
+
+
+def longest_silence(call, patience):
+    """The longest time in which `call` ran no signal handler. It is interrupted after `patience` seconds."""
+
+    def hear(*_):
+        heard.append(time.perf_counter())
+        if heard[-1] > heard[0] + patience:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    previous, heard = signal.signal(signal.SIGALRM, hear), [time.perf_counter()]
+    signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
+    try:
+        with suppress(KeyboardInterrupt):
+            call()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    return np.diff([*heard, time.perf_counter()]).max()
+
+
+def wide_sparse(n_samples, n_features, per_row):
+    rng, starts = np.random.default_rng(0), np.arange(n_samples + 1) * per_row
+    columns = np.arange(per_row) * (n_features // per_row) + rng.integers(
+        n_features // per_row, size=(n_samples, per_row)
+    )
+    return scipy.sparse.csr_array(
+        (rng.random(columns.size, np.float32), columns.ravel(), starts), (n_samples, n_features)
+    )
+
+
+def short_call(x):
+    return partial(KMeans(1, max_iter=1).fit, x)
+
+
+def with_decimal_weights(x, form):
+    values = x.ravel()[:3_000_000]
+    return partial(short_call(values[:, None]), sample_weight=form(pl.Series(values).cast(pl.Decimal(9, 3))))
+
+
+MEDIANS = {"metric": "manhattan", "center": "median"}
+WHOLE_CALLS = {
+    "wide_sparse": lambda _: partial(
+        KMeans(100, init="random", n_init=1, max_iter=1).fit, wide_sparse(500, 2**19, 20)
+    ),
+    "wide_sparse_seeding": lambda _: partial(KMeans(8, metric="canberra").fit, wide_sparse(2000, 2**18, 20)),
+    "wide_sparse_scalable": lambda _: partial(KMeans(60, init="k-means||").fit, wide_sparse(2000, 2**19, 20)),
+    "wide_sparse_medians": lambda _: partial(
+        KMeans(2, init="random", **MEDIANS).fit, wide_sparse(100, 2**20, 20)
+    ),
+    "medians": lambda x: partial(
+        KMeans(1, init=[[0]], max_iter=1, **MEDIANS).fit, np.tile(x.ravel(), 2)[:, None]
+    ),
+    "weighted_medians": lambda x: partial(
+        KMeans(2, init=[[0], [9]], **MEDIANS).fit, x.reshape(-1, 1), sample_weight=2
+    ),
+    "fortran": lambda x: partial(KMeans(2, max_iter=1).fit, np.broadcast_to(x[0], (5_000_000, 48))),
+    "mini_batch": lambda x: partial(MiniBatchKMeans(2).partial_fit, x.reshape(-1, 1)),
+    "sweep": lambda x: partial(sweep, x.reshape(-1, 4800)[:2000], [2], metric="canberra"),
+    "sweep_sample": lambda x: partial(sweep, x.reshape(-1, 1), [1], max_iter=1),
+    "starved_centre": lambda x: partial(MiniBatchKMeans(2, init=[[0], [9]]).partial_fit, x.reshape(-1, 1)),
+    "csc": lambda _: short_call(wide_sparse(2000, 2**20, 8000).T),
+    "repeated_entries": lambda x: short_call(
+        scipy.sparse.coo_array(
+            (x.ravel()[:4_000_000], np.random.default_rng(0).integers(999, size=(2, 4_000_000)))
+        )
+    ),
+    "dok": lambda _: short_call(wide_sparse(100_000, 1000, 30).todok()),
+    "lists": lambda x: short_call([x[0].tolist()] * 600_000),
+    "nullable_frame": lambda x: short_call(pd.DataFrame(x).astype("Float32")),
+    "decimal_column": lambda x: short_call(
+        pl.DataFrame({"price": x.ravel()[:3_000_000]}).cast(pl.Decimal(9, 3))
+    ),
+    "decimal_weights": lambda x: with_decimal_weights(x, pl.Series),
+    "arrow_decimal_weights": lambda x: with_decimal_weights(x, pl.Series.to_arrow),
+    "pandas_decimal_weights": lambda x: with_decimal_weights(
+        x, partial(pl.Series.to_pandas, use_pyarrow_extension_array=True)
+    ),
+    "decimal_objects": lambda _: short_call(np.full((2_000_000, 1), Decimal("0." + "142857" * 6))),
+    "vector_column": lambda x: short_call(pl.Series(x.reshape(-1, 12)).arr.to_list()),
+    "text_labels": lambda _: partial(metrics.accuracy, *[np.array([*"ab"] * 1_000_000, object)] * 2),
+}
+
+
+@posix_only
+@pytest.mark.alone
+@pytest.mark.parametrize("call", WHOLE_CALLS)
+def test_ctrl_c_would_be_heard_at_any_moment(call, x):
+    assert longest_silence(WHOLE_CALLS[call](x), patience=2.5) < 0.25
+
+
+PEAK_MEMORY = """
+import numpy as np, scipy.sparse
+from briskmeans import KMeans
+status = lambda key: next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(key))
+rng = np.random.default_rng(0)
+def sparse(n, d):
+    places = np.arange(n).repeat(20), rng.integers(d, size=20 * n)
+    return scipy.sparse.csr_array((rng.random(20 * n, np.float32), places), (n, d))
+x = {}
+open("/proc/self/clear_refs", "w").write("5")
+before = status("VmHWM")
+model = KMeans({}, max_iter=1, max_memory=10**7, random_state=0, n_threads=2).fit(x)
+print(status("VmHWM") - before << 10, *x.shape, model.n_clusters)
+"""
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("rows", "params"),
+    [
+        ("sparse(3000, 100_000)", "50, init='k-means||'"),
+        ("sparse(300, 250_000)", "2, metric='manhattan'"),
+        ("sparse(300, 250_000)", "2, metric='chebyshev', init='k-means||', algorithm='yinyang'"),
+        ("rng.random((3_000_000, 8), np.float32)", "1, metric='manhattan', center='median'"),
+        ("np.tile(rng.random((9, 20), np.float32), (1000, 1))", "4000, init=np.zeros((4000, 20))"),
+    ],
+)
+def test_memory_stays_within_what_the_docs_say(rows, params):
+    printed = subprocess.check_output(
+        [sys.executable, "-W", "ignore", "-c", PEAK_MEMORY.format(rows, params)]
+    )
+    peak, n_samples, n_features, n_clusters = map(int, printed.split())
+    per_thread = 2 * 10**7 + 40 * n_features
+    assert peak < 10**7 + 21 * n_samples + 40 * (n_clusters + 1) * n_features + 2 * per_thread
+
+
+@posix_only
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fit_in_a_forked_child(x):
+    expected = short_fit(x[:50_000])
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_same_fit(pool.apply_async(short_fit, [x[:50_000]]).get(60), expected)
+
+
+def test_several_threads_fit_at_once(x):
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(short_fit, [x[:50_000]] * 8)
+    for other in others:
+        assert_same_fit(other, first)
+
+
+def test_other_threads_run_during_a_call(x):
+    """With no forced switches, this thread can count only while the other has let go of the GIL."""
+    model, interval, turns = KMeans.from_centers(x[:2000], n_threads=1), sys.getswitchinterval(), 0
+    worker = threading.Thread(target=model.predict, args=[x])
+    sys.setswitchinterval(1000)
+    try:
+        worker.start()
+        while worker.is_alive():
+            turns += 1
+            time.sleep(0.001)
+    finally:
+        sys.setswitchinterval(interval)
+    assert turns > 10
+
+
+COUNT_HELPERS = """
+import os, pathlib, numpy as np, threadpoolctl, briskmeans
+{}
+briskmeans.KMeans(8, max_iter=2, n_threads={}).fit(np.random.default_rng(0).random((100_000, 8)))
+print(sum(path.read_text() == "briskmeans\\n" for path in pathlib.Path("/proc/self/task").glob("*/comm")))
+"""
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("limit", "n_threads", "helpers"),
+    [
+        ("", 3, 2),
+        ("os.environ['OMP_NUM_THREADS'] = '1'", None, 0),
+        ("os.environ['RAYON_NUM_THREADS'] = '1'", None, 0),
+        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", None, 0),
+        ("threadpoolctl.threadpool_limits(1)", None, 0),
+    ],
+)
+def test_limits_on_threads(limit, n_threads, helpers):
+    assert (
+        int(subprocess.check_output([sys.executable, "-c", COUNT_HELPERS.format(limit, n_threads)]))
+        == helpers
+    )
+
+
+def helpers():
+    names = Path("/proc/self/task").glob("*/comm")
+    count = 0
+    for name in names:
+        with suppress(OSError):
+            count += name.read_text() == "briskmeans\n"
+    return count
+
+
+@linux_only
+def test_idle_threads_do_not_pile_up(x):
+    for n_threads in [*range(2, 20), 200, 12]:
+        KMeans(8, init=x[:8], max_iter=1, n_threads=n_threads).fit(x[:20_000])
+    # Threads that have been let go take a moment to end.
+    deadline = time.monotonic() + 30
+    while helpers() > max(32, len(os.sched_getaffinity(0))):
+        assert time.monotonic() < deadline
+
+
+HELPERS_CORES = """
+import os, pathlib
+{}
+import numpy as np, briskmeans
+x = np.random.default_rng(0).random((100_000, 8))
+fit = lambda: briskmeans.KMeans(8, max_iter=2, n_threads={}).fit(x)
+{}
+names = lambda: pathlib.Path("/proc/self/task").glob("*/comm")
+tasks = lambda: {{int(path.parent.name) for path in names() if path.read_text() == "briskmeans\\n"}}
+own, before = os.sched_getaffinity(0), tasks()
+fit()
+assert os.sched_getaffinity(0) == own
+print([sorted(os.sched_getaffinity(task)) for task in tasks() - before])
+"""
+
+
+@linux_only
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
+@pytest.mark.parametrize("case", ["bound", "taskset", "moved_later"])
+def test_openmp_binding_does_not_confine_the_helpers_but_the_user_does(case):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    both, last = f"os.sched_setaffinity(0, {cores})", f"os.sched_setaffinity(0, {cores[1:]})"
+    script, expected = {
+        "bound": ((both, None, "assert len(os.sched_getaffinity(0)) == 1"), [cores]),
+        "taskset": ((last, 2, ""), [cores[1:]]),
+        "moved_later": ((both, 2, f"fit(); {last}"), [cores[1:]]),
+    }[case]
+    # A Dask cluster may have left a limit in the environment.
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    environment |= {"OMP_PROC_BIND": "spread", "OMP_PLACES": "threads"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", HELPERS_CORES.format(*script)], env=environment, text=True
+    )
+    assert printed == f"{expected}\n"
+
+
+def test_joblib_workers_share_the_cores():
+    assert max(Parallel(n_jobs=2)(delayed(thread_count)(None) for _ in range(2))) <= max(1, cpu_count() // 2)
+
+
+def test_show_versions(capsys, monkeypatch):
+    monkeypatch.setenv("BRISKMEANS_SIMD", "portable")
+    with threadpool_limits(1):
+        briskmeans.show_versions()
+    printed = capsys.readouterr().out
+    assert "simd: portable\n" in printed
+    assert "threads: 1\n" in printed

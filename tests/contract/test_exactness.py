@@ -1,0 +1,204 @@
+"""Every algorithm, metric, instruction set and thread count gives the reference's bits."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import reference
+from briskmeans import KMeans, kmeans_plusplus
+from cases import KINDS, LEVELS, METRICS, Case, blobs, draw_case
+
+pytestmark = pytest.mark.usefixtures("audit")
+# Set BRISKMEANS_TEST_SEEDS for a longer search.
+SEEDS = range(int(os.environ.get("BRISKMEANS_TEST_SEEDS", 2)))
+
+
+def check_everywhere(case, each_level):
+    inertias, threads = set(), itertools.cycle([1, 2, 3, 2])
+    for _ in each_level:
+        for algorithm in case.algorithms():
+            inertias.add(case.check(algorithm=algorithm, n_threads=next(threads)).inertia_)
+    assert len(inertias) == 1
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_fit_equals_the_reference(kind, metric, seed, each_level):
+    check_everywhere(draw_case(seed, kind, metric), each_level)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_medians_equal_the_reference(kind, seed, each_level):
+    check_everywhere(draw_case(seed, kind, "manhattan", center="median"), each_level)
+
+
+@pytest.mark.parametrize(("d", "k"), [(2, 60), (11, 20), (48, 40)])
+@pytest.mark.parametrize("kind", ["blobs", "ties", "heavy_tails"])
+def test_rows_enough_for_every_thread(kind, d, k, each_level):
+    case = draw_case(0, kind, n=9000, d=d, k=k, max_iter=4)
+    for _ in each_level:
+        for algorithm, n_threads in itertools.product(case.algorithms(), [1, 2, 3]):
+            case.check(algorithm=algorithm, n_threads=n_threads)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_seeding_equals_the_reference(kind, metric, seed, monkeypatch):
+    case = draw_case(seed, kind, metric)
+    k = min(len(case.start), 20)
+    expected = reference.kmeans_plusplus(case.x, k, np.random.RandomState(seed), case.weights, metric)
+    for level, x in [*((level, case.x) for level in LEVELS), (LEVELS[0], scipy.sparse.csr_array(case.x))]:
+        monkeypatch.setenv("BRISKMEANS_SIMD", level)
+        centers, rows = kmeans_plusplus(x, k, sample_weight=case.weights, random_state=seed, metric=metric)
+        assert list(rows) == expected
+        np.testing.assert_array_equal(centers, case.x[expected], strict=True)
+
+
+@pytest.mark.parametrize("d", [2, 13, 40])
+def test_seeding_on_several_threads(d, level):
+    x = blobs(np.random.default_rng(d), 20_000, d, k=30).astype(np.float32)
+    expected = reference.kmeans_plusplus(x, 12, np.random.RandomState(1))
+    for n_threads in (1, 2, 3):
+        assert list(kmeans_plusplus(x, 12, random_state=1, n_threads=n_threads)[1]) == expected
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_predictions_equal_the_reference(kind, metric, level):
+    case = draw_case(5, kind, metric)
+    model = KMeans.from_centers(case.expected.centers, metric=metric)
+    np.testing.assert_array_equal(model.cluster_centers_, case.expected.centers)
+    x = reference.prepare(case.x, np.ones(len(case.x)), metric)[0]
+    costs = np.stack([reference.costs(x, center, metric) for center in model.cluster_centers_], axis=1)
+    with np.errstate(over="ignore"):
+        table = (np.sqrt(costs) if metric == "euclidean" else costs).astype(case.x.dtype)
+    close = {"rtol": 1e-12} if case.x.dtype == np.float64 else {"rtol": 2e-6, "atol": 1e-44}
+    for form in (case.x, scipy.sparse.csr_array(case.x)):
+        labels, distances = model.nearest(form)
+        np.testing.assert_array_equal(labels, case.expected.labels)
+        np.testing.assert_array_equal(model.predict(form), labels, strict=True)
+        np.testing.assert_allclose(distances, table.min(axis=1), **close)
+        np.testing.assert_allclose(model.transform(form), table, **close)
+        assert model.score(form, sample_weight=case.weights) == pytest.approx(-case.expected.inertia, 1e-12)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("d", "k", "metric", "algorithm", "forms"),
+    [
+        (3, 50, "euclidean", "kdtree", {"f32_tiles"}),
+        (13, 20, "euclidean", "hamerly", {"f32_tiles"}),
+        (50, 20, "euclidean", "hamerly", {"f32_tiles", "sparse"}),
+        (13, 40, "euclidean", "yinyang", {"f32_panels"}),
+        (40, 70, "chebyshev", "elkan8", {"f32_panels"}),
+        (40, 40, "manhattan", "yinyang", {"f32_panels"}),
+        # Too few rows for a trial, so that the codes meet data on which they would step aside.
+        (70, 40, "euclidean", "elkan", {"int8", "sparse"}),
+        (70, 100, "euclidean", "elkan8", {"int8", "sparse", "f32_panels"}),
+    ],
+)
+def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm, forms, each_level):
+    case = draw_case(9, kind, metric, n=400, d=d, k=k, max_iter=3)
+    for _ in each_level:
+        case.check(algorithm=algorithm)
+        assert case.path(algorithm=algorithm)[1] in forms
+
+
+@pytest.mark.parametrize(
+    ("kind", "form"), [("noise", "int8"), ("edge_of_codes", "int8"), ("dominant_column", "f32_panels")]
+)
+def test_codes_step_aside_where_they_decide_too_little(kind, form, level):
+    case = draw_case(1, kind, n=1500, d=96, k=64, max_iter=4)
+    case.check()
+    assert case.path() == ("elkan8", form, False)
+
+
+@pytest.mark.parametrize("kind", ["blobs", "noise", "ties", "offset", "constant_columns"])
+@pytest.mark.parametrize("metric", ["euclidean", "canberra"])
+def test_byte_bounds_through_many_small_moves(kind, metric, each_level):
+    case = draw_case(4, kind, metric, n=1200, d=24, k=130, max_iter=15, tol=0)
+    for _ in each_level:
+        model = case.check(algorithm="elkan8")
+        distances, changed = model.history_["distances"], model.history_["labels_changed"]
+        if (metric, kind) == ("canberra", "ties"):
+            # No move is small: a term jumps to 1 wherever a centre leaves zero, and most rows change label.
+            assert changed.min() > len(case.x) / 2
+        elif (metric, kind) == ("canberra", "offset"):
+            # Each row's two nearest centres are within the filter's error, d 2^-20, so no bound parts them.
+            nearest, second = np.sort(model.transform(case.x)).T[:2]
+            assert (second - nearest).max() < 24 * 2.0**-20
+        else:
+            # Codes that step aside take their bounds with them, which costs one full pass, once.
+            stepped_aside = metric == "euclidean" and case.path(algorithm="elkan8")[1] == "f32_panels"
+            assert (distances[len(distances) // 2 :] >= distances[0] / 2).sum() <= stepped_aside
+            assert distances[-1] < distances[0] / 2 or stepped_aside
+
+
+def test_centres_much_shorter_than_rows(level):
+    """In noise most disputes are settled by the centres' lengths, and never reach the referee."""
+    x = np.random.default_rng(0).standard_normal((3000, 80))
+    shortest = Case(x, x[:64] / 8, rules={"max_iter": 3})
+    moved_once = Case(x, reference.kmeans(x, shortest.start, max_iter=1).centers, rules={"max_iter": 2})
+    for case in (shortest, moved_once):
+        assert case.check(algorithm="lloyd").history_["distances"][-1] < len(x) * (64 + 2)
+    assert moved_once.path(algorithm="lloyd")[1] == "int8"
+    # Codes are tried on the start. There AVX2's, which are coarser, cost over twice what they save.
+    assert shortest.path(algorithm="lloyd")[1] == ("f32_panels" if level == "avx2" else "int8")
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_folded_duplicates(metric, level):
+    rng = np.random.default_rng(3)
+    x = rng.integers(0, 9, (6000, 3)).astype(np.float32)
+    case = Case(x, np.vstack([x[x.any(axis=1)][:9], [[90, 90, 90]]]), rules={"metric": metric, "max_iter": 6})
+    case.check()
+    assert case.path()[2]
+
+
+def test_refills_see_the_rows_and_not_the_fold():
+    x = np.repeat([0.0, 1, 7, 8, 8], 1000)[:, None]
+    case = Case(x, 100.0 * np.arange(8)[:, None])
+    case.check()
+    assert case.path()[2]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("d", [40, 600])
+def test_sparse_product(metric, d, level):
+    for seed in SEEDS:
+        case = draw_case(seed, "mostly_zero", metric, n=300, d=d, k=20)
+        x = scipy.sparse.csr_array(case.x)
+        for algorithm in case.algorithms():
+            assert case.check(x, algorithm=algorithm).inertia_ == case.check().inertia_
+        assert case.path(x)[1] == "sparse"
+
+
+@pytest.mark.parametrize(("d", "k"), [(2, 64), (12, 100), (64, 100)])
+def test_a_smaller_budget_changes_nothing(d, k):
+    case = draw_case(2, "blobs", n=3000, d=d, k=k, max_iter=5)
+    algorithms = {case.check(max_memory=budget).algorithm_ for budget in (0, 30_000, 150_000, 10**9)}
+    assert "lloyd" in algorithms
+    assert len(algorithms) > 1
+
+
+@pytest.mark.parametrize("width", [1e-300, 1e-9, 0.1, 1e300])
+def test_interval_width_changes_only_the_work(width):
+    model = draw_case(0, "noise", n=500, d=2, k=6).check(algorithm="pkmeans", interval_width=width)
+    assert model.interval_width_ == width
+
+
+@pytest.mark.parametrize("scale", [1e-150, 1e140])
+def test_float64_at_the_ends_of_its_range(scale, level):
+    rng = np.random.default_rng(0)
+    for d in (3, 24):
+        x = blobs(rng, 200, d) * scale
+        x[::7, 1] = 5e-324
+        case = Case(x, x[:9], rng.choice([1e-300, 0.1, 1e9], 200))
+        for algorithm in case.algorithms():
+            case.check(algorithm=algorithm)

@@ -1,0 +1,57 @@
+"""The examples and the code in the docs run, and the docs cover the public names."""
+
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import briskmeans
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PRINTS = {
+    "embedding_codebook": "in 32 cells",
+    "parquet_to_labels": "passes",
+    "quantise_colours": "273,280 pixels in 16 colours",
+    "quickstart": "1797 digits in 10 clusters",
+    "text_topics": "paragraphs:",
+}
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+
+
+def run(script, folder):
+    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+def test_an_example_runs(example, tmp_path):
+    assert PRINTS[example.stem] in run(example, tmp_path)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda path: path.stem)
+def test_the_code_of_a_page_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text(code_of(page), "utf-8")
+    run("page.py", tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize("module", ["", "metrics", "plot", "worst_case", "dask"])
+def test_the_reference_has_every_public_name(module):
+    module = getattr(briskmeans, module) if module else briskmeans
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "reference.md").read_text("utf-8")))
+    for name in module.__all__:
+        value = getattr(module, name)
+        assert {name, *(inspect.signature(value).parameters if callable(value) else ())} <= words

@@ -1,0 +1,70 @@
+"""Pickles of every released format, and models from stored centres."""
+
+import pickle
+import pickletools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal, assert_equal
+
+from briskmeans import KMeans, MiniBatchKMeans
+from briskmeans._base import FORMAT_VERSION
+from cases import METRICS, blobs
+
+X = blobs(np.random.default_rng(0), 300, 5)
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def sample(request):
+    return pickle.loads(
+        (Path(__file__).parents[1] / "stored" / f"format-{request.param}.pickle").read_bytes()
+    )
+
+
+@pytest.mark.parametrize("name", ["means", "medians", "codebook", "stream", "dask"])
+def test_a_stored_model_opens_whole(sample, name):
+    model = pickle.loads(sample["models"][name])
+    for key, value in {**sample["parameters"][name], **sample["attributes"][name]}.items():
+        assert_equal(getattr(model, key), value, key)
+    assert_array_equal(model.predict(pd.DataFrame(sample["x"], columns=list("abc"))), sample["labels"][name])
+
+
+def test_stored_centres_still_mind_their_names(sample):
+    model, rows = pickle.loads(sample["models"]["codebook"]), pd.DataFrame(sample["x"], columns=list("abc"))
+    with pytest.raises(ValueError, match="feature names"):
+        model.fit(rows).fit(rows[list("cba")])
+    assert list(pickle.loads(sample["models"]["means"]).fit(rows[list("cba")]).feature_names_in_) == list(
+        "cba"
+    )
+
+
+def test_a_stored_stream_goes_on_to_the_same_bits(sample):
+    batch = pd.DataFrame(sample["x"][::-1] + 1, columns=list("abc"))
+    model = pickle.loads(sample["models"]["stream"]).partial_fit(batch)
+    assert_array_equal(model.cluster_centers_, sample["resumed"])
+
+
+@pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])
+def test_a_pickle_holds_no_native_object(estimator):
+    stored = pickle.dumps(estimator(3).fit(X))
+    words = {argument for _, argument, _ in pickletools.genops(stored) if isinstance(argument, str)}
+    assert {word for word in words if "briskmeans" in word} == {estimator.__module__}
+    assert "_format_version" in words
+
+
+def test_a_later_format_is_refused():
+    with pytest.raises(ValueError, match="from a later briskmeans"):
+        KMeans().__setstate__({**KMeans().__getstate__(), "_format_version": FORMAT_VERSION + 1})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", METRICS)
+def test_stored_centres_give_the_model_back(metric, dtype):
+    fitted = KMeans(6, metric=metric, random_state=0).fit(X.astype(dtype))
+    centers = fitted.cluster_centers_.copy()
+    model = KMeans.from_centers(centers, metric=metric)
+    centers[:] = 0
+    assert_array_equal(model.cluster_centers_, fitted.cluster_centers_, strict=True)
+    assert_array_equal(model.predict(X.astype(dtype)), fitted.labels_)

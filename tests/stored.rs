@@ -1,0 +1,90 @@
+//! Models and streams that serde has stored open, whole, in this release.
+//!
+//! `tests/stored/` keeps a sample of each format in JSON, which names fields, and in postcard, which counts them.
+
+use briskmeans::ndarray::{Array2, array};
+use briskmeans::{KMeans, Metric, MiniBatchKMeans, Model, Stream};
+
+const METRICS: [Metric; 6] = [
+    Metric::Euclidean,
+    Metric::SqEuclidean,
+    Metric::Manhattan,
+    Metric::Chebyshev,
+    Metric::Canberra,
+    Metric::Cosine,
+];
+
+type Sample = (Vec<Model<f32>>, Stream<f64>);
+
+fn batch(number: usize) -> Array2<f64> {
+    Array2::from_shape_fn((40, 2), |(row, column)| {
+        ((row * 37 + column * 11 + number * 5) % 23) as f64 / 7.0 + 0.1
+    })
+}
+
+/// What the stored samples hold.
+fn sample() -> Sample {
+    let models =
+        METRICS.map(|metric| Model::from_centers(array![[0.6, 0.8], [-1.0, 0.0]].view(), metric).unwrap());
+    let stream =
+        MiniBatchKMeans::new(3).seed(5).reassignment_ratio(0.9).stream(batch(0).view(), None).unwrap();
+    (models.into(), stream)
+}
+
+fn stored(name: &str) -> Vec<u8> {
+    std::fs::read(format!("tests/stored/{name}")).unwrap()
+}
+
+fn assert_is_the_sample((models, mut stream): Sample) {
+    let (expected_models, mut expected_stream) = sample();
+    assert_eq!(format!("{models:?}"), format!("{expected_models:?}"));
+    for number in 1..5 {
+        stream.partial_fit(batch(number).view(), None).unwrap();
+        expected_stream.partial_fit(batch(number).view(), None).unwrap();
+        assert_eq!(stream.model().centers(), expected_stream.model().centers());
+    }
+    assert_eq!(stream.n_steps(), 5);
+}
+
+#[test]
+fn format_1_opens_and_its_stream_goes_on_to_the_same_bits() {
+    assert_is_the_sample(serde_json::from_slice(&stored("rust-format-1.json")).unwrap());
+    assert_is_the_sample(postcard::from_bytes(&stored("rust-format-1.postcard")).unwrap());
+}
+
+#[test]
+fn this_release_reads_what_it_writes() {
+    assert_is_the_sample(serde_json::from_str(&serde_json::to_string(&sample()).unwrap()).unwrap());
+    assert_is_the_sample(postcard::from_bytes(&postcard::to_stdvec(&sample()).unwrap()).unwrap());
+    for metric in METRICS {
+        let model = KMeans::new(4).metric(metric).fit(batch(0).view()).unwrap().model;
+        let opened: Model<f64> = postcard::from_bytes(&postcard::to_stdvec(&model).unwrap()).unwrap();
+        assert_eq!((opened.centers(), opened.metric()), (model.centers(), metric));
+    }
+}
+
+#[test]
+fn what_is_damaged_or_from_a_later_release_is_refused() {
+    let stored = serde_json::to_string(&sample().1).unwrap();
+    for (old, new, cause) in [
+        (r#""format":1"#, r#""format":2"#, "from a later briskmeans"),
+        (r#""counts":["#, r#""counts":[1.0,"#, "4 counts"),
+        (r#""counts":["#, r#""counts":[-"#, "not negative"),
+        (r#""dim":[3,2]"#, r#""dim":[4,2]"#, "must match"),
+    ] {
+        let error = serde_json::from_str::<Stream<f64>>(&stored.replace(old, new)).unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    let empty = r#"{"format":1,"metric":"Cosine","centers":{"v":1,"dim":[0,2],"data":[]}}"#;
+    assert!(serde_json::from_str::<Model<f64>>(empty).unwrap_err().to_string().contains("empty"));
+}
+
+#[test]
+#[ignore = "run it once for each new format, under the new format's name, and keep the old files"]
+fn write_the_sample() -> std::io::Result<()> {
+    use std::fs::File;
+    use std::io::Write;
+    File::create_new("tests/stored/rust-format-1.json")?.write_all(&serde_json::to_vec(&sample())?)?;
+    File::create_new("tests/stored/rust-format-1.postcard")?
+        .write_all(&postcard::to_stdvec(&sample()).unwrap())
+}
