@@ -17,8 +17,8 @@
 //! lowest index. A centre is the exact weighted mean of its rows, rounded once. So the algorithm, the
 //! threads, the instruction set and the memory layout change the time and nothing else.
 //!
-//! [`MiniBatchKMeans`] learns from batches and streams. The feature `serde` makes a [`Model`] and a [`Stream`]
-//! serialisable.
+//! [`MiniBatchKMeans`] learns from batches and streams. The feature `serde` makes a [`Model`] and a
+//! [`Stream`] serialisable.
 //!
 //! Unoptimised, the kernels are a hundred times slower and need a large stack. To optimise them in debug
 //! builds too, add `[profile.dev.package."*"]` with `opt-level = 2` and `debug-assertions = false` to your

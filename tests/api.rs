@@ -31,9 +31,9 @@ fn a_fit_and_its_model() -> briskmeans::Result<()> {
 
 #[test]
 fn every_start_and_any_layout() -> briskmeans::Result<()> {
-    let turned = two_pairs().t().as_standard_layout().into_owned();
+    let transposed = two_pairs().t().as_standard_layout().into_owned();
     for init in [Init::KMeansPlusPlus, Init::Random, Init::Scalable] {
-        assert_eq!(KMeans::new(2).init(init).n_init(8).fit(turned.t())?.inertia, 4.0);
+        assert_eq!(KMeans::new(2).init(init).n_init(8).fit(transposed.t())?.inertia, 4.0);
     }
     Ok(())
 }

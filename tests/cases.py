@@ -3,6 +3,7 @@
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -78,6 +79,12 @@ KINDS = {
 }
 
 
+class Report(NamedTuple):
+    algorithm: str
+    encoding: str
+    deduplicated: bool
+
+
 @dataclass
 class Case:
     x: np.ndarray
@@ -110,14 +117,14 @@ class Case:
         np.testing.assert_array_equal(model.labels_, expected.labels, note)
         np.testing.assert_allclose(model.inertia_, expected.inertia, rtol=1e-12, err_msg=note)
 
-    def path(self, x=None, **params):
-        """The algorithm, the encoding and whether rows were deduplicated, as a fit ended."""
+    def report(self, x=None, **params):
+        """The core's report of a fit: its algorithm, its encoding and whether rows were deduplicated."""
         model = self.model(**params)
         options = model._options()
         data = Data(self.x if x is None else x, self.weights, options.metric, None)
         with model._callbacks(StartRows(data.matrix, data.n_features, None)) as callbacks:
             report = data.native.fit(options, callbacks, np.empty(len(self.x), np.int32))
-        return report["algorithm"], report["encoding"], report["deduplicated"]
+        return Report(*(report[name] for name in Report._fields))
 
 
 def draw_case(seed, kind, metric="euclidean", *, n=None, d=None, k=None, **rules):

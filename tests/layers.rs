@@ -39,8 +39,8 @@ fn words(tokens: TokenStream) -> Vec<String> {
 
 /// What breaks the rule in the code of a module that lies `depth` levels below the crate's root, in `layer`.
 ///
-/// A path into another layer must begin with `crate::layer`. Every other way there would hide the edge, and is a
-/// fault too: a name that `lib.rs` exports, a climb by `super`, and a re-export.
+/// A path into another layer must begin with `crate::layer`. Every other way there would hide the edge, and
+/// is a fault too: a name that `lib.rs` exports, a climb by `super`, and a re-export.
 fn faults(code: &str, layer: &str, depth: usize, layers: &[String]) -> Vec<String> {
     let allowed = &layers[..=layers.iter().position(|name| name == layer).unwrap()];
     let words = words(code.parse().unwrap());

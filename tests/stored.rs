@@ -1,6 +1,7 @@
 //! Models and streams that serde has stored open, whole, in this release.
 //!
-//! `tests/stored/` keeps a sample of each format in JSON, which names fields, and in postcard, which counts them.
+//! `tests/stored/` keeps a sample of each format in JSON, which names fields, and in postcard,
+//! which counts them.
 
 use briskmeans::ndarray::{Array2, array};
 use briskmeans::{KMeans, Metric, MiniBatchKMeans, Model, Stream};

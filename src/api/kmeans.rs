@@ -125,7 +125,8 @@ impl KMeans {
         self
     }
 
-    /// A run ends when the squared moves of the centres add up to at most `tol` times the mean column variance.
+    /// A run ends when the squared moves of the centres add up to at most `tol` times the mean
+    /// column variance.
     pub fn tol(mut self, tol: f64) -> Self {
         self.options.refine.tol = tol;
         self

@@ -10,9 +10,11 @@ use crate::data::centers::Centers;
 use crate::data::float::{Float, matrix};
 use crate::driver::minibatch::stream::StreamState;
 
-/// Centres that take in one batch at a time. [`MiniBatchKMeans`](crate::api::minibatch::MiniBatchKMeans) begins one.
+/// Centres that take in one batch at a time.
+/// [`MiniBatchKMeans`](crate::api::minibatch::MiniBatchKMeans) begins one.
 ///
-/// With the feature `serde` it is `Serialize` and `Deserialize`, and goes on to the same bits after a round trip.
+/// With the feature `serde` it is `Serialize` and `Deserialize`, and goes on to the same bits
+/// after a round trip.
 #[derive(Clone, Debug)]
 pub struct Stream<T> {
     pub(super) model: Model<T>,

@@ -56,7 +56,7 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
-    /// [`Auto`](Self::Auto) has none of its own: [`Plan::new`] replaces it first.
+    /// [`Auto`](Self::Auto) has none of its own: `Plan::new` replaces it first.
     pub(super) fn spec(self) -> Spec {
         match self {
             Self::Auto | Self::Lloyd => lloyd::SPEC,
@@ -71,7 +71,7 @@ impl Algorithm {
     }
 }
 
-/// What a [`Plan`] must know of an algorithm before it runs.
+/// What a `Plan` must know of an algorithm before it runs.
 pub(super) struct Spec {
     pub filter: FilterUse,
     /// The bytes that it keeps between passes.
@@ -82,11 +82,11 @@ pub(super) struct Spec {
 /// What an algorithm asks of the filter, which decides the encoding.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum FilterUse {
-    /// [`Search::nearest`], which works in any encoding.
+    /// `Search::nearest`, which works in any encoding.
     Nearest,
-    /// [`Search::bound_all`], which uses panels or else the referee.
+    /// `Search::bound_all`, which uses panels or else the referee.
     AllBounds,
-    /// [`Panels`] themselves. Where rows are too wide for them, Hamerly's algorithm runs instead.
+    /// `Panels` themselves. Where rows are too wide for them, Hamerly's algorithm runs instead.
     Panels,
     /// Float32 tiles of rows that are sorted in space. The algorithm keeps the tiles itself.
     SortedTiles,

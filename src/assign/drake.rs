@@ -1,8 +1,18 @@
-//! Drake and Hamerly's adaptive bounds (2012).
+//! Drake and Hamerly, "Accelerated k-means with adaptive distance bounds" (2012): a few sorted
+//! bounds for each row.
 //!
-//! Invariant: `upper` is at least the distance from a row to its own centre. Its `count` lower bounds
-//! rise, each is at most the distance to the centre that it names, and the last is also at most the
-//! distance to every centre not named. So all centres from the first bound above `upper` are skipped.
+//! Invariant, in the [notation](super) of this folder, for the bounds `z = 0..=last`, each of
+//! which names a centre:
+//!
+//! ```text
+//! upper[i]       >= d(i, a)
+//! lower[i][z]    <= d(i, center[i][z])
+//! lower[i][z]    <= lower[i][z + 1]
+//! lower[i][last] <= d(i, j)        for every j != a that no bound names
+//! ```
+//!
+//! So if `upper[i] < lower[i][z]`, only the centres before `z` can be nearer than `a`. If that holds for no
+//! `z`, all centres are searched.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -10,7 +20,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::drift::Drift;
-use super::pass::Pass;
+use super::pass::{Pass, ThreadState};
 use crate::base::alloc::{Buffer, reserve};
 use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
@@ -72,59 +82,47 @@ impl Assigner for Drake {
         let chunks = labels
             .chunks_mut(size)
             .zip(self.upper.chunks_mut(size).zip(self.bounds.chunks_mut(size * stride)));
-        let work = pass.for_each_block(
-            size,
-            chunks,
-            |thread, ranking: &mut Vec<Bound>, block, (labels, (upper, all_bounds))| {
-                let first = block.start;
-                let mut used = 0;
-                thread.list.set(0..block.len())?;
-                if let Some(drift) = pass.drift {
-                    thread.list.reset(block.len())?;
-                    for (row, bounds) in all_bounds.chunks_exact_mut(stride).enumerate() {
-                        let bounds = &mut bounds[..count];
-                        let own = labels[row] as usize;
-                        upper[row] = (upper[row] + drift.moves[own]) * ROUND_UP;
-                        apply_drift(bounds, drift);
-                        if upper[row] < bounds[0].lower {
-                            continue;
-                        }
-                        thread.referee.load(first + row)?;
-                        let best = thread.referee.candidate(own)?;
-                        upper[row] = scaling.upper_bound(best.cost);
-                        let Some(safe) = bounds.iter().position(|bound| upper[row] < bound.lower) else {
-                            thread.list.push_if(row, true);
-                            continue;
-                        };
-                        let nearest = rerank_prefix(&mut thread.referee, scaling, best, bounds, safe)?;
-                        upper[row] = scaling.upper_bound(nearest.cost);
-                        used = used.max(safe + 1);
-                        thread.changes.relabel(first + row, &mut labels[row], nearest.center as u32);
-                        thread.rows_visited += 1;
+        let work = pass.for_each_block(size, chunks, |thread, ranking: &mut Vec<Bound>, block, chunk| {
+            let (labels, (upper, all_bounds)) = chunk;
+            let first = block.start;
+            let mut used = 0;
+            thread.list.set(0..block.len())?;
+            if let Some(drift) = pass.drift {
+                thread.list.reset(block.len())?;
+                for (row, bounds) in all_bounds.chunks_exact_mut(stride).enumerate() {
+                    let bounds = &mut bounds[..count];
+                    let own = labels[row] as usize;
+                    upper[row] = (upper[row] + drift.moves[own]) * ROUND_UP;
+                    apply_drift(bounds, drift);
+                    if upper[row] < bounds[0].lower {
+                        continue;
                     }
+                    thread.referee.load(first + row)?;
+                    let best = thread.referee.candidate(own)?;
+                    upper[row] = scaling.upper_bound(best.cost);
+                    let Some(safe) = bounds.iter().position(|bound| upper[row] < bound.lower) else {
+                        thread.list.push_if(row, true);
+                        continue;
+                    };
+                    let nearest = rerank_prefix(&mut thread.referee, scaling, best, bounds, safe)?;
+                    upper[row] = scaling.upper_bound(nearest.cost);
+                    used = used.max(safe + 1);
+                    thread.changes.relabel(first + row, &mut labels[row], nearest.center as u32);
+                    thread.rows_visited += 1;
                 }
-                most_used.fetch_max(used, Relaxed);
-                thread.rows_visited += thread.list.len() as u64;
-                search.bound_all(
-                    (&mut thread.search_scratch, &mut thread.referee),
-                    block,
-                    &thread.list,
-                    |row, lower, referee| {
-                        let nearest = search_all(
-                            referee,
-                            scaling,
-                            lower,
-                            ranking,
-                            &mut all_bounds[row * stride..][..count],
-                        )?;
-                        upper[row] = scaling.upper_bound(nearest.cost);
-                        thread.changes.relabel(first + row, &mut labels[row], nearest.center as u32);
-                        Ok(())
-                    },
-                )
-            },
-        )?;
-        // A pass in which no bound settled anything says nothing of how many are useful.
+            }
+            most_used.fetch_max(used, Relaxed);
+            thread.rows_visited += thread.list.len() as u64;
+            let ThreadState { search_scratch, referee, list, changes, .. } = thread;
+            search.bound_all(search_scratch, referee, block, list, |row, lower, referee| {
+                let bounds = &mut all_bounds[row * stride..][..count];
+                let nearest = search_all(referee, scaling, lower, ranking, bounds)?;
+                upper[row] = scaling.upper_bound(nearest.cost);
+                changes.relabel(first + row, &mut labels[row], nearest.center as u32);
+                Ok(())
+            })
+        })?;
+        // A pass in which no bound decided anything says nothing of how many are useful.
         if let used @ 1.. = most_used.into_inner() {
             self.count = used.max(self.min_count);
         }
@@ -148,6 +146,8 @@ impl Assigner for Drake {
     }
 }
 
+/// The last bound loses the largest move, and each other its own centre's. Capping each by the next
+/// keeps them sorted.
 #[inline]
 fn apply_drift(bounds: &mut [Bound], drift: &Drift) {
     let Some((last, named)) = bounds.split_last_mut() else { return };

@@ -12,8 +12,10 @@ pub(crate) struct Drift {
     /// An upper bound on each centre's move, padded with zeros for `lookup`.
     pub moves: Vec<f32>,
     pub largest: f32,
-    /// The centre that moved most, and the largest move of any other.
-    pub fastest: (u32, f32),
+    /// The centre that moved most.
+    pub fastest: u32,
+    /// The largest move of any other.
+    pub second_largest: f32,
 }
 
 impl Drift {
@@ -25,55 +27,43 @@ impl Drift {
         exec.par_for_each(new.values().len(), tasks, |(block, moves)| {
             for (center, bound) in block.zip(moves) {
                 if old.get(center) != new.get(center) {
-                    *bound = scaling.upper_bound(float64::cost(
-                        exec.cpu,
-                        rows.metric,
-                        old.get(center),
-                        new.get(center),
-                    ));
+                    let cost = float64::cost(exec.cpu, rows.metric, old.get(center), new.get(center));
+                    *bound = scaling.upper_bound(cost);
                 }
             }
             Ok(())
         })?;
         let mut largest = 0.0;
-        let mut fastest = (0, 0.0_f32);
+        let mut second_largest = 0.0_f32;
+        let mut fastest = 0;
         for (center, &moved) in (0..).zip(&moves) {
-            (largest, fastest) = if moved > largest {
-                (moved, (center, largest))
-            } else {
-                (largest, (fastest.0, fastest.1.max(moved)))
-            };
+            second_largest = second_largest.max(moved.min(largest));
+            if moved > largest {
+                largest = moved;
+                fastest = center;
+            }
         }
-        Ok(Self { moves, largest, fastest })
+        Ok(Self { moves, largest, fastest, second_largest })
     }
 }
 
-/// Shows `visit` each centre's share of some output, with its costs to all centres. Its cost to itself is infinite.
+/// Gives `visit` each centre's item of `chunks`, with its costs to all centres. Its cost to
+/// itself is infinite.
 pub(super) fn for_each_center_costs<Chunk: Send>(
     context: &SearchContext,
     centers: &Centers,
     chunks: impl Iterator<Item = Chunk> + Send,
     visit: impl Fn(Chunk, &[f64]) + Sync,
 ) -> Result<()> {
-    let exec = context.exec;
+    let SearchContext { rows, exec, .. } = context;
     let count = centers.len();
-    exec.par_fold(
-        count * centers.values().len(),
-        (0..count).zip(chunks),
-        Vec::new,
-        |costs, (center, chunk)| {
-            let costs = ensure_len(costs, padded(count))?;
-            centers.costs_from(
-                exec.cpu,
-                context.rows.metric,
-                centers.get(center),
-                costs,
-                &mut exec.poller(),
-            )?;
-            costs[center] = f64::INFINITY;
-            visit(chunk, &costs[..count]);
-            Ok(())
-        },
-    )?;
+    let tasks = (0..count).zip(chunks);
+    exec.par_fold(count * centers.values().len(), tasks, Vec::new, |costs, (center, chunk)| {
+        let costs = ensure_len(costs, padded(count))?;
+        centers.costs_from(exec.cpu, rows.metric, centers.get(center), costs, &mut exec.poller())?;
+        costs[center] = f64::INFINITY;
+        visit(chunk, &costs[..count]);
+        Ok(())
+    })?;
     Ok(())
 }

@@ -1,14 +1,21 @@
-//! Elkan's algorithm (2003).
+//! Elkan, "Using the triangle inequality to accelerate k-means" (2003): a bound for each row and centre.
 //!
-//! Invariant: `upper` is at least the distance from a row to its own centre, and `lower[c]` is at most
-//! the distance to centre `c`. A centre is skipped if `upper` is below its bound, or below half its gap
-//! to the row's centre.
+//! Invariant, in the [notation](super) of this folder:
+//!
+//! ```text
+//! upper[i]    >= d(i, a)
+//! lower[i][j] <= d(i, j)        for every j
+//! ```
+//!
+//! A pass adds `move[a]` to the first, and takes `move[j]` from the second. Centre `j` is skipped if
+//! `upper[i] < lower[i][j]`, or if `upper[i] < gap(a, j) / 2`, since then
+//! `d(i, j) >= gap(a, j) - d(i, a) > d(i, a)`. The referee computes the rest, which renews their bounds.
 
 use fearless_simd::{f32x16, prelude::*};
 
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::drift::for_each_center_costs;
-use super::pass::Pass;
+use super::pass::{Pass, ThreadState};
 use crate::base::alloc::Buffer;
 use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
@@ -18,7 +25,7 @@ use crate::filter::grouping::Grouping;
 use crate::filter::scaling::Scaling;
 use crate::filter::search::Search;
 use crate::kernel::scan::RowList;
-use crate::kernel::vectorized;
+use crate::kernel::{precondition, vectorized};
 
 pub(super) const SPEC: Spec = Spec {
     filter: FilterUse::AllBounds,
@@ -52,18 +59,12 @@ impl Assigner for Elkan {
         let context = &pass.context;
         let count = pass.centers.len();
         let stride = self.stride;
-        for_each_center_costs(
-            context,
-            pass.centers,
-            self.half_gaps.chunks_mut(stride),
-            |half_gaps, costs| {
-                half_gaps.fill(f32::MAX);
-                half_gaps
-                    .iter_mut()
-                    .zip(costs)
-                    .for_each(|(half_gap, &cost)| *half_gap = context.scaling.lower_bound(cost) / 2.0);
-            },
-        )?;
+        for_each_center_costs(context, pass.centers, self.half_gaps.chunks_mut(stride), |halves, costs| {
+            halves.fill(f32::MAX);
+            for (half, &cost) in halves.iter_mut().zip(costs) {
+                *half = context.scaling.lower_bound(cost) / 2.0;
+            }
+        })?;
         let pruning = Pruning { scaling: context.scaling, half_gaps: &self.half_gaps, stride };
         let size = pass.block_size().min(((1 << 20) / stride).next_multiple_of(32).max(32));
         let chunks = labels
@@ -76,56 +77,40 @@ impl Assigner for Elkan {
                 let first = block.start;
                 thread.list.set(0..block.len())?;
                 thread.rows_visited += block.len() as u64;
-                search.bound_all(
-                    (&mut thread.search_scratch, &mut thread.referee),
-                    block,
-                    &thread.list,
-                    |row, bounds, referee| {
-                        let likely = (0..count).min_by(|&a, &b| bounds[a].total_cmp(&bounds[b])).unwrap_or(0);
-                        let label;
-                        (label, upper[row]) = pruning.rerank(referee, likely, 0..count, bounds)?;
-                        lower[row * stride..][..count].copy_from_slice(bounds);
-                        thread.changes.relabel(first + row, &mut labels[row], label);
-                        Ok(())
-                    },
-                )
+                let ThreadState { search_scratch, referee, list, changes, .. } = thread;
+                search.bound_all(search_scratch, referee, block, list, |row, bounds, referee| {
+                    let likely = (0..count).min_by(|&a, &b| bounds[a].total_cmp(&bounds[b])).unwrap_or(0);
+                    let label;
+                    (label, upper[row]) = pruning.rerank(referee, likely, 0..count, bounds)?;
+                    lower[row * stride..][..count].copy_from_slice(bounds);
+                    changes.relabel(first + row, &mut labels[row], label);
+                    Ok(())
+                })
             });
         };
-        pass.for_each_block(
-            size,
-            chunks,
-            |thread, candidates: &mut RowList, block, (labels, (upper, lower))| {
-                for (((row, label), upper), lower) in
-                    block.zip(labels).zip(upper).zip(lower.chunks_exact_mut(stride))
-                {
-                    let own = *label as usize;
-                    *upper = (*upper + drift.moves[own]) * ROUND_UP;
-                    candidates.reset(stride)?;
-                    vectorized!(context.exec.cpu, |simd| apply_drift(
-                        simd,
-                        *upper,
-                        lower,
-                        &drift.moves,
-                        pruning.half_gaps(own),
-                        candidates
-                    ));
-                    candidates.cut_at(count);
-                    if !candidates.is_empty() {
-                        thread.rows_visited += 1;
-                        thread.referee.load(row)?;
-                        let nearest;
-                        (nearest, *upper) = pruning.rerank(
-                            &mut thread.referee,
-                            own,
-                            candidates.iter().map(|&center| center as usize),
-                            lower,
-                        )?;
-                        thread.changes.relabel(row, label, nearest);
-                    }
+        pass.for_each_block(size, chunks, |thread, candidates: &mut RowList, block, chunk| {
+            let (labels, (upper, lower)) = chunk;
+            for (((row, label), upper), lower) in
+                block.zip(labels).zip(upper).zip(lower.chunks_exact_mut(stride))
+            {
+                let own = *label as usize;
+                *upper = (*upper + drift.moves[own]) * ROUND_UP;
+                candidates.reset(stride)?;
+                vectorized!(context.exec.cpu, |simd| {
+                    apply_drift(simd, *upper, lower, &drift.moves, pruning.half_gaps(own), candidates)
+                });
+                candidates.cut_at(count);
+                if !candidates.is_empty() {
+                    thread.rows_visited += 1;
+                    thread.referee.load(row)?;
+                    let nearest;
+                    let listed = candidates.iter().map(|&center| center as usize);
+                    (nearest, *upper) = pruning.rerank(&mut thread.referee, own, listed, lower)?;
+                    thread.changes.relabel(row, label, nearest);
                 }
-                Ok(())
-            },
-        )
+            }
+            Ok(())
+        })
     }
 
     fn holds(&self, row: usize, label: usize, distances: &[f64]) -> bool {
@@ -140,7 +125,13 @@ impl Assigner for Elkan {
     }
 }
 
-/// Moves a row's lower bounds by the drift, and adds to `candidates` the centres that are no longer ruled out.
+/// Moves a row's lower bounds by the drift, sixteen centres at a time.
+///
+/// ```text
+/// for each centre j:
+///     lower[j] -= moves[j]
+///     if max(lower[j], half_gaps[j]) <= upper: candidates.push(j)
+/// ```
 #[inline(always)]
 fn apply_drift<S: Simd>(
     simd: S,
@@ -150,6 +141,9 @@ fn apply_drift<S: Simd>(
     half_gaps: &[f32],
     candidates: &mut RowList,
 ) {
+    precondition!(
+        lower.len().is_multiple_of(16) && moves.len() == lower.len() && half_gaps.len() == lower.len()
+    );
     let tables = moves.as_chunks().0.iter().zip(half_gaps.as_chunks().0);
     for (index, (lowers, (moves, half_gaps))) in lower.as_chunks_mut().0.iter_mut().zip(tables).enumerate() {
         let lower = (f32x16::load_array_ref(simd, lowers) - f32x16::load_array_ref(simd, moves)) * ROUND_DOWN;

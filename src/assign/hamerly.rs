@@ -1,8 +1,31 @@
-//! Hamerly's algorithm (2010).
+//! Hamerly, "Making k-means even faster" (2010): two bounds for each row.
 //!
-//! Invariant: `upper` is at least the distance from a row to its own centre, and `lower` is at most the
-//! distance to any other. A row keeps its label if `upper` is below `lower`, or below half the gap from
-//! its centre to the nearest other one.
+//! Invariant, in the [notation](super) of this folder:
+//!
+//! ```text
+//! upper[i] >= d(i, a)
+//! lower[i] <= d(i, j)        for every j != a
+//! ```
+//!
+//! A search of all centres sets both. A distance changes by at most its centre's move, so they
+//! still hold after
+//!
+//! ```text
+//! upper[i] += move[a]
+//! lower[i] -= max of move[j] over j != a
+//! ```
+//!
+//! which [`ROUND_UP`] and [`ROUND_DOWN`] round outwards. With `half_gap[a] <= gap(a, j) / 2` for every
+//! `j != a`, a row keeps its label, and is not read, if `upper[i] < max(lower[i], half_gap[a])`. Proof,
+//! for any `j != a`:
+//!
+//! ```text
+//! upper[i] < lower[i]:       d(i, a) <= upper[i] < lower[i] <= d(i, j)
+//! upper[i] < half_gap[a]:    d(i, j) >= gap(a, j) - d(i, a) > 2 upper[i] - d(i, a) >= d(i, a)
+//! ```
+//!
+//! Any other row may have `upper[i]` tightened to its exact distance, and if the test still
+//! fails is searched.
 
 use std::ops::Range;
 
@@ -19,7 +42,7 @@ use crate::base::history::WorkCounts;
 use crate::filter::encoding::Encoding;
 use crate::filter::search::Search;
 use crate::kernel::scan::{RowList, lookup, table_len};
-use crate::kernel::vectorized;
+use crate::kernel::{precondition, vectorized};
 
 /// The gaps cost k^2 of the referee's distances, which pays only with this many rows to a centre.
 const ROWS_FOR_GAPS: usize = 128;
@@ -62,7 +85,7 @@ impl Assigner for Hamerly {
                     context.scaling.lower_bound(costs.iter().copied().fold(f64::INFINITY, f64::min)) / 2.0;
             })?;
         }
-        // One of the referee's distances costs as much as this many of the filter's.
+        // Tightening costs one of the referee's distances, which is as much as this many of the filter's.
         let tighten = match context.encoded_rows.encoding {
             Encoding::None => true,
             Encoding::F32Tiles => count >= 512,
@@ -74,12 +97,9 @@ impl Assigner for Hamerly {
             let mut bounds = Bounds { labels, upper, lower };
             if let Some(drift) = pass.drift {
                 thread.list.reset(bounds.labels.len())?;
-                vectorized!(context.exec.cpu, |simd| bounds.apply_drift(
-                    simd,
-                    drift,
-                    &half_gaps,
-                    &mut thread.list
-                ));
+                vectorized!(context.exec.cpu, |simd| {
+                    bounds.apply_drift(simd, drift, &half_gaps, &mut thread.list)
+                });
                 thread.list.cut_at(block.len());
                 if tighten {
                     bounds.tighten(pass, thread, block.clone(), &half_gaps)?;
@@ -113,31 +133,40 @@ impl Assigner for Hamerly {
 }
 
 impl Bounds<'_> {
-    /// Moves the bounds by the drift, and adds to `failing` the rows for which they no longer decide.
+    /// Moves the bounds by the drift, sixteen rows at a time.
+    ///
+    /// ```text
+    /// for each row i:
+    ///     upper[i] += move[a]
+    ///     lower[i] -= if a moved most { the second-largest move } else { the largest }
+    ///     if upper[i] >= max(lower[i], half_gaps[a]): failing.push(i)
+    /// ```
     #[inline(always)]
     fn apply_drift<S: Simd>(&mut self, simd: S, drift: &Drift, half_gaps: &[f32], failing: &mut RowList) {
+        precondition!(self.labels.len().is_multiple_of(16));
+        precondition!(self.upper.len() == self.labels.len() && self.lower.len() == self.labels.len());
         // A local list stays in registers.
-        let mut listing = std::mem::take(failing);
+        let mut list = std::mem::take(failing);
 
         let largest = f32x16::splat(simd, drift.largest);
-        let (fastest, second) = drift.fastest;
+        let Drift { fastest, second_largest, .. } = *drift;
         let moves = &drift.moves[..];
         let bounds = self.upper.as_chunks_mut().0.iter_mut().zip(self.lower.as_chunks_mut().0);
         for (index, (labels, (uppers, lowers))) in self.labels.as_chunks().0.iter().zip(bounds).enumerate() {
             let others = u32x16::load_array_ref(simd, labels)
                 .simd_eq(fastest)
-                .select(f32x16::splat(simd, second), largest);
+                .select(f32x16::splat(simd, second_largest), largest);
             let upper = (f32x16::load_array_ref(simd, uppers) + lookup(simd, moves, labels)) * ROUND_UP;
             let lower = (f32x16::load_array_ref(simd, lowers) - others) * ROUND_DOWN;
             upper.store_array(uppers);
             lower.store_array(lowers);
             let fails = upper.simd_ge(lower.max(lookup(simd, half_gaps, labels)));
-            listing.push_bits(simd, 16 * index, fails.to_bitmask() as u16);
+            list.push_bits(simd, 16 * index, fails.to_bitmask() as u16);
         }
-        *failing = listing;
+        *failing = list;
     }
 
-    /// Makes the listed rows' upper bounds exact, and drops the rows that this settles.
+    /// Makes the listed rows' upper bounds exact, and drops the rows that then pass the test.
     fn tighten(
         &mut self,
         pass: &Pass,

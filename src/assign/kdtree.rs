@@ -1,8 +1,17 @@
-//! A tree of boxes over rows in spatial order, after Pelleg and Moore (1999).
+//! A tree of boxes over rows in spatial order, after Pelleg and Moore, "Accelerating exact k-means algorithms
+//! with geometric reasoning" (1999).
 //!
-//! A centre is dropped for a box if its distance to the box's nearest point exceeds some other centre's
-//! distance to the farthest. Each box inherits its parent's survivors, so a leaf of 32 rows meets only a
-//! few. Nothing is carried from pass to pass, so large moves cost no more than small ones.
+//! Invariant, in the [notation](super) of this folder, for every row `i` in a box and every centre `j`:
+//!
+//! ```text
+//! near(box, j) <= d(i, j) <= far(box, j)
+//! ```
+//!
+//! where `near` is the distance to the box's nearest point, and `far` to its farthest corner. So centre `j`
+//! is dropped for the box if `near(box, j) > far(box, k)` for some centre `k`.
+//!
+//! Each box inherits its parent's survivors, so a leaf of 32 rows is scored against only a few. No bound is
+//! carried from pass to pass, so large moves cost no more than small ones.
 
 use std::ops::Range;
 
@@ -20,7 +29,7 @@ use crate::filter::context::SearchContext;
 use crate::filter::search::Assignment;
 use crate::filter::tiles::CenterColumns;
 use crate::kernel::tile::{self, Column, ColumnsView, ErrorBound, TILE};
-use crate::kernel::{set_bits, vectorized};
+use crate::kernel::{precondition, set_bits, vectorized};
 use crate::metric::distance::Distance;
 use crate::metric::with_distance;
 
@@ -30,7 +39,7 @@ const BLOCK: usize = LEAVES * TILE;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Extent {
+struct BoundingBox {
     low: [f32; MAX_SPATIAL_FEATURES],
     high: [f32; MAX_SPATIAL_FEATURES],
 }
@@ -43,7 +52,7 @@ pub(super) const SPEC: Spec = Spec {
 
 struct KdTree {
     columns: Buffer<Column>,
-    extents: Buffer<Extent>,
+    boxes: Buffer<BoundingBox>,
 }
 
 /// The centres that survive in one box, laid out as [`ColumnsView`].
@@ -59,7 +68,7 @@ impl KdTree {
 
     fn new(n_rows: usize, n_features: usize) -> Result<Self> {
         let columns = Buffer::zeroed(n_rows.div_ceil(TILE) * n_features)?;
-        Ok(Self { columns, extents: Buffer::zeroed(n_rows.div_ceil(BLOCK) * 2 * LEAVES)? })
+        Ok(Self { columns, boxes: Buffer::zeroed(n_rows.div_ceil(BLOCK) * 2 * LEAVES)? })
     }
 }
 
@@ -68,33 +77,28 @@ impl Assigner for KdTree {
         let n_features = pass.centers.n_features();
         let centers = CenterColumns::new(pass.centers, pass.context.scaling, pass.context.exec)?;
         let numbers = collect(0..pass.centers.len() as u32)?;
-        let trees = self.columns.chunks_mut(LEAVES * n_features).zip(self.extents.chunks_mut(2 * LEAVES));
-        pass.for_each_block(
-            BLOCK,
-            labels.chunks_mut(BLOCK).zip(trees),
-            |thread, scratch: &mut Scratch, block, (labels, (columns, extents))| {
-                if pass.drift.is_none() {
-                    build(pass, thread, block.clone(), columns, extents)?;
-                }
-                let mut walk = Walk {
-                    context: pass.context,
-                    thread,
-                    block,
-                    labels,
-                    columns,
-                    extents,
-                    error_bound: centers.error_bound,
-                    near: &mut scratch.near,
-                    poller: pass.context.exec.poller(),
-                };
-                with_distance!(pass.context.rows.metric, |D| walk.descend::<D>(
-                    1,
-                    centers.view(),
-                    &numbers,
-                    &mut scratch.levels
-                ))
-            },
-        )
+        let trees = self.columns.chunks_mut(LEAVES * n_features).zip(self.boxes.chunks_mut(2 * LEAVES));
+        let chunks = labels.chunks_mut(BLOCK).zip(trees);
+        pass.for_each_block(BLOCK, chunks, |thread, scratch: &mut Scratch, block, chunk| {
+            let (labels, (columns, boxes)) = chunk;
+            if pass.drift.is_none() {
+                build(pass, thread, block.clone(), columns, boxes)?;
+            }
+            let mut walk = Walk {
+                context: pass.context,
+                thread,
+                block,
+                labels,
+                columns,
+                boxes,
+                error_bound: centers.error_bound,
+                near: &mut scratch.near,
+                poller: pass.context.exec.poller(),
+            };
+            with_distance!(pass.context.rows.metric, |D| {
+                walk.descend::<D>(1, centers.view(), &numbers, &mut scratch.levels)
+            })
+        })
     }
 }
 
@@ -109,32 +113,28 @@ fn build(
     thread: &mut ThreadState,
     block: Range<usize>,
     columns: &mut [Column],
-    extents: &mut [Extent],
+    boxes: &mut [BoundingBox],
 ) -> Result<()> {
     let n_features = pass.centers.n_features();
     thread.list.set(0..block.len())?;
-    let encoded = pass.context.encoded_block(block, &thread.list, &mut thread.search_scratch.encoded_rows)?;
+    let encoded = pass.context.encoded_block(block, &thread.list, &mut thread.search_scratch.encode)?;
     thread.search_scratch.tile.reserve(&encoded)?;
-    extents.fill(Extent { low: [f32::MAX; _], high: [f32::MIN; _] });
-    for ((rows, columns), extent) in
-        thread.list.chunks(TILE).zip(columns.chunks_exact_mut(n_features)).zip(&mut extents[LEAVES..])
+    boxes.fill(BoundingBox { low: [f32::MAX; _], high: [f32::MIN; _] });
+    for ((rows, columns), leaf) in
+        thread.list.chunks(TILE).zip(columns.chunks_exact_mut(n_features)).zip(&mut boxes[LEAVES..])
     {
-        columns.copy_from_slice(thread.search_scratch.tile.load(
-            pass.context.exec.cpu,
-            &encoded,
-            rows,
-            n_features,
-        ));
+        let tile = thread.search_scratch.tile.load(pass.context.exec.cpu, &encoded, rows, n_features);
+        columns.copy_from_slice(tile);
         for (axis, column) in columns.iter().enumerate() {
-            extent.low[axis] = column[..rows.len()].iter().copied().fold(f32::MAX, f32::min);
-            extent.high[axis] = column[..rows.len()].iter().copied().fold(f32::MIN, f32::max);
+            leaf.low[axis] = column[..rows.len()].iter().copied().fold(f32::MAX, f32::min);
+            leaf.high[axis] = column[..rows.len()].iter().copied().fold(f32::MIN, f32::max);
         }
     }
     for node in (1..LEAVES).rev() {
-        let a = extents[2 * node];
-        let b = extents[2 * node + 1];
-        extents[node].low = std::array::from_fn(|axis| a.low[axis].min(b.low[axis]));
-        extents[node].high = std::array::from_fn(|axis| a.high[axis].max(b.high[axis]));
+        let a = boxes[2 * node];
+        let b = boxes[2 * node + 1];
+        boxes[node].low = std::array::from_fn(|axis| a.low[axis].min(b.low[axis]));
+        boxes[node].high = std::array::from_fn(|axis| a.high[axis].max(b.high[axis]));
     }
     Ok(())
 }
@@ -145,7 +145,7 @@ struct Walk<'a, 'w> {
     block: Range<usize>,
     labels: &'a mut [u32],
     columns: &'a [Column],
-    extents: &'a [Extent],
+    boxes: &'a [BoundingBox],
     error_bound: ErrorBound,
     near: &'a mut Vec<[f32; 8]>,
     poller: Poller<'a>,
@@ -166,14 +166,9 @@ impl Walk<'_, '_> {
             return Ok(());
         };
         self.poller.tick(TILE * candidates.count)?;
-        let candidates = vectorized!(self.context.exec.cpu, |simd| self.prune::<_, D>(
-            simd,
-            node,
-            candidates,
-            centers,
-            &mut survivors.values,
-            &mut survivors.centers
-        ))?;
+        let candidates = vectorized!(self.context.exec.cpu, |simd| {
+            self.prune::<_, D>(simd, node, candidates, centers, &mut survivors.values, &mut survivors.centers)
+        })?;
         let centers = &survivors.centers[..];
         if let [only] = *centers {
             if self.labels[rows.clone()].iter().fold(false, |any, &label| any | (label != only)) {
@@ -192,8 +187,18 @@ impl Walk<'_, '_> {
         }
     }
 
-    /// A term never falls as a row moves away from the centre, so the box's nearest point and its
-    /// farthest corner bound every row's terms. Both are points in the frame, with a row's error.
+    /// Keeps the candidates that may be nearest to a row in the box of `node`, eight at a time.
+    ///
+    /// ```text
+    /// for each candidate c:
+    ///     near[c] = join over axes of term(clamp(c, low, high), c)
+    ///     far[c] = join over axes of max(term(low, c), term(high, c))
+    /// upper = (root(min(far)) + 2 error) * (1 + 3 relative)
+    /// keep each c with root(near[c]) <= upper
+    /// ```
+    ///
+    /// The box's points have at most the error of its largest coordinates, which counts once for `near` and
+    /// once for `far`. And `(1 + relative) / (1 - relative) <= 1 + 3 relative`.
     #[inline(always)]
     fn prune<'s, S: Simd, D: Distance>(
         &mut self,
@@ -204,7 +209,10 @@ impl Walk<'_, '_> {
         values: &'s mut Vec<f32>,
         survivors: &mut Vec<u32>,
     ) -> Result<ColumnsView<'s>> {
-        let Extent { low, high } = self.extents[node];
+        precondition!(
+            centers.len() == candidates.count && candidates.stride >= candidates.count.next_multiple_of(8)
+        );
+        let BoundingBox { low, high } = self.boxes[node];
         let n_features = self.context.rows.n_features();
         let nears = ensure_len(self.near, candidates.count.div_ceil(8))?;
         let mut min_far = f32x8::splat(simd, f32::MAX);

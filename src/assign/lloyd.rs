@@ -1,4 +1,6 @@
-//! Lloyd's method: every row against every centre, on every pass.
+//! Lloyd, "Least squares quantization in PCM" (1982): every row against every centre, on every pass.
+//!
+//! Nothing is kept between passes. After each, `d(i, a) <= d(i, j)` for every centre `j`.
 
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::pass::Pass;

@@ -8,7 +8,8 @@
 //! - `move[j]` is at least how far centre `j` moved in the last update. So by the triangle inequality,
 //!   `|d_new(i, j) - d_old(i, j)| <= move[j]`.
 //!
-//! A centre is skipped only on a strict inequality. So a tie always reaches the referee, which alone breaks it.
+//! A centre is skipped only on a strict inequality. So a tie always reaches the referee, which
+//! alone breaks it.
 
 pub(crate) mod algorithm;
 pub(crate) mod audit;

@@ -13,6 +13,7 @@ use crate::filter::search::{Assignment, Search, SearchScratch};
 use crate::kernel::scan::RowList;
 use crate::update::label_changes::{LabelChanges, SharedSums};
 
+/// What an algorithm is given for one pass.
 pub(crate) struct Pass<'a> {
     pub context: SearchContext<'a>,
     pub centers: &'a Centers,
@@ -21,7 +22,7 @@ pub(crate) struct Pass<'a> {
     pub sums: SharedSums<'a>,
 }
 
-/// One thread's tools.
+/// One thread's buffers and counts.
 pub(super) struct ThreadState<'a> {
     pub referee: Referee<'a>,
     pub search_scratch: SearchScratch,
@@ -36,7 +37,8 @@ impl<'a> Pass<'a> {
         self.context.block_size(self.centers.len())
     }
 
-    /// Visits each block of `size` rows, with its share of the algorithm's state, and posts its changes of label.
+    /// Visits each block of `size` rows, with its chunk of the algorithm's state, and sums its
+    /// changes of label.
     pub(super) fn for_each_block<Chunk: Send, Scratch: Default + Send>(
         &self,
         size: usize,
@@ -74,7 +76,8 @@ impl ThreadState<'_> {
         let changes = &mut self.changes;
         self.rows_visited += self.list.len() as u64;
         search.nearest(
-            (&mut self.search_scratch, &mut self.referee),
+            &mut self.search_scratch,
+            &mut self.referee,
             block,
             &self.list,
             #[inline(always)]

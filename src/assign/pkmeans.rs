@@ -1,28 +1,35 @@
-//! P-Kmeans' margin intervals (Poteras, Mihaescu and Mocanu).
+//! P-Kmeans' margin intervals (Poteras, Mihaescu and Mocanu), with the width of Accelerated
+//! K-means (MECS, 2016).
 //!
-//! A row's *margin* is its second-nearest distance less its nearest, and a pass takes at most twice the
-//! largest move from it. `drift` sums those losses. A row is filed under `floor((margin + drift) / width)`.
+//! A row's *margin* is `min over j != a of d(i, j) - d(i, a)`, in the [notation](super) of this folder. A
+//! pass takes at most twice the largest move from it, and `drift` sums those losses. A searched row goes into
+//! the bucket `key = floor((margin + drift) / width)`. Invariant, for every row in the bucket `key`:
 //!
-//! Invariant: a row in the bucket `key` has a margin of at least `key * width - drift`. Only buckets in
-//! which that is not positive are opened. Restoring a bucket's tag when it is refilled, as the papers
-//! suggest, would break this.
+//! ```text
+//! margin(i) >= key * width - drift
+//! ```
+//!
+//! Only buckets for which that is not positive are searched. Restoring a bucket's tag when rows come back to
+//! it, as the papers suggest, would break the invariant.
 
 use super::algorithm::{AssignOptions, Assigner, FilterUse, Spec};
 use super::audit::runner_up;
 use super::pass::Pass;
 use crate::base::alloc::{ensure_len, filled, reserve};
 use crate::base::error::Result;
+use crate::base::float::U64;
 use crate::base::history::WorkCounts;
 use crate::data::stats::Stats;
 use crate::filter::search::Search;
 use crate::kernel::vectorized;
 
-/// Outweighs the rounding of a sum and a quotient.
-const ROUNDING: f64 = 4.0 * f64::EPSILON;
+/// Twice the relative error of a difference, a sum, a quotient and the product with this.
+const ROUNDING: f64 = 8.0 * U64;
 
 const END: u16 = u16::MAX;
 
-/// One block's rows by key. Only buckets that hold a row exist, since a narrow width gives far more keys than rows.
+/// One block's rows by key. Only buckets that hold a row exist, since a narrow width gives far
+/// more keys than rows.
 #[derive(Clone, Default)]
 struct Buckets {
     /// Each bucket's key and first row, by rising key.
@@ -114,8 +121,10 @@ impl Assigner for PKMeans {
                 }
                 buckets.heads.drain(..count);
                 thread.list.reset(block.len())?;
-                vectorized!(pass.context.exec.cpu, |simd| for (index, &bits) in opened.iter().enumerate() {
-                    thread.list.push_bits(simd, 16 * index, bits);
+                vectorized!(pass.context.exec.cpu, |simd| {
+                    for (index, &bits) in opened.iter().enumerate() {
+                        thread.list.push_bits(simd, 16 * index, bits);
+                    }
                 });
             } else {
                 ensure_len(&mut buckets.next, block.len())?;
@@ -136,10 +145,10 @@ impl Assigner for PKMeans {
     fn holds(&self, row: usize, label: usize, distances: &[f64]) -> bool {
         let buckets = &self.blocks[row / self.block_size];
         let position = row % self.block_size;
-        let mut inserted =
+        let mut holding =
             buckets.heads.iter().filter(|&&(_, first)| buckets.rows(first).any(|row| row == position));
         let margin = runner_up(label, distances) - distances[label];
-        inserted.next().is_some_and(|&(key, _)| key as f64 * self.width - self.drift <= margin)
-            && inserted.next().is_none()
+        holding.next().is_some_and(|&(key, _)| key as f64 * self.width - self.drift <= margin)
+            && holding.next().is_none()
     }
 }

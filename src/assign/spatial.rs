@@ -1,6 +1,6 @@
 //! An order in which rows that are close in number are close in space: the leaves of a k-d tree.
 //!
-//! Every split falls on a power of two, so each aligned run of 2^i rows is a node.
+//! Every split falls on a power of two, so each aligned range of 2^i rows is a node.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -15,7 +15,7 @@ use crate::kernel::tile::TILE;
 
 pub(crate) const MAX_SPATIAL_FEATURES: usize = 4;
 
-/// Rows are sorted in runs of this many, which keeps every step short enough to interrupt.
+/// Rows are sorted in chunks of this many, which keeps every split short enough to interrupt.
 const CHUNK: usize = 1 << 21;
 /// A node of this size is finished by one thread.
 const SUBTREE: usize = 1 << 14;
@@ -56,7 +56,7 @@ pub(crate) fn sort_in_space(rows: &Rows, scaling: &Scaling, exec: &Executor) -> 
     })?;
     let points = &points[..];
     let mut sorted = zeros(rows.len())?;
-    exec.fill(&mut sorted, |coordinates| points[coordinates].row)?;
+    exec.fill(&mut sorted, |position| points[position].row)?;
     Order::new(rows, sorted, exec)
 }
 

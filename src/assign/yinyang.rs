@@ -1,8 +1,17 @@
-//! Grouped bounds, after Yinyang k-means (Ding, Zhao, Shen, Musuvathi and Mytkowicz, 2015).
+//! Ding, Zhao, Shen, Musuvathi and Mytkowicz, "Yinyang k-means" (2015): a bound for each row and
+//! group of centres.
 //!
-//! Invariant: for each row and group, `lower - upper` is at most the distance to any of the group's centres
-//! but the row's own, less the distance to the row's own. A group is skipped while that is positive.
-//! For a block of rows, each group meets only the rows that need it.
+//! Invariant, in the [notation](super) of this folder, for every centre `j != a` in group `g`:
+//!
+//! ```text
+//! lower[g][i] - upper[i] <= d(i, j) - d(i, a)
+//! ```
+//!
+//! The bounds are those of a `Shortlist`: with `e` the encoded row's error, `lower <= d(i, j) + e` and
+//! `upper >= d(i, a) + e`. A pass adds `move[a]` to `upper`, and takes the group's largest move from `lower`.
+//!
+//! A group is skipped while `lower[g][i] > upper[i]`. In a block of rows, each group is scored against only
+//! the rows that need it.
 
 use std::ops::Range;
 
@@ -20,7 +29,7 @@ use crate::filter::context::SearchContext;
 use crate::filter::grouping::Grouping;
 use crate::filter::panels::Panels;
 use crate::kernel::scan::{RowList, lookup};
-use crate::kernel::vectorized;
+use crate::kernel::{precondition, vectorized};
 
 /// With more groups than this, scanning their bounds costs more than the finer bounds save.
 const MAX_GROUPS: usize = 128;
@@ -49,7 +58,7 @@ struct Bounds<'a> {
 #[derive(Default)]
 struct Scratch {
     min_lower: Vec<f32>,
-    /// The group that each row has met already.
+    /// The group that each row has been scored against already.
     scored_group: Vec<u32>,
     by_own_group: Vec<Vec<u32>>,
     unpruned: RowList,
@@ -105,7 +114,7 @@ impl Assigner for Yinyang {
             None => Vec::new(),
         };
         let panels = Panels::new(&pass.context, pass.centers, &self.grouping)?;
-        let shared = PassContext {
+        let shared = YinyangPass {
             context: pass.context,
             drift: pass.drift,
             panels,
@@ -132,7 +141,7 @@ impl Assigner for Yinyang {
 }
 
 /// What the blocks of one pass share.
-struct PassContext<'a> {
+struct YinyangPass<'a> {
     context: SearchContext<'a>,
     drift: Option<&'a Drift>,
     panels: Panels<'a>,
@@ -140,7 +149,7 @@ struct PassContext<'a> {
     group_moves: Vec<f32>,
 }
 
-impl PassContext<'_> {
+impl YinyangPass<'_> {
     fn visit(
         &self,
         thread: &mut ThreadState,
@@ -154,13 +163,9 @@ impl PassContext<'_> {
         if let Some(drift) = self.drift {
             let min_lower = ensure_len(&mut scratch.min_lower, len)?;
             thread.list.reset(len)?;
-            vectorized!(cpu, |simd| bounds.apply_drift(
-                simd,
-                drift,
-                &self.group_moves,
-                min_lower,
-                &mut thread.list
-            ));
+            vectorized!(cpu, |simd| {
+                bounds.apply_drift(simd, drift, &self.group_moves, min_lower, &mut thread.list)
+            });
             thread.list.cut_at(block.len());
         } else {
             bounds.upper.fill(f32::INFINITY);
@@ -170,19 +175,16 @@ impl PassContext<'_> {
             return Ok(());
         }
         thread.rows_visited += thread.list.len() as u64;
-        let encoded = self.context.encoded_block(
-            block.clone(),
-            &thread.list,
-            &mut thread.search_scratch.encoded_rows,
-        )?;
+        let encoded =
+            self.context.encoded_block(block.clone(), &thread.list, &mut thread.search_scratch.encode)?;
         let shortlist = &mut thread.search_scratch.shortlist;
-        let operands = (&self.panels, &encoded);
+
         shortlist.begin(len)?;
         let scored_group = ensure_len(&mut scratch.scored_group, len)?;
         let mut poller = self.context.exec.poller();
         let work_per_row = grouping.span * self.context.rows.row_size();
         if self.drift.is_some() {
-            // A row's own group comes first, since that shortens its reach most.
+            // A row's own group comes first, since that lowers its `upper` most.
             if scratch.by_own_group.is_empty() {
                 scratch.by_own_group = filled(grouping.len(), Vec::new())?;
             }
@@ -194,45 +196,48 @@ impl PassContext<'_> {
                 scratch.by_own_group.iter_mut().zip(bounds.lower.chunks_exact_mut(len)).enumerate()
             {
                 poller.tick(rows.len() * work_per_row)?;
-                shortlist.score_group(operands, group, rows, bounds.upper, lower)?;
+                shortlist.score_group(&self.panels, &encoded, group, rows, bounds.upper, lower)?;
                 rows.clear();
             }
         }
         for (group, lower) in bounds.lower.chunks_exact_mut(len).enumerate() {
             if self.drift.is_some() {
                 scratch.unpruned.reset(len)?;
-                vectorized!(cpu, |simd| list_unpruned(
-                    simd,
-                    group as u32,
-                    scored_group,
-                    bounds.upper,
-                    lower,
-                    &mut scratch.unpruned
-                ));
+                vectorized!(cpu, |simd| {
+                    list_unpruned(
+                        simd,
+                        group as u32,
+                        scored_group,
+                        bounds.upper,
+                        lower,
+                        &mut scratch.unpruned,
+                    )
+                });
                 scratch.unpruned.cut_at(block.len());
             } else {
                 scratch.unpruned.set(0..block.len())?;
             }
             poller.tick(scratch.unpruned.len() * work_per_row)?;
-            shortlist.score_group(operands, group, &scratch.unpruned, bounds.upper, lower)?;
+            shortlist.score_group(&self.panels, &encoded, group, &scratch.unpruned, bounds.upper, lower)?;
         }
-        shortlist.rerank(
-            &mut thread.referee,
-            operands,
-            block.start,
-            &thread.list,
-            bounds.upper,
-            |row, winner| {
-                let center = grouping.members[winner.slot as usize];
-                bounds.lower[self.group_of[center as usize] as usize * len + row] = winner.rest;
-                thread.changes.relabel(block.start + row, &mut bounds.labels[row], center);
-            },
-        )
+        let ThreadState { referee, list, changes, .. } = thread;
+        shortlist.rerank(referee, &self.panels, &encoded, list, bounds.upper, |row, winner| {
+            let center = grouping.members[winner.slot as usize];
+            bounds.lower[self.group_of[center as usize] as usize * len + row] = winner.rest;
+            changes.relabel(block.start + row, &mut bounds.labels[row], center);
+        })
     }
 }
 
 impl Bounds<'_> {
-    /// Moves the bounds by the drift, and adds to `failing` the rows for which some group is no longer ruled out.
+    /// Moves the bounds by the drift, sixteen rows at a time.
+    ///
+    /// ```text
+    /// for each row i:
+    ///     for each group g: lower[g][i] -= group_moves[g]
+    ///     upper[i] += move[a]
+    ///     if min over g of lower[g][i] <= upper[i]: failing.push(i)
+    /// ```
     #[inline(always)]
     fn apply_drift<S: Simd>(
         &mut self,
@@ -242,6 +247,8 @@ impl Bounds<'_> {
         min_lower: &mut [f32],
         failing: &mut RowList,
     ) {
+        precondition!(self.upper.len().is_multiple_of(16) && min_lower.len() == self.upper.len());
+        precondition!(self.lower.len() == group_moves.len() * self.upper.len());
         min_lower.fill(f32::MAX);
         for (lower, &moved) in self.lower.chunks_exact_mut(min_lower.len()).zip(group_moves) {
             for (lowers, min_lower) in lower.as_chunks_mut().0.iter_mut().zip(min_lower.as_chunks_mut().0) {
@@ -266,7 +273,7 @@ impl Bounds<'_> {
     }
 }
 
-/// Adds to `unpruned` the rows that have not met `group` and cannot rule it out.
+/// `for each row i: if scored_group[i] != group and lower[i] <= upper[i]: unpruned.push(i)`
 #[inline(always)]
 fn list_unpruned<S: Simd>(
     simd: S,
@@ -276,6 +283,9 @@ fn list_unpruned<S: Simd>(
     lower: &[f32],
     unpruned: &mut RowList,
 ) {
+    precondition!(
+        upper.len().is_multiple_of(16) && lower.len() == upper.len() && scored_group.len() == upper.len()
+    );
     let rows = scored_group.as_chunks().0.iter().zip(upper.as_chunks().0).zip(lower.as_chunks().0);
     for (index, ((scored_group, upper), lower)) in rows.enumerate() {
         let within = f32x16::load_array_ref(simd, lower).simd_le(f32x16::load_array_ref(simd, upper));

@@ -1,4 +1,5 @@
-//! Allocations that grow with the rows, the clusters or the features: an error rather than an abort when they fail.
+//! Allocations that grow with the rows, the clusters or the features: an error rather than an
+//! abort when they fail.
 //!
 //! `vec!`, `collect`, `push` and stable sorts abort instead, so they serve only small, fixed sizes.
 //! `tests::memory` fails every large request in turn.

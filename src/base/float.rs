@@ -1,4 +1,5 @@
-//! The bits of floats, and the size of one rounding. docs/error-budgets.md builds every error bound from these.
+//! The bits of floats, and the size of one rounding. docs/error-budgets.md builds every error
+//! bound from these.
 
 /// The unit roundoff of float32: `|fl(x) - x| <= U32 |x|`, short of underflow.
 pub(crate) const U32: f32 = f32::EPSILON / 2.0;
@@ -7,7 +8,8 @@ pub(crate) const U64: f64 = f64::EPSILON / 2.0;
 
 /// `fl(fl(a + b) * ROUND_UP) >= a + b` for a sum that is not negative, since `(1 - U32)^2 (1 + 4 U32) > 1`.
 pub(crate) const ROUND_UP: f32 = 1.0 + 4.0 * U32;
-/// `fl(fl(a - b) * ROUND_DOWN) <= a - b` for a difference that is not negative. A negative one stays negative.
+/// `fl(fl(a - b) * ROUND_DOWN) <= a - b` for a difference that is not negative. A negative
+/// one stays negative.
 pub(crate) const ROUND_DOWN: f32 = 1.0 - 4.0 * U32;
 
 /// The exponent of the least positive float64.

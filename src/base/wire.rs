@@ -1,7 +1,7 @@
 //! Messages between a client and its workers, as bytes.
 //!
-//! Long vectors of numbers go through this module (`#[serde(with = "crate::base::wire")]`). As plain bytes they travel
-//! many times faster than one by one, and their allocation can fail without an abort.
+//! Long vectors of numbers go through this module (`#[serde(with = "crate::base::wire")]`). As plain bytes
+//! they travel many times faster than one by one, and their allocation can fail without an abort.
 
 use std::ops::DerefMut;
 

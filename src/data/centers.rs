@@ -1,4 +1,4 @@
-//! The centres, as padded float64, with the other forms of them that the referee builds on demand.
+//! The centres, as padded float64, with the layouts and lengths that the referee builds on demand.
 
 use std::sync::OnceLock;
 
@@ -97,12 +97,14 @@ impl Centers {
         Ok(self)
     }
 
-    /// Makes these a model's centres. Under cosine, one that is of unit length to within rounding keeps its bits.
+    /// Makes these a model's centres. Under cosine, one that is of unit length to within
+    /// rounding keeps its bits.
     pub fn into_codebook(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
         if metric != Metric::Cosine {
             return Ok(self);
         }
-        // Float32 centres are often stored widened, so their tolerance holds for any that are still float32 values.
+        // Float32 centres are often stored widened, so their tolerance holds for any that are
+        // still float32 values.
         let exact_tolerance = (self.n_features as f64 / 8.0 + 8.0) * f64::EPSILON;
         exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             let was_float32 = center.iter().all(|&value| f64::from(value as f32) == value);

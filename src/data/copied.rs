@@ -29,7 +29,7 @@ impl CopiedRows {
         self.len
     }
 
-    /// Appends the picked rows. The first rows decide whether all are kept dense or sparse.
+    /// Appends the rows of `row_set`. The first rows decide whether all are kept dense or sparse.
     pub fn extend(&mut self, rows: &Rows, row_set: RowSet, exec: &Executor) -> Result<()> {
         if self.len == 0 {
             *self = Self { n_features: rows.n_features(), ..Self::default() };

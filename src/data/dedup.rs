@@ -1,4 +1,4 @@
-//! Duplicate rows, folded into one that counts several times. Only assignment and sums see the fold.
+//! Deduplication: equal rows become one that counts several times. Only assignment and cluster sums see it.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use crate::exec::executor::{Executor, blocks};
 use crate::kernel::Cpu;
 
 const SAMPLE: usize = 2048;
-/// Rows are folded in shards, on all threads, and then the shards' survivors are folded together.
+/// Shards of so many rows are deduplicated on all threads, and then what is left of them on one.
 const SHARD: usize = 1 << 17;
 
 /// One row of each distinct value of unweighted `rows`, if that at least halves them.

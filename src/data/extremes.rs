@@ -1,4 +1,4 @@
-//! The read of all values behind a [`Stats`](super::Stats).
+//! The read of all values behind a [`Stats`](super::stats::Stats).
 
 use std::ops::Range;
 
@@ -61,8 +61,10 @@ impl<T: Float + Pod> Extremes<T> {
     }
 
     fn include_rows(&mut self, cpu: Cpu, values: &[T]) {
-        vectorized!(cpu, |_simd| for long_row in values.chunks(self.min.len()) {
-            self.include(0, long_row);
+        vectorized!(cpu, |_simd| {
+            for long_row in values.chunks(self.min.len()) {
+                self.include(0, long_row);
+            }
         });
     }
 

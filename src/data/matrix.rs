@@ -28,7 +28,8 @@ pub(crate) enum Matrix<'a> {
     Sparse(Csr<'a>),
 }
 
-/// Within a row, columns rise and do not repeat. There are as many columns as values, and all belong to a row.
+/// Within a row, columns rise and do not repeat. There are as many columns as values, and all
+/// belong to a row.
 #[derive(Clone, Copy)]
 pub(crate) struct Csr<'a> {
     pub values: Values<'a>,
@@ -208,7 +209,7 @@ impl<'a> Matrix<'a> {
         Ok(wide)
     }
 
-    /// Writes the picked rows of `selection` to `wide`, `stride` apart.
+    /// Writes the rows of `row_set`, which count within `selection`, to `wide`, `stride` apart.
     pub(super) fn copy_rows(
         &self,
         cpu: Cpu,
@@ -232,10 +233,9 @@ impl<'a> Matrix<'a> {
                     for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
                         let row = source(index);
                         match view.row(row).to_slice() {
-                            Some(values) => vectorized!(cpu, |_simd| Element::widen(
-                                values,
-                                wide.split_at_mut(n_features).0
-                            )),
+                            Some(values) => vectorized!(cpu, |_simd| {
+                                Element::widen(values, wide.split_at_mut(n_features).0)
+                            }),
                             None => (0..n_features)
                                 .for_each(|column| wide[column] = Into::into(view[(row, column)])),
                         }

@@ -1,5 +1,5 @@
-//! The rows that assignment works on, where those are not simply all rows as given: without cosine's zero rows,
-//! deduplicated, or sorted in space.
+//! The rows that assignment works on, where those are not simply all rows as given: without cosine's zero
+//! rows, deduplicated, or sorted in space.
 //!
 //! Labels and exact sums do not depend on the order of rows. Seeding and relocation do, and never see this.
 

@@ -1,4 +1,6 @@
-//! The rows that travel to the loop: those of the highest keys, among the rows of any number of workers.
+//! The rows of the highest keys among those of any number of workers, with their values.
+//!
+//! The key is a cost for relocation, and a random draw for sampling.
 
 use std::cmp::Ordering;
 
@@ -30,7 +32,7 @@ impl RankedRow {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct RankedRows {
-    /// In their [order](Chosen::order).
+    /// In their [order](RankedRow::order).
     #[serde(with = "crate::base::wire")]
     pub rows: Vec<RankedRow>,
     /// The values of each of `rows`.

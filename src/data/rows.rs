@@ -40,7 +40,8 @@ impl RowSet<'_> {
     }
 }
 
-/// A view of a matrix: weighted, at unit length under cosine, and perhaps of a [selection](Self::select) of rows.
+/// A view of a matrix: weighted, at unit length under cosine, and perhaps of a
+/// [selection](Self::select) of rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Rows<'a> {
     pub matrix: Matrix<'a>,
@@ -159,13 +160,14 @@ impl<'a> Rows<'a> {
         Ok(kept)
     }
 
-    /// The effective weight in the [form](WeightScale) that multiplies costs.
+    /// The effective weight times the [`WeightScale`], which is what multiplies costs.
     #[inline]
     pub fn scaled_weight(&self, row: usize) -> f64 {
         self.weight_scale.apply(self.effective_weight(row))
     }
 
-    /// The picked rows, padded. `scratch` must have served no other purpose, so that its padding is zero.
+    /// The rows of `row_set`, padded. `scratch` must have served no other purpose, so that its
+    /// padding is zero.
     pub fn gather<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]> {
         let stride = padded(self.n_features());
         let values = ensure_len(scratch, row_set.len() * stride)?;
@@ -173,7 +175,7 @@ impl<'a> Rows<'a> {
         Ok(values)
     }
 
-    /// The picked rows, with nothing between them.
+    /// The rows of `row_set`, with nothing between them.
     pub fn read<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]>
     where
         'a: 's,
@@ -210,12 +212,15 @@ impl<'a> Rows<'a> {
         })
     }
 
-    /// Writes the picked rows to `values`, `stride` apart. What lies between them must be zero, and stays so.
+    /// Writes the rows of `row_set` to `values`, `stride` apart. What lies between them must be
+    /// zero, and stays so.
     pub fn copy(&self, cpu: Cpu, row_set: &RowSet, stride: usize, values: &mut [f64]) {
         self.matrix.copy_rows(cpu, row_set, self.selection, stride, values);
         if let Some(lengths) = self.lengths {
-            vectorized!(cpu, |_simd| for (index, row) in values.chunks_exact_mut(stride).enumerate() {
-                cosine::divide_by_length(row, lengths[self.matrix_row(row_set.get(index))]);
+            vectorized!(cpu, |_simd| {
+                for (index, row) in values.chunks_exact_mut(stride).enumerate() {
+                    cosine::divide_by_length(row, lengths[self.matrix_row(row_set.get(index))]);
+                }
             });
         }
     }

@@ -1,7 +1,8 @@
 //! Views of some rows, which compose.
 //!
-//! Invariant: `rows.view(&rows.select(list)?)` behaves as a copy of those rows would, with their weights.
-//! `rows` may itself be a view, and `list` may repeat rows and be in any order. Nothing of the matrix is copied.
+//! Invariant: `rows.view(&rows.select(list)?)` behaves as a copy of those rows would, with their
+//! weights. `rows` may itself be a view, and `list` may repeat rows and be in any order. Nothing of the
+//! matrix is copied.
 //!
 //! That holds because a selection stores matrix rows, and never rows of the view that it was made from.
 

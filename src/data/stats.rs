@@ -41,7 +41,8 @@ pub(crate) struct Stats {
     pub weight_bits: Option<(i32, i32)>,
     pub total_weight: ExactSum,
     pub any_active: bool,
-    /// The mean of the columns' weighted variances. It takes another read, so it is found only if `tol` needs it.
+    /// The mean of the columns' weighted variances. It takes another read, so it is found only
+    /// if `tol` needs it.
     #[serde(skip)]
     pub mean_variance: OnceLock<f64>,
 }
@@ -206,8 +207,9 @@ impl Stats {
                 widen(min, max, &center[columns.clone()], &center[columns.clone()]);
             }
             let ranges = min.iter().zip(&*max);
-            cost = with_distance!(metric, |D| ranges
-                .fold(cost, |cost, (&min, &max)| cost + D::max_term(min, max)));
+            cost = with_distance!(metric, |D| {
+                ranges.fold(cost, |cost, (&min, &max)| cost + D::max_term(min, max))
+            });
         }
         // The factor far exceeds the rounding of this sum and of the referee's, which adds in another order.
         if (cost * (1.0 + 1e-6)).is_finite() { Ok(cost) } else { Err(Error::TooLarge) }

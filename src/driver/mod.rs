@@ -1,5 +1,5 @@
-//! What users ask for, in terms of the layers before: [`refine`](refine::refine), which is the one loop, and the
-//! short drivers beside it. docs/architecture.md has the steps to add one.
+//! What users ask for, in terms of the layers before: [`refine`](refine::refine), which is the one loop, and
+//! the short drivers beside it. docs/architecture.md has the steps to add one.
 
 pub(crate) mod minibatch;
 pub(crate) mod predict;

@@ -62,7 +62,7 @@ pub(super) fn check_stop_rules(max_iter: usize, tol: f64) -> Result<()> {
 pub(crate) struct Refined {
     pub centers: Arc<Centers>,
     pub inertia: f64,
-    /// Under the [scaled](WeightScale) weights. Runs are compared by this, since `inertia` can underflow.
+    /// Under weights times the `WeightScale`. Runs are compared by this, since `inertia` can underflow.
     pub scaled_inertia: f64,
     pub stop_reason: StopReason,
     /// Whether the callback asked to end the fit. If another rule held too, `stop_reason` names that.

@@ -35,15 +35,15 @@ struct Scratch {
     dense_rows: Vec<u32>,
     buffer: PointBuffer,
     costs: Vec<f64>,
-    encoded_rows: EncodeScratch,
+    encode: EncodeScratch,
     scores: Vec<[Scores; 16]>,
 }
 
 /// Turns costs into distances.
 ///
-/// Cosine's cost is half the squared distance between a row and a centre whose lengths, `a` and `b`, are 1 but
-/// for rounding: `cost = a b (1 - cos) + (a - b)^2 / 2`. Float64 shows that rounding in a float32 centre, and
-/// in a wide row, so there it is taken out.
+/// Cosine's cost is half the squared distance between a row and a centre whose lengths, `a` and `b`, are 1
+/// but for rounding: `cost = a b (1 - cos) + (a - b)^2 / 2`. Float64 shows that rounding in a float32 centre,
+/// and in a wide row, so there it is taken out.
 struct DistanceConverter {
     metric: Metric,
     /// Whether the referee's own sum is too coarse.
@@ -118,7 +118,7 @@ pub(crate) fn transform<T: Float>(query: Query, table: &mut [T]) -> Result<()> {
     let Query { ref rows, centers, exec, stats, .. } = query;
     let count = centers.len();
     let converter = DistanceConverter::new::<T>(query)?;
-    // An unshifted frame holds float32 rows exactly. Cosine's unit rows are float64, and would be rounded.
+    // An unshifted scaling holds float32 rows exactly. Cosine's unit rows are float64, and would be rounded.
     let in_float32 = T::IS_F32
         && rows.metric != Metric::Cosine
         && rows.n_features() <= MAX_F32_FEATURES
@@ -186,9 +186,9 @@ fn by_referee<T: Float>(
         for (center, target) in centers.iter().enumerate() {
             poller.tick(part.len() * target.len())?;
             float64::costs_to(exec.cpu, rows.metric, points, target, costs);
-            vectorized!(exec.cpu, |_simd| costs
-                .iter_mut()
-                .for_each(|cost| *cost = converter.distance(*cost, 1.0, center)));
+            vectorized!(exec.cpu, |_simd| {
+                costs.iter_mut().for_each(|cost| *cost = converter.distance(*cost, 1.0, center))
+            });
             part.iter()
                 .zip(&*costs)
                 .for_each(|(&row, &distance)| table[row as usize * count + center] = T::narrow(distance));
@@ -208,7 +208,7 @@ fn by_panels<T: Float>(
     let first = block.start;
     let count = panels.grouping.members.len();
     let metric = context.rows.metric;
-    let encoded = context.encoded_block(block, &scratch.dense_rows, &mut scratch.encoded_rows)?;
+    let encoded = context.encoded_block(block, &scratch.dense_rows, &mut scratch.encode)?;
     let scores = ensure_len(&mut scratch.scores, count.div_ceil(16))?;
     let unit = context.scaling.distance_scale.recip();
     let unit = if metric == Metric::SqEuclidean { unit * unit } else { unit };
@@ -218,9 +218,8 @@ fn by_panels<T: Float>(
         for (lane, row) in rows.iter().map(|&row| row as usize).enumerate() {
             let distances = &mut table[row * count..][..count];
             let mut underflowed = false;
-            vectorized!(
-                panels.cpu,
-                |_simd| for (distances, scores) in distances.chunks_mut(16).zip(&*scores) {
+            vectorized!(panels.cpu, |_simd| {
+                for (distances, scores) in distances.chunks_mut(16).zip(&*scores) {
                     for (distance, &score) in distances.iter_mut().zip(&scores[lane].0) {
                         underflowed |= score < power_of_two(-90) as f32;
                         *distance = T::narrow(
@@ -228,7 +227,7 @@ fn by_panels<T: Float>(
                         );
                     }
                 }
-            );
+            });
             if underflowed {
                 referee.load(first + row)?;
                 referee.nearest()?;

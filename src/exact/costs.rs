@@ -15,7 +15,7 @@ use crate::metric::cosine::ZERO_ROW_COST;
 /// The referee's kernels write whole vectors of costs, and so up to this many past the last.
 const SPARE_COSTS: usize = 7;
 
-/// Each row's label, perhaps by way of its place in an order. A row with no place has label 0.
+/// Each row's label, perhaps by way of its position in an `Order`. A row that was left out has label 0.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Labels<'a> {
     pub labels: &'a [u32],
@@ -28,7 +28,7 @@ impl Labels<'_> {
             Some(positions) => {
                 let found = positions[block]
                     .iter()
-                    .map(|&positions| self.labels.get(positions as usize).copied().unwrap_or(0));
+                    .map(|&position| self.labels.get(position as usize).copied().unwrap_or(0));
                 labels.iter_mut().zip(found).for_each(|(label, found)| *label = found);
             }
             None if self.labels.is_empty() => labels.fill(0),
@@ -46,7 +46,7 @@ pub(crate) struct CostBlock<'a, 'r> {
     pub referee: &'a mut Referee<'r>,
 }
 
-/// One thread's tools.
+/// One thread's buffers for the costs of many rows.
 pub(crate) struct CostEvaluator<'a> {
     rows: &'a Rows<'a>,
     centers: &'a Centers,
@@ -62,7 +62,8 @@ pub(crate) fn cost_block_size(rows: &Rows) -> usize {
     16 * rows_per_buffer(rows.n_features()).max(if rows.is_sparse() { 8 } else { 1 })
 }
 
-/// Prices every row against its own centre, and shows each block to `visit`, with its share of some output.
+/// Computes every row's cost for the centre of its label, and gives `visit` each block with its
+/// item of `outputs`.
 pub(crate) fn for_each_cost_block<Output: Send, State: Default + Send>(
     rows: &Rows,
     centers: &Centers,
@@ -73,22 +74,14 @@ pub(crate) fn for_each_cost_block<Output: Send, State: Default + Send>(
 ) -> Result<Vec<State>> {
     let tasks = blocks(0..rows.len(), cost_block_size(rows)).zip(outputs);
     let new_state = || (CostEvaluator::new(rows, centers, exec), Vec::new(), State::default());
-    let threads =
-        exec.par_fold(rows.size(), tasks, new_state, |(evaluator, own, state), (block, output)| {
-            let own = ensure_len(own, block.len())?;
-            labels.copy_to(block.clone(), own);
-            evaluator.costs_to_own(block.clone(), own)?;
-            visit(
-                state,
-                output,
-                CostBlock {
-                    labels: own,
-                    costs: &evaluator.costs[..block.len()],
-                    block,
-                    referee: &mut evaluator.referee,
-                },
-            )
-        })?;
+    let threads = exec.par_fold(rows.size(), tasks, new_state, |thread, (block, output)| {
+        let (evaluator, own, state) = thread;
+        let own = ensure_len(own, block.len())?;
+        labels.copy_to(block.clone(), own);
+        evaluator.costs_to_own(block.clone(), own)?;
+        let costs = &evaluator.costs[..block.len()];
+        visit(state, output, CostBlock { block, labels: own, costs, referee: &mut evaluator.referee })
+    })?;
     collect(threads.into_iter().map(|(.., state)| state))
 }
 
@@ -152,9 +145,10 @@ impl<'a> CostEvaluator<'a> {
             self.poller.tick(size * n_features)?;
             let points = self.buffer.load(cpu, rows, RowSet::Range(part.clone()))?;
             float64::costs_to_own(cpu, rows.metric, points, self.centers.values(), labels, costs);
-            // A thin row must cost the same bits however it is stored.
-            if let (Points::Padded { values, stride }, true) =
-                (points, rows.metric.is_squared() && is_mostly_zero(0, n_features))
+            // A mostly zero row must cost the same bits however it is stored.
+            if let Points::Padded { values, stride } = points
+                && rows.metric.is_squared()
+                && is_mostly_zero(0, n_features)
             {
                 for (index, values) in values.chunks_exact(stride).enumerate() {
                     if is_mostly_zero(count_non_zeros(cpu, values), n_features) {

@@ -1,24 +1,40 @@
-//! The referee: the one definition of which centre is nearest. Filters call it for whatever they cannot prove.
+//! The referee: the one definition of which centre is nearest. Filters call it for whatever
+//! they cannot prove.
+//!
+//! Row `i` belongs to the centre `j` with the least `(cost(i, j), j)`, so a tie goes to the lowest index. The
+//! cost is that of [`float64::cost`], to the bit. [`Referee::prefers`] states the rule for two centres, and
+//! [`Referee::nearest`] for all.
+//!
+//! A row has up to three values for a centre:
+//!
+//! - The *cost* decides labels and relocations.
+//! - The *estimate* is summed as inertia. It is the cost, except for a [mostly zero](is_mostly_zero) row.
+//! - The *accurate cost* gives the distances that users see. It is nearer to real arithmetic on
+//!   very wide rows.
 
 use crate::base::alloc::ensure_len;
 use crate::base::entry::Entry;
 use crate::base::error::Result;
-use crate::base::float::power_of_two;
+use crate::base::float::U64;
 use crate::data::centers::{Centers, count_non_zeros};
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::{Executor, Poller};
 use crate::kernel::Cpu;
-use crate::kernel::accurate::{self, MAX_PLAIN_FEATURES};
-use crate::kernel::float64::{self, padded};
+use crate::kernel::accurate::{self, ACCURATE_ERROR, MAX_PLAIN_FEATURES};
+use crate::kernel::float64::{self, REFEREE_ERROR, padded};
 use crate::metric::Metric;
 use crate::metric::euclidean;
 
-/// Estimates are within 2^-24 of the referee's cost, so a wider gap than this between two of them is real.
-pub(crate) const CLEAR_GAP: f64 = 1e-6;
+/// The relative gap between an estimate and the cost. Each is within its own error of real arithmetic.
+pub(crate) const ESTIMATE_ERROR: f64 = ACCURATE_ERROR + REFEREE_ERROR;
+
+/// Two estimates that differ by more than this share are in the order of their costs. It is twice
+/// what that needs.
+pub(crate) const CLEAR_GAP: f64 = 4.0 * ESTIMATE_ERROR;
 
 /// Whether a row with so many non-zeros has its costs [estimated](Referee::estimate).
 ///
-/// The rule looks at values and not at storage, so sparse and dense forms report the same bits.
+/// The rule looks at values and not at storage, so sparse and dense storage report the same bits.
 pub(crate) fn is_mostly_zero(non_zeros: usize, n_features: usize) -> bool {
     n_features >= 256 && non_zeros <= n_features / 16
 }
@@ -30,7 +46,7 @@ pub(crate) struct Candidate {
     pub cost: f64,
 }
 
-/// Judges one row at a time against the centres.
+/// Computes the costs of one row at a time: [`load`](Self::load) a row, and then ask about centres.
 pub(crate) struct Referee<'a> {
     rows: &'a Rows<'a>,
     centers: &'a Centers,
@@ -66,7 +82,7 @@ impl<'a> Referee<'a> {
         }
     }
 
-    /// Takes up a row.
+    /// Makes `row` the current row.
     #[inline]
     pub fn load(&mut self, row: usize) -> Result<()> {
         if self.sparse {
@@ -82,14 +98,14 @@ impl<'a> Referee<'a> {
         self.rows.prefetch(row);
     }
 
-    /// Takes up a row by its non-zeros, under a squared metric.
+    /// Loads a row by its non-zeros, under a squared metric.
     pub fn load_entries(&mut self, row: usize) -> Result<()> {
         self.entries.clear();
         self.by_entries = true;
         self.rows.push_entries(row, &mut self.entries)
     }
 
-    /// Takes up a row, by its non-zeros if it is thin however it is stored. Returns whether it is.
+    /// Loads a row, by its non-zeros if it is mostly zero however it is stored. Returns whether it is.
     pub fn load_by_values(&mut self, row: usize) -> Result<bool> {
         let n_features = self.rows.n_features();
         self.load(row)?;
@@ -142,7 +158,8 @@ impl<'a> Referee<'a> {
         Ok(cost)
     }
 
-    /// The cost, or for a thin row taken up by its non-zeros, nearly that in time proportional to them.
+    /// The cost, or for a mostly zero row that was loaded by its non-zeros, nearly that in time
+    /// proportional to them.
     #[inline]
     pub fn estimate(&mut self, center: usize) -> Result<f64> {
         if self.holds_mostly_zero_row()
@@ -153,7 +170,7 @@ impl<'a> Referee<'a> {
         self.cost(center)
     }
 
-    /// The cost in real arithmetic, to within 2^-40 at any width.
+    /// The cost in real arithmetic, to within [`ACCURATE_ERROR`] at any width.
     pub fn accurate_cost(&mut self, center: usize) -> Result<f64> {
         if self.holds_mostly_zero_row() {
             if let Some(cost) = self.mostly_zero_cost(center)? {
@@ -184,13 +201,13 @@ impl<'a> Referee<'a> {
         }
     }
 
-    /// A thin row's cost to within 2^-40 of that in real arithmetic, as `(|c|^2 - shared) + gaps`.
+    /// A mostly zero row's cost to within [`ACCURATE_ERROR`], as `(|c|^2 - shared) + gaps`.
     ///
-    /// `shared` sums `c^2`, and `gaps` sums `(x - c)^2`, over the row's non-zeros. There is no result where the
-    /// difference cancels more than six bits, or where `|c|^2` overflows.
+    /// `shared` sums `c^2`, and `gaps` sums `(x - c)^2`, over the row's non-zeros. There is no result where
+    /// the difference cancels more than six bits, or where `|c|^2` overflows.
     #[inline]
     fn mostly_zero_cost(&mut self, center: usize) -> Result<Option<f64>> {
-        const TOLERANCE: f64 = power_of_two(-41);
+        const TOLERANCE: f64 = ACCURATE_ERROR / 2.0;
         self.poller.tick(8 * (self.entries.len() + 1))?;
         let values = self.centers.get(center);
         let support = self.centers.support(center, self.exec)?;
@@ -207,8 +224,7 @@ impl<'a> Referee<'a> {
             return Ok(None);
         }
         // The plain sums stand unless they are shown to be off, which takes long rows or very many columns.
-        let max_error =
-            (whole - accurate_whole).abs() + self.entries.len() as f64 * power_of_two(-53) * (shared + gaps);
+        let max_error = (whole - accurate_whole).abs() + self.entries.len() as f64 * U64 * (shared + gaps);
         if max_error > TOLERANCE * squared {
             let shared = accurate::sum(terms.clone().map(|terms| terms.0));
             let accurate = (accurate_whole - shared) + accurate::sum(terms.map(|terms| terms.1));
@@ -254,6 +270,7 @@ impl<'a> Referee<'a> {
         let least = self.costs[..count]
             .iter()
             .fold(f64::INFINITY, |least, &cost| if cost < least { cost } else { least });
+        // Centres come in rising order, and only a lower cost replaces the best.
         let mut best = Candidate { center: 0, cost: f64::INFINITY };
         for center in 0..count {
             if self.costs[center] <= least * (1.0 + CLEAR_GAP) {

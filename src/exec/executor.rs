@@ -36,7 +36,8 @@ pub(crate) struct Executor<'a> {
 }
 
 impl<'a> Executor<'a> {
-    /// `find_threads` is asked only if there is work to share: finding the limits takes longer than a small call.
+    /// `find_threads` is asked only if there is work to share: finding the limits takes longer
+    /// than a small call.
     pub fn new(
         RuntimeConfig { cpu, check }: RuntimeConfig,
         find_threads: &'a (dyn Fn() -> Threads + Sync),
@@ -82,7 +83,8 @@ impl<'a> Executor<'a> {
         Poller { exec: self, work: 0 }
     }
 
-    /// Visits the items in order on this thread, with checkpoints. `work` is the element operations of one visit.
+    /// Visits the items in order on this thread, with checkpoints. `work` is the element
+    /// operations of one visit.
     #[inline]
     pub fn for_each<Item>(
         &self,
@@ -117,9 +119,11 @@ impl<'a> Executor<'a> {
         Ok(sum)
     }
 
-    /// Runs every task, handing them out in order. Each thread that takes part has a state, and all are returned.
+    /// Runs every task, handing them out in order. Each thread that takes part has a state, and
+    /// all are returned.
     ///
-    /// `work` estimates the element operations of all tasks together. A task that can be long keeps a [`Poller`].
+    /// `work` estimates the element operations of all tasks together. A task that can be long
+    /// keeps a [`Poller`].
     pub fn par_fold<Task, State: Send>(
         &self,
         work: usize,

@@ -16,7 +16,8 @@ pub(crate) struct SearchContext<'a> {
 }
 
 impl<'a> SearchContext<'a> {
-    /// A block, in which at least the `needed` rows are valid. They rise, and count from the block's start.
+    /// An encoded block, in which at least the `needed` rows are valid. They rise, and count from
+    /// the block's start.
     #[inline]
     pub fn encoded_block<'s>(
         &'s self,
@@ -27,15 +28,17 @@ impl<'a> SearchContext<'a> {
         self.encoded_rows.block(self, block, needed, scratch)
     }
 
-    /// The rows of a task that meets `n_clusters` centres: a multiple of 32 whose codes stay in the second cache.
+    /// The rows of a task against `n_clusters` centres: a multiple of 32 whose encoded form stays in
+    /// the second cache.
     pub fn block_size(&self, n_clusters: usize) -> usize {
         let words = self.encoded_rows.encoding.stride(self.rows.n_features()).max(16);
         let by_cache = ((1 << 15) / words).clamp(256, 2048);
-        by_cache.min(self.most_rows(n_clusters)).min(self.rows.len() / 4).max(1).next_multiple_of(32)
+        by_cache.min(self.max_rows(n_clusters)).min(self.rows.len() / 4).max(1).next_multiple_of(32)
     }
 
-    /// The most rows, a multiple of 32, whose codes take about 8 MB and whose search takes a few milliseconds.
-    pub fn most_rows(&self, n_clusters: usize) -> usize {
+    /// The most rows, a multiple of 32, whose encoded form takes about 8 MB and whose search takes a
+    /// few milliseconds.
+    pub fn max_rows(&self, n_clusters: usize) -> usize {
         let words = match self.encoded_rows.encoding {
             Encoding::Sparse => self.rows.row_size() / 2,
             encoding => encoding.stride(self.rows.n_features()),

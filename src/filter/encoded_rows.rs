@@ -1,12 +1,14 @@
-//! The rows in the form that a filter reads. As many as the budget allows are kept; the others are
-//! coded again whenever they are needed, to the same bits.
+//! The rows in the encoding that a filter reads.
+//!
+//! As many as the budget allows are cached. The others are encoded again whenever they are needed,
+//! to the same bits.
 
 use std::ops::Range;
 
 use super::context::SearchContext;
 use super::encoder::{EncodeJob, Encoder, sparse_meta};
 use super::encoding::Encoding;
-use super::error_bounds::expansion_error;
+use super::error_bounds::{MAX_RELATIVE_ERROR, expansion_error};
 use super::scaling::Scaling;
 use crate::base::alloc::{Buffer, ensure_len};
 use crate::base::entry::Entry;
@@ -28,6 +30,8 @@ pub(crate) struct EncodedRows {
 /// A block of rows, numbered from the block's start.
 #[derive(Clone, Copy)]
 pub(crate) struct EncodedBlock<'a> {
+    /// The block's first row.
+    pub first: usize,
     pub stride: usize,
     pub words: &'a [f32],
     pub metas: &'a [RowMeta],
@@ -58,7 +62,7 @@ pub(crate) struct EncodeScratch {
 }
 
 impl EncodedRows {
-    /// A sketch that keeps as many rows as fit in `budget` bytes.
+    /// Encodes and caches as many rows as fit in `budget` bytes.
     pub fn new(
         encoding: Encoding,
         rows: &Rows,
@@ -67,6 +71,7 @@ impl EncodedRows {
         exec: &Executor,
     ) -> Result<Self> {
         let relative = match encoding {
+            // A sparse row's product adds its non-zeros, and nothing else grows with the width.
             Encoding::Sparse => 2.0 * expansion_error(rows.longest_row()),
             _ => scaling.error_bound.relative,
         };
@@ -76,15 +81,22 @@ impl EncodedRows {
         let mut metas = Buffer::zeroed(n_cached * encoding.metas_per_row())?;
         if n_cached > 0 {
             // A task of about a huge page keeps two threads from waiting on the same page fault.
-            let l1_norm = ((1 << 19) / stride).min(n_cached.div_ceil(8)).max(1);
-            let metas = metas.chunks_mut(l1_norm).chain(std::iter::repeat_with(Default::default));
-            let tasks = blocks(0..n_cached, l1_norm).zip(words.chunks_mut(l1_norm * stride).zip(metas));
+            let size = ((1 << 19) / stride).min(n_cached.div_ceil(8)).max(1);
+            let metas = metas.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
+            let tasks = blocks(0..n_cached, size).zip(words.chunks_mut(size * stride).zip(metas));
             exec.par_fold(rows.size(), tasks, Encoder::default, |encoder, (block, (words, metas))| {
                 let job = EncodeJob { encoding, exec, rows, scaling, first: block.start };
                 encoder.encode(&job, RowSet::Range(0..block.len()), words, metas)
             })?;
         }
-        Ok(Self { encoding, relative: relative.min(0.25), stride, n_cached, words, metas })
+        Ok(Self {
+            encoding,
+            relative: relative.min(2.0 * MAX_RELATIVE_ERROR),
+            stride,
+            n_cached,
+            words,
+            metas,
+        })
     }
 
     pub(super) fn block<'a>(
@@ -99,6 +111,7 @@ impl EncodedRows {
         if block.end <= self.n_cached {
             let metas = self.metas.get(block.clone()).unwrap_or_default();
             return Ok(EncodedBlock {
+                first: block.start,
                 stride,
                 words: &self.words[block.start * stride..],
                 metas,
@@ -124,18 +137,15 @@ impl EncodedRows {
             } else {
                 RowSet::List(needed)
             };
-            encoder.encode(
-                &EncodeJob { encoding: self.encoding, exec, rows, scaling, first: block.start },
-                row_set,
-                words,
-                metas,
-            )?;
+            let job = EncodeJob { encoding: self.encoding, exec, rows, scaling, first: block.start };
+            encoder.encode(&job, row_set, words, metas)?;
         }
-        Ok(EncodedBlock { stride, words, metas, entries, spans })
+        Ok(EncodedBlock { first: block.start, stride, words, metas, entries, spans })
     }
 }
 
-/// Keeps one [`EncodedRows`] at a time, so that the budget holds. Seeding and all runs share it where they can.
+/// Keeps one [`EncodedRows`] at a time, so that the budget holds. Seeding and all runs share
+/// it where they can.
 ///
 /// It belongs to one matrix under one [`Scaling`], and tells that matrix's views apart by their ids.
 #[derive(Default)]

@@ -31,7 +31,7 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    /// Codes the rows `job.first + row_set`, each to its own place in `words` and `metas`.
+    /// Encodes the rows `job.first + row_set`, each at its own position in `words` and `metas`.
     pub fn encode(
         &mut self,
         job: &EncodeJob,
@@ -90,11 +90,12 @@ impl EncodeJob<'_> {
             (Encoding::F32Tiles, 8) => scale_rows::<T, 8>(scaling, values, n_features, positions, words),
             (Encoding::F32Tiles, 12) => scale_rows::<T, 12>(scaling, values, n_features, positions, words),
             (Encoding::F32Tiles, 16) => scale_rows::<T, 16>(scaling, values, n_features, positions, words),
-            (Encoding::F32Tiles, _) =>
+            (Encoding::F32Tiles, _) => {
                 for (&row, values) in positions.iter().zip(values.chunks_exact(n_features)) {
                     scaling.apply(values, &mut words[row as usize * stride..]);
-                },
-            _ =>
+                }
+            }
+            _ => {
                 for (&row, values) in positions.iter().zip(values.chunks_exact(n_features)) {
                     let words = &mut words[row as usize * stride..][..stride];
                     metas[row as usize] = if encoding == Encoding::Int8 {
@@ -104,7 +105,8 @@ impl EncodeJob<'_> {
                         scaling.apply(values, words);
                         RowMeta { error: scaling.error(simd, words), ..RowMeta::default() }
                     };
-                },
+                }
+            }
         });
     }
 }

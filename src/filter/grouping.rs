@@ -31,13 +31,14 @@ impl Grouping {
         Ok(Self { span, members: collect(0..count as u32)? })
     }
 
-    /// Centres of like size together, since a group's error is that of its largest.
+    /// Centres of like length together, since a group's error is that of its longest.
     pub fn by_length(centers: &Centers, origin: &[f64], exec: &Executor) -> Result<Self> {
         let mut grouping = Self::by_index(centers.len())?;
         if grouping.len() > 1 {
-            let mut sizes = zeros(float64::padded(centers.len()))?;
-            centers.costs_from(exec.cpu, Metric::Euclidean, origin, &mut sizes, &mut exec.poller())?;
-            let order = |&a: &u32, &b: &u32| sizes[a as usize].total_cmp(&sizes[b as usize]).then(a.cmp(&b));
+            let mut lengths = zeros(float64::padded(centers.len()))?;
+            centers.costs_from(exec.cpu, Metric::Euclidean, origin, &mut lengths, &mut exec.poller())?;
+            let order =
+                |&a: &u32, &b: &u32| lengths[a as usize].total_cmp(&lengths[b as usize]).then(a.cmp(&b));
             grouping.members.sort_unstable_by(order);
         }
         Ok(grouping)
@@ -82,7 +83,8 @@ impl Grouping {
     }
 }
 
-/// Balanced 2-means: puts first the `count` centres that lie lowest along the line between the two sides' means.
+/// Balanced 2-means: puts first the `count` centres that lie lowest along the line between the
+/// two sides' means.
 fn bisect(centers: &Centers, part: &mut [u32], count: usize, exec: &Executor) -> Result<()> {
     let mut direction = zeros(centers.stride())?;
     let mut heights = Vec::new();

@@ -22,18 +22,16 @@ pub(crate) fn label_rows(
     let new_state = || (SearchScratch::default(), Referee::new(rows, centers, exec), RowList::default());
     let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size));
     let work = rows.size().saturating_mul(centers.len().div_ceil(8));
-    let threads =
-        exec.par_fold(work, tasks, new_state, |(search_scratch, referee, list), (block, labels)| {
-            list.set(0..block.len())?;
-            if rows.lengths.is_some() {
-                labels.fill(0);
-                list.retain(|row| !rows.is_zero_row(block.start + row));
-            }
-            search
-                .nearest((search_scratch, referee), block, list, move |row, found| labels[row] = found.label)
-        })?;
-    let work = |(search_scratch, referee, _): &(SearchScratch, Referee, _)| WorkCounts {
-        filter_distances: search_scratch.shortlist.distances,
+    let threads = exec.par_fold(work, tasks, new_state, |(scratch, referee, list), (block, labels)| {
+        list.set(0..block.len())?;
+        if rows.lengths.is_some() {
+            labels.fill(0);
+            list.retain(|row| !rows.is_zero_row(block.start + row));
+        }
+        search.nearest(scratch, referee, block, list, move |row, found| labels[row] = found.label)
+    })?;
+    let work = |(scratch, referee, _): &(SearchScratch, Referee, _)| WorkCounts {
+        filter_distances: scratch.shortlist.distances,
         referee_distances: referee.evaluations,
         ..WorkCounts::default()
     };

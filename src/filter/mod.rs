@@ -4,8 +4,9 @@
 //! From a score and the [error bounds](error_bounds) it derives `lower <= distance <= upper`.
 //!
 //! Every bound is a float32 in the units of a [`Scaling`](scaling::Scaling), with room to spare for the
-//! referee's own rounding. So where one centre's upper bound is below another's lower bound, the referee
-//! agrees, and sees no tie. Upper bounds may be infinite. Lower bounds may be negative, but never plus infinity.
+//! referee's own rounding. So where one centre's upper bound is below another's lower bound, the
+//! referee agrees, and sees no tie. Upper bounds may be infinite. Lower bounds may be negative, but
+//! never plus infinity.
 
 pub(crate) mod context;
 pub(crate) mod encoded_rows;
@@ -14,6 +15,7 @@ pub(crate) mod encoding;
 pub(crate) mod error_bounds;
 pub(crate) mod grouping;
 pub(crate) mod label;
+pub(crate) mod packing;
 pub(crate) mod pairs;
 pub(crate) mod panels;
 pub(crate) mod policy;

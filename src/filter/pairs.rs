@@ -1,4 +1,4 @@
-//! The centres in a sketch's form, one after another, for scoring single pairs of a row and a centre.
+//! The encoded centres, one after another, for scoring single pairs of a row and a centre.
 //!
 //! A pair's score has the error of a panel's, so [`Panels`] says what it proves.
 
@@ -31,32 +31,29 @@ pub(crate) struct Pairs<'a> {
 }
 
 impl PairCenters {
-    /// `row_words` is the stride of the sketch, which holds floats or bytes.
+    /// `row_words` is the stride of the encoded rows, which are floats or 8-bit codes.
     pub fn new(panels: &Panels, row_words: usize, exec: &Executor) -> Result<Self> {
         let count = panels.grouping.members.len();
         let stride = row_words.next_multiple_of(8);
         let mut words = Buffer::zeroed(count * stride)?;
         let mut metas = zeros(count)?;
-        exec.for_each(
-            4 * stride,
-            words.chunks_exact_mut(stride).zip(&mut metas).enumerate(),
-            |(slot, (words, meta))| {
-                let panel = slot / 16;
-                let lane = slot % 16;
-                for (word, line) in words[..row_words].iter_mut().zip(panels.lines(panel)) {
-                    *word = line[lane];
-                }
-                let offset_product =
-                    || vectorized!(panels.cpu, |simd| int8::offset_product(simd, cast_slice(words)));
-                *meta = CenterMeta {
-                    quant_step: panels.metas[panel].quant_step[lane],
-                    squared_length: panels.metas[panel].squared_length[lane],
-                    error: panels.errors[panel][lane],
-                    offset_product: if panels.encoding == Encoding::Int8 { offset_product() } else { 0 },
-                };
-                Ok(())
-            },
-        )?;
+        let slots = words.chunks_exact_mut(stride).zip(&mut metas).enumerate();
+        exec.for_each(4 * stride, slots, |(slot, (words, meta))| {
+            let panel = slot / 16;
+            let lane = slot % 16;
+            for (word, line) in words[..row_words].iter_mut().zip(panels.lines(panel)) {
+                *word = line[lane];
+            }
+            let offset_product =
+                || vectorized!(panels.cpu, |simd| int8::offset_product(simd, cast_slice(words)));
+            *meta = CenterMeta {
+                quant_step: panels.metas[panel].quant_step[lane],
+                squared_length: panels.metas[panel].squared_length[lane],
+                error: panels.errors[panel][lane],
+                offset_product: if panels.encoding == Encoding::Int8 { offset_product() } else { 0 },
+            };
+            Ok(())
+        })?;
         Ok(Self { stride, words, metas })
     }
 

@@ -1,29 +1,35 @@
-//! The centres in a sketch's form, sixteen to a panel, and what their scores prove.
+//! The encoded centres, sixteen to a panel, and what their scores prove.
 //!
-//! A score belongs to a coded row and a coded centre. By the triangle inequality, the real centre's
-//! distance from the coded row is within the centre's error of the score's root, and its distance from
-//! the real row is within the row's error of that.
+//! A score belongs to an encoded row X and an encoded centre C. With x and c the true ones:
+//!
+//! ```text
+//! lower_bound(score) <= d(X, C) <= root(max(score, 0) + meta.rounding_margin) * (1 + relative)
+//! |d(X, c) - d(X, C)| <= errors[slot]
+//! |d(x, c) - d(X, c)| <= meta.error
+//! ```
+//!
+//! The last two are the triangle inequality. Bounds here are on `d(X, c)`, so the row's error is applied once
+//! for all centres. A *slot* is a centre's position in the [`Grouping`]: `16 * panel + lane`.
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 use fearless_simd::{f32x4, f32x16, prelude::*};
 
 use super::context::SearchContext;
 use super::encoded_rows::EncodedBlock;
 use super::encoding::Encoding;
-use super::error_bounds::quantization_error;
 use super::grouping::Grouping;
+use super::packing::{PackScratch, Packer, Panel};
 use super::scaling::Scaling;
-use crate::base::alloc::{Buffer, collect, ensure_len, filled, zeros};
+use crate::base::alloc::{Buffer, collect, filled, zeros};
 use crate::base::error::Result;
 use crate::base::float::ROUND_UP;
 use crate::data::centers::Centers;
-use crate::exec::executor::Executor;
 use crate::kernel::int8::{self, Products};
-use crate::kernel::panel::{self, PADDING, PanelMeta, RowMeta, Scores};
+use crate::kernel::panel::{self, PanelMeta, RowMeta, Scores};
 use crate::kernel::tile::index_bits;
-use crate::kernel::{Cpu, vectorized};
+use crate::kernel::{Cpu, precondition, vectorized};
 use crate::metric::distance::Distance;
 use crate::metric::with_distance;
 
@@ -39,7 +45,7 @@ pub(crate) struct Panels<'a> {
     depth: usize,
     lines: Buffer<[f32; 16]>,
     pub metas: Vec<PanelMeta>,
-    /// The error of the centre in each slot.
+    /// At least the distance from the encoded centre in each slot to the true one.
     pub errors: Vec<[f32; 16]>,
     /// At least the length of the centre in each slot. Infinite unless the metric is a squared one.
     pub lengths: Vec<[f32; 16]>,
@@ -53,12 +59,12 @@ pub(crate) struct Panels<'a> {
 
 /// [`Panels::lower_bound`] as a plain value, which a loop can keep in registers.
 #[derive(Clone, Copy)]
-pub(crate) struct Root {
+pub(crate) struct RootRule {
     squared: bool,
     factor: f32,
 }
 
-impl Root {
+impl RootRule {
     #[inline(always)]
     pub fn lower_bound<S: Simd, V: SimdFloat<S, Element = f32>>(self, scores: V) -> V {
         (if self.squared { scores.max(0.0).sqrt() } else { scores }) * self.factor
@@ -83,35 +89,11 @@ impl<'a> Panels<'a> {
         let mut errors = filled(count, [-NO_CENTER; 16])?;
         let parts = lines.chunks_exact_mut(depth).zip(metas.iter_mut().zip(&mut errors));
         let tasks = grouping.members.chunks(16).enumerate().zip(parts);
-        exec.par_fold(
-            4 * centers.values().len(),
-            tasks,
-            PackScratch::default,
-            |scratch, ((panel, members), (lines, (metas, errors)))| {
-                // A vacant lane scores high, so that its tag makes the highest key.
-                metas.tag = [PADDING; 16];
-                metas.squared_length = [1e37; 16];
-                let stride = depth.next_multiple_of(16);
-                let words = ensure_len(&mut scratch.words, members.len() * stride)?;
-                let scaled = ensure_len(
-                    &mut scratch.scaled,
-                    if encoding == Encoding::Int8 { centers.stride().next_multiple_of(16) } else { 0 },
-                )?;
-                exec.for_each(4 * stride, words.chunks_exact_mut(stride).enumerate(), |(lane, words)| {
-                    let center = centers.get(members[lane] as usize);
-                    let packed = vectorized!(cpu, |simd| match encoding {
-                        Encoding::Int8 => quantize_center(simd, scaling, center, scaled, &mut words[..depth]),
-                        _ => scale_center(simd, scaling, center, words),
-                    });
-                    metas.tag[lane] = (panel % grouping.span * 16 + lane) as i32;
-                    metas.quant_step[lane] = packed.quant_step;
-                    metas.squared_length[lane] = packed.squared_length;
-                    errors[lane] = packed.error;
-                    Ok(())
-                })?;
-                transpose(words, stride, lines, exec)
-            },
-        )?;
+        let packer = Packer { context, centers };
+        exec.par_fold(4 * centers.values().len(), tasks, PackScratch::default, |scratch, task| {
+            let ((panel, members), (lines, (metas, errors))) = task;
+            packer.pack(scratch, members, panel % grouping.span * 16, Panel { lines, metas, errors })
+        })?;
         let largest = |errors: &[[f32; 16]]| errors.as_flattened().iter().copied().fold(0.0, f32::max);
         let group_errors = collect(errors.chunks(grouping.span).map(largest))?;
         let relative = encoded_rows.relative + index_error;
@@ -152,70 +134,71 @@ impl<'a> Panels<'a> {
         panels: Range<usize>,
         scores: &mut [[Scores; 16]],
     ) {
+        precondition!((1..=16).contains(&rows.len()) && scores.len() >= panels.len());
         let lines = self.lines[panels.start * self.depth..panels.end * self.depth].chunks_exact(self.depth);
         let panels = lines.zip(&self.metas[panels]).zip(scores);
         match self.encoding {
-            Encoding::Int8 => vectorized!(self.cpu, |simd| for ((lines, metas), scores) in panels {
-                for (rows, scores) in rows.chunks(8).zip(scores.as_chunks_mut().0) {
-                    score_codes(simd, encoded, rows, lines, metas, scores);
+            Encoding::Int8 => vectorized!(self.cpu, |simd| {
+                for ((lines, metas), scores) in panels {
+                    for (rows, scores) in rows.chunks(8).zip(scores.as_chunks_mut().0) {
+                        score_codes(simd, encoded, rows, lines, metas, scores);
+                    }
                 }
             }),
-            Encoding::Sparse => vectorized!(self.cpu, |simd| for ((lines, metas), scores) in panels {
-                for (&row, scores) in rows.iter().zip(scores) {
-                    let meta = &encoded.metas[row as usize];
-                    *scores = panel::score_entries(
-                        simd,
-                        encoded.entries(row),
-                        self.scaling.scale,
-                        meta,
-                        lines,
-                        metas,
-                    );
+            Encoding::Sparse => vectorized!(self.cpu, |simd| {
+                for ((lines, metas), scores) in panels {
+                    for (&row, scores) in rows.iter().zip(scores) {
+                        let meta = &encoded.metas[row as usize];
+                        let entries = encoded.entries(row);
+                        *scores = panel::score_entries(simd, entries, self.scaling.scale, meta, lines, metas);
+                    }
                 }
             }),
             _ => {
-                with_distance!(self.scaling.metric, |D| vectorized!(self.cpu, |simd| for (
-                    (lines, _),
-                    scores,
-                ) in panels
-                {
-                    score_floats::<_, D, false>(simd, encoded, rows, lines, scores);
-                }))
+                with_distance!(self.scaling.metric, |D| {
+                    vectorized!(self.cpu, |simd| {
+                        for ((lines, _), scores) in panels {
+                            score_floats::<_, D, false>(simd, encoded, rows, lines, scores);
+                        }
+                    })
+                })
             }
         }
     }
 
-    /// Scores up to sixteen rows of floats against all panels, to within the accuracy that users are promised.
+    /// Scores up to sixteen rows of floats against all panels, to within the accuracy that
+    /// users are promised.
     #[inline(never)]
     pub fn score_accurately(&self, encoded: &EncodedBlock, rows: &[u32], scores: &mut [[Scores; 16]]) {
         let panels = self.lines.chunks_exact(self.depth).zip(scores);
-        with_distance!(self.scaling.metric, |D| vectorized!(
-            self.cpu,
-            |simd| for (lines, scores) in panels {
-                score_floats::<_, D, true>(simd, encoded, rows, lines, scores);
-            }
-        ));
+        with_distance!(self.scaling.metric, |D| {
+            vectorized!(self.cpu, |simd| {
+                for (lines, scores) in panels {
+                    score_floats::<_, D, true>(simd, encoded, rows, lines, scores);
+                }
+            })
+        });
     }
 
-    /// Lower bounds on the distances from a coded row to the coded centres of these scores.
+    /// Lower bounds on `d(X, C)`.
     #[inline(always)]
     pub fn lower_bound<S: Simd, V: SimdFloat<S, Element = f32>>(&self, scores: V) -> V {
         self.root().lower_bound(scores)
     }
 
     #[inline(always)]
-    pub fn root(&self) -> Root {
-        Root { squared: self.squared, factor: 1.0 - self.relative }
+    pub fn root(&self) -> RootRule {
+        RootRule { squared: self.squared, factor: 1.0 - self.relative }
     }
 
-    /// Lower bounds on the distances from a coded row to the real centres of a panel.
+    /// Lower bounds on `d(X, c)`, for the centres of a panel.
     #[inline(always)]
     pub fn lower_in_panel<S: Simd>(&self, simd: S, panel: usize, scores: &Scores) -> f32x16<S> {
         self.lower_bound(f32x16::load_array_ref(simd, &scores.0))
             - f32x16::load_array_ref(simd, &self.errors[panel])
     }
 
-    /// An upper bound on the distance from a coded row to the real centre in `slot`.
+    /// An upper bound on `d(X, c)`, for the centre in `slot`.
     #[inline(always)]
     pub fn upper_bound(&self, slot: usize, score: f32, meta: &RowMeta) -> f32 {
         let root = if self.squared {
@@ -226,7 +209,10 @@ impl<'a> Panels<'a> {
         root * (1.0 + self.relative) + self.errors.as_flattened()[slot]
     }
 
-    /// A row's reach if the centre in `slot` is its own: no centre with a higher lower bound is nearer.
+    /// That bound plus twice the row's error. A centre `b` with `d(X, b)` above it is farther
+    /// from the true row:
+    ///
+    /// `d(x, b) >= d(X, b) - error > d(X, c) + error >= d(x, c)`.
     #[inline(always)]
     pub fn padded_upper(&self, slot: usize, score: f32, meta: &RowMeta) -> f32 {
         (self.upper_bound(slot, score, meta) + 2.0 * meta.error) * ROUND_UP
@@ -250,7 +236,8 @@ impl<'a> Panels<'a> {
         (roots * (1.0 + self.relative) + errors + row_errors * 2.0) * ROUND_UP
     }
 
-    /// The highest scores whose [`lower`](Self::lower_bound) bounds could be within `distances`.
+    /// A score above this has a [`lower_bound`](Self::lower_bound) above `distances`:
+    /// `1 + 2 r >= 1 / (1 - r)`.
     #[inline(always)]
     pub fn score_limit<S: Simd>(&self, distances: f32x16<S>) -> f32x16<S> {
         let root = distances * (1.0 + 2.0 * self.relative);
@@ -303,51 +290,4 @@ fn score_floats<S: Simd, D: Distance, const ACCURATE: bool>(
         };
     }
     if S::f32s::LEN == 16 { by!(8) } else { by!(4) }
-}
-
-#[derive(Default)]
-struct PackScratch {
-    scaled: Vec<f32>,
-    words: Vec<f32>,
-}
-
-struct PackedCenter {
-    quant_step: f32,
-    squared_length: f32,
-    error: f32,
-}
-
-#[inline(always)]
-fn quantize_center<S: Products>(
-    simd: S,
-    scaling: &Scaling,
-    center: &[f64],
-    scaled: &mut [f32],
-    words: &mut [f32],
-) -> PackedCenter {
-    let fits = scaling.apply_to_center(center, scaled);
-    let quantized = int8::quantize_center(simd, scaled, cast_slice_mut(words));
-    let error = if fits { quantization_error(simd, scaling, scaled, &quantized) } else { f32::INFINITY };
-    PackedCenter { quant_step: quantized.quant_step, squared_length: quantized.squared_length, error }
-}
-
-#[inline(always)]
-fn scale_center<S: Simd>(simd: S, scaling: &Scaling, center: &[f64], words: &mut [f32]) -> PackedCenter {
-    let error =
-        if scaling.apply_to_center(center, words) { scaling.error(simd, words) } else { f32::INFINITY };
-    let mut squares = [0.0; 16];
-    for values in words.as_chunks::<16>().0 {
-        (0..16).for_each(|lane| squares[lane] += f64::from(values[lane]) * f64::from(values[lane]));
-    }
-    PackedCenter { quant_step: 0.0, squared_length: squares.iter().sum::<f64>() as f32, error }
-}
-
-/// Turns centres, `stride` apart in `words`, into a lane each, in bands that stay in the first cache.
-fn transpose(words: &[f32], stride: usize, lines: &mut [[f32; 16]], exec: &Executor) -> Result<()> {
-    exec.for_each(16 * 256, (0..).step_by(256).zip(lines.chunks_mut(256)), |(first, lines)| {
-        for (lane, words) in (0..16).zip(words.chunks_exact(stride)) {
-            lines.iter_mut().zip(&words[first..]).for_each(|(line, &word)| line[lane] = word);
-        }
-        Ok(())
-    })
 }

@@ -1,11 +1,11 @@
-//! When 8-bit codes step aside: where they decide too little, the referee costs more than they save.
+//! Which encoding rows get, and when 8-bit codes give way to float32.
 //!
-//! One dominant column does that, and so do heavy tails.
+//! Where the codes decide too little, the referee costs more than they save. One dominant column does that,
+//! and so do heavy tails.
 
 use super::context::SearchContext;
 use super::encoded_rows::EncodedRows;
 use super::encoding::Encoding;
-use super::grouping::Grouping;
 use super::scaling::Scaling;
 use super::search::{Search, SearchScratch};
 use crate::base::error::Result;
@@ -22,21 +22,22 @@ use crate::kernel::tile;
 /// With fewer rows, packing the centres costs more than the referee.
 const MIN_FILTERED_ROWS: usize = 16;
 /// Up to so many features times centres, the work that panels spend on each row outweighs what codes save.
-const MAX_LANE_WORK: usize = 3072;
+const MAX_TILE_WORK: usize = 3072;
 const TRIAL_ROWS: usize = 64;
-/// A start is harder than later centres, so codes fail their trial only if they cost this many times what they save.
+/// A start is harder than later centres, so codes fail their trial only if they cost this many
+/// times what they save.
 const TRIAL_PATIENCE: f64 = 2.0;
 /// For each element of the rows.
 const CYCLES_TO_REENCODE: f64 = 4.0;
-/// Up to this many features, a thread's coded rows take a few megabytes, and need no share of the budget.
+/// Up to this many features, a thread's encoded rows take a few megabytes, and need no share of the budget.
 const MAX_UNBUDGETED_FEATURES: usize = 1 << 16;
 /// The default budget is never less.
 pub(crate) const MIN_BUDGET: usize = 256 << 20;
 
-/// How the codes have done on one set of rows.
+/// How 8-bit codes have done on one set of rows.
 #[derive(Clone, Copy)]
 pub(crate) struct EncodingPolicy {
-    /// The bytes that codes, bounds and the [working space](Self::working_space) may take.
+    /// The bytes that encoded rows, bounds and the [working space](Self::working_space) may take.
     pub budget: usize,
     failed: bool,
     tried: bool,
@@ -63,24 +64,24 @@ impl EncodingPolicy {
         (Scaling::supports_width(rows.n_features()) && bytes <= self.budget).then_some(bytes)
     }
 
-    /// The form for a centre per lane.
+    /// The encoding for panels of centres.
     pub fn panel_encoding(&self, rows: &Rows, exec: &Executor) -> Encoding {
         if self.working_space(rows, exec).is_none() {
             return Encoding::None;
         }
-        let codable =
-            rows.metric.is_squared() && (FEW_FEATURES + 1..=int8::MAX_FEATURES).contains(&rows.n_features());
-        match (rows.is_sparse(), codable && !self.failed) {
+        let quantizable = rows.metric.is_squared()
+            && (FEW_FEATURES + 1..=int8::MAX_INT8_FEATURES).contains(&rows.n_features());
+        match (rows.is_sparse(), quantizable && !self.failed) {
             (true, _) => Encoding::Sparse,
             (false, true) => Encoding::Int8,
             (false, false) => Encoding::F32Panels,
         }
     }
 
-    /// The form for a search of all centres.
+    /// The encoding for a search of all centres.
     pub fn search_encoding(&self, rows: &Rows, n_clusters: usize, exec: &Executor) -> Encoding {
         let n_features = rows.n_features();
-        let narrow = n_features <= tile::MAX_FEATURES && n_features * n_clusters <= MAX_LANE_WORK;
+        let narrow = n_features <= tile::MAX_TILE_FEATURES && n_features * n_clusters <= MAX_TILE_WORK;
         if exec.check == CheckMode::Referee || rows.len() < MIN_FILTERED_ROWS {
             Encoding::None
         } else if n_features <= FEW_FEATURES || (narrow && !rows.is_sparse()) {
@@ -110,18 +111,14 @@ impl EncodingPolicy {
         let sampled = rows.view(&sample);
         let encoded_rows = EncodedRows::new(Encoding::Int8, &sampled, scaling, 0, exec)?;
         let context = SearchContext { rows: &sampled, scaling, encoded_rows: &encoded_rows, exec };
-        let (grouping, list): (Grouping, Vec<u32>) =
-            (Search::grouping(&context, centers)?, (0..TRIAL_ROWS as u32).collect());
-        let mut search_scratch = SearchScratch::default();
+        let grouping = Search::grouping(&context, centers)?;
+        let list = Vec::from_iter(0..TRIAL_ROWS as u32);
+        let mut scratch = SearchScratch::default();
         let mut referee = Referee::new(&sampled, centers, exec);
-        Search::new(context, centers, &grouping)?.nearest(
-            (&mut search_scratch, &mut referee),
-            0..TRIAL_ROWS,
-            &list,
-            |_, _| (),
-        )?;
+        let search = Search::new(context, centers, &grouping)?;
+        search.nearest(&mut scratch, &mut referee, 0..TRIAL_ROWS, &list, |_, _| ())?;
         let work = WorkCounts {
-            filter_distances: search_scratch.shortlist.distances.max(16 * TRIAL_ROWS as u64),
+            filter_distances: scratch.shortlist.distances.max(16 * TRIAL_ROWS as u64),
             referee_distances: referee.evaluations,
             rows_visited: TRIAL_ROWS as u64,
             ..WorkCounts::default()
@@ -131,20 +128,21 @@ impl EncodingPolicy {
         Ok(())
     }
 
-    /// Takes in a pass over the codes. They fail once their regret exceeds `patience` cycles for each element.
+    /// Takes in a pass over the codes. They fail once their regret exceeds `patience` cycles
+    /// for each element.
     pub fn record_pass(&mut self, work: WorkCounts, rows: &Rows, patience: f64) {
         self.regret = (self.regret + cycles_lost(work, rows) - cycles_saved(work, rows)).max(0.0);
         self.failed |= self.regret > rows.size() as f64 * patience;
     }
 
-    /// What it costs to change the form, and then to meet all centres in floats.
+    /// What it costs to encode the rows again, and then to score all centres in floats.
     pub fn patience_in_passes(n_clusters: usize) -> f64 {
         CYCLES_TO_REENCODE + n_clusters as f64 / 8.0
     }
 
-    /// Early candidates take many rows, and the steps to come make up for that.
-    pub fn patience_in_seeding(steps_left: usize) -> f64 {
-        CYCLES_TO_REENCODE + steps_left as f64 / 4.0
+    /// Early candidates take many rows, and the picks to come make up for that.
+    pub fn patience_in_seeding(picks_left: usize) -> f64 {
+        CYCLES_TO_REENCODE + picks_left as f64 / 4.0
     }
 }
 

@@ -1,13 +1,19 @@
-//! The float32 coordinates in which filters work: shifted to the middle of the data, and scaled by a
-//! power of two so that squares neither overflow nor vanish.
+//! The coordinates in which filters work: `(x - origin) * scale`, cast to float32.
+//!
+//! The origin is near the middle of the data, since the cast's error grows with a row's length. The scale is
+//! a power of two that keeps squares from overflowing or vanishing.
 
 use std::ops::{Mul, Sub};
 
 use fearless_simd::{f32x16, prelude::*};
 
+use super::error_bounds::{
+    CAST_ERROR, COST_MARGIN, MAX_RELATIVE_ERROR, RATIO_TERM_ERROR, relative_error, underflow_error,
+};
 use crate::base::alloc::{collect, reserve, zeros};
 use crate::base::error::Result;
 use crate::base::float::{magnitude_bits, power_of_two};
+use crate::base::limits::MAX_FEATURES;
 use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
@@ -17,32 +23,29 @@ use crate::metric::Metric;
 
 /// The data's extent becomes about two to this power.
 const EXTENT_BITS: i32 = 25;
-/// Sums of 2^24 squares of coordinates this large are still finite.
+/// A centre with a larger coordinate is left to the referee. Up to it, sums of squares are finite.
 const MAX_COORDINATE: f32 = power_of_two(50) as f32;
-/// Canberra divides by coordinates, so they must keep all their bits.
+const _: () = assert!((MAX_FEATURES as f32 * 4.0 * MAX_COORDINATE * MAX_COORDINATE).is_finite());
+/// A ratio metric divides by coordinates, so they must stay clear of the subnormals.
 const MIN_DIVISOR: f64 = power_of_two(-100);
-/// Outweighs the rounding of the referee (2^-32), of its estimates (2^-24) and of the cast to float32.
-const COST_MARGIN: f64 = power_of_two(-20);
 const ORIGIN_SAMPLE: usize = 255;
 
 pub(crate) struct Scaling {
     pub metric: Metric,
     pub origin: Vec<f64>,
-    /// Frame units per unit of a coordinate.
+    /// Scaled units per unit of a coordinate.
     pub scale: f64,
-    /// Frame units per unit of distance.
+    /// Scaled units per unit of distance.
     pub distance_scale: f64,
-    /// Covers underflow, in float32 and in the referee's squares.
-    underflow: f64,
-    /// The error of a float32 distance. A coordinate is off by 2^-24 of itself, and a centre's size is at
-    /// most the row's plus the distance, so 2^-22 of the row's size covers both. Each column's term and
-    /// addition round a few times more.
+    /// The error of a distance that depends neither on it nor on the row.
+    absolute_error: f64,
+    /// The error of a float32 distance.
     pub error_bound: ErrorBound,
 }
 
 impl Scaling {
     pub fn new(rows: &Rows, stats: &Stats, exec: &Executor) -> Result<Self> {
-        // A shift would fill in the zeros of sparse rows, and Canberra changes with the origin.
+        // A shift would fill in the zeros of sparse rows, and a ratio changes with the origin.
         if rows.is_sparse() || rows.metric.is_ratio() || !Self::supports_width(rows.n_features()) {
             Self::unshifted(rows.metric, stats)
         } else {
@@ -50,14 +53,14 @@ impl Scaling {
         }
     }
 
-    /// A frame that holds float32 data exactly.
+    /// A scaling that holds float32 data exactly.
     pub fn unshifted(metric: Metric, stats: &Stats) -> Result<Self> {
         Ok(Self::around(zeros(padded(stats.n_features()))?, metric, stats))
     }
 
-    /// Whether float32 sums of so many terms prove anything: their relative error must be below an eighth.
+    /// Whether float32 sums of so many terms prove anything.
     pub fn supports_width(n_features: usize) -> bool {
-        relative_error(n_features) < 0.125
+        relative_error(n_features) < MAX_RELATIVE_ERROR
     }
 
     fn around(origin: Vec<f64>, metric: Metric, stats: &Stats) -> Self {
@@ -66,19 +69,19 @@ impl Scaling {
             ends.fold(0.0, |extent, ((min, max), origin)| (origin - min).max(max - origin).max(extent));
         let extent = if extent > 0.0 { extent.min(f64::MAX) } else { stats.magnitude.max(1.0) };
         let scale = power_of_two((EXTENT_BITS - magnitude_bits(extent)).clamp(-1000, 1000));
-        let n_features = stats.n_features() as f64;
+
         let relative = relative_error(stats.n_features());
         let mut trusted = Self::supports_width(stats.n_features());
-        let (distance_scale, underflow, per_l1_norm) = if metric.is_ratio() {
-            // A term is at most one, and moves by 2^-22 at most when its coordinates are rounded.
+        let (distance_scale, absolute_error, per_l1_norm) = if metric.is_ratio() {
             trusted &= power_of_two(stats.lowest_bit) * scale >= MIN_DIVISOR;
-            (1.0, n_features * power_of_two(-21), 0.0)
+            (1.0, stats.n_features() as f64 * RATIO_TERM_ERROR, 0.0)
         } else {
-            (scale, power_of_two(-48) + scale * n_features.sqrt() * power_of_two(-535), 2.0 * f32::EPSILON)
+            (scale, underflow_error(stats.n_features(), scale), CAST_ERROR)
         };
-        let absolute = if trusted { (2.0 * underflow) as f32 } else { f32::INFINITY };
-        let error_bound = ErrorBound { relative: relative.min(0.125), per_l1_norm, absolute };
-        Self { metric, origin, scale, distance_scale, underflow: underflow.min(1e30), error_bound }
+        // Once for the row and once for the centre. Infinity leaves every row to the referee.
+        let absolute = if trusted { (2.0 * absolute_error) as f32 } else { f32::INFINITY };
+        let error_bound = ErrorBound { relative: relative.min(MAX_RELATIVE_ERROR), per_l1_norm, absolute };
+        Self { metric, origin, scale, distance_scale, absolute_error: absolute_error.min(1e30), error_bound }
     }
 
     /// Writes a point's coordinates, as far as both slices reach.
@@ -107,7 +110,7 @@ impl Scaling {
         fits
     }
 
-    /// How far a placed point, padded to a multiple of sixteen, may lie from the real one.
+    /// At least the distance from a scaled point, padded to a multiple of sixteen, to the true one.
     #[inline(always)]
     pub fn error<S: Simd>(&self, simd: S, scaled: &[f32]) -> f32 {
         let mut l1_norm = f32x16::splat(simd, 0.0);
@@ -117,7 +120,7 @@ impl Scaling {
         self.error_bound.error(l1_norm.reduce_sum())
     }
 
-    /// The distance for a cost, with no slack.
+    /// The scaled distance for a cost, with no margin.
     #[inline]
     pub fn distance(&self, cost: f64) -> f64 {
         self.metric.triangle_distance(cost) * self.distance_scale
@@ -126,24 +129,23 @@ impl Scaling {
     /// An upper bound on the distance for a referee's cost.
     #[inline]
     pub fn upper_bound(&self, cost: f64) -> f32 {
-        (self.distance(cost) * (1.0 + COST_MARGIN) + self.underflow) as f32
+        (self.distance(cost) * (1.0 + COST_MARGIN) + self.absolute_error) as f32
     }
 
     /// A lower bound on the distance for a referee's cost.
     #[inline]
     pub fn lower_bound(&self, cost: f64) -> f32 {
-        (self.distance(cost).min(1e30) * (1.0 - COST_MARGIN) - self.underflow) as f32
+        (self.distance(cost).min(1e30) * (1.0 - COST_MARGIN) - self.absolute_error) as f32
     }
 
     /// A lower bound on the distance whose upper bound came from [`upper_bound`](Self::upper_bound).
+    ///
+    /// It takes off that bound's margins, then those of a lower bound, and as much again for
+    /// its own rounding.
     #[inline(always)]
     pub fn lower_from_upper<T: Mul<f32, Output = T> + Sub<f32, Output = T>>(&self, upper_bound: T) -> T {
-        upper_bound * (1.0 - 4.0 * COST_MARGIN) as f32 - (3.0 * self.underflow) as f32
+        upper_bound * (1.0 - 4.0 * COST_MARGIN) as f32 - (3.0 * self.absolute_error) as f32
     }
-}
-
-fn relative_error(n_features: usize) -> f32 {
-    (n_features as f32 + 16.0) * f32::EPSILON
 }
 
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! The search of all centres, with no memory of earlier passes, in whichever form the sketch has.
+//! The search of all centres for a block of rows, in any encoding, with no memory of earlier passes.
 
 use std::ops::Range;
 
@@ -22,7 +22,7 @@ use crate::kernel::tile::{self, TILE, TileNearest};
 use crate::kernel::{prefetch, set_bits, vectorized};
 use crate::metric::with_distance;
 
-/// A row's nearest centre, with bounds on the distance to it and to all others.
+/// A row's nearest centre: `d(i, label) <= upper`, and `lower <= d(i, j)` for every other centre `j`.
 #[derive(Clone, Copy)]
 pub(crate) struct Assignment {
     pub label: u32,
@@ -48,16 +48,29 @@ pub(crate) struct Search<'a> {
     packed: PackedCenters<'a>,
 }
 
-enum PackedCenters<'a> {
+/// The centres in the layout that suits the rows' encoding.
+pub(crate) enum PackedCenters<'a> {
     None,
-    CenterColumns(CenterColumns),
+    Columns(CenterColumns),
     Panels(Panels<'a>),
+}
+
+impl<'a> PackedCenters<'a> {
+    pub fn new(context: &SearchContext<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
+        Ok(match context.encoded_rows.encoding {
+            Encoding::None => Self::None,
+            Encoding::F32Tiles => Self::Columns(CenterColumns::new(centers, context.scaling, context.exec)?),
+            Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => {
+                Self::Panels(Panels::new(context, centers, grouping)?)
+            }
+        })
+    }
 }
 
 /// One thread's scratch space.
 #[derive(Default)]
 pub(crate) struct SearchScratch {
-    pub encoded_rows: EncodeScratch,
+    pub encode: EncodeScratch,
     pub shortlist: Shortlist,
     pub tile: RowTile,
     pub nearest: TileNearest,
@@ -77,131 +90,134 @@ impl<'a> Search<'a> {
     }
 
     pub fn new(context: SearchContext<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
-        let packed = match context.encoded_rows.encoding {
-            Encoding::None => PackedCenters::None,
-            Encoding::F32Tiles => {
-                PackedCenters::CenterColumns(CenterColumns::new(centers, context.scaling, context.exec)?)
-            }
-            Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => {
-                PackedCenters::Panels(Panels::new(&context, centers, grouping)?)
-            }
-        };
-        Ok(Self { context, n_clusters: centers.len(), packed })
+        Ok(Self {
+            context,
+            n_clusters: centers.len(),
+            packed: PackedCenters::new(&context, centers, grouping)?,
+        })
     }
 
     /// Reports the nearest centre of each row in `list`, which rises and counts from the start of `block`.
     #[inline]
     pub fn nearest(
         &self,
-        (search_scratch, referee): (&mut SearchScratch, &mut Referee),
+        scratch: &mut SearchScratch,
+        referee: &mut Referee,
+        block: Range<usize>,
+        list: &[u32],
+        mut report: impl FnMut(usize, Assignment),
+    ) -> Result<()> {
+        match &self.packed {
+            _ if list.is_empty() => Ok(()),
+            PackedCenters::None => list.iter().map(|&row| row as usize).try_for_each(|row| {
+                report(row, Assignment::by_referee(referee, self.context.scaling, block.start + row)?);
+                Ok(())
+            }),
+            PackedCenters::Columns(centers) => self.by_tiles(centers, scratch, referee, block, list, report),
+            PackedCenters::Panels(panels) => self.by_panels(panels, scratch, referee, block, list, report),
+        }
+    }
+
+    /// A row whose two lowest scores are too close to tell apart goes to the referee, for all centres.
+    #[inline(always)]
+    fn by_tiles(
+        &self,
+        centers: &CenterColumns,
+        scratch: &mut SearchScratch,
+        referee: &mut Referee,
         block: Range<usize>,
         list: &[u32],
         mut report: impl FnMut(usize, Assignment),
     ) -> Result<()> {
         let SearchContext { rows, scaling, exec, .. } = self.context;
-        let first = block.start;
-        let len = block.len();
-        match &self.packed {
-            _ if list.is_empty() => {}
-            PackedCenters::None => {
-                for row in list.iter().map(|&row| row as usize) {
-                    report(row, Assignment::by_referee(referee, scaling, first + row)?);
-                }
+        let has_gaps = list.len() < block.len();
+        let encoded = self.context.encoded_block(block, list, &mut scratch.encode)?;
+        scratch.shortlist.distances += (list.len() * self.n_clusters) as u64;
+        scratch.tile.reserve(&encoded)?;
+        let nearest = &mut scratch.nearest;
+        for (index, tile) in list.chunks(TILE).enumerate() {
+            if encoded.stride >= 8 && has_gaps {
+                let ahead = list.iter().skip((index + 1) * TILE).take(TILE);
+                ahead.for_each(|&row| prefetch(encoded.row(row)));
             }
-            PackedCenters::CenterColumns(centers) => {
-                let encoded = self.context.encoded_block(block, list, &mut search_scratch.encoded_rows)?;
-                search_scratch.shortlist.distances += (list.len() * self.n_clusters) as u64;
-                search_scratch.tile.reserve(&encoded)?;
-                let nearest = &mut search_scratch.nearest;
-                for (index, tile) in list.chunks(TILE).enumerate() {
-                    if encoded.stride >= 8 && list.len() < len {
-                        let ahead = list.iter().skip((index + 1) * TILE).take(TILE);
-                        ahead.for_each(|&row| prefetch(encoded.row(row)));
-                    }
-                    let columns = search_scratch.tile.load(exec.cpu, &encoded, tile, rows.n_features());
-                    with_distance!(rows.metric, |D| tile::find::<D>(
-                        exec.cpu,
-                        columns,
-                        centers.view(),
-                        centers.error_bound,
-                        nearest
-                    ));
-                    for lane in set_bits(nearest.undecided).take_while(|&lane| lane < tile.len()) {
-                        let found = Assignment::by_referee(referee, scaling, first + tile[lane] as usize)?;
-                        nearest.index[lane] = found.label;
-                        nearest.upper[lane] = found.upper;
-                        nearest.lower[lane] = found.lower;
-                    }
-                    for (lane, &row) in (0..TILE).zip(tile) {
-                        report(
-                            row as usize,
-                            Assignment {
-                                label: nearest.index[lane],
-                                upper: nearest.upper[lane],
-                                lower: nearest.lower[lane],
-                            },
-                        );
-                    }
-                }
+            let columns = scratch.tile.load(exec.cpu, &encoded, tile, rows.n_features());
+            with_distance!(rows.metric, |D| {
+                tile::find::<D>(exec.cpu, columns, centers.view(), centers.error_bound, nearest);
+            });
+            for lane in set_bits(nearest.undecided).take_while(|&lane| lane < tile.len()) {
+                let found = Assignment::by_referee(referee, scaling, encoded.first + tile[lane] as usize)?;
+                nearest.index[lane] = found.label;
+                nearest.upper[lane] = found.upper;
+                nearest.lower[lane] = found.lower;
             }
-            PackedCenters::Panels(panels) => {
-                let encoded = self.context.encoded_block(block, list, &mut search_scratch.encoded_rows)?;
-                let grouping = panels.grouping;
-                let upper = ensure_len(&mut search_scratch.upper, len)?;
-                let winners = ensure_len(&mut search_scratch.winners, len)?;
-                let lower = ensure_len(&mut search_scratch.lower, len * grouping.len())?;
-                upper.fill(f32::INFINITY);
-                search_scratch.shortlist.begin(len)?;
-                for (group, lower) in lower.chunks_exact_mut(len).enumerate() {
-                    exec.checkpoint()?;
-                    search_scratch.shortlist.score_group((panels, &encoded), group, list, upper, lower)?;
-                }
-                search_scratch.shortlist.rerank(
-                    referee,
-                    (panels, &encoded),
-                    first,
-                    list,
-                    upper,
-                    |row, winner| {
-                        winners[row] = grouping.members[winner.slot as usize];
-                        lower[grouping.group_of_slot(winner.slot) * len + row] = winner.rest;
-                    },
-                )?;
-                let (least, others) = lower.split_at_mut(len);
-                for other in others.chunks_exact(len) {
-                    least
-                        .iter_mut()
-                        .zip(other)
-                        .for_each(|(least, &other)| *least = if other < *least { other } else { *least });
-                }
-                for row in list.iter().map(|&row| row as usize) {
-                    let error = encoded.metas[row].error.min(f32::MAX);
-                    report(
-                        row,
-                        Assignment {
-                            label: winners[row],
-                            upper: (upper[row] - error) * ROUND_UP,
-                            lower: (least[row] - error) * ROUND_DOWN,
-                        },
-                    );
-                }
+            for (lane, &row) in (0..TILE).zip(tile) {
+                let label = nearest.index[lane];
+                report(
+                    row as usize,
+                    Assignment { label, upper: nearest.upper[lane], lower: nearest.lower[lane] },
+                );
             }
         }
         Ok(())
     }
 
+    /// The referee sees only the centres on a row's [`Shortlist`].
+    #[inline(always)]
+    fn by_panels(
+        &self,
+        panels: &Panels,
+        scratch: &mut SearchScratch,
+        referee: &mut Referee,
+        block: Range<usize>,
+        list: &[u32],
+        mut report: impl FnMut(usize, Assignment),
+    ) -> Result<()> {
+        let len = block.len();
+        let encoded = self.context.encoded_block(block, list, &mut scratch.encode)?;
+        let grouping = panels.grouping;
+        let upper = ensure_len(&mut scratch.upper, len)?;
+        let winners = ensure_len(&mut scratch.winners, len)?;
+        // For each group, for each row.
+        let lower = ensure_len(&mut scratch.lower, len * grouping.len())?;
+        upper.fill(f32::INFINITY);
+        scratch.shortlist.begin(len)?;
+        for (group, lower) in lower.chunks_exact_mut(len).enumerate() {
+            self.context.exec.checkpoint()?;
+            scratch.shortlist.score_group(panels, &encoded, group, list, upper, lower)?;
+        }
+        scratch.shortlist.rerank(referee, panels, &encoded, list, upper, |row, winner| {
+            winners[row] = grouping.members[winner.slot as usize];
+            lower[grouping.group_of_slot(winner.slot) * len + row] = winner.rest;
+        })?;
+        let (min_lower, others) = lower.split_at_mut(len);
+        for other in others.chunks_exact(len) {
+            for (min, &other) in min_lower.iter_mut().zip(other) {
+                *min = if other < *min { other } else { *min };
+            }
+        }
+        // From bounds for the encoded row to bounds for the true one. `upper` holds twice the error.
+        for row in list.iter().map(|&row| row as usize) {
+            let error = encoded.metas[row].error.min(f32::MAX);
+            let upper = (upper[row] - error) * ROUND_UP;
+            let lower = (min_lower[row] - error) * ROUND_DOWN;
+            report(row, Assignment { label: winners[row], upper, lower });
+        }
+        Ok(())
+    }
+
     /// Reports, for each row in `list`, a lower bound on its distance to the centre in every slot.
-    /// The referee has taken up the row.
+    /// The referee has loaded the row.
     pub fn bound_all(
         &self,
-        (search_scratch, referee): (&mut SearchScratch, &mut Referee),
+        scratch: &mut SearchScratch,
+        referee: &mut Referee,
         block: Range<usize>,
         list: &[u32],
         mut report: impl FnMut(usize, &mut [f32], &mut Referee) -> Result<()>,
     ) -> Result<()> {
         let first = block.start;
         let count = self.n_clusters;
-        let lower = ensure_len(&mut search_scratch.lower, count.next_multiple_of(16))?;
+        let lower = ensure_len(&mut scratch.lower, count.next_multiple_of(16))?;
         let PackedCenters::Panels(panels) = &self.packed else {
             for row in list.iter().map(|&row| row as usize) {
                 referee.load(first + row)?;
@@ -214,18 +230,18 @@ impl<'a> Search<'a> {
             }
             return Ok(());
         };
-        let encoded = self.context.encoded_block(block, list, &mut search_scratch.encoded_rows)?;
-        let scores = ensure_len(&mut search_scratch.scores, count.div_ceil(16))?;
-        search_scratch.shortlist.distances += (list.len() * count) as u64;
+        let encoded = self.context.encoded_block(block, list, &mut scratch.encode)?;
+        let scores = ensure_len(&mut scratch.scores, count.div_ceil(16))?;
+        scratch.shortlist.distances += (list.len() * count) as u64;
         for rows in list.chunks(16) {
             self.context.exec.checkpoint()?;
             panels.score(&encoded, rows, 0..scores.len(), scores);
             for (lane, row) in rows.iter().map(|&row| row as usize).enumerate() {
                 let error = encoded.metas[row].error;
-                vectorized!(panels.cpu, |simd| for (panel, lower) in
-                    lower.as_chunks_mut().0.iter_mut().enumerate()
-                {
-                    (panels.lower_in_panel(simd, panel, &scores[panel][lane]) - error).store_array(lower);
+                vectorized!(panels.cpu, |simd| {
+                    for (panel, lower) in lower.as_chunks_mut().0.iter_mut().enumerate() {
+                        (panels.lower_in_panel(simd, panel, &scores[panel][lane]) - error).store_array(lower);
+                    }
                 });
                 referee.load(first + row)?;
                 report(row, &mut lower[..count], referee)?;

@@ -1,7 +1,15 @@
-//! A block of rows meets groups of centres, and the few centres that no bound rules out go to the referee.
+//! A block of rows is scored against groups of centres, and the referee re-ranks the few that no
+//! bound rules out.
 //!
-//! Bounds here are on distances from the *coded* row. A row's *reach* is its least upper bound plus twice
-//! its error, so a centre whose lower bound exceeds the reach cannot be the real row's nearest.
+//! Bounds here are on distances from the *encoded* row X, whose error is `e`. Invariant, for each row:
+//!
+//! ```text
+//! upper >= d(X, c) + 2 e      for some candidate c
+//! lower <= d(X, b)            for each centre b that it stands for
+//! ```
+//!
+//! So a centre with `lower > upper` is [not the nearest](Panels::padded_upper), and all
+//! others are candidates.
 
 use std::ops::Range;
 
@@ -18,23 +26,23 @@ use crate::kernel::{set_bits, vectorized};
 pub(crate) const END: u32 = u32::MAX;
 /// How many disputed rows ahead the referee's row is fetched.
 const LOOKAHEAD: usize = 3;
-/// The contenders of one block, about 5 MB. Without a limit, equal centres would take k for every row.
+/// The candidates of one block, about 5 MB. Without a limit, equal centres would take k for every row.
 const MAX_CANDIDATES: usize = 1 << 18;
 
-/// A centre that may be a row's nearest.
+/// A candidate: a centre that may be a row's nearest.
 #[derive(Clone, Copy)]
 pub(crate) struct Shortlisted {
     pub slot: u32,
     pub lower: f32,
-    /// The row's reach if this centre wins.
+    /// The row's `upper` if this centre wins.
     pub upper: f32,
     /// A lower bound for the rest of its group.
     pub rest: f32,
-    /// The row's previous contender.
+    /// The row's previous candidate.
     pub next: u32,
 }
 
-/// A block's contenders, chained by row.
+/// A block's candidates, as a linked list for each row.
 #[derive(Default)]
 struct Chains {
     all: Vec<Shortlisted>,
@@ -65,9 +73,9 @@ impl Chains {
 pub(crate) struct Shortlist {
     scores: Vec<[Scores; 16]>,
     chains: Chains,
-    /// Each row's latest contender.
+    /// Each row's latest candidate.
     latest: Vec<u32>,
-    /// The rows that the referee must settle, each with its part of `survivors`.
+    /// The rows that the referee must decide, each with its part of `survivors`.
     disputed: Vec<(usize, Range<usize>)>,
     survivors: Vec<Shortlisted>,
     /// The distances that were scored.
@@ -82,17 +90,26 @@ impl Shortlist {
         Ok(())
     }
 
-    /// Adds a contender that was scored elsewhere, and belongs to no group.
+    /// Adds a candidate that was scored elsewhere, and belongs to no group.
     #[inline(always)]
     pub fn add(&mut self, row: usize, slot: usize, lower: f32, upper: f32) {
         self.chains.push(&mut self.latest[row], slot, lower, upper, 0.0);
     }
 
-    /// Scores `rows` against a group. Renews their `lower` bounds for it, and shortens their `upper`.
+    /// Scores `rows` against a group of centres.
+    ///
+    /// ```text
+    /// for row in rows:
+    ///     lower[row] = the least lower bound in the group
+    ///     if lower[row] <= upper[row]:
+    ///         add the centre of the lowest score, and lower upper[row] to its padded upper bound
+    ///         add every other centre of the group whose lower bound is at most upper[row]
+    /// ```
     #[inline(never)]
     pub fn score_group(
         &mut self,
-        (panels, encoded): (&Panels, &EncodedBlock),
+        panels: &Panels,
+        encoded: &EncodedBlock,
         group: usize,
         rows: &[u32],
         upper: &mut [f32],
@@ -104,51 +121,52 @@ impl Shortlist {
         let group_error = panels.group_errors[group];
         let scores = ensure_len(&mut self.scores, span.len())?;
         self.distances += (rows.len() * slots.len()) as u64;
-        vectorized!(panels.cpu, |simd| for rows in rows.chunks(16) {
-            panels.score(encoded, rows, span.clone(), scores);
-            let keys = two_lowest(simd, scores, metas, panels.tag_mask);
-            let roots = panels.lower_bound(keys.first.bitcast::<f32x16<_>>());
-            let best = (roots - group_error).to_array();
-            let mut within = 0;
-            for (lane, (&row, &best)) in rows.iter().zip(&best).enumerate() {
-                lower[row as usize] = best;
-                within |= u64::from(best <= upper[row as usize]) << lane;
-            }
-            if within == 0 {
-                continue;
-            }
-            let second = panels
-                .lower_bound(keys.second.min(f32::MAX.to_bits() as i32).bitcast::<f32x16<_>>())
-                - group_error;
-            let keys = keys.first.to_array();
-            let roots = roots.to_array();
-            let second = second.to_array();
-            for lane in set_bits(within) {
-                let row = rows[lane] as usize;
-                let meta = &encoded.metas[row];
-                let upper = &mut upper[row];
-                let latest = &mut self.latest[row];
-                let mut add = |slot: usize, score: f32, lower: f32, rest: f32| {
-                    let upper = panels.padded_upper(slot, score, meta);
-                    self.chains.push(latest, slot, lower, upper, rest);
-                    upper
-                };
-                // A row that was overwritten with NaN can lead with a vacant lane.
-                let leader = (slots.start + (keys[lane] & panels.tag_mask) as usize).min(slots.end - 1);
-                let leader_lower = roots[lane] - panels.errors.as_flattened()[leader];
-                *upper =
-                    upper.min(add(leader, f32::from_bits(keys[lane] as u32), leader_lower, second[lane]));
-                if second[lane] > *upper {
+        vectorized!(panels.cpu, |simd| {
+            for rows in rows.chunks(16) {
+                panels.score(encoded, rows, span.clone(), scores);
+                let keys = two_lowest(simd, scores, metas, panels.tag_mask);
+                let roots = panels.lower_bound(keys.first.bitcast::<f32x16<_>>());
+                let best = (roots - group_error).to_array();
+                let mut within = 0;
+                for (lane, (&row, &best)) in rows.iter().zip(&best).enumerate() {
+                    lower[row as usize] = best;
+                    within |= u64::from(best <= upper[row as usize]) << lane;
+                }
+                if within == 0 {
                     continue;
                 }
-                for (panel, scores) in span.clone().zip(scores.iter()) {
-                    let bounds = panels.lower_in_panel(simd, panel, &scores[lane]);
-                    let close = bounds.simd_le(*upper).to_bitmask();
-                    let bounds = bounds.to_array();
-                    for offset in set_bits(close) {
-                        let slot = 16 * panel + offset;
-                        if slot != leader && slot < slots.end {
-                            add(slot, scores[lane].0[offset], bounds[offset], best[lane]);
+                let second = keys.second.min(f32::MAX.to_bits() as i32).bitcast::<f32x16<_>>();
+                let second = panels.lower_bound(second) - group_error;
+                let keys = keys.first.to_array();
+                let roots = roots.to_array();
+                let second = second.to_array();
+                for lane in set_bits(within) {
+                    let row = rows[lane] as usize;
+                    let meta = &encoded.metas[row];
+                    let upper = &mut upper[row];
+                    let latest = &mut self.latest[row];
+                    let mut add = |slot: usize, score: f32, lower: f32, rest: f32| {
+                        let upper = panels.padded_upper(slot, score, meta);
+                        self.chains.push(latest, slot, lower, upper, rest);
+                        upper
+                    };
+                    // A row that was overwritten with NaN can lead with a padding lane.
+                    let leader = (slots.start + (keys[lane] & panels.tag_mask) as usize).min(slots.end - 1);
+                    let leader_lower = roots[lane] - panels.errors.as_flattened()[leader];
+                    let leader_score = f32::from_bits(keys[lane] as u32);
+                    *upper = upper.min(add(leader, leader_score, leader_lower, second[lane]));
+                    if second[lane] > *upper {
+                        continue;
+                    }
+                    for (panel, scores) in span.clone().zip(scores.iter()) {
+                        let bounds = panels.lower_in_panel(simd, panel, &scores[lane]);
+                        let close = bounds.simd_le(*upper).to_bitmask();
+                        let bounds = bounds.to_array();
+                        for offset in set_bits(close) {
+                            let slot = 16 * panel + offset;
+                            if slot != leader && slot < slots.end {
+                                add(slot, scores[lane].0[offset], bounds[offset], best[lane]);
+                            }
                         }
                     }
                 }
@@ -157,13 +175,14 @@ impl Shortlist {
         Ok(())
     }
 
-    /// Finds the winner of each of `rows`, in a block that begins at row `first`.
+    /// Reports the nearest centre of each of `rows`. The referee is asked only where several
+    /// candidates are left.
     #[inline]
     pub fn rerank(
         &mut self,
         referee: &mut Referee,
-        (panels, encoded): (&Panels, &EncodedBlock),
-        first: usize,
+        panels: &Panels,
+        encoded: &EncodedBlock,
         rows: &[u32],
         upper: &mut [f32],
         mut report: impl FnMut(usize, &Shortlisted),
@@ -200,16 +219,16 @@ impl Shortlist {
                 report(row, winner);
             } else {
                 if self.disputed.len() < LOOKAHEAD {
-                    referee.prefetch(first + row);
+                    referee.prefetch(encoded.first + row);
                 }
                 self.disputed.push((row, start..self.survivors.len()));
             }
         }
         for (index, (row, survivors)) in self.disputed.iter().cloned().enumerate() {
             if let Some((ahead, _)) = self.disputed.get(index + LOOKAHEAD) {
-                referee.prefetch(first + ahead);
+                referee.prefetch(encoded.first + ahead);
             }
-            referee.load(first + row)?;
+            referee.load(encoded.first + row)?;
             let mut best = None;
             for candidate in &self.survivors[survivors] {
                 let exact = referee.candidate(members[candidate.slot as usize] as usize)?;
@@ -228,9 +247,9 @@ impl Shortlist {
     }
 }
 
-/// The winner of a row without contenders, with bounds that prove nothing.
+/// The winner of a row without candidates, with bounds that prove nothing.
 ///
-/// Its contenders found no room, or it was overwritten with NaN.
+/// Its candidates found no room, or it was overwritten with NaN.
 #[cold]
 fn nearest_of_all(referee: &mut Referee, members: &[u32]) -> Result<Shortlisted> {
     let center = referee.nearest()?.center as u32;
@@ -238,10 +257,15 @@ fn nearest_of_all(referee: &mut Referee, members: &[u32]) -> Result<Shortlisted>
     Ok(Shortlisted { slot, lower: 0.0, upper: f32::INFINITY, rest: 0.0, next: END })
 }
 
-/// Drops the finalists from `start` on that the one of least reach beats by more than the row's `error` can mend.
+/// Drops the survivors from `start` on that a sharper test rules out against the leader `a`.
 ///
-/// That error moves the difference of the squared distances to `a` and `b` by at most `2 error (|a| + |b|)`.
-/// Where centres are much shorter than rows, as in noise, this is far less than the reach allows for.
+/// `|x - b|^2 - |x - a|^2` is linear in `x`, with the gradient `2 (a - b)`. So `b` is farther if
+///
+/// ```text
+/// d(X, b)^2 > d(X, a)^2 + 2 e (|a| + |b|).
+/// ```
+///
+/// Where centres are much shorter than rows, as in noise, that allows for far less than `upper` does.
 #[inline]
 pub(crate) fn drop_beaten(panels: &Panels, error: f32, survivors: &mut Vec<Shortlisted>, start: usize) {
     let Some(&leader) = survivors[start..].iter().min_by(|a, b| a.upper.total_cmp(&b.upper)) else { return };

@@ -1,4 +1,4 @@
-//! Rows and centres laid out for the row-per-lane kernels.
+//! Rows and centres laid out for the [tile kernel](tile).
 
 use fearless_simd::Simd;
 
@@ -9,9 +9,9 @@ use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::exec::executor::Executor;
 use crate::kernel::tile::{self, Column, ColumnsView, ErrorBound, TILE};
-use crate::kernel::{Cpu, vectorized};
+use crate::kernel::{Cpu, precondition, vectorized};
 
-/// The centres in a frame, by feature.
+/// The scaled centres, by feature.
 pub(crate) struct CenterColumns {
     values: Vec<f32>,
     count: usize,
@@ -51,7 +51,7 @@ fn stride(count: usize) -> usize {
     16 * (count.div_ceil(16) | 1)
 }
 
-/// Up to [`TILE`] rows, turned on their side.
+/// Up to [`TILE`] rows, transposed.
 #[derive(Default)]
 pub(crate) struct RowTile {
     gathered: [[f32; 2]; TILE],
@@ -66,6 +66,9 @@ impl RowTile {
 
     /// The columns of some rising `rows`. Spare lanes hold other rows, or zeros.
     pub fn load(&mut self, cpu: Cpu, encoded: &EncodedBlock, rows: &[u32], n_features: usize) -> &[Column] {
+        precondition!(
+            (1..=TILE).contains(&rows.len()) && rows.is_sorted() && self.columns.len() >= encoded.stride
+        );
         vectorized!(cpu, |simd| match encoded.stride {
             1 => self.columns[0]
                 .iter_mut()

@@ -1,17 +1,21 @@
 //! Sums whose error does not grow with their length, for the distances that users see.
 //!
-//! A lane of the referee rounds once for every eight columns, so at 2^24 columns a cost can be off by 2^-32.
-//! Here the referee's kernel adds short runs, and Kahan's compensated sum adds those. No label depends on it.
+//! The referee's error grows with the width, up to [`float64::REFEREE_ERROR`]. Here its kernel adds short
+//! chunks of columns, and Kahan's compensated sum adds those. No label depends on it.
 
 use super::Cpu;
 use super::float64;
+use crate::base::float::{U64, power_of_two};
 use crate::metric::distance::Distance;
 use crate::metric::{Metric, with_distance};
 
-/// Up to this many columns the referee is accurate enough: a lane's 2^12 roundings come to 2^-41.
-pub(crate) const MAX_PLAIN_FEATURES: usize = 1 << 15;
+/// The relative error of a cost that users see: below the contract's 1e-12.
+pub(crate) const ACCURATE_ERROR: f64 = power_of_two(-40);
 
-/// A lane rounds 32 times in a run. With the term, the fold and Kahan's sum, that is below 2^-47.
+/// Up to this many columns, the additions of one of the referee's eight lanes take half of that error.
+pub(crate) const MAX_PLAIN_FEATURES: usize = 8 * (ACCURATE_ERROR / 2.0 / U64) as usize;
+
+/// A lane rounds 32 times in a chunk. With the term, the reduction and Kahan's sum, that is below 2^-47.
 const CHUNK: usize = 256;
 
 /// The sum of terms that are not negative, to within 2^-52.

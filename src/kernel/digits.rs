@@ -2,14 +2,22 @@
 
 use fearless_simd::{f64x8, i64x4, i64x8, prelude::*};
 
-use crate::base::float::power_of_two;
+use super::precondition;
+use crate::base::float::{U64, power_of_two};
 
 /// Adds `times * weight * point` to `sums`, which holds `rounders.len()` limbs for each eight columns.
 ///
-/// A rounder is 1.5 * 2^52 of its limb's unit. Adding it rounds a value to that unit and leaves the
-/// digit in the low bits of the float; the remainder is exact and goes to the limb below. A weighted
-/// value is two floats, the rounded product and its error, which the caller has shown not to underflow.
-/// `FOUR_COLUMNS` says that only the first four columns can be other than zero.
+/// ```text
+/// for each column, for rest in [fl(weight * x), weight * x - fl(weight * x)]:
+///     for limb from the highest to the lowest:
+///         digit = round(rest / unit[limb])
+///         rest -= digit * unit[limb]
+///         sums[column][limb] += times * digit
+/// ```
+///
+/// A rounder is `1.5 * 2^52 * unit[limb]`. Adding it rounds a value to that unit, and leaves the digit in the
+/// low bits of the float. Each step is exact, since the caller has shown that the product's error does not
+/// underflow. `FOUR_COLUMNS` says that only the first four columns can be other than zero.
 #[inline(always)]
 pub(crate) fn add_point<S: Simd, const FOUR_COLUMNS: bool>(
     simd: S,
@@ -19,6 +27,7 @@ pub(crate) fn add_point<S: Simd, const FOUR_COLUMNS: bool>(
     rounders: &[f64],
     sums: &mut [i64],
 ) {
+    precondition!(point.len().is_multiple_of(8) && sums.len() >= point.len() * rounders.len());
     let sums = sums.as_chunks_mut::<8>().0;
     for (index, eight) in point.as_chunks::<8>().0.iter().enumerate() {
         let limbs = &mut sums[index * rounders.len()..][..rounders.len()];
@@ -26,13 +35,8 @@ pub(crate) fn add_point<S: Simd, const FOUR_COLUMNS: bool>(
         if let Some(weight) = weight {
             let product = values * weight;
             add_digits::<S, FOUR_COLUMNS>(simd, product, times, rounders, limbs);
-            add_digits::<S, FOUR_COLUMNS>(
-                simd,
-                values.mul_sub_precise(weight, product),
-                times,
-                rounders,
-                limbs,
-            );
+            let error = values.mul_sub_precise(weight, product);
+            add_digits::<S, FOUR_COLUMNS>(simd, error, times, rounders, limbs);
         } else {
             add_digits::<S, FOUR_COLUMNS>(simd, values, times, rounders, limbs);
         }
@@ -67,7 +71,19 @@ fn add_digits<S: Simd, const FOUR_COLUMNS: bool>(
 /// The most limbs for which [`DoubleDouble`] keeps its error bound and its range.
 pub(crate) const MAX_DOUBLE_DOUBLE_LIMBS: usize = 8;
 
-/// Eight numbers as `high + low`, each off by at most 2^-98 of its `magnitude`.
+/// The error of a [`DoubleDouble`], as a share of its `magnitude`: 2^-98.
+///
+/// Of its m terms, two to a limb, each leaves at most `U64 * magnitude` in `low`. Adding up those rounds m
+/// times, each by at most `U64 * m * U64 * magnitude`.
+const SUM_ERROR: f64 = (2 * MAX_DOUBLE_DOUBLE_LIMBS).pow(2) as f64 * U64 * U64;
+
+/// The error of a quotient, as a share of `magnitude / divisor`: 2^-92.
+///
+/// The dividend and the divisor bring one [`SUM_ERROR`] each. The correction is about `2 m U64` of the whole,
+/// and is itself off by about `m U64`, which makes a few more.
+const QUOTIENT_ERROR: f64 = 64.0 * SUM_ERROR;
+
+/// Eight numbers, each as `high + low`. `magnitude` is the sum of the magnitudes of its terms.
 #[derive(Clone, Copy)]
 pub(crate) struct DoubleDouble<S: Simd> {
     high: f64x8<S>,
@@ -76,38 +92,45 @@ pub(crate) struct DoubleDouble<S: Simd> {
 }
 
 impl<S: Simd> DoubleDouble<S> {
-    /// The values of `limbs`, lowest first, in units of the lowest.
+    /// `sum_l limbs[l] * 2^(l * limb_bits)`, by Knuth's two-sum over the halves of each limb, which
+    /// convert exactly.
     #[inline(always)]
     pub fn from_limbs(simd: S, limbs: &[[i64; 8]], limb_bits: u32) -> Self {
+        precondition!(limbs.len() <= MAX_DOUBLE_DOUBLE_LIMBS);
         let zero = f64x8::splat(simd, 0.0);
-        let mut wide = Self { high: zero, low: zero, magnitude: zero };
+        let mut total = Self { high: zero, low: zero, magnitude: zero };
         for (index, limb) in limbs.iter().enumerate() {
             let unit = power_of_two(index as i32 * limb_bits as i32);
             let limb = i64x8::load_array_ref(simd, limb);
             let bottom = limb & 0xffff_ffff;
             for half in [bottom, limb - bottom] {
                 let term = half.to_float::<f64x8<S>>() * unit;
-                let sum = wide.high + term;
-                let taken = sum - wide.high;
-                wide.low += (wide.high - (sum - taken)) + (term - taken);
-                wide.high = sum;
-                wide.magnitude += term.abs();
+                let sum = total.high + term;
+                let taken = sum - total.high;
+                total.low += (total.high - (sum - taken)) + (term - taken);
+                total.high = sum;
+                total.magnitude += term.abs();
             }
         }
-        wide
+        total
     }
 
-    /// `self / divisor * unit`, and a bit for each lane whose rounding is in doubt.
+    /// `self / divisor * unit`, and a bit for each lane whose rounding is undecided. All lanes
+    /// have one divisor.
     ///
-    /// The quotient is off by less than 2^-92 of `magnitude / divisor`. Where both ends of that interval
-    /// round to one float, clear of the subnormals, it is the correctly rounded result.
+    /// ```text
+    /// first = high / divisor.high
+    /// second = (self - first * divisor) / divisor.high
+    /// error = QUOTIENT_ERROR * magnitude / divisor.high
+    /// decided if fl(first + second - error) == fl(first + second + error), clear of the subnormals
+    /// ```
     #[inline(always)]
     pub fn divide(self, divisor: Self, unit: f64) -> (f64x8<S>, u64) {
         let inverse = 1.0 / divisor.high[0];
         let first = self.high * inverse;
         let remainder = (self.low - first.mul_sub_precise(divisor.high, self.high)) - first * divisor.low;
         let second = remainder * inverse;
-        let error = self.magnitude * (inverse * power_of_two(-92));
+        let error = self.magnitude * (inverse * QUOTIENT_ERROR);
         let low_end = first + (second - error);
         let high_end = first + (second + error);
         let quotient = high_end * unit;

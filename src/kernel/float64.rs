@@ -1,14 +1,24 @@
-//! The referee's arithmetic: float64 without FMA, where column j joins lane j mod 8 and the lanes
-//! fold as ((0+4)+(2+6))+((1+5)+(3+7)).
+//! The referee's arithmetic: float64 without FMA, in the order of the contract's first rule.
 //!
-//! A *padded* point has zeros up to a multiple of eight columns. With few features it is faster to
-//! turn eight points on their side, a point per lane, and make the same additions in the same order.
+//! ```text
+//! cost(x, c):
+//!     lane[0..8] = 0
+//!     for j in 0..n_features:
+//!         lane[j % 8] = join(lane[j % 8], term(x[j], c[j]))
+//!     return cost_factor * (((lane0 + lane4) + (lane2 + lane6)) + ((lane1 + lane5) + (lane3 + lane7)))
+//! ```
+//!
+//! Every kernel here gives these bits, with `join` for `+`. A *padded* point has zeros up to a multiple of
+//! eight columns. With few features it is faster to transpose eight points, so that each takes a vector lane,
+//! and to make the same additions in the same order.
 
 use fearless_simd::{f64x8, prelude::*};
 
-use super::{Cpu, vectorized};
+use super::{Cpu, precondition, vectorized};
 use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
+use crate::base::float::U64;
+use crate::base::limits::MAX_FEATURES;
 use crate::metric::cosine;
 use crate::metric::distance::Distance;
 use crate::metric::euclidean::Euclidean;
@@ -17,11 +27,15 @@ use crate::metric::{Metric, with_distance};
 /// Up to this many features, kernels hold a point per lane.
 pub(crate) const FEW_FEATURES: usize = 16;
 
+/// The relative error of a cost at the largest width: a lane's additions, a term's four roundings, and the
+/// reduction's three. It is about 2^-32.
+pub(crate) const REFEREE_ERROR: f64 = (MAX_FEATURES / 8 + 8) as f64 * U64;
+
 pub(crate) fn padded(n_features: usize) -> usize {
     n_features.next_multiple_of(8)
 }
 
-/// A batch of points.
+/// Several points, in the layout that suits their width.
 #[derive(Clone, Copy)]
 pub(crate) enum Points<'a> {
     /// For each eight points, one array per feature.
@@ -35,13 +49,36 @@ pub(crate) enum Points<'a> {
     },
 }
 
-/// Turns points, `stride` apart in `values`, on their side. Spare lanes repeat the last point.
+impl Points<'_> {
+    /// The length of a padded point of this width.
+    fn stride(self) -> usize {
+        match self {
+            Self::Transposed { n_features, .. } => padded(n_features),
+            Self::Padded { stride, .. } => stride,
+        }
+    }
+
+    /// The costs that a kernel may write for these points.
+    fn n_costs(self) -> usize {
+        match self {
+            Self::Transposed { columns, n_features } => 8 * (columns.len() / n_features),
+            Self::Padded { values, stride } => (values.len() / stride).next_multiple_of(4),
+        }
+    }
+}
+
+/// Transposes points that lie `stride` apart in `values`. Spare lanes repeat the last point.
+///
+/// ```text
+/// columns[p / 8 * n_features + j][p % 8] = values[p * stride + j]
+/// ```
 pub(crate) fn transpose<'a>(
     values: &[f64],
     stride: usize,
     n_features: usize,
     columns: &'a mut Vec<[f64; 8]>,
 ) -> Result<Points<'a>> {
+    precondition!(n_features <= stride && values.len().is_multiple_of(stride));
     let count = values.len() / stride;
     let columns = ensure_len(columns, count.div_ceil(8) * n_features)?;
     for (eight, columns) in values.chunks(8 * stride).zip(columns.chunks_exact_mut(n_features)) {
@@ -56,12 +93,14 @@ pub(crate) fn transpose<'a>(
 
 /// The cost between two padded points.
 pub(crate) fn cost(cpu: Cpu, metric: Metric, a: &[f64], b: &[f64]) -> f64 {
+    precondition!(a.len() == b.len() && a.len().is_multiple_of(8));
     metric.cost_factor()
         * with_distance!(metric, |D| vectorized!(cpu, |simd| totals::<_, D, 1>(simd, [a], b)[0]))
 }
 
 /// The squared distance from a padded point to the origin.
 pub(crate) fn squared_length(cpu: Cpu, point: &[f64]) -> f64 {
+    precondition!(point.len().is_multiple_of(8));
     vectorized!(cpu, |simd| {
         let origin = f64x8::splat(simd, 0.0);
         let mut lanes = origin;
@@ -79,29 +118,34 @@ pub(crate) fn normalize(cpu: Cpu, point: &mut [f64]) -> f64 {
     length
 }
 
-/// The cost from each of `points` to the padded `target`. `costs` has room for a multiple of eight.
+/// `costs[p] = cost(points[p], target)`. It writes whole vectors, so `costs` needs spare room.
 pub(crate) fn costs_to(cpu: Cpu, metric: Metric, points: Points, target: &[f64], costs: &mut [f64]) {
+    precondition!(target.len() == points.stride() && costs.len() >= points.n_costs());
     let factor = metric.cost_factor();
-    with_distance!(metric, |D| vectorized!(cpu, |simd| match points {
-        // The literal arms let the compiler unroll the commonest shapes.
-        Points::Transposed { columns, n_features: 2 } =>
-            transposed_costs::<_, D>(simd, columns, &target[..2], factor, costs),
-        Points::Transposed { columns, n_features: 3 } =>
-            transposed_costs::<_, D>(simd, columns, &target[..3], factor, costs),
-        Points::Transposed { columns, n_features } => {
-            transposed_costs::<_, D>(simd, columns, &target[..n_features], factor, costs);
-        }
-        Points::Padded { values, stride } => {
-            let last = values.len() - stride;
-            for (start, costs) in (0..values.len()).step_by(4 * stride).zip(costs.as_chunks_mut::<4>().0) {
-                let four = [0, 1, 2, 3].map(|point| &values[last.min(start + point * stride)..][..stride]);
-                *costs = totals::<_, D, 4>(simd, four, target).map(|total| total * factor);
+    with_distance!(metric, |D| {
+        vectorized!(cpu, |simd| match points {
+            // The literal arms let the compiler unroll the commonest shapes.
+            Points::Transposed { columns, n_features: 2 } =>
+                transposed_costs::<_, D>(simd, columns, &target[..2], factor, costs),
+            Points::Transposed { columns, n_features: 3 } =>
+                transposed_costs::<_, D>(simd, columns, &target[..3], factor, costs),
+            Points::Transposed { columns, n_features } => {
+                transposed_costs::<_, D>(simd, columns, &target[..n_features], factor, costs);
             }
-        }
-    }));
+            Points::Padded { values, stride } => {
+                let last = values.len() - stride;
+                for (start, costs) in (0..values.len()).step_by(4 * stride).zip(costs.as_chunks_mut::<4>().0)
+                {
+                    let four =
+                        [0, 1, 2, 3].map(|point| &values[last.min(start + point * stride)..][..stride]);
+                    *costs = totals::<_, D, 4>(simd, four, target).map(|total| total * factor);
+                }
+            }
+        })
+    });
 }
 
-/// The cost from each of `points` to the one of the padded `centers` that its label names.
+/// `costs[p] = cost(points[p], centers[labels[p]])`, for padded `centers`. `costs` needs spare room as above.
 pub(crate) fn costs_to_own(
     cpu: Cpu,
     metric: Metric,
@@ -110,33 +154,37 @@ pub(crate) fn costs_to_own(
     labels: &[u32],
     costs: &mut [f64],
 ) {
+    precondition!(centers.len().is_multiple_of(points.stride()));
+    precondition!(labels.len() <= points.n_costs() && costs.len() >= points.n_costs());
     let factor = metric.cost_factor();
-    with_distance!(metric, |D| vectorized!(cpu, |simd| match points {
-        Points::Transposed { columns, n_features } => {
-            let stride = padded(n_features);
-            let costs = costs.as_chunks_mut::<8>().0;
-            for ((columns, labels), costs) in
-                columns.chunks_exact(n_features).zip(labels.chunks(8)).zip(costs)
-            {
-                let own: [&[f64]; 8] = std::array::from_fn(|lane| {
-                    &centers[labels[lane.min(labels.len() - 1)] as usize * stride..][..n_features]
-                });
-                let total = transposed_total::<_, D>(
-                    simd,
-                    columns,
-                    #[inline(always)]
-                    |feature| f64x8::load_array(simd, own.map(|center| center[feature])),
-                );
-                (total * factor).store_array(costs);
+    with_distance!(metric, |D| {
+        vectorized!(cpu, |simd| match points {
+            Points::Transposed { columns, n_features } => {
+                let stride = padded(n_features);
+                let costs = costs.as_chunks_mut::<8>().0;
+                for ((columns, labels), costs) in
+                    columns.chunks_exact(n_features).zip(labels.chunks(8)).zip(costs)
+                {
+                    let own: [&[f64]; 8] = std::array::from_fn(|lane| {
+                        &centers[labels[lane.min(labels.len() - 1)] as usize * stride..][..n_features]
+                    });
+                    let total = transposed_total::<_, D>(
+                        simd,
+                        columns,
+                        #[inline(always)]
+                        |feature| f64x8::load_array(simd, own.map(|center| center[feature])),
+                    );
+                    (total * factor).store_array(costs);
+                }
             }
-        }
-        Points::Padded { values, stride } => {
-            for ((point, &label), cost) in values.chunks_exact(stride).zip(labels).zip(costs) {
-                *cost = factor
-                    * totals::<_, D, 1>(simd, [point], &centers[label as usize * stride..][..stride])[0];
+            Points::Padded { values, stride } => {
+                for ((point, &label), cost) in values.chunks_exact(stride).zip(labels).zip(costs) {
+                    *cost = factor
+                        * totals::<_, D, 1>(simd, [point], &centers[label as usize * stride..][..stride])[0];
+                }
             }
-        }
-    }));
+        })
+    });
 }
 
 #[inline(always)]
@@ -184,7 +232,8 @@ fn transposed_costs<S: Simd, D: Distance>(
     }
 }
 
-/// The fold of [`reduce_lanes`], written out as a tree. Lanes past the last feature hold zero and are left out.
+/// The sums of the lanes and their [reduction](reduce_lanes), written out as a tree. Lanes past the last
+/// feature hold zero and are left out.
 #[inline(always)]
 fn transposed_total<S: Simd, D: Distance>(
     simd: S,

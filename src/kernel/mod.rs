@@ -2,6 +2,8 @@
 //!
 //! A generic function that takes a `Simd` token must be `inline(always)`: only code inlined into
 //! [`vectorized!`] is compiled for the back end's instructions.
+//!
+//! Each kernel's doc gives the scalar code that it equals. `tests::kernels` runs every back end against that.
 
 pub(crate) mod accurate;
 pub(crate) mod digits;
@@ -100,6 +102,18 @@ macro_rules! vectorized {
     };
 }
 pub(crate) use vectorized;
+
+/// Asserts what a kernel needs of its arguments, in tests and debug builds.
+///
+/// It is about shapes and indices, and never about values, which another thread may overwrite.
+macro_rules! precondition {
+    ($condition:expr) => {
+        if cfg!(any(test, debug_assertions)) {
+            assert!($condition);
+        }
+    };
+}
+pub(crate) use precondition;
 
 /// Starts to load the head of `values` into the cache. The hardware follows on from there.
 #[inline(always)]

@@ -1,10 +1,18 @@
-//! Scores of single pairs of a row and a centre, four at a time. All points have one multiple of eight words.
+//! Scores of single pairs of a row and a centre, four at a time.
+//!
+//! ```text
+//! for pair in 0..4:
+//!     scores[pair] = the score of rows[pair] and centers[pair], by the formula of a panel's kernel
+//! ```
+//!
+//! All eight points have the same number of words, a multiple of eight.
 
 use bytemuck::{Pod, Zeroable, cast_ref};
 use fearless_simd::{f32x4, f32x8, i32x4, i32x8, prelude::*};
 
 use super::int8::Products;
 use super::panel::RowMeta;
+use super::precondition;
 use crate::metric::distance::Distance;
 
 /// What a score needs of a centre beside its values.
@@ -18,7 +26,7 @@ pub(crate) struct CenterMeta {
     pub offset_product: i32,
 }
 
-/// Four heads, one per lane.
+/// The metadata of four centres, one to a lane.
 pub(crate) struct CenterMetaLanes<S: Simd> {
     quant_step: f32x4<S>,
     squared_length: f32x4<S>,
@@ -76,16 +84,21 @@ pub(crate) trait Pairing {
     ) -> f32x4<S>;
 }
 
-/// Folds `$quant_step` over the words of each pair, and then `$join` over the lanes of each total.
+/// Applies `$add` to the words of each pair, and then `$join` to the lanes of each total.
 macro_rules! reduce_pairs {
-    ($rows:expr, $centers:expr, $zero:expr, |$total:ident, $row:ident, $center:ident| $quant_step:expr, $join:expr) => {{
+    (
+        $rows:expr, $centers:expr, $zero:expr,
+        |$total:ident, $row:ident, $center:ident| $add:expr, $join:expr
+    ) => {{
+        precondition!($rows[0].len().is_multiple_of(8));
+        precondition!($rows.iter().chain(&$centers).all(|point| point.len() == $rows[0].len()));
         let mut totals = [$zero; 4];
         for index in 0..$rows[0].len() / 8 {
             for pair in 0..4 {
                 let $total = totals[pair];
                 let $row = &$rows[pair].as_chunks::<8>().0[index];
                 let $center = &$centers[pair].as_chunks::<8>().0[index];
-                totals[pair] = $quant_step;
+                totals[pair] = $add;
             }
         }
         let [a, b, c, d] = [totals[0].split(), totals[1].split(), totals[2].split(), totals[3].split()];
@@ -117,19 +130,10 @@ impl Pairing for Int8Pairs {
             ),
             std::ops::Add::add
         );
-        let factors = f32x4::load_array(
-            simd,
-            [row_metas[0].factor, row_metas[1].factor, row_metas[2].factor, row_metas[3].factor],
-        );
-        let squared_lengths = f32x4::load_array(
-            simd,
-            [
-                row_metas[0].squared_length,
-                row_metas[1].squared_length,
-                row_metas[2].squared_length,
-                row_metas[3].squared_length,
-            ],
-        );
+        let [a, b, c, d] = row_metas;
+        let factors = f32x4::load_array(simd, [a.factor, b.factor, c.factor, d.factor]);
+        let squared_lengths =
+            f32x4::load_array(simd, [a.squared_length, b.squared_length, c.squared_length, d.squared_length]);
         ((products - center_metas.offset_product).to_float::<f32x4<S>>() * center_metas.quant_step)
             .mul_add(factors, center_metas.squared_length + squared_lengths)
     }

@@ -1,10 +1,11 @@
-//! Scores for many features: a *panel* of sixteen centres, one per lane, meets several rows at a time.
+//! Scores for many features: a *panel* of sixteen centres, one to a lane, against several rows at a time.
 //!
-//! A score is a distance before its root is taken.
+//! A *score* is the distance between an encoded row X and an encoded centre C, before its root is taken.
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x16, f64x8, i32x16, prelude::*};
 
+use super::precondition;
 use crate::base::entry::Entry;
 use crate::metric::distance::Distance;
 
@@ -13,44 +14,48 @@ use crate::metric::distance::Distance;
 #[repr(C, align(64))]
 pub(crate) struct Scores(pub [f32; 16]);
 
-/// What the expanded square, |x|^2 + |c|^2 - 2 x.c, needs of a row beside its values.
+/// What a score, and the bounds that follow from it, need of a row beside its values.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct RowMeta {
-    /// Minus twice the step of the row's codes.
+    /// `-2 * quant_step`, for 8-bit codes.
     pub factor: f32,
-    /// The squared length, lowered by the most that rounding can add to a score.
+    /// `|X|^2` for the expanded square, lowered so that rounding cannot raise a score by a share of it.
     pub squared_length: f32,
     /// The most by which a score can fall short as a result.
     pub rounding_margin: f32,
-    /// How far the row that is scored may lie from the real one.
+    /// At least the distance from the encoded row to the true one.
     pub error: f32,
 }
 
-/// The same for the centres of a panel.
+/// What a score needs of the centres of a panel.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub(crate) struct PanelMeta {
     pub quant_step: [f32; 16],
     pub squared_length: [f32; 16],
-    /// Each centre's place in its group, or [`PADDING`].
+    /// Each centre's index in its group, or [`PADDING`].
     pub tag: [i32; 16],
 }
 
 /// The tag of a lane without a centre. Over a positive score it makes the highest key.
 pub(crate) const PADDING: i32 = i32::MAX;
 
-/// Scores one row from the products of its codes.
+/// Scores one row by the expanded square, from the integer products of its codes.
+///
+/// ```text
+/// scores[c] = |X|^2 + |C|^2 - 2 * quant_step(X) * quant_step(C) * products[c]
+/// ```
 #[inline(always)]
 pub(crate) fn score_products<S: Simd>(
     simd: S,
     products: [i32; 16],
     meta: &RowMeta,
-    panel_metas: &PanelMeta,
+    centers_meta: &PanelMeta,
     scores: &mut Scores,
 ) {
-    let quant_step = f32x16::load_array_ref(simd, &panel_metas.quant_step);
-    let squared_length = f32x16::load_array_ref(simd, &panel_metas.squared_length);
+    let quant_step = f32x16::load_array_ref(simd, &centers_meta.quant_step);
+    let squared_length = f32x16::load_array_ref(simd, &centers_meta.squared_length);
     let products = i32x16::load_array(simd, products).to_float::<f32x16<S>>();
     (products * quant_step)
         .mul_add(meta.factor, squared_length + meta.squared_length)
@@ -58,6 +63,10 @@ pub(crate) fn score_products<S: Simd>(
 }
 
 /// Scores `N` rows, as many as keep their totals in registers.
+///
+/// ```text
+/// scores[r][c] = join over j of term(rows[r][j], centers[j][c])
+/// ```
 #[inline(always)]
 pub(crate) fn score_floats<S: Simd, D: Distance, const N: usize>(
     simd: S,
@@ -73,9 +82,10 @@ pub(crate) fn score_floats<S: Simd, D: Distance, const N: usize>(
 /// The features that [`score_floats_accurately`] joins in float32.
 const ACCURATE_CHUNK: usize = 16;
 
-/// The same to within 20 * 2^-24 at any width: float32 joins a short run of features, and float64 joins the runs.
+/// The same at any width, to within `20 * U32`: float32 joins a chunk of features, and float64
+/// joins the chunks.
 ///
-/// A term rounds at most four times, its run fifteen times, and the result once.
+/// A term rounds at most four times, its chunk fifteen times, and the result once.
 #[inline(always)]
 pub(crate) fn score_floats_accurately<S: Simd, D: Distance, const N: usize>(
     simd: S,
@@ -102,6 +112,7 @@ fn join_terms<S: Simd, D: Distance, const N: usize>(
     rows: [&[f32]; N],
     centers: &[[f32; 16]],
 ) -> [f32x16<S>; N] {
+    precondition!(rows.iter().all(|row| row.len() >= centers.len()));
     let rows = rows.map(|row| &row[..centers.len()]);
     let mut totals = [f32x16::splat(simd, 0.0); N];
     for (feature, centers) in centers.iter().enumerate() {
@@ -113,7 +124,11 @@ fn join_terms<S: Simd, D: Distance, const N: usize>(
     totals
 }
 
-/// Scores one sparse row, whose values are to be multiplied by `scale`.
+/// Scores one sparse row by the expanded square.
+///
+/// ```text
+/// scores[c] = |X|^2 + |C|^2 - 2 * sum over (j, value) in row of f32(value * scale) * centers[j][c]
+/// ```
 #[inline(always)]
 pub(crate) fn score_entries<S: Simd>(
     simd: S,
@@ -121,32 +136,38 @@ pub(crate) fn score_entries<S: Simd>(
     scale: f64,
     meta: &RowMeta,
     centers: &[[f32; 16]],
-    panel_metas: &PanelMeta,
+    centers_meta: &PanelMeta,
 ) -> Scores {
+    precondition!(row.iter().all(|entry| (entry.column as usize) < centers.len()));
     let mut product = f32x16::splat(simd, 0.0);
     for entry in row {
         product = f32x16::load_array_ref(simd, &centers[entry.column as usize])
             .mul_add((entry.value * scale) as f32, product);
     }
-    Scores(
-        product
-            .mul_add(-2.0, f32x16::load_array_ref(simd, &panel_metas.squared_length) + meta.squared_length)
-            .to_array(),
-    )
+    let squares = f32x16::load_array_ref(simd, &centers_meta.squared_length) + meta.squared_length;
+    Scores(product.mul_add(-2.0, squares).to_array())
 }
 
-/// The lowest and second-lowest key of each of sixteen rows, a row per lane.
+/// The lowest and second-lowest key of each of sixteen rows, a row to a lane.
 ///
-/// A key is a score with the centre's tag in the bits of `mask`. Keys compare as integers, which
-/// reverses the order of negative scores; that does no harm, since they all stand for zero.
+/// ```text
+/// for r in 0..16:
+///     keys = [(bits(scores[panel][r][c]) & !mask) | tag[panel][c] for each panel, for c in 0..16]
+///     first[r], second[r] = the two lowest keys
+/// ```
+///
+/// Keys compare as integers, which reverses the order of negative scores. That does no harm, since they all
+/// stand for zero.
 #[inline(always)]
 pub(crate) fn two_lowest<S: Simd>(
     simd: S,
     scores: &[[Scores; 16]],
-    panel_metas: &[PanelMeta],
+    centers_meta: &[PanelMeta],
     mask: i32,
 ) -> Lowest<S> {
-    let rows = Keys { simd, scores, panel_metas, mask };
+    precondition!(!centers_meta.is_empty() && scores.len() >= centers_meta.len());
+    precondition!(16 * centers_meta.len() - 1 <= mask as usize);
+    let rows = Keys { simd, scores, centers_meta, mask };
     let low = rows.four(0).merge(rows.four(4));
     low.merge(rows.four(8).merge(rows.four(12)))
 }
@@ -170,7 +191,7 @@ impl<S: Simd> Lowest<S> {
 struct Keys<'a, S> {
     simd: S,
     scores: &'a [[Scores; 16]],
-    panel_metas: &'a [PanelMeta],
+    centers_meta: &'a [PanelMeta],
     mask: i32,
 }
 
@@ -178,12 +199,12 @@ impl<S: Simd> Keys<'_, S> {
     #[inline(always)]
     fn key(&self, panel: usize, row: usize) -> i32x16<S> {
         let score = f32x16::load_array_ref(self.simd, &self.scores[panel][row].0).bitcast::<i32x16<S>>();
-        (score & !self.mask) | i32x16::load_array_ref(self.simd, &self.panel_metas[panel].tag)
+        (score & !self.mask) | i32x16::load_array_ref(self.simd, &self.centers_meta[panel].tag)
     }
 
     #[inline(always)]
     fn four(&self, row: usize) -> Lowest<S> {
-        if self.panel_metas.len() == 1 {
+        if self.centers_meta.len() == 1 {
             let (a, b) = self.key(0, row).deinterleave(self.key(0, row + 1));
             let (c, d) = self.key(0, row + 2).deinterleave(self.key(0, row + 3));
             return Lowest { first: a.min(b), second: a.max(b) }
@@ -191,7 +212,7 @@ impl<S: Simd> Keys<'_, S> {
         }
         let padding = i32x16::splat(self.simd, PADDING);
         let mut rows = [Lowest { first: padding, second: padding }; 4];
-        for panel in 0..self.panel_metas.len() {
+        for panel in 0..self.centers_meta.len() {
             for (offset, lowest) in rows.iter_mut().enumerate() {
                 let key = self.key(panel, row + offset);
                 *lowest =

@@ -1,7 +1,8 @@
-//! Steps for scanning float32 bounds, sixteen rows at a time.
+//! Lookups and lists, for scanning float32 bounds sixteen rows at a time.
 
 use fearless_simd::{f32x16, prelude::*, u32x8};
 
+use super::precondition;
 use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
 
@@ -10,9 +11,11 @@ pub(crate) fn table_len(count: usize) -> usize {
     count.next_multiple_of(16)
 }
 
-/// `table[index]` for each index. A table of up to 32 values is held in registers.
+/// `found[lane] = table[indices[lane]]`. A table of up to 32 values is held in registers.
 #[inline(always)]
 pub(crate) fn lookup<S: Simd>(simd: S, table: &[f32], indices: &[u32; 16]) -> f32x16<S> {
+    precondition!(table.len() == table_len(table.len()));
+    precondition!(indices.iter().all(|&index| (index as usize) < table.len()));
     #[cfg(target_arch = "x86_64")]
     if let ([low] | [low, _], [.., high]) = (table.as_chunks().0, table.as_chunks().0) {
         if let Some(avx512) = simd.level().as_avx512() {
@@ -102,9 +105,10 @@ impl RowList {
         ensure_len(&mut self.rows, capacity + 32).map(drop)
     }
 
-    /// Appends `first + position` for each set bit.
+    /// `for position in 0..16: if bit(bits, position): push(first + position)`
     #[inline(always)]
     pub fn push_bits<S: Simd>(&mut self, simd: S, first: usize, bits: u16) {
+        precondition!(self.len + 16 <= self.rows.len());
         let window = &mut self.rows[self.len..][..16];
         let [low, high] = bits.to_le_bytes();
         for (byte, first, start) in [(low, first as u32, 0), (high, first as u32 + 8, low.count_ones())] {

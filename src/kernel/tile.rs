@@ -1,15 +1,16 @@
-//! The float32 search for few features: a row per lane, so that nothing is reduced across lanes.
+//! The float32 search for few features: a *tile* of 32 rows, one to a lane, so that nothing is
+//! reduced across lanes.
 
 use fearless_simd::{f32x4, f32x16, prelude::*};
 
-use super::{Cpu, vectorized};
+use super::{Cpu, precondition, vectorized};
 use crate::metric::distance::Distance;
 
 /// The rows of a tile. Two vectors of rows share each load of a centre.
 pub(crate) const TILE: usize = 32;
 
 /// The most features of a tile, which must stay in the first cache.
-pub(crate) const MAX_FEATURES: usize = 64;
+pub(crate) const MAX_TILE_FEATURES: usize = 64;
 
 /// One feature of a tile's rows.
 pub(crate) type Column = [f32; TILE];
@@ -22,7 +23,9 @@ pub(crate) struct ColumnsView<'a> {
     pub count: usize,
 }
 
-/// A float32 distance `d` from a row is off by at most `relative * d + per_l1_norm * |row|_1 + absolute`.
+/// `|d_float32 - d| <= relative * d + per_l1_norm * |row|_1 + absolute`, for a scaled row and any centre.
+///
+/// docs/error-budgets.md derives the three.
 #[derive(Clone, Copy)]
 pub(crate) struct ErrorBound {
     pub relative: f32,
@@ -38,26 +41,30 @@ impl ErrorBound {
     }
 }
 
-/// For each row of a tile, its likely nearest candidate, with bounds on the distance to it and to all others.
+/// For each row of a tile, its likely nearest centre, with bounds on the distance to it and to all others.
 #[derive(Default)]
 pub(crate) struct TileNearest {
     pub index: [u32; TILE],
     pub upper: Column,
     pub lower: Column,
-    /// A bit for each row whose bounds overlap, or are NaN because the row was overwritten. Its index means nothing.
+    /// A bit for each row whose bounds overlap, or are NaN because the row was overwritten. Its
+    /// index means nothing.
     pub undecided: u64,
 }
 
-/// A score carries its centre's index in its low bits, so that an integer minimum finds both.
-/// This is the mask of those bits, and the share of the score that they may spoil.
+/// A score carries its centre's index in its low bits, so that one integer minimum finds both.
+///
+/// This gives the mask of those b bits, and the relative error that they cause: `2^b` units
+/// in the last place.
 pub(crate) fn index_bits(count: usize) -> (i32, f32) {
     let mask = count.next_power_of_two() - 1;
     (mask as i32, (mask + 1) as f32 * f32::EPSILON)
 }
 
-/// Turns a tile of consecutive rows of two floats into its columns.
+/// `first[r], second[r] = rows[2 r], rows[2 r + 1]`, for the rows of a tile.
 #[inline(always)]
 pub(crate) fn transpose_twos<S: Simd>(simd: S, rows: &[f32], [first, second]: &mut [Column; 2]) {
+    precondition!(rows.len() == 2 * TILE);
     let halves = first.as_chunks_mut().0.iter_mut().zip(second.as_chunks_mut().0);
     for ([low, high], (first, second)) in rows.as_chunks::<16>().0.as_chunks().0.iter().zip(halves) {
         let (even, odd) = f32x16::load_array_ref(simd, low).deinterleave(f32x16::load_array_ref(simd, high));
@@ -66,9 +73,10 @@ pub(crate) fn transpose_twos<S: Simd>(simd: S, rows: &[f32], [first, second]: &m
     }
 }
 
-/// Turns four rows into the lanes from `4 * four` on of `columns`, which come in fours too.
+/// `columns[j / 4][j % 4][4 * four + r] = rows[r][j]`, for four rows.
 #[inline(always)]
 pub(crate) fn transpose_fours<S: Simd>(simd: S, rows: [&[f32]; 4], four: usize, columns: &mut [[Column; 4]]) {
+    precondition!(4 * four < TILE && rows.iter().all(|row| row.len() >= 4 * columns.len()));
     let rows = rows.map(|row| &row.as_chunks().0[..columns.len()]);
     for (quad, columns) in columns.iter_mut().enumerate() {
         let [a, b, c, d] = [&rows[0][quad], &rows[1][quad], &rows[2][quad], &rows[3][quad]];
@@ -82,7 +90,7 @@ pub(crate) fn transpose_fours<S: Simd>(simd: S, rows: [&[f32]; 4], four: usize, 
     }
 }
 
-/// [`ErrorBound::error`] for a vector of a tile's rows, from `first` on.
+/// `error_bound.error(sum_j |columns[j][r]|)`, for one vector of rows `r` from `first` on.
 #[inline(always)]
 pub(crate) fn row_errors<S: Simd, V: SimdFloat<S, Element = f32>>(
     simd: S,
@@ -90,6 +98,7 @@ pub(crate) fn row_errors<S: Simd, V: SimdFloat<S, Element = f32>>(
     first: usize,
     error_bound: ErrorBound,
 ) -> V {
+    precondition!(first + V::LEN <= TILE);
     let mut l1_norm = V::splat(simd, 0.0);
     for column in columns {
         l1_norm += V::from_slice(simd, &column[first..first + V::LEN]).abs();
@@ -97,7 +106,17 @@ pub(crate) fn row_errors<S: Simd, V: SimdFloat<S, Element = f32>>(
     l1_norm * error_bound.per_l1_norm + error_bound.absolute
 }
 
-/// Searches the candidates for a tile of rows.
+/// Searches the centres for a tile of rows.
+///
+/// ```text
+/// for r in 0..TILE:
+///     keys = [join over j of term(columns[j][r], centers[j][c]), with c in its low bits, for each c]
+///     first, second = the two lowest keys
+///     index[r] = the c of first
+///     upper[r] = root(first) * (1 + relative) + error(r)
+///     lower[r] = root(second) * (1 - relative) - error(r)
+///     undecided[r] = not upper[r] < lower[r]
+/// ```
 #[inline(never)]
 pub(crate) fn find<D: Distance>(
     cpu: Cpu,
@@ -106,6 +125,8 @@ pub(crate) fn find<D: Distance>(
     error_bound: ErrorBound,
     found: &mut TileNearest,
 ) {
+    precondition!(!columns.is_empty() && centers.count <= centers.stride);
+    precondition!(centers.values.len() >= (columns.len() - 1) * centers.stride + centers.count);
     vectorized!(cpu, |simd| match columns.len() {
         // The literal arms let the compiler keep the shortest rows in registers.
         2 => find_nearest::<_, D>(simd, &columns[..2], centers, error_bound, found),

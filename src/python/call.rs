@@ -48,7 +48,8 @@ pub(super) fn on_this_thread<T: Send>(
     detached(py, None, |exec, _| work(exec))
 }
 
-/// Runs `work` without the GIL. `threads` gives their number and cores, and is called only if there is work to share.
+/// Runs `work` without the GIL. `threads` gives their number and cores, and is called only if there
+/// is work to share.
 pub(super) fn detached<T: Send>(
     py: Python,
     threads: Option<&Py<PyAny>>,

@@ -1,11 +1,14 @@
-//! Drawing a row in proportion to its mass, by exact prefix sums.
+//! Drawing a row in proportion to its *D² weight*, by exact prefix sums.
+//!
+//! A row's D² weight is its effective weight times its cost to the nearest pick, or before any pick its
+//! effective weight alone.
 
 use num_bigint::BigInt;
 
 use crate::base::alloc::{Buffer, zeros};
 use crate::base::error::{Error, Result};
 use crate::base::exact_sum::ExactSum;
-use crate::base::float::split_float;
+use crate::base::float::{U64, split_float};
 use crate::data::rows::Rows;
 use crate::exec::executor::{Executor, blocks};
 
@@ -42,7 +45,7 @@ impl D2Weights {
         Ok(Self { values, sums })
     }
 
-    /// The total, rounded. It is zero only if every mass is.
+    /// The total, rounded. It is zero only if every weight is.
     pub fn total(&self) -> f64 {
         rounded_sum(&self.sums)
     }
@@ -51,23 +54,22 @@ impl D2Weights {
         Ok(exec.exact_sum(self.values.iter().copied())?.to_integer())
     }
 
-    /// Sets a row's mass to zero, and returns whether it had any.
+    /// Sets a row's weight to zero, and returns whether it had any.
     pub fn remove(&mut self, row: usize) -> bool {
         let was_positive = std::mem::take(&mut self.values[row]) > 0.0;
         self.sums[row / CHUNK] = self.values.chunks(CHUNK).nth(row / CHUNK).map_or(0.0, rounded_sum);
         was_positive
     }
 
-    /// The first row of positive mass whose exact prefix sum reaches `uniform` of the total. There must be one.
+    /// The first row of positive weight with `prefix_sum >= uniform * total`, exactly. There must be one.
     ///
     /// A rounded prefix is off by less than one rounding of the total for each addition. Only a goal
-    /// that close to a prefix needs the exact sums.
+    /// within four times that of a prefix needs the exact sums.
     pub fn draw(&self, uniform: f64, exec: &Executor) -> Result<u32> {
         exec.checkpoint()?;
         let total = self.total();
         let goal = uniform * total;
-        let max_error =
-            total * ((2 * CHUNK + self.sums.len()) as f64 * 2.0 * f64::EPSILON) + f64::MIN_POSITIVE;
+        let max_error = total * ((2 * CHUNK + self.sums.len()) as f64 * 4.0 * U64) + f64::MIN_POSITIVE;
         let mut before = 0.0;
         let mut passes_goal = |d2_weight: &f64| {
             let passes = before + d2_weight >= goal;
@@ -92,9 +94,9 @@ impl D2Weights {
         let goal = self.exact_total(exec)? * digits;
         let mut before = ExactSum::default();
         let mut start = 0;
-        // First by long steps, and then row by row.
-        for step in [16 * CHUNK, 1] {
-            for d2_weights in self.values[start..].chunks(step) {
+        // First by long chunks, and then row by row.
+        for size in [16 * CHUNK, 1] {
+            for d2_weights in self.values[start..].chunks(size) {
                 exec.checkpoint()?;
                 let mut after = before.clone();
                 after.add_all(d2_weights);
@@ -104,7 +106,7 @@ impl D2Weights {
                     break;
                 }
                 before = after;
-                start = start + d2_weights.len();
+                start += d2_weights.len();
             }
         }
         if start < self.values.len() { Ok(start as u32) } else { Err(Error::ZeroWeights) }

@@ -1,7 +1,14 @@
-//! The filter of a k-means++ step: which rows each candidate might take, and how much that might gain.
+//! The filter of k-means++: which rows each candidate might take, and how much that might gain.
 //!
-//! A row of mass `m` whose distance falls by the ratio `r` gains `m (1 - r)`, or `m (1 - r^2)` under a
-//! squared metric. Bounds on the distances so give bounds on each candidate's gain.
+//! A row of D² weight `w` whose distance falls by the ratio `r < 1` gains `w (1 - r)`, or `w (1 - r^2)` under
+//! a squared metric. With bounds `lower..upper` on its distance to the candidate, and `low..high` on that to
+//! its nearest pick,
+//!
+//! ```text
+//! lower / high <= r <= upper / low
+//! ```
+//!
+//! which bounds each row's gain, and so the candidate's.
 
 use std::ops::Range;
 
@@ -9,22 +16,20 @@ use fearless_simd::{f32x16, prelude::*};
 
 use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
-use crate::data::centers::Centers;
 use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::EncodeScratch;
-use crate::filter::encoding::Encoding;
-use crate::filter::grouping::Grouping;
+use crate::filter::encoded_rows::{EncodeScratch, EncodedBlock};
 use crate::filter::panels::Panels;
 use crate::filter::scaling::Scaling;
+use crate::filter::search::PackedCenters;
 use crate::filter::tiles::{CenterColumns, RowTile};
 use crate::kernel::panel::Scores;
 use crate::kernel::scan::RowList;
 use crate::kernel::tile::{self, Column, TILE};
-use crate::kernel::{set_bits, vectorized};
+use crate::kernel::{precondition, set_bits, vectorized};
 use crate::metric::distance::Distance;
 use crate::metric::with_distance;
 
-/// The reach of a row without mass, which no candidate can take.
+/// The `nearest_upper` of a row whose D² weight is zero, which no candidate can take.
 pub(super) const ZERO_WEIGHT: f32 = -1.0;
 
 /// Bounds on a candidate's gain, before the rounding of their sums.
@@ -44,99 +49,64 @@ pub(super) struct BlockState<'a> {
     pub hits: &'a mut [u32],
 }
 
-pub(super) enum GainFilter<'a> {
-    None,
-    CenterColumns(CenterColumns),
-    Panels(Panels<'a>),
-}
-
 #[derive(Default)]
 pub(super) struct GainScratch {
     pub gains: Vec<Gain>,
-    encoded_rows: EncodeScratch,
+    encode: EncodeScratch,
     tile: RowTile,
     list: RowList,
 }
 
-impl<'a> GainFilter<'a> {
-    pub fn new(context: &SearchContext<'a>, candidates: &Centers, grouping: &'a Grouping) -> Result<Self> {
-        Ok(match context.encoded_rows.encoding {
-            Encoding::None => Self::None,
-            Encoding::F32Tiles => {
-                Self::CenterColumns(CenterColumns::new(candidates, context.scaling, context.exec)?)
-            }
-            _ => Self::Panels(Panels::new(context, candidates, grouping)?),
-        })
-    }
-
-    pub fn apply(&self, context: &SearchContext, scratch: &mut GainScratch, state: BlockState) -> Result<()> {
-        let GainScratch { gains, encoded_rows, tile, list } = scratch;
-        let BlockState { block, d2_weights, nearest_upper, hits } = state;
-        let cpu = context.exec.cpu;
-        let scaling = context.scaling;
-        let count = gains.len();
-        list.set(0..block.len())?;
-        let tiles = list
-            .chunks(TILE)
-            .zip(hits.chunks_exact_mut(count))
-            .zip(d2_weights.chunks(TILE).zip(nearest_upper.as_chunks().0));
-        match self {
-            Self::None => {
-                gains.fill(Gain { low: 0.0, high: f64::INFINITY });
-                tiles.for_each(|((rows, hits), _)| hits.fill(u32::MAX >> (TILE - rows.len())));
-            }
-            Self::CenterColumns(candidates) => {
-                let encoded = context.encoded_block(block, list, encoded_rows)?;
-                tile.reserve(&encoded)?;
-                with_distance!(scaling.metric, |D| vectorized!(cpu, |simd| for (
-                    (rows, hits),
-                    (d2_weights, nearest_upper),
-                ) in tiles
-                {
-                    let columns = tile.load(cpu, &encoded, rows, context.rows.n_features());
-                    GainSums { scaling, d2_weights, nearest_upper, gains, hits }
-                        .by_lanes::<_, D>(simd, columns, candidates);
-                }));
-            }
-            Self::Panels(panels) => {
-                let encoded = context.encoded_block(block, list, encoded_rows)?;
-                let mut scores = [[Scores([0.0; 16]); 16]];
-                vectorized!(cpu, |simd| for ((rows, hits), (d2_weights, nearest_upper)) in tiles {
-                    hits.fill(0);
-                    let mut sums = GainSums { scaling, d2_weights, nearest_upper, gains, hits };
-                    for (panel, errors) in panels.errors.iter().enumerate() {
-                        let real = u64::MAX >> (64 - (count - 16 * panel).min(16));
-                        for rows in rows.chunks(16) {
-                            panels.score(&encoded, rows, panel..panel + 1, &mut scores);
-                            for (&row, scores) in rows.iter().zip(&scores[0]) {
-                                let lane = row as usize % TILE;
-                                let meta = &encoded.metas[row as usize];
-                                let limits = panels.score_limit(
-                                    f32x16::load_array_ref(simd, errors) + (nearest_upper[lane] + meta.error),
-                                );
-                                let close =
-                                    f32x16::load_array_ref(simd, &scores.0).simd_le(limits).to_bitmask()
-                                        & real;
-                                if close != 0 && nearest_upper[lane] != ZERO_WEIGHT {
-                                    let lower =
-                                        (panels.lower_in_panel(simd, panel, scores) - meta.error).to_array();
-                                    for offset in set_bits(close) {
-                                        let upper =
-                                            panels.upper_bound(16 * panel + offset, scores.0[offset], meta)
-                                                + meta.error;
-                                        sums.count(lane, 16 * panel + offset, lower[offset], upper);
-                                    }
-                                }
-                            }
-                        }
-                    }
-                });
-            }
+/// Adds a block's share to the bounds on each candidate's gain, and marks the rows that each might take.
+pub(super) fn bound_block_gains(
+    candidates: &PackedCenters,
+    context: &SearchContext,
+    scratch: &mut GainScratch,
+    state: BlockState,
+) -> Result<()> {
+    let GainScratch { gains, encode, tile, list } = scratch;
+    let BlockState { block, d2_weights, nearest_upper, hits } = state;
+    let cpu = context.exec.cpu;
+    let scaling = context.scaling;
+    let count = gains.len();
+    list.set(0..block.len())?;
+    let tiles = list
+        .chunks(TILE)
+        .zip(hits.chunks_exact_mut(count))
+        .zip(d2_weights.chunks(TILE).zip(nearest_upper.as_chunks().0));
+    match candidates {
+        PackedCenters::None => {
+            gains.fill(Gain { low: 0.0, high: f64::INFINITY });
+            tiles.for_each(|((rows, hits), _)| hits.fill(u32::MAX >> (TILE - rows.len())));
         }
-        Ok(())
+        PackedCenters::Columns(candidates) => {
+            let encoded = context.encoded_block(block, list, encode)?;
+            tile.reserve(&encoded)?;
+            with_distance!(scaling.metric, |D| {
+                vectorized!(cpu, |simd| {
+                    for ((rows, hits), (d2_weights, nearest_upper)) in tiles {
+                        let columns = tile.load(cpu, &encoded, rows, context.rows.n_features());
+                        GainSums { scaling, d2_weights, nearest_upper, gains, hits }
+                            .by_tile::<_, D>(simd, columns, candidates);
+                    }
+                })
+            });
+        }
+        PackedCenters::Panels(panels) => {
+            let encoded = context.encoded_block(block, list, encode)?;
+            let mut scores = [[Scores([0.0; 16]); 16]];
+            vectorized!(cpu, |simd| {
+                for ((rows, hits), (d2_weights, nearest_upper)) in tiles {
+                    let mut sums = GainSums { scaling, d2_weights, nearest_upper, gains, hits };
+                    sums.by_panels(simd, panels, &encoded, rows, &mut scores);
+                }
+            });
+        }
     }
+    Ok(())
 }
 
+/// One tile's rows, and the sums that they add to.
 struct GainSums<'a> {
     scaling: &'a Scaling,
     d2_weights: &'a [f64],
@@ -146,6 +116,12 @@ struct GainSums<'a> {
 }
 
 impl GainSums<'_> {
+    /// ```text
+    /// if lower < high:  mark the hit, and gain.high += w * (1 - (lower / high)^p)
+    /// if upper < low:   gain.low += w * (1 - (upper / low)^p)
+    /// ```
+    ///
+    /// where p is 2 under a squared metric, and else 1.
     #[inline(always)]
     fn count(&mut self, lane: usize, candidate: usize, lower: f32, upper: f32) {
         let low = f64::from(self.scaling.lower_from_upper(self.nearest_upper[lane]));
@@ -161,8 +137,49 @@ impl GainSums<'_> {
         }
     }
 
+    /// Counts each pair of a tile's row and a candidate whose score does not prove
+    /// `distance > nearest_upper`.
     #[inline(always)]
-    fn by_lanes<S: Simd, D: Distance>(&mut self, simd: S, columns: &[Column], candidates: &CenterColumns) {
+    fn by_panels<S: Simd>(
+        &mut self,
+        simd: S,
+        panels: &Panels,
+        encoded: &EncodedBlock,
+        rows: &[u32],
+        scores: &mut [[Scores; 16]; 1],
+    ) {
+        precondition!(rows.len() <= TILE && self.hits.len() == self.gains.len());
+        let nearest_upper = self.nearest_upper;
+        let count = self.gains.len();
+        self.hits.fill(0);
+        for (panel, errors) in panels.errors.iter().enumerate() {
+            let real = u64::MAX >> (64 - (count - 16 * panel).min(16));
+            for rows in rows.chunks(16) {
+                panels.score(encoded, rows, panel..panel + 1, scores);
+                for (&row, scores) in rows.iter().zip(&scores[0]) {
+                    let lane = row as usize % TILE;
+                    let meta = &encoded.metas[row as usize];
+                    let limits = panels.score_limit(
+                        f32x16::load_array_ref(simd, errors) + (nearest_upper[lane] + meta.error),
+                    );
+                    let close = f32x16::load_array_ref(simd, &scores.0).simd_le(limits).to_bitmask() & real;
+                    if close != 0 && nearest_upper[lane] != ZERO_WEIGHT {
+                        let lower = (panels.lower_in_panel(simd, panel, scores) - meta.error).to_array();
+                        for offset in set_bits(close) {
+                            let upper =
+                                panels.upper_bound(16 * panel + offset, scores.0[offset], meta) + meta.error;
+                            self.count(lane, 16 * panel + offset, lower[offset], upper);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// The same for float32 tiles, sixteen rows at a time.
+    #[inline(always)]
+    fn by_tile<S: Simd, D: Distance>(&mut self, simd: S, columns: &[Column], candidates: &CenterColumns) {
+        precondition!(self.hits.len() == candidates.view().count && self.gains.len() == self.hits.len());
         let error_bound = candidates.error_bound;
         let candidates = candidates.view();
         self.hits.fill(0);

@@ -45,17 +45,18 @@ pub(crate) struct NearestCandidates {
     pub costs: Buffer<f64>,
 }
 
-/// A row's nearest candidate in the batches of one round so far.
+/// A row's nearest candidate in the groups of one round so far.
 #[derive(Clone, Copy, Zeroable)]
 struct BestCandidate {
     label: u32,
     estimate: f64,
-    /// The referee's cost, by which batches are compared, so that their size does not show in the result.
+    /// The referee's cost, by which groups are compared, so that their size does not show in the result.
     cost: f64,
 }
 
 impl NearestCandidates {
-    /// Takes in the rounds that `known` has not seen, one by one, so that a lost cache is rebuilt to the same bits.
+    /// Takes in the rounds that `known` has not seen, one by one, so that a lost cache is rebuilt
+    /// to the same bits.
     pub fn advance(
         known: Option<Self>,
         seed: u64,
@@ -76,12 +77,12 @@ impl NearestCandidates {
             },
         };
         // A search needs dense centres, of 16 bytes a value with their panels. Sparse candidates take turns.
-        let batch_size = match rows.matrix.is_compressed() {
+        let group_size = match rows.matrix.is_compressed() {
             true => (seeder.budget / 4 / (16 * rows.n_features())).max(n_clusters.div_ceil(2)),
             false => usize::MAX / 2,
         };
         for round in &rounds[nearest.rounds..] {
-            nearest.add_round(&candidates.values.rows(), round.clone(), batch_size, &mut seeder)?;
+            nearest.add_round(&candidates.values.rows(), round.clone(), group_size, &mut seeder)?;
         }
         nearest.rounds = rounds.len();
         nearest.candidates = candidates.values.len();
@@ -92,54 +93,47 @@ impl NearestCandidates {
         &mut self,
         candidates: &Rows,
         round: Range<usize>,
-        batch_size: usize,
+        group_size: usize,
         seeder: &mut Seeder,
     ) -> Result<()> {
         let rows = seeder.rows;
         let scaling = seeder.scaling;
         let exec = seeder.exec;
         let size = cost_block_size(seeder.rows);
-        let mut leaders = zeros::<BestCandidate>(if round.len() > batch_size { rows.len() } else { 0 })?;
+        let mut bests = zeros::<BestCandidate>(if round.len() > group_size { rows.len() } else { 0 })?;
         let mut found = zeros(rows.len())?;
-        for batch in blocks(round.clone(), batch_size) {
-            let centers = &Centers::from_rows(candidates, RowSet::Range(batch.clone()), exec)?;
-            if batch.len() > 1 {
+        for group in blocks(round.clone(), group_size) {
+            let centers = &Centers::from_rows(candidates, RowSet::Range(group.clone()), exec)?;
+            if group.len() > 1 {
                 seeder.policy.try_int8(rows, scaling, centers, exec)?;
             }
-            let encoding = seeder.policy.search_encoding(rows, batch.len(), exec);
+            let encoding = seeder.policy.search_encoding(rows, group.len(), exec);
             let encoded_rows = seeder.encoded_rows.get(encoding, rows, scaling, seeder.budget, exec)?;
             label_rows(SearchContext { rows, scaling, encoded_rows, exec }, centers, &mut found)?;
-            let leaders = leaders.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
-            let outputs = self.labels.chunks_mut(size).zip(self.costs.chunks_mut(size)).zip(leaders);
+            let bests = bests.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
+            let outputs = self.labels.chunks_mut(size).zip(self.costs.chunks_mut(size)).zip(bests);
             let found = Labels { labels: &found, positions: None };
-            for_each_cost_block(
-                rows,
-                centers,
-                found,
-                exec,
-                outputs,
-                |(), ((labels, costs), leaders), costed| {
-                    for (index, row) in costed.block.enumerate() {
-                        let center = costed.labels[index];
-                        let estimate = costed.costs[index];
-                        let mut best =
-                            BestCandidate { label: batch.start as u32 + center, estimate, cost: 0.0 };
-                        if let Some(leader) = leaders.get_mut(index) {
-                            costed.referee.load(row)?;
-                            best.cost = costed.referee.cost(center as usize)?;
-                            if batch.start == round.start || best.cost < leader.cost {
-                                *leader = best;
-                            }
-                            best = *leader;
+            for_each_cost_block(rows, centers, found, exec, outputs, |(), output, costed| {
+                let ((labels, costs), bests) = output;
+                for (index, row) in costed.block.enumerate() {
+                    let center = costed.labels[index];
+                    let estimate = costed.costs[index];
+                    let mut best = BestCandidate { label: group.start as u32 + center, estimate, cost: 0.0 };
+                    if let Some(so_far) = bests.get_mut(index) {
+                        costed.referee.load(row)?;
+                        best.cost = costed.referee.cost(center as usize)?;
+                        if group.start == round.start || best.cost < so_far.cost {
+                            *so_far = best;
                         }
-                        if batch.end == round.end && (round.start == 0 || best.estimate < costs[index]) {
-                            labels[index] = best.label;
-                            costs[index] = best.estimate;
-                        }
+                        best = *so_far;
                     }
-                    Ok(())
-                },
-            )?;
+                    if group.end == round.end && (round.start == 0 || best.estimate < costs[index]) {
+                        labels[index] = best.label;
+                        costs[index] = best.estimate;
+                    }
+                }
+                Ok(())
+            })?;
         }
         Ok(())
     }

@@ -1,20 +1,35 @@
-//! Greedy k-means++: of a few rows drawn by mass, each step picks the one that leaves the least mass.
+//! Greedy k-means++: Arthur and Vassilvitskii, "k-means++: the advantages of careful seeding" (2007).
 //!
-//! A row's mass is its pull times its cost to the nearest pick. A filter finds the rows that each candidate
-//! might take; the referee prices only those, and only for candidates that might win.
+//! ```text
+//! pick a row, drawn by effective weight
+//! until there are k picks:
+//!     draw a few candidates by D² weight
+//!     pick the first that leaves the least total D² weight, summed exactly and rounded once
+//! ```
+//!
+//! Invariant, for every row `i` and every pick `p`, with equality in the first line for its nearest pick:
+//!
+//! ```text
+//! d2_weights[i] <= weight[i] * cost(i, p)
+//! nearest_upper[i] >= min over p of d(i, p)
+//! ```
+//!
+//! A [filter](bound_block_gains) bounds each candidate's gain, and finds the rows that it might take. The
+//! referee computes the costs of only those, and only for candidates that might win.
 
 use std::ops::Range;
 
 use num_bigint::BigInt;
 
 use super::d2_weights::{CHUNK, D2Weights, rounded_sum};
-use super::gain_filter::{BlockState, Gain, GainFilter, GainScratch, ZERO_WEIGHT};
+use super::gain_filter::{BlockState, Gain, GainScratch, ZERO_WEIGHT, bound_block_gains};
 use super::seeder::Seeder;
 use crate::base::alloc::{Buffer, collect, ensure_len, filled, push, reserve};
 use crate::base::error::{Result, require};
 use crate::base::exact_sum::{ExactSum, round_units};
-use crate::base::float::power_of_two;
+use crate::base::float::{U32, U64};
 use crate::base::history::WorkCounts;
+use crate::base::limits::MAX_ROWS;
 use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::exact::costs::CostEvaluator;
@@ -24,22 +39,32 @@ use crate::filter::context::SearchContext;
 use crate::filter::encoding::Encoding;
 use crate::filter::grouping::Grouping;
 use crate::filter::policy::EncodingPolicy;
+use crate::filter::search::PackedCenters;
 use crate::kernel::scan::RowList;
 use crate::kernel::tile::TILE;
 use crate::kernel::{Cpu, vectorized};
 
+/// The relative error of a bound on a gain, which is a float64 sum over the rows, of shares
+/// rounded to float32.
+const GAIN_MARGIN: f64 = 2.0 * (MAX_ROWS as f64 * U64 + 4.0 * U32 as f64);
+/// Gains this close, as a share of the total D² weight, may leave totals that round to one float, and so tie.
+/// That takes `2 U64`, and the rounded products that make the weights as much again. The rest is spare.
+const TIE_MARGIN: f64 = 128.0 * U64;
+
+/// What is known of the rows between two picks.
 struct Picking {
     d2_weights: D2Weights,
     nearest_upper: Buffer<f32>,
+    /// For each tile, for each candidate, a bit for each row that it might take.
     hits: Buffer<u32>,
-    /// The rows of a task: whole runs of masses.
+    /// The rows of a task: whole chunks of D² weights.
     block_size: usize,
-    /// The referee's costs in this step that improved nothing.
+    /// The referee's costs for this pick that improved nothing.
     wasted: u64,
 }
 
 impl Seeder<'_> {
-    /// The rows picked, with `trials` candidates a step, or scikit-learn's number.
+    /// The rows picked, with `trials` candidates for each, or scikit-learn's number.
     pub fn plus_plus(
         &mut self,
         count: usize,
@@ -61,8 +86,8 @@ impl Seeder<'_> {
         let block_size = ((1 << 17) / rows.row_size()).min(rows.len() / 4).max(1).next_multiple_of(CHUNK);
         let mut state = Picking { d2_weights, nearest_upper, hits, block_size, wasted: 0 };
         state.nearest_upper[rows.len()..].fill(ZERO_WEIGHT);
-        // How the codes do in seeding says little of how they will do in passes.
         let mut initial = None;
+        // How 8-bit codes do in seeding says little of how they will do in passes, so this is a copy.
         let mut policy = *self.policy;
         for uniforms in uniforms[1..].chunks_exact(trials) {
             let encoding = policy.search_encoding(rows, count, exec);
@@ -111,12 +136,11 @@ impl Picking {
         }
         let candidates = Centers::from_rows(context.rows, RowSet::List(&drawn), context.exec)?;
         let gains = self.bound_gains(context, &candidates)?;
-        // Masses are rounded products, and totals that round to the same float tie.
-        let tie_margin =
-            self.d2_weights.total() * power_of_two(-46) + context.rows.len() as f64 * f64::MIN_POSITIVE;
-        let best_lower = gains.iter().map(|gain| gain.low).fold(0.0, f64::max) * (1.0 - 1e-6) - tie_margin;
+        let tie_margin = self.d2_weights.total() * TIE_MARGIN + context.rows.len() as f64 * f64::MIN_POSITIVE;
+        let best_lower =
+            gains.iter().map(|gain| gain.low).fold(0.0, f64::max) * (1.0 - GAIN_MARGIN) - tie_margin;
         let mut undecided = collect(0..drawn.len())?;
-        undecided.retain(|&candidate| gains[candidate].high * (1.0 + 1e-6) >= best_lower);
+        undecided.retain(|&candidate| gains[candidate].high * (1.0 + GAIN_MARGIN) >= best_lower);
         let winner = if let [only] = undecided[..] {
             only
         } else {
@@ -131,27 +155,29 @@ impl Picking {
     fn bound_gains(&mut self, context: &SearchContext, candidates: &Centers) -> Result<Vec<Gain>> {
         let count = candidates.len();
         let grouping = Grouping::by_index(candidates.len())?;
-        let filter = GainFilter::new(context, candidates, &grouping)?;
-        let size = self.block_size.min(context.most_rows(count));
+        let packed = PackedCenters::new(context, candidates, &grouping)?;
+        let size = self.block_size.min(context.max_rows(count));
         let known = self.d2_weights.values.chunks(size).zip(self.nearest_upper.chunks(size));
         let tasks =
             blocks(0..context.rows.len(), size).zip(known).zip(self.hits.chunks_mut(size / TILE * count));
-        let parts = context.exec.par_fold(
-            context.rows.size() * count,
-            tasks,
-            GainScratch::default,
-            |scratch, ((block, (d2_weights, nearest_upper)), hits)| {
-                ensure_len(&mut scratch.gains, count)?;
-                filter.apply(context, scratch, BlockState { block, d2_weights, nearest_upper, hits })
-            },
-        )?;
+        let work = context.rows.size() * count;
+        let parts = context.exec.par_fold(work, tasks, GainScratch::default, |scratch, task| {
+            let ((block, (d2_weights, nearest_upper)), hits) = task;
+            ensure_len(&mut scratch.gains, count)?;
+            bound_block_gains(
+                &packed,
+                context,
+                scratch,
+                BlockState { block, d2_weights, nearest_upper, hits },
+            )
+        })?;
         let add = |sum: Gain, part: &Gain| Gain { low: sum.low + part.low, high: sum.high + part.high };
         let gain =
             |candidate| parts.iter().filter_map(|part| part.gains.get(candidate)).fold(Gain::default(), add);
         collect((0..count).map(gain))
     }
 
-    /// The first of `undecided` that leaves the least total mass, rounded once.
+    /// The first of `undecided` that leaves the least total D² weight, rounded once.
     fn rerank(
         &mut self,
         context: &SearchContext,
@@ -159,42 +185,30 @@ impl Picking {
         undecided: &[usize],
         tie_margin: f64,
     ) -> Result<usize> {
-        let rows = context.rows;
+        let SearchContext { rows, exec, .. } = *context;
         let d2_weights = &self.d2_weights.values[..];
-        let new_state =
-            || (CostEvaluator::new(rows, candidates, context.exec), RowList::default(), Vec::new(), 0);
+        let new_state = || (CostEvaluator::new(rows, candidates, exec), RowList::default(), Vec::new(), 0);
         let tasks = blocks(0..rows.len(), self.block_size);
-        let parts = context.exec.par_fold(
-            rows.size(),
-            tasks,
-            new_state,
-            |(evaluator, list, sums, n_costs), block| {
-                if sums.is_empty() {
-                    *sums = filled(undecided.len(), <[ExactSum; 2]>::default())?;
-                }
-                for (&candidate, [removed, added]) in undecided.iter().zip(sums) {
-                    list_hits(
-                        context.exec.cpu,
-                        &self.hits,
-                        candidates.len(),
-                        candidate,
-                        block.clone(),
-                        list,
-                    )?;
-                    *n_costs += list.len() as u64;
-                    for (&row, cost) in list.iter().zip(evaluator.costs_to_center(list, candidate)?) {
-                        let old = d2_weights[row as usize];
-                        let new = rows.scaled_weight(row as usize) * cost;
-                        if new < old {
-                            removed.add(old);
-                            added.add(new);
-                        }
+        let parts = exec.par_fold(rows.size(), tasks, new_state, |thread, block| {
+            let (evaluator, list, sums, n_costs) = thread;
+            if sums.is_empty() {
+                *sums = filled(undecided.len(), <[ExactSum; 2]>::default())?;
+            }
+            for (&candidate, [removed, added]) in undecided.iter().zip(sums) {
+                list_hits(exec.cpu, &self.hits, candidates.len(), candidate, block.clone(), list)?;
+                *n_costs += list.len() as u64;
+                for (&row, cost) in list.iter().zip(evaluator.costs_to_center(list, candidate)?) {
+                    let old = d2_weights[row as usize];
+                    let new = rows.scaled_weight(row as usize) * cost;
+                    if new < old {
+                        removed.add(old);
+                        added.add(new);
                     }
                 }
-                Ok(())
-            },
-        )?;
-        self.wasted += parts.iter().map(|part| part.3).sum::<u64>();
+            }
+            Ok(())
+        })?;
+        self.wasted += parts.iter().map(|(.., n_costs)| n_costs).sum::<u64>();
         let gain = |index: usize| {
             let sums = parts.iter().filter_map(|(_, _, sums, _)| sums.get(index));
             sums.map(|[removed, added]| removed.to_integer() - added.to_integer()).sum()
@@ -214,51 +228,42 @@ impl Picking {
     fn commit(&mut self, context: &SearchContext, candidates: &Centers, winner: Option<usize>) -> Result<()> {
         let SearchContext { rows, scaling, exec, .. } = *context;
         let size = self.block_size;
-        let uniforms = self
-            .d2_weights
-            .values
+        let D2Weights { values, sums } = &mut self.d2_weights;
+        let chunks = values
             .chunks_mut(size)
-            .zip(self.d2_weights.sums.chunks_mut(size / CHUNK))
+            .zip(sums.chunks_mut(size / CHUNK))
             .zip(self.nearest_upper.chunks_mut(size));
         let new_state = || (CostEvaluator::new(rows, candidates, exec), RowList::default(), 0);
-        let tasks = blocks(0..rows.len(), size).zip(uniforms);
-        let parts = exec.par_fold(
-            rows.size(),
-            tasks,
-            new_state,
-            |(evaluator, list, wasted), (block, ((d2_weights, sums), nearest_upper))| {
-                match winner {
-                    Some(winner) => list_hits(
-                        context.exec.cpu,
-                        &self.hits,
-                        candidates.len(),
-                        winner,
-                        block.clone(),
-                        list,
-                    )?,
-                    None => list.set(block.clone())?,
+        let tasks = blocks(0..rows.len(), size).zip(chunks);
+        let parts = exec.par_fold(rows.size(), tasks, new_state, |(evaluator, list, wasted), task| {
+            let (block, ((d2_weights, sums), nearest_upper)) = task;
+            match winner {
+                Some(winner) => {
+                    list_hits(exec.cpu, &self.hits, candidates.len(), winner, block.clone(), list)?
                 }
-                for (&row, &cost) in list.iter().zip(evaluator.costs_to_center(list, winner.unwrap_or(0))?) {
-                    let d2_weight = rows.scaled_weight(row as usize) * cost;
-                    let row = row as usize - block.start;
-                    if winner.is_none() || d2_weight < d2_weights[row] {
-                        d2_weights[row] = d2_weight;
-                        nearest_upper[row] =
-                            if d2_weight > 0.0 { scaling.upper_bound(cost) } else { ZERO_WEIGHT };
-                        sums[row / CHUNK] = f64::NAN;
-                    } else {
-                        *wasted += 1;
-                    }
+                None => list.set(block.clone())?,
+            }
+            for (&row, &cost) in list.iter().zip(evaluator.costs_to_center(list, winner.unwrap_or(0))?) {
+                let d2_weight = rows.scaled_weight(row as usize) * cost;
+                let row = row as usize - block.start;
+                if winner.is_none() || d2_weight < d2_weights[row] {
+                    d2_weights[row] = d2_weight;
+                    nearest_upper[row] =
+                        if d2_weight > 0.0 { scaling.upper_bound(cost) } else { ZERO_WEIGHT };
+                    // Marks the chunk to be summed again.
+                    sums[row / CHUNK] = f64::NAN;
+                } else {
+                    *wasted += 1;
                 }
-                for (sum, d2_weights) in
-                    sums.iter_mut().zip(d2_weights.chunks(CHUNK)).filter(|(sum, _)| sum.is_nan())
-                {
-                    *sum = rounded_sum(d2_weights);
-                }
-                Ok(())
-            },
-        )?;
-        self.wasted += parts.iter().map(|part| part.2).sum::<u64>();
+            }
+            for (sum, d2_weights) in
+                sums.iter_mut().zip(d2_weights.chunks(CHUNK)).filter(|(sum, _)| sum.is_nan())
+            {
+                *sum = rounded_sum(d2_weights);
+            }
+            Ok(())
+        })?;
+        self.wasted += parts.iter().map(|(.., wasted)| wasted).sum::<u64>();
         Ok(())
     }
 }
@@ -273,10 +278,12 @@ fn list_hits(
     list: &mut RowList,
 ) -> Result<()> {
     list.reset(block.len())?;
-    vectorized!(cpu, |simd| for tile in block.start / TILE..block.end.div_ceil(TILE) {
-        if let bits @ 1.. = hits[tile * count + candidate] {
-            list.push_bits(simd, tile * TILE, bits as u16);
-            list.push_bits(simd, tile * TILE + 16, (bits >> 16) as u16);
+    vectorized!(cpu, |simd| {
+        for tile in block.start / TILE..block.end.div_ceil(TILE) {
+            if let bits @ 1.. = hits[tile * count + candidate] {
+                list.push_bits(simd, tile * TILE, bits as u16);
+                list.push_bits(simd, tile * TILE + 16, (bits >> 16) as u16);
+            }
         }
     });
     Ok(())

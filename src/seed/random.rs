@@ -1,4 +1,4 @@
-//! The start of distinct rows that are drawn at random (Forgy, 1965).
+//! The start of distinct rows that are drawn at random.
 
 use super::d2_weights::D2Weights;
 use crate::base::alloc::reserve;
@@ -7,7 +7,7 @@ use crate::base::random::Random;
 use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
 
-/// `count` rows drawn by pull, distinct while any are left.
+/// `count` rows drawn by effective weight, distinct while any are left.
 ///
 /// Like NumPy's `choice`, it draws all that are missing at once, and then takes the drawn rows out.
 pub(crate) fn draw_distinct(
@@ -16,19 +16,19 @@ pub(crate) fn draw_distinct(
     random: &mut dyn Random,
     exec: &Executor,
 ) -> Result<Vec<u32>> {
-    let mut d2_weights = D2Weights::initial(rows, exec)?;
+    let mut weights = D2Weights::initial(rows, exec)?;
     let mut picks = Vec::new();
     let mut drawn = Vec::new();
     reserve(&mut picks, count)?;
     reserve(&mut drawn, count)?;
     while picks.len() < count {
-        if d2_weights.total() == 0.0 {
-            d2_weights = D2Weights::initial(rows, exec)?;
+        if weights.total() == 0.0 {
+            weights = D2Weights::initial(rows, exec)?;
         }
         for uniform in random.uniforms(count - picks.len())? {
-            drawn.push(d2_weights.draw(uniform, exec)?);
+            drawn.push(weights.draw(uniform, exec)?);
         }
-        picks.extend(drawn.drain(..).filter(|&row| d2_weights.remove(row as usize)));
+        picks.extend(drawn.drain(..).filter(|&row| weights.remove(row as usize)));
     }
     Ok(picks)
 }

@@ -13,6 +13,6 @@ pub(crate) struct Seeder<'a> {
     pub exec: &'a Executor<'a>,
     pub policy: &'a mut EncodingPolicy,
     pub encoded_rows: &'a mut EncodedRowsCache,
-    /// The bytes that the sketch may take.
+    /// The bytes that the encoded rows may take.
     pub budget: usize,
 }

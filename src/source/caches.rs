@@ -46,7 +46,7 @@ impl OrderCache {
         self.order.as_ref()
     }
 
-    /// Makes the order, unless it is the one that is kept.
+    /// Builds the `wanted` order, unless it is cached already.
     pub fn arrange(
         &mut self,
         wanted: Arrangement,

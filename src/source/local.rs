@@ -61,7 +61,8 @@ pub(crate) struct LocalSource<'a> {
 impl LocalSource<'_> {
     /// Gives `work` a source over a selection of these rows, with statistics and caches of its own.
     ///
-    /// It answers every request as a source over a copy of those rows would. Its memory budget is its own too.
+    /// It answers every request as a source over a copy of those rows would. Its memory
+    /// budget is its own too.
     pub fn with_view<R>(
         &self,
         selection: &Selection,

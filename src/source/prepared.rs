@@ -22,7 +22,8 @@ pub(crate) struct PreparedData {
 }
 
 impl PreparedData {
-    /// Checks the rows. A worker passes the `stats` of all rows instead, so that all share one format of sums.
+    /// Checks the rows. A worker passes the `stats` of all rows instead, so that all share
+    /// one format of sums.
     pub fn new(rows: &Rows, stats: Option<Stats>, exec: &Executor) -> Result<Self> {
         let needs_lengths = rows.metric == Metric::Cosine && rows.lengths.is_none();
         let lengths = needs_lengths.then(|| measure_lengths(rows, exec)).transpose()?;

@@ -76,7 +76,7 @@ pub(crate) enum Oversample {
     Weigh,
 }
 
-/// Each request fills the fields that it names. Weights in a `sum` are [scaled](WeightScale).
+/// Each request fills the fields that it names. Weights in a `sum` are times the `WeightScale`.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Response {
     pub work: WorkCounts,

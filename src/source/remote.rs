@@ -97,7 +97,7 @@ impl<Bytes: Deref<Target = [u8]>, Transport: FnMut(&[u8]) -> Result<Vec<Bytes>>>
         Err(Error::InvalidOption("init='k-means++' cannot be distributed. Use init='k-means||'.".into()))
     }
 
-    fn medians(&self, _refills: &Relocations) -> Result<Medians<'_>> {
+    fn medians(&self, _relocations: &Relocations) -> Result<Medians<'_>> {
         Err(Error::InvalidOption("center='median' cannot be distributed: medians do not merge.".into()))
     }
 }

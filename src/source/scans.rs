@@ -1,4 +1,4 @@
-//! The answers that take one read of the rows, in their given order.
+//! The responses that take one read of the rows, in their given order.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -74,7 +74,7 @@ impl RowScans<'_> {
                 Ok(())
             },
         )?;
-        self.choose(parts, count)
+        self.rank(parts, count)
     }
 
     pub fn inertia(&self, centers: &Centers, labels: Labels) -> Result<Response> {
@@ -131,12 +131,12 @@ impl RowScans<'_> {
         )
     }
 
-    /// Each row waits an exponential time at the rate of its pull, and the first to arrive are taken.
+    /// A weighted sample without replacement: the rows of the highest `weight / E`, with `E` exponential.
     pub fn sample(&self, seed: u64, count: usize) -> Result<Response> {
         self.highest(count, |row| {
-            let wait = -(1.0 - uniform_at(seed, self.first_row + row as u64)).ln();
+            let exponential = -(1.0 - uniform_at(seed, self.first_row + row as u64)).ln();
             if self.rows.is_active(row) {
-                (self.rows.scaled_weight(row) / wait.abs()).max(f64::MIN_POSITIVE)
+                (self.rows.scaled_weight(row) / exponential.abs()).max(f64::MIN_POSITIVE)
             } else {
                 0.0
             }
@@ -193,10 +193,10 @@ impl RowScans<'_> {
             TopRows::default,
             |highest, mut block| block.try_for_each(|row| highest.insert(count, key(row), row, 0)),
         )?;
-        self.choose(parts, count)
+        self.rank(parts, count)
     }
 
-    fn choose(&self, parts: Vec<TopRows>, wanted: usize) -> Result<Response> {
+    fn rank(&self, parts: Vec<TopRows>, wanted: usize) -> Result<Response> {
         let mut rows = Vec::new();
         reserve(&mut rows, parts.iter().map(|part| part.0.len()).sum())?;
         rows.extend(parts.into_iter().flat_map(|part| part.0).map(|(Reverse(bits), row, label)| RankedRow {

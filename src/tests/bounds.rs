@@ -1,10 +1,13 @@
-//! The filters' error bounds, on data whose rounding comes close to them. Each must hold, and be worth having.
+//! The filters' error bounds, on data whose rounding comes close to them. Each must hold, and
+//! be worth having.
+
+use std::cell::Cell;
 
 use bytemuck::Zeroable;
 use fearless_simd::{f32x4, f32x16, prelude::*};
 use ndarray::{Array2, array, s};
 
-use super::oracle::{self, METRICS};
+use super::oracle::{self, raw_metrics};
 use super::tools::{Compressed, centers_of, config, noise};
 use crate::base::entry::Entry;
 use crate::base::float::power_of_two;
@@ -21,12 +24,13 @@ use crate::filter::error_bounds::quantization_error;
 use crate::filter::grouping::Grouping;
 use crate::filter::panels::Panels;
 use crate::filter::scaling::Scaling;
-use crate::filter::search::{Search, SearchScratch};
+use crate::filter::search::{PackedCenters, Search, SearchScratch};
 use crate::filter::shortlist::{END, Shortlisted, drop_beaten};
+use crate::filter::tiles::RowTile;
 use crate::kernel::int8;
-use crate::kernel::tile::index_bits;
+use crate::kernel::tile::{self, TileNearest, index_bits};
 use crate::kernel::vectorized;
-use crate::metric::Metric;
+use crate::metric::{Metric, with_distance};
 use crate::source::prepared::PreparedData;
 
 /// Rows and centres.
@@ -66,12 +70,12 @@ fn hard_cases(n_features: usize) -> Vec<(Array2<f64>, Array2<f64>)> {
     ]
 }
 
-/// Shows `check` each hard case in each form, with the distances from each row to each centre, and whether the
-/// data is of the ordinary kind, on which bounds must be close.
+/// Shows `check` each hard case in each encoding, with the distances from each row to each centre, and
+/// whether the data is of the ordinary kind, on which bounds must be close.
 fn for_each_case(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers, &[Vec<f64>], bool)) {
     let exec = &Executor::single_threaded(config());
-    for (n_features, &metric) in
-        [3, 64, 200].into_iter().flat_map(|width| METRICS[..4].iter().map(move |metric| (width, metric)))
+    for (n_features, metric) in
+        [3, 64, 200].into_iter().flat_map(|width| raw_metrics().map(move |metric| (width, metric)))
     {
         for (index, (mut data, centers)) in hard_cases(n_features).into_iter().enumerate() {
             for &encoding in encodings {
@@ -101,7 +105,8 @@ fn for_each_case(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers,
                 let distances = |row: &[f64]| {
                     let costs =
                         centers.rows().into_iter().map(|center| oracle::cost(metric, row, &center.to_vec()));
-                    costs.map(|cost| if metric.is_squared() { cost.sqrt() } else { cost } * scaling.distance_scale).collect()
+                    let root = |cost: f64| if metric.is_squared() { cost.sqrt() } else { cost };
+                    costs.map(|cost| root(cost) * scaling.distance_scale).collect()
                 };
                 let distances: Vec<_> = data.rows().into_iter().map(|row| distances(&row.to_vec())).collect();
                 let encoded_rows =
@@ -134,7 +139,7 @@ fn a_search_bounds_the_nearest_centre_and_all_others() {
             let search = Search::new(context, centers, &grouping).unwrap();
             let mut reported = 0;
             let outcome =
-                search.nearest((&mut search_scratch, &mut referee), 0..list.len(), &list, |row, found| {
+                search.nearest(&mut search_scratch, &mut referee, 0..list.len(), &list, |row, found| {
                     let own = distances[row][found.label as usize];
                     let mut ranked = distances[row].clone();
                     ranked.sort_by(f64::total_cmp);
@@ -146,12 +151,12 @@ fn a_search_bounds_the_nearest_centre_and_all_others() {
                     reported += 1;
                 });
             assert_eq!((outcome, reported), (Ok(()), list.len()));
-            let most_disputes = match context.encoded_rows.encoding {
+            let max_referee_calls = match context.encoded_rows.encoding {
                 Encoding::None => centers.len(),
                 Encoding::Int8 => centers.len() / 3,
                 _ => 1,
             };
-            assert!(!ordinary || referee.evaluations as usize <= most_disputes * list.len());
+            assert!(!ordinary || referee.evaluations as usize <= max_referee_calls * list.len());
         },
     );
 }
@@ -217,6 +222,76 @@ fn a_score_bounds_its_distance_from_both_sides() {
     );
 }
 
+/// The share of the room between a filter's own value and its bound that the true distance takes up.
+fn share_used(distance: f64, value: f32, lower: f32, upper: f32) -> f64 {
+    let [value, lower, upper] = [value, lower, upper].map(f64::from);
+    (distance - value) / (if distance > value { upper } else { lower } - value)
+}
+
+/// For each pair of a row and a centre, [`share_used`].
+fn shares_used(context: SearchContext, centers: &Centers, distances: &[Vec<f64>]) -> Vec<f64> {
+    let SearchContext { rows, scaling, exec, .. } = context;
+    let list = Vec::from_iter(0..distances.len() as u32);
+    let mut scratch = EncodeScratch::default();
+    let encoded = context.encoded_block(0..list.len(), &list, &mut scratch).unwrap();
+    let grouping = Grouping::by_index(2).unwrap();
+    let mut shares = Vec::new();
+    for (center, values) in centers.iter().enumerate() {
+        // With one centre twice, the bounds on the nearest and on the next are on one distance.
+        let twice =
+            centers_of(Array2::from_shape_fn((2, rows.n_features()), |(_, column)| values[column]).view());
+        match PackedCenters::new(&context, &twice, &grouping).unwrap() {
+            PackedCenters::Columns(packed) => {
+                let mut row_tile = RowTile::default();
+                let mut found = TileNearest::default();
+                row_tile.reserve(&encoded).unwrap();
+                let columns = row_tile.load(exec.cpu, &encoded, &list, rows.n_features());
+                with_distance!(scaling.metric, |D| {
+                    tile::find::<D>(exec.cpu, columns, packed.view(), packed.error_bound, &mut found);
+                });
+                for (distances, (&lower, &upper)) in
+                    distances.iter().zip(found.lower.iter().zip(&found.upper))
+                {
+                    shares.push(share_used(distances[center], lower.midpoint(upper), lower, upper));
+                }
+            }
+            PackedCenters::Panels(panels) => {
+                for (&row, distances) in list.iter().zip(distances) {
+                    let mut scores = [Zeroable::zeroed()];
+                    panels.score(&encoded, &[row], 0..1, &mut scores);
+                    let meta = &encoded.metas[row as usize];
+                    let score = scores[0][0].0[0];
+                    let lower =
+                        vectorized!(exec.cpu, |simd| panels.lower_in_panel(simd, 0, &scores[0][0])[0]);
+                    let value = if scaling.metric.is_squared() { score.max(0.0).sqrt() } else { score };
+                    let upper = panels.upper_bound(0, score, meta);
+                    shares.push(share_used(distances[center], value, lower - meta.error, upper + meta.error));
+                }
+            }
+            PackedCenters::None => unreachable!("every case has a filter"),
+        }
+    }
+    shares
+}
+
+/// A bound that no case comes near could be wrong unnoticed. docs/error-budgets.md quotes what this prints.
+#[test]
+fn the_hard_cases_come_near_each_bound() {
+    for (encoding, at_least) in [
+        (Encoding::F32Tiles, 0.25),
+        (Encoding::F32Panels, 0.25),
+        (Encoding::Int8, 0.9),
+        (Encoding::Sparse, 0.25),
+    ] {
+        let nearest = Cell::new(0.0);
+        for_each_case(&[encoding], |context, centers, distances, _| {
+            nearest.set(shares_used(context, centers, distances).into_iter().fold(nearest.get(), f64::max));
+        });
+        println!("{encoding:?}: {:.4} of the bound", nearest.get());
+        assert!((at_least..=1.0).contains(&nearest.get()), "{encoding:?}");
+    }
+}
+
 #[test]
 fn bounds_on_a_cost_leave_room_for_the_referees_rounding() {
     for_each_case(&[Encoding::None], |context, centers, distances, ordinary| {
@@ -239,7 +314,7 @@ fn bounds_on_a_cost_leave_room_for_the_referees_rounding() {
 }
 
 #[test]
-fn equal_centres_beyond_all_room_for_contenders() {
+fn equal_centres_beyond_all_room_for_candidates() {
     let data = noise((256, 20), 1.0);
     let exec = &Executor::single_threaded(config());
     let mut centers = Array2::from_elem((1500, 20), 0.5);
@@ -259,13 +334,12 @@ fn equal_centres_beyond_all_room_for_contenders() {
     let mut judge = Referee::new(rows, &centers, exec);
     let search = Search::new(context, &centers, &grouping).unwrap();
     let mut unbounded = 0;
-    let outcome =
-        search.nearest((&mut SearchScratch::default(), &mut referee), 0..256, &list, |row, found| {
-            let expected = judge.load(row).and_then(|()| judge.nearest()).unwrap();
-            assert_eq!(found.label as usize, expected.center);
-            assert!(f64::from(found.lower) <= scaling.distance(judge.runner_up(expected.center)));
-            unbounded += usize::from(found.upper == f32::INFINITY);
-        });
+    let outcome = search.nearest(&mut SearchScratch::default(), &mut referee, 0..256, &list, |row, found| {
+        let expected = judge.load(row).and_then(|()| judge.nearest()).unwrap();
+        assert_eq!(found.label as usize, expected.center);
+        assert!(f64::from(found.lower) <= scaling.distance(judge.runner_up(expected.center)));
+        unbounded += usize::from(found.upper == f32::INFINITY);
+    });
     assert!(outcome.is_ok() && unbounded > 0);
 }
 
@@ -281,7 +355,7 @@ pub fn scaling_of(data: &Array2<f64>, metric: Metric) -> Scaling {
 
 /// Larger coordinates could overflow a sum of squares, and smaller ones would sink below the error's floor.
 #[test]
-fn a_frame_brings_the_farthest_row_to_two_to_the_25() {
+fn scaling_brings_the_farthest_row_to_two_to_the_25() {
     for [first, second] in
         [[0.0, 3.0], [0.0, -3.0], [1e9, 1e9 + 5.0], [1e9, 1e9 - 5.0], [1e9, -1e9], [-1e-90, 1e-90]]
     {
@@ -329,7 +403,7 @@ fn an_index_in_a_score_spoils_no_more_than_is_allowed_for() {
 
 /// Rounding seldom comes near this bound and the next, so each is held to what its proof needs.
 #[test]
-fn a_note_covers_the_rounding_of_the_expanded_square() {
+fn row_metadata_covers_the_rounding_of_the_expanded_square() {
     let scaling = scaling_of(&noise((2, 100), 1.0), Metric::Euclidean);
     let entries = Vec::from_iter((0..60).map(|column| Entry { column, value: 0.5 }));
     let meta = sparse_meta(&scaling, &entries);
@@ -344,16 +418,16 @@ fn a_note_covers_the_rounding_of_the_expanded_square() {
 }
 
 #[test]
-fn a_coding_error_covers_the_rounding_of_its_own_sum() {
+fn the_quantization_error_covers_the_rounding_of_its_own_sum() {
     let scaling = scaling_of(&noise((2, 4096), 1.0), Metric::Euclidean);
     let quantized = int8::Quantized { quant_step: 1.0, squared_length: 0.0, squared_error: 1e12 };
     let error = quantization_error(fearless_simd::Fallback::new(), &scaling, &[0.0; 16], &quantized);
     assert!(error >= 1e6 * (1.0 + 4096.0 * f32::EPSILON));
 }
 
-/// Centres at -3 and 7 on a line, and a row that is coded at 1. Within an error of 1, it may tie at 2.
+/// Centres at -3 and 7 on a line, and a row that is encoded at 1. Within an error of 1, it may tie at 2.
 #[test]
-fn a_finalist_is_dropped_only_if_the_rows_error_cannot_make_a_tie() {
+fn a_candidate_is_dropped_only_if_the_rows_error_cannot_make_a_tie() {
     let data = noise((2, 1), 1.0);
     let exec = &Executor::single_threaded(config());
     let metric = Metric::Euclidean;

@@ -80,8 +80,11 @@ proptest! {
                 if algorithm == KdTree && n_features > 4 {
                     continue;
                 }
-                let kmeans = KMeans::new(k).metric(metric).algorithm(algorithm).start(start.view()).max_iter(4).tol(0.0);
-                let fit = fit_matrix(&kmeans, RuntimeConfig { cpu, check: CheckMode::Audit }, Matrix::F64(data.view()), weighted.then_some(&weights))?;
+                let kmeans = KMeans::new(k).metric(metric).algorithm(algorithm);
+                let kmeans = kmeans.start(start.view()).max_iter(4).tol(0.0);
+                let config = RuntimeConfig { cpu, check: CheckMode::Audit };
+                let matrix = Matrix::F64(data.view());
+                let fit = fit_matrix(&kmeans, config, matrix, weighted.then_some(&weights))?;
                 let found = (fit.centers, bytemuck::cast_vec(fit.labels), fit.passes);
                 prop_assert_eq!(&found, &expected, "{:?} on {}", algorithm, cpu.name());
             }

@@ -4,7 +4,7 @@ use bytemuck::{Zeroable, cast_slice};
 use ndarray::{Array2, s};
 use rand::prelude::*;
 
-use super::oracle::{self, METRICS};
+use super::oracle::{self, METRICS, raw_metrics};
 use super::tools::centers_of;
 use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
@@ -59,14 +59,14 @@ fn the_referee_has_the_bits_of_the_contract() {
             };
             let one_by_one = points.iter().map(|point| float64::cost(cpu, metric, point, points.get(0)));
             assert_eq!(Vec::from_iter(one_by_one), expected(&|_| 0));
-            for encoding in [
+            for layout in [
                 points.points().unwrap(),
                 Points::Padded { values: points.values(), stride: points.stride() },
             ] {
                 let mut costs = vec![0.0; padded(points.len())];
-                float64::costs_to(cpu, metric, encoding, points.get(0), &mut costs);
+                float64::costs_to(cpu, metric, layout, points.get(0), &mut costs);
                 assert_eq!(costs[..points.len()], expected(&|_| 0));
-                float64::costs_to_own(cpu, metric, encoding, points.values(), &labels, &mut costs);
+                float64::costs_to_own(cpu, metric, layout, points.values(), &labels, &mut costs);
                 assert_eq!(costs[..points.len()], expected(&|index| labels[index] as usize));
             }
         }
@@ -119,16 +119,17 @@ fn check_products<S: Products>(simd: S, len: usize, rng: &mut StdRng) {
 }
 
 #[test]
-fn products_of_codes_are_exact() {
+fn int8_products_are_exact() {
     let mut rng = StdRng::seed_from_u64(0);
     for cpu in Cpu::available() {
-        for len in lengths().chain([int8::MAX_FEATURES]) {
+        for len in lengths().chain([int8::MAX_INT8_FEATURES]) {
             vectorized!(cpu, |simd| check_products(simd, len, &mut rng));
         }
     }
 }
 
-/// Shows `check` a scene in each form, with centres and the true distances from each row to them.
+/// Shows `check` a search context in each encoding, with centres and the true distances from
+/// each row to them.
 fn for_each_context(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers, &[Vec<f64>])) {
     for (cpu, n_features) in Cpu::available().flat_map(|cpu| lengths().map(move |length| (cpu, length))) {
         let n_rows = 1 + n_features % 37;
@@ -137,7 +138,7 @@ fn for_each_context(encodings: &[Encoding], check: impl Fn(SearchContext, &Cente
         let data = points.slice(s![..n_rows, ..]);
         let centers = points.slice(s![n_rows.., ..]);
         let centers = centers_of(centers);
-        for &metric in &METRICS[..4] {
+        for metric in raw_metrics() {
             let rows = &Rows::new(Matrix::F64(data), metric, None);
             let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
             let distances = |row: &[f64]| {
@@ -167,7 +168,7 @@ fn every_search_finds_the_nearest_centre_and_true_bounds() {
             let search = Search::new(context, centers, &grouping).unwrap();
             let mut reported = 0;
             let outcome =
-                search.nearest((&mut search_scratch, &mut referee), 0..list.len(), &list, |row, found| {
+                search.nearest(&mut search_scratch, &mut referee, 0..list.len(), &list, |row, found| {
                     let mut ranked: Vec<(f64, u32)> = distances[row].iter().copied().zip(0..).collect();
                     ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
                     assert_eq!(found.label, ranked[0].1);
@@ -200,10 +201,9 @@ fn panels_and_pairs_bound_every_distance_closely() {
                     let mut four_slots = [0; 4];
                     four_rows[slot % 4] = row;
                     four_slots[slot % 4] = slot as u32;
-                    let paired = with_pairing!(panels, |simd, P| pair_centers
-                        .with(encoded)
-                        .score::<_, P>(simd, four_rows, four_slots)
-                        .0[slot % 4]);
+                    let paired = with_pairing!(panels, |simd, P| {
+                        pair_centers.with(encoded).score::<_, P>(simd, four_rows, four_slots).0[slot % 4]
+                    });
                     for score in [scores[slot / 16][lane].0[slot % 16], paired] {
                         let excess = f64::from(panels.upper_bound(slot, score, meta) + meta.error) - distance;
                         let error = f64::from(

@@ -99,7 +99,8 @@ fn shapes() -> [(Array2<f64>, usize); 4] {
     ]
 }
 
-/// Shows `check` each shape as a matrix, with a start whose last centres are equal, so that they need refills.
+/// Shows `check` each shape as a matrix, with a start whose last centres are equal, so that their
+/// clusters are empty.
 fn for_each_shape(check: impl Fn(Matrix, &Array2<f64>)) {
     for (data, k) in shapes() {
         let compressed = Compressed::new(data.view());

@@ -9,6 +9,11 @@ use crate::metric::Metric;
 pub const METRICS: [Metric; 5] =
     [Metric::Euclidean, Metric::Manhattan, Metric::Chebyshev, Metric::Canberra, Metric::Cosine];
 
+/// The metrics that see rows as they are given.
+pub fn raw_metrics() -> impl Iterator<Item = Metric> {
+    METRICS.into_iter().filter(|&metric| metric != Metric::Cosine)
+}
+
 pub fn cost(metric: Metric, a: &[f64], b: &[f64]) -> f64 {
     let join = |a: f64, b: f64| if metric == Metric::Chebyshev { a.max(b) } else { a + b };
     let mut lanes = [0.0; 8];

@@ -130,7 +130,7 @@ impl FixedPoint {
     #[inline(always)]
     fn add_weight(&self, record: &mut [i64], weight: f64, times: i64) {
         let [.., size, touched] = record else { unreachable!("a record ends with two counters") };
-        *size = *size + times;
+        *size += times;
         *touched = 1;
         if self.weight_limbs > 0 {
             let (digits, exponent) = split_float(weight);

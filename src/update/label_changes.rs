@@ -1,4 +1,4 @@
-//! How threads post the rows that changed label to the totals.
+//! How threads move the rows that changed label from one cluster sum to another.
 
 use std::sync::Mutex;
 
@@ -15,13 +15,13 @@ use crate::exec::executor::{Executor, lock};
 use crate::kernel::float64::padded;
 use crate::kernel::vectorized;
 
-/// The largest totals, in limbs, of which a thread may keep a copy: about its second-level cache.
+/// The largest cluster sums, in limbs, of which a thread may keep a copy: about its second-level cache.
 const MAX_PRIVATE_LIMBS: usize = 3 << 16;
 
-/// The label of a row that is in no total yet.
+/// The label of a row that is in no cluster sum yet.
 pub(crate) const UNLABELLED: u32 = u32::MAX;
 
-/// The totals during a pass, with a lock for each cluster.
+/// The cluster sums during a pass, with a lock for each cluster.
 pub(crate) struct SharedSums<'a> {
     format: &'a FixedPoint,
     records: Vec<Mutex<&'a mut [i64]>>,
@@ -38,7 +38,7 @@ impl<'a> SharedSums<'a> {
 
 /// One thread's changes of label.
 ///
-/// A few go straight to the shared totals. Once there are enough to pay for it, the rest go to a
+/// A few go straight to the shared sums. Once there are enough to pay for it, the rest go to a
 /// private copy, so that threads do not fight over cache lines.
 #[derive(Default)]
 pub(crate) struct LabelChanges {
@@ -131,7 +131,7 @@ impl LabelChanges {
         Ok(())
     }
 
-    /// Merges the private copy, if there is one, into the shared totals.
+    /// Merges the private copy, if there is one, into the shared sums.
     pub fn finish(self, shared: &SharedSums) {
         for (record, private) in shared.records.iter().zip(self.private.iter().flat_map(ClusterSums::iter)) {
             FixedPoint::merge(&mut lock(record), private);

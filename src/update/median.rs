@@ -94,7 +94,7 @@ fn weighted_median(items: &mut [[f64; 2]], exec: &Executor) -> Result<f64> {
         if lower >= missing {
             high = middle;
         } else {
-            missing = missing - lower;
+            missing -= lower;
             low = middle;
         }
     }
@@ -136,7 +136,7 @@ fn select<const N: usize>(mut items: &mut [[f64; N]], mut index: usize, exec: &E
             return Ok(());
         }
         items = &mut items[up_to..];
-        index = index - up_to;
+        index -= up_to;
     }
     items.select_nth_unstable_by(index, |a, b| a[0].total_cmp(&b[0]));
     Ok(())

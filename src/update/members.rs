@@ -1,4 +1,4 @@
-//! The rows of positive pull, by cluster.
+//! The active rows of each cluster.
 
 use crate::base::alloc::{Buffer, zeros};
 use crate::base::error::Result;

@@ -1,6 +1,6 @@
-//! The empty-cluster rule.
+//! The empty-cluster rule: an empty cluster takes the costliest row that its own cluster can spare.
 //!
-//! A refill lends a row for one update only. Labels and bounds never see it.
+//! A relocation moves a row between cluster sums for one update only. Labels and bounds never see it.
 
 use super::fixed_point::FixedPoint;
 use super::sums::ClusterSums;
@@ -14,14 +14,14 @@ use crate::kernel::vectorized;
 #[derive(Default)]
 pub(crate) struct Relocations {
     costliest: RankedRows,
-    /// A row's place in `costliest`, and the empty cluster that takes it.
+    /// A row's rank in `costliest`, and the empty cluster that takes it.
     moves: Vec<(usize, usize)>,
 }
 
 impl Relocations {
     /// In index order, each empty cluster takes the costliest row whose own cluster can spare it.
     ///
-    /// `costliest` lists the rows of positive pull and cost. A cluster turns down at most its last row,
+    /// `costliest` lists the active rows of positive cost. A cluster turns down at most its last row,
     /// so as many candidates as clusters are enough.
     pub fn choose(sums: &ClusterSums, costliest: RankedRows) -> Result<Self> {
         let mut sizes = collect(sums.iter().map(FixedPoint::size))?;
@@ -36,22 +36,22 @@ impl Relocations {
         Ok(Self { costliest, moves })
     }
 
-    /// Each row that is lent, with the cluster that takes it.
+    /// Each row that is relocated, with the cluster that takes it.
     pub fn iter(&self) -> impl Iterator<Item = (&RankedRow, usize)> {
         self.moves.iter().map(|&(rank, to)| (&self.costliest.rows[rank], to))
     }
 
     /// Moves the rows to their new clusters' sums.
     pub fn apply(&self, sums: &mut ClusterSums, exec: &Executor) -> Result<()> {
-        self.shift(sums, 1, exec)
+        self.move_rows(sums, 1, exec)
     }
 
     /// Moves them back, so that the sums match the labels again.
     pub fn undo(&self, sums: &mut ClusterSums, exec: &Executor) -> Result<()> {
-        self.shift(sums, -1, exec)
+        self.move_rows(sums, -1, exec)
     }
 
-    fn shift(&self, sums: &mut ClusterSums, times: i64, exec: &Executor) -> Result<()> {
+    fn move_rows(&self, sums: &mut ClusterSums, times: i64, exec: &Executor) -> Result<()> {
         let rows = self.costliest.values.rows();
         let mut values = Vec::new();
         let mut entries = Vec::new();
@@ -65,13 +65,9 @@ impl Relocations {
                     format.add_entries(record, entries.drain(..), effective_weight, times);
                 } else {
                     let point = rows.gather(exec.cpu, RowSet::Range(rank..rank + 1), &mut values)?;
-                    vectorized!(exec.cpu, |simd| format.add_point(
-                        simd,
-                        record,
-                        point,
-                        effective_weight,
-                        times
-                    ));
+                    vectorized!(exec.cpu, |simd| {
+                        format.add_point(simd, record, point, effective_weight, times)
+                    });
                 }
             }
         }

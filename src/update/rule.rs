@@ -1,4 +1,4 @@
-//! The move of the centres.
+//! The update step: each centre moves to the mean or the median of its rows.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
@@ -32,7 +32,7 @@ pub(crate) struct CenterUpdate {
     pub hash: u128,
 }
 
-/// Where centres go.
+/// What the new centres are computed from.
 pub(crate) struct UpdateRule<'a> {
     pub sums: &'a ClusterSums,
     /// `None` for means.
@@ -41,6 +41,7 @@ pub(crate) struct UpdateRule<'a> {
     pub float32: bool,
 }
 
+/// The outcome of one task, which updates [`part_size`] centres.
 #[derive(Clone, Default)]
 struct Part {
     moved: bool,
@@ -98,7 +99,8 @@ impl UpdateRule<'_> {
         Ok(CenterUpdate { centers, moved, shift: require_unchanged(shift)?, hash })
     }
 
-    /// Writes a cluster's centre. Returns false for a mean with no direction, which leaves the centre in place.
+    /// Writes a cluster's centre. Returns false for a mean with no direction, which leaves the
+    /// centre in place.
     fn write_center(&self, cluster: usize, center: &mut [f64], exec: &Executor) -> Result<bool> {
         match &self.medians {
             Some(medians) => medians.median(cluster, center, exec)?,

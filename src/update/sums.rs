@@ -1,4 +1,4 @@
-//! The exact sums of every cluster. Totals of disjoint rows merge in any order.
+//! The exact sums of every cluster. Those of disjoint rows merge in any order.
 
 use serde::{Deserialize, Serialize};
 

@@ -112,7 +112,7 @@ def test_distances_are_as_accurate_as_the_contract_says(dtype, n_features, small
             assert_allclose(distances[:2], expected[[0, 1], labels[:2]], rtol)
 
 
-def test_a_thin_row_near_a_long_centre():
+def test_a_mostly_zero_row_near_a_long_centre():
     center, row = np.full((1, 2**16), 0.37 / 256), np.zeros((1, 2**16))
     center[0, :8] = row[0, :8] = 1
     model, expected = KMeans.from_centers(center, metric="sqeuclidean"), math.fsum((row - center)[0] ** 2)

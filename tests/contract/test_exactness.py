@@ -90,7 +90,7 @@ def test_predictions_equal_the_reference(kind, metric, level):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    ("d", "k", "metric", "algorithm", "forms"),
+    ("d", "k", "metric", "algorithm", "encodings"),
     [
         (3, 50, "euclidean", "kdtree", {"f32_tiles"}),
         (13, 20, "euclidean", "hamerly", {"f32_tiles"}),
@@ -103,20 +103,20 @@ def test_predictions_equal_the_reference(kind, metric, level):
         (70, 100, "euclidean", "elkan8", {"int8", "sparse", "f32_panels"}),
     ],
 )
-def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm, forms, each_level):
+def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm, encodings, each_level):
     case = draw_case(9, kind, metric, n=400, d=d, k=k, max_iter=3)
     for _ in each_level:
         case.check(algorithm=algorithm)
-        assert case.path(algorithm=algorithm)[1] in forms
+        assert case.report(algorithm=algorithm).encoding in encodings
 
 
 @pytest.mark.parametrize(
-    ("kind", "form"), [("noise", "int8"), ("edge_of_codes", "int8"), ("dominant_column", "f32_panels")]
+    ("kind", "encoding"), [("noise", "int8"), ("edge_of_codes", "int8"), ("dominant_column", "f32_panels")]
 )
-def test_codes_step_aside_where_they_decide_too_little(kind, form, level):
+def test_codes_step_aside_where_they_decide_too_little(kind, encoding, level):
     case = draw_case(1, kind, n=1500, d=96, k=64, max_iter=4)
     case.check()
-    assert case.path() == ("elkan8", form, False)
+    assert case.report() == ("elkan8", encoding, False)
 
 
 @pytest.mark.parametrize("kind", ["blobs", "noise", "ties", "offset", "constant_columns"])
@@ -135,37 +135,37 @@ def test_byte_bounds_through_many_small_moves(kind, metric, each_level):
             assert (second - nearest).max() < 24 * 2.0**-20
         else:
             # Codes that step aside take their bounds with them, which costs one full pass, once.
-            stepped_aside = metric == "euclidean" and case.path(algorithm="elkan8")[1] == "f32_panels"
+            stepped_aside = metric == "euclidean" and case.report(algorithm="elkan8").encoding == "f32_panels"
             assert (distances[len(distances) // 2 :] >= distances[0] / 2).sum() <= stepped_aside
             assert distances[-1] < distances[0] / 2 or stepped_aside
 
 
 def test_centres_much_shorter_than_rows(level):
-    """In noise most disputes are settled by the centres' lengths, and never reach the referee."""
+    """In noise most candidates are dropped by the centres' lengths, and never reach the referee."""
     x = np.random.default_rng(0).standard_normal((3000, 80))
     shortest = Case(x, x[:64] / 8, rules={"max_iter": 3})
     moved_once = Case(x, reference.kmeans(x, shortest.start, max_iter=1).centers, rules={"max_iter": 2})
     for case in (shortest, moved_once):
         assert case.check(algorithm="lloyd").history_["distances"][-1] < len(x) * (64 + 2)
-    assert moved_once.path(algorithm="lloyd")[1] == "int8"
+    assert moved_once.report(algorithm="lloyd").encoding == "int8"
     # Codes are tried on the start. There AVX2's, which are coarser, cost over twice what they save.
-    assert shortest.path(algorithm="lloyd")[1] == ("f32_panels" if level == "avx2" else "int8")
+    assert shortest.report(algorithm="lloyd").encoding == ("f32_panels" if level == "avx2" else "int8")
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_folded_duplicates(metric, level):
+def test_deduplicated_rows(metric, level):
     rng = np.random.default_rng(3)
     x = rng.integers(0, 9, (6000, 3)).astype(np.float32)
     case = Case(x, np.vstack([x[x.any(axis=1)][:9], [[90, 90, 90]]]), rules={"metric": metric, "max_iter": 6})
     case.check()
-    assert case.path()[2]
+    assert case.report().deduplicated
 
 
-def test_refills_see_the_rows_and_not_the_fold():
+def test_relocation_sees_every_copy_of_a_row():
     x = np.repeat([0.0, 1, 7, 8, 8], 1000)[:, None]
     case = Case(x, 100.0 * np.arange(8)[:, None])
     case.check()
-    assert case.path()[2]
+    assert case.report().deduplicated
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -176,7 +176,7 @@ def test_sparse_product(metric, d, level):
         x = scipy.sparse.csr_array(case.x)
         for algorithm in case.algorithms():
             assert case.check(x, algorithm=algorithm).inertia_ == case.check().inertia_
-        assert case.path(x)[1] == "sparse"
+        assert case.report(x).encoding == "sparse"
 
 
 @pytest.mark.parametrize(("d", "k"), [(2, 64), (12, 100), (64, 100)])

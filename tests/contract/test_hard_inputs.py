@@ -67,12 +67,12 @@ def test_a_spare_centre_stays_where_it_is(fit):
     assert_array_equal(model.cluster_centers_, column([0, 0, 8]))
 
 
-def test_an_empty_cluster_is_refilled(fit):
+def test_an_empty_cluster_takes_a_row(fit):
     model = fit(column([0, 1, 10, 11, 30, 31], f32), column([0, 15, 900]), np.full(6, 3, f32))
     assert sorted(model.cluster_centers_.ravel()) == [0.5, 10.5, 30.5]
 
 
-def test_a_row_without_weight_is_no_refill(fit):
+def test_a_row_without_weight_is_not_relocated(fit):
     model = fit(column([0, 1, 10, 11, 500], f32), column([5, -900]), [1, 1, 1, 1, 0])
     assert sorted(model.cluster_centers_.ravel()) == [0.5, 10.5]
 

@@ -81,7 +81,7 @@ def test_seeding_and_fit_on_a_cluster(client, parts):
     assert_same_fit(KMeans(**PARAMS).fit(odd_chunks(np.random.default_rng(parts), X, parts)), EXPECTED)
 
 
-def test_refills_on_a_cluster(client):
+def test_relocation_on_a_cluster(client):
     x, start = np.array([[0.0], [1], [7], [8], [8]]), [[0], [100], [200]]
     assert_same_fit(KMeans(3, init=start).fit(da.from_array(x, 2)), briskmeans.KMeans(3, init=start).fit(x))
 

@@ -109,7 +109,7 @@ def test_the_picture_of_a_dask_frame(estimator):
     assert_array_equal(ax.collections[0].get_offsets(), X[:, :2])
 
 
-def test_a_sweep_leaves_out_the_rows_that_pull_no_centre():
+def test_a_sweep_leaves_out_inactive_rows():
     x, weights = np.vstack([X, np.zeros((9, 3)), X[:9] + 5]), np.r_[np.ones(609), np.zeros(9)]
     found, expected = (
         sweep(rows, [4], sample_weight=weights[: len(rows)], init=X[:4], metric="cosine") for rows in (x, X)

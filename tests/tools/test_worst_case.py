@@ -17,7 +17,7 @@ def test_the_plane_takes_exponentially_many_passes(g, algorithm):
     assert fit(worst_case.plane(g), algorithm=algorithm).n_iter_ == 2 ** (g + 3) - 9
 
 
-def test_the_rational_runner_agrees_with_the_engine():
+def test_the_rational_runner_agrees_with_the_core():
     instance = worst_case.plane(4)
     run, model = worst_case.rational_lloyd(instance), fit(instance)
     assert run.changes + 1 == model.n_iter_

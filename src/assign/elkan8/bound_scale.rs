@@ -1,7 +1,14 @@
-//! Lower bounds in one byte each: whole *steps* of a size that each row chooses.
+//! Lower bounds in one byte each: whole *units*, of a size that each row chooses.
 //!
-//! A centre's bound loses the whole steps that its total path has grown by, so that roundings do not add up.
-//! A bound of `q > 0` therefore proves a distance of more than `q - 1` steps, and 0 proves nothing.
+//! With `s` units to a distance of 1, and `total[j]` the sum of centre j's moves so far:
+//!
+//! ```text
+//! when it is scored:   byte = min(floor(s * lower), 255)
+//! on each pass:        byte = max(byte - (floor(s * total_after) - floor(s * total_before)), 0)
+//! ```
+//!
+//! The losses telescope, so over any number of passes they fall short of `s` times the moves by less than 1.
+//! Invariant: `byte > 0` implies `s * distance > byte - 1 - UNIT_MARGIN / 2`. A byte of 0 proves nothing.
 
 use std::sync::OnceLock;
 
@@ -11,35 +18,38 @@ use fearless_simd::{f32x16, i32x16, prelude::*, u16x16, u32x16};
 use crate::assign::drift::Drift;
 use crate::base::alloc::{filled, get_or_make, zeros};
 use crate::base::error::Result;
-use crate::base::float::power_of_two;
+use crate::base::float::{U32, U64, power_of_two};
 
-/// The bound that is never within reach.
+/// The byte of a centre that is never a candidate.
 pub(super) const FAR: u8 = u8::MAX;
-/// Outweighs, in steps, the rounding of a float32 product below 256 and of a path of up to `MAX_UNITS` steps.
+/// Covers, in units, two float32 products below 256 and two totals of up to [`MAX_UNITS`], twice over.
 const UNIT_MARGIN: f32 = 1.0 / 64.0;
+const _: () = assert!(UNIT_MARGIN as f64 / 2.0 > 2.0 * (256.0 * U32 as f64 + MAX_UNITS * U64));
+/// A larger total drift clears its centre's bytes.
 const MAX_UNITS: f64 = power_of_two(40);
-/// The low bits that a ruler's float leaves zero, so that few rulers exist: four to an octave.
+/// The low bits that a scale's float leaves zero, so that few scales exist: four to an octave.
 const DROPPED_BITS: u32 = 21;
 
-/// The steps to a unit of distance.
+/// The units to a distance of 1.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub(super) struct BoundScale(f32);
 
 impl BoundScale {
-    /// A ruler whose 255 steps cover at least `length`.
+    /// A scale whose 255 units cover at least `length`.
     #[inline(always)]
     #[allow(clippy::manual_clamp, reason = "`clamp` would pass on the NaN of a row that was overwritten")]
     pub fn covering(length: f32) -> Self {
         Self(f32::from_bits((255.0 / length.max(1e-20).min(1e25)).to_bits() >> DROPPED_BITS << DROPPED_BITS))
     }
 
-    /// The bounds for some distances, from 0 to 255.
+    /// `clamp(lower * scale, 0, 255)`
     #[inline(always)]
     pub fn to_units<S: Simd, V: SimdFloat<S, Element = f32>>(self, lower: V) -> V {
         (lower * self.0).max(0.0).min(255.0)
     }
 
+    /// [`to_units`](Self::to_units), rounded down to bytes.
     #[inline(always)]
     pub fn bounds<S: Simd>(self, lower: f32x16<S>) -> [u8; 16] {
         let (low, high) = self.to_units(lower).to_int::<i32x16<S>>().bitcast::<u32x16<S>>().split();
@@ -48,13 +58,13 @@ impl BoundScale {
         low.relaxed_narrow(high).to_array()
     }
 
-    /// The highest bound that does not prove a distance above `upper`.
+    /// The highest byte that does not prove a distance above `upper`.
     #[inline(always)]
     pub fn limit(self, upper: f32) -> u8 {
         (upper * self.0 + (1.0 + UNIT_MARGIN)) as u8
     }
 
-    /// What a bound proves.
+    /// The distance that a byte proves.
     pub fn lower(self, bound: u8) -> f64 {
         if bound == 0 {
             f64::NEG_INFINITY
@@ -68,7 +78,7 @@ impl BoundScale {
 pub(super) struct TotalDrift {
     before: Vec<f64>,
     after: Vec<f64>,
-    /// By ruler, made on demand.
+    /// By scale, made on demand.
     losses: Vec<OnceLock<Vec<[u8; 32]>>>,
 }
 
@@ -77,7 +87,7 @@ impl TotalDrift {
         Ok(Self { before: zeros(stride)?, after: zeros(stride)?, losses: Vec::new() })
     }
 
-    /// Whether paths can take in these moves. One far longer than the data would use up their precision.
+    /// Whether the totals can take in these moves. One far longer than the data would use up their precision.
     pub fn can_follow(drift: &Drift) -> bool {
         f64::from(drift.largest) < MAX_UNITS
     }
@@ -85,13 +95,13 @@ impl TotalDrift {
     pub fn extend(&mut self, drift: &Drift) -> Result<()> {
         self.before.copy_from_slice(&self.after);
         for (total, &moved) in self.after.iter_mut().zip(&drift.moves).filter(|(_, moved)| **moved > 0.0) {
-            *total = (*total + f64::from(moved)) * (1.0 + 2.0 * f64::EPSILON);
+            *total = (*total + f64::from(moved)) * (1.0 + 4.0 * U64);
         }
         self.losses = filled(1 << (31 - DROPPED_BITS), OnceLock::new())?;
         Ok(())
     }
 
-    /// The steps that each centre's bound loses in this pass.
+    /// The units that each centre's byte loses in this pass.
     #[inline(always)]
     pub fn losses(&self, scale: BoundScale) -> Result<&Vec<[u8; 32]>> {
         get_or_make(&self.losses[(scale.0.to_bits() >> DROPPED_BITS) as usize], || self.compute_losses(scale))

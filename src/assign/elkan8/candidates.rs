@@ -1,14 +1,15 @@
 //! The centres that rows cannot rule out, in fours that each belong to one row.
 //!
-//! Rows have unpredictable numbers of rivals, so no loop here runs over those of one row.
+//! Rows have unpredictable numbers of candidates, so no loop here runs over those of one row.
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{prelude::*, u8x32};
 
 use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
+use crate::kernel::precondition;
 
-/// Rivals among 64 centres.
+/// The candidates among 64 centres.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct BitWord {
@@ -27,7 +28,7 @@ pub(super) struct CandidateList {
     rows: Vec<u32>,
 }
 
-/// [`CandidateList`] being listed, as plain values that a loop can keep in registers.
+/// A [`CandidateList`] being built, as plain values that a loop can keep in registers.
 pub(super) struct ListBuilder<'a> {
     words: &'a mut [BitWord],
     slots: &'a mut [u32],
@@ -37,7 +38,7 @@ pub(super) struct ListBuilder<'a> {
 }
 
 impl CandidateList {
-    /// Makes room for `capacity` rivals, and one more row among `n_slots` centres.
+    /// Makes room for `capacity` candidates, and one more row among `n_slots` centres.
     #[inline(always)]
     pub fn begin(&mut self, capacity: usize, n_slots: usize) -> Result<ListBuilder<'_>> {
         let len = capacity + n_slots + 64;
@@ -60,23 +61,32 @@ impl CandidateList {
 }
 
 impl ListBuilder<'_> {
-    /// Adds the centres whose `bounds` are at most `limit`, unless they are more than `max_count`.
+    /// Adds a row's candidates, unless they are more than `max_count`. Returns whether it did.
+    ///
+    /// ```text
+    /// slots += [j for each centre j if bounds[j] <= limit], filled up to a whole four with `own`
+    /// rows += [row] for each of those fours
+    /// ```
+    ///
+    /// The slots are written by [`finish`](Self::finish).
     #[inline(always)]
     pub fn add<S: Simd>(
         &mut self,
         simd: S,
-        (row, own): (u32, u32),
+        row: u32,
+        own: u32,
         bounds: &[u8],
         limit: u8,
         max_count: usize,
     ) -> bool {
+        precondition!(bounds.len().is_multiple_of(32));
         let mut end = self.len;
         let mut n_words = self.n_words;
         let (pairs, rest) = bounds.as_chunks::<32>().0.as_chunks::<2>();
         let mut push = |index: usize, bits: u64| {
             self.words[n_words] = BitWord { bits, first_slot: 64 * index as u32, position: end as u32 };
-            n_words = n_words + usize::from(bits != 0);
-            end = end + bits.count_ones() as usize;
+            n_words += usize::from(bits != 0);
+            end += bits.count_ones() as usize;
         };
         for (index, [low, high]) in pairs.iter().enumerate() {
             push(index, within(simd, low, limit) | within(simd, high, limit) << 32);

@@ -1,14 +1,26 @@
-//! Elkan's lower bound for every row and centre, in a byte each, with the filter's distances for the referee's.
+//! Elkan's bound for each row and centre ("Using the triangle inequality to accelerate k-means", 2003), in
+//! one byte each, and with the filter's distances in place of the referee's.
 //!
-//! Invariant: for each centre but a row's own, what its bound [proves](Ruler::lower) less `upper` is at most
-//! its distance less that of the row's own. The own centre's bound is [`FAR`]. A row that few centres may
-//! have reached scores those one by one. Any other scores all centres, a panel at a time.
+//! Invariant, in the [notation](super) of this folder, for every centre `j != a`:
+//!
+//! ```text
+//! scales[i].lower(lower[i][j]) - upper[i] <= d(i, j) - d(i, a)
+//! ```
+//!
+//! [`BoundScale::lower`] is the distance that a byte proves. The row's own centre has the byte `FAR`. The
+//! bounds are those of a `Shortlist`: with `e` the encoded row's error, `lower <= d(i, j) + e` and
+//! `upper >= d(i, a) + e`.
+//!
+//! The centres that the invariant does not rule out are a row's candidates. A row with few scores them pair
+//! by pair. Any other scores all centres, a panel at a time.
 
 mod block;
 mod bound_scale;
+mod by_pairs;
+mod by_panels;
 mod candidates;
 
-use self::block::{Bounds, PassContext};
+use self::block::{Bounds, Elkan8Pass};
 use self::bound_scale::{BoundScale, TotalDrift};
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::pass::Pass;
@@ -70,11 +82,11 @@ impl Assigner for Elkan8 {
         let grouping = Grouping::by_index(count)?;
         let panels = Panels::new(&context, pass.centers, &grouping)?;
         let words = context.encoded_rows.encoding.stride(context.rows.n_features());
-        // A sparse row meets a whole panel as quickly as one centre.
-        let by_pairs = drift.is_some() && context.encoded_rows.encoding != Encoding::Sparse;
-        let pair_centers = by_pairs.then(|| PairCenters::new(&panels, words, context.exec)).transpose()?;
+        // A sparse row scores a whole panel as quickly as one centre.
+        let uses_pairs = drift.is_some() && context.encoded_rows.encoding != Encoding::Sparse;
+        let pair_centers = uses_pairs.then(|| PairCenters::new(&panels, words, context.exec)).transpose()?;
         let max_pairs = max_pairs(count, words);
-        let shared = PassContext {
+        let shared = Elkan8Pass {
             context,
             drift,
             total_drift: &self.total_drift,

@@ -1,10 +1,11 @@
-//! Mini-batch k-means: Sculley, "Web-scale k-means clustering" (2010), with scikit-learn's rules for the start,
-//! for starved centres and for stopping.
+//! Mini-batch k-means: Sculley, "Web-scale k-means clustering" (2010), with scikit-learn's rules for the
+//! start, for starved centres and for stopping.
 //!
-//! Each step labels a batch exactly, and moves each centre to the [mean](update_running_means) of all rows that
-//! it has had since it was last reassigned.
+//! Each step labels a batch exactly, and moves each centre to the running mean of all rows
+//! that it has had since it was last reassigned.
 //!
-//! Invariant: `cost(i, label[i]) <= cost(i, j)` for every row `i` of a batch and every centre `j` before the step.
+//! Invariant: `cost(i, label[i]) <= cost(i, j)` for every row `i` of a batch and every centre `j`
+//! before the step.
 //!
 //! The order of the random draws is part of every seeded result: the validation sample; then for each start
 //! its sample and its picks; then for each step its batch and its reassignments.

@@ -77,7 +77,8 @@ impl StreamState {
         Ok(starved)
     }
 
-    /// Moves starved centres to random rows of the batch: at most one for every two rows, the most starved first.
+    /// Moves starved centres to random rows of the batch: at most one for every two rows, the
+    /// most starved first.
     fn reassign(
         &mut self,
         source: &LocalSource,
@@ -119,7 +120,8 @@ impl StreamState {
             round_to_dtype(values, self.float32);
             if is_finite(values) { Ok(()) } else { Err(Error::CenterNotFinite { center }) }
         })?;
-        // With no weight at all, a moved centre would be starved again at once. It gets the least of the others'.
+        // With no weight at all, a moved centre would be starved again at once. It gets the
+        // least of the others'.
         moves.iter().for_each(|&(center, _)| self.counts[center] = f64::INFINITY);
         let least = self.counts.iter().copied().fold(f64::INFINITY, f64::min);
         moves.iter().for_each(|&(center, _)| self.counts[center] = least);

@@ -1,8 +1,9 @@
 //! 8-bit codes: making them, and their exact integer products.
 //!
-//! Each back end has the code that suits its instructions. A row's bytes are its codes plus an offset,
-//! where one operand must be unsigned. A centre's words are its codes, and then for each *run* of them a
-//! correction that takes out what the offset adds.
+//! A point is quantised to `quant_step * codes`, with a step of its own. Each back end has the layout
+//! that suits its instructions. Where one operand must be unsigned, a row's bytes are its codes plus an
+//! offset. A centre's words are its codes, and then for each chunk of them a correction that takes out
+//! what the offset adds.
 
 #[cfg(target_arch = "aarch64")]
 mod neon;
@@ -11,6 +12,8 @@ mod x86;
 
 use fearless_simd::{Fallback, f32x16, i16x16, i32x16, prelude::*};
 
+use super::precondition;
+
 /// Four consecutive bytes of a point.
 pub(crate) type Quad = [i8; 4];
 
@@ -18,32 +21,40 @@ pub(crate) type Quad = [i8; 4];
 pub(crate) type Quads = [Quad; 16];
 
 /// Products of up to this many codes fit an `i32`, offset included.
-pub(crate) const MAX_FEATURES: usize = 1 << 16;
+pub(crate) const MAX_INT8_FEATURES: usize = 1 << 16;
 
 /// A back end's integer products.
 pub(crate) trait Products: Simd {
-    /// The rows that meet a panel at once: a divisor of eight.
+    /// The rows that are scored against a panel at once: a divisor of eight.
     const ROWS: usize;
     const OFFSET: i32 = 0;
-    /// The quads of a run.
-    const CHUNK: usize = MAX_FEATURES / 4;
+    /// The quads that share a correction.
+    const CHUNK: usize = MAX_INT8_FEATURES / 4;
     type Totals: AsRef<[[i32; 16]]>;
 
-    /// The least step at which a padded point's codes are within this back end's limits.
+    /// The least step at which a padded point's codes are within this back end's limits: here, ±127.
     #[inline(always)]
     fn min_quant_step(self, point: &[f32]) -> f32 {
         largest(self, point) / 127.0
     }
 
     #[inline(always)]
-    fn correction(_run: &[Quad]) -> Quad {
+    fn correction(_chunk: &[Quad]) -> Quad {
         [0; 4]
     }
 
-    /// The products of the codes of `row(0)` to `row(ROWS - 1)` with those of sixteen centres.
+    /// The exact products of `ROWS` rows with sixteen centres.
+    ///
+    /// ```text
+    /// totals[r][c] = sum over j of code(row(r), j) * code(centers, j, c)
+    /// ```
     fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals;
 
-    /// Adds the products of a row's bytes, offset included, with a centre's codes, each to some one of `totals`.
+    /// Adds to some of `totals`, in any split, the products of a row's bytes with a centre's codes.
+    ///
+    /// ```text
+    /// sum(totals) += sum over j in 0..32 of (code(row, j) + OFFSET) * code(center, j)
+    /// ```
     #[inline(always)]
     fn add_products(self, mut totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
         for (total, (row, center)) in totals.iter_mut().zip(row.iter().zip(center)) {
@@ -58,12 +69,20 @@ fn product(a: &Quad, b: &Quad) -> i32 {
     (0..4).map(|byte| i32::from(a[byte]) * i32::from(b[byte])).sum()
 }
 
+/// The preconditions of [`Products::products`].
+#[inline(always)]
+fn check_operands<'a, S: Products>(simd: S, row: &impl Fn(usize) -> &'a [Quad], centers: &[Quads]) {
+    precondition!(row(0).len().is_multiple_of(4) && centers.len() == center_words(simd, row(0).len()));
+    precondition!((0..S::ROWS).all(|index| row(index).len() == row(0).len()));
+}
+
 impl Products for Fallback {
     const ROWS: usize = 1;
     type Totals = [[i32; 16]; 1];
 
     #[inline(always)]
     fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
+        check_operands(self, &row, centers);
         let mut totals = [0; 16];
         for (row, centers) in row(0).iter().zip(centers) {
             for (total, center) in totals.iter_mut().zip(centers) {
@@ -74,12 +93,12 @@ impl Products for Fallback {
     }
 }
 
-/// What coding a point learned. The coded point is `quant_step * codes`.
+/// What quantising a point found. The encoded point is `quant_step * codes`.
 pub(crate) struct Quantized {
     pub quant_step: f32,
-    /// The squared length of the coded point, rounded once.
+    /// The squared length of the encoded point, rounded once.
     pub squared_length: f32,
-    /// The squared distance from the coded point to the given one, in float32 arithmetic.
+    /// The squared distance from the encoded point to the given one, in float32 arithmetic.
     pub squared_error: f32,
 }
 
@@ -95,15 +114,16 @@ pub(crate) fn offset_product<S: Products>(_simd: S, codes: &[Quad]) -> i32 {
     S::OFFSET * codes.as_flattened().iter().map(|&code| i32::from(code)).sum::<i32>()
 }
 
-/// Codes a row that is padded to a multiple of sixteen.
+/// Quantises a row that is padded to a multiple of sixteen.
 #[inline(always)]
 pub(crate) fn quantize_row<S: Products>(simd: S, point: &[f32], words: &mut [Quad]) -> Quantized {
     quantize(simd, point, S::OFFSET, words.as_flattened_mut())
 }
 
-/// Codes a centre that is padded to a multiple of sixteen.
+/// Quantises a centre that is padded to a multiple of sixteen.
 #[inline(always)]
 pub(crate) fn quantize_center<S: Products>(simd: S, point: &[f32], words: &mut [Quad]) -> Quantized {
+    precondition!(words.len() == center_words(simd, point.len() / 4));
     let (codes, corrections) = words.split_at_mut(point.len() / 4);
     let quantized = quantize(simd, point, 0, codes.as_flattened_mut());
     for (correction, chunk) in corrections.iter_mut().zip(codes.chunks(S::CHUNK)) {
@@ -121,9 +141,20 @@ fn largest<S: Simd>(simd: S, point: &[f32]) -> f32 {
     largest.reduce_max()
 }
 
+/// ```text
+/// quant_step = min_quant_step(point)
+/// for j in 0..len:
+///     code[j] = round(point[j] / quant_step)
+///     bytes[j] = code[j] + offset
+/// squared_length = quant_step^2 * sum_j code[j]^2
+/// squared_error = sum_j (quant_step * code[j] - point[j])^2
+/// ```
 #[inline(always)]
 fn quantize<S: Products>(simd: S, point: &[f32], offset: i32, bytes: &mut [i8]) -> Quantized {
-    // The floor keeps the inverse finite. A point below it codes as zero, and its error says so.
+    precondition!(
+        point.len().is_multiple_of(16) && point.len() <= MAX_INT8_FEATURES && bytes.len() == point.len()
+    );
+    // The floor keeps the inverse finite. A point below it gets codes of zero, and its error says so.
     let quant_step = simd.min_quant_step(point).max(1e-15);
     let inverse = 1.0 / quant_step;
     let mut squares = i32x16::splat(simd, 0);

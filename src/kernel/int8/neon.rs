@@ -1,11 +1,13 @@
 //! 8-bit products on Arm, with the widening multiplies that every NEON unit has.
+//!
+//! [`Products`] has the scalar code that each kernel here equals.
 
 use std::arch::aarch64::*;
 
 use bytemuck::cast;
 use fearless_simd::{Neon, kernel};
 
-use super::{Products, Quad, Quads};
+use super::{Products, Quad, Quads, check_operands};
 
 impl Products for Neon {
     const ROWS: usize = 4;
@@ -13,6 +15,7 @@ impl Products for Neon {
 
     #[inline(always)]
     fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
+        check_operands(self, &row, centers);
         widening(self, [row(0), row(1), row(2), row(3)], &centers[..row(0).len()])
     }
 

@@ -1,11 +1,13 @@
 //! 8-bit products on x86-64, where one operand must be unsigned.
+//!
+//! [`Products`] has the scalar code that each kernel here equals.
 
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
 use fearless_simd::{Avx2, Avx512, f32x8, kernel, prelude::*};
 
-use super::{Products, Quad, Quads, largest};
+use super::{Products, Quad, Quads, check_operands, largest};
 
 impl Products for Avx512 {
     const ROWS: usize = 8;
@@ -19,6 +21,7 @@ impl Products for Avx512 {
 
     #[inline(always)]
     fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
+        check_operands(self, &row, centers);
         vnni(self, [row(0), row(1), row(2), row(3), row(4), row(5), row(6), row(7)], centers)
     }
 
@@ -53,10 +56,10 @@ kernel!(
     }
 );
 
-/// AVX2 adds a run's products in 16 bits, which halves the multiplications. Two limits keep that exact.
+/// AVX2 adds a chunk's products in 16 bits, which halves the multiplications. Two limits keep that exact.
 ///
 /// - Codes are within ±90, so a pair of products is at most 2 * 180 * 90, and `maddubs` cannot saturate.
-/// - A 16-bit lane sums the first or the last two codes of each quad of a run. Those sixteen codes have
+/// - A 16-bit lane sums the first or the last two codes of each quad of a chunk. Those sixteen codes have
 ///   a length of at most 181, rounding included, so by Cauchy and Schwarz the lane's true sum is at most
 ///   181^2 < 2^15. Sums that wrap on the way come out right.
 impl Products for Avx2 {
@@ -93,6 +96,7 @@ impl Products for Avx2 {
 
     #[inline(always)]
     fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
+        check_operands(self, &row, centers);
         wrapping_chunks(self, [row(0), row(1), row(2), row(3)], centers)
     }
 
@@ -107,7 +111,8 @@ kernel!(
     fn wrapping_chunks(_simd: Avx2, rows: [&[Quad]; 4], centers: &[Quads]) -> [[i32; 16]; 4] {
         let (centers, corrections) = centers.split_at(rows[0].len());
         let mut totals = [[_mm256_setzero_si256(); 2]; 4];
-        // The literal lengths unroll the loop. Rows are padded to four quads, so only a half run can remain.
+        // The literal lengths unroll the loop. Rows are padded to four quads, so only a half
+        // chunk can remain.
         macro_rules! add_chunk {
             ($chunk:expr, $correction:expr, $len:expr) => {{
                 let quads = $chunk * Avx2::CHUNK..$chunk * Avx2::CHUNK + $len;
