@@ -6,7 +6,8 @@
 use briskmeans::ndarray::{Array2, array};
 use briskmeans::{KMeans, Metric, MiniBatchKMeans, Model, Stream};
 
-const METRICS: [Metric; 6] = [
+/// The stored samples hold these, so a new metric does not join them.
+const FORMAT_1_METRICS: [Metric; 6] = [
     Metric::Euclidean,
     Metric::SqEuclidean,
     Metric::Manhattan,
@@ -25,8 +26,8 @@ fn batch(number: usize) -> Array2<f64> {
 
 /// What the stored samples hold.
 fn sample() -> Sample {
-    let models =
-        METRICS.map(|metric| Model::from_centers(array![[0.6, 0.8], [-1.0, 0.0]].view(), metric).unwrap());
+    let models = FORMAT_1_METRICS
+        .map(|metric| Model::from_centers(array![[0.6, 0.8], [-1.0, 0.0]].view(), metric).unwrap());
     let stream =
         MiniBatchKMeans::new(3).seed(5).reassignment_ratio(0.9).stream(batch(0).view(), None).unwrap();
     (models.into(), stream)
@@ -57,7 +58,7 @@ fn format_1_opens_and_its_stream_goes_on_to_the_same_bits() {
 fn this_release_reads_what_it_writes() {
     assert_is_the_sample(serde_json::from_str(&serde_json::to_string(&sample()).unwrap()).unwrap());
     assert_is_the_sample(postcard::from_bytes(&postcard::to_stdvec(&sample()).unwrap()).unwrap());
-    for metric in METRICS {
+    for metric in FORMAT_1_METRICS {
         let model = KMeans::new(4).metric(metric).fit(batch(0).view()).unwrap().model;
         let opened: Model<f64> = postcard::from_bytes(&postcard::to_stdvec(&model).unwrap()).unwrap();
         assert_eq!((opened.centers(), opened.metric()), (model.centers(), metric));

@@ -203,7 +203,7 @@ class KMeans(CenterModel):
         )
 
     def _cycle_advice(self) -> str:
-        if self.center == "mean" and self._metric() in ("manhattan", "chebyshev", "canberra"):
+        if self.center == "mean" and self._metric() not in ("euclidean", "sqeuclidean", "cosine"):
             return (
                 f"The centers entered a cycle, because means do not minimise the {self.metric} cost. "
                 "Use metric='manhattan' with center='median', which cannot cycle, or try other starts."

@@ -105,7 +105,7 @@ pub(crate) trait Assigner: Send + Sync {
     /// Gives every row the label of its nearest centre. `labels` is padded to a multiple of 32.
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts>;
 
-    /// Whether the invariant holds for a row, given its true `distances` to all centres. The audit asks this.
+    /// Whether the invariant holds for a row, given the referee's `distances` to all centres. The audit asks.
     fn holds(&self, _row: usize, _label: usize, _distances: &[f64]) -> bool {
         true
     }

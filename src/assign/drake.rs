@@ -25,7 +25,7 @@ use crate::base::alloc::{Buffer, reserve};
 use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
-use crate::exact::referee::{Candidate, Referee};
+use crate::exact::referee::{CenterCost, Referee};
 use crate::filter::grouping::Grouping;
 use crate::filter::scaling::Scaling;
 use crate::filter::search::Search;
@@ -98,7 +98,7 @@ impl Assigner for Drake {
                         continue;
                     }
                     thread.referee.load(first + row)?;
-                    let best = thread.referee.candidate(own)?;
+                    let best = thread.referee.center_cost(own)?;
                     upper[row] = scaling.upper_bound(best.cost);
                     let Some(safe) = bounds.iter().position(|bound| upper[row] < bound.lower) else {
                         thread.list.push_if(row, true);
@@ -164,13 +164,13 @@ fn apply_drift(bounds: &mut [Bound], drift: &Drift) {
 fn rerank_prefix(
     referee: &mut Referee,
     scaling: &Scaling,
-    mut best: Candidate,
+    mut best: CenterCost,
     bounds: &mut [Bound],
     safe: usize,
-) -> Result<Candidate> {
+) -> Result<CenterCost> {
     let ceiling = bounds[bounds.len() - 1].lower;
     for index in (0..safe).rev() {
-        let mut loser = referee.candidate(bounds[index].center as usize)?;
+        let mut loser = referee.center_cost(bounds[index].center as usize)?;
         if referee.prefers(loser, best)? {
             std::mem::swap(&mut loser, &mut best);
         }
@@ -190,19 +190,19 @@ fn search_all(
     lower: &[f32],
     ranking: &mut Vec<Bound>,
     bounds: &mut [Bound],
-) -> Result<Candidate> {
+) -> Result<CenterCost> {
     let by_lower = |a: &Bound, b: &Bound| a.lower.total_cmp(&b.lower);
     ranking.clear();
     reserve(ranking, lower.len())?;
     ranking.extend((0..).zip(lower).map(|(center, &lower)| Bound { lower, center }));
     let likely = ranking.iter().copied().min_by(by_lower).map_or(0, |bound| bound.center as usize);
-    let mut best = referee.candidate(likely)?;
+    let mut best = referee.center_cost(likely)?;
     let upper = scaling.upper_bound(best.cost);
     for bound in ranking.iter_mut().filter(|bound| bound.lower <= upper) {
         let exact = if bound.center as usize == best.center {
             best
         } else {
-            referee.candidate(bound.center as usize)?
+            referee.center_cost(bound.center as usize)?
         };
         bound.lower = scaling.lower_bound(exact.cost);
         if exact.center != best.center && referee.prefers(exact, best)? {

@@ -176,12 +176,12 @@ impl Pruning<'_> {
         candidates: impl Iterator<Item = usize>,
         lower: &mut [f32],
     ) -> Result<(u32, f32)> {
-        let mut best = referee.candidate(own)?;
+        let mut best = referee.center_cost(own)?;
         let mut upper = self.scaling.upper_bound(best.cost);
         lower[own] = self.scaling.lower_bound(best.cost);
         for center in candidates.filter(|&center| center != own) {
             if upper >= lower[center].max(self.half_gaps(best.center)[center]) {
-                let exact = referee.candidate(center)?;
+                let exact = referee.center_cost(center)?;
                 lower[center] = self.scaling.lower_bound(exact.cost);
                 if referee.prefers(exact, best)? {
                     best = exact;

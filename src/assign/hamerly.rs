@@ -15,8 +15,8 @@
 //! lower[i] -= max of move[j] over j != a
 //! ```
 //!
-//! which [`ROUND_UP`] and [`ROUND_DOWN`] round outwards. With `half_gap[a] <= gap(a, j) / 2` for every
-//! `j != a`, a row keeps its label, and is not read, if `upper[i] < max(lower[i], half_gap[a])`. Proof,
+//! which [`ROUND_UP`] and [`ROUND_DOWN`] round to the safe side. With `half_gap[a] <= gap(a, j) / 2` for
+//! every `j != a`, a row keeps its label, and is not read, if `upper[i] < max(lower[i], half_gap[a])`. Proof,
 //! for any `j != a`:
 //!
 //! ```text
@@ -24,8 +24,8 @@
 //! upper[i] < half_gap[a]:    d(i, j) >= gap(a, j) - d(i, a) > 2 upper[i] - d(i, a) >= d(i, a)
 //! ```
 //!
-//! Any other row may have `upper[i]` tightened to its exact distance, and if the test still
-//! fails is searched.
+//! Any other row is searched. Where a search is dear, its `upper[i]` is first tightened by the referee's cost
+//! for `a`, and the test is tried again. `half_gap` is 0 for sparse rows, and below [`ROWS_FOR_GAPS`].
 
 use std::ops::Range;
 
@@ -47,6 +47,15 @@ use crate::kernel::{precondition, vectorized};
 /// The gaps cost k^2 of the referee's distances, which pays only with this many rows to a centre.
 const ROWS_FOR_GAPS: usize = 128;
 
+/// Tightening costs one of the referee's distances. That is as dear as a search of so many centres.
+fn centers_for_tightening(encoding: Encoding) -> usize {
+    match encoding {
+        Encoding::None => 0,
+        Encoding::F32Tiles => 512,
+        Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => 64,
+    }
+}
+
 pub(super) const SPEC: Spec = Spec {
     filter: FilterUse::Nearest,
     bytes: |shape| shape.n_rows * 2 * size_of::<f32>(),
@@ -56,6 +65,8 @@ pub(super) const SPEC: Spec = Spec {
 struct Hamerly {
     upper: Buffer<f32>,
     lower: Buffer<f32>,
+    /// Whether the last pass spent one of the referee's distances on each row that it visited.
+    tightened: bool,
 }
 
 struct Bounds<'a> {
@@ -67,7 +78,7 @@ struct Bounds<'a> {
 impl Hamerly {
     fn new(n_rows: usize) -> Result<Self> {
         let len = n_rows.next_multiple_of(32);
-        Ok(Self { upper: Buffer::zeroed(len)?, lower: Buffer::zeroed(len)? })
+        Ok(Self { upper: Buffer::zeroed(len)?, lower: Buffer::zeroed(len)?, tightened: false })
     }
 }
 
@@ -85,12 +96,8 @@ impl Assigner for Hamerly {
                     context.scaling.lower_bound(costs.iter().copied().fold(f64::INFINITY, f64::min)) / 2.0;
             })?;
         }
-        // Tightening costs one of the referee's distances, which is as much as this many of the filter's.
-        let tighten = match context.encoded_rows.encoding {
-            Encoding::None => true,
-            Encoding::F32Tiles => count >= 512,
-            Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => count >= 64,
-        };
+        let tighten = pass.drift.is_some() && count >= centers_for_tightening(context.encoded_rows.encoding);
+        self.tightened = tighten;
         let chunks =
             labels.chunks_mut(size).zip(self.upper.chunks_mut(size).zip(self.lower.chunks_mut(size)));
         pass.for_each_block(size, chunks, |thread, (), block, (labels, (upper, lower))| {
@@ -128,7 +135,7 @@ impl Assigner for Hamerly {
 
     /// Tightening a row's upper bound is no fault of the filter.
     fn disputes(&self, work: WorkCounts) -> Option<u64> {
-        Some(work.referee_distances.saturating_sub(work.rows_visited))
+        Some(work.referee_distances.saturating_sub(if self.tightened { work.rows_visited } else { 0 }))
     }
 }
 
@@ -166,7 +173,7 @@ impl Bounds<'_> {
         *failing = list;
     }
 
-    /// Makes the listed rows' upper bounds exact, and drops the rows that then pass the test.
+    /// Renews the listed rows' upper bounds by the referee, and drops the rows that then pass the test.
     fn tighten(
         &mut self,
         pass: &Pass,

@@ -10,8 +10,8 @@
 //! where `near` is the distance to the box's nearest point, and `far` to its farthest corner. So centre `j`
 //! is dropped for the box if `near(box, j) > far(box, k)` for some centre `k`.
 //!
-//! Each box inherits its parent's survivors, so a leaf of 32 rows is scored against only a few. No bound is
-//! carried from pass to pass, so large moves cost no more than small ones.
+//! Each box inherits the candidates that its parent kept, so a leaf of 32 rows is scored against only a few.
+//! No bound is carried from pass to pass, so large moves cost no more than small ones.
 
 use std::ops::Range;
 
@@ -30,7 +30,7 @@ use crate::filter::search::Assignment;
 use crate::filter::tiles::CenterColumns;
 use crate::kernel::tile::{self, Column, ColumnsView, ErrorBound, TILE};
 use crate::kernel::{precondition, set_bits, vectorized};
-use crate::metric::distance::Distance;
+use crate::metric::distance::{Distance, root};
 use crate::metric::with_distance;
 
 /// The leaves of a tree. Node 1 is its root, and node `i` has the children `2 i` and `2 i + 1`.
@@ -57,7 +57,7 @@ struct KdTree {
 
 /// The centres that survive in one box, laid out as [`ColumnsView`].
 #[derive(Default)]
-struct Survivors {
+struct KeptCandidates {
     values: Vec<f32>,
     centers: Vec<u32>,
 }
@@ -104,7 +104,7 @@ impl Assigner for KdTree {
 
 #[derive(Default)]
 struct Scratch {
-    levels: [Survivors; LEAVES.ilog2() as usize + 1],
+    levels: [KeptCandidates; LEAVES.ilog2() as usize + 1],
     near: Vec<[f32; 8]>,
 }
 
@@ -157,19 +157,19 @@ impl Walk<'_, '_> {
         node: usize,
         candidates: ColumnsView,
         centers: &[u32],
-        levels: &mut [Survivors],
+        levels: &mut [KeptCandidates],
     ) -> Result<()> {
         let height = LEAVES.ilog2() - node.ilog2();
         let start = ((node << height) - LEAVES) * TILE;
         let rows = start..(start + (TILE << height)).min(self.block.len());
-        let Some((survivors, deeper)) = levels.split_first_mut().filter(|_| !rows.is_empty()) else {
+        let Some((kept, deeper)) = levels.split_first_mut().filter(|_| !rows.is_empty()) else {
             return Ok(());
         };
         self.poller.tick(TILE * candidates.count)?;
         let candidates = vectorized!(self.context.exec.cpu, |simd| {
-            self.prune::<_, D>(simd, node, candidates, centers, &mut survivors.values, &mut survivors.centers)
+            self.prune::<_, D>(simd, node, candidates, centers, &mut kept.values, &mut kept.centers)
         })?;
-        let centers = &survivors.centers[..];
+        let centers = &kept.centers[..];
         if let [only] = *centers {
             if self.labels[rows.clone()].iter().fold(false, |any, &label| any | (label != only)) {
                 rows.for_each(|row| {
@@ -207,7 +207,7 @@ impl Walk<'_, '_> {
         candidates: ColumnsView,
         centers: &[u32],
         values: &'s mut Vec<f32>,
-        survivors: &mut Vec<u32>,
+        kept: &mut Vec<u32>,
     ) -> Result<ColumnsView<'s>> {
         precondition!(
             centers.len() == candidates.count && candidates.stride >= candidates.count.next_multiple_of(8)
@@ -233,26 +233,25 @@ impl Walk<'_, '_> {
             real.select(near, f32x8::splat(simd, f32::NAN)).store_array(nears);
         }
         let l1_norm: f32 = (0..n_features).map(|axis| low[axis].abs().max(high[axis].abs())).sum();
-        let upper = (D::root(f32x8::splat(simd, min_far.reduce_min()))
+        let upper = (root::<D, _, _>(f32x8::splat(simd, min_far.reduce_min()))
             + 2.0 * self.error_bound.error(l1_norm))
             * (1.0 + 3.0 * self.error_bound.relative);
         let limit = if D::SQUARED { upper * upper } else { upper };
         let stride = candidates.count.next_multiple_of(8);
         let values = ensure_len(values, stride * n_features)?;
-        survivors.clear();
-        reserve(survivors, stride)?;
+        kept.clear();
+        reserve(kept, stride)?;
         for (first, nears) in (0..).step_by(8).zip(nears.iter()) {
             for index in set_bits(f32x8::load_array_ref(simd, nears).simd_le(limit).to_bitmask())
                 .map(|lane| first + lane)
             {
                 (0..n_features).for_each(|axis| {
-                    values[axis * stride + survivors.len()] =
-                        candidates.values[axis * candidates.stride + index]
+                    values[axis * stride + kept.len()] = candidates.values[axis * candidates.stride + index]
                 });
-                survivors.push(centers[index]);
+                kept.push(centers[index]);
             }
         }
-        Ok(ColumnsView { values, stride, count: survivors.len() })
+        Ok(ColumnsView { values, stride, count: kept.len() })
     }
 
     fn search_leaf<D: Distance>(

@@ -2,14 +2,28 @@
 //!
 //! Each algorithm's file opens with its invariant, in this notation:
 //!
-//! - `d(i, j)` is the distance from row `i` to centre `j`, in the form that obeys the triangle inequality
-//!   (never its square), and in the units of the [`Scaling`](crate::filter::scaling::Scaling).
-//! - `a` is row `i`'s label, and `gap(j, k)` is the distance between two centres.
+//! - `d(i, j)` is the real distance from row `i` to centre `j`, in the form that obeys the triangle
+//!   inequality (never its square), and in the units of the [`Scaling`](crate::filter::scaling::Scaling).
+//! - `a` is row `i`'s label, and `gap(a, j)` is the distance between two centres.
 //! - `move[j]` is at least how far centre `j` moved in the last update. So by the triangle inequality,
 //!   `|d_new(i, j) - d_old(i, j)| <= move[j]`.
 //!
-//! A centre is skipped only on a strict inequality. So a tie always reaches the referee, which
-//! alone breaks it.
+//! # From real distances to the referee's
+//!
+//! The proofs show `d(i, a) < d(i, j)`, but labels follow the referee, whose distances are off by up to the
+//! share `e = REFEREE_ERROR`. So every bound, of a move and of a gap too, is made with that much to spare:
+//!
+//! ```text
+//! upper >= (1 + e) d        lower <= (1 - e) d
+//! ```
+//!
+//! A move of real length `m` keeps it so: `upper + move >= (1 + e) (d + m)` and
+//! `lower - move <= (1 - e) (d - m)`. Then `upper < lower` gives `(1 + e) d(i, a) < (1 - e) d(i, j)`,
+//! and so does `upper < gap / 2` for a lower bound on the gap. The referee's costs are then in the
+//! same strict order.
+//!
+//! A centre is skipped only on such a strict inequality. So a tie always reaches the referee, which alone
+//! breaks it.
 
 pub(crate) mod algorithm;
 pub(crate) mod audit;

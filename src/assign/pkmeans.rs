@@ -2,11 +2,11 @@
 //! K-means (MECS, 2016).
 //!
 //! A row's *margin* is `min over j != a of d(i, j) - d(i, a)`, in the [notation](super) of this folder. A
-//! pass takes at most twice the largest move from it, and `drift` sums those losses. A searched row goes into
-//! the bucket `key = floor((margin + drift) / width)`. Invariant, for every row in the bucket `key`:
+//! pass takes at most twice the largest move from it, and `lost` sums those losses. A searched row goes into
+//! the bucket `key = floor((margin + lost) / width)`. Invariant, for every row in the bucket `key`:
 //!
 //! ```text
-//! margin(i) >= key * width - drift
+//! margin(i) >= key * width - lost
 //! ```
 //!
 //! Only buckets for which that is not positive are searched. Restoring a bucket's tag when rows come back to
@@ -74,7 +74,8 @@ pub(crate) fn interval_width(options: &AssignOptions, stats: &Stats) -> f64 {
 
 struct PKMeans {
     width: f64,
-    drift: f64,
+    /// The most that any margin has lost since the buckets were last emptied.
+    lost: f64,
     block_size: usize,
     blocks: Vec<Buckets>,
 }
@@ -84,12 +85,7 @@ impl PKMeans {
     const MAX_BYTES_PER_ROW: usize = 34;
 
     fn new(width: f64) -> Self {
-        Self {
-            width: width.clamp(f64::MIN_POSITIVE, f64::MAX),
-            drift: 0.0,
-            block_size: 1,
-            blocks: Vec::new(),
-        }
+        Self { width: width.clamp(f64::MIN_POSITIVE, f64::MAX), lost: 0.0, block_size: 1, blocks: Vec::new() }
     }
 }
 
@@ -98,14 +94,14 @@ impl Assigner for PKMeans {
         // After a move too large for a float32, all rows start afresh.
         let drift = pass.drift.filter(|drift| drift.largest.is_finite());
         if let Some(drift) = drift {
-            self.drift = (self.drift + 2.0 * f64::from(drift.largest)) * (1.0 + ROUNDING);
+            self.lost = (self.lost + 2.0 * f64::from(drift.largest)) * (1.0 + ROUNDING);
         } else {
-            self.drift = 0.0;
+            self.lost = 0.0;
             self.block_size = pass.block_size();
             self.blocks = filled(pass.context.rows.len().div_ceil(self.block_size), Buckets::default())?;
         }
         let width = self.width;
-        let total = self.drift;
+        let total = self.lost;
         let size = self.block_size;
         let last_unsafe = (total / width * (1.0 + ROUNDING)) as u64;
         let grouping = Search::grouping(&pass.context, pass.centers)?;
@@ -148,7 +144,7 @@ impl Assigner for PKMeans {
         let mut holding =
             buckets.heads.iter().filter(|&&(_, first)| buckets.rows(first).any(|row| row == position));
         let margin = runner_up(label, distances) - distances[label];
-        holding.next().is_some_and(|&(key, _)| key as f64 * self.width - self.drift <= margin)
+        holding.next().is_some_and(|&(key, _)| key as f64 * self.width - self.lost <= margin)
             && holding.next().is_none()
     }
 }

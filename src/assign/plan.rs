@@ -39,7 +39,9 @@ pub(crate) fn encoded_share(budget: usize) -> usize {
 }
 
 impl Shape {
-    /// The fastest algorithm that fits the budget. `benches.report engine.shapes` measures the thresholds.
+    /// The fastest algorithm that fits the budget.
+    ///
+    /// `python -m benches.report engine.shapes` measures the thresholds.
     fn fastest(&self) -> Algorithm {
         let Self { n_rows, n_features, n_clusters, .. } = *self;
         let boxes_pay = n_features <= MAX_SPATIAL_FEATURES

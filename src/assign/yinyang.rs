@@ -7,8 +7,10 @@
 //! lower[g][i] - upper[i] <= d(i, j) - d(i, a)
 //! ```
 //!
-//! The bounds are those of a `Shortlist`: with `e` the encoded row's error, `lower <= d(i, j) + e` and
-//! `upper >= d(i, a) + e`. A pass adds `move[a]` to `upper`, and takes the group's largest move from `lower`.
+//! The bounds are those of a `Shortlist`, on distances from the encoded row. With `e` that row's error, each
+//! is within `e` of `d`, and `upper` holds `2 e` more. So `lower <= d(i, j) + e` and `upper >= d(i, a) + e`.
+//!
+//! A pass adds `move[a]` to `upper`, and takes the group's largest move from `lower`.
 //!
 //! A group is skipped while `lower[g][i] > upper[i]`. In a block of rows, each group is scored against only
 //! the rows that need it.

@@ -75,8 +75,9 @@ pub(crate) struct Refined {
 
 /// Runs passes from `start` until a stop rule holds. `start` alone decides the number of clusters.
 ///
-/// A source may be refined any number of times, with any k, and keeps its encoded rows in between. `start` is
-/// used as it is, so a user's centres go through [`Centers::into_start`] first.
+/// A source may be refined any number of times, with any k. It keeps its encoded rows in between, unless the
+/// new k calls for another encoding. `start` is used as it is, so a user's centres go through
+/// [`Centers::into_start`] first.
 pub(crate) fn refine(
     source: &mut dyn Source,
     start: Centers,

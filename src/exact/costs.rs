@@ -98,7 +98,7 @@ impl<'a> CostEvaluator<'a> {
         }
     }
 
-    /// The exact costs of some rising rows for one centre.
+    /// The referee's costs of some rising rows for one centre.
     pub fn costs_to_center(&mut self, list: &[u32], center: usize) -> Result<&[f64]> {
         let rows = self.rows;
         let cpu = self.exec.cpu;

@@ -28,8 +28,9 @@ use crate::metric::euclidean;
 /// The relative gap between an estimate and the cost. Each is within its own error of real arithmetic.
 pub(crate) const ESTIMATE_ERROR: f64 = ACCURATE_ERROR + REFEREE_ERROR;
 
-/// Two estimates that differ by more than this share are in the order of their costs. It is twice
-/// what that needs.
+/// Two estimates that differ by more than this share are in the order of their costs.
+///
+/// `2 * ESTIMATE_ERROR` would suffice.
 pub(crate) const CLEAR_GAP: f64 = 4.0 * ESTIMATE_ERROR;
 
 /// Whether a row with so many non-zeros has its costs [estimated](Referee::estimate).
@@ -41,7 +42,7 @@ pub(crate) fn is_mostly_zero(non_zeros: usize, n_features: usize) -> bool {
 
 /// A centre and a row's cost for it.
 #[derive(Clone, Copy)]
-pub(crate) struct Candidate {
+pub(crate) struct CenterCost {
     pub center: usize,
     pub cost: f64,
 }
@@ -237,13 +238,13 @@ impl<'a> Referee<'a> {
     }
 
     #[inline]
-    pub fn candidate(&mut self, center: usize) -> Result<Candidate> {
-        Ok(Candidate { center, cost: self.estimate(center)? })
+    pub fn center_cost(&mut self, center: usize) -> Result<CenterCost> {
+        Ok(CenterCost { center, cost: self.estimate(center)? })
     }
 
     /// Whether the row belongs to `candidate` rather than `best`: a tie goes to the lower index.
     #[inline]
-    pub fn prefers(&mut self, candidate: Candidate, best: Candidate) -> Result<bool> {
+    pub fn prefers(&mut self, candidate: CenterCost, best: CenterCost) -> Result<bool> {
         let mut new = candidate.cost;
         let mut old = best.cost;
         if self.by_entries && (new - old).abs() <= CLEAR_GAP * old {
@@ -256,7 +257,7 @@ impl<'a> Referee<'a> {
     /// The nearest centre. [`estimates`](Self::estimates) then holds every centre's.
     ///
     /// A row that was overwritten with NaN gets centre 0.
-    pub fn nearest(&mut self) -> Result<Candidate> {
+    pub fn nearest(&mut self) -> Result<CenterCost> {
         let count = self.centers.len();
         let costs = ensure_len(&mut self.costs, padded(count))?;
         if self.by_entries {
@@ -271,12 +272,12 @@ impl<'a> Referee<'a> {
             .iter()
             .fold(f64::INFINITY, |least, &cost| if cost < least { cost } else { least });
         // Centres come in rising order, and only a lower cost replaces the best.
-        let mut best = Candidate { center: 0, cost: f64::INFINITY };
+        let mut best = CenterCost { center: 0, cost: f64::INFINITY };
         for center in 0..count {
             if self.costs[center] <= least * (1.0 + CLEAR_GAP) {
                 let cost = if self.by_entries { self.cost(center)? } else { self.costs[center] };
                 if cost < best.cost {
-                    best = Candidate { center, cost };
+                    best = CenterCost { center, cost };
                 }
             }
         }

@@ -6,7 +6,7 @@ use crate::kernel::Cpu;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CheckMode {
     Off,
-    /// After every pass, compare each label and bound with the true distances.
+    /// After every pass, compare each label and bound with the referee's distances.
     Audit,
     /// Use no filter at all.
     Referee,

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::context::SearchContext;
 use super::encoder::{EncodeJob, Encoder, sparse_meta};
 use super::encoding::Encoding;
-use super::error_bounds::{MAX_RELATIVE_ERROR, expansion_error};
+use super::error_bounds::expansion_error;
 use super::scaling::Scaling;
 use crate::base::alloc::{Buffer, ensure_len};
 use crate::base::entry::Entry;
@@ -71,7 +71,8 @@ impl EncodedRows {
         exec: &Executor,
     ) -> Result<Self> {
         let relative = match encoding {
-            // A sparse row's product adds its non-zeros, and nothing else grows with the width.
+            // A sparse row's product adds only its non-zeros. At any width that has a filter,
+            // this is below 1/4.
             Encoding::Sparse => 2.0 * expansion_error(rows.longest_row()),
             _ => scaling.error_bound.relative,
         };
@@ -89,14 +90,7 @@ impl EncodedRows {
                 encoder.encode(&job, RowSet::Range(0..block.len()), words, metas)
             })?;
         }
-        Ok(Self {
-            encoding,
-            relative: relative.min(2.0 * MAX_RELATIVE_ERROR),
-            stride,
-            n_cached,
-            words,
-            metas,
-        })
+        Ok(Self { encoding, relative, stride, n_cached, words, metas })
     }
 
     pub(super) fn block<'a>(

@@ -32,8 +32,8 @@ pub(super) fn relative_error(n_features: usize) -> f32 {
 
 /// The error from casting coordinates to float32, as a share of `|x|_1`.
 ///
-/// `|X - x| <= U32 |x|_1` and `|C - c| <= U32 (|x|_1 + d)`. That makes `2 U32 |x|_1`, which is doubled, and a
-/// share of `d` that [`relative_error`] covers.
+/// In the metric's own norm, `|X - x| <= U32 |x| <= U32 |x|_1` and `|C - c| <= U32 |c| <= U32 (|x|_1 + d)`.
+/// That makes `2 U32 |x|_1`, which is doubled, and a share of `d` that [`relative_error`] covers.
 pub(super) const CAST_ERROR: f32 = 4.0 * U32;
 
 /// The same for a ratio metric, such as Canberra, as an absolute error of each term: `2 U32`,

@@ -22,7 +22,7 @@ pub(crate) struct Grouping {
 }
 
 impl Grouping {
-    /// A group's size is limited so that the tags in its keys spoil little of a score.
+    /// A group's size is limited so that the indices in its keys spoil little of a score.
     pub const MAX_SPAN: usize = 256;
 
     /// Each centre in the slot of its own number.

@@ -15,7 +15,7 @@ use crate::kernel::int8::{self, Products};
 use crate::kernel::panel::{PADDING, PanelMeta};
 use crate::kernel::vectorized;
 
-/// The squared length of a lane without a centre. It scores so high that its tag makes the highest key.
+/// The squared length of a lane without a centre. It scores so high that its index makes the highest key.
 const PADDING_SQUARED_LENGTH: f32 = 1e37;
 
 pub(super) struct Packer<'a> {
@@ -31,12 +31,12 @@ pub(super) struct Panel<'a> {
 }
 
 impl Packer<'_> {
-    /// Encodes up to sixteen `members`, which get the tags from `first_tag` on.
+    /// Encodes up to sixteen `members`, which get the indices from `first_index` on.
     pub fn pack(
         &self,
         scratch: &mut PackScratch,
         members: &[u32],
-        first_tag: usize,
+        first_index: usize,
         panel: Panel,
     ) -> Result<()> {
         let SearchContext { scaling, encoded_rows, exec, .. } = *self.context;
@@ -44,7 +44,7 @@ impl Packer<'_> {
         let quantized = encoded_rows.encoding == Encoding::Int8;
         let depth = lines.len();
         let stride = depth.next_multiple_of(16);
-        metas.tag = [PADDING; 16];
+        metas.index = [PADDING; 16];
         metas.squared_length = [PADDING_SQUARED_LENGTH; 16];
         let words = ensure_len(&mut scratch.words, members.len() * stride)?;
         let n_scaled = if quantized { self.centers.stride().next_multiple_of(16) } else { 0 };
@@ -58,7 +58,7 @@ impl Packer<'_> {
                     scale_center(simd, scaling, center, words)
                 }
             });
-            metas.tag[lane] = (first_tag + lane) as i32;
+            metas.index[lane] = (first_index + lane) as i32;
             metas.quant_step[lane] = packed.quant_step;
             metas.squared_length[lane] = packed.squared_length;
             errors[lane] = packed.error;

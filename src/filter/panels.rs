@@ -1,6 +1,6 @@
 //! The encoded centres, sixteen to a panel, and what their scores prove.
 //!
-//! A score belongs to an encoded row X and an encoded centre C. With x and c the true ones:
+//! A score belongs to an encoded row X and an encoded centre C. With x and c the unencoded ones:
 //!
 //! ```text
 //! lower_bound(score) <= d(X, C) <= root(max(score, 0) + meta.rounding_margin) * (1 + relative)
@@ -45,14 +45,14 @@ pub(crate) struct Panels<'a> {
     depth: usize,
     lines: Buffer<[f32; 16]>,
     pub metas: Vec<PanelMeta>,
-    /// At least the distance from the encoded centre in each slot to the true one.
+    /// At least the distance from the encoded centre in each slot to the unencoded one.
     pub errors: Vec<[f32; 16]>,
     /// At least the length of the centre in each slot. Infinite unless the metric is a squared one.
     pub lengths: Vec<[f32; 16]>,
     /// The largest error in each group.
     pub group_errors: Vec<f32>,
-    /// The bits of a key that hold its tag.
-    pub tag_mask: i32,
+    /// The bits of a key that hold its centre's index.
+    pub index_mask: i32,
     relative: f32,
     squared: bool,
 }
@@ -83,7 +83,7 @@ impl<'a> Panels<'a> {
             }
             _ => centers.n_features(),
         };
-        let (tag_mask, index_error) = index_bits(16 * grouping.span.min(count));
+        let (index_mask, index_error) = index_bits(16 * grouping.span.min(count));
         let mut lines = Buffer::zeroed(count * depth)?;
         let mut metas = zeros::<PanelMeta>(count)?;
         let mut errors = filled(count, [-NO_CENTER; 16])?;
@@ -115,7 +115,7 @@ impl<'a> Panels<'a> {
             metas,
             errors,
             group_errors,
-            tag_mask,
+            index_mask,
             relative,
             squared,
         })

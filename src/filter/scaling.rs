@@ -110,7 +110,7 @@ impl Scaling {
         fits
     }
 
-    /// At least the distance from a scaled point, padded to a multiple of sixteen, to the true one.
+    /// At least the distance from a scaled point, padded to a multiple of sixteen, to the uncast one.
     #[inline(always)]
     pub fn error<S: Simd>(&self, simd: S, scaled: &[f32]) -> f32 {
         let mut l1_norm = f32x16::splat(simd, 0.0);

@@ -195,7 +195,7 @@ impl<'a> Search<'a> {
                 *min = if other < *min { other } else { *min };
             }
         }
-        // From bounds for the encoded row to bounds for the true one. `upper` holds twice the error.
+        // From bounds for the encoded row to bounds for the unencoded one. `upper` holds twice the error.
         for row in list.iter().map(|&row| row as usize) {
             let error = encoded.metas[row].error.min(f32::MAX);
             let upper = (upper[row] - error) * ROUND_UP;

@@ -29,9 +29,9 @@ const LOOKAHEAD: usize = 3;
 /// The candidates of one block, about 5 MB. Without a limit, equal centres would take k for every row.
 const MAX_CANDIDATES: usize = 1 << 18;
 
-/// A candidate: a centre that may be a row's nearest.
+/// A centre that may be a row's nearest.
 #[derive(Clone, Copy)]
-pub(crate) struct Shortlisted {
+pub(crate) struct Candidate {
     pub slot: u32,
     pub lower: f32,
     /// The row's `upper` if this centre wins.
@@ -45,7 +45,7 @@ pub(crate) struct Shortlisted {
 /// A block's candidates, as a linked list for each row.
 #[derive(Default)]
 struct Chains {
-    all: Vec<Shortlisted>,
+    all: Vec<Candidate>,
     /// Whether one was turned away. No later one is taken, so a row's chain is either whole or empty.
     full: bool,
 }
@@ -59,7 +59,7 @@ impl Chains {
             return;
         }
         let next = std::mem::replace(latest, self.all.len() as u32);
-        self.all.push(Shortlisted { slot: slot as u32, lower, upper, rest, next });
+        self.all.push(Candidate { slot: slot as u32, lower, upper, rest, next });
     }
 
     #[cold]
@@ -75,9 +75,9 @@ pub(crate) struct Shortlist {
     chains: Chains,
     /// Each row's latest candidate.
     latest: Vec<u32>,
-    /// The rows that the referee must decide, each with its part of `survivors`.
+    /// The rows that the referee must decide, each with its part of `candidates`.
     disputed: Vec<(usize, Range<usize>)>,
-    survivors: Vec<Shortlisted>,
+    candidates: Vec<Candidate>,
     /// The distances that were scored.
     pub distances: u64,
 }
@@ -124,7 +124,7 @@ impl Shortlist {
         vectorized!(panels.cpu, |simd| {
             for rows in rows.chunks(16) {
                 panels.score(encoded, rows, span.clone(), scores);
-                let keys = two_lowest(simd, scores, metas, panels.tag_mask);
+                let keys = two_lowest(simd, scores, metas, panels.index_mask);
                 let roots = panels.lower_bound(keys.first.bitcast::<f32x16<_>>());
                 let best = (roots - group_error).to_array();
                 let mut within = 0;
@@ -151,7 +151,7 @@ impl Shortlist {
                         upper
                     };
                     // A row that was overwritten with NaN can lead with a padding lane.
-                    let leader = (slots.start + (keys[lane] & panels.tag_mask) as usize).min(slots.end - 1);
+                    let leader = (slots.start + (keys[lane] & panels.index_mask) as usize).min(slots.end - 1);
                     let leader_lower = roots[lane] - panels.errors.as_flattened()[leader];
                     let leader_score = f32::from_bits(keys[lane] as u32);
                     *upper = upper.min(add(leader, leader_score, leader_lower, second[lane]));
@@ -185,23 +185,23 @@ impl Shortlist {
         encoded: &EncodedBlock,
         rows: &[u32],
         upper: &mut [f32],
-        mut report: impl FnMut(usize, &Shortlisted),
+        mut report: impl FnMut(usize, &Candidate),
     ) -> Result<()> {
         let chains = &self.chains.all[..];
         let latest = &self.latest[..];
         let members = &panels.grouping.members[..];
         let unpruned = |row: usize, upper: f32| {
-            let next = |candidate: &&Shortlisted| chains.get(candidate.next as usize);
+            let next = |candidate: &&Candidate| chains.get(candidate.next as usize);
             let all = std::iter::successors(chains.get(latest[row] as usize), next);
             all.filter(move |candidate| candidate.lower <= upper)
         };
         self.disputed.clear();
-        self.survivors.clear();
+        self.candidates.clear();
         reserve(&mut self.disputed, rows.len())?;
-        reserve(&mut self.survivors, chains.len())?;
+        reserve(&mut self.candidates, chains.len())?;
         for row in rows.iter().map(|&row| row as usize) {
             let mut unpruned = unpruned(row, upper[row]);
-            let start = self.survivors.len();
+            let start = self.candidates.len();
             match (unpruned.next(), unpruned.next()) {
                 (Some(winner), None) => {
                     upper[row] = winner.upper;
@@ -209,31 +209,31 @@ impl Shortlist {
                     continue;
                 }
                 (Some(one), Some(other)) => {
-                    self.survivors.extend([one, other].into_iter().chain(unpruned));
-                    drop_beaten(panels, encoded.metas[row].error, &mut self.survivors, start);
+                    self.candidates.extend([one, other].into_iter().chain(unpruned));
+                    drop_beaten(panels, encoded.metas[row].error, &mut self.candidates, start);
                 }
                 (None, _) => {}
             }
-            if let [winner] = &self.survivors[start..] {
+            if let [winner] = &self.candidates[start..] {
                 upper[row] = winner.upper;
                 report(row, winner);
             } else {
                 if self.disputed.len() < LOOKAHEAD {
                     referee.prefetch(encoded.first + row);
                 }
-                self.disputed.push((row, start..self.survivors.len()));
+                self.disputed.push((row, start..self.candidates.len()));
             }
         }
-        for (index, (row, survivors)) in self.disputed.iter().cloned().enumerate() {
+        for (index, (row, candidates)) in self.disputed.iter().cloned().enumerate() {
             if let Some((ahead, _)) = self.disputed.get(index + LOOKAHEAD) {
                 referee.prefetch(encoded.first + ahead);
             }
             referee.load(encoded.first + row)?;
             let mut best = None;
-            for candidate in &self.survivors[survivors] {
-                let exact = referee.candidate(members[candidate.slot as usize] as usize)?;
-                if best.map_or(Ok(true), |(_, best_exact)| referee.prefers(exact, best_exact))? {
-                    best = Some((*candidate, exact));
+            for candidate in &self.candidates[candidates] {
+                let costed = referee.center_cost(members[candidate.slot as usize] as usize)?;
+                if best.map_or(Ok(true), |(_, best_costed)| referee.prefers(costed, best_costed))? {
+                    best = Some((*candidate, costed));
                 }
             }
             let winner = match best {
@@ -251,13 +251,13 @@ impl Shortlist {
 ///
 /// Its candidates found no room, or it was overwritten with NaN.
 #[cold]
-fn nearest_of_all(referee: &mut Referee, members: &[u32]) -> Result<Shortlisted> {
+fn nearest_of_all(referee: &mut Referee, members: &[u32]) -> Result<Candidate> {
     let center = referee.nearest()?.center as u32;
     let slot = members.iter().position(|&member| member == center).expect("every centre has a slot") as u32;
-    Ok(Shortlisted { slot, lower: 0.0, upper: f32::INFINITY, rest: 0.0, next: END })
+    Ok(Candidate { slot, lower: 0.0, upper: f32::INFINITY, rest: 0.0, next: END })
 }
 
-/// Drops the survivors from `start` on that a sharper test rules out against the leader `a`.
+/// Drops the candidates from `start` on that a sharper test rules out against the leader `a`.
 ///
 /// `|x - b|^2 - |x - a|^2` is linear in `x`, with the gradient `2 (a - b)`. So `b` is farther if
 ///
@@ -267,18 +267,18 @@ fn nearest_of_all(referee: &mut Referee, members: &[u32]) -> Result<Shortlisted>
 ///
 /// Where centres are much shorter than rows, as in noise, that allows for far less than `upper` does.
 #[inline]
-pub(crate) fn drop_beaten(panels: &Panels, error: f32, survivors: &mut Vec<Shortlisted>, start: usize) {
-    let Some(&leader) = survivors[start..].iter().min_by(|a, b| a.upper.total_cmp(&b.upper)) else { return };
+pub(crate) fn drop_beaten(panels: &Panels, error: f32, candidates: &mut Vec<Candidate>, start: usize) {
+    let Some(&leader) = candidates[start..].iter().min_by(|a, b| a.upper.total_cmp(&b.upper)) else { return };
     let upper = f64::from(leader.upper) - 2.0 * f64::from(error);
     let error = f64::from(error);
-    let length = |candidate: &Shortlisted| f64::from(panels.lengths.as_flattened()[candidate.slot as usize]);
+    let length = |candidate: &Candidate| f64::from(panels.lengths.as_flattened()[candidate.slot as usize]);
     let mut kept = start;
-    for index in start..survivors.len() {
-        let other = survivors[index];
-        let lower = f64::from(survivors[index].lower).max(0.0);
+    for index in start..candidates.len() {
+        let other = candidates[index];
+        let lower = f64::from(candidates[index].lower).max(0.0);
         let beaten = lower * lower > upper * upper + 2.0 * error * (length(&leader) + length(&other));
-        survivors[kept] = other;
+        candidates[kept] = other;
         kept += usize::from(!beaten);
     }
-    survivors.truncate(kept);
+    candidates.truncate(kept);
 }

@@ -1,6 +1,7 @@
 //! Scores for many features: a *panel* of sixteen centres, one to a lane, against several rows at a time.
 //!
-//! A *score* is the distance between an encoded row X and an encoded centre C, before its root is taken.
+//! A *score* is the distance between an encoded row X and an encoded centre C, before its root is taken. A
+//! *key* is a score whose lowest bits hold its centre's index, so that one integer minimum finds both.
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x16, f64x8, i32x16, prelude::*};
@@ -20,11 +21,11 @@ pub(crate) struct Scores(pub [f32; 16]);
 pub(crate) struct RowMeta {
     /// `-2 * quant_step`, for 8-bit codes.
     pub factor: f32,
-    /// `|X|^2` for the expanded square, lowered so that rounding cannot raise a score by a share of it.
+    /// `|X|^2` for the expanded square, times `1 - 4 g`, where `g` is the square's `expansion_error`.
     pub squared_length: f32,
-    /// The most by which a score can fall short as a result.
+    /// `8 g |X|^2`, which covers what a score can fall short by.
     pub rounding_margin: f32,
-    /// At least the distance from the encoded row to the true one.
+    /// At least the distance from the encoded row to the unencoded one.
     pub error: f32,
 }
 
@@ -35,10 +36,10 @@ pub(crate) struct PanelMeta {
     pub quant_step: [f32; 16],
     pub squared_length: [f32; 16],
     /// Each centre's index in its group, or [`PADDING`].
-    pub tag: [i32; 16],
+    pub index: [i32; 16],
 }
 
-/// The tag of a lane without a centre. Over a positive score it makes the highest key.
+/// The index of a lane without a centre. Over a positive score it makes the highest key.
 pub(crate) const PADDING: i32 = i32::MAX;
 
 /// Scores one row by the expanded square, from the integer products of its codes.
@@ -152,7 +153,7 @@ pub(crate) fn score_entries<S: Simd>(
 ///
 /// ```text
 /// for r in 0..16:
-///     keys = [(bits(scores[panel][r][c]) & !mask) | tag[panel][c] for each panel, for c in 0..16]
+///     keys = [(bits(scores[panel][r][c]) & !mask) | index[panel][c] for each panel, for c in 0..16]
 ///     first[r], second[r] = the two lowest keys
 /// ```
 ///
@@ -199,7 +200,7 @@ impl<S: Simd> Keys<'_, S> {
     #[inline(always)]
     fn key(&self, panel: usize, row: usize) -> i32x16<S> {
         let score = f32x16::load_array_ref(self.simd, &self.scores[panel][row].0).bitcast::<i32x16<S>>();
-        (score & !self.mask) | i32x16::load_array_ref(self.simd, &self.centers_meta[panel].tag)
+        (score & !self.mask) | i32x16::load_array_ref(self.simd, &self.centers_meta[panel].index)
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@
 use fearless_simd::{f32x4, f32x16, prelude::*};
 
 use super::{Cpu, precondition, vectorized};
-use crate::metric::distance::Distance;
+use crate::metric::distance::{Distance, root};
 
 /// The rows of a tile. Two vectors of rows share each load of a centre.
 pub(crate) const TILE: usize = 32;
@@ -160,8 +160,8 @@ fn find_nearest<S: Simd, D: Distance>(
         for half in 0..2 {
             let lanes = lane + half * width..lane + (half + 1) * width;
             let error = row_errors::<S, S::f32s>(simd, columns, lanes.start, error_bound);
-            let upper = D::root(lowest.first[half].bitcast::<S::f32s>()) * (1.0 + relative) + error;
-            let lower = D::root(lowest.second[half].bitcast::<S::f32s>()) * (1.0 - relative) - error;
+            let upper = root::<D, _, _>(lowest.first[half].bitcast::<S::f32s>()) * (1.0 + relative) + error;
+            let lower = root::<D, _, _>(lowest.second[half].bitcast::<S::f32s>()) * (1.0 - relative) - error;
             (lowest.first[half] & mask).bitcast::<S::u32s>().store_slice(&mut found.index[lanes.clone()]);
             upper.store_slice(&mut found.upper[lanes.clone()]);
             lower.store_slice(&mut found.lower[lanes.clone()]);

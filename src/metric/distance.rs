@@ -6,10 +6,13 @@ use fearless_simd::{Simd, SimdFloat};
 ///
 /// The algorithms and filters rely on these, and `BRISKMEANS_CHECK=audit` tests what follows from them:
 ///
+/// - The joined terms are `d` itself, or else the [`SQUARED`](Self::SQUARED) Euclidean distance. No other
+///   power is supported, such as the cube of Minkowski's distance: the roots and the limits of range
+///   assume these two.
 /// - `d` obeys the triangle inequality.
 /// - A term is symmetric and never negative. It is zero between zeros, which makes padding harmless, and it
 ///   never falls as `x` moves away from `c`, which lets the k-d tree bound a box.
-/// - A term rounds at most four times.
+/// - A computed term is within four unit roundoffs of the real one.
 /// - Unless [`RATIO`](Self::RATIO), `d` is a norm of `x - c` that is at most the Manhattan norm. Filters
 ///   centre and scale the data, and bound the rounding of a coordinate, on that ground.
 pub(crate) trait Distance {
@@ -43,9 +46,10 @@ pub(crate) trait Distance {
     fn accumulate<S: Simd, V: SimdFloat<S>>(total: V, x: V, c: V) -> V {
         Self::join(total, Self::term(x, c))
     }
+}
 
-    #[inline(always)]
-    fn root<S: Simd, V: SimdFloat<S>>(total: V) -> V {
-        if Self::SQUARED { total.sqrt() } else { total }
-    }
+/// The distance for a total of joined terms.
+#[inline(always)]
+pub(crate) fn root<D: Distance, S: Simd, V: SimdFloat<S>>(total: V) -> V {
+    if D::SQUARED { total.sqrt() } else { total }
 }

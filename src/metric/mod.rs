@@ -69,6 +69,8 @@ impl Metric {
     }
 
     /// The cost per unit of joined terms: between unit vectors, 1 - cos is half the squared distance.
+    ///
+    /// Filters know of this factor alone. Any other metric must put its factor in its term.
     pub(crate) fn cost_factor(self) -> f64 {
         if self == Self::Cosine { 0.5 } else { 1.0 }
     }

@@ -26,7 +26,7 @@ use crate::kernel::panel::Scores;
 use crate::kernel::scan::RowList;
 use crate::kernel::tile::{self, Column, TILE};
 use crate::kernel::{precondition, set_bits, vectorized};
-use crate::metric::distance::Distance;
+use crate::metric::distance::{Distance, root};
 use crate::metric::with_distance;
 
 /// The `nearest_upper` of a row whose D² weight is zero, which no candidate can take.
@@ -202,9 +202,9 @@ impl GainSums<'_> {
                 }
                 let close = total.simd_le(limit).to_bitmask();
                 if close != 0 {
-                    let root = D::root(total);
-                    let lower = root * (1.0 - error_bound.relative) - error;
-                    let upper = root * (1.0 + error_bound.relative) + error;
+                    let distance = root::<D, _, _>(total);
+                    let lower = distance * (1.0 - error_bound.relative) - error;
+                    let upper = distance * (1.0 + error_bound.relative) + error;
                     self.count_lanes::<S, D>(simd, first, candidate, lower, upper);
                 }
             }

@@ -25,7 +25,7 @@ use crate::filter::grouping::Grouping;
 use crate::filter::panels::Panels;
 use crate::filter::scaling::Scaling;
 use crate::filter::search::{PackedCenters, Search, SearchScratch};
-use crate::filter::shortlist::{END, Shortlisted, drop_beaten};
+use crate::filter::shortlist::{Candidate, END, drop_beaten};
 use crate::filter::tiles::RowTile;
 use crate::kernel::int8;
 use crate::kernel::tile::{self, TileNearest, index_bits};
@@ -444,16 +444,16 @@ fn a_candidate_is_dropped_only_if_the_rows_error_cannot_make_a_tie() {
     for unit in [1.0 / 64.0, 1.0, 64.0] {
         panels.lengths[0][..2].copy_from_slice(&[3.0 * unit, 7.0 * unit]);
         let left = |error: f32| {
-            let survivor = |slot, distance: f32| Shortlisted {
+            let candidate = |slot, distance: f32| Candidate {
                 slot,
                 lower: distance * unit,
                 upper: (distance + 2.0 * error) * unit,
                 rest: 0.0,
                 next: END,
             };
-            let mut survivors = vec![survivor(1, 6.0), survivor(0, 4.0)];
-            drop_beaten(&panels, error * unit, &mut survivors, 0);
-            Vec::from_iter(survivors.iter().map(|survivor| survivor.slot))
+            let mut candidates = vec![candidate(1, 6.0), candidate(0, 4.0)];
+            drop_beaten(&panels, error * unit, &mut candidates, 0);
+            Vec::from_iter(candidates.iter().map(|candidate| candidate.slot))
         };
         assert_eq!((left(1.0), left(0.99)), (vec![1, 0], vec![0]));
     }

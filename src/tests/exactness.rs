@@ -109,3 +109,21 @@ fn seeding_and_threads_equal_the_referee_alone() {
         }
     }
 }
+
+/// Half gaps need 128 rows to a centre, and tightening 64 centres, which the cases above never have.
+#[test]
+fn hamerlys_half_gaps_and_tightening_equal_the_oracle() {
+    let mut rng = StdRng::seed_from_u64(0);
+    let config = RuntimeConfig { cpu: Cpu::best(None).unwrap(), check: CheckMode::Audit };
+    for (kind, metric) in KINDS.into_iter().zip(METRICS.into_iter().cycle()) {
+        for (n_rows, n_features, k) in [(700, 2, 5), (150, 70, 64)] {
+            let data = rows(kind, (n_rows, n_features), &mut rng);
+            let start = data.select(Axis(0), &Vec::from_iter(0..k));
+            let kmeans = KMeans::new(k).metric(metric).algorithm(Hamerly).start(start.view());
+            let fit =
+                fit_matrix(&kmeans.max_iter(4).tol(0.0), config, Matrix::F64(data.view()), None).unwrap();
+            let expected = oracle::lloyd(metric, data.view(), &vec![1.0; n_rows], start.view(), 4);
+            assert_eq!((fit.centers, bytemuck::cast_vec(fit.labels), fit.passes), expected, "{kind:?}");
+        }
+    }
+}

@@ -9,7 +9,7 @@ use crate::base::exact_sum::ExactSum;
 use crate::base::float::power_of_two;
 use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
-use crate::exact::referee::{Candidate, Referee, is_mostly_zero};
+use crate::exact::referee::{CenterCost, Referee, is_mostly_zero};
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::source::local::Location;
@@ -88,8 +88,8 @@ fn mostly_zero_rows_find_the_oracles_centre_among_near_ties() {
                 assert_eq!((nearest.center, nearest.cost), (ranked[0], costs[ranked[0]]));
                 assert_close(referee.runner_up(ranked[0]), costs[ranked[1]], 40);
                 let candidates =
-                    Vec::from_iter((0..costs.len()).map(|center| referee.candidate(center).unwrap()));
-                for Candidate { center, cost } in candidates.iter().copied() {
+                    Vec::from_iter((0..costs.len()).map(|center| referee.center_cost(center).unwrap()));
+                for CenterCost { center, cost } in candidates.iter().copied() {
                     assert_close(cost, costs[center], 40);
                     assert_eq!(referee.cost(center), Ok(costs[center]));
                     for &holder in &candidates {

@@ -7,9 +7,10 @@
 //! scales[i].lower(lower[i][j]) - upper[i] <= d(i, j) - d(i, a)
 //! ```
 //!
-//! [`BoundScale::lower`] is the distance that a byte proves. The row's own centre has the byte `FAR`. The
-//! bounds are those of a `Shortlist`: with `e` the encoded row's error, `lower <= d(i, j) + e` and
-//! `upper >= d(i, a) + e`.
+//! [`BoundScale::lower`] is the distance that a byte proves. The row's own centre has the byte `FAR`.
+//!
+//! The bounds are those of a `Shortlist`, on distances from the encoded row. With `e` that row's error, each
+//! is within `e` of `d`, and `upper` holds `2 e` more. So `lower <= d(i, j) + e` and `upper >= d(i, a) + e`.
 //!
 //! The centres that the invariant does not rule out are a row's candidates. A row with few scores them pair
 //! by pair. Any other scores all centres, a panel at a time.

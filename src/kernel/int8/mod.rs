@@ -154,7 +154,7 @@ fn quantize<S: Products>(simd: S, point: &[f32], offset: i32, bytes: &mut [i8]) 
     precondition!(
         point.len().is_multiple_of(16) && point.len() <= MAX_INT8_FEATURES && bytes.len() == point.len()
     );
-    // The floor keeps the inverse finite. A point below it gets codes of zero, and its error says so.
+    // The floor keeps the inverse finite. A very short point then gets small codes, and its error says so.
     let quant_step = simd.min_quant_step(point).max(1e-15);
     let inverse = 1.0 / quant_step;
     let mut squares = i32x16::splat(simd, 0);

@@ -58,7 +58,8 @@ kernel!(
 
 /// AVX2 adds a chunk's products in 16 bits, which halves the multiplications. Two limits keep that exact.
 ///
-/// - Codes are within ±90, so a pair of products is at most 2 * 180 * 90, and `maddubs` cannot saturate.
+/// - Codes are within ±90, and a row's bytes, with their offset, within 180. So a pair of products is at most
+///   2 * 180 * 90 < 2^15, and `maddubs` cannot saturate.
 /// - A 16-bit lane sums the first or the last two codes of each quad of a chunk. Those sixteen codes have
 ///   a length of at most 181, rounding included, so by Cauchy and Schwarz the lane's true sum is at most
 ///   181^2 < 2^15. Sums that wrap on the way come out right.
@@ -81,7 +82,8 @@ impl Products for Avx2 {
             let [a, b, c, d] = (low + high).to_array();
             longest = longest.max((a + b).max(c + d));
         }
-        (largest(self, point) / Self::OFFSET as f32).max(longest.sqrt() / 178.9)
+        // Rounding sixteen codes adds at most sqrt(16) / 2 = 2 to their length. 0.1 is for this arithmetic.
+        (largest(self, point) / Self::OFFSET as f32).max(longest.sqrt() / (181.0 - 2.0 - 0.1))
     }
 
     #[inline(always)]
