@@ -8,7 +8,7 @@ use fearless_simd::{f32x4, f32x16, prelude::*};
 use ndarray::{Array2, array, s};
 
 use super::oracle::{self, raw_metrics};
-use super::tools::{Compressed, centers_of, config, noise};
+use super::tools::{Compressed, centers_of, config, noise, search_all};
 use crate::base::entry::Entry;
 use crate::base::float::power_of_two;
 use crate::data::centers::Centers;
@@ -132,31 +132,22 @@ fn a_search_bounds_the_nearest_centre_and_all_others() {
     for_each_case(
         &[Encoding::None, Encoding::F32Tiles, Encoding::F32Panels, Encoding::Int8, Encoding::Sparse],
         |context, centers, distances, ordinary| {
-            let grouping = Search::grouping(&context, centers).unwrap();
-            let list = Vec::from_iter(0..distances.len() as u32);
-            let mut search_scratch = SearchScratch::default();
-            let mut referee = Referee::new(context.rows, centers, context.exec);
-            let search = Search::new(context, centers, &grouping).unwrap();
-            let mut reported = 0;
-            let outcome =
-                search.nearest(&mut search_scratch, &mut referee, 0..list.len(), &list, |row, found| {
-                    let own = distances[row][found.label as usize];
-                    let mut ranked = distances[row].clone();
-                    ranked.sort_by(f64::total_cmp);
-                    let upper = f64::from(found.upper);
-                    let lower = f64::from(found.lower);
-                    assert!(own == ranked[0] && upper >= own && lower <= ranked[1]);
-                    let allowance = looseness(context.encoded_rows.encoding) * ranked[ranked.len() - 1];
-                    assert!(!ordinary || (upper <= own + allowance && lower >= own - allowance));
-                    reported += 1;
-                });
-            assert_eq!((outcome, reported), (Ok(()), list.len()));
+            let evaluations = search_all(context, centers, |row, found| {
+                let own = distances[row][found.label as usize];
+                let mut ranked = distances[row].clone();
+                ranked.sort_by(f64::total_cmp);
+                let upper = f64::from(found.upper);
+                let lower = f64::from(found.lower);
+                assert!(own == ranked[0] && upper >= own && lower <= ranked[1]);
+                let allowance = looseness(context.encoded_rows.encoding) * ranked[ranked.len() - 1];
+                assert!(!ordinary || (upper <= own + allowance && lower >= own - allowance));
+            });
             let max_referee_calls = match context.encoded_rows.encoding {
                 Encoding::None => centers.len(),
                 Encoding::Int8 => centers.len() / 3,
                 _ => 1,
             };
-            assert!(!ordinary || referee.evaluations as usize <= max_referee_calls * list.len());
+            assert!(!ordinary || evaluations as usize <= max_referee_calls * distances.len());
         },
     );
 }

@@ -5,11 +5,10 @@ use ndarray::{Array2, s};
 use rand::prelude::*;
 
 use super::oracle::{self, METRICS, raw_metrics};
-use super::tools::centers_of;
+use super::tools::{centers_of, search_all};
 use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
-use crate::exact::referee::Referee;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::exec::executor::Executor;
 use crate::filter::context::SearchContext;
@@ -18,7 +17,6 @@ use crate::filter::encoding::Encoding;
 use crate::filter::grouping::Grouping;
 use crate::filter::pairs::{PairCenters, with_pairing};
 use crate::filter::panels::Panels;
-use crate::filter::search::{Search, SearchScratch};
 use crate::kernel::float64::{self, Points, padded};
 use crate::kernel::int8::{self, Products, Quad};
 use crate::kernel::scan::{RowList, lookup, table_len};
@@ -161,22 +159,13 @@ fn every_search_finds_the_nearest_centre_and_true_bounds() {
     for_each_context(
         &[Encoding::None, Encoding::F32Tiles, Encoding::F32Panels, Encoding::Int8],
         |context, centers, distances| {
-            let grouping = Search::grouping(&context, centers).unwrap();
-            let list = Vec::from_iter(0..distances.len() as u32);
-            let mut search_scratch = SearchScratch::default();
-            let mut referee = Referee::new(context.rows, centers, context.exec);
-            let search = Search::new(context, centers, &grouping).unwrap();
-            let mut reported = 0;
-            let outcome =
-                search.nearest(&mut search_scratch, &mut referee, 0..list.len(), &list, |row, found| {
-                    let mut ranked: Vec<(f64, u32)> = distances[row].iter().copied().zip(0..).collect();
-                    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-                    assert_eq!(found.label, ranked[0].1);
-                    assert!(f64::from(found.upper) >= ranked[0].0);
-                    assert!(ranked.get(1).is_none_or(|second| f64::from(found.lower) <= second.0));
-                    reported += 1;
-                });
-            assert_eq!((outcome, reported), (Ok(()), list.len()));
+            search_all(context, centers, |row, found| {
+                let mut ranked: Vec<(f64, u32)> = distances[row].iter().copied().zip(0..).collect();
+                ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+                assert_eq!(found.label, ranked[0].1);
+                assert!(f64::from(found.upper) >= ranked[0].0);
+                assert!(ranked.get(1).is_none_or(|second| f64::from(found.lower) <= second.0));
+            });
         },
     );
 }

@@ -13,8 +13,11 @@ use crate::base::random::CounterRandom;
 use crate::data::centers::Centers;
 use crate::data::matrix::{Csr, Indices, Matrix, Values};
 use crate::driver::refine::Refined;
+use crate::exact::referee::Referee;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::exec::executor::Executor;
+use crate::filter::context::SearchContext;
+use crate::filter::search::{Assignment, Search, SearchScratch};
 use crate::kernel::Cpu;
 use crate::source::local::LocalSource;
 
@@ -108,4 +111,20 @@ pub fn fit_source(kmeans: &KMeans, source: &mut LocalSource) -> Result<Fitted> {
     let Refined { inertia, stop_reason, occupied, .. } = refined;
     let centers = refined.centers.to_array(source.exec)?;
     Ok(Fitted { centers, labels, inertia, passes: refined.history.len(), stop_reason, occupied })
+}
+
+/// Searches every row, and shows `check` what was found for it. Returns the costs that the referee computed.
+pub fn search_all(context: SearchContext, centers: &Centers, check: impl Fn(usize, Assignment)) -> u64 {
+    let grouping = Search::grouping(&context, centers).unwrap();
+    let list = Vec::from_iter(0..context.rows.len() as u32);
+    let mut scratch = SearchScratch::default();
+    let mut referee = Referee::new(context.rows, centers, context.exec);
+    let search = Search::new(context, centers, &grouping).unwrap();
+    let mut reported = 0;
+    let outcome = search.nearest(&mut scratch, &mut referee, 0..list.len(), &list, |row, found| {
+        check(row, found);
+        reported += 1;
+    });
+    assert_eq!((outcome, reported), (Ok(()), list.len()));
+    referee.evaluations
 }
