@@ -19,7 +19,7 @@ from distributed import Client, wait
 import briskmeans
 from briskmeans.dask import KMeans
 from briskmeans.dask._partitions import Partitions
-from workloads import DENSE
+from workloads import RACE
 
 from .engine import race_model
 from .tools import best_times, clustered, megabytes, ratio, seconds, table
@@ -47,7 +47,7 @@ def _scattered(client: Client, x: np.ndarray, count: int) -> da.Array:
 def dask_race() -> str:
     rows = []
     for name in ("patches", "embeddings"):
-        x = DENSE[name].data()
+        x = RACE[name].data()
         estimators = briskmeans.KMeans, KMeans, dask_ml.cluster.KMeans
         local, ours, theirs = (race_model(name, x, estimator) for estimator in estimators)
         # An idle cluster would slow the single process.

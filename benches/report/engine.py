@@ -17,14 +17,14 @@ import sklearn.cluster
 from scipy.spatial.distance import cdist
 
 from briskmeans import KMeans
-from workloads import DENSE
+from workloads import RACE
 
 from .tools import ROOT, apart, best_times, clustered, extra_memory, megabytes, noise, ratio, seconds, table
 
 
 def race_model(name: str, x: np.ndarray, estimator: Any = KMeans, **params: Any) -> Any:
     """An estimator with the race's start and passes."""
-    job = DENSE[name]
+    job = RACE[name]
     return estimator(
         n_clusters=job.k, **{"init": job.start(x), "max_iter": job.iterations, "tol": 0, **params}
     )
@@ -32,7 +32,7 @@ def race_model(name: str, x: np.ndarray, estimator: Any = KMeans, **params: Any)
 
 def threads_and_filters() -> str:
     rows = []
-    for name, job in DENSE.items():
+    for name, job in RACE.items():
         x = job.data()
         one, two, unfiltered = (race_model(name, x, n_threads=count) for count in (1, 2, 2))
         alone, together = best_times(partial(one.fit, x), partial(two.fit, x), rounds=7, patience=8)
@@ -59,7 +59,7 @@ def metrics() -> str:
             sizes = np.bincount(labels, minlength=len(centers))[:, None]
             centers = np.where(sizes > 0, sums / np.maximum(sizes, 1), centers)
 
-    x, rows = DENSE["flights"].data(), []
+    x, rows = RACE["flights"].data(), []
     for metric in ("cityblock", "chebyshev", "canberra"):
         model = race_model("flights", x, metric=metric).fit(x)
         ours, theirs = best_times(
@@ -73,7 +73,7 @@ def metrics() -> str:
                 f"{ratio(theirs / ours)} faster",
             ]
         )
-    x = DENSE["embeddings"].data()
+    x = RACE["embeddings"].data()
     fits = (partial(race_model("embeddings", x, metric=metric).fit, x) for metric in ("cosine", "euclidean"))
     cosine, euclidean = best_times(*fits, patience=8)
     rows.append(

@@ -18,7 +18,7 @@ from sklearn.datasets import load_iris
 import briskmeans
 from briskmeans._native import simd_level
 from race import CONTENDERS, OURS, fastest_peer, race
-from workloads import DENSE, WORKLOADS
+from workloads import RACE, SPARSE, WORKLOADS
 
 from .tools import best_times, panels, picture, ratio, seconds, table
 
@@ -35,6 +35,7 @@ def machine() -> str:
         "faiss-cpu",
         "mlpack",
         "superkmeans",
+        "rabitqlib",
         "numpy",
         "dask",
         "dask-ml",
@@ -77,15 +78,15 @@ def _standings(workloads: list[str], avx2: bool) -> tuple[str, dict[str, float]]
             ratio(times["sklearn"] / times[OURS]),
         )
         rows.append([name, shape, seconds(times[OURS]), *peers])
-    mean = geometric_mean(ratios[name] for name in DENSE)
-    rows.insert(len(DENSE), ["geometric mean", "", "", "", f"**{ratio(mean)}**", ""])
+    mean = geometric_mean(ratios[name] for name in RACE)
+    rows.insert(len(RACE), ["geometric mean", "", "", "", f"**{ratio(mean)}**", ""])
     return table(
         ["Workload", "Shape", "briskmeans", "Fastest peer", "Ratio", "To scikit-learn"], rows
     ), ratios
 
 
 def the_race() -> str:
-    text, ratios = _standings(list(WORKLOADS), avx2=False)
+    text, ratios = _standings([*RACE, *SPARSE], avx2=False)
     (ax,) = panels(1, width=7.5)
     ax.bar_label(
         ax.barh(list(ratios), list(ratios.values())), [ratio(value) for value in ratios.values()], padding=3
@@ -99,12 +100,12 @@ def the_race() -> str:
 def capped_to_avx2() -> str:
     if simd_level() != "avx512":
         return "briskmeans uses nothing above AVX2 here, so this is the race above, with the peers uncapped."
-    capped = _standings(list(DENSE), avx2=True)[0]
+    capped = _standings(list(RACE), avx2=True)[0]
     return f"faiss, MKL and OpenBLAS are capped too. oneDAL's own kernels have no such switch.\n\n{capped}"
 
 
 def _against_scikit_learn(name: str) -> list[str]:
-    x, k = DENSE[name].data(), DENSE[name].k
+    x, k = RACE[name].data(), RACE[name].k
     models = [library.KMeans(k, random_state=0) for library in LIBRARIES]
     plus_plus, their_seedings = sklearn.cluster._kmeans._kmeans_plusplus, []
 
@@ -130,7 +131,7 @@ def default_calls() -> str:
         "`predict`",
         "Passes, ours / theirs",
     ]
-    return table(header, map(_against_scikit_learn, DENSE))
+    return table(header, map(_against_scikit_learn, RACE))
 
 
 def small_calls() -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import sklearn.cluster
 
 from briskmeans import KMeans, MiniBatchKMeans
-from workloads import DENSE
+from workloads import RACE
 
 from .tools import apart, best_times, clustered, megabytes, ratio, seconds, status_bytes, table
 
@@ -22,10 +22,10 @@ SEEDS = range(5)
 def minibatch() -> str:
     rows = []
     for name in ("patches", "embeddings"):
-        x, times, errors = DENSE[name].data(), np.zeros(2), np.zeros(2)
+        x, times, errors = RACE[name].data(), np.zeros(2), np.zeros(2)
         for seed in SEEDS:
             params = {
-                "n_clusters": DENSE[name].k,
+                "n_clusters": RACE[name].k,
                 "max_iter": 2,
                 "max_no_improvement": None,
                 "random_state": seed,
@@ -73,7 +73,7 @@ def mapped_file() -> str:
 
 def scalable_seeding() -> str:
     rows = []
-    for job in DENSE.values():
+    for job in RACE.values():
         x = job.data()
         fit = partial(KMeans, job.k, max_iter=job.iterations)
         errors = [
@@ -81,7 +81,7 @@ def scalable_seeding() -> str:
             for init in ("k-means||", "k-means++")
         ]
         rows.append(f"{errors[0] / errors[1] - 1:+.2%}")
-    return table(list(DENSE), [rows])
+    return table(list(RACE), [rows])
 
 
 SECTIONS = [minibatch, mapped_file, scalable_seeding]
