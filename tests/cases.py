@@ -13,9 +13,10 @@ from briskmeans._bridge.callbacks import StartRows
 from briskmeans._bridge.data import Data
 from briskmeans._native import simd_level
 
-ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree"]
+ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "tiles", "kdtree"]
 METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra", "cosine"]
-VECTOR_LEVELS = {"avx512": ["avx512", "avx2"], "avx2": ["avx2"], "neon": ["neon"], "portable": []}
+X86_LEVELS = ["avx512", "avx512bw", "avx2"]
+VECTOR_LEVELS = {"neon": ["neon"], "portable": [], **{X86_LEVELS[i]: X86_LEVELS[i:] for i in range(3)}}
 # This processor's best level, and those below it.
 LEVELS = [*VECTOR_LEVELS[simd_level()], "portable"]
 
@@ -121,7 +122,7 @@ class Case:
         """The core's report of a fit: its algorithm, its encoding and whether rows were deduplicated."""
         model = self.model(**params)
         options = model._options()
-        data = Data(self.x if x is None else x, self.weights, options.metric, None)
+        data = Data(self.x if x is None else x, self.weights, options.metric, None, for_fit=not params)
         with model._callbacks(StartRows(data.matrix, data.n_features, None)) as callbacks:
             report = data.native.fit(options, callbacks, np.empty(len(self.x), np.int32))
         return Report(*(report[name] for name in Report._fields))

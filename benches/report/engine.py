@@ -17,37 +17,49 @@ import sklearn.cluster
 from scipy.spatial.distance import cdist
 
 from briskmeans import KMeans
-from workloads import RACE
+from briskmeans._native import simd_level
+from workloads import FRESH, RACE, SPARSE, WORKLOADS
 
 from .tools import ROOT, apart, best_times, clustered, extra_memory, megabytes, noise, ratio, seconds, table
 
 
 def race_model(name: str, x: np.ndarray, estimator: Any = KMeans, **params: Any) -> Any:
     """An estimator with the race's start and passes."""
-    job = RACE[name]
+    job = WORKLOADS[name]
     return estimator(
         n_clusters=job.k, **{"init": job.start(x), "max_iter": job.iterations, "tol": 0, **params}
     )
 
 
-def threads_and_filters() -> str:
+def threads() -> str:
     rows = []
     for name, job in RACE.items():
         x = job.data()
-        one, two, unfiltered = (race_model(name, x, n_threads=count) for count in (1, 2, 2))
-        alone, together = best_times(partial(one.fit, x), partial(two.fit, x), rounds=7, patience=8)
-        with mock.patch.dict(os.environ, BRISKMEANS_CHECK="referee"):
-            unfiltered.fit(x)
-        for attribute in ("labels_", "cluster_centers_", "n_iter_", "inertia_"):
-            np.testing.assert_array_equal(
-                getattr(two, attribute), getattr(unfiltered, attribute), strict=True
-            )
+        one, two = (race_model(name, x, n_threads=count) for count in (1, 2))
+        alone, together = best_times(partial(one.fit, x), partial(two.fit, x), rounds=9, patience=6)
         share = two.history_["distances"].sum() / (len(x) * job.k * two.n_iter_)
-        referee = seconds(unfiltered.history_["seconds"].sum())
-        rows.append([name, f"`{two.algorithm_}`", f"{share:.1%}", ratio(alone / together), referee, "equal"])
-    return table(
-        ["Workload", "Algorithm", "Distances computed", "Two threads over one", "Referee alone", "Its bits"],
-        rows,
+        rows.append([name, f"`{two.algorithm_}`", f"{share:.1%}", ratio(alone / together)])
+    return table(["Workload", "Algorithm", "Distances computed", "Two threads over one"], rows)
+
+
+def exactness() -> str:
+    x86 = ["avx512", "avx512bw", "avx2", "portable"]
+    levels = x86[x86.index(simd_level()) :] if simd_level() in x86 else [simd_level(), "portable"]
+    workloads = {**RACE, **SPARSE, **FRESH}
+    for name, job in workloads.items():
+        x = job.data()
+        with mock.patch.dict(os.environ, BRISKMEANS_CHECK="referee"):
+            expected = race_model(name, x).fit(x)
+        for level in levels:
+            with mock.patch.dict(os.environ, BRISKMEANS_SIMD=level):
+                model = race_model(name, x).fit(x)
+            for attribute in ("labels_", "cluster_centers_", "n_iter_", "inertia_"):
+                found = getattr(model, attribute)
+                np.testing.assert_array_equal(found, getattr(expected, attribute), name, strict=True)
+        print(name, "equal", flush=True)
+    return (
+        f"On all {len(workloads)} workloads, at full size, the labels, centres, inertia and passes equal "
+        f"those of a fit by the referee alone, to the bit, on each of `{'`, `'.join(levels)}`."
     )
 
 
@@ -87,56 +99,33 @@ def metrics() -> str:
     return table(["Fit", "Time", "Against", "Ratio"], rows)
 
 
-def _shape(n_features: int, k: int, make: Any, dtype: Any) -> tuple[float, float, str]:
-    """For "auto": its time over the best named algorithm's, scikit-learn's over its own, and its choice."""
-    n_samples = int(
-        np.clip(
-            1.5e8 / (k * (n_features + 12)),
-            max(5000, 2 * k),
-            max(5000, 2 * k, min(200_000, 1.5e7 / n_features)),
-        )
-    )
+def _shape(n_features: int, k: int, make: Any, dtype: Any) -> tuple[float, str]:
+    """For "auto": its time over the best named algorithm's, and its choice."""
+    fewest = max(5000, 2 * k)
+    n_samples = max(fewest, int(min(3e8 / (k * (n_features + 12)), 200_000, 1.5e7 / n_features)))
     x = make(n_samples, n_features, dtype)
     params = {"n_clusters": k, "init": x[:k], "max_iter": 20 if k < 10_000 else 4, "tol": 0}
     # The others are never the fastest, and some would take minutes here.
-    names = [
-        "auto",
-        "lloyd",
-        "hamerly",
-        "yinyang",
-        *["elkan8"] * (k < 10_000),
-        *["kdtree"] * (n_features <= 4),
-    ]
-    models = {name: KMeans(algorithm=name, **params) for name in names}
-    ours = best_times(
-        *(partial(model.fit, x) for model in models.values()), rounds=4, patience=0.2, settle=False
-    )
-    (theirs,) = best_times(partial(sklearn.cluster.KMeans(**params).fit, x), rounds=2, patience=0.25)
-    times, choice = dict(zip(names, ours, strict=True)), models["auto"].algorithm_
-    # Both are the same work, so the lesser time is the better estimate.
-    auto = min(times["auto"], times.get(choice, np.inf))
-    return auto / min(ours), theirs / auto, choice
+    names = ["auto", "tiles", "lloyd", "hamerly", "yinyang", "elkan8", *["kdtree"] * (n_features <= 4)]
+    models = [KMeans(algorithm=name, **params) for name in names]
+    times = best_times(*(partial(model.fit, x) for model in models), rounds=9, patience=0.6, settle=False)
+    return times[0] / min(times[1:]), models[0].algorithm_
 
 
 def shapes() -> str:
-    ks, rows, regrets, leads = (2, 16, 128, 1024, 16384), [], [], {clustered: [], noise: []}
-    for index, (n_features, make) in enumerate(product((1, 2, 4, 16, 32, 64, 256, 1536), leads)):
-        dtype, cells = (np.float32, np.float64)[(index // 2 + index) % 2], []
-        for k in ks:
-            if k * n_features > 5e6:
-                cells.append("")
-                continue
-            regret, lead, choice = _shape(n_features, k, make, dtype)
-            regrets.append(regret)
-            leads[make].append(lead)
-            cells.append(f"{choice} {regret:.2f}, **{lead:.1f}x**")
+    ks, rows, regrets = (2, 16, 128, 1024, 16384), [], []
+    for index, (n_features, make) in enumerate(product((1, 2, 4, 16, 32, 64, 256, 1536), (clustered, noise))):
+        dtype = (np.float32, np.float64)[(index // 2 + index) % 2]
+        found = [_shape(n_features, k, make, dtype) for k in ks if k * n_features <= 5e6]
+        regrets += [regret for regret, _ in found]
+        cells = [f"{choice} {regret:.2f}" for regret, choice in found] + [""] * (len(ks) - len(found))
         rows.append([n_features, f"{make.__name__}, {np.dtype(dtype)}", *cells])
         print(*rows[-1], sep=" | ", flush=True)
-    close, means = sum(regret <= 1.15 for regret in regrets), [*map(geometric_mean, leads.values())]
+    close = sum(regret <= 1.15 for regret in regrets)
     summary = (
-        f'`"auto"` is within 1.15x of the best named algorithm on {close} of {len(regrets)} shapes, and '
-        f"{max(regrets):.2f}x at worst. The geometric mean of its lead over scikit-learn is "
-        f"{means[0]:.1f}x on clustered data and {means[1]:.1f}x on noise."
+        f'`"auto"` is within 1.15x of the best named algorithm on {close} of '
+        f"{len(regrets)} shapes, and {max(regrets):.2f}x at worst. The geometric mean is "
+        f"{geometric_mean(regrets):.2f}x."
     )
     return f"{table(['Features', 'Data', *(f'k = {k:,}' for k in ks)], rows)}\n\n{summary}"
 
@@ -183,8 +172,9 @@ def kernels() -> str:
             benchmark["throughput"]["Elements"] / estimates["median"]["point_estimate"]
         )
     peak = rates.pop("peak")
-    # A multiplication holds four times as many bytes as floats, and half as many doubles.
-    widths = {"int8": 4, "referee": 0.5}
+    # A multiplication holds four times as many bytes as floats, twice as many 16-bit codes,
+    # and half as many doubles.
+    widths = {"int8": 4, "int16_tiles": 2, "referee": 0.5}
     rows = [
         [name, f"{rate:.1f}", f"{rate / peak / widths.get(name.split()[0], 1):.0%}"]
         for name, rate in rates.items()
@@ -195,4 +185,4 @@ def kernels() -> str:
     )
 
 
-SECTIONS = [threads_and_filters, metrics, shapes, scaling, kernels]
+SECTIONS = [exactness, threads, metrics, shapes, scaling, kernels]

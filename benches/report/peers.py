@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Iterable
+from functools import partial
 from importlib.metadata import version
 from math import ceil
 from pathlib import Path
@@ -18,7 +20,7 @@ from sklearn.datasets import load_iris
 import briskmeans
 from briskmeans._native import simd_level
 from race import CONTENDERS, OURS, fastest_peer, race
-from workloads import RACE, SPARSE, WORKLOADS
+from workloads import FRESH, RACE, SPARSE, WORKLOADS
 
 from .tools import best_times, panels, picture, ratio, seconds, table
 
@@ -50,9 +52,9 @@ def machine() -> str:
 
 
 def _times(workload: str, avx2: bool) -> dict[str, dict[str, float]]:
-    """All run once. Then briskmeans and each peer within 1.2x of the fastest run again, up to five times."""
+    """All run once. Then briskmeans and each peer within 1.3x of the fastest run again, up to five times."""
     first = race(workload, list(CONTENDERS), 1, avx2)
-    limit = 1.2 * first[fastest_peer(first)]["seconds"]
+    limit = 1.3 * first[fastest_peer(first)]["seconds"]
     close = [name for name in first if name == OURS or first[name]["seconds"] < limit]
     again = race(workload, close, min(5, ceil(10 / limit)), avx2)
     return {
@@ -61,77 +63,88 @@ def _times(workload: str, avx2: bool) -> dict[str, dict[str, float]]:
     }
 
 
-def _standings(workloads: list[str], avx2: bool) -> tuple[str, dict[str, float]]:
+def _summary(ratios: dict[str, float]) -> str:
+    worst = min(ratios, key=ratios.get)
+    return f"**{ratio(geometric_mean(ratios.values()))}**, and {ratio(ratios[worst])} at worst ({worst})"
+
+
+def _standings(workloads: Iterable[str], avx2: bool = False) -> tuple[str, dict[str, float]]:
     rows, ratios = [], {}
     for name in workloads:
         results, job = _times(name, avx2), WORKLOADS[name]
-        times, peer, x = (
-            {who: result["seconds"] for who, result in results.items()},
-            fastest_peer(results),
-            job.data(),
-        )
-        ratios[name] = times[peer] / times[OURS]
+        times = {who: result["seconds"] for who, result in results.items()}
+        peer, x = fastest_peer(results), job.data()
+        lead = times[peer] / times[OURS]
+        if name not in SPARSE:
+            ratios[name] = lead
         shape = f"{x.shape[0]:,} x {x.shape[1]:,} {x.dtype}, k = {job.k}, {job.iterations} passes"
-        peers = (
-            f"{seconds(times[peer])} (`{peer}`)",
-            f"**{ratio(ratios[name])}**",
-            ratio(times["sklearn"] / times[OURS]),
-        )
-        rows.append([name, shape, seconds(times[OURS]), *peers])
-    mean = geometric_mean(ratios[name] for name in RACE)
-    rows.insert(len(RACE), ["geometric mean", "", "", "", f"**{ratio(mean)}**", ""])
-    return table(
-        ["Workload", "Shape", "briskmeans", "Fastest peer", "Ratio", "To scikit-learn"], rows
-    ), ratios
+        leads = f"**{ratio(lead)}**", ratio(times["sklearn"] / times[OURS])
+        rows.append([name, shape, seconds(times[OURS]), f"{seconds(times[peer])} (`{peer}`)", *leads])
+    header = ["Workload", "Shape", "briskmeans", "Fastest peer", "Ratio", "To scikit-learn"]
+    return f"{table(header, rows)}\n\nThe geometric mean is {_summary(ratios)}.", ratios
 
 
 def the_race() -> str:
-    text, ratios = _standings([*RACE, *SPARSE], avx2=False)
-    (ax,) = panels(1, width=7.5)
-    ax.bar_label(
-        ax.barh(list(ratios), list(ratios.values())), [ratio(value) for value in ratios.values()], padding=3
-    )
-    ax.axvline(1, color="black", linewidth=1)
-    ax.set(xlabel="the fastest peer's time over briskmeans'", xmargin=0.1)
-    ax.invert_yaxis()
-    return f"{text}\n\n{picture(ax, 'race', 'The ratio to the fastest peer on each workload')}"
+    standings = {"The race": _standings([*RACE, *SPARSE]), "Fresh shapes": _standings(FRESH)}
+    axes = panels(2, width=5, height=6.5)
+    for ax, (title, (_, ratios)) in zip(axes, standings.items(), strict=True):
+        names = sorted(ratios, key=ratios.get)
+        bars = ax.barh(names, [ratios[name] for name in names])
+        ax.bar_label(bars, [ratio(ratios[name]) for name in names], padding=3)
+        ax.axvline(1, color="black", linewidth=1)
+        ax.set(title=title, xlabel="the fastest peer's time over briskmeans'", xmargin=0.15, ymargin=0.01)
+    drawn = picture(axes[0], "race", "The ratio to the fastest peer on each workload")
+    (raced, _), (fresh, _) = standings.values()
+    return f"{drawn}\n\n{raced}\n\n### Fresh shapes\n\n{fresh}"
 
 
 def capped_to_avx2() -> str:
-    if simd_level() != "avx512":
+    if simd_level() == "avx2":
         return "briskmeans uses nothing above AVX2 here, so this is the race above, with the peers uncapped."
-    capped = _standings(list(RACE), avx2=True)[0]
-    return f"faiss, MKL and OpenBLAS are capped too. oneDAL's own kernels have no such switch.\n\n{capped}"
+    ratios = _standings(RACE, avx2=True)[1]
+    return (
+        f"With briskmeans, faiss, MKL and OpenBLAS capped, the race's geometric mean is {_summary(ratios)}. "
+        "The kernels of oneDAL, SuperKMeans and rabitqlib are not capped."
+    )
 
 
-def _against_scikit_learn(name: str) -> list[str]:
-    x, k = RACE[name].data(), RACE[name].k
-    models = [library.KMeans(k, random_state=0) for library in LIBRARIES]
+def _against_scikit_learn(name: str) -> tuple[list[list[float]], int]:
+    """Our time and theirs for the seeding, the default fit and `predict`; and the passes of the fits."""
+    x, k = WORKLOADS[name].data(), WORKLOADS[name].k
+    ours, theirs = (library.KMeans(k, random_state=0) for library in LIBRARIES)
     plus_plus, their_seedings = sklearn.cluster._kmeans._kmeans_plusplus, []
 
-    # Theirs takes minutes, so it is timed within the fit, which leaves its checks of the input out.
+    # Theirs can take minutes, so it is timed within the fit, which leaves its checks of the input out.
     def timed_plus_plus(*arguments: Any, **options: Any) -> Any:
         began, picks = time.perf_counter(), plus_plus(*arguments, **options)
         their_seedings.append(time.perf_counter() - began)
         return picks
 
+    theirs.set_params(max_iter=ours.fit(x).n_iter_)
     with mock.patch("sklearn.cluster._kmeans._kmeans_plusplus", timed_plus_plus):
-        fit = best_times(*(lambda model=model: model.fit(x) for model in models))
-    seeding = *best_times(lambda: briskmeans.kmeans_plusplus(x, k, random_state=0)), min(their_seedings)
-    predict = best_times(*(lambda model=model: model.predict(x) for model in models), rounds=9)
-    cells = [f"{seconds(ours)}, **{ratio(theirs / ours)}**" for ours, theirs in (seeding, fit, predict)]
-    return [name, *cells, " / ".join(str(model.n_iter_) for model in models)]
+        (their_fit,) = best_times(partial(theirs.fit, x), patience=2)
+    ours.set_params(max_iter=theirs.n_iter_)
+    seeding = partial(briskmeans.kmeans_plusplus, x, k, random_state=0)
+    our_fit, our_seeding = best_times(partial(ours.fit, x), seeding, patience=2)
+    predict = best_times(partial(ours.predict, x), partial(theirs.predict, x), patience=1)
+    return [[our_seeding, min(their_seedings)], [our_fit, their_fit], predict], ours.n_iter_
 
 
 def default_calls() -> str:
-    header = [
-        "Workload",
-        "`kmeans_plusplus`",
-        "`KMeans(k, random_state=0).fit`",
-        "`predict`",
-        "Passes, ours / theirs",
-    ]
-    return table(header, map(_against_scikit_learn, RACE))
+    calls = ["`kmeans_plusplus`", "`KMeans(k, random_state=0).fit`", "`predict`"]
+    rows = []
+    for title, workloads in (("The race", RACE), ("Fresh shapes", FRESH)):
+        leads: list[dict[str, float]] = [{} for _ in calls]
+        for name in workloads:
+            times, passes = _against_scikit_learn(name)
+            for lead, (ours, theirs) in zip(leads, times, strict=True):
+                lead[name] = theirs / ours
+            cells = [f"{seconds(ours)}, {ratio(theirs / ours)}" for ours, theirs in times]
+            print(name, *cells, passes, sep=" | ", flush=True)
+            if name in RACE:
+                rows.append([name, *cells, passes])
+        rows.append([f"**{title}**, geometric mean", *map(_summary, leads), ""])
+    return table(["Workload", *calls, "Passes"], rows)
 
 
 def small_calls() -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from contextlib import suppress
+from functools import partial
 from inspect import signature
 from typing import Any, ClassVar, TypeVar
 
@@ -16,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from . import _native
 from ._bridge.callbacks import StartRows, Starts, next_start
 from ._bridge.data import Data
+from ._bridge.threads import threads
 from ._input.names import check_fitted_names, feature_names, names_attribute
 from ._input.table import Table, as_centers, as_table
 from ._parameters import check_parameters, metric_name
@@ -195,7 +197,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if not hasattr(self, "cluster_centers_"):
             check_is_fitted(self, "cluster_centers_")
         check_parameters(type(self).__name__, {"n_threads": self.n_threads})
-        table = as_table(X)
+        table = as_table(X, threads=partial(threads, self.n_threads))
         self._check_features(table.labels, table.matrix.shape[1])
         return Data(table, sample_weight, self._metric(), self.n_threads)
 

@@ -72,7 +72,7 @@ def kmeans_plusplus(
     lowers the cost most. `x_squared_norms` is checked for length and not used.
     """
     check_parameters("kmeans_plusplus", locals())
-    data = Data(X, sample_weight, metric_name(metric, "kmeans_plusplus"), n_threads)
+    data = Data(X, sample_weight, metric_name(metric, "kmeans_plusplus"), n_threads, for_fit=True)
     if x_squared_norms is not None and (length := np.size(x_squared_norms)) != data.n_samples:
         raise ValueError(
             f"The length of x_squared_norms {length} should be equal to "

@@ -51,8 +51,9 @@ class KMeans(CenterModel):
         The seed of the starts, consumed as scikit-learn consumes it.
     copy_x : bool
         Has no effect: `X` is never written to.
-    algorithm : "auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang" or "kdtree"
-        Changes the time and the memory, and never the result. "auto" picks by the data's shape.
+    algorithm : str
+        "auto", "tiles", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang" or "kdtree".
+        Changes the time and the memory, and never the result. "auto" picks by the data's shape and by trials.
     metric : "euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra" or "cosine"
         Also "l2", and "l1" or "cityblock". Cosine is spherical k-means.
     center : "mean" or "median"
@@ -150,7 +151,8 @@ class KMeans(CenterModel):
             Not negative, and not all zero.
         """
         options = self._options()
-        self._fit_data(Data(X, sample_weight, options.metric, self.n_threads), options)
+        for_fit = self.algorithm == "auto" and self.max_memory is None
+        self._fit_data(Data(X, sample_weight, options.metric, self.n_threads, for_fit=for_fit), options)
         return self
 
     def _fit_data(self, data: Data, options: Options) -> None:

@@ -25,6 +25,7 @@ class Report(TypedDict):
 class LocalReport(Report):
     encoding: str
     deduplicated: bool
+    sorted_by_label: bool | None
 
 class StreamReport(TypedDict):
     centers: Floats
@@ -47,6 +48,7 @@ class Data:
         threads: Callable[[], tuple[int, list[int]]],
         *,
         mapped: bool = False,
+        for_fit: bool = False,
         first_row: int | None = None,
         stats: bytes | None = None,
     ) -> Data: ...
@@ -64,6 +66,9 @@ class Data:
 
 def check_limits(n_samples: int, n_features: int) -> None: ...
 def codebook(centers: Floats, metric: str) -> Floats: ...
+def copy_in_c_order(
+    matrix: NDArray[Any], bytes: NDArray[np.uint8], threads: Callable[[], tuple[int, list[int]]] | None
+) -> None: ...
 def default_threads() -> int: ...
 def fit_remote(
     stats: bytes,

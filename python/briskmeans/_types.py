@@ -26,7 +26,7 @@ Labels: TypeAlias = NDArray[np.int32]
 Seed: TypeAlias = int | np.integer[Any] | np.random.RandomState | np.random.Generator | None
 
 Algorithm: TypeAlias = Literal[
-    "auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree"
+    "auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree", "tiles"
 ]
 Auto: TypeAlias = Literal["auto"]
 Center: TypeAlias = Literal["mean", "median"]

@@ -17,12 +17,12 @@ use crate::filter::encoded_rows::{EncodeScratch, EncodedRows};
 use crate::filter::encoding::Encoding;
 use crate::filter::grouping::Grouping;
 use crate::filter::panels::Panels;
-use crate::filter::tiles::{CenterColumns, RowTile};
+use crate::filter::tile_centers::TileCenters;
 use crate::kernel::float64;
-use crate::kernel::tile::{self, TILE, TileNearest};
+use crate::kernel::tile::{Line, TILE};
 use crate::kernel::vectorized;
 use crate::metric::Metric;
-use crate::metric::euclidean::Euclidean;
+
 use crate::source::prepared::PreparedData;
 
 /// Takes a kernel's name, the multiply-adds of one call, and the call.
@@ -51,7 +51,7 @@ fn chains<S: Simd>(simd: S) -> usize {
     STEPS * CHAINS * S::f32s::LEN
 }
 
-/// Each kernel that suits the width of `data`, whose first 32 rows meet all its rows as centres.
+/// Each kernel that suits the width of `data`, whose first 16 rows meet all its rows as centres.
 pub fn kernels(data: ArrayView2<f32>, measure: Measure) -> Result<()> {
     let exec = &Executor::single_threaded(RuntimeConfig::from_environment()?);
     let rows = &Rows::new(Matrix::F32(data.slice(s![..TILE, ..])), Metric::Euclidean, None);
@@ -59,9 +59,11 @@ pub fn kernels(data: ArrayView2<f32>, measure: Measure) -> Result<()> {
     let centers = Centers::from_matrix(Matrix::F32(data), exec)?;
     let (list, grouping): (Vec<u32>, _) = ((0..TILE as u32).collect(), Grouping::by_index(centers.len())?);
     let few = data.ncols() <= float64::FEW_FEATURES;
-    for &encoding in
-        if few { &[Encoding::F32Tiles][..] } else { &[Encoding::F32Panels, Encoding::Int8, Encoding::None] }
-    {
+    for &encoding in if few {
+        &[Encoding::F32Tiles, Encoding::Int16Tiles][..]
+    } else {
+        &[Encoding::Int16Tiles, Encoding::F32Panels, Encoding::Int8, Encoding::None]
+    } {
         let encoded_rows = &EncodedRows::new(encoding, rows, scaling, usize::MAX, exec)?;
         let mut scratch = EncodeScratch::default();
         let context = SearchContext { rows, scaling, encoded_rows, exec };
@@ -79,22 +81,12 @@ pub fn kernels(data: ArrayView2<f32>, measure: Measure) -> Result<()> {
                     float64::costs_to(exec.cpu, Metric::Euclidean, points, row, black_box(&mut costs));
                 }
             });
-        } else if few {
-            let encoded = context.encoded_block(0..TILE, &list, &mut scratch)?;
-            let columns = CenterColumns::new(&centers, scaling, exec)?;
-            let mut tile = RowTile::default();
-            let mut found = TileNearest::default();
-            tile.reserve(&encoded)?;
-            measure(&mut || {
-                let tile = tile.load(exec.cpu, &encoded, &list, data.ncols());
-                tile::find::<Euclidean>(
-                    exec.cpu,
-                    tile,
-                    columns.view(),
-                    columns.error_bound,
-                    black_box(&mut found),
-                );
-            });
+        } else if encoding.is_tiled() {
+            let tile = context.tiles(0..TILE, &mut scratch)?;
+            let packed = TileCenters::new(&context, &centers)?;
+            let all = Vec::from_iter(0..centers.len() as u32);
+            let mut scores = vec![Line::default(); all.len()];
+            measure(&mut || _ = packed.score_tile(tile, &all, black_box(&mut scores), &mut exec.poller()));
         } else {
             let encoded = context.encoded_block(0..TILE, &list, &mut scratch)?;
             let panels = Panels::new(&context, &centers, &grouping)?;

@@ -28,6 +28,8 @@ pub(crate) struct Call {
     pub metric: Metric,
     pub n_threads: Option<NonZeroUsize>,
     pub options: AssignOptions,
+    /// Whether a fit with default options follows.
+    pub for_fit: bool,
 }
 
 impl Call {
@@ -37,6 +39,7 @@ impl Call {
             metric,
             n_threads,
             options: AssignOptions::default(),
+            for_fit: false,
         })
     }
 
@@ -55,7 +58,12 @@ impl Call {
         let threads = || Threads::new(self.n_threads);
         let exec = Executor::new(self.config, &threads, None);
         let rows = Rows::new(data, self.metric, weights.as_deref());
-        work(&mut PreparedData::new(&rows, None, &exec)?.source(rows, Location::Memory, self.options, &exec))
+        let mut prepared = if self.for_fit {
+            PreparedData::for_fit(&rows, &exec)?
+        } else {
+            PreparedData::new(&rows, None, &exec)?
+        };
+        work(&mut prepared.source(rows, Location::Memory, self.options, &exec))
     }
 }
 

@@ -224,7 +224,8 @@ impl KMeans {
     pub(crate) fn call(&self) -> Result<Call> {
         self.options.check(self.metric)?;
         self.assign.check()?;
-        Ok(Call { options: self.assign, ..Call::new(self.metric, self.n_threads)? })
+        let for_fit = self.assign.algorithm == Algorithm::Auto && self.assign.max_memory.is_none();
+        Ok(Call { options: self.assign, for_fit, ..Call::new(self.metric, self.n_threads)? })
     }
 
     /// The best run, and its labels.

@@ -11,10 +11,12 @@ use super::lloyd;
 use super::pass::Pass;
 use super::pkmeans;
 use super::plan::Shape;
+use super::tiles;
 use super::yinyang;
 use crate::base::error::{Result, require};
 use crate::base::history::WorkCounts;
 use crate::data::stats::Stats;
+use crate::exec::executor::Executor;
 use crate::filter::scaling::Scaling;
 
 /// How a pass finds each row's nearest centre. The choice changes the time, and never the result.
@@ -53,6 +55,8 @@ pub enum Algorithm {
     KdTree,
     /// Elkan's bound for every row and centre, in one byte each. Suits many features, where it fits.
     Elkan8,
+    /// Elkan's bound for every centre and strip of 16 or more rows. Suits any dense data.
+    Tiles,
 }
 
 impl Algorithm {
@@ -67,6 +71,7 @@ impl Algorithm {
             Self::Yinyang => yinyang::SPEC,
             Self::KdTree => kdtree::SPEC,
             Self::Elkan8 => elkan8::SPEC,
+            Self::Tiles => tiles::SPEC,
         }
     }
 }
@@ -88,7 +93,9 @@ pub(super) enum FilterUse {
     AllBounds,
     /// `Panels` themselves. Where rows are too wide for them, Hamerly's algorithm runs instead.
     Panels,
-    /// Float32 tiles of rows that are sorted in space. The algorithm keeps the tiles itself.
+    /// Tiles. Where rows are sparse or too wide for them, Yinyang runs instead.
+    Tiles,
+    /// Float32 tiles of rows that are sorted in space.
     SortedTiles,
 }
 
@@ -104,6 +111,11 @@ pub(crate) struct Setup<'a> {
 pub(crate) trait Assigner: Send + Sync {
     /// Gives every row the label of its nearest centre. `labels` is padded to a multiple of 32.
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts>;
+
+    /// Before a pass over labelled rows that are not sorted yet: the row for each position, if another order would repay making it.
+    fn better_order(&self, _labels: &[u32], _exec: &Executor) -> Result<Option<Vec<u32>>> {
+        Ok(None)
+    }
 
     /// Whether the invariant holds for a row, given the referee's `distances` to all centres. The audit asks.
     fn holds(&self, _row: usize, _label: usize, _distances: &[f64]) -> bool {

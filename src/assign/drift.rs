@@ -3,8 +3,9 @@
 use crate::base::alloc::{ensure_len, zeros};
 use crate::base::error::Result;
 use crate::data::centers::Centers;
-use crate::exec::executor::blocks;
+use crate::exec::executor::{Executor, blocks};
 use crate::filter::context::SearchContext;
+use crate::filter::scaling::Scaling;
 use crate::kernel::float64::{self, padded};
 use crate::kernel::scan::table_len;
 
@@ -19,15 +20,14 @@ pub(crate) struct Drift {
 }
 
 impl Drift {
-    pub fn between(context: &SearchContext, old: &Centers, new: &Centers) -> Result<Self> {
-        let SearchContext { rows, scaling, exec, .. } = context;
+    pub fn between(scaling: &Scaling, old: &Centers, new: &Centers, exec: &Executor) -> Result<Self> {
         let mut moves = zeros(table_len(new.len()))?;
         let size = (1 << 14) / new.stride() + 1;
         let tasks = blocks(0..new.len(), size).zip(moves.chunks_mut(size));
         exec.par_for_each(new.values().len(), tasks, |(block, moves)| {
             for (center, bound) in block.zip(moves) {
                 if old.get(center) != new.get(center) {
-                    let cost = float64::cost(exec.cpu, rows.metric, old.get(center), new.get(center));
+                    let cost = float64::cost(exec.cpu, scaling.metric, old.get(center), new.get(center));
                     *bound = scaling.upper_bound(cost);
                 }
             }

@@ -51,7 +51,7 @@ const ROWS_FOR_GAPS: usize = 128;
 fn centers_for_tightening(encoding: Encoding) -> usize {
     match encoding {
         Encoding::None => 0,
-        Encoding::F32Tiles => 512,
+        Encoding::F32Tiles | Encoding::Int16Tiles => 512,
         Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => 64,
     }
 }

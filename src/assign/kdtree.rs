@@ -21,21 +21,23 @@ use fearless_simd::{f32x8, prelude::*};
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::pass::{Pass, ThreadState};
 use super::spatial::MAX_SPATIAL_FEATURES;
-use crate::base::alloc::{Buffer, collect, ensure_len, reserve};
+use crate::base::alloc::{Buffer, collect, ensure_len, reserve, zeros};
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::exec::executor::Poller;
 use crate::filter::context::SearchContext;
-use crate::filter::search::Assignment;
-use crate::filter::tiles::CenterColumns;
-use crate::kernel::tile::{self, Column, ColumnsView, ErrorBound, TILE};
+use crate::filter::tile_centers::TileCenters;
+use crate::filter::tile_search::{BATCH_SCORES, Wanted};
+use crate::kernel::tile::TILE;
 use crate::kernel::{precondition, set_bits, vectorized};
 use crate::metric::distance::{Distance, root};
 use crate::metric::with_distance;
 
 /// The leaves of a tree. Node 1 is its root, and node `i` has the children `2 i` and `2 i + 1`.
 const LEAVES: usize = 128;
-const BLOCK: usize = LEAVES * TILE;
+/// The rows of a leaf.
+pub(super) const LEAF: usize = 2 * TILE;
+const BLOCK: usize = LEAVES * LEAF;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -47,12 +49,19 @@ struct BoundingBox {
 pub(super) const SPEC: Spec = Spec {
     filter: FilterUse::SortedTiles,
     bytes: |shape| shape.n_rows * KdTree::BYTES_PER_ROW,
-    build: |setup| Ok(Box::new(KdTree::new(setup.shape.n_rows, setup.shape.n_features)?)),
+    build: |setup| Ok(Box::new(KdTree::new(setup.shape.n_rows)?)),
 };
 
 struct KdTree {
-    columns: Buffer<Column>,
     boxes: Buffer<BoundingBox>,
+}
+
+/// Centres by feature: feature `j` of centre `c` is at `j * stride + c`.
+#[derive(Clone, Copy)]
+struct ColumnsView<'a> {
+    values: &'a [f32],
+    stride: usize,
+    count: usize,
 }
 
 /// The centres that survive in one box, laid out as [`ColumnsView`].
@@ -64,40 +73,49 @@ struct KeptCandidates {
 
 impl KdTree {
     /// The tree, the order, and the sort that makes it.
-    const BYTES_PER_ROW: usize = 52;
+    const BYTES_PER_ROW: usize = 36;
 
-    fn new(n_rows: usize, n_features: usize) -> Result<Self> {
-        let columns = Buffer::zeroed(n_rows.div_ceil(TILE) * n_features)?;
-        Ok(Self { columns, boxes: Buffer::zeroed(n_rows.div_ceil(BLOCK) * 2 * LEAVES)? })
+    fn new(n_rows: usize) -> Result<Self> {
+        Ok(Self { boxes: Buffer::zeroed(n_rows.div_ceil(BLOCK) * 2 * LEAVES)? })
     }
 }
 
 impl Assigner for KdTree {
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
         let n_features = pass.centers.n_features();
-        let centers = CenterColumns::new(pass.centers, pass.context.scaling, pass.context.exec)?;
+        let centers = TileCenters::new(&pass.context, pass.centers)?;
+        let count = pass.centers.len();
+        let stride = count.next_multiple_of(8);
+        let mut values = zeros(stride * n_features)?;
+        for (axis, column) in values.chunks_exact_mut(stride).enumerate() {
+            pass.context
+                .exec
+                .fill(&mut column[..count], |center| centers.words().get(center as u32)[axis])?;
+        }
+        let columns = ColumnsView { values: &values, stride, count };
         let numbers = collect(0..pass.centers.len() as u32)?;
-        let trees = self.columns.chunks_mut(LEAVES * n_features).zip(self.boxes.chunks_mut(2 * LEAVES));
+        let trees = self.boxes.chunks_mut(2 * LEAVES);
         let chunks = labels.chunks_mut(BLOCK).zip(trees);
         pass.for_each_block(BLOCK, chunks, |thread, scratch: &mut Scratch, block, chunk| {
-            let (labels, (columns, boxes)) = chunk;
+            let (labels, boxes) = chunk;
             if pass.drift.is_none() {
-                build(pass, thread, block.clone(), columns, boxes)?;
+                build(pass, thread, block.clone(), boxes)?;
             }
             let mut walk = Walk {
                 context: pass.context,
                 thread,
                 block,
                 labels,
-                columns,
                 boxes,
-                error_bound: centers.error_bound,
+                centers: &centers,
                 near: &mut scratch.near,
                 poller: pass.context.exec.poller(),
             };
+            walk.thread.search_scratch.tiles.reset(BATCH_SCORES + count)?;
             with_distance!(pass.context.rows.metric, |D| {
-                walk.descend::<D>(1, centers.view(), &numbers, &mut scratch.levels)
-            })
+                walk.descend::<D>(1, columns, &numbers, &mut scratch.levels)
+            })?;
+            walk.search_leaves()
         })
     }
 }
@@ -112,22 +130,15 @@ fn build(
     pass: &Pass,
     thread: &mut ThreadState,
     block: Range<usize>,
-    columns: &mut [Column],
     boxes: &mut [BoundingBox],
 ) -> Result<()> {
     let n_features = pass.centers.n_features();
-    thread.list.set(0..block.len())?;
-    let encoded = pass.context.encoded_block(block, &thread.list, &mut thread.search_scratch.encode)?;
-    thread.search_scratch.tile.reserve(&encoded)?;
     boxes.fill(BoundingBox { low: [f32::MAX; _], high: [f32::MIN; _] });
-    for ((rows, columns), leaf) in
-        thread.list.chunks(TILE).zip(columns.chunks_exact_mut(n_features)).zip(&mut boxes[LEAVES..])
-    {
-        let tile = thread.search_scratch.tile.load(pass.context.exec.cpu, &encoded, rows, n_features);
-        columns.copy_from_slice(tile);
-        for (axis, column) in columns.iter().enumerate() {
-            leaf.low[axis] = column[..rows.len()].iter().copied().fold(f32::MAX, f32::min);
-            leaf.high[axis] = column[..rows.len()].iter().copied().fold(f32::MIN, f32::max);
+    let tiles = pass.context.tiles(block, &mut thread.search_scratch.encode)?;
+    for (tiles, leaf) in tiles.chunks(LEAF / TILE * n_features).zip(&mut boxes[LEAVES..]) {
+        for (line, axis) in tiles.iter().zip((0..n_features).cycle()) {
+            leaf.low[axis] = line.0.into_iter().fold(leaf.low[axis], f32::min);
+            leaf.high[axis] = line.0.into_iter().fold(leaf.high[axis], f32::max);
         }
     }
     for node in (1..LEAVES).rev() {
@@ -144,9 +155,8 @@ struct Walk<'a, 'w> {
     thread: &'a mut ThreadState<'w>,
     block: Range<usize>,
     labels: &'a mut [u32],
-    columns: &'a [Column],
     boxes: &'a [BoundingBox],
-    error_bound: ErrorBound,
+    centers: &'a TileCenters<'a>,
     near: &'a mut Vec<[f32; 8]>,
     poller: Poller<'a>,
 }
@@ -160,17 +170,19 @@ impl Walk<'_, '_> {
         levels: &mut [KeptCandidates],
     ) -> Result<()> {
         let height = LEAVES.ilog2() - node.ilog2();
-        let start = ((node << height) - LEAVES) * TILE;
-        let rows = start..(start + (TILE << height)).min(self.block.len());
+        let start = ((node << height) - LEAVES) * LEAF;
+        let rows = start..(start + (LEAF << height)).min(self.block.len());
         let Some((kept, deeper)) = levels.split_first_mut().filter(|_| !rows.is_empty()) else {
             return Ok(());
         };
-        self.poller.tick(TILE * candidates.count)?;
+        self.poller.tick(LEAF * candidates.count)?;
         let candidates = vectorized!(self.context.exec.cpu, |simd| {
             self.prune::<_, D>(simd, node, candidates, centers, &mut kept.values, &mut kept.centers)
         })?;
         let centers = &kept.centers[..];
-        if let [only] = *centers {
+        // A box keeps no candidate only if its rows were overwritten with NaN.
+        if centers.len() <= 1 {
+            let only = centers.first().copied().unwrap_or(0);
             if self.labels[rows.clone()].iter().fold(false, |any, &label| any | (label != only)) {
                 rows.for_each(|row| {
                     self.thread.changes.relabel(self.block.start + row, &mut self.labels[row], only)
@@ -178,7 +190,7 @@ impl Walk<'_, '_> {
             }
             Ok(())
         } else if height == 0 {
-            self.search_leaf::<D>(rows, candidates, centers)
+            self.add_leaf(rows, centers)
         } else {
             // Pruning pays only every other level.
             let levels_down = height.min(2);
@@ -234,8 +246,8 @@ impl Walk<'_, '_> {
         }
         let l1_norm: f32 = (0..n_features).map(|axis| low[axis].abs().max(high[axis].abs())).sum();
         let upper = (root::<D, _, _>(f32x8::splat(simd, min_far.reduce_min()))
-            + 2.0 * self.error_bound.error(l1_norm))
-            * (1.0 + 3.0 * self.error_bound.relative);
+            + 2.0 * self.centers.error_bound.error(l1_norm))
+            * (1.0 + 3.0 * self.centers.error_bound.relative);
         let limit = if D::SQUARED { upper * upper } else { upper };
         let stride = candidates.count.next_multiple_of(8);
         let values = ensure_len(values, stride * n_features)?;
@@ -254,28 +266,23 @@ impl Walk<'_, '_> {
         Ok(ColumnsView { values, stride, count: kept.len() })
     }
 
-    fn search_leaf<D: Distance>(
-        &mut self,
-        rows: Range<usize>,
-        candidates: ColumnsView,
-        centers: &[u32],
-    ) -> Result<()> {
-        let context = &self.context;
-        let n_features = self.context.rows.n_features();
-        let first = self.block.start + rows.start;
-        let ThreadState { referee, search_scratch, changes, rows_visited, .. } = self.thread;
-        let columns = &self.columns[rows.start / TILE * n_features..][..n_features];
-        let found = &mut search_scratch.nearest;
-        tile::find::<D>(context.exec.cpu, columns, candidates, self.error_bound, found);
-        *rows_visited += rows.len() as u64;
-        search_scratch.shortlist.distances += (rows.len() * centers.len()) as u64;
-        for (lane, label) in (0..TILE).zip(&mut self.labels[rows]) {
-            let nearest = match centers.get(found.index[lane] as usize) {
-                Some(&center) if found.undecided >> lane & 1 == 0 => center,
-                _ => Assignment::by_referee(referee, context.scaling, first + lane)?.label,
-            };
-            changes.relabel(first + lane, label, nearest);
-        }
-        Ok(())
+    fn add_leaf(&mut self, rows: Range<usize>, candidates: &[u32]) -> Result<()> {
+        let search = &mut self.thread.search_scratch.tiles;
+        let start = search.candidates.len();
+        search.candidates.extend(candidates);
+        (rows.start / TILE..rows.end.div_ceil(TILE))
+            .try_for_each(|tile| search.add(tile, tile + 8, start))?;
+        if search.candidates.len() < BATCH_SCORES { Ok(()) } else { self.search_leaves() }
+    }
+
+    fn search_leaves(&mut self) -> Result<()> {
+        self.thread.search_tiles(
+            &self.context,
+            self.centers,
+            self.block.clone(),
+            self.labels,
+            Wanted::Nothing,
+        )?;
+        self.thread.search_scratch.tiles.reset(0)
     }
 }

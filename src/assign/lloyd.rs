@@ -11,7 +11,7 @@ use crate::filter::search::Search;
 pub(super) const SPEC: Spec =
     Spec { filter: FilterUse::Nearest, bytes: |_| 0, build: |_| Ok(Box::new(Lloyd)) };
 
-struct Lloyd;
+pub(crate) struct Lloyd;
 
 impl Assigner for Lloyd {
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {

@@ -38,4 +38,5 @@ pub(crate) mod pass;
 pub(crate) mod pkmeans;
 pub(crate) mod plan;
 pub(crate) mod spatial;
+pub(crate) mod tiles;
 pub(crate) mod yinyang;

@@ -6,12 +6,18 @@ use super::drift::Drift;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::centers::Centers;
+use crate::data::rows::RowSet;
 use crate::exact::referee::Referee;
 use crate::exec::executor::blocks;
 use crate::filter::context::SearchContext;
 use crate::filter::search::{Assignment, Search, SearchScratch};
+use crate::filter::tile_centers::TileCenters;
+use crate::filter::tile_search::Wanted;
 use crate::kernel::scan::RowList;
+use crate::kernel::tile::TILE;
+use crate::kernel::vectorized;
 use crate::update::label_changes::{LabelChanges, SharedSums};
+use fearless_simd::{prelude::*, u32x16};
 
 /// What an algorithm is given for one pass.
 pub(crate) struct Pass<'a> {
@@ -88,8 +94,39 @@ impl ThreadState<'_> {
         )
     }
 
+    /// Runs the search of a block's tiles that has been set up, and relabels their rows. Those that changed
+    /// are left in `list`.
+    #[inline(never)]
+    pub(super) fn search_tiles(
+        &mut self,
+        context: &SearchContext,
+        centers: &TileCenters,
+        block: Range<usize>,
+        labels: &mut [u32],
+        wanted: Wanted,
+    ) -> Result<()> {
+        let search = &mut self.search_scratch.tiles;
+        search.run(context, centers, &mut self.referee, RowSet::Range(block.clone()), wanted)?;
+        self.list.reset(search.visits.len() * TILE)?;
+        vectorized!(context.exec.cpu, |simd| {
+            for (index, (visit, found)) in search.visits.iter().zip(&search.found).enumerate() {
+                let old = u32x16::load_array_ref(simd, &labels.as_chunks().0[visit.tile as usize]);
+                let same = old.simd_eq(u32x16::load_array_ref(simd, &found.labels)).to_bitmask() as u16;
+                self.list.push_bits(simd, index * TILE, !same & found.rows);
+                self.rows_visited += u64::from(found.rows.count_ones());
+            }
+        });
+        for entry in self.list.iter_mut() {
+            let (index, lane) = (*entry as usize / TILE, *entry as usize % TILE);
+            let row = search.visits[index].tile as usize * TILE + lane;
+            self.changes.relabel(block.start + row, &mut labels[row], search.found[index].labels[lane]);
+            *entry = row as u32;
+        }
+        Ok(())
+    }
+
     fn finish(self, sums: &SharedSums) -> WorkCounts {
-        let filter_distances = self.search_scratch.shortlist.distances;
+        let filter_distances = self.search_scratch.distances();
         let referee_distances = self.referee.evaluations;
         let labels_changed = self.changes.changed;
         self.changes.finish(sums);

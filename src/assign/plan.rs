@@ -22,6 +22,10 @@ pub(crate) struct Shape {
     pub search_encoding: Encoding,
     /// The encoding for panels of centres.
     pub panel_encoding: Encoding,
+    /// The encoding for tiles of rows.
+    pub tile_encoding: Encoding,
+    /// The time of a search by panels over that by tiles, if it was measured, and else infinite.
+    pub panel_time: f64,
 }
 
 #[derive(Clone, Copy)]
@@ -39,37 +43,37 @@ pub(crate) fn encoded_share(budget: usize) -> usize {
 }
 
 impl Shape {
-    /// The fastest algorithm that fits the budget.
+    /// The fastest algorithm that fits the budget: tiles, but for the shapes that they suit least.
     ///
-    /// `python -m benches.report engine.shapes` measures the thresholds.
+    /// `python -m benches.report engine.shapes` compares the choice with the best.
     fn fastest(&self) -> Algorithm {
         let Self { n_rows, n_features, n_clusters, .. } = *self;
-        let boxes_pay = n_features <= MAX_SPATIAL_FEATURES
-            && n_clusters >= 48
-            && (n_features <= 2 || n_rows >= 32 * n_clusters)
+        // The first passes of tiles score every centre, and a tree never does.
+        let boxes_pay = n_features <= 3
+            && n_clusters >= 64 << n_features
+            && (n_features <= 2 || n_rows >= 64 * n_clusters)
             && self.in_memory;
-        let groups_pay = match self.search_encoding {
-            Encoding::None => false,
-            Encoding::F32Tiles => n_clusters >= 128 && n_clusters * n_features > 1024,
-            Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => true,
-        };
-        let byte_bounds_pay = groups_pay
-            && self.panel_encoding != Encoding::Sparse
-            && n_clusters > 16
-            && self.bytes(Algorithm::Elkan8) <= self.bytes_beside_rows();
+        // A search of all centres is so short that only the rows that it skips count.
+        let search_is_short =
+            n_features <= 5 && (8..=32).contains(&n_clusters) && n_features * n_clusters <= 128;
+        // Bounds for single rows skip more than those for strips, by less the more strips a cluster fills.
+        let byte_bounds_pay = self.panel_time * (0.9 + (n_rows / n_clusters) as f64 / 800.0) < 1.0
+            && self.bytes(Algorithm::Elkan8) <= self.bytes_beside(self.panel_encoding);
         let choices = [
             (boxes_pay, Algorithm::KdTree),
+            (search_is_short, Algorithm::Hamerly),
             (byte_bounds_pay, Algorithm::Elkan8),
-            (groups_pay, Algorithm::Yinyang),
+            (self.tile_encoding != Encoding::None, Algorithm::Tiles),
+            (self.search_encoding != Encoding::None, Algorithm::Yinyang),
             (true, Algorithm::Hamerly),
         ];
         let mut paying = choices.into_iter().filter_map(|(pays, algorithm)| pays.then_some(algorithm));
         paying.find(|&algorithm| self.bytes(algorithm) <= self.budget).unwrap_or(Algorithm::Lloyd)
     }
 
-    /// The bytes of the budget that the rows leave once they are encoded for panels.
-    pub(super) fn bytes_beside_rows(&self) -> usize {
-        let encoded = self.n_rows.saturating_mul(self.panel_encoding.bytes_per_row(self.n_features));
+    /// The bytes of the budget that the rows leave once they are encoded.
+    pub(super) fn bytes_beside(&self, encoding: Encoding) -> usize {
+        let encoded = self.n_rows.saturating_mul(encoding.bytes_per_row(self.n_features));
         self.budget - encoded.min(encoded_share(self.budget))
     }
 
@@ -82,6 +86,9 @@ impl Plan {
     pub fn new(asked: Algorithm, shape: Shape) -> Result<Self> {
         let algorithm = match asked.spec().filter {
             _ if asked == Algorithm::Auto => shape.fastest(),
+            FilterUse::Tiles if shape.tile_encoding == Encoding::None => {
+                return Self::new(Algorithm::Yinyang, shape);
+            }
             FilterUse::Panels if shape.panel_encoding == Encoding::None => Algorithm::Hamerly,
             FilterUse::SortedTiles if shape.n_features > MAX_SPATIAL_FEATURES => {
                 let name = <&str>::from(asked);
@@ -95,12 +102,11 @@ impl Plan {
             FilterUse::Nearest => shape.search_encoding,
             FilterUse::AllBounds if shape.search_encoding == Encoding::None => Encoding::None,
             FilterUse::AllBounds | FilterUse::Panels => shape.panel_encoding,
+            FilterUse::Tiles => shape.tile_encoding,
             FilterUse::SortedTiles => Encoding::F32Tiles,
         };
         let bytes = shape.bytes(algorithm);
-        let encoded_budget = if filter == FilterUse::SortedTiles {
-            0
-        } else if shape.strict || asked == Algorithm::Auto {
+        let encoded_budget = if shape.strict || asked == Algorithm::Auto {
             encoded_share(shape.budget).min(shape.budget.saturating_sub(bytes))
         } else {
             encoded_share(shape.budget)

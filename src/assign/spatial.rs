@@ -4,6 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::kdtree::LEAF;
 use crate::base::alloc::{Buffer, zeros};
 use crate::base::error::Result;
 use crate::data::order::Order;
@@ -11,7 +12,6 @@ use crate::data::point_buffer::rows_per_buffer;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::{Executor, blocks};
 use crate::filter::scaling::Scaling;
-use crate::kernel::tile::TILE;
 
 pub(crate) const MAX_SPATIAL_FEATURES: usize = 4;
 
@@ -49,7 +49,7 @@ pub(crate) fn sort_in_space(rows: &Rows, scaling: &Scaling, exec: &Executor) -> 
         node /= 2;
     }
     exec.par_for_each(64 * rows.len(), points.chunks_mut(node), |points| {
-        for level in (TILE.ilog2()..node.ilog2()).rev() {
+        for level in (LEAF.ilog2()..node.ilog2()).rev() {
             points.chunks_mut(2 << level).for_each(|points| split(points, 1 << level));
         }
         Ok(())

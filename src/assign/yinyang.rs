@@ -69,8 +69,9 @@ struct Scratch {
 impl Yinyang {
     /// The fewest panels to a group whose bounds fit beside the encoded rows.
     fn span(shape: &Shape) -> usize {
-        let groups =
-            (shape.bytes_beside_rows() / (4 * shape.n_rows.max(1))).saturating_sub(1).clamp(1, MAX_GROUPS);
+        let groups = (shape.bytes_beside(shape.panel_encoding) / (4 * shape.n_rows.max(1)))
+            .saturating_sub(1)
+            .clamp(1, MAX_GROUPS);
         shape.n_clusters.div_ceil(16 * groups).min(Grouping::MAX_SPAN)
     }
 

@@ -39,3 +39,10 @@ pub(crate) fn magnitude_bits(value: f64) -> i32 {
     let (digits, exponent) = split_float(value);
     exponent + (u64::BITS - digits.leading_zeros()) as i32
 }
+
+/// Floats of either precision.
+#[derive(Clone, Copy)]
+pub(crate) enum Values<'a> {
+    F64(&'a [f64]),
+    F32(&'a [f32]),
+}

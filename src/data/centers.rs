@@ -11,9 +11,10 @@ use crate::base::alloc::{Buffer, filled, get_or_make, reserve, zeros};
 use crate::base::entry::Entry;
 use crate::base::error::{Error, Result};
 use crate::exec::executor::{Executor, Poller};
+use crate::kernel::Cpu;
 use crate::kernel::accurate;
 use crate::kernel::float64::{self, FEW_FEATURES, Points, padded};
-use crate::kernel::{Cpu, vectorized};
+use crate::kernel::scattered::Point;
 use crate::metric::Metric;
 
 #[derive(Serialize, Deserialize)]
@@ -231,7 +232,7 @@ impl Centers {
         exec.checkpoint()?;
         let cpu = exec.cpu;
         let values = self.get(center);
-        let count = count_non_zeros(cpu, values);
+        let count = Point::new(values).count_non_zeros(cpu);
         let mut entries = None;
         if count <= self.n_features / 8 {
             let entries = entries.insert(Vec::new());
@@ -249,10 +250,6 @@ impl Centers {
 
 pub(crate) fn is_finite(values: &[f64]) -> bool {
     values.iter().fold(true, |all, value| all & value.is_finite())
-}
-
-pub(crate) fn count_non_zeros(cpu: Cpu, values: &[f64]) -> usize {
-    vectorized!(cpu, |_simd| values.iter().map(|&value| usize::from(value != 0.0)).sum())
 }
 
 /// Rounds a centre to the result's type.

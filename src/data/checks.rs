@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result, require_shape};
 use crate::base::limits::check_limits;
 use crate::exec::executor::Executor;
 
-pub(super) fn check_shape(rows: &Rows) -> Result<()> {
+pub(crate) fn check_shape(rows: &Rows) -> Result<()> {
     let n_samples = rows.len();
     let n_features = rows.n_features();
     check_limits(n_samples, n_features)?;

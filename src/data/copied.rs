@@ -3,10 +3,11 @@
 use ndarray::ArrayView2;
 use serde::{Deserialize, Serialize};
 
-use super::matrix::{Csr, Indices, Matrix, Values};
+use super::matrix::{Csr, Indices, Matrix};
 use super::rows::{RowSet, Rows};
 use crate::base::alloc::{push, reserve};
 use crate::base::error::Result;
+use crate::base::float::Values;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 

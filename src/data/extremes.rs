@@ -5,11 +5,11 @@ use std::ops::Range;
 use bytemuck::Pod;
 use num_traits::Float;
 
-use super::matrix::Values;
 use super::point_buffer::rows_per_buffer;
 use super::rows::{RowSet, Rows};
-use crate::base::alloc::{Buffer, ensure_len};
+use crate::base::alloc::{Buffer, collect, ensure_len};
 use crate::base::error::Result;
+use crate::base::float::Values;
 use crate::exec::executor::{Executor, blocks};
 use crate::kernel::{Cpu, vectorized};
 
@@ -75,29 +75,35 @@ impl<T: Float + Pod> Extremes<T> {
 
 impl Extremes {
     /// The rows of a task.
-    pub fn block_size(rows: &Rows) -> usize {
+    fn block_size(rows: &Rows) -> usize {
         if rows.matrix.is_compressed() { 1 << 16 } else { ((1 << 16) / rows.n_features()).max(1) }
     }
 
-    /// The extremes of each column, or the start of the first block with a value that is not finite.
-    pub fn of(rows: &Rows, exec: &Executor) -> Result<std::result::Result<Self, usize>> {
+    /// Reads all rows, on all threads.
+    pub fn read(rows: &Rows, exec: &Executor) -> Result<Vec<Reader>> {
         let tasks = blocks(0..rows.len(), Self::block_size(rows));
-        let mut readers = exec.par_fold(
-            rows.size(),
-            tasks,
-            || None,
-            |reader: &mut Option<Reader>, block| match reader {
-                Some(reader) => reader.read(rows, block, exec),
-                None => reader.insert(Reader::new(rows, exec)?).read(rows, block, exec),
-            },
-        )?;
+        exec.par_fold(rows.size(), tasks, Reader::default, |reader, block| reader.read(rows, block, exec))
+    }
+
+    /// The extremes of each column, or the first block with a value that is not finite.
+    pub fn of(
+        rows: &Rows,
+        readers: Vec<Reader>,
+        exec: &Executor,
+    ) -> Result<std::result::Result<Self, Range<usize>>> {
+        let mut readers = collect(readers.into_iter().map(|reader| reader.0))?;
         let mut all = Self::new(rows.n_features(), exec)?;
         for reader in readers.iter_mut().flatten() {
             reader.include_zeros(exec)?;
             all.merge(&reader.float64, exec)?;
             all.merge(&reader.float32, exec)?;
         }
-        Ok(readers.iter().flatten().filter_map(|reader| reader.faulty_block).min().map_or(Ok(all), Err))
+        Ok(readers
+            .into_iter()
+            .flatten()
+            .filter_map(|reader| reader.faulty_block)
+            .min_by_key(|block| block.start)
+            .map_or(Ok(all), Err))
     }
 
     fn merge<T: Pod + Into<f64>>(&mut self, part: &Extremes<T>, exec: &Executor) -> Result<()> {
@@ -114,24 +120,38 @@ impl Extremes {
     }
 }
 
-/// One thread's share. Float32 that can be lent is read as it is, at twice the rate.
-struct Reader {
+/// What one thread has seen of the rows.
+#[derive(Default)]
+pub(crate) struct Reader(Option<Share>);
+
+impl Reader {
+    /// Takes in a block of rows. Blocks must come in rising order.
+    pub fn read(&mut self, rows: &Rows, block: Range<usize>, exec: &Executor) -> Result<()> {
+        match &mut self.0 {
+            Some(share) => share.read(rows, block, exec),
+            None => self.0.insert(Share::new(rows, exec)?).read(rows, block, exec),
+        }
+    }
+}
+
+/// Float32 and narrower types are read as float32, at twice the rate.
+struct Share {
     float64: Extremes<f64>,
     float32: Extremes<f32>,
-    faulty_block: Option<usize>,
+    faulty_block: Option<Range<usize>>,
     scratch: Vec<f64>,
     /// The entries of each column in the sparse rows so far, and the number of those rows.
     counts: Vec<u32>,
     n_rows: usize,
 }
 
-impl Reader {
+impl Share {
     fn new(rows: &Rows, exec: &Executor) -> Result<Self> {
         let n_features = rows.n_features();
         let rows_at_once =
             if rows.matrix.is_compressed() { 1 } else { (LONG_ROW / n_features).min(rows.len() / 16) + 1 };
         let len = n_features << rows_at_once.ilog2();
-        let (float64, float32) = if rows.lends_float32() { (0, len) } else { (len, 0) };
+        let (float64, float32) = if rows.reads_as_float32() { (0, len) } else { (len, 0) };
         Ok(Self {
             float64: Extremes::new(float64, exec)?,
             float32: Extremes::new(float32, exec)?,
@@ -155,7 +175,7 @@ impl Reader {
             self.float64.is_finite() && self.float32.is_finite()
         };
         if !finite {
-            self.faulty_block.get_or_insert(block.start);
+            self.faulty_block.get_or_insert(block);
         }
         Ok(())
     }

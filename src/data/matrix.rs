@@ -9,10 +9,15 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndarray::{ArrayBase, Ix2, ViewRepr};
 
+use super::c_order::copy_in_c_order;
+use super::float::Float;
 use super::rows::RowSet;
 use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::kernel::{Cpu, prefetch, vectorized};
+use crate::base::error::{Result, require};
+use crate::base::float::Values;
+use crate::exec::executor::Executor;
+use crate::kernel::{Cpu, Lookahead, prefetch_from, vectorized};
+use bytemuck::cast_slice_mut;
 
 /// `ArrayView2` with its element type spelled out, which keeps the lifetime covariant.
 type View<'a, T> = ArrayBase<ViewRepr<&'a T>, Ix2, T>;
@@ -36,12 +41,6 @@ pub(crate) struct Csr<'a> {
     pub columns: Indices<'a>,
     pub starts: Indices<'a>,
     pub shape: (usize, usize),
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Values<'a> {
-    F64(&'a [f64]),
-    F32(&'a [f32]),
 }
 
 #[derive(Clone, Copy)]
@@ -85,19 +84,31 @@ impl Csr<'_> {
 
 trait Element: Copy + Into<f64> {
     #[inline(always)]
-    fn widen(values: &[Self], wide: &mut [f64]) {
-        wide.iter_mut().zip(values).for_each(|(wide, &value)| *wide = value.into());
+    fn widen<T: Float>(values: &[Self], wide: &mut [T]) {
+        wide.iter_mut().zip(values).for_each(|(wide, &value)| *wide = T::narrow(value.into()));
     }
 }
 
 impl Element for f64 {}
 impl Element for f32 {}
-impl Element for bf16 {}
+impl Element for bf16 {
+    /// It is the high half of a float32.
+    #[inline(always)]
+    fn widen<T: Float>(values: &[Self], wide: &mut [T]) {
+        for (wide, value) in wide.iter_mut().zip(values) {
+            *wide = T::narrow(f32::from_bits(u32::from(value.to_bits()) << 16).into());
+        }
+    }
+}
 impl Element for u8 {}
 impl Element for i8 {}
 impl Element for f16 {
-    fn widen(values: &[Self], wide: &mut [f64]) {
-        values.convert_to_f64_slice(wide);
+    fn widen<T: Float>(values: &[Self], wide: &mut [T]) {
+        if T::IS_F32 {
+            values.convert_to_f32_slice(cast_slice_mut(wide));
+        } else {
+            values.convert_to_f64_slice(cast_slice_mut(wide));
+        }
     }
 }
 
@@ -179,8 +190,25 @@ impl<'a> Matrix<'a> {
         );
     }
 
+    /// Writes a dense matrix to `bytes`, which are aligned for its type.
+    pub fn copy_in_c_order(&self, bytes: &mut [u8], exec: &Executor) -> Result<()> {
+        by_storage!(self, |view| copy_in_c_order(*view, bytes, exec), |_| require(
+            false,
+            "The matrix is sparse."
+        ))
+    }
+
     pub(super) fn is_contiguous(&self) -> bool {
         by_storage!(self, |view| view.is_standard_layout(), |_| false)
+    }
+
+    /// All values, if they are floats in C order.
+    pub(super) fn contiguous_floats(&self) -> Option<Values<'a>> {
+        match self {
+            Self::F64(view) => view.to_slice().map(Values::F64),
+            Self::F32(view) => view.to_slice().map(Values::F32),
+            _ => None,
+        }
     }
 
     /// Consecutive rows of a contiguous matrix: float64 is lent, and other types go to `scratch`.
@@ -210,13 +238,13 @@ impl<'a> Matrix<'a> {
     }
 
     /// Writes the rows of `row_set`, which count within `selection`, to `wide`, `stride` apart.
-    pub(super) fn copy_rows(
+    pub(super) fn copy_rows<T: Float>(
         &self,
         cpu: Cpu,
         row_set: &RowSet,
         selection: Option<&[u32]>,
         stride: usize,
-        wide: &mut [f64],
+        wide: &mut [T],
     ) {
         let source =
             |index| selection.map_or(row_set.get(index), |selection| selection[row_set.get(index)] as usize);
@@ -237,30 +265,45 @@ impl<'a> Matrix<'a> {
                                 Element::widen(values, wide.split_at_mut(n_features).0)
                             }),
                             None => (0..n_features)
-                                .for_each(|column| wide[column] = Into::into(view[(row, column)])),
+                                .for_each(|column| wide[column] = T::narrow(Into::into(view[(row, column)]))),
                         }
                     },
             },
             |_| for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
-                wide.fill(0.0);
-                self.for_each_stored(source(index), |column, value| wide[column as usize] = value);
+                wide.fill(T::narrow(0.0));
+                self.for_each_stored(source(index), |column, value| wide[column as usize] = T::narrow(value));
             }
         );
     }
 
     #[inline]
     pub fn prefetch(&self, row: usize) {
-        by_storage!(self, |view| prefetch(view.row(row).to_slice().unwrap_or_default()), |_| ());
+        by_storage!(
+            self,
+            |view| if view.strides()[1] == 1 {
+                prefetch_from(view.as_ptr().wrapping_offset(row as isize * view.strides()[0]), view.ncols());
+            },
+            |_| ()
+        );
+    }
+
+    pub(super) fn look_ahead(&self, rows: Range<usize>, steps: usize) -> Lookahead {
+        let span = rows.start * self.shape().1..rows.end * self.shape().1;
+        by_storage!(
+            self,
+            |view| view.to_slice().map_or(Lookahead::idle(), |values| Lookahead::new(&values[span], steps)),
+            |_| Lookahead::idle()
+        )
     }
 }
 
 #[inline(always)]
-fn copy_contiguous<T: Element>(
+fn copy_contiguous<T: Element, Wide: Float>(
     values: &[T],
     n_features: usize,
     source: impl Fn(usize) -> usize,
     stride: usize,
-    wide: &mut [f64],
+    wide: &mut [Wide],
 ) {
     for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
         T::widen(&values[source(index) * n_features..][..n_features], &mut wide[..n_features]);

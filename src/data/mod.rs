@@ -1,5 +1,6 @@
 //! Matrices, views of their rows, statistics and centres.
 
+mod c_order;
 pub(crate) mod centers;
 pub(crate) mod checks;
 pub(crate) mod copied;
@@ -11,6 +12,7 @@ pub(crate) mod matrix;
 pub(crate) mod order;
 pub(crate) mod point_buffer;
 pub(crate) mod ranked;
+pub(crate) mod row_reader;
 pub(crate) mod rows;
 pub(crate) mod selection;
 pub(crate) mod stats;

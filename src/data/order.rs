@@ -67,6 +67,16 @@ impl Order {
         Ok(Some(Self { positions: first.positions, ..next }))
     }
 
+    /// Writes each given row's value at its position.
+    pub fn place(&self, values: &[u32], placed: &mut [u32], exec: &Executor) -> Result<()> {
+        exec.for_each(8, self.positions.iter().zip(values), |(&position, &value)| {
+            if position != LEFT_OUT {
+                placed[position as usize] = value;
+            }
+            Ok(())
+        })
+    }
+
     pub fn apply<'a>(order: Option<&'a Self>, rows: Rows<'a>) -> Rows<'a> {
         order.map_or(rows, |order| rows.view(&order.selection))
     }

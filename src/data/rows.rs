@@ -4,14 +4,15 @@
 
 use std::ops::Range;
 
-use super::matrix::{Matrix, Values};
+use super::matrix::Matrix;
 use super::weight_scale::WeightScale;
 use crate::base::alloc::{ensure_len, reserve};
 use crate::base::entry::Entry;
 use crate::base::error::Result;
+use crate::base::float::Values;
 use crate::exec::executor::Executor;
 use crate::kernel::float64::padded;
-use crate::kernel::{Cpu, vectorized};
+use crate::kernel::{Cpu, Lookahead, vectorized};
 use crate::metric::Metric;
 use crate::metric::cosine;
 
@@ -23,6 +24,15 @@ pub(crate) enum RowSet<'a> {
 }
 
 impl RowSet<'_> {
+    /// The rows at some positions.
+    #[inline]
+    pub fn part(&self, positions: Range<usize>) -> Self {
+        match self {
+            Self::Range(range) => Self::Range(range.start + positions.start..range.start + positions.end),
+            Self::List(list) => Self::List(&list[positions]),
+        }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         match self {
@@ -122,7 +132,7 @@ impl<'a> Rows<'a> {
         self.selection.map_or(row, |selection| selection[row] as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn weight(&self, row: usize) -> f64 {
         match self.weights {
             None => 1.0,
@@ -132,13 +142,13 @@ impl<'a> Rows<'a> {
     }
 
     /// Whether this is a zero row under cosine.
-    #[inline]
+    #[inline(always)]
     pub fn is_zero_row(&self, row: usize) -> bool {
         self.lengths.is_some_and(|lengths| lengths[self.matrix_row(row)] == 0.0)
     }
 
     /// The row's weight in its centre: zero for a zero row under cosine.
-    #[inline]
+    #[inline(always)]
     pub fn effective_weight(&self, row: usize) -> f64 {
         if self.is_zero_row(row) { 0.0 } else { self.weight(row) }
     }
@@ -161,7 +171,7 @@ impl<'a> Rows<'a> {
     }
 
     /// The effective weight times the [`WeightScale`], which is what multiplies costs.
-    #[inline]
+    #[inline(always)]
     pub fn scaled_weight(&self, row: usize) -> f64 {
         self.weight_scale.apply(self.effective_weight(row))
     }
@@ -191,25 +201,40 @@ impl<'a> Rows<'a> {
         Ok(values)
     }
 
-    /// Whether [`read_floats`](Self::read_floats) lends a range of rows as float32.
-    pub fn lends_float32(&self) -> bool {
-        matches!(self.matrix, Matrix::F32(view) if view.is_standard_layout())
-            && self.selection.is_none()
-            && self.lengths.is_none()
-            && !self.is_sparse()
+    /// Whether [`read_floats`](Self::read_floats) gives float32.
+    pub fn reads_as_float32(&self) -> bool {
+        !matches!(self.matrix, Matrix::F64(_) | Matrix::Sparse(_)) && self.lengths.is_none()
     }
 
-    /// As [`read`](Self::read), but float32 that can be lent is not widened.
+    /// As [`read`](Self::read), but values that float32 holds are not widened further.
     pub fn read_floats<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<Values<'s>>
     where
         'a: 's,
     {
-        Ok(match (&row_set, self.matrix) {
-            (RowSet::Range(range), Matrix::F32(view)) if self.lends_float32() => Values::F32(
-                &view.to_slice().unwrap_or_default()[range.start * view.ncols()..range.end * view.ncols()],
-            ),
-            _ => Values::F64(self.read(cpu, row_set, scratch)?),
-        })
+        if !self.reads_as_float32() {
+            return self.read(cpu, row_set, scratch).map(Values::F64);
+        }
+        let n_features = self.n_features();
+        if let (RowSet::Range(range), None, Matrix::F32(view)) = (&row_set, self.selection, self.matrix)
+            && let Some(values) = view.to_slice()
+        {
+            return Ok(Values::F32(&values[range.start * n_features..range.end * n_features]));
+        }
+        let len = row_set.len() * n_features;
+        let values = &mut bytemuck::cast_slice_mut(ensure_len(scratch, len.div_ceil(2))?)[..len];
+        self.matrix.copy_rows::<f32>(cpu, &row_set, self.selection, n_features, values);
+        Ok(Values::F32(values))
+    }
+
+    /// Gets ready to read the rows of `row_set` next: at once if they are scattered, and else in `steps`.
+    pub fn look_ahead(&self, row_set: RowSet, steps: usize) -> Lookahead {
+        match (&row_set, self.selection) {
+            (RowSet::Range(range), None) => self.matrix.look_ahead(range.clone(), steps),
+            _ => {
+                (0..row_set.len()).for_each(|index| self.prefetch(row_set.get(index)));
+                Lookahead::idle()
+            }
+        }
     }
 
     /// Writes the rows of `row_set` to `values`, `stride` apart. What lies between them must be
@@ -239,16 +264,6 @@ impl<'a> Rows<'a> {
             });
         }
         Ok(())
-    }
-
-    /// Starts to fetch the batch of `list` that follows batch number `index`.
-    pub fn prefetch_ahead(&self, list: &[u32], index: usize, batch_size: usize) {
-        if self.n_features() > 4 {
-            list.iter()
-                .skip((index + 1) * batch_size)
-                .take(batch_size)
-                .for_each(|&row| self.prefetch(row as usize));
-        }
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::centers::Centers;
 use super::checks::{check_shape, first_non_finite};
-use super::extremes::Extremes;
+use super::extremes::{Extremes, Reader};
 use super::rows::Rows;
 use super::weight_scale::WeightScale;
 use crate::base::alloc::{Buffer, ensure_len};
@@ -50,11 +50,13 @@ pub(crate) struct Stats {
 impl Stats {
     pub fn new(rows: &Rows, exec: &Executor) -> Result<Self> {
         check_shape(rows)?;
-        let fault = |start: usize| {
-            let block = start..rows.len().min(start + Extremes::block_size(rows));
-            first_non_finite(rows, block, exec).unwrap_or(Error::Changed)
-        };
-        let Extremes { min, max, min_magnitude } = Extremes::of(rows, exec)?.map_err(fault)?;
+        Self::from_readers(rows, Extremes::read(rows, exec)?, exec)
+    }
+
+    /// The statistics of rows of a valid shape, each of which one of the `readers` has read.
+    pub fn from_readers(rows: &Rows, readers: Vec<Reader>, exec: &Executor) -> Result<Self> {
+        let fault = |block| first_non_finite(rows, block, exec).unwrap_or(Error::Changed);
+        let Extremes { min, max, min_magnitude } = Extremes::of(rows, readers, exec)?.map_err(fault)?;
         let min_magnitude =
             min_magnitude.iter().copied().reduce(f64::min).filter(|min_magnitude| min_magnitude.is_finite());
         let precision = if rows.lengths.is_some() { f64::MANTISSA_DIGITS } else { rows.matrix.precision() };

@@ -41,11 +41,10 @@ impl<'a> Query<'a> {
     pub fn label(&self, policy: &mut EncodingPolicy, labels: &mut [u32]) -> Result<()> {
         let Self { ref rows, scaling, centers, exec, .. } = *self;
         require_shape("labels", labels.len(), rows.len())?;
-        policy.try_int8(rows, scaling, centers, exec)?;
-        let encoded_rows =
-            &EncodedRows::new(policy.search_encoding(rows, centers.len(), exec), rows, scaling, 0, exec)?;
+        let encoding = policy.labelling_encoding(rows, scaling, centers, exec)?;
+        let encoded_rows = &EncodedRows::new(encoding, rows, scaling, 0, exec)?;
         let work = label_rows(SearchContext { rows, scaling, encoded_rows, exec }, centers, labels)?;
-        policy.record_pass(work, rows, EncodingPolicy::patience_in_passes(centers.len()));
+        policy.record_pass(encoding, work, rows, EncodingPolicy::patience_in_passes(centers.len()));
         Ok(())
     }
 

@@ -5,10 +5,10 @@ use crate::data::centers::Centers;
 use crate::data::rows::Rows;
 use crate::data::stats::Stats;
 use crate::exact::costs::Labels;
-use crate::exec::executor::{Executor, blocks};
+use crate::exec::executor::Executor;
 use crate::source::scans::RowScans;
 use crate::update::fixed_point::FixedPoint;
-use crate::update::label_changes::{LabelChanges, SharedSums, UNLABELLED};
+use crate::update::label_changes::SharedSums;
 use crate::update::sums::ClusterSums;
 
 /// `labels` are below `n_groups`.
@@ -23,14 +23,7 @@ pub(crate) fn within_sum_of_squares(
     require(labels.iter().all(|&label| (label as usize) < n_groups), "A label is past the last group.")?;
     stats.check_sum(stats.max_cost(), 1)?;
     let mut sums = ClusterSums::new(FixedPoint::new(stats), n_groups)?;
-    let shared = SharedSums::new(&mut sums, None)?;
-    let changes =
-        exec.par_fold(rows.size(), blocks(0..rows.len(), 1024), LabelChanges::default, |changes, block| {
-            changes.reserve(block.len())?;
-            block.for_each(|row| changes.relabel(row, &mut { UNLABELLED }, labels[row]));
-            changes.apply(rows, &shared, exec)
-        })?;
-    changes.into_iter().for_each(|changes| changes.finish(&shared));
+    SharedSums::new(&mut sums, None)?.add_rows(rows, labels, exec)?;
     let mut means = Centers::zeroed(n_groups, rows.n_features())?;
     for (record, mean) in sums.iter().zip(means.iter_mut()).filter(|(record, _)| FixedPoint::size(record) > 0)
     {

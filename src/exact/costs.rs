@@ -5,15 +5,13 @@ use std::ops::Range;
 use super::referee::{Referee, is_mostly_zero};
 use crate::base::alloc::{collect, ensure_len};
 use crate::base::error::Result;
-use crate::data::centers::{Centers, count_non_zeros};
-use crate::data::point_buffer::{PointBuffer, rows_per_buffer};
+use crate::data::centers::Centers;
+use crate::data::point_buffer::rows_per_buffer;
+use crate::data::row_reader::RowReader;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::{Executor, Poller, blocks};
-use crate::kernel::float64::{self, Points, padded};
+use crate::kernel::float64::{self};
 use crate::metric::cosine::ZERO_ROW_COST;
-
-/// The referee's kernels write whole vectors of costs, and so up to this many past the last.
-const SPARE_COSTS: usize = 7;
 
 /// Each row's label, perhaps by way of its position in an `Order`. A row that was left out has label 0.
 #[derive(Clone, Copy, Default)]
@@ -52,7 +50,9 @@ pub(crate) struct CostEvaluator<'a> {
     centers: &'a Centers,
     exec: &'a Executor<'a>,
     referee: Referee<'a>,
-    buffer: PointBuffer,
+    reader: RowReader,
+    /// The labels of rows for a table of one centre.
+    zeros: Vec<u32>,
     costs: Vec<f64>,
     poller: Poller<'a>,
 }
@@ -92,7 +92,8 @@ impl<'a> CostEvaluator<'a> {
             centers,
             exec,
             referee: Referee::new(rows, centers, exec),
-            buffer: PointBuffer::default(),
+            reader: RowReader::default(),
+            zeros: Vec::new(),
             costs: Vec::new(),
             poller: exec.poller(),
         }
@@ -102,7 +103,7 @@ impl<'a> CostEvaluator<'a> {
     pub fn costs_to_center(&mut self, list: &[u32], center: usize) -> Result<&[f64]> {
         let rows = self.rows;
         let cpu = self.exec.cpu;
-        let costs = ensure_len(&mut self.costs, list.len() + SPARE_COSTS)?;
+        let costs = ensure_len(&mut self.costs, list.len())?;
         if rows.is_sparse() {
             for (&row, cost) in list.iter().zip(costs) {
                 self.referee.load(row as usize)?;
@@ -110,53 +111,53 @@ impl<'a> CostEvaluator<'a> {
             }
             return Ok(&self.costs[..list.len()]);
         }
-        let size = rows_per_buffer(rows.n_features());
-        for (index, part) in list.chunks(size).enumerate() {
-            self.poller.tick(size * rows.n_features())?;
-            let span = part[0] as usize..part[part.len() - 1] as usize + 1;
-            let row_set = if span.len() == part.len() {
-                RowSet::Range(span)
-            } else {
-                rows.prefetch_ahead(list, index, size);
-                RowSet::List(part)
-            };
-            let points = self.buffer.load(cpu, rows, row_set)?;
-            float64::costs_to(cpu, rows.metric, points, self.centers.get(center), &mut costs[index * size..]);
-        }
+        let zeros = ensure_len(&mut self.zeros, rows_per_buffer(rows.n_features()))?;
+        self.reader.read(cpu, rows, RowSet::List(list), &mut self.poller, |part, points| {
+            float64::costs_to_own(
+                cpu,
+                rows.metric,
+                points,
+                self.centers.get(center),
+                zeros,
+                &mut costs[part],
+            );
+            Ok(())
+        })?;
         Ok(&self.costs[..list.len()])
     }
 
     fn costs_to_own(&mut self, block: Range<usize>, labels: &[u32]) -> Result<()> {
         let rows = self.rows;
         let cpu = self.exec.cpu;
-        let costs = ensure_len(&mut self.costs, padded(block.len()))?;
+        let costs = ensure_len(&mut self.costs, block.len())?;
         let n_features = rows.n_features();
-        let size = rows_per_buffer(rows.n_features());
-        for ((part, labels), costs) in
-            blocks(block.clone(), size).zip(labels.chunks(size)).zip(costs.chunks_mut(size))
-        {
-            if rows.is_sparse() {
-                for ((row, &label), cost) in part.zip(labels).zip(costs) {
-                    self.referee.load(row)?;
-                    *cost = self.referee.estimate(label as usize)?;
-                }
-                continue;
+        if rows.is_sparse() {
+            for ((row, &label), cost) in block.clone().zip(labels).zip(&mut *costs) {
+                self.referee.load(row)?;
+                *cost = self.referee.estimate(label as usize)?;
             }
-            self.poller.tick(size * n_features)?;
-            let points = self.buffer.load(cpu, rows, RowSet::Range(part.clone()))?;
-            float64::costs_to_own(cpu, rows.metric, points, self.centers.values(), labels, costs);
-            // A mostly zero row must cost the same bits however it is stored.
-            if let Points::Padded { values, stride } = points
-                && rows.metric.is_squared()
-                && is_mostly_zero(0, n_features)
-            {
-                for (index, values) in values.chunks_exact(stride).enumerate() {
-                    if is_mostly_zero(count_non_zeros(cpu, values), n_features) {
-                        self.referee.load_entries(part.start + index)?;
-                        costs[index] = self.referee.estimate(labels[index] as usize)?;
+        } else {
+            self.reader.read(cpu, rows, RowSet::Range(block.clone()), &mut self.poller, |part, points| {
+                let centers = self.centers.values();
+                float64::costs_to_own(
+                    cpu,
+                    rows.metric,
+                    points,
+                    centers,
+                    &labels[part.clone()],
+                    &mut costs[part.clone()],
+                );
+                // A mostly zero row must cost the same bits however it is stored.
+                if rows.metric.is_squared() && is_mostly_zero(0, n_features) {
+                    for (index, point) in part.zip(points.iter()) {
+                        if is_mostly_zero(point.count_non_zeros(cpu), n_features) {
+                            self.referee.load_entries(block.start + index)?;
+                            costs[index] = self.referee.estimate(labels[index] as usize)?;
+                        }
                     }
                 }
-            }
+                Ok(())
+            })?;
         }
         if rows.lengths.is_some() {
             block

@@ -16,12 +16,13 @@ use crate::base::alloc::ensure_len;
 use crate::base::entry::Entry;
 use crate::base::error::Result;
 use crate::base::float::U64;
-use crate::data::centers::{Centers, count_non_zeros};
+use crate::data::centers::Centers;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::{Executor, Poller};
 use crate::kernel::Cpu;
 use crate::kernel::accurate::{self, ACCURATE_ERROR, MAX_PLAIN_FEATURES};
 use crate::kernel::float64::{self, REFEREE_ERROR, padded};
+use crate::kernel::scattered::Point;
 use crate::metric::Metric;
 use crate::metric::euclidean;
 
@@ -113,7 +114,7 @@ impl<'a> Referee<'a> {
         self.poller.tick(self.rows.row_size())?;
         if !self.sparse
             && self.rows.metric.is_squared()
-            && is_mostly_zero(count_non_zeros(self.exec.cpu, &self.dense), n_features)
+            && is_mostly_zero(Point::new(&self.dense).count_non_zeros(self.exec.cpu), n_features)
         {
             self.load_entries(row)?;
         }

@@ -109,6 +109,19 @@ impl<'a> Executor<'a> {
         })
     }
 
+    /// [`fill`](Self::fill) on all threads.
+    pub fn par_fill<T: Send>(&self, items: &mut [T], value: impl Fn(usize) -> T + Sync) -> Result<()> {
+        const CHUNK: usize = 1 << 14;
+        self.par_for_each(
+            2 * items.len(),
+            (0..).step_by(CHUNK).zip(items.chunks_mut(CHUNK)),
+            |(first, chunk)| {
+                chunk.iter_mut().enumerate().for_each(|(offset, item)| *item = value(first + offset));
+                Ok(())
+            },
+        )
+    }
+
     /// The exact sum of the magnitudes of `values`, on this thread, with checkpoints.
     pub fn exact_sum(&self, values: impl Iterator<Item = f64>) -> Result<ExactSum> {
         let mut sum = ExactSum::default();

@@ -3,9 +3,11 @@
 use super::encoded_rows::{EncodeScratch, EncodedBlock, EncodedRows};
 use super::encoding::Encoding;
 use super::scaling::Scaling;
+use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
-use crate::data::rows::Rows;
+use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::Executor;
+use crate::kernel::tile::{Line, TILE};
 
 #[derive(Clone, Copy)]
 pub(crate) struct SearchContext<'a> {
@@ -26,6 +28,22 @@ impl<'a> SearchContext<'a> {
         scratch: &'s mut EncodeScratch,
     ) -> Result<EncodedBlock<'s>> {
         self.encoded_rows.block(self, block, needed, scratch)
+    }
+
+    /// The tiles of some consecutive rows, from the start of a tile on.
+    #[inline(always)]
+    pub fn tiles<'s>(
+        &'s self,
+        rows: std::ops::Range<usize>,
+        scratch: &'s mut EncodeScratch,
+    ) -> Result<&'s [Line]> {
+        let row_set = RowSet::Range(rows);
+        if let Some(tiles) = self.encoded_rows.cached_tiles(&row_set) {
+            return Ok(tiles);
+        }
+        let tiles = ensure_len(&mut scratch.tiles, row_set.len().div_ceil(TILE) * self.encoded_rows.stride)?;
+        self.encoded_rows.gather_tiles(self, row_set, tiles, &mut scratch.tile_encoder)?;
+        Ok(tiles)
     }
 
     /// The rows of a task against `n_clusters` centres: a multiple of 32 whose encoded form stays in

@@ -10,18 +10,24 @@ use super::encoder::{EncodeJob, Encoder, sparse_meta};
 use super::encoding::Encoding;
 use super::error_bounds::expansion_error;
 use super::scaling::Scaling;
-use crate::base::alloc::{Buffer, ensure_len};
+use super::tile_encoder::TileEncoder;
+use crate::base::alloc::{Buffer, collect, ensure_len};
 use crate::base::entry::Entry;
 use crate::base::error::Result;
+use crate::data::extremes::Reader;
 use crate::data::rows::{RowSet, Rows};
+use crate::data::stats::Stats;
 use crate::exec::executor::{Executor, blocks};
 use crate::kernel::panel::RowMeta;
+use crate::kernel::tile::{Line, TILE};
+use bytemuck::{cast_slice, cast_slice_mut};
 
 pub(crate) struct EncodedRows {
     pub encoding: Encoding,
     /// The relative error of the root of a score.
     pub relative: f32,
-    stride: usize,
+    /// The words of a row, and so the lines of a tile.
+    pub stride: usize,
     n_cached: usize,
     words: Buffer<f32>,
     metas: Buffer<RowMeta>,
@@ -55,6 +61,8 @@ impl<'a> EncodedBlock<'a> {
 #[derive(Default)]
 pub(crate) struct EncodeScratch {
     encoder: Encoder,
+    pub(super) tile_encoder: TileEncoder,
+    pub(super) tiles: Vec<Line>,
     words: Vec<f32>,
     metas: Vec<RowMeta>,
     entries: Vec<Entry>,
@@ -70,6 +78,19 @@ impl EncodedRows {
         budget: usize,
         exec: &Executor,
     ) -> Result<Self> {
+        let mut encoded = Self::allocate(None, encoding, rows, scaling, budget)?;
+        encoded.fill(rows, scaling, exec, |(), _| Ok(()))?;
+        Ok(encoded)
+    }
+
+    /// Takes the memory of `old` if that is of the same kind: new pages cost as much as encoding does.
+    fn allocate(
+        old: Option<Self>,
+        encoding: Encoding,
+        rows: &Rows,
+        scaling: &Scaling,
+        budget: usize,
+    ) -> Result<Self> {
         let relative = match encoding {
             // A sparse row's product adds only its non-zeros. At any width that has a filter,
             // this is below 1/4.
@@ -78,19 +99,89 @@ impl EncodedRows {
         };
         let stride = encoding.stride(rows.n_features());
         let n_cached = encoding.rows_within(rows, budget);
-        let mut words = Buffer::zeroed(encoding.words(n_cached, rows.n_features()))?;
-        let mut metas = Buffer::zeroed(n_cached * encoding.metas_per_row())?;
-        if n_cached > 0 {
-            // A task of about a huge page keeps two threads from waiting on the same page fault.
-            let size = ((1 << 19) / stride).min(n_cached.div_ceil(8)).max(1);
-            let metas = metas.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
-            let tasks = blocks(0..n_cached, size).zip(words.chunks_mut(size * stride).zip(metas));
-            exec.par_fold(rows.size(), tasks, Encoder::default, |encoder, (block, (words, metas))| {
-                let job = EncodeJob { encoding, exec, rows, scaling, first: block.start };
-                encoder.encode(&job, RowSet::Range(0..block.len()), words, metas)
-            })?;
-        }
+        let words = match old.filter(|old| (old.encoding, old.n_cached) == (encoding, n_cached)) {
+            Some(old) => old.words,
+            None => Buffer::zeroed(encoding.words(n_cached, rows.n_features()))?,
+        };
+        let metas = Buffer::zeroed(n_cached * encoding.metas_per_row())?;
         Ok(Self { encoding, relative, stride, n_cached, words, metas })
+    }
+
+    /// Encodes the cached rows. `then` sees each few of them while they are still in the processor's cache.
+    fn fill<State: Default + Send>(
+        &mut self,
+        rows: &Rows,
+        scaling: &Scaling,
+        exec: &Executor,
+        then: impl Fn(&mut State, Range<usize>) -> Result<()> + Sync,
+    ) -> Result<Vec<State>> {
+        let Self { encoding, stride, n_cached, .. } = *self;
+        if n_cached == 0 {
+            return Ok(Vec::new());
+        }
+        // A task of about a huge page keeps two threads from waiting on the same page fault.
+        let size = ((1 << 19) / stride).min(n_cached.div_ceil(8)).max(1).next_multiple_of(TILE);
+        let few = ((1 << 15) / rows.n_features()).max(1).next_multiple_of(TILE);
+        let metas = self.metas.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
+        let tasks = blocks(0..n_cached, size).zip(self.words.chunks_mut(size * stride).zip(metas));
+        let threads = exec.par_fold(
+            rows.size(),
+            tasks,
+            <(EncodeScratch, State)>::default,
+            |(scratch, state), task| {
+                let (block, (words, metas)) = task;
+                let job = EncodeJob { encoding, exec, rows, scaling, first: block.start };
+                if !encoding.is_tiled() {
+                    scratch.encoder.encode(&job, RowSet::Range(0..block.len()), words, metas)?;
+                    return then(state, block);
+                }
+                for (part, words) in blocks(block.clone(), few).zip(words.chunks_mut(few * stride)) {
+                    exec.checkpoint()?;
+                    scratch.tile_encoder.encode(
+                        &job,
+                        RowSet::Range(part.start..block.end),
+                        cast_slice_mut(words),
+                    )?;
+                    then(state, part)?;
+                }
+                Ok(())
+            },
+        )?;
+        collect(threads.into_iter().map(|(_, state)| state))
+    }
+
+    /// The tiles of some consecutive rows that begin with a tile, if they are cached.
+    #[inline(always)]
+    pub fn cached_tiles(&self, row_set: &RowSet) -> Option<&[Line]> {
+        let RowSet::Range(rows) = row_set else { return None };
+        cast_slice(&self.words).get(rows.start / TILE * self.stride..rows.end.div_ceil(TILE) * self.stride)
+    }
+
+    /// Writes the rising rows of `row_set` to consecutive tiles, whose spare lanes repeat the last row.
+    #[inline(never)]
+    pub(super) fn gather_tiles(
+        &self,
+        context: &SearchContext,
+        row_set: RowSet,
+        tiles: &mut [Line],
+        encoder: &mut TileEncoder,
+    ) -> Result<()> {
+        let SearchContext { rows, scaling, exec, .. } = context;
+        let last = row_set.len() - 1;
+        if row_set.get(last) >= self.n_cached {
+            let job = EncodeJob { encoding: self.encoding, exec, rows, scaling, first: 0 };
+            return encoder.encode(&job, row_set, tiles);
+        }
+        let cached: &[Line] = cast_slice(&self.words);
+        for (first, tile) in (0..).step_by(TILE).zip(tiles.chunks_exact_mut(self.stride)) {
+            for lane in 0..TILE {
+                let row = row_set.get(last.min(first + lane));
+                for (line, source) in tile.iter_mut().zip(&cached[row / TILE * self.stride..]) {
+                    line.0[lane] = source.0[row % TILE];
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn block<'a>(
@@ -113,7 +204,7 @@ impl EncodedRows {
                 spans: &[],
             });
         }
-        let EncodeScratch { encoder, words, metas, entries, spans } = scratch;
+        let EncodeScratch { encoder, words, metas, entries, spans, .. } = scratch;
         let words = ensure_len(words, self.encoding.words(block.len(), rows.n_features()))?;
         let metas = ensure_len(metas, block.len())?;
         if self.encoding == Encoding::Sparse {
@@ -150,6 +241,22 @@ pub(crate) struct EncodedRowsCache {
 }
 
 impl EncodedRowsCache {
+    /// Encodes all rows, which need not have been checked, and in the same read takes their statistics.
+    pub fn with_stats(
+        encoding: Encoding,
+        rows: &Rows,
+        scaling: &Scaling,
+        exec: &Executor,
+    ) -> Result<(Self, Stats)> {
+        let mut encoded = EncodedRows::allocate(None, encoding, rows, scaling, usize::MAX)?;
+        let readers =
+            encoded.fill(rows, scaling, exec, |reader: &mut Reader, part| reader.read(rows, part, exec))?;
+        Ok((
+            Self { cached: Some((rows.view_id, encoded)), misses: 1 },
+            Stats::from_readers(rows, readers, exec)?,
+        ))
+    }
+
     /// What [`EncodedRows::new`] would give.
     pub fn get(
         &mut self,
@@ -160,13 +267,14 @@ impl EncodedRowsCache {
         exec: &Executor,
     ) -> Result<&EncodedRows> {
         let wanted = (rows.view_id, encoding, encoding.rows_within(rows, budget));
-        let found =
-            self.cached.take().filter(|(view_id, kept)| (*view_id, kept.encoding, kept.n_cached) == wanted);
-        let entry = match found {
-            Some(entry) => entry,
-            None => {
+        let entry = match self.cached.take() {
+            Some((view_id, kept)) if (view_id, kept.encoding, kept.n_cached) == wanted => (view_id, kept),
+            other => {
                 self.misses += 1;
-                (rows.view_id, EncodedRows::new(encoding, rows, scaling, budget, exec)?)
+                let old = other.map(|(_, old)| old);
+                let mut encoded = EncodedRows::allocate(old, encoding, rows, scaling, budget)?;
+                encoded.fill(rows, scaling, exec, |(), _| Ok(()))?;
+                (rows.view_id, encoded)
             }
         };
         Ok(&self.cached.insert(entry).1)

@@ -1,12 +1,12 @@
-//! Encoding rows: scale them, quantise them if need be, and note the error of each.
+//! Encoding rows for panels: scale them, quantise them if need be, and note the error of each.
 
 use super::encoding::Encoding;
 use super::error_bounds::{expanded_meta, quantization_error};
-use super::scaling::{Scaling, coordinate};
+use super::scaling::Scaling;
 use crate::base::alloc::{ensure_len, reserve};
 use crate::base::entry::Entry;
 use crate::base::error::Result;
-use crate::data::matrix::Values;
+use crate::base::float::Values;
 use crate::data::point_buffer::rows_per_buffer;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::{Executor, blocks};
@@ -83,58 +83,18 @@ impl EncodeJob<'_> {
         let &Self { encoding, scaling, .. } = self;
         let n_features = self.rows.n_features();
         let stride = encoding.stride(n_features);
-        vectorized!(self.exec.cpu, |simd| match (encoding, stride) {
-            (Encoding::F32Tiles, 1) => scale_rows::<T, 1>(scaling, values, n_features, positions, words),
-            (Encoding::F32Tiles, 2) => scale_rows::<T, 2>(scaling, values, n_features, positions, words),
-            (Encoding::F32Tiles, 4) => scale_rows::<T, 4>(scaling, values, n_features, positions, words),
-            (Encoding::F32Tiles, 8) => scale_rows::<T, 8>(scaling, values, n_features, positions, words),
-            (Encoding::F32Tiles, 12) => scale_rows::<T, 12>(scaling, values, n_features, positions, words),
-            (Encoding::F32Tiles, 16) => scale_rows::<T, 16>(scaling, values, n_features, positions, words),
-            (Encoding::F32Tiles, _) => {
-                for (&row, values) in positions.iter().zip(values.chunks_exact(n_features)) {
-                    scaling.apply(values, &mut words[row as usize * stride..]);
-                }
-            }
-            _ => {
-                for (&row, values) in positions.iter().zip(values.chunks_exact(n_features)) {
-                    let words = &mut words[row as usize * stride..][..stride];
-                    metas[row as usize] = if encoding == Encoding::Int8 {
-                        scaling.apply(values, scaled);
-                        quantize_row(simd, scaling, scaled, words)
-                    } else {
-                        scaling.apply(values, words);
-                        RowMeta { error: scaling.error(simd, words), ..RowMeta::default() }
-                    };
-                }
+        vectorized!(self.exec.cpu, |simd| {
+            for (&row, values) in positions.iter().zip(values.chunks_exact(n_features)) {
+                let words = &mut words[row as usize * stride..][..stride];
+                metas[row as usize] = if encoding == Encoding::Int8 {
+                    scaling.apply(values, scaled);
+                    quantize_row(simd, scaling, scaled, words)
+                } else {
+                    scaling.apply(values, words);
+                    RowMeta { error: scaling.error(simd, words), ..RowMeta::default() }
+                };
             }
         });
-    }
-}
-
-/// A fixed width needs no loop. It reads on into the next row, whose values land in words that no one reads.
-#[inline(always)]
-fn scale_rows<T: Copy + Into<f64>, const WIDTH: usize>(
-    scaling: &Scaling,
-    values: &[T],
-    n_features: usize,
-    positions: &[u32],
-    words: &mut [f32],
-) {
-    let words = words.as_chunks_mut::<WIDTH>().0;
-    let scale = scaling.scale;
-    let origin: [f64; WIDTH] = std::array::from_fn(|feature| scaling.origin[feature]);
-    for (index, &row) in positions.iter().enumerate() {
-        let values = &values[index * n_features..];
-        match values.first_chunk::<WIDTH>() {
-            Some(&values) => {
-                let mut scaled = [0.0; WIDTH];
-                for feature in 0..WIDTH {
-                    scaled[feature] = coordinate(values[feature].into(), origin[feature], scale);
-                }
-                words[row as usize] = scaled;
-            }
-            None => scaling.apply(values, &mut words[row as usize]),
-        }
     }
 }
 

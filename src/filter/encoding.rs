@@ -1,6 +1,7 @@
 //! The encodings: the cheap forms in which filters read rows and centres, and the memory that each takes.
 
 use crate::data::rows::Rows;
+use crate::kernel::int16::HEADER;
 use crate::kernel::panel::RowMeta;
 use crate::kernel::tile::TILE;
 
@@ -15,6 +16,8 @@ pub(crate) enum Encoding {
     None,
     /// Float32, for tiles: a row to a vector lane.
     F32Tiles,
+    /// 16-bit codes, for tiles. Squared metrics only.
+    Int16Tiles,
     /// Float32, for panels: a centre to a vector lane.
     F32Panels,
     /// 8-bit codes, for panels. Squared metrics only.
@@ -24,12 +27,16 @@ pub(crate) enum Encoding {
 }
 
 impl Encoding {
+    pub fn is_tiled(self) -> bool {
+        matches!(self, Self::F32Tiles | Self::Int16Tiles)
+    }
+
     /// The 32-bit words of a row.
     pub fn stride(self, n_features: usize) -> usize {
         match self {
             Self::None | Self::Sparse => 0,
-            Self::F32Tiles if n_features <= 2 => n_features,
-            Self::F32Tiles => n_features.next_multiple_of(4),
+            Self::F32Tiles => n_features,
+            Self::Int16Tiles => HEADER + n_features.div_ceil(2),
             Self::F32Panels => n_features.next_multiple_of(16),
             Self::Int8 => n_features.next_multiple_of(16) / 4,
         }
@@ -40,13 +47,14 @@ impl Encoding {
     }
 
     pub(super) fn rows_within(self, rows: &Rows, budget: usize) -> usize {
-        budget.checked_div(self.bytes_per_row(rows.n_features())).unwrap_or(0).min(rows.len())
+        let fitting = budget.checked_div(self.bytes_per_row(rows.n_features())).unwrap_or(0);
+        if fitting >= rows.len() { rows.len() } else { fitting / TILE * TILE }
     }
 
     /// The words of `n_rows` rows, with those that a kernel may read past them.
     pub(super) fn words(self, n_rows: usize, n_features: usize) -> usize {
-        let n_rows = if self == Self::F32Tiles { n_rows.next_multiple_of(TILE) } else { n_rows };
-        n_rows * self.stride(n_features) + OVERREAD
+        let stride = self.stride(n_features);
+        if self.is_tiled() { n_rows.next_multiple_of(TILE) * stride } else { n_rows * stride + OVERREAD }
     }
 
     pub fn bytes_per_row(self, n_features: usize) -> usize {

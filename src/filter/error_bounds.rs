@@ -10,8 +10,26 @@ use crate::base::float::{MIN_EXPONENT, U32, power_of_two};
 use crate::base::limits::MAX_FEATURES;
 use crate::exact::referee::ESTIMATE_ERROR;
 use crate::kernel::float64::REFEREE_ERROR;
-use crate::kernel::int8;
 use crate::kernel::panel::RowMeta;
+use crate::kernel::{int8, int16};
+
+/// `|root(score) - d| <= relative * d + per_norm * |row| + absolute`, for a scaled row and any centre.
+///
+/// For float32, `|row|` is the Manhattan norm.
+#[derive(Clone, Copy)]
+pub(crate) struct ErrorBound {
+    pub relative: f32,
+    pub per_norm: f32,
+    pub absolute: f32,
+}
+
+impl ErrorBound {
+    /// The part of the error that does not depend on the distance.
+    #[inline(always)]
+    pub fn error(self, norm: f32) -> f32 {
+        norm * self.per_norm + self.absolute
+    }
+}
 
 /// The relative margin between a referee's cost and a float32 bound on its distance.
 ///
@@ -55,6 +73,18 @@ pub(super) fn underflow_error(n_features: usize, scale: f64) -> f64 {
 /// The product of 8-bit codes is exact, and has `terms = 0`.
 pub(super) fn expansion_error(terms: usize) -> f32 {
     2.0 * (terms as f32 + 4.0) * U32
+}
+
+/// The same for 16-bit codes, whose product and whose `|X|^2` each add a float for each chunk.
+#[inline(always)]
+pub(super) fn int16_error(n_features: usize) -> f32 {
+    expansion_error(n_features.div_ceil(int16::CHUNK) + 1)
+}
+
+/// The share by which a tile of codes lowers `|X|^2`, as [`expanded_meta`] does.
+#[inline(always)]
+pub(super) fn length_lowering(n_features: usize) -> f32 {
+    4.0 * int16_error(n_features)
 }
 
 /// The metadata of a row that is scored by the expanded square.

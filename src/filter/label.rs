@@ -31,7 +31,7 @@ pub(crate) fn label_rows(
         search.nearest(scratch, referee, block, list, move |row, found| labels[row] = found.label)
     })?;
     let work = |(scratch, referee, _): &(SearchScratch, Referee, _)| WorkCounts {
-        filter_distances: scratch.shortlist.distances,
+        filter_distances: scratch.distances(),
         referee_distances: referee.evaluations,
         ..WorkCounts::default()
     };

@@ -8,7 +8,8 @@ use std::ops::{Mul, Sub};
 use fearless_simd::{f32x16, prelude::*};
 
 use super::error_bounds::{
-    CAST_ERROR, COST_MARGIN, MAX_RELATIVE_ERROR, RATIO_TERM_ERROR, relative_error, underflow_error,
+    CAST_ERROR, COST_MARGIN, ErrorBound, MAX_RELATIVE_ERROR, RATIO_TERM_ERROR, relative_error,
+    underflow_error,
 };
 use crate::base::alloc::{collect, reserve, zeros};
 use crate::base::error::Result;
@@ -18,16 +19,18 @@ use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
 use crate::kernel::float64::padded;
-use crate::kernel::tile::ErrorBound;
+
 use crate::metric::Metric;
 
-/// The data's extent becomes about two to this power.
+/// The data's extent becomes at most two to this power.
 const EXTENT_BITS: i32 = 25;
 /// A centre with a larger coordinate is left to the referee. Up to it, sums of squares are finite.
 const MAX_COORDINATE: f32 = power_of_two(50) as f32;
 const _: () = assert!((MAX_FEATURES as f32 * 4.0 * MAX_COORDINATE * MAX_COORDINATE).is_finite());
 /// A ratio metric divides by coordinates, so they must stay clear of the subnormals.
 const MIN_DIVISOR: f64 = power_of_two(-100);
+/// A guess leaves room for data that reaches two to this power as far as its sample.
+const GUESS_ROOM_BITS: i32 = 20;
 const ORIGIN_SAMPLE: usize = 255;
 
 pub(crate) struct Scaling {
@@ -49,7 +52,7 @@ impl Scaling {
         if rows.is_sparse() || rows.metric.is_ratio() || !Self::supports_width(rows.n_features()) {
             Self::unshifted(rows.metric, stats)
         } else {
-            Ok(Self::around(sample_medians(rows, exec)?, rows.metric, stats))
+            Ok(Self::around(Sample::of(rows, exec)?.medians, rows.metric, stats))
         }
     }
 
@@ -63,24 +66,46 @@ impl Scaling {
         relative_error(n_features) < MAX_RELATIVE_ERROR
     }
 
-    fn around(origin: Vec<f64>, metric: Metric, stats: &Stats) -> Self {
-        let ends = stats.min.iter().zip(&*stats.max).zip(&origin);
-        let extent =
-            ends.fold(0.0, |extent, ((min, max), origin)| (origin - min).max(max - origin).max(extent));
-        let extent = if extent > 0.0 { extent.min(f64::MAX) } else { stats.magnitude.max(1.0) };
-        let scale = power_of_two((EXTENT_BITS - magnitude_bits(extent)).clamp(-1000, 1000));
+    /// A scaling from a sample alone, for dense rows under a squared metric that have not been checked yet. It
+    /// may be used once it [`covers`](Self::covers) their statistics.
+    pub fn guess(rows: &Rows, exec: &Executor) -> Result<Self> {
+        let Sample { medians, extent } = Sample::of(rows, exec)?;
+        let extent = if extent > 0.0 { extent * power_of_two(GUESS_ROOM_BITS) } else { 1.0 };
+        Ok(Self::with_extent(medians, extent, rows.metric, rows.n_features(), 0))
+    }
 
-        let relative = relative_error(stats.n_features());
-        let mut trusted = Self::supports_width(stats.n_features());
-        let (distance_scale, absolute_error, per_l1_norm) = if metric.is_ratio() {
-            trusted &= power_of_two(stats.lowest_bit) * scale >= MIN_DIVISOR;
-            (1.0, stats.n_features() as f64 * RATIO_TERM_ERROR, 0.0)
+    /// Whether the data's extent is at most what a scale allows, and not so far below that precision is lost.
+    pub fn covers(&self, stats: &Stats) -> bool {
+        let allowed = power_of_two(EXTENT_BITS - GUESS_ROOM_BITS - 2)..power_of_two(EXTENT_BITS);
+        self.origin.iter().all(|origin| origin.is_finite())
+            && allowed.contains(&(extent(&self.origin, stats) * self.scale))
+    }
+
+    fn around(origin: Vec<f64>, metric: Metric, stats: &Stats) -> Self {
+        let extent = extent(&origin, stats);
+        let extent = if extent > 0.0 { extent } else { stats.magnitude.max(1.0) };
+        Self::with_extent(origin, extent, metric, stats.n_features(), stats.lowest_bit)
+    }
+
+    fn with_extent(
+        origin: Vec<f64>,
+        extent: f64,
+        metric: Metric,
+        n_features: usize,
+        lowest_bit: i32,
+    ) -> Self {
+        let scale = power_of_two((EXTENT_BITS - magnitude_bits(extent.min(f64::MAX))).clamp(-1000, 1000));
+        let relative = relative_error(n_features);
+        let mut trusted = Self::supports_width(n_features);
+        let (distance_scale, absolute_error, per_norm) = if metric.is_ratio() {
+            trusted &= power_of_two(lowest_bit) * scale >= MIN_DIVISOR;
+            (1.0, n_features as f64 * RATIO_TERM_ERROR, 0.0)
         } else {
-            (scale, underflow_error(stats.n_features(), scale), CAST_ERROR)
+            (scale, underflow_error(n_features, scale), CAST_ERROR)
         };
         // Once for the row and once for the centre. Infinity leaves every row to the referee.
         let absolute = if trusted { (2.0 * absolute_error) as f32 } else { f32::INFINITY };
-        let error_bound = ErrorBound { relative: relative.min(MAX_RELATIVE_ERROR), per_l1_norm, absolute };
+        let error_bound = ErrorBound { relative: relative.min(MAX_RELATIVE_ERROR), per_norm, absolute };
         Self { metric, origin, scale, distance_scale, absolute_error: absolute_error.min(1e30), error_bound }
     }
 
@@ -153,19 +178,37 @@ pub(super) fn coordinate(value: f64, origin: f64, scale: f64) -> f32 {
     ((value - origin) * scale) as f32
 }
 
-/// Medians, since an outlier would drag the mean away from every other row.
-fn sample_medians(rows: &Rows, exec: &Executor) -> Result<Vec<f64>> {
-    let stride = padded(rows.n_features());
-    let count = ORIGIN_SAMPLE.min(rows.len().div_ceil(256)).min((1 << 20) / stride + 1) | 1;
-    let sample = collect((0..count).map(|index| (index * rows.len() / count) as u32))?;
-    let mut scratch = Vec::new();
-    let values = rows.gather(exec.cpu, RowSet::List(&sample), &mut scratch)?;
-    let mut column = Vec::new();
-    reserve(&mut column, count)?;
-    let median = |feature| {
-        column.clear();
-        column.extend(values.iter().skip(feature).step_by(stride));
-        *column.select_nth_unstable_by(count / 2, f64::total_cmp).1
-    };
-    collect((0..stride).map(median))
+/// The farthest that a value lies from the origin.
+fn extent(origin: &[f64], stats: &Stats) -> f64 {
+    let ends = stats.min.iter().zip(&*stats.max).zip(origin);
+    ends.fold(0.0, |extent, ((min, max), origin)| (origin - min).max(max - origin).max(extent))
+}
+
+/// What some evenly spaced rows say of the data.
+struct Sample {
+    /// Medians, since an outlier would drag the mean away from every other row.
+    medians: Vec<f64>,
+    /// The farthest that one of their values lies from its median.
+    extent: f64,
+}
+
+impl Sample {
+    fn of(rows: &Rows, exec: &Executor) -> Result<Self> {
+        let stride = padded(rows.n_features());
+        let count = ORIGIN_SAMPLE.min(rows.len().div_ceil(256)).min((1 << 20) / stride + 1) | 1;
+        let sample = collect((0..count).map(|index| (index * rows.len() / count) as u32))?;
+        let mut scratch = Vec::new();
+        let values = rows.gather(exec.cpu, RowSet::List(&sample), &mut scratch)?;
+        let mut column = Vec::new();
+        reserve(&mut column, count)?;
+        let mut extent = 0.0_f64;
+        let median = |feature| {
+            column.clear();
+            column.extend(values.iter().skip(feature).step_by(stride));
+            let median = *column.select_nth_unstable_by(count / 2, f64::total_cmp).1;
+            extent = column.iter().fold(extent, |extent, value| extent.max((value - median).abs()));
+            median
+        };
+        Ok(Self { medians: collect((0..stride).map(median))?, extent })
+    }
 }

@@ -11,16 +11,17 @@ use super::grouping::Grouping;
 use super::panels::Panels;
 use super::scaling::Scaling;
 use super::shortlist::Shortlist;
-use super::tiles::{CenterColumns, RowTile};
+use super::tile_centers::TileCenters;
+use super::tile_search::{Found, TileSearch, Wanted, fetch_distance};
 use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::data::centers::Centers;
+use crate::data::rows::RowSet;
 use crate::exact::referee::Referee;
 use crate::kernel::panel::Scores;
-use crate::kernel::tile::{self, TILE, TileNearest};
-use crate::kernel::{prefetch, set_bits, vectorized};
-use crate::metric::with_distance;
+use crate::kernel::tile::TILE;
+use crate::kernel::vectorized;
 
 /// A row's nearest centre: `d(i, label) <= upper`, and `lower <= d(i, j)` for every other centre `j`.
 #[derive(Clone, Copy)]
@@ -51,7 +52,7 @@ pub(crate) struct Search<'a> {
 /// The centres in the layout that suits the rows' encoding.
 pub(crate) enum PackedCenters<'a> {
     None,
-    Columns(CenterColumns),
+    Tiles(TileCenters<'a>),
     Panels(Panels<'a>),
 }
 
@@ -59,7 +60,7 @@ impl<'a> PackedCenters<'a> {
     pub fn new(context: &SearchContext<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
         Ok(match context.encoded_rows.encoding {
             Encoding::None => Self::None,
-            Encoding::F32Tiles => Self::Columns(CenterColumns::new(centers, context.scaling, context.exec)?),
+            Encoding::F32Tiles | Encoding::Int16Tiles => Self::Tiles(TileCenters::new(context, centers)?),
             Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => {
                 Self::Panels(Panels::new(context, centers, grouping)?)
             }
@@ -72,12 +73,19 @@ impl<'a> PackedCenters<'a> {
 pub(crate) struct SearchScratch {
     pub encode: EncodeScratch,
     pub shortlist: Shortlist,
-    pub tile: RowTile,
-    pub nearest: TileNearest,
+    rows: Vec<u32>,
+    pub tiles: TileSearch,
     upper: Vec<f32>,
     lower: Vec<f32>,
     winners: Vec<u32>,
     scores: Vec<[Scores; 16]>,
+}
+
+impl SearchScratch {
+    /// The pairs of a row and a centre that were scored so far.
+    pub fn distances(&self) -> u64 {
+        self.shortlist.distances + self.tiles.distances
+    }
 }
 
 impl<'a> Search<'a> {
@@ -113,48 +121,40 @@ impl<'a> Search<'a> {
                 report(row, Assignment::by_referee(referee, self.context.scaling, block.start + row)?);
                 Ok(())
             }),
-            PackedCenters::Columns(centers) => self.by_tiles(centers, scratch, referee, block, list, report),
+            PackedCenters::Tiles(centers) => self.by_tiles(centers, scratch, referee, block, list, report),
             PackedCenters::Panels(panels) => self.by_panels(panels, scratch, referee, block, list, report),
         }
     }
 
-    /// A row whose two lowest scores are too close to tell apart goes to the referee, for all centres.
     #[inline(always)]
     fn by_tiles(
         &self,
-        centers: &CenterColumns,
+        centers: &TileCenters,
         scratch: &mut SearchScratch,
         referee: &mut Referee,
         block: Range<usize>,
         list: &[u32],
         mut report: impl FnMut(usize, Assignment),
     ) -> Result<()> {
-        let SearchContext { rows, scaling, exec, .. } = self.context;
-        let has_gaps = list.len() < block.len();
-        let encoded = self.context.encoded_block(block, list, &mut scratch.encode)?;
-        scratch.shortlist.distances += (list.len() * self.n_clusters) as u64;
-        scratch.tile.reserve(&encoded)?;
-        let nearest = &mut scratch.nearest;
-        for (index, tile) in list.chunks(TILE).enumerate() {
-            if encoded.stride >= 8 && has_gaps {
-                let ahead = list.iter().skip((index + 1) * TILE).take(TILE);
-                ahead.for_each(|&row| prefetch(encoded.row(row)));
-            }
-            let columns = scratch.tile.load(exec.cpu, &encoded, tile, rows.n_features());
-            with_distance!(rows.metric, |D| {
-                tile::find::<D>(exec.cpu, columns, centers.view(), centers.error_bound, nearest);
-            });
-            for lane in set_bits(nearest.undecided).take_while(|&lane| lane < tile.len()) {
-                let found = Assignment::by_referee(referee, scaling, encoded.first + tile[lane] as usize)?;
-                nearest.index[lane] = found.label;
-                nearest.upper[lane] = found.upper;
-                nearest.lower[lane] = found.lower;
-            }
-            for (lane, &row) in (0..TILE).zip(tile) {
-                let label = nearest.index[lane];
+        let context = &self.context;
+        let rows = if list.len() == block.len() {
+            RowSet::Range(block)
+        } else {
+            let rows = ensure_len(&mut scratch.rows, list.len())?;
+            rows.iter_mut().zip(list).for_each(|(row, offset)| *row = block.start as u32 + offset);
+            RowSet::List(rows)
+        };
+        let search = &mut scratch.tiles;
+        search.reset(0)?;
+        search.candidates.set(0..self.n_clusters)?;
+        let distance = fetch_distance(context.encoded_rows.stride);
+        (0..list.len().div_ceil(TILE)).try_for_each(|tile| search.add(tile, tile + distance, 0))?;
+        search.run(context, centers, referee, rows, Wanted::Bounds)?;
+        for (rows, Found { labels, upper, lower, .. }) in list.chunks(TILE).zip(&search.found) {
+            for (lane, &row) in (0..TILE).zip(rows) {
                 report(
                     row as usize,
-                    Assignment { label, upper: nearest.upper[lane], lower: nearest.lower[lane] },
+                    Assignment { label: labels[lane], upper: upper.0[lane], lower: lower.0[lane] },
                 );
             }
         }

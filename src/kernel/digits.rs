@@ -1,71 +1,93 @@
 //! Floats as fixed-point digits, and back: the vector halves of the exact sums.
 
-use fearless_simd::{f64x8, i64x4, i64x8, prelude::*};
+use fearless_simd::{f64x8, i64x8, prelude::*};
 
 use super::precondition;
+use super::scattered::Point;
 use crate::base::float::{U64, power_of_two};
 
-/// Adds `times * weight * point` to `sums`, which holds `rounders.len()` limbs for each eight columns.
+/// The sums between which a row moves, and how much it counts.
+pub(crate) struct Transfer<'a> {
+    /// `None` if the row is in no sum yet.
+    pub from: Option<&'a mut [i64]>,
+    pub to: &'a mut [i64],
+    pub weight: f64,
+    pub copies: u32,
+}
+
+/// Moves `copies * weight * point` between sums, which hold `rounders.len()` limbs for each eight columns.
 ///
 /// ```text
 /// for each column, for rest in [fl(weight * x), weight * x - fl(weight * x)]:
 ///     for limb from the highest to the lowest:
 ///         digit = round(rest / unit[limb])
 ///         rest -= digit * unit[limb]
-///         sums[column][limb] += times * digit
+///         from[column][limb] -= copies * digit
+///         to[column][limb] += copies * digit
 /// ```
 ///
 /// A rounder is `1.5 * 2^52 * unit[limb]`. Adding it rounds a value to that unit, and leaves the digit in the
 /// low bits of the float. Each step is exact, since the caller has shown that the product's error does not
-/// underflow. `FOUR_COLUMNS` says that only the first four columns can be other than zero.
+/// underflow.
 #[inline(always)]
-pub(crate) fn add_point<S: Simd, const FOUR_COLUMNS: bool>(
-    simd: S,
-    point: &[f64],
-    weight: Option<f64>,
-    times: i64,
-    rounders: &[f64],
-    sums: &mut [i64],
-) {
-    precondition!(point.len().is_multiple_of(8) && sums.len() >= point.len() * rounders.len());
-    let sums = sums.as_chunks_mut::<8>().0;
-    for (index, eight) in point.as_chunks::<8>().0.iter().enumerate() {
-        let limbs = &mut sums[index * rounders.len()..][..rounders.len()];
-        let values = f64x8::load_array_ref(simd, eight);
-        if let Some(weight) = weight {
-            let product = values * weight;
-            add_digits::<S, FOUR_COLUMNS>(simd, product, times, rounders, limbs);
-            let error = values.mul_sub_precise(weight, product);
-            add_digits::<S, FOUR_COLUMNS>(simd, error, times, rounders, limbs);
-        } else {
-            add_digits::<S, FOUR_COLUMNS>(simd, values, times, rounders, limbs);
-        }
+pub(crate) fn move_point<S: Simd>(simd: S, point: Point, rounders: &[f64], transfer: &mut Transfer) {
+    let Transfer { weight, copies, .. } = *transfer;
+    let from = transfer.from.as_deref_mut().map(|from| from.as_chunks_mut().0);
+    let to = transfer.to.as_chunks_mut().0;
+    // The literal arms keep the rounders in registers.
+    match (weight == 1.0, copies, rounders) {
+        (true, 1, &[low]) => move_digits(simd, point, &[low], 1.0, 1, from, to),
+        (true, 1, &[low, high]) => move_digits(simd, point, &[low, high], 1.0, 1, from, to),
+        (_, 1, &[low, middle, high]) => move_digits(simd, point, &[low, middle, high], weight, 1, from, to),
+        _ => move_digits(simd, point, rounders, weight, copies, from, to),
     }
 }
 
 #[inline(always)]
-fn add_digits<S: Simd, const FOUR_COLUMNS: bool>(
+fn move_digits<S: Simd>(
     simd: S,
-    mut rest: f64x8<S>,
-    times: i64,
+    point: Point,
     rounders: &[f64],
-    limbs: &mut [[i64; 8]],
+    weight: f64,
+    copies: u32,
+    mut from: Option<&mut [[i64; 8]]>,
+    to: &mut [[i64; 8]],
 ) {
-    for (limb, &rounder) in limbs.iter_mut().zip(rounders).rev() {
-        let rounded = rest + rounder;
-        rest -= rounded - rounder;
-        let digits = rounded.bitcast::<i64x8<S>>() - rounder.to_bits() as i64;
-        let digits = match times {
-            1 => digits,
-            -1 => -digits,
-            _ => digits * times,
-        };
-        if FOUR_COLUMNS {
-            (i64x4::from_slice(simd, &limb[..4]) + digits.split().0).store_slice(&mut limb[..4]);
-        } else {
-            (i64x8::load_array_ref(simd, limb) + digits).store_array(limb);
-        }
-    }
+    point.for_each_eight(
+        simd,
+        #[inline(always)]
+        |index, values| {
+            let mut rest = values * weight;
+            let mut error = (weight != 1.0).then(
+                #[inline(always)]
+                || values.mul_sub_precise(weight, rest),
+            );
+            for (limb, &rounder) in rounders.iter().enumerate().rev() {
+                let mut digits = take_digits(&mut rest, rounder);
+                // A limb has at most 50 bits, so the highest holds nothing of the error.
+                if let Some(error) = &mut error
+                    && limb + 1 < rounders.len()
+                {
+                    digits += take_digits(error, rounder);
+                }
+                if copies != 1 {
+                    digits *= i64::from(copies);
+                }
+                let limb = index * rounders.len() + limb;
+                if let Some(from) = &mut from {
+                    (i64x8::load_array_ref(simd, &from[limb]) - digits).store_array(&mut from[limb]);
+                }
+                (i64x8::load_array_ref(simd, &to[limb]) + digits).store_array(&mut to[limb]);
+            }
+        },
+    );
+}
+
+#[inline(always)]
+fn take_digits<S: Simd>(rest: &mut f64x8<S>, rounder: f64) -> i64x8<S> {
+    let rounded = *rest + rounder;
+    *rest -= rounded - rounder;
+    rounded.bitcast::<i64x8<S>>() - rounder.to_bits() as i64
 }
 
 /// The most limbs for which [`DoubleDouble`] keeps its error bound and its range.

@@ -14,6 +14,7 @@
 
 use fearless_simd::{f64x8, prelude::*};
 
+use super::scattered::Scattered;
 use super::{Cpu, precondition, vectorized};
 use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
@@ -145,46 +146,31 @@ pub(crate) fn costs_to(cpu: Cpu, metric: Metric, points: Points, target: &[f64],
     });
 }
 
-/// `costs[p] = cost(points[p], centers[labels[p]])`, for padded `centers`. `costs` needs spare room as above.
+/// `costs[p] = cost(points[p], centers[labels[p]])`, for padded centres.
 pub(crate) fn costs_to_own(
     cpu: Cpu,
     metric: Metric,
-    points: Points,
+    points: Scattered,
     centers: &[f64],
     labels: &[u32],
     costs: &mut [f64],
 ) {
-    precondition!(centers.len().is_multiple_of(points.stride()));
-    precondition!(labels.len() <= points.n_costs() && costs.len() >= points.n_costs());
     let factor = metric.cost_factor();
-    with_distance!(metric, |D| {
-        vectorized!(cpu, |simd| match points {
-            Points::Transposed { columns, n_features } => {
-                let stride = padded(n_features);
-                let costs = costs.as_chunks_mut::<8>().0;
-                for ((columns, labels), costs) in
-                    columns.chunks_exact(n_features).zip(labels.chunks(8)).zip(costs)
-                {
-                    let own: [&[f64]; 8] = std::array::from_fn(|lane| {
-                        &centers[labels[lane.min(labels.len() - 1)] as usize * stride..][..n_features]
-                    });
-                    let total = transposed_total::<_, D>(
-                        simd,
-                        columns,
-                        #[inline(always)]
-                        |feature| f64x8::load_array(simd, own.map(|center| center[feature])),
-                    );
-                    (total * factor).store_array(costs);
-                }
-            }
-            Points::Padded { values, stride } => {
-                for ((point, &label), cost) in values.chunks_exact(stride).zip(labels).zip(costs) {
-                    *cost = factor
-                        * totals::<_, D, 1>(simd, [point], &centers[label as usize * stride..][..stride])[0];
-                }
-            }
-        })
-    });
+    with_distance!(metric, |D| vectorized!(cpu, |simd| {
+        let eights = points.n_features.div_ceil(8);
+        for ((point, &label), cost) in points.iter().zip(labels).zip(costs) {
+            let center = &centers.as_chunks::<8>().0[label as usize * eights..][..eights];
+            let mut lanes = f64x8::splat(simd, 0.0);
+            point.for_each_eight(
+                simd,
+                #[inline(always)]
+                |index, values| {
+                    lanes = D::join(lanes, D::term(values, f64x8::load_array_ref(simd, &center[index])));
+                },
+            );
+            *cost = factor * reduce_lanes::<_, D>(lanes);
+        }
+    }));
 }
 
 #[inline(always)]
@@ -222,12 +208,7 @@ fn transposed_costs<S: Simd, D: Distance>(
     costs: &mut [f64],
 ) {
     for (columns, costs) in columns.chunks_exact(target.len()).zip(costs.as_chunks_mut::<8>().0) {
-        let total = transposed_total::<S, D>(
-            simd,
-            columns,
-            #[inline(always)]
-            |feature| f64x8::splat(simd, target[feature]),
-        );
+        let total = transposed_total::<S, D>(simd, columns, target);
         (total * factor).store_array(costs);
     }
 }
@@ -235,16 +216,16 @@ fn transposed_costs<S: Simd, D: Distance>(
 /// The sums of the lanes and their [reduction](reduce_lanes), written out as a tree. Lanes past the last
 /// feature hold zero and are left out.
 #[inline(always)]
-fn transposed_total<S: Simd, D: Distance>(
-    simd: S,
-    columns: &[[f64; 8]],
-    other: impl Fn(usize) -> f64x8<S>,
-) -> f64x8<S> {
+fn transposed_total<S: Simd, D: Distance>(simd: S, columns: &[[f64; 8]], target: &[f64]) -> f64x8<S> {
     macro_rules! tree {
         ([$lane:literal]) => {{
-            let term = D::term(f64x8::load_array_ref(simd, &columns[$lane]), other($lane));
+            let term =
+                D::term(f64x8::load_array_ref(simd, &columns[$lane]), f64x8::splat(simd, target[$lane]));
             match columns.get($lane + 8) {
-                Some(column) => D::join(term, D::term(f64x8::load_array_ref(simd, column), other($lane + 8))),
+                Some(column) => D::join(
+                    term,
+                    D::term(f64x8::load_array_ref(simd, column), f64x8::splat(simd, target[$lane + 8])),
+                ),
                 None => term,
             }
         }};

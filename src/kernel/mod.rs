@@ -8,10 +8,12 @@
 pub(crate) mod accurate;
 pub(crate) mod digits;
 pub(crate) mod float64;
+pub(crate) mod int16;
 pub(crate) mod int8;
 pub(crate) mod pairs;
 pub(crate) mod panel;
 pub(crate) mod scan;
+pub(crate) mod scattered;
 pub(crate) mod tile;
 
 use fearless_simd::{Fallback, Level};
@@ -24,13 +26,15 @@ pub(crate) enum Cpu {
     #[cfg(target_arch = "x86_64")]
     Avx512(fearless_simd::Avx512),
     #[cfg(target_arch = "x86_64")]
+    Skylake(fearless_simd::Avx2, int16::skylake::Skylake),
+    #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::Avx2),
     #[cfg(target_arch = "aarch64")]
     Neon(fearless_simd::Neon),
     Portable(Fallback),
 }
 
-const NAMES_BEST_FIRST: [&str; 4] = ["avx512", "avx2", "neon", "portable"];
+const NAMES_BEST_FIRST: [&str; 5] = ["avx512", "avx512bw", "avx2", "neon", "portable"];
 
 impl Cpu {
     /// The back ends that this processor runs, best first.
@@ -39,6 +43,11 @@ impl Cpu {
         [
             #[cfg(target_arch = "x86_64")]
             _level.as_avx512().map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            _level
+                .as_avx2()
+                .zip(int16::skylake::Skylake::detect())
+                .map(|(avx2, proof)| Self::Skylake(avx2, proof)),
             #[cfg(target_arch = "x86_64")]
             _level.as_avx2().map(Self::Avx2),
             #[cfg(target_arch = "aarch64")]
@@ -63,6 +72,8 @@ impl Cpu {
             #[cfg(target_arch = "x86_64")]
             Self::Avx512(_) => "avx512",
             #[cfg(target_arch = "x86_64")]
+            Self::Skylake(..) => "avx512bw",
+            #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
             #[cfg(target_arch = "aarch64")]
             Self::Neon(_) => "neon",
@@ -82,11 +93,13 @@ macro_rules! vectorized {
                 || $body,
             ),
             #[cfg(target_arch = "x86_64")]
-            $crate::kernel::Cpu::Avx2($simd) => fearless_simd::Simd::vectorize(
-                $simd,
-                #[inline(always)]
-                || $body,
-            ),
+            $crate::kernel::Cpu::Avx2($simd) | $crate::kernel::Cpu::Skylake($simd, _) => {
+                fearless_simd::Simd::vectorize(
+                    $simd,
+                    #[inline(always)]
+                    || $body,
+                )
+            }
             #[cfg(target_arch = "aarch64")]
             $crate::kernel::Cpu::Neon($simd) => fearless_simd::Simd::vectorize(
                 $simd,
@@ -117,15 +130,59 @@ pub(crate) use precondition;
 
 /// Starts to load the head of `values` into the cache. The hardware follows on from there.
 #[inline(always)]
-pub(crate) fn prefetch<T>(_values: &[T]) {
+pub(crate) fn prefetch<T>(values: &[T]) {
+    prefetch_from(values.as_ptr(), values.len());
+}
+
+/// The same for `len` values at an address, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch_from<T>(first: *const T, len: usize) {
+    let bytes = (len * size_of::<T>()).min(1024);
+    for offset in (0..bytes).step_by(64) {
+        prefetch_line(first.cast::<u8>().wrapping_add(offset));
+    }
+    prefetch_line(first.cast::<u8>().wrapping_add(bytes).wrapping_sub(1));
+}
+
+#[inline(always)]
+fn prefetch_line(_address: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    for value in _values.iter().step_by(64 / size_of::<T>()).take(16) {
+    #[allow(unsafe_code)]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults, whatever the address.
+    unsafe {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        #[allow(unsafe_code)]
-        // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
-        unsafe {
-            _mm_prefetch::<_MM_HINT_T1>(std::ptr::from_ref(value).cast());
-        }
+        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+    }
+}
+
+/// Fetches the next piece of memory in even steps, so that reading it overlaps the work on this piece.
+#[derive(Clone, Copy)]
+pub(crate) struct Lookahead {
+    address: *const u8,
+    stride: usize,
+}
+
+impl Lookahead {
+    #[inline(always)]
+    pub fn new<T>(next: &[T], steps: usize) -> Self {
+        Self { address: next.as_ptr().cast(), stride: size_of_val(next).div_ceil(steps.max(1)) }
+    }
+
+    /// One that takes at most so many steps for each cache line from `next` on.
+    #[inline(always)]
+    pub fn by_lines<T>(next: *const T, steps: usize) -> Self {
+        Self { address: next.cast(), stride: usize::from(64_u8.div_ceil(steps.clamp(1, 64) as u8)) }
+    }
+
+    /// One that fetches nothing new.
+    pub fn idle() -> Self {
+        Self { address: &0, stride: 0 }
+    }
+
+    #[inline(always)]
+    pub fn step(&mut self) {
+        prefetch_line(self.address);
+        self.address = self.address.wrapping_add(self.stride);
     }
 }
 

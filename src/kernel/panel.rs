@@ -42,6 +42,15 @@ pub(crate) struct PanelMeta {
 /// The index of a lane without a centre. Over a positive score it makes the highest key.
 pub(crate) const PADDING: i32 = i32::MAX;
 
+/// A score carries its centre's index in its low bits, so that one integer minimum finds both.
+///
+/// This gives the mask of those b bits, and the relative error that they cause: `2^b` units
+/// in the last place.
+pub(crate) fn index_bits(count: usize) -> (i32, f32) {
+    let mask = count.next_power_of_two() - 1;
+    (mask as i32, (mask + 1) as f32 * f32::EPSILON)
+}
+
 /// Scores one row by the expanded square, from the integer products of its codes.
 ///
 /// ```text

@@ -119,6 +119,12 @@ impl RowList {
     }
 
     #[inline(always)]
+    pub fn extend(&mut self, rows: &[u32]) {
+        self.rows[self.len..][..rows.len()].copy_from_slice(rows);
+        self.len += rows.len();
+    }
+
+    #[inline(always)]
     pub fn push_if(&mut self, row: usize, condition: bool) {
         self.rows[self.len] = row as u32;
         self.len += usize::from(condition);
@@ -155,5 +161,12 @@ impl std::ops::Deref for RowList {
     #[inline]
     fn deref(&self) -> &[u32] {
         &self.rows[..self.len]
+    }
+}
+
+impl std::ops::DerefMut for RowList {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u32] {
+        &mut self.rows[..self.len]
     }
 }

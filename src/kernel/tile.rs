@@ -1,217 +1,253 @@
-//! The float32 search for few features: a *tile* of 32 rows, one to a lane, so that nothing is
-//! reduced across lanes.
+//! Scores for a *tile*: sixteen rows, one to a vector lane, so that nothing is reduced across lanes.
+//!
+//! A tile is scored against any list of centres, which are read where they lie. Here its rows are float32.
+//! [`int16`](super::int16) has the same for 16-bit codes.
+#![allow(clippy::needless_range_loop, reason = "a loop over an array by value is not always unrolled")]
 
-use fearless_simd::{f32x4, f32x16, prelude::*};
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::{f32x4, f32x16, prelude::*, u32x4, u32x8, u32x16};
 
-use super::{Cpu, precondition, vectorized};
-use crate::metric::distance::{Distance, root};
+use std::marker::PhantomData;
 
-/// The rows of a tile. Two vectors of rows share each load of a centre.
-pub(crate) const TILE: usize = 32;
+use super::{Lookahead, precondition};
+use crate::metric::distance::Distance;
 
-/// The most features of a tile, which must stay in the first cache.
-pub(crate) const MAX_TILE_FEATURES: usize = 64;
+/// The rows of a tile.
+pub(crate) const TILE: usize = 16;
 
-/// One feature of a tile's rows.
-pub(crate) type Column = [f32; TILE];
+/// One word, or one score, of each row of a tile.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(crate) struct Line(pub [f32; TILE]);
 
-/// Centres by feature: feature `j` of centre `c` is at `j * stride + c`.
+impl Line {
+    #[inline(always)]
+    pub fn load<S: Simd>(&self, simd: S) -> f32x16<S> {
+        f32x16::load_array_ref(simd, &self.0)
+    }
+
+    #[inline(always)]
+    pub fn store<S: Simd>(&mut self, values: f32x16<S>) {
+        values.store_array(&mut self.0);
+    }
+}
+
+/// Encoded centres, one after the other.
 #[derive(Clone, Copy)]
-pub(crate) struct ColumnsView<'a> {
-    pub values: &'a [f32],
+pub(crate) struct CenterWords<'a> {
+    pub words: &'a [f32],
     pub stride: usize,
-    pub count: usize,
 }
 
-/// `|d_float32 - d| <= relative * d + per_l1_norm * |row|_1 + absolute`, for a scaled row and any centre.
-///
-/// docs/error-budgets.md derives the three.
+impl<'a> CenterWords<'a> {
+    #[inline(always)]
+    pub fn get(self, center: u32) -> &'a [f32] {
+        &self.words[center as usize * self.stride..][..self.stride]
+    }
+}
+
+/// `lines[j][r] = rows[r * stride + j]`. It takes four features at a time, and so may read up to three
+/// values past the last row.
+#[inline(always)]
+pub(crate) fn transpose<S: Simd>(simd: S, rows: &[f32], stride: usize, lines: &mut [Line]) {
+    precondition!(lines.len().is_multiple_of(4) && rows.len() >= (TILE - 1) * stride + lines.len());
+    let lines = lines.as_chunks_mut::<4>().0;
+    for four in 0..TILE / 4 {
+        let row = |lane: usize| &rows[(4 * four + lane) * stride..].as_chunks::<4>().0[..lines.len()];
+        let [a, b, c, d] = [row(0), row(1), row(2), row(3)];
+        for (quad, lines) in lines.iter_mut().enumerate() {
+            let ac = f32x4::load_array_ref(simd, &a[quad]).interleave(f32x4::load_array_ref(simd, &c[quad]));
+            let bd = f32x4::load_array_ref(simd, &b[quad]).interleave(f32x4::load_array_ref(simd, &d[quad]));
+            let low = ac.0.interleave(bd.0);
+            let high = ac.1.interleave(bd.1);
+            low.0.store_array(&mut lines[0].0.as_chunks_mut().0[four]);
+            low.1.store_array(&mut lines[1].0.as_chunks_mut().0[four]);
+            high.0.store_array(&mut lines[2].0.as_chunks_mut().0[four]);
+            high.1.store_array(&mut lines[3].0.as_chunks_mut().0[four]);
+        }
+    }
+}
+
+/// `sum_j |tile[j][r]|` for each row `r`.
+#[inline(always)]
+pub(crate) fn l1_norms<S: Simd>(simd: S, tile: &[Line]) -> f32x16<S> {
+    let mut norms = f32x16::splat(simd, 0.0);
+    for line in tile {
+        norms += line.load(simd).abs();
+    }
+    norms
+}
+
+/// A tile, and the centres to score it against.
+#[derive(Clone, Copy, Zeroable)]
+pub(crate) struct Visit {
+    pub tile: u32,
+    /// A tile that is wanted soon, and is fetched meanwhile. It need not exist.
+    pub ahead: u32,
+    /// Its part of the batch's candidates.
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Visit {
+    #[inline(always)]
+    pub fn span(self) -> std::ops::Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+/// Visits that are scored in one call, since for short rows a call takes longer than a visit.
 #[derive(Clone, Copy)]
-pub(crate) struct ErrorBound {
-    pub relative: f32,
-    pub per_l1_norm: f32,
-    pub absolute: f32,
+pub(crate) struct Batch<'a> {
+    pub tiles: &'a [Line],
+    /// The lines of a tile.
+    pub stride: usize,
+    pub visits: &'a [Visit],
+    pub candidates: &'a [u32],
 }
 
-impl ErrorBound {
-    /// The part of the error that does not depend on the distance.
+impl<'a> Batch<'a> {
     #[inline(always)]
-    pub fn error(self, l1_norm: f32) -> f32 {
-        l1_norm * self.per_l1_norm + self.absolute
+    pub fn tile(&self, visit: Visit) -> &'a [Line] {
+        &self.tiles[visit.tile as usize * self.stride..][..self.stride]
     }
 }
 
-/// For each row of a tile, its likely nearest centre, with bounds on the distance to it and to all others.
-#[derive(Default)]
-pub(crate) struct TileNearest {
-    pub index: [u32; TILE],
-    pub upper: Column,
-    pub lower: Column,
-    /// A bit for each row whose bounds overlap, or are NaN because the row was overwritten. Its
-    /// index means nothing.
-    pub undecided: u64,
-}
-
-/// A score carries its centre's index in its low bits, so that one integer minimum finds both.
-///
-/// This gives the mask of those b bits, and the relative error that they cause: `2^b` units
-/// in the last place.
-pub(crate) fn index_bits(count: usize) -> (i32, f32) {
-    let mask = count.next_power_of_two() - 1;
-    (mask as i32, (mask + 1) as f32 * f32::EPSILON)
-}
-
-/// `first[r], second[r] = rows[2 r], rows[2 r + 1]`, for the rows of a tile.
-#[inline(always)]
-pub(crate) fn transpose_twos<S: Simd>(simd: S, rows: &[f32], [first, second]: &mut [Column; 2]) {
-    precondition!(rows.len() == 2 * TILE);
-    let halves = first.as_chunks_mut().0.iter_mut().zip(second.as_chunks_mut().0);
-    for ([low, high], (first, second)) in rows.as_chunks::<16>().0.as_chunks().0.iter().zip(halves) {
-        let (even, odd) = f32x16::load_array_ref(simd, low).deinterleave(f32x16::load_array_ref(simd, high));
-        *first = even.to_array();
-        *second = odd.to_array();
-    }
-}
-
-/// `columns[j / 4][j % 4][4 * four + r] = rows[r][j]`, for four rows.
-#[inline(always)]
-pub(crate) fn transpose_fours<S: Simd>(simd: S, rows: [&[f32]; 4], four: usize, columns: &mut [[Column; 4]]) {
-    precondition!(4 * four < TILE && rows.iter().all(|row| row.len() >= 4 * columns.len()));
-    let rows = rows.map(|row| &row.as_chunks().0[..columns.len()]);
-    for (quad, columns) in columns.iter_mut().enumerate() {
-        let [a, b, c, d] = [&rows[0][quad], &rows[1][quad], &rows[2][quad], &rows[3][quad]];
-        let ab = f32x4::load_array_ref(simd, a).deinterleave(f32x4::load_array_ref(simd, b));
-        let cd = f32x4::load_array_ref(simd, c).deinterleave(f32x4::load_array_ref(simd, d));
-        let even = ab.0.deinterleave(cd.0);
-        let odd = ab.1.deinterleave(cd.1);
-        for (column, vector) in columns.iter_mut().zip([even.0, odd.0, even.1, odd.1]) {
-            column.as_chunks_mut().0[four] = vector.to_array();
-        }
-    }
-}
-
-/// `error_bound.error(sum_j |columns[j][r]|)`, for one vector of rows `r` from `first` on.
-#[inline(always)]
-pub(crate) fn row_errors<S: Simd, V: SimdFloat<S, Element = f32>>(
-    simd: S,
-    columns: &[Column],
-    first: usize,
-    error_bound: ErrorBound,
-) -> V {
-    precondition!(first + V::LEN <= TILE);
-    let mut l1_norm = V::splat(simd, 0.0);
-    for column in columns {
-        l1_norm += V::from_slice(simd, &column[first..first + V::LEN]).abs();
-    }
-    l1_norm * error_bound.per_l1_norm + error_bound.absolute
-}
-
-/// Searches the centres for a tile of rows.
-///
-/// ```text
-/// for r in 0..TILE:
-///     keys = [join over j of term(columns[j][r], centers[j][c]), with c in its low bits, for each c]
-///     first, second = the two lowest keys
-///     index[r] = the c of first
-///     upper[r] = root(first) * (1 + relative) + error(r)
-///     lower[r] = root(second) * (1 - relative) - error(r)
-///     undecided[r] = not upper[r] < lower[r]
-/// ```
-#[inline(never)]
-pub(crate) fn find<D: Distance>(
-    cpu: Cpu,
-    columns: &[Column],
-    centers: ColumnsView,
-    error_bound: ErrorBound,
-    found: &mut TileNearest,
-) {
-    precondition!(!columns.is_empty() && centers.count <= centers.stride);
-    precondition!(centers.values.len() >= (columns.len() - 1) * centers.stride + centers.count);
-    vectorized!(cpu, |simd| match columns.len() {
-        // The literal arms let the compiler keep the shortest rows in registers.
-        2 => find_nearest::<_, D>(simd, &columns[..2], centers, error_bound, found),
-        3 => find_nearest::<_, D>(simd, &columns[..3], centers, error_bound, found),
-        _ => find_nearest::<_, D>(simd, columns, centers, error_bound, found),
-    });
-}
-
-#[inline(always)]
-fn find_nearest<S: Simd, D: Distance>(
-    simd: S,
-    columns: &[Column],
-    centers: ColumnsView,
-    error_bound: ErrorBound,
-    found: &mut TileNearest,
-) {
-    let width = S::f32s::LEN;
-    let (mask, index_error) = index_bits(centers.count);
-    let relative = error_bound.relative + index_error;
-    found.undecided = 0;
-    for lane in (0..TILE).step_by(2 * width) {
-        let none = S::i32s::splat(simd, f32::MAX.to_bits() as i32);
-        let mut lowest = TwoLowest::<S> { first: [none; 2], second: [none; 2], mask, lane };
-        let whole = centers.count / 4 * 4;
-        for center in (0..whole).step_by(4) {
-            lowest.score_centers::<D, 4>(simd, columns, centers, center);
-        }
-        for center in whole..centers.count {
-            lowest.score_centers::<D, 1>(simd, columns, centers, center);
-        }
-        for half in 0..2 {
-            let lanes = lane + half * width..lane + (half + 1) * width;
-            let error = row_errors::<S, S::f32s>(simd, columns, lanes.start, error_bound);
-            let upper = root::<D, _, _>(lowest.first[half].bitcast::<S::f32s>()) * (1.0 + relative) + error;
-            let lower = root::<D, _, _>(lowest.second[half].bitcast::<S::f32s>()) * (1.0 - relative) - error;
-            (lowest.first[half] & mask).bitcast::<S::u32s>().store_slice(&mut found.index[lanes.clone()]);
-            upper.store_slice(&mut found.upper[lanes.clone()]);
-            lower.store_slice(&mut found.lower[lanes.clone()]);
-            found.undecided |= (!upper.simd_lt(lower)).to_bitmask() << lanes.start;
-        }
-    }
-}
-
-/// The two lowest scores so far of two vectors of rows, from `lane` on.
-struct TwoLowest<S: Simd> {
-    first: [S::i32s; 2],
-    second: [S::i32s; 2],
-    mask: i32,
-    lane: usize,
-}
-
-impl<S: Simd> TwoLowest<S> {
-    #[inline(always)]
-    fn score_centers<D: Distance, const N: usize>(
-        &mut self,
+/// The arithmetic of one encoding.
+pub(crate) trait Scorer<S: Simd> {
+    /// The scores of a tile's rows for `N` centres, each as long as the tile. It steps `ahead` for each line.
+    fn score<const N: usize>(
+        &self,
         simd: S,
-        columns: &[Column],
-        centers: ColumnsView,
-        center: usize,
-    ) {
-        let width = S::f32s::LEN;
-        let mut totals = [[S::f32s::splat(simd, 0.0); 2]; N];
-        let stride = centers.stride;
-        let lanes = self.lane..self.lane + 2 * width;
-        let values = &centers.values[center..]
-            [..columns.len().saturating_sub(1).saturating_mul(stride).saturating_add(N)];
-        assert!(lanes.start < lanes.end && lanes.end <= TILE);
-        for (feature, column) in columns.iter().enumerate() {
-            let (low, high) = column[lanes.clone()].split_at(width);
-            let low = S::f32s::from_slice(simd, low);
-            let high = S::f32s::from_slice(simd, high);
-            #[allow(unsafe_code)]
-            // SAFETY: `values` was sliced to end with these `N` of the last feature.
-            let values = unsafe { values.get_unchecked(feature * stride..feature * stride + N) };
-            for (totals, &value) in totals.iter_mut().zip(values) {
-                let value = S::f32s::splat(simd, value);
-                *totals = [D::accumulate(totals[0], low, value), D::accumulate(totals[1], high, value)];
+        tile: &[Line],
+        centers: [&[f32]; N],
+        ahead: &mut Lookahead,
+    ) -> [f32x16<S>; N];
+}
+
+/// Writes the scores of each visit in turn, and its [`two_lowest`]. It takes up to `WIDTH` centres at a time,
+/// which is 4 or 8: as many as keep their sums in registers.
+#[inline(always)]
+pub(crate) fn score_batch<S: Simd, const WIDTH: usize>(
+    simd: S,
+    scorer: impl Scorer<S>,
+    batch: Batch,
+    centers: CenterWords,
+    mut scores: &mut [Line],
+    lowest: &mut [[Line; 2]],
+) {
+    precondition!(centers.stride >= batch.stride && lowest.len() == batch.visits.len());
+    precondition!(scores.len() == batch.visits.iter().map(|visit| visit.span().len()).sum::<usize>());
+    for (&visit, lowest) in batch.visits.iter().zip(lowest) {
+        let tile = batch.tile(visit);
+        let mut list = &batch.candidates[visit.span()];
+        let next = batch.tiles.as_ptr().wrapping_add(visit.ahead as usize * batch.stride);
+        let mut ahead = Lookahead::by_lines(next, list.len().div_ceil(WIDTH));
+        let mut two = [f32x16::splat(simd, f32::MAX); 2];
+        macro_rules! score {
+            ($count:expr) => {{
+                let mut points = [&[][..]; $count];
+                for (point, &center) in points.iter_mut().zip(&list[..$count]) {
+                    *point = &centers.words[center as usize * centers.stride..][..tile.len()];
+                }
+                let found = scorer.score(simd, tile, points, &mut ahead);
+                let written;
+                (written, scores) = scores.split_at_mut($count);
+                for index in 0..$count {
+                    written[index].store(found[index]);
+                    two = keep_two_lowest(two, found[index]);
+                }
+                list = &list[$count..];
+            }};
+        }
+        while list.len() >= WIDTH {
+            score!(WIDTH);
+        }
+        #[allow(unused_assignments, reason = "the list ends here")]
+        match list.len() {
+            1 => score!(1),
+            2 => score!(2),
+            3 => score!(3),
+            4 if WIDTH > 4 => score!(4),
+            5 if WIDTH > 4 => score!(5),
+            6 if WIDTH > 4 => score!(6),
+            7 if WIDTH > 4 => score!(7),
+            _ => (),
+        }
+        lowest[0].store(two[0]);
+        lowest[1].store(two[1]);
+    }
+}
+
+/// Float32 rows: `score(row, center) = join over j of term(row[j], center[j])`
+pub(crate) struct Floats<D>(pub PhantomData<D>);
+
+impl<S: Simd, D: Distance> Scorer<S> for Floats<D> {
+    #[inline(always)]
+    fn score<const N: usize>(
+        &self,
+        simd: S,
+        tile: &[Line],
+        centers: [&[f32]; N],
+        ahead: &mut Lookahead,
+    ) -> [f32x16<S>; N] {
+        let mut totals = [f32x16::splat(simd, 0.0); N];
+        for feature in 0..tile.len() {
+            ahead.step();
+            let rows = tile[feature].load(simd);
+            for index in 0..N {
+                totals[index] =
+                    D::accumulate(totals[index], rows, f32x16::splat(simd, centers[index][feature]));
             }
         }
-        for (offset, totals) in totals.into_iter().enumerate() {
-            for (half, total) in totals.into_iter().enumerate() {
-                let score = (total.bitcast::<S::i32s>() & !self.mask) | (center + offset) as i32;
-                self.second[half] = self.second[half].min(self.first[half].max(score));
-                self.first[half] = self.first[half].min(score);
-            }
+        totals
+    }
+}
+
+#[inline(always)]
+fn keep_two_lowest<S: Simd>([first, second]: [f32x16<S>; 2], scores: f32x16<S>) -> [f32x16<S>; 2] {
+    [first.min(scores), second.min(first.max(scores))]
+}
+
+/// The lowest and the second lowest score of each row. One that is missing is `f32::MAX`.
+#[inline(always)]
+pub(crate) fn two_lowest<S: Simd>(simd: S, scores: &[Line]) -> [f32x16<S>; 2] {
+    let mut two = [f32x16::splat(simd, f32::MAX); 2];
+    for score in scores {
+        two = keep_two_lowest(two, score.load(simd));
+    }
+    two
+}
+
+/// Eight floats that are not negative, as their bits, of which the least counts.
+///
+/// Those bits are in the floats' order, and all are below those of a negative float. So an unsigned minimum
+/// passes over negative values at no cost.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(32))]
+pub(crate) struct Least([u32; 8]);
+
+impl Least {
+    /// Far above any score, and low enough that one can be added to it.
+    pub const NONE: Self = Self([1e37_f32.to_bits(); 8]);
+
+    /// Takes in those of `values` that are not negative.
+    #[inline(always)]
+    pub fn include<S: Simd>(&mut self, simd: S, values: f32x16<S>) {
+        let (low, high) = values.bitcast::<u32x16<S>>().split();
+        low.min(high).min(u32x8::load_array_ref(simd, &self.0)).store_array(&mut self.0);
+    }
+
+    /// The least value of each of four.
+    #[inline(always)]
+    pub fn reduce<S: Simd>(simd: S, four: &[Self; 4]) -> f32x4<S> {
+        let mut halved = [u32x4::splat(simd, 0); 4];
+        for (halved, least) in halved.iter_mut().zip(four) {
+            *halved = u32x4::from_slice(simd, &least.0[..4]).min(u32x4::from_slice(simd, &least.0[4..]));
         }
+        let ac = halved[0].interleave(halved[2]);
+        let bd = halved[1].interleave(halved[3]);
+        let all = ac.0.min(ac.1).interleave(bd.0.min(bd.1));
+        all.0.min(all.1).bitcast()
     }
 }

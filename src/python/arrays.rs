@@ -6,10 +6,12 @@ use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use super::call::detached;
 use super::call::on_this_thread;
 use crate::base::error::{Result, require};
+use crate::base::float::Values;
 use crate::data::centers::Centers;
-use crate::data::matrix::{Csr, Indices, Matrix, Values};
+use crate::data::matrix::{Csr, Indices, Matrix};
 use crate::exec::executor::Executor;
 
 /// A dense array, or the `(data, indices, indptr, shape)` of a canonical CSR matrix.
@@ -164,4 +166,16 @@ pub(super) fn is_canonical_csr(
         }
         Ok(rising)
     })
+}
+
+/// Copies a dense `matrix` to the bytes of an array of its shape and type in C order.
+#[pyfunction]
+pub(super) fn copy_in_c_order(
+    matrix: Bound<PyAny>,
+    mut bytes: PyReadwriteArray1<u8>,
+    threads: Option<Py<PyAny>>,
+) -> PyResult<()> {
+    let stored = Stored::borrow(&matrix)?;
+    let (source, bytes) = (stored.matrix()?, bytes.as_slice_mut()?);
+    detached(matrix.py(), threads.as_ref(), |exec, _| source.copy_in_c_order(bytes, exec))
 }

@@ -103,13 +103,15 @@ impl Data {
 #[pymethods]
 impl Data {
     #[new]
-    #[pyo3(signature = (matrix, weights, metric, threads, *, mapped = false, first_row = None, stats = None))]
+    #[pyo3(signature = (matrix, weights, metric, threads, *, mapped = false, for_fit = false, first_row = None, stats = None))]
+    #[allow(clippy::too_many_arguments, reason = "most are keywords")]
     fn new(
         matrix: Bound<PyAny>,
         weights: Option<Py<PyAny>>,
         metric: &str,
         threads: Py<PyAny>,
         mapped: bool,
+        for_fit: bool,
         first_row: Option<u64>,
         stats: Option<&[u8]>,
     ) -> PyResult<Self> {
@@ -118,7 +120,12 @@ impl Data {
         let handles = Handles { matrix: matrix.unbind(), weights, metric: parse(metric)?, threads };
         let offset = first_row.unwrap_or(0) as usize;
         let prepared = handles.with_rows(py, |rows, exec, _| {
-            PreparedData::new(&rows, stats, exec).map_err(|error| match error {
+            let prepared = if for_fit && !mapped {
+                PreparedData::for_fit(&rows, exec)
+            } else {
+                PreparedData::new(&rows, stats, exec)
+            };
+            prepared.map_err(|error| match error {
                 Error::NotFinite { row, column, value } => {
                     Error::NotFinite { row: row + offset, column, value }
                 }
@@ -153,6 +160,7 @@ impl Data {
         let report = report.into_dict(py)?;
         report.set_item("encoding", diagnostics.map(|diagnostics| <&str>::from(diagnostics.encoding)))?;
         report.set_item("deduplicated", diagnostics.map(|diagnostics| diagnostics.deduplicated))?;
+        report.set_item("sorted_by_label", diagnostics.map(|diagnostics| diagnostics.sorted_by_label))?;
         Ok(report)
     }
 

@@ -17,9 +17,9 @@ use pyo3::prelude::*;
 mod native {
     use pyo3::prelude::*;
 
-    #[pymodule_export]
-    use super::arrays::is_canonical_csr;
     use super::arrays::{CenterArray, FloatMatrix};
+    #[pymodule_export]
+    use super::arrays::{copy_in_c_order, is_canonical_csr};
     use super::call::on_this_thread;
     #[pymodule_export]
     use super::data::Data;

@@ -104,10 +104,8 @@ impl NearestCandidates {
         let mut found = zeros(rows.len())?;
         for group in blocks(round.clone(), group_size) {
             let centers = &Centers::from_rows(candidates, RowSet::Range(group.clone()), exec)?;
-            if group.len() > 1 {
-                seeder.policy.try_int8(rows, scaling, centers, exec)?;
-            }
-            let encoding = seeder.policy.search_encoding(rows, group.len(), exec);
+            let encoding = seeder.policy.seeding_encoding(rows, exec);
+            let encoding = seeder.policy.try_codes(encoding, rows, scaling, centers, exec)?;
             let encoded_rows = seeder.encoded_rows.get(encoding, rows, scaling, seeder.budget, exec)?;
             label_rows(SearchContext { rows, scaling, encoded_rows, exec }, centers, &mut found)?;
             let bests = bests.chunks_mut(size).chain(std::iter::repeat_with(Default::default));

@@ -22,21 +22,22 @@ use std::ops::Range;
 use num_bigint::BigInt;
 
 use super::d2_weights::{CHUNK, D2Weights, rounded_sum};
-use super::gain_filter::{BlockState, Gain, GainScratch, ZERO_WEIGHT, bound_block_gains};
+use super::gain_filter::{
+    BlockState, GAIN_MARGIN, Gain, GainScratch, RoundedWeights, ZERO_WEIGHT, bound_block_gains,
+};
 use super::seeder::Seeder;
 use crate::base::alloc::{Buffer, collect, ensure_len, filled, push, reserve};
 use crate::base::error::{Result, require};
 use crate::base::exact_sum::{ExactSum, round_units};
-use crate::base::float::{U32, U64};
+use crate::base::float::U64;
 use crate::base::history::WorkCounts;
-use crate::base::limits::MAX_ROWS;
+
 use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::exact::costs::CostEvaluator;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::blocks;
 use crate::filter::context::SearchContext;
-use crate::filter::encoding::Encoding;
 use crate::filter::grouping::Grouping;
 use crate::filter::policy::EncodingPolicy;
 use crate::filter::search::PackedCenters;
@@ -44,19 +45,25 @@ use crate::kernel::scan::RowList;
 use crate::kernel::tile::TILE;
 use crate::kernel::{Cpu, vectorized};
 
-/// The relative error of a bound on a gain, which is a float64 sum over the rows, of shares
-/// rounded to float32.
-const GAIN_MARGIN: f64 = 2.0 * (MAX_ROWS as f64 * U64 + 4.0 * U32 as f64);
 /// Gains this close, as a share of the total D² weight, may leave totals that round to one float, and so tie.
 /// That takes `2 U64`, and the rounded products that make the weights as much again. The rest is spare.
 const TIE_MARGIN: f64 = 128.0 * U64;
+
+pub(crate) struct Seeded {
+    pub picks: Vec<u32>,
+    /// For each row, the first pick that leaves it the least D² weight. Empty unless asked for.
+    pub labels: Buffer<u32>,
+}
 
 /// What is known of the rows between two picks.
 struct Picking {
     d2_weights: D2Weights,
     nearest_upper: Buffer<f32>,
+    labels: Buffer<u32>,
     /// For each tile, for each candidate, a bit for each row that it might take.
-    hits: Buffer<u32>,
+    hits: Buffer<u16>,
+    /// Empty without weights.
+    weights: RoundedWeights,
     /// The rows of a task: whole chunks of D² weights.
     block_size: usize,
     /// The referee's costs for this pick that improved nothing.
@@ -71,6 +78,17 @@ impl Seeder<'_> {
         trials: Option<usize>,
         callbacks: &mut dyn Callbacks,
     ) -> Result<Vec<u32>> {
+        Ok(self.pick_rows(count, trials, false, callbacks)?.picks)
+    }
+
+    /// The same, and each row's nearest pick if it is to be `labelled`.
+    pub fn pick_rows(
+        &mut self,
+        count: usize,
+        trials: Option<usize>,
+        labelled: bool,
+        callbacks: &mut dyn Callbacks,
+    ) -> Result<Seeded> {
         let rows = self.rows;
         let exec = self.exec;
         let trials = trials.unwrap_or(2 + (count as f64).ln() as usize);
@@ -84,13 +102,15 @@ impl Seeder<'_> {
         let nearest_upper = Buffer::zeroed(tiles * TILE)?;
         let hits = Buffer::zeroed(tiles.saturating_mul(trials))?;
         let block_size = ((1 << 17) / rows.row_size()).min(rows.len() / 4).max(1).next_multiple_of(CHUNK);
-        let mut state = Picking { d2_weights, nearest_upper, hits, block_size, wasted: 0 };
+        let weights = RoundedWeights::new(rows, exec)?;
+        let labels = Buffer::zeroed(if labelled { rows.len() } else { 0 })?;
+        let mut state = Picking { d2_weights, nearest_upper, labels, hits, weights, block_size, wasted: 0 };
         state.nearest_upper[rows.len()..].fill(ZERO_WEIGHT);
         let mut initial = None;
-        // How 8-bit codes do in seeding says little of how they will do in passes, so this is a copy.
+        // How codes do in seeding says little of how they will do in passes, so this is a copy.
         let mut policy = *self.policy;
         for uniforms in uniforms[1..].chunks_exact(trials) {
-            let encoding = policy.search_encoding(rows, count, exec);
+            let encoding = policy.seeding_encoding(rows, exec);
             let context = SearchContext {
                 rows,
                 scaling: self.scaling,
@@ -98,10 +118,11 @@ impl Seeder<'_> {
                 exec,
             };
             if picks.len() == 1 {
-                state.commit(&context, &Centers::from_rows(rows, RowSet::List(&picks), exec)?, None)?;
+                state.commit(&context, &Centers::from_rows(rows, RowSet::List(&picks), exec)?, None, 0)?;
             }
             if state.d2_weights.total() > 0.0 {
-                picks.push(state.pick(&context, uniforms, picks.len() + 1 == count)?);
+                let label = (labelled || picks.len() + 1 < count).then_some(picks.len() as u32);
+                picks.push(state.pick(&context, uniforms, label)?);
             } else {
                 // Every row coincides with a pick, so all candidates tie, and the first wins.
                 let initial = match &mut initial {
@@ -110,23 +131,27 @@ impl Seeder<'_> {
                 };
                 picks.push(initial.draw(uniforms[0], exec)?);
             }
-            if encoding == Encoding::Int8 {
-                let work = WorkCounts {
-                    rows_visited: rows.len() as u64,
-                    filter_distances: 16 * rows.len() as u64,
-                    referee_distances: std::mem::take(&mut state.wasted),
-                    ..WorkCounts::default()
-                };
-                policy.record_pass(work, rows, EncodingPolicy::patience_in_seeding(count - picks.len()));
-            }
+            let work = WorkCounts {
+                rows_visited: rows.len() as u64,
+                filter_distances: (trials * rows.len()) as u64,
+                referee_distances: std::mem::take(&mut state.wasted),
+                ..WorkCounts::default()
+            };
+            policy.record_pass(
+                encoding,
+                work,
+                rows,
+                EncodingPolicy::patience_in_seeding(count - picks.len()),
+            );
             callbacks.on_seeding(picks.len(), count)?;
         }
-        Ok(picks)
+        Ok(Seeded { picks, labels: state.labels })
     }
 }
 
 impl Picking {
-    fn pick(&mut self, context: &SearchContext, uniforms: &[f64], last: bool) -> Result<u32> {
+    /// Without a `label`, nothing will ask which rows this pick takes.
+    fn pick(&mut self, context: &SearchContext, uniforms: &[f64], label: Option<u32>) -> Result<u32> {
         let mut drawn = Vec::new();
         for &uniform in uniforms {
             let row = self.d2_weights.draw(uniform, context.exec)?;
@@ -137,8 +162,8 @@ impl Picking {
         let candidates = Centers::from_rows(context.rows, RowSet::List(&drawn), context.exec)?;
         let gains = self.bound_gains(context, &candidates)?;
         let tie_margin = self.d2_weights.total() * TIE_MARGIN + context.rows.len() as f64 * f64::MIN_POSITIVE;
-        let best_lower =
-            gains.iter().map(|gain| gain.low).fold(0.0, f64::max) * (1.0 - GAIN_MARGIN) - tie_margin;
+        let best_lower = gains.iter().map(|gain| gain.low).fold(0.0, f64::max) * (1.0 - GAIN_MARGIN)
+            - self.weights.as_gain(tie_margin, context);
         let mut undecided = collect(0..drawn.len())?;
         undecided.retain(|&candidate| gains[candidate].high * (1.0 + GAIN_MARGIN) >= best_lower);
         let winner = if let [only] = undecided[..] {
@@ -146,8 +171,8 @@ impl Picking {
         } else {
             self.rerank(context, &candidates, &undecided, tie_margin)?
         };
-        if !last {
-            self.commit(context, &candidates, Some(winner))?;
+        if let Some(label) = label {
+            self.commit(context, &candidates, Some(winner), label)?;
         }
         Ok(drawn[winner])
     }
@@ -157,19 +182,13 @@ impl Picking {
         let grouping = Grouping::by_index(candidates.len())?;
         let packed = PackedCenters::new(context, candidates, &grouping)?;
         let size = self.block_size.min(context.max_rows(count));
-        let known = self.d2_weights.values.chunks(size).zip(self.nearest_upper.chunks(size));
-        let tasks =
-            blocks(0..context.rows.len(), size).zip(known).zip(self.hits.chunks_mut(size / TILE * count));
+        let (nearest_upper, weights) = (&self.nearest_upper[..], &self.weights);
+        let tasks = blocks(0..context.rows.len(), size).zip(self.hits.chunks_mut(size / TILE * count));
         let work = context.rows.size() * count;
         let parts = context.exec.par_fold(work, tasks, GainScratch::default, |scratch, task| {
-            let ((block, (d2_weights, nearest_upper)), hits) = task;
+            let (block, hits) = task;
             ensure_len(&mut scratch.gains, count)?;
-            bound_block_gains(
-                &packed,
-                context,
-                scratch,
-                BlockState { block, d2_weights, nearest_upper, hits },
-            )
+            bound_block_gains(&packed, context, scratch, BlockState { block, weights, nearest_upper, hits })
         })?;
         let add = |sum: Gain, part: &Gain| Gain { low: sum.low + part.low, high: sum.high + part.high };
         let gain =
@@ -225,18 +244,25 @@ impl Picking {
     }
 
     /// Gives the `winner` among the candidates the rows that it takes, or the first pick all rows.
-    fn commit(&mut self, context: &SearchContext, candidates: &Centers, winner: Option<usize>) -> Result<()> {
+    fn commit(
+        &mut self,
+        context: &SearchContext,
+        candidates: &Centers,
+        winner: Option<usize>,
+        label: u32,
+    ) -> Result<()> {
         let SearchContext { rows, scaling, exec, .. } = *context;
         let size = self.block_size;
         let D2Weights { values, sums } = &mut self.d2_weights;
         let chunks = values
             .chunks_mut(size)
             .zip(sums.chunks_mut(size / CHUNK))
-            .zip(self.nearest_upper.chunks_mut(size));
+            .zip(self.nearest_upper.chunks_mut(size))
+            .zip(self.labels.chunks_mut(size).chain(std::iter::repeat_with(Default::default)));
         let new_state = || (CostEvaluator::new(rows, candidates, exec), RowList::default(), 0);
         let tasks = blocks(0..rows.len(), size).zip(chunks);
         let parts = exec.par_fold(rows.size(), tasks, new_state, |(evaluator, list, wasted), task| {
-            let (block, ((d2_weights, sums), nearest_upper)) = task;
+            let (block, (((d2_weights, sums), nearest_upper), labels)) = task;
             match winner {
                 Some(winner) => {
                     list_hits(exec.cpu, &self.hits, candidates.len(), winner, block.clone(), list)?
@@ -250,6 +276,9 @@ impl Picking {
                     d2_weights[row] = d2_weight;
                     nearest_upper[row] =
                         if d2_weight > 0.0 { scaling.upper_bound(cost) } else { ZERO_WEIGHT };
+                    if let Some(own) = labels.get_mut(row) {
+                        *own = label;
+                    }
                     // Marks the chunk to be summed again.
                     sums[row / CHUNK] = f64::NAN;
                 } else {
@@ -271,7 +300,7 @@ impl Picking {
 /// Lists the rows of a block that one of `count` candidates might take.
 fn list_hits(
     cpu: Cpu,
-    hits: &[u32],
+    hits: &[u16],
     count: usize,
     candidate: usize,
     block: Range<usize>,
@@ -281,8 +310,7 @@ fn list_hits(
     vectorized!(cpu, |simd| {
         for tile in block.start / TILE..block.end.div_ceil(TILE) {
             if let bits @ 1.. = hits[tile * count + candidate] {
-                list.push_bits(simd, tile * TILE, bits as u16);
-                list.push_bits(simd, tile * TILE + 16, (bits >> 16) as u16);
+                list.push_bits(simd, tile * TILE, bits);
             }
         }
     });

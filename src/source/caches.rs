@@ -11,6 +11,7 @@ use crate::filter::encoded_rows::EncodedRowsCache;
 use crate::filter::policy::EncodingPolicy;
 use crate::filter::scaling::Scaling;
 use crate::seed::oversample::NearestCandidates;
+use crate::seed::plus_plus::Seeded;
 
 #[derive(Default)]
 pub(crate) struct Caches {
@@ -18,6 +19,8 @@ pub(crate) struct Caches {
     pub encoded_rows: EncodedRowsCache,
     pub(super) order: OrderCache,
     pub(super) run: Option<RunState>,
+    /// What k-means++ leaves for the first pass.
+    pub(super) seeded: Option<Seeded>,
     pub(super) nearest: Option<NearestCandidates>,
 }
 
@@ -32,7 +35,16 @@ impl Caches {
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Arrangement {
     pub deduplicated: bool,
-    pub spatial: bool,
+    pub sorting: Sorting,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Sorting {
+    #[default]
+    None,
+    InSpace,
+    /// By the labels of a run with so many clusters.
+    ByLabel(usize),
 }
 
 #[derive(Default)]
@@ -59,19 +71,39 @@ impl OrderCache {
         }
         let mut order = self.order.take();
         let made = self.made.take();
-        if made != Some(Arrangement { spatial: false, ..wanted }) {
+        if made != Some(Arrangement { sorting: Sorting::None, ..wanted }) {
             order = Order::without_zero_rows(rows, exec)?;
             if wanted.deduplicated {
                 let deduplicated = deduplicate(&Order::apply(order.as_ref(), *rows), exec)?;
                 order = Order::chain(order, deduplicated, exec)?;
             }
         }
-        if wanted.spatial {
+        if wanted.sorting == Sorting::InSpace {
             let sorted = sort_in_space(&Order::apply(order.as_ref(), *rows), scaling, exec)?;
             order = Order::chain(order, Some(sorted), exec)?;
         }
         *self = Self { order, made: Some(wanted) };
         Ok(())
+    }
+
+    /// Puts at each position the row that was at `list[position]`, which sorts them by label.
+    pub fn permute(&mut self, rows: &Rows, list: Vec<u32>, n_clusters: usize, exec: &Executor) -> Result<()> {
+        let made = self.made.take();
+        let order = self.order.take();
+        let sorted = Order::new(&Order::apply(order.as_ref(), *rows), list, exec)?;
+        self.order = Order::chain(order, Some(sorted), exec)?;
+        self.made = made.map(|made| Arrangement { sorting: Sorting::ByLabel(n_clusters), ..made });
+        Ok(())
+    }
+
+    /// The number of clusters by whose labels the rows are sorted, if they are.
+    pub fn sorted_clusters(&self) -> Option<usize> {
+        if let Sorting::ByLabel(n_clusters) = self.made?.sorting { Some(n_clusters) } else { None }
+    }
+
+    /// Rows that shared a cluster in one run are still neighbours in the next, unless that has many more.
+    pub fn suits_tiles(&self, n_clusters: usize) -> bool {
+        self.sorted_clusters().is_some_and(|sorted| 2 * sorted >= n_clusters)
     }
 
     /// Whether the order is this one, perhaps sorted since.

@@ -11,6 +11,7 @@ use crate::base::alloc::zeros;
 use crate::base::error::{Result, require_shape};
 use crate::base::random::Random;
 use crate::data::centers::Centers;
+use crate::data::order::Order;
 use crate::data::rows::Rows;
 use crate::data::selection::Selection;
 use crate::data::stats::Stats;
@@ -45,6 +46,7 @@ pub(crate) struct Diagnostics {
     pub algorithm: Algorithm,
     pub encoding: Encoding,
     pub deduplicated: bool,
+    pub sorted_by_label: bool,
 }
 
 /// Rows with their [`PreparedData`], for the length of one call. [`PreparedData::source`] makes one.
@@ -77,7 +79,12 @@ impl LocalSource<'_> {
     pub fn diagnostics(&self) -> Option<Diagnostics> {
         let Plan { algorithm, encoding, .. } = self.caches.run.as_ref()?.plan;
         let deduplicated = self.caches.order.get().is_some_and(|order| order.copies.is_some());
-        Some(Diagnostics { algorithm, encoding, deduplicated })
+        Some(Diagnostics {
+            algorithm,
+            encoding,
+            deduplicated,
+            sorted_by_label: self.caches.order.sorted_clusters().is_some(),
+        })
     }
 
     pub fn seeder(&mut self) -> Seeder<'_> {
@@ -148,7 +155,7 @@ impl Source for LocalSource<'_> {
             return Ok(());
         }
         self.reset_order(false)?;
-        self.plan(n_clusters).map(drop)
+        self.plan(n_clusters, f64::INFINITY).map(drop)
     }
 
     fn send(&mut self, request: &Request) -> Result<Response> {
@@ -198,8 +205,12 @@ impl Source for LocalSource<'_> {
     }
 
     fn plus_plus(&mut self, count: usize, callbacks: &mut dyn Callbacks) -> Result<Centers> {
-        let picks = self.seeder().plus_plus(count, None, callbacks)?;
-        Centers::from_raw_rows(&self.rows, &picks, self.exec)
+        // Weighted costs can round to a tie where the costs differ. A named algorithm does all its own passes.
+        let hands_over = self.rows.weights.is_none() && self.chooses_algorithm();
+        let seeded = self.seeder().pick_rows(count, None, hands_over, callbacks)?;
+        let centers = Centers::from_raw_rows(&self.rows, &seeded.picks, self.exec)?;
+        self.caches.seeded = hands_over.then_some(seeded);
+        Ok(centers)
     }
 
     fn medians(&self, relocations: &Relocations) -> Result<Medians<'_>> {
@@ -208,6 +219,8 @@ impl Source for LocalSource<'_> {
         self.copy_labels(&mut labels)?;
         relocations.iter().for_each(|(moved, to)| labels[moved.row as usize] = to as u32);
         let members = Members::new(&self.rows, &labels, plan.shape.n_clusters, self.exec)?;
-        Ok(Medians { rows: self.rows, members, budget: plan.spare_bytes() })
+        let order = &self.caches.order;
+        let sort_bytes = order.sorted_clusters().and(order.get()).map_or(0, Order::bytes);
+        Ok(Medians { rows: self.rows, members, budget: plan.spare_bytes().saturating_sub(sort_bytes) })
     }
 }

@@ -3,13 +3,21 @@
 use super::caches::Caches;
 use super::local::{LocalSource, Location};
 use crate::assign::algorithm::AssignOptions;
+use crate::assign::plan::encoded_share;
 use crate::base::error::Result;
+use crate::data::checks::check_shape;
 use crate::data::lengths::measure_lengths;
 use crate::data::rows::Rows;
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
+use crate::filter::encoded_rows::EncodedRowsCache;
+use crate::filter::encoding::Encoding;
+use crate::filter::policy::{EncodingPolicy, default_budget};
 use crate::filter::scaling::Scaling;
 use crate::metric::Metric;
+
+/// Fewer rows give too small a sample to guess a scaling from.
+const MIN_GUESSED_ROWS: usize = 1024;
 
 /// It borrows nothing, so it can outlive a call. It owns the caches, so they can never serve other rows.
 pub(crate) struct PreparedData {
@@ -25,12 +33,38 @@ impl PreparedData {
     /// Checks the rows. A worker passes the `stats` of all rows instead, so that all share
     /// one format of sums.
     pub fn new(rows: &Rows, stats: Option<Stats>, exec: &Executor) -> Result<Self> {
-        let needs_lengths = rows.metric == Metric::Cosine && rows.lengths.is_none();
-        let lengths = needs_lengths.then(|| measure_lengths(rows, exec)).transpose()?;
+        let lengths = missing_lengths(rows, exec)?;
         let rows = Rows { lengths: lengths.as_deref().or(rows.lengths), ..*rows };
         let stats = stats.map_or_else(|| Stats::new(&rows, exec), Ok)?;
         let scaling = Scaling::new(&rows, &stats, exec)?;
         Ok(Self { view_id: rows.view_id, lengths, stats, scaling, caches: Caches::default() })
+    }
+
+    /// The same for rows in memory that a fit with default options will follow. Where that fit will want them in
+    /// 16-bit tiles, the one read that checks them encodes them too.
+    pub fn for_fit(rows: &Rows, exec: &Executor) -> Result<Self> {
+        check_shape(rows)?;
+        let encoding = EncodingPolicy::default().seeding_encoding(rows, exec);
+        let bytes = rows.len().saturating_mul(encoding.bytes_per_row(rows.n_features()));
+        let fits = bytes <= encoded_share(default_budget(rows.len(), rows.bytes()));
+        if encoding != Encoding::Int16Tiles
+            || !fits
+            || rows.matrix.is_compressed()
+            || rows.len() < MIN_GUESSED_ROWS
+        {
+            return Self::new(rows, None, exec);
+        }
+        let lengths = missing_lengths(rows, exec)?;
+        let rows = Rows { lengths: lengths.as_deref().or(rows.lengths), ..*rows };
+        let mut scaling = Scaling::guess(&rows, exec)?;
+        let (encoded_rows, stats) = EncodedRowsCache::with_stats(encoding, &rows, &scaling, exec)?;
+        let mut caches = Caches::default();
+        if scaling.covers(&stats) {
+            caches.encoded_rows = encoded_rows;
+        } else {
+            scaling = Scaling::new(&rows, &stats, exec)?;
+        }
+        Ok(Self { view_id: rows.view_id, lengths, stats, scaling, caches })
     }
 
     /// A source over the `rows` that [`new`](Self::new) was given.
@@ -47,4 +81,8 @@ impl PreparedData {
             Rows { lengths: lengths.as_deref().or(rows.lengths), weight_scale: stats.weight_scale(), ..rows };
         LocalSource { rows, stats, scaling, caches, location, options, exec }
     }
+}
+
+fn missing_lengths(rows: &Rows, exec: &Executor) -> Result<Option<Vec<f64>>> {
+    (rows.metric == Metric::Cosine && rows.lengths.is_none()).then(|| measure_lengths(rows, exec)).transpose()
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::caches::{Arrangement, Caches};
+use super::caches::{Arrangement, Caches, Sorting};
 use super::local::{LocalSource, Location};
 use crate::assign::algorithm::{Algorithm, Assigner};
 use crate::assign::audit::audit;
 use crate::assign::drift::Drift;
+use crate::assign::lloyd::Lloyd;
 use crate::assign::pass::Pass;
 use crate::assign::plan::{Plan, Shape};
 use crate::base::alloc::Buffer;
@@ -14,19 +15,24 @@ use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::centers::Centers;
 use crate::data::order::Order;
+use crate::data::rows::RowSet;
 use crate::exec::config::CheckMode;
+use crate::exec::executor::Executor;
 use crate::filter::context::SearchContext;
-use crate::filter::encoding::Encoding;
-use crate::filter::policy::{EncodingPolicy, MIN_BUDGET};
+use crate::filter::policy::{EncodingPolicy, default_budget};
 use crate::kernel::float64::FEW_FEATURES;
+use crate::seed::plus_plus::Seeded;
 use crate::update::fixed_point::FixedPoint;
 use crate::update::label_changes::{SharedSums, UNLABELLED};
 use crate::update::sums::ClusterSums;
 
-/// The default budget, beside the larger of [`MIN_BUDGET`] and the size of the rows.
-const BUDGET_PER_ROW: usize = 64;
 /// What deduplication takes at its peak for each row, beside eight bytes a feature.
 const DEDUP_BYTES: usize = 32;
+
+/// Where the error of 8-bit codes is as large as the rows' margins, Elkan8 goes on scoring more than this share
+/// of all pairs. After so many such passes, tiles take over.
+const FUTILE_SHARE: f64 = 0.75;
+const MAX_FUTILE_PASSES: usize = 3;
 
 /// Invariant: `labels` name the nearest of `centers`, and `sums` are those of these labels.
 pub(super) struct RunState {
@@ -37,6 +43,10 @@ pub(super) struct RunState {
     pub sums: ClusterSums,
     /// `None` before the first pass.
     centers: Option<Arc<Centers>>,
+    /// Whether the assigner has seen `centers`. It has not if the labels are those that seeding found.
+    has_bounds: bool,
+    /// The passes in which the bounds of a chosen Elkan8 skipped little.
+    futile_passes: usize,
 }
 
 impl LocalSource<'_> {
@@ -47,7 +57,7 @@ impl LocalSource<'_> {
 
     fn whole_budget(&self) -> usize {
         let own = if self.location == Location::Memory { self.rows.bytes() } else { 0 };
-        self.options.max_memory.unwrap_or(own.max(MIN_BUDGET) + BUDGET_PER_ROW * self.rows.len())
+        self.options.max_memory.unwrap_or(default_budget(self.rows.len(), own))
     }
 
     /// Drops the run, before new work under these options.
@@ -66,10 +76,11 @@ impl LocalSource<'_> {
         if self.caches.order.is_deduplicated_as(deduplicated) {
             return Ok(());
         }
-        self.arrange(Arrangement { deduplicated, spatial: false })
+        self.arrange(Arrangement { deduplicated, sorting: Sorting::None })
     }
 
-    pub(super) fn plan(&self, n_clusters: usize) -> Result<(Plan, Box<dyn Assigner>)> {
+    /// `panel_time` is that of a [`Shape`].
+    pub(super) fn plan(&self, n_clusters: usize, panel_time: f64) -> Result<(Plan, Box<dyn Assigner>)> {
         let order = self.caches.order.get();
         let rows = Order::apply(order, self.rows);
         let dedup_bytes = order.filter(|order| order.copies.is_some()).map_or(0, Order::bytes);
@@ -82,6 +93,8 @@ impl LocalSource<'_> {
             in_memory: self.location != Location::Mapped,
             search_encoding: self.caches.policy.search_encoding(&rows, n_clusters, self.exec),
             panel_encoding: self.caches.policy.panel_encoding(&rows, self.exec),
+            tile_encoding: self.caches.policy.tile_encoding(&rows),
+            panel_time,
         };
         let asked =
             if self.exec.check == CheckMode::Referee { Algorithm::Lloyd } else { self.options.algorithm };
@@ -89,10 +102,31 @@ impl LocalSource<'_> {
         Ok((plan, plan.assigner(&self.options, self.stats, self.scaling)?))
     }
 
+    /// A plan whose encoding has been tried on a sample.
+    fn measured_plan(&mut self, centers: &Centers) -> Result<(Plan, Box<dyn Assigner>)> {
+        let Self { scaling, exec, .. } = *self;
+        let may_choose = self.chooses_algorithm();
+        loop {
+            let Caches { policy, order, .. } = &mut *self.caches;
+            let rows = &Order::apply(order.get(), self.rows);
+            let panel_time =
+                if may_choose { policy.panel_time(rows, scaling, centers, exec)? } else { f64::INFINITY };
+            let (plan, assigner) = self.plan(centers.len(), panel_time)?;
+            let Caches { policy, order, .. } = &mut *self.caches;
+            let rows = &Order::apply(order.get(), self.rows);
+            if policy.try_codes(plan.encoding, rows, scaling, centers, exec)? == plan.encoding {
+                return Ok((plan, assigner));
+            }
+        }
+    }
+
+    pub(super) fn chooses_algorithm(&self) -> bool {
+        self.options.algorithm == Algorithm::Auto && self.exec.check != CheckMode::Referee
+    }
+
     fn should_deduplicate(&self, n_clusters: usize) -> bool {
         let n_features = self.rows.n_features();
-        self.options.algorithm == Algorithm::Auto
-            && self.exec.check != CheckMode::Referee
+        self.chooses_algorithm()
             && self.location != Location::Mapped
             && n_features <= FEW_FEATURES
             && n_clusters >= 8
@@ -102,17 +136,18 @@ impl LocalSource<'_> {
     fn begin_run(&mut self, centers: &Centers) -> Result<RunState> {
         let deduplicated = self.should_deduplicate(centers.len());
         self.reset_order(deduplicated)?;
-        let rows = Order::apply(self.caches.order.get(), self.rows);
-        self.caches.policy.try_int8(&rows, self.scaling, centers, self.exec)?;
-        let n_rows = rows.len();
-        let (plan, assigner) = self.plan(centers.len())?;
-        self.arrange(Arrangement { deduplicated, spatial: plan.is_spatial() })?;
+        let (plan, assigner) = self.measured_plan(centers)?;
+        let n_rows = plan.shape.n_rows;
+        let sorting = if plan.is_spatial() { Sorting::InSpace } else { Sorting::None };
+        if plan.algorithm != Algorithm::Tiles || !self.caches.order.suits_tiles(centers.len()) {
+            self.arrange(Arrangement { deduplicated, sorting })?;
+        }
         let mut labels = Buffer::zeroed(n_rows.next_multiple_of(32))?;
-        self.exec.fill(&mut labels[..n_rows], |_| UNLABELLED)?;
+        self.exec.par_fill(&mut labels[..n_rows], |_| UNLABELLED)?;
         let mut sums = ClusterSums::new(FixedPoint::new(self.stats), centers.len())?;
         // One wide row could fault in hundreds of huge pages at once. Here that can be interrupted.
         self.exec.fill(&mut sums.records, |_| 0)?;
-        Ok(RunState { plan, assigner, labels, sums, centers: None })
+        Ok(RunState { plan, assigner, labels, sums, centers: None, has_bounds: false, futile_passes: 0 })
     }
 
     /// Brings the labels and sums to `centers`. Another number of centres than the last begins a new run.
@@ -127,10 +162,34 @@ impl LocalSource<'_> {
             Some(old) if Arc::ptr_eq(&old, centers) || old.equals(centers, self.exec)? => {
                 WorkCounts::default()
             }
+            None => match self.take_seeded_labels(centers)? {
+                Some(labels) => self.adopt(&mut run, &labels)?,
+                None => self.pass(&mut run, None, centers)?,
+            },
             old => self.pass(&mut run, old, centers)?,
         };
         self.caches.run = Some(run);
         Ok(work)
+    }
+
+    /// The labels that seeding left, if `centers` are its picks to the bit.
+    fn take_seeded_labels(&mut self, centers: &Centers) -> Result<Option<Buffer<u32>>> {
+        let Some(Seeded { picks, labels }) = self.caches.seeded.take() else { return Ok(None) };
+        let picked = Centers::from_rows(&self.rows, RowSet::List(&picks), self.exec)?;
+        Ok((picks.len() == centers.len() && picked.equals(centers, self.exec)?).then_some(labels))
+    }
+
+    /// A first pass with no search: it only sums the rows by the `labels` that they are known to have.
+    fn adopt(&self, run: &mut RunState, labels: &[u32]) -> Result<WorkCounts> {
+        let order = self.caches.order.get();
+        let rows = &Order::apply(order, self.rows);
+        let adopted = &mut run.labels[..rows.len()];
+        match order {
+            Some(order) => order.place(labels, adopted, self.exec)?,
+            None => self.exec.par_fill(adopted, |row| labels[row])?,
+        }
+        let sums = SharedSums::new(&mut run.sums, order.and_then(|order| order.copies.as_deref()))?;
+        Ok(WorkCounts { labels_changed: sums.add_rows(rows, adopted, self.exec)?, ..WorkCounts::default() })
     }
 
     fn pass(
@@ -140,29 +199,59 @@ impl LocalSource<'_> {
         centers: &Centers,
     ) -> Result<WorkCounts> {
         let Self { scaling, exec, .. } = *self;
-        let Caches { policy, encoded_rows, order, .. } = &mut *self.caches;
-        let rows = &Order::apply(order.get(), self.rows);
-        if run.plan.encoding == Encoding::Int8 && policy.panel_encoding(rows, exec) != Encoding::Int8 {
-            run.plan.encoding = Encoding::F32Panels;
-            // Bounds on the distances from 8-bit rows say nothing of the new encoding.
+        let chosen = self.chooses_algorithm();
+        let labelled = old.is_some();
+        if !std::mem::replace(&mut run.has_bounds, true) {
             old = None;
         }
+        let futile = run.futile_passes == MAX_FUTILE_PASSES;
+        if futile {
+            run.futile_passes += 1;
+            self.caches.policy.prefer_tiles(centers.len());
+        }
+        if futile || self.caches.policy.successor(run.plan.encoding) != run.plan.encoding {
+            // The old bounds are freed before the new ones are made.
+            run.assigner = Box::new(Lloyd);
+            (run.plan, run.assigner) = self.measured_plan(centers)?;
+            old = None;
+        }
+        let Caches { policy, encoded_rows, order, .. } = &mut *self.caches;
+        let n_rows = run.plan.shape.n_rows;
+        if labelled
+            && !order.suits_tiles(centers.len())
+            && let Some(sorted) = run.assigner.better_order(&run.labels[..n_rows], exec)?
+        {
+            run.labels = permuted(&run.labels, &sorted, exec)?;
+            order.permute(&self.rows, sorted, centers.len(), exec)?;
+            old = None;
+        }
+        let drift = old.map(|old| Drift::between(scaling, &old, centers, exec)).transpose()?;
+        let rows = &Order::apply(order.get(), self.rows);
         let encoded_rows =
             encoded_rows.get(run.plan.encoding, rows, scaling, run.plan.encoded_budget, exec)?;
         let context = SearchContext { rows, scaling, encoded_rows, exec };
-        let drift = old.map(|old| Drift::between(&context, &old, centers)).transpose()?;
+
         let sums = SharedSums::new(&mut run.sums, order.get().and_then(|order| order.copies.as_deref()))?;
         let work =
             run.assigner.assign(&Pass { context, centers, drift: drift.as_ref(), sums }, &mut run.labels)?;
-        if run.plan.encoding == Encoding::Int8
-            && let Some(referee_distances) = run.assigner.disputes(work)
-        {
+        if let Some(referee_distances) = run.assigner.disputes(work) {
             let patience = EncodingPolicy::patience_in_passes(centers.len());
-            policy.record_pass(WorkCounts { referee_distances, ..work }, rows, patience);
+            policy.record_pass(run.plan.encoding, WorkCounts { referee_distances, ..work }, rows, patience);
+        }
+        if chosen && run.plan.algorithm == Algorithm::Elkan8 && drift.is_some() {
+            run.futile_passes +=
+                usize::from(work.filter_distances as f64 > FUTILE_SHARE * (n_rows * centers.len()) as f64);
         }
         if exec.check == CheckMode::Audit {
             audit(&*run.assigner, context, centers, &run.labels)?;
         }
         Ok(work)
     }
+}
+
+/// `labels[list[position]]` for each position, with the same padding.
+fn permuted(labels: &[u32], list: &[u32], exec: &Executor) -> Result<Buffer<u32>> {
+    let mut permuted = Buffer::zeroed(labels.len())?;
+    exec.par_fill(&mut permuted[..list.len()], |position| labels[list[position] as usize])?;
+    Ok(permuted)
 }

@@ -178,7 +178,7 @@ impl RowScans<'_> {
                     self.exec.checkpoint()?;
                     for row in block.filter(|&row| rows.is_active(row)) {
                         let (format, record) = sums.record_mut(nearest.labels[row] as usize);
-                        format.add_entries(record, std::iter::empty(), rows.effective_weight(row), 1);
+                        format.add_entries(record, &[], rows.effective_weight(row), 1);
                     }
                 }
                 Ok(Response { sums: Some(sums), ..Response::default() })

@@ -15,7 +15,7 @@ use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
 use crate::exact::referee::Referee;
-use crate::exec::executor::Executor;
+use crate::exec::executor::{Executor, blocks};
 use crate::filter::context::SearchContext;
 use crate::filter::encoded_rows::{EncodeScratch, EncodedRows};
 use crate::filter::encoder::sparse_meta;
@@ -26,11 +26,12 @@ use crate::filter::panels::Panels;
 use crate::filter::scaling::Scaling;
 use crate::filter::search::{PackedCenters, Search, SearchScratch};
 use crate::filter::shortlist::{Candidate, END, drop_beaten};
-use crate::filter::tiles::RowTile;
+use crate::filter::tile_centers::TileCenters;
 use crate::kernel::int8;
-use crate::kernel::tile::{self, TileNearest, index_bits};
+use crate::kernel::panel::index_bits;
+use crate::kernel::tile::{Line, TILE};
 use crate::kernel::vectorized;
-use crate::metric::{Metric, with_distance};
+use crate::metric::Metric;
 use crate::source::prepared::PreparedData;
 
 /// Rows and centres.
@@ -49,6 +50,9 @@ fn hard_cases(n_features: usize) -> Vec<(Array2<f64>, Array2<f64>)> {
     far_centers.row_mut(3).mapv_inplace(|value| value * 1e15);
     let mut one_outlier = &rows * 1e-33;
     one_outlier.row_mut(7).fill(1.0);
+    // Codes that are exact, and that lie in the direction in which a row's 16-bit codes are off by most.
+    let mut exact_codes = Array2::from_elem((21, n_features), -1000.0 / 32_760.0);
+    exact_codes.column_mut(0).fill(1.0);
     vec![
         (rows.clone(), centers.clone()),
         // Two tight clusters far from the origin, whose coordinates round by more than their spread.
@@ -67,6 +71,7 @@ fn hard_cases(n_features: usize) -> Vec<(Array2<f64>, Array2<f64>)> {
         rounding(0.99 * power_of_two(-12)),
         rounding(1.01 * power_of_two(-24)),
         rounding(0.99 * power_of_two(-24)),
+        (rounding(0.499 / 32_760.0).0, exact_codes),
     ]
 }
 
@@ -89,10 +94,9 @@ fn for_each_case(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers,
                     None,
                 );
                 let applies = match encoding {
-                    Encoding::F32Tiles => n_features <= 64,
-                    Encoding::Int8 => metric.is_squared(),
+                    Encoding::Int8 | Encoding::Int16Tiles => metric.is_squared(),
                     Encoding::Sparse => rows.is_sparse(),
-                    Encoding::None | Encoding::F32Panels => true,
+                    Encoding::None | Encoding::F32Tiles | Encoding::F32Panels => true,
                 };
                 if !applies {
                     continue;
@@ -124,13 +128,24 @@ fn for_each_case(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers,
 
 /// How far a bound may lie from an ordinary distance, as a share of the largest.
 fn looseness(encoding: Encoding) -> f64 {
-    if encoding == Encoding::Int8 { 0.03 } else { 2e-4 }
+    match encoding {
+        Encoding::Int8 => 0.03,
+        Encoding::Int16Tiles => 5e-4,
+        _ => 2e-4,
+    }
 }
 
 #[test]
 fn a_search_bounds_the_nearest_centre_and_all_others() {
     for_each_case(
-        &[Encoding::None, Encoding::F32Tiles, Encoding::F32Panels, Encoding::Int8, Encoding::Sparse],
+        &[
+            Encoding::None,
+            Encoding::F32Tiles,
+            Encoding::Int16Tiles,
+            Encoding::F32Panels,
+            Encoding::Int8,
+            Encoding::Sparse,
+        ],
         |context, centers, distances, ordinary| {
             let evaluations = search_all(context, centers, |row, found| {
                 let own = distances[row][found.label as usize];
@@ -213,6 +228,60 @@ fn a_score_bounds_its_distance_from_both_sides() {
     );
 }
 
+/// Shows `check` each row's number, its tile, and that tile's scores for all centres.
+fn for_each_scored_row(
+    context: SearchContext,
+    centers: &TileCenters,
+    count: u32,
+    mut check: impl FnMut(usize, &[Line], &[Line]),
+) {
+    let mut scratch = EncodeScratch::default();
+    let mut scores = vec![Line::default(); count as usize];
+    for rows in blocks(0..context.rows.len(), TILE) {
+        let tile = context.tiles(rows.clone(), &mut scratch).unwrap();
+        centers.score_tile(tile, &Vec::from_iter(0..count), &mut scores, &mut context.exec.poller()).unwrap();
+        rows.for_each(|row| check(row, tile, &scores));
+    }
+}
+
+#[test]
+fn a_score_at_its_limit_proves_a_greater_distance() {
+    for_each_case(&[Encoding::F32Tiles, Encoding::Int16Tiles], |context, centers, distances, _| {
+        let packed = TileCenters::new(&context, centers).unwrap();
+        for_each_scored_row(context, &packed, centers.len() as u32, |row, tile, scores| {
+            for (scores, &distance) in scores.iter().zip(&distances[row]) {
+                let limit = vectorized!(context.exec.cpu, |simd| {
+                    packed.bounds(simd, tile).limit(f32x16::splat(simd, (distance as f32).next_up()))
+                        [row % TILE]
+                });
+                assert!(scores.0[row % TILE] < limit);
+            }
+        });
+    });
+}
+
+#[test]
+fn a_difference_of_scores_bounds_the_margin_and_is_sharper_for_short_centres() {
+    let sharper = Cell::new(0);
+    for_each_case(&[Encoding::Int16Tiles], |context, centers, distances, _| {
+        let packed = TileCenters::new(&context, centers).unwrap();
+        for_each_scored_row(context, &packed, centers.len() as u32, |row, tile, scores| {
+            let lane = row % TILE;
+            for (a, b) in (0..centers.len()).flat_map(|a| (0..centers.len()).map(move |b| (a, b))) {
+                let scored = [a, b].map(|center| (center as u32, scores[center].0[lane]));
+                let margin = packed.margin_by_difference(tile, lane, scored);
+                assert!(margin == 0.0 || f64::from(margin) < distances[row][b] - distances[row][a]);
+                let plain = vectorized!(context.exec.cpu, |simd| {
+                    let bounds = packed.bounds(simd, tile);
+                    (bounds.lower(scores[b].load(simd)) - bounds.upper(scores[a].load(simd)))[lane]
+                });
+                sharper.set(sharper.get() + usize::from(margin > 0.0 && plain <= 0.0));
+            }
+        });
+    });
+    assert!(sharper.get() > 50, "{sharper:?}");
+}
+
 /// The share of the room between a filter's own value and its bound that the true distance takes up.
 fn share_used(distance: f64, value: f32, lower: f32, upper: f32) -> f64 {
     let [value, lower, upper] = [value, lower, upper].map(f64::from);
@@ -224,7 +293,6 @@ fn shares_used(context: SearchContext, centers: &Centers, distances: &[Vec<f64>]
     let SearchContext { rows, scaling, exec, .. } = context;
     let list = Vec::from_iter(0..distances.len() as u32);
     let mut scratch = EncodeScratch::default();
-    let encoded = context.encoded_block(0..list.len(), &list, &mut scratch).unwrap();
     let grouping = Grouping::by_index(2).unwrap();
     let mut shares = Vec::new();
     for (center, values) in centers.iter().enumerate() {
@@ -232,21 +300,17 @@ fn shares_used(context: SearchContext, centers: &Centers, distances: &[Vec<f64>]
         let twice =
             centers_of(Array2::from_shape_fn((2, rows.n_features()), |(_, column)| values[column]).view());
         match PackedCenters::new(&context, &twice, &grouping).unwrap() {
-            PackedCenters::Columns(packed) => {
-                let mut row_tile = RowTile::default();
-                let mut found = TileNearest::default();
-                row_tile.reserve(&encoded).unwrap();
-                let columns = row_tile.load(exec.cpu, &encoded, &list, rows.n_features());
-                with_distance!(scaling.metric, |D| {
-                    tile::find::<D>(exec.cpu, columns, packed.view(), packed.error_bound, &mut found);
+            PackedCenters::Tiles(packed) => for_each_scored_row(context, &packed, 2, |row, tile, scores| {
+                let (score, lane) = (scores[0].0[row % TILE], row % TILE);
+                let (lower, upper) = vectorized!(exec.cpu, |simd| {
+                    let bounds = packed.bounds(simd, tile);
+                    (bounds.lower(scores[0].load(simd))[lane], bounds.upper(scores[0].load(simd))[lane])
                 });
-                for (distances, (&lower, &upper)) in
-                    distances.iter().zip(found.lower.iter().zip(&found.upper))
-                {
-                    shares.push(share_used(distances[center], lower.midpoint(upper), lower, upper));
-                }
-            }
+                let value = if scaling.metric.is_squared() { score.max(0.0).sqrt() } else { score };
+                shares.push(share_used(distances[row][center], value, lower, upper));
+            }),
             PackedCenters::Panels(panels) => {
+                let encoded = context.encoded_block(0..list.len(), &list, &mut scratch).unwrap();
                 for (&row, distances) in list.iter().zip(distances) {
                     let mut scores = [Zeroable::zeroed()];
                     panels.score(&encoded, &[row], 0..1, &mut scores);
@@ -270,6 +334,7 @@ fn shares_used(context: SearchContext, centers: &Centers, distances: &[Vec<f64>]
 fn the_hard_cases_come_near_each_bound() {
     for (encoding, at_least) in [
         (Encoding::F32Tiles, 0.25),
+        (Encoding::Int16Tiles, 0.9),
         (Encoding::F32Panels, 0.25),
         (Encoding::Int8, 0.9),
         (Encoding::Sparse, 0.25),

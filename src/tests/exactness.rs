@@ -8,10 +8,11 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::oracle::{self, METRICS};
-use super::tools::{fit_matrix, seeded};
+use super::tools::{fit_matrix, fit_source, seeded};
+use crate::api::call::Call;
 use crate::api::kmeans::KMeans;
 use crate::assign::algorithm::Algorithm::{
-    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Yinyang,
+    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Yinyang,
 };
 use crate::data::matrix::Matrix;
 use crate::exec::config::{CheckMode, RuntimeConfig};
@@ -76,7 +77,7 @@ proptest! {
         let start = data.select(Axis(0), &Vec::from_iter((0..k).map(|_| rng.random_range(0..data.nrows()))));
         let expected = oracle::lloyd(metric, data.view(), &weights, start.view(), 4);
         for cpu in Cpu::available() {
-            for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang, KdTree] {
+            for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang, KdTree, Tiles] {
                 if algorithm == KdTree && n_features > 4 {
                     continue;
                 }
@@ -104,7 +105,7 @@ fn seeding_and_threads_equal_the_referee_alone() {
             fit_matrix(&kmeans, RuntimeConfig { cpu, check }, Matrix::F32(data.view()), None).unwrap()
         };
         let expected = fit(Cpu::best(None).unwrap(), CheckMode::Referee, 1);
-        for (cpu, n_threads) in Cpu::available().zip([3, 2, 1]) {
+        for (cpu, n_threads) in Cpu::available().zip([3, 2, 1, 2]) {
             assert_eq!(fit(cpu, CheckMode::Off, n_threads), expected, "{kind:?} on {}", cpu.name());
         }
     }
@@ -125,5 +126,24 @@ fn hamerlys_half_gaps_and_tightening_equal_the_oracle() {
             let expected = oracle::lloyd(metric, data.view(), &vec![1.0; n_rows], start.view(), 4);
             assert_eq!((fit.centers, bytemuck::cast_vec(fit.labels), fit.passes), expected, "{kind:?}");
         }
+    }
+}
+
+/// 128 centres make tiles sort their rows before the second pass, which then has its margins from the gaps.
+#[test]
+fn tiles_sorted_by_label_equal_the_referee_alone() {
+    let mut rng = StdRng::seed_from_u64(0);
+    let cpus = Vec::from_iter(Cpu::available());
+    for (index, (kind, metric)) in KINDS.into_iter().zip(METRICS.into_iter().cycle()).enumerate() {
+        let data = rows(kind, (1500, [70, 3, 12][index % 3]), &mut rng);
+        let kmeans = KMeans::new(128).metric(metric).algorithm(Tiles).max_iter(4).tol(0.0);
+        let kmeans = kmeans.start((data.select(Axis(0), &Vec::from_iter(0..128)) * 1.01).view());
+        let fit = |check| {
+            let config = RuntimeConfig { cpu: cpus[index % cpus.len()], check };
+            Call { config, ..kmeans.call()? }.with_source(Matrix::F64(data.view()), None, |source| {
+                Ok((fit_source(&kmeans, source)?, source.diagnostics().unwrap().sorted_by_label))
+            })
+        };
+        assert_eq!(fit(CheckMode::Audit).unwrap(), (fit(CheckMode::Referee).unwrap().0, true), "{kind:?}");
     }
 }

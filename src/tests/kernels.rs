@@ -8,7 +8,8 @@ use super::oracle::{self, METRICS, raw_metrics};
 use super::tools::{centers_of, search_all};
 use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
-use crate::data::rows::Rows;
+use crate::data::row_reader::RowReader;
+use crate::data::rows::{RowSet, Rows};
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::exec::executor::Executor;
 use crate::filter::context::SearchContext;
@@ -19,8 +20,10 @@ use crate::filter::pairs::{PairCenters, with_pairing};
 use crate::filter::panels::Panels;
 use crate::kernel::float64::{self, Points, padded};
 use crate::kernel::int8::{self, Products, Quad};
+use crate::kernel::int16::{self, HEADER, QUANT_STEP, SQUARED_LENGTH};
 use crate::kernel::scan::{RowList, lookup, table_len};
-use crate::kernel::{Cpu, vectorized};
+use crate::kernel::tile::{Batch, CenterWords, Line, TILE, Visit};
+use crate::kernel::{Cpu, Lookahead, vectorized};
 use crate::source::prepared::PreparedData;
 
 fn lengths() -> impl Iterator<Item = usize> {
@@ -47,26 +50,65 @@ fn the_back_ends_are_those_of_the_processor() {
 fn the_referee_has_the_bits_of_the_contract() {
     for (cpu, n_features) in Cpu::available().flat_map(|cpu| lengths().map(move |length| (cpu, length))) {
         let points = centers_of(random((1 + n_features % 19, n_features)).view());
-        let labels: Vec<u32> = (0..points.len() as u32).rev().collect();
         for metric in METRICS {
-            let expected = |pair: &dyn Fn(usize) -> usize| {
-                Vec::from_iter(
-                    (0..points.len())
-                        .map(|index| oracle::cost(metric, points.get(index), points.get(pair(index)))),
-                )
-            };
+            let expected =
+                Vec::from_iter(points.iter().map(|point| oracle::cost(metric, point, points.get(0))));
             let one_by_one = points.iter().map(|point| float64::cost(cpu, metric, point, points.get(0)));
-            assert_eq!(Vec::from_iter(one_by_one), expected(&|_| 0));
+            assert_eq!(Vec::from_iter(one_by_one), expected);
             for layout in [
                 points.points().unwrap(),
                 Points::Padded { values: points.values(), stride: points.stride() },
             ] {
                 let mut costs = vec![0.0; padded(points.len())];
                 float64::costs_to(cpu, metric, layout, points.get(0), &mut costs);
-                assert_eq!(costs[..points.len()], expected(&|_| 0));
-                float64::costs_to_own(cpu, metric, layout, points.values(), &labels, &mut costs);
-                assert_eq!(costs[..points.len()], expected(&|index| labels[index] as usize));
+                assert_eq!(costs[..points.len()], expected);
             }
+        }
+    }
+}
+
+#[test]
+fn rows_read_where_they_lie_cost_the_bits_of_the_contract() {
+    for (cpu, n_features) in Cpu::available().flat_map(|cpu| lengths().map(move |length| (cpu, length))) {
+        let exec = Executor::single_threaded(RuntimeConfig { cpu, check: CheckMode::Off });
+        let mut narrow = random((40, n_features)).mapv(|value| value as f32);
+        let centers = centers_of(narrow.mapv(f64::from).view());
+        // A read that runs into the next row must not show.
+        narrow.row_mut(8).fill(f32::NAN);
+        let wide = narrow.mapv(f64::from);
+        let list = Vec::from_iter((0..40).rev().filter(|&row| row != 8));
+        let labels = Vec::from_iter(0..39);
+        let columns = wide.t().as_standard_layout().into_owned();
+        for (matrix, metric) in
+            [Matrix::F32(narrow.view()), Matrix::F64(wide.view()), Matrix::F64(columns.t())]
+                .into_iter()
+                .cycle()
+                .zip(METRICS)
+        {
+            let mut costs = [0.0; 39];
+            let rows = Rows::new(matrix, metric, None);
+            let outcome = RowReader::default().read(
+                cpu,
+                &rows,
+                RowSet::List(&list),
+                &mut exec.poller(),
+                |part, points| {
+                    float64::costs_to_own(
+                        cpu,
+                        metric,
+                        points,
+                        centers.values(),
+                        &labels[part.clone()],
+                        &mut costs[part],
+                    );
+                    Ok(())
+                },
+            );
+            let cost = |(&row, center)| oracle::cost(metric, centers.get(row as usize), center);
+            assert_eq!(
+                (outcome, costs.to_vec()),
+                (Ok(()), list.iter().zip(centers.iter()).map(cost).collect())
+            );
         }
     }
 }
@@ -126,6 +168,65 @@ fn int8_products_are_exact() {
     }
 }
 
+/// The sum over chunks, in 64 bits, which show any overflow of 32.
+fn int16_product(row: &[[i16; 2]], center: &[f32]) -> f64 {
+    let center: &[i16] = cast_slice(&center[HEADER..]);
+    row.as_flattened().iter().zip(center).map(|(&a, &b)| i64::from(a) * i64::from(b)).sum::<i64>() as f64
+}
+
+#[test]
+fn int16_scores_are_those_of_exact_products() {
+    let mut rng = StdRng::seed_from_u64(0);
+    for (cpu, len) in Cpu::available().flat_map(|cpu| lengths().chain([1000]).map(move |len| (cpu, len))) {
+        let points = Vec::from_iter((0..TILE).map(|index| awkward_point(index, len, &mut rng)));
+        let features = (0..len.next_multiple_of(2))
+            .map(|feature| Line(std::array::from_fn(|lane| points[lane][feature])));
+        let features = Vec::from_iter(features);
+        let mut tile = vec![Line::default(); HEADER + features.len() / 2];
+        let stride = HEADER + points[0].len() / 2;
+        let mut words = vec![0.0; TILE * stride];
+        vectorized!(cpu, |simd| {
+            int16::quantize_tile(simd, &features, 1.0, &mut tile, &mut Lookahead::idle());
+            for (point, words) in points.iter().zip(words.chunks_mut(stride)) {
+                int16::quantize_center(simd, point, words);
+            }
+        });
+        let centers = CenterWords { words: &words, stride };
+        let candidates = &Vec::from_iter((0..1 + len as u32 % 16).rev());
+        let visits = &[Visit { tile: 0, ahead: 0, start: 0, end: candidates.len() as u32 }];
+        let mut scores = vec![Line::default(); candidates.len()];
+        let mut lowest = [[Line::default(); 2]];
+        int16::score(
+            cpu,
+            Batch { tiles: &tile, stride: tile.len(), visits, candidates },
+            centers,
+            &mut scores,
+            &mut lowest,
+        );
+        for (lane, point) in points.iter().enumerate() {
+            let codes =
+                Vec::from_iter(tile[HEADER..].iter().map(|line| bytemuck::cast::<_, [i16; 2]>(line.0[lane])));
+            let step = f64::from(tile[QUANT_STEP].0[lane]);
+            for (&code, &value) in codes.as_flattened().iter().zip(point) {
+                assert!((f64::from(code) - f64::from(value) / step).abs() <= 0.504);
+            }
+            for (&center, scores) in candidates.iter().zip(&scores) {
+                let center = centers.get(center);
+                let lengths = f64::from(tile[SQUARED_LENGTH].0[lane]) + f64::from(center[SQUARED_LENGTH]);
+                let expected = lengths + step * f64::from(center[QUANT_STEP]) * int16_product(&codes, center);
+                assert!(
+                    (f64::from(scores.0[lane]) - expected).abs() <= 1e-6 * lengths,
+                    "{len} on {}",
+                    cpu.name()
+                );
+            }
+            let mut ranked = Vec::from_iter(scores.iter().map(|line| line.0[lane]).chain([f32::MAX]));
+            ranked.sort_by(f32::total_cmp);
+            assert_eq!(lowest[0].map(|line| line.0[lane]), ranked[..2]);
+        }
+    }
+}
+
 /// Shows `check` a search context in each encoding, with centres and the true distances from
 /// each row to them.
 fn for_each_context(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers, &[Vec<f64>])) {
@@ -144,7 +245,8 @@ fn for_each_context(encodings: &[Encoding], check: impl Fn(SearchContext, &Cente
             };
             let distances: Vec<_> = data.rows().into_iter().map(|row| distances(&row.to_vec())).collect();
             for &encoding in encodings.iter().filter(|&&encoding| {
-                metric.is_squared() || !matches!(encoding, Encoding::Int8 | Encoding::Sparse)
+                metric.is_squared()
+                    || !matches!(encoding, Encoding::Int8 | Encoding::Int16Tiles | Encoding::Sparse)
             }) {
                 let encoded_rows =
                     &EncodedRows::new(encoding, rows, scaling, n_features % 2 * usize::MAX, exec).unwrap();
@@ -157,7 +259,7 @@ fn for_each_context(encodings: &[Encoding], check: impl Fn(SearchContext, &Cente
 #[test]
 fn every_search_finds_the_nearest_centre_and_true_bounds() {
     for_each_context(
-        &[Encoding::None, Encoding::F32Tiles, Encoding::F32Panels, Encoding::Int8],
+        &[Encoding::None, Encoding::F32Tiles, Encoding::Int16Tiles, Encoding::F32Panels, Encoding::Int8],
         |context, centers, distances| {
             search_all(context, centers, |row, found| {
                 let mut ranked: Vec<(f64, u32)> = distances[row].iter().copied().zip(0..).collect();

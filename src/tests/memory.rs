@@ -12,7 +12,7 @@ use crate::api::kmeans::KMeans;
 use crate::api::minibatch::MiniBatchKMeans;
 use crate::api::model::Model;
 use crate::assign::algorithm::Algorithm::{
-    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Yinyang,
+    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Yinyang,
 };
 use crate::assign::algorithm::AssignOptions;
 use crate::base::alloc::{collect, zeros};
@@ -122,7 +122,7 @@ fn short_fit(k: usize) -> KMeans {
 #[test]
 fn every_algorithm() {
     for_each_shape(|matrix, start| {
-        for algorithm in [Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang, KdTree] {
+        for algorithm in [Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang, Tiles, KdTree] {
             let kmeans = short_fit(start.nrows()).start(start.view()).algorithm(algorithm);
             if algorithm != KdTree || start.ncols() <= 4 {
                 survives(|| fit_matrix(&kmeans, config(), matrix, None));

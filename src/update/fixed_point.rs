@@ -15,8 +15,9 @@ use crate::base::float::{magnitude_bits, power_of_two, split_float};
 use crate::data::stats::Stats;
 use crate::data::weight_scale::WeightScale;
 use crate::exec::executor::Executor;
-use crate::kernel::digits::{self, DoubleDouble, MAX_DOUBLE_DOUBLE_LIMBS};
+use crate::kernel::digits::{self, DoubleDouble, MAX_DOUBLE_DOUBLE_LIMBS, Transfer};
 use crate::kernel::float64::padded;
+use crate::kernel::scattered::Point;
 use crate::kernel::{set_bits, vectorized};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -85,33 +86,33 @@ impl FixedPoint {
         record.iter_mut().zip(other).for_each(|(limb, other)| *limb = limb.wrapping_add(*other));
     }
 
-    /// Adds a padded row `times` times, or takes it out if that is negative.
+    /// Whether [`move_point`](Self::move_point) is exact for the data's range.
+    pub fn takes_points(&self) -> bool {
+        !self.rounders.is_empty()
+    }
+
+    /// Moves a row from one record to another.
     #[inline(always)]
-    pub fn add_point<S: Simd>(&self, simd: S, record: &mut [i64], point: &[f64], weight: f64, times: i64) {
-        if self.rounders.is_empty() {
-            let entries = (0..).zip(point).map(|(column, &value)| Entry { column, value });
-            return self.add_entries(record, entries, weight, times);
+    pub fn move_point<S: Simd>(&self, simd: S, point: Point, mut transfer: Transfer) {
+        digits::move_point(simd, point, &self.rounders, &mut transfer);
+        if let Some(from) = transfer.from {
+            self.add_weight(from, transfer.weight, -i64::from(transfer.copies));
         }
-        let factor = (self.weight_limbs > 0).then_some(weight);
-        if self.n_features <= 4 {
-            digits::add_point::<S, true>(simd, &point[..8], factor, times, &self.rounders, record);
-        } else {
-            digits::add_point::<S, false>(simd, point, factor, times, &self.rounders, record);
-        }
-        self.add_weight(record, weight, times);
+        self.add_weight(transfer.to, transfer.weight, transfer.copies.into());
     }
 
     /// The same for a row's non-zeros, in integer arithmetic, which has no limit of range.
+    pub fn move_entries(&self, entries: &[Entry], Transfer { from, to, weight, copies }: Transfer) {
+        if let Some(from) = from {
+            self.add_entries(from, entries, weight, -i64::from(copies));
+        }
+        self.add_entries(to, entries, weight, copies.into());
+    }
+
     #[inline(never)]
-    pub fn add_entries(
-        &self,
-        record: &mut [i64],
-        entries: impl Iterator<Item = Entry>,
-        weight: f64,
-        times: i64,
-    ) {
+    pub fn add_entries(&self, record: &mut [i64], entries: &[Entry], weight: f64, times: i64) {
         let (weight_digits, weight_exponent) = split_float(weight);
-        for Entry { column, value } in entries.filter(|entry| entry.value != 0.0) {
+        for &Entry { column, value } in entries.iter().filter(|entry| entry.value != 0.0) {
             let (digits, exponent) = split_float(value);
             let column = column as usize;
             let limbs = &mut record[column / 8 * 8 * self.limbs + column % 8..][..8 * self.limbs - 7];

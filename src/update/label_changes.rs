@@ -1,18 +1,16 @@
 //! How threads move the rows that changed label from one cluster sum to another.
 
-use std::sync::Mutex;
-
-use fearless_simd::Simd;
+use std::sync::{Mutex, MutexGuard};
 
 use super::fixed_point::FixedPoint;
-use super::sums::ClusterSums;
+use super::sums::{ClusterSums, two_records};
 use crate::base::alloc::{collect, reserve};
 use crate::base::entry::Entry;
 use crate::base::error::Result;
-use crate::data::point_buffer::rows_per_buffer;
+use crate::data::row_reader::RowReader;
 use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::{Executor, lock};
-use crate::kernel::float64::padded;
+use crate::exec::executor::{Executor, blocks, lock};
+use crate::kernel::digits::Transfer;
 use crate::kernel::vectorized;
 
 /// The largest cluster sums, in limbs, of which a thread may keep a copy: about its second-level cache.
@@ -34,7 +32,33 @@ impl<'a> SharedSums<'a> {
         let records = collect(sums.records.chunks_exact_mut(sums.format.record_len()).map(Mutex::new))?;
         Ok(Self { format: &sums.format, records, copies })
     }
+
+    /// Adds each row to the sum of its label, on all threads. Returns their number, copies included.
+    pub fn add_rows(&self, rows: &Rows, labels: &[u32], exec: &Executor) -> Result<u64> {
+        let tasks = blocks(0..rows.len(), 1024);
+        let threads = exec.par_fold(rows.size(), tasks, LabelChanges::default, |changes, block| {
+            changes.reserve(block.len())?;
+            block.for_each(|row| changes.relabel(row, &mut { UNLABELLED }, labels[row]));
+            changes.apply(rows, self, exec)
+        })?;
+        let n_rows = threads.iter().map(|changes| changes.changed).sum();
+        threads.into_iter().for_each(|changes| changes.finish(self));
+        Ok(n_rows)
+    }
+
+    /// Locks the lower cluster first, so that two threads never wait for each other.
+    fn lock(&self, from: u32, to: u32) -> (Option<Record<'_, 'a>>, Record<'_, 'a>) {
+        let record = |cluster: u32| lock(&self.records[cluster as usize]);
+        if from < to {
+            (Some(record(from)), record(to))
+        } else {
+            let to = record(to);
+            ((from != UNLABELLED).then(|| record(from)), to)
+        }
+    }
 }
+
+type Record<'g, 'a> = MutexGuard<'g, &'a mut [i64]>;
 
 /// One thread's changes of label.
 ///
@@ -46,7 +70,7 @@ pub(crate) struct LabelChanges {
     moves: Vec<(u32, u32)>,
     n_applied: usize,
     private: Option<ClusterSums>,
-    values: Vec<f64>,
+    reader: RowReader,
     entries: Vec<Entry>,
     /// The rows that changed label, copies included.
     pub changed: u64,
@@ -83,47 +107,32 @@ impl LabelChanges {
         {
             self.private = Some(ClusterSums::new(format.clone(), n_clusters)?);
         }
-        let stride = padded(rows.n_features());
-        let sparse = rows.is_sparse();
-        let cpu = exec.cpu;
-        let size = rows_per_buffer(stride);
+        let Self { rows: changed_rows, moves, private, reader, entries, changed, .. } = self;
+        let private = private.as_mut().map(|sums| &mut sums.records[..]);
+        let mut mover = Mover { rows, shared, private, record_len: format.record_len(), changed };
         let mut poller = exec.poller();
-        let batch_work = 4 * size * rows.row_size();
-        for (index, (batch, moves)) in self.rows.chunks(size).zip(self.moves.chunks(size)).enumerate() {
-            poller.tick(batch_work)?;
-            if self.moves[0].0 != UNLABELLED {
-                rows.prefetch_ahead(&self.rows, index, size);
+        if rows.is_sparse() || !format.takes_points() {
+            for (&row, &labels) in changed_rows.iter().zip(&*moves) {
+                poller.tick(4 * rows.row_size())?;
+                entries.clear();
+                rows.push_entries(row as usize, entries)?;
+                mover.move_row(row, labels, |transfer| format.move_entries(entries, transfer));
             }
-            let values = if sparse { &[] } else { rows.gather(cpu, RowSet::List(batch), &mut self.values)? };
-            vectorized!(cpu, |simd| {
-                for (index, (&row, &(from, to))) in batch.iter().zip(moves).enumerate() {
-                    let row = row as usize;
-                    let copies = shared.copies.map_or(1, |copies| copies[row]);
-                    self.changed += u64::from(copies);
-                    let effective_weight = rows.effective_weight(row);
-                    if effective_weight == 0.0 {
-                        continue;
-                    }
-                    let point = if sparse {
-                        self.entries.clear();
-                        rows.push_entries(row, &mut self.entries)?;
-                        RowValues::Entries(&self.entries)
-                    } else {
-                        RowValues::Padded(&values[index * stride..][..stride])
-                    };
-                    if from != UNLABELLED {
-                        point.add(
-                            simd,
-                            &mut self.private,
-                            shared,
-                            from,
-                            effective_weight,
-                            -i64::from(copies),
+        } else {
+            reader.read(exec.cpu, rows, RowSet::List(changed_rows), &mut poller, |part, points| {
+                vectorized!(exec.cpu, |simd| {
+                    for ((&row, &labels), point) in
+                        changed_rows[part.clone()].iter().zip(&moves[part]).zip(points.iter())
+                    {
+                        mover.move_row(
+                            row,
+                            labels,
+                            #[inline(always)]
+                            |transfer| format.move_point(simd, point, transfer),
                         );
                     }
-                    point.add(simd, &mut self.private, shared, to, effective_weight, copies.into());
-                }
-                Result::Ok(())
+                });
+                Ok(())
             })?;
         }
         self.rows.clear();
@@ -139,33 +148,36 @@ impl LabelChanges {
     }
 }
 
-#[derive(Clone, Copy)]
-enum RowValues<'a> {
-    Padded(&'a [f64]),
-    Entries(&'a [Entry]),
+struct Mover<'a, 's> {
+    rows: &'a Rows<'a>,
+    shared: &'a SharedSums<'s>,
+    private: Option<&'a mut [i64]>,
+    record_len: usize,
+    changed: &'a mut u64,
 }
 
-impl RowValues<'_> {
+impl Mover<'_, '_> {
     #[inline(always)]
-    fn add<S: Simd>(
-        self,
-        simd: S,
-        private: &mut Option<ClusterSums>,
-        shared: &SharedSums,
-        cluster: u32,
-        effective_weight: f64,
-        times: i64,
-    ) {
-        let mut guard = None;
-        let record = match private {
-            Some(sums) => sums.record_mut(cluster as usize).1,
-            None => &mut ***guard.insert(lock(&shared.records[cluster as usize])),
-        };
-        match self {
-            Self::Padded(point) => shared.format.add_point(simd, record, point, effective_weight, times),
-            Self::Entries(entries) => {
-                shared.format.add_entries(record, entries.iter().copied(), effective_weight, times)
-            }
+    fn move_row(&mut self, row: u32, (from, to): (u32, u32), perform: impl FnOnce(Transfer)) {
+        let copies = self.shared.copies.map_or(1, |copies| copies[row as usize]);
+        *self.changed += u64::from(copies);
+        let weight = self.rows.effective_weight(row as usize);
+        if weight == 0.0 {
+            return;
         }
+        let len = self.record_len;
+        let mut guards;
+        let (from, to) = match &mut self.private {
+            Some(records) if from == UNLABELLED => (None, &mut records[to as usize * len..][..len]),
+            Some(records) => {
+                let [from, to] = two_records(records, len, [from as usize, to as usize]);
+                (Some(from), to)
+            }
+            None => {
+                guards = self.shared.lock(from, to);
+                (guards.0.as_mut().map(|from| &mut ***from), &mut **guards.1)
+            }
+        };
+        perform(Transfer { from, to, weight, copies });
     }
 }

@@ -3,12 +3,14 @@
 //! A relocation moves a row between cluster sums for one update only. Labels and bounds never see it.
 
 use super::fixed_point::FixedPoint;
-use super::sums::ClusterSums;
+use super::sums::{ClusterSums, two_records};
 use crate::base::alloc::{collect, push};
 use crate::base::error::Result;
 use crate::data::ranked::{RankedRow, RankedRows};
 use crate::data::rows::RowSet;
 use crate::exec::executor::Executor;
+use crate::kernel::digits::Transfer;
+use crate::kernel::scattered::Point;
 use crate::kernel::vectorized;
 
 #[derive(Default)]
@@ -43,32 +45,32 @@ impl Relocations {
 
     /// Moves the rows to their new clusters' sums.
     pub fn apply(&self, sums: &mut ClusterSums, exec: &Executor) -> Result<()> {
-        self.move_rows(sums, 1, exec)
+        self.move_rows(sums, false, exec)
     }
 
     /// Moves them back, so that the sums match the labels again.
     pub fn undo(&self, sums: &mut ClusterSums, exec: &Executor) -> Result<()> {
-        self.move_rows(sums, -1, exec)
+        self.move_rows(sums, true, exec)
     }
 
-    fn move_rows(&self, sums: &mut ClusterSums, times: i64, exec: &Executor) -> Result<()> {
+    fn move_rows(&self, sums: &mut ClusterSums, back: bool, exec: &Executor) -> Result<()> {
         let rows = self.costliest.values.rows();
+        let ClusterSums { format, records } = sums;
         let mut values = Vec::new();
         let mut entries = Vec::new();
         for &(rank, to) in &self.moves {
             let RankedRow { label, effective_weight, .. } = self.costliest.rows[rank];
-            for (cluster, times) in [(label as usize, -times), (to, times)] {
-                exec.checkpoint()?;
-                let (format, record) = sums.record_mut(cluster);
-                if rows.is_sparse() {
-                    rows.push_entries(rank, &mut entries)?;
-                    format.add_entries(record, entries.drain(..), effective_weight, times);
-                } else {
-                    let point = rows.gather(exec.cpu, RowSet::Range(rank..rank + 1), &mut values)?;
-                    vectorized!(exec.cpu, |simd| {
-                        format.add_point(simd, record, point, effective_weight, times)
-                    });
-                }
+            exec.checkpoint()?;
+            let clusters = if back { [to, label as usize] } else { [label as usize, to] };
+            let [from, to] = two_records(records, format.record_len(), clusters);
+            let transfer = Transfer { from: Some(from), to, weight: effective_weight, copies: 1 };
+            if rows.is_sparse() || !format.takes_points() {
+                entries.clear();
+                rows.push_entries(rank, &mut entries)?;
+                format.move_entries(&entries, transfer);
+            } else {
+                let point = rows.gather(exec.cpu, RowSet::Range(rank..rank + 1), &mut values)?;
+                vectorized!(exec.cpu, |simd| format.move_point(simd, Point::new(point), transfer));
             }
         }
         Ok(())

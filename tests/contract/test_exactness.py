@@ -93,12 +93,14 @@ def test_predictions_equal_the_reference(kind, metric, level):
     ("d", "k", "metric", "algorithm", "encodings"),
     [
         (3, 50, "euclidean", "kdtree", {"f32_tiles"}),
-        (13, 20, "euclidean", "hamerly", {"f32_tiles"}),
-        (50, 20, "euclidean", "hamerly", {"f32_tiles", "sparse"}),
+        (9, 20, "euclidean", "tiles", {"f32_tiles"}),
+        (40, 40, "canberra", "tiles", {"f32_tiles"}),
         (13, 40, "euclidean", "yinyang", {"f32_panels"}),
         (40, 70, "chebyshev", "elkan8", {"f32_panels"}),
         (40, 40, "manhattan", "yinyang", {"f32_panels"}),
         # Too few rows for a trial, so that the codes meet data on which they would step aside.
+        (13, 20, "euclidean", "hamerly", {"int16_tiles", "f32_tiles"}),
+        (150, 20, "euclidean", "tiles", {"int16_tiles", "f32_tiles", "sparse"}),
         (70, 40, "euclidean", "elkan", {"int8", "sparse"}),
         (70, 100, "euclidean", "elkan8", {"int8", "sparse", "f32_panels"}),
     ],
@@ -115,8 +117,59 @@ def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm,
 )
 def test_codes_step_aside_where_they_decide_too_little(kind, encoding, level):
     case = draw_case(1, kind, n=1500, d=96, k=64, max_iter=4)
+    case.check(algorithm="elkan8")
+    assert case.report(algorithm="elkan8") == ("elkan8", encoding, False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "encoding"),
+    [
+        *((kind, "int16_tiles") for kind in ("noise", "edge_of_codes", "ties", "offset", "outliers", "huge")),
+        ("dominant_column", "f32_tiles"),
+    ],
+)
+def test_auto_takes_16_bit_tiles_unless_they_decide_too_little(kind, encoding, level):
+    case = draw_case(1, kind, n=1500, d=96, k=30, max_iter=4)
     case.check()
-    assert case.report() == ("elkan8", encoding, False)
+    assert case.report() == ("tiles", encoding, False)
+
+
+def test_16_bit_tiles_step_aside_in_mid_fit(level):
+    """The trial sees one centre in the far group. Refills then bring many, which its codes cannot part."""
+    x = blobs(np.random.default_rng(0), 3000, 20)
+    x[:1200, 0] += 1e6
+    x[:1200] *= 3
+    case = Case(x, np.vstack([x[[0, -1]], np.full((20, 20), -1e8)]), rules={"max_iter": 6})
+    case.check()
+    assert case.report().encoding == "f32_tiles"
+    first_pass = Case(x, case.start, rules={"max_iter": 1})
+    assert first_pass.report().encoding == "int16_tiles"
+
+
+@pytest.mark.parametrize("factor", [1, 1e5, 1e9, 1e140])
+def test_a_scale_guessed_from_a_sample_that_misses_an_outlier(factor, level):
+    x = blobs(np.random.default_rng(0), 2000, 20)
+    x[7] *= factor
+    Case(x, x[:9], rules={"max_iter": 3}).check()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("kind", "d"), [("blobs", 20), ("ties", 2), ("duplicates", 12), ("tiny", 30)])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_seeding_hands_its_labels_to_the_first_pass(kind, d, metric):
+    x = KINDS[kind](np.random.default_rng(0), 2500, d)
+    model = KMeans(20, random_state=0, metric=metric, max_iter=3).fit(x)
+    start, _ = kmeans_plusplus(x, 20, random_state=0, metric=metric)
+    Case(x, start, rules={"metric": metric, "max_iter": 3}).compare(model)
+    assert model.history_["distances"][0] == 0
+    assert model.history_["labels_changed"][0] == (x.any(axis=1).sum() if metric == "cosine" else len(x))
+
+
+def test_gaps_between_centres_spare_sorted_tiles_a_full_pass():
+    x = blobs(np.random.default_rng(0), 20_000, 70, k=130, spread=20)
+    model = KMeans(130, random_state=0, algorithm="tiles", max_iter=2, tol=0).fit(x)
+    first, second = model.history_["distances"]
+    assert second < first / 10
 
 
 @pytest.mark.parametrize("kind", ["blobs", "noise", "ties", "offset", "constant_columns"])
@@ -149,7 +202,9 @@ def test_centres_much_shorter_than_rows(level):
         assert case.check(algorithm="lloyd").history_["distances"][-1] < len(x) * (64 + 2)
     assert moved_once.report(algorithm="lloyd").encoding == "int8"
     # Codes are tried on the start. There AVX2's, which are coarser, cost over twice what they save.
-    assert shortest.report(algorithm="lloyd").encoding == ("f32_panels" if level == "avx2" else "int8")
+    assert shortest.report(algorithm="lloyd").encoding == (
+        "f32_panels" if level in ("avx2", "avx512bw") else "int8"
+    )
 
 
 @pytest.mark.parametrize("metric", METRICS)

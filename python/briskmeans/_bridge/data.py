@@ -17,7 +17,10 @@ from .threads import threads
 
 
 class Data:
-    """Rows with their weights and metric. Calls on one `Data` share its checks, lengths and encoded rows."""
+    """Rows with their weights and metric. Calls on one `Data` share its checks, lengths and encoded rows.
+
+    `for_fit` says that a fit with default options follows, so that the check may encode the rows too.
+    """
 
     def __init__(
         self,
@@ -25,9 +28,11 @@ class Data:
         sample_weight: ArrayLike | None,
         metric: str,
         n_threads: int | None,
+        *,
+        for_fit: bool = False,
         **partition: Any,
     ) -> None:
-        self._table = table = as_table(X)
+        self._table = table = as_table(X, threads=partial(threads, n_threads))
         self.matrix = matrix = table.matrix
         self.n_samples: int = matrix.shape[0]
         self.n_features: int = matrix.shape[1]
@@ -42,6 +47,7 @@ class Data:
                 metric,
                 partial(threads, n_threads),
                 mapped=is_mapped(matrix if dense else matrix.data),
+                for_fit=for_fit,
                 **partition,
             )
         except ValueError as error:

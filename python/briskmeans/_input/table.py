@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,10 @@ class Table:
         return f"{message.removesuffix('.')} ({self.labels[column]!r})."
 
 
-def as_table(X: MatrixLike, name: str = "X") -> Table:
+def as_table(
+    X: MatrixLike, name: str = "X", threads: Callable[[], tuple[int, list[int]]] | None = None
+) -> Table:
+    """`threads` gives those that may share a copy, if one is needed."""
     if isinstance(X, Table):
         return X
     array, labels = (X, None) if type(X) is np.ndarray else _unwrapped(X, name)
@@ -56,7 +59,9 @@ def as_table(X: MatrixLike, name: str = "X") -> Table:
     if array.flags.c_contiguous or array.shape[1] <= _MOST_SCATTERED_FEATURES or is_mapped(array):
         # A view keeps its shape and type, whatever a callback does to the caller's array.
         return Table(array.view(), labels)
-    return Table(_copied(array, array.dtype), labels)
+    copy = np.empty(array.shape, array.dtype)
+    _native.copy_in_c_order(array, copy.reshape(-1).view(np.uint8), threads)
+    return Table(copy, labels)
 
 
 def result_dtype(*arrays: Any) -> np.dtype[Any]:

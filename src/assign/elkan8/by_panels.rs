@@ -8,7 +8,7 @@ use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
 use crate::filter::panels::{NO_CENTER, Panels};
 use crate::kernel::panel::Scores;
-use crate::kernel::tile::index_bits;
+use crate::kernel::panel::index_bits;
 use crate::kernel::{precondition, set_bits, vectorized};
 
 impl BlockSearch<'_, '_> {

@@ -1,0 +1,78 @@
+//! Margins from the gaps between centres, for strips that have labels and no margins yet.
+//!
+//! If each row of a strip is within `upper` of one of its owners `a`, then by the triangle inequality
+//!
+//! ```text
+//! d(i, j) - d(i, nearest) >= min over a of gap(a, j) - 2 upper
+//! ```
+
+use fearless_simd::Simd;
+use ndarray::{ArrayView2, s};
+
+use crate::base::alloc::ensure_len;
+use crate::base::error::Result;
+use crate::data::centers::Centers;
+use crate::data::matrix::Matrix;
+use crate::data::rows::{RowSet, Rows};
+use crate::exec::executor::Poller;
+use crate::filter::context::SearchContext;
+use crate::filter::encoded_rows::EncodedRows;
+use crate::filter::tile_centers::TileCenters;
+use crate::kernel::tile::Line;
+use crate::metric::Metric;
+
+/// The centres, encoded as if they were rows.
+pub(super) struct Gaps {
+    encoded: EncodedRows,
+    n_clusters: usize,
+}
+
+/// The gaps from one centre, which sorted strips ask for many times over.
+#[derive(Default)]
+pub(super) struct KnownGaps {
+    center: Option<u32>,
+    lower: Vec<Line>,
+}
+
+impl Gaps {
+    pub fn new(context: &SearchContext, centers: &Centers) -> Result<Self> {
+        let padded = ArrayView2::from_shape((centers.len(), centers.stride()), centers.values());
+        let matrix =
+            Matrix::F64(padded.expect("the shape is the length").slice_move(s![.., ..centers.n_features()]));
+        let rows = Rows::new(matrix, Metric::Euclidean, None);
+        let encoded = EncodedRows::new(
+            context.encoded_rows.encoding,
+            &rows,
+            context.scaling,
+            usize::MAX,
+            context.exec,
+        )?;
+        Ok(Self { encoded, n_clusters: centers.len() })
+    }
+
+    /// A lower bound on `gap(center, j)` for each centre `j`.
+    #[inline(always)]
+    pub fn from<'k, S: Simd>(
+        &self,
+        simd: S,
+        centers: &TileCenters,
+        center: u32,
+        known: &'k mut KnownGaps,
+        poller: &mut Poller,
+    ) -> Result<&'k [Line]> {
+        if known.center != Some(center) {
+            let tiles = self
+                .encoded
+                .cached_tiles(&RowSet::Range(0..self.n_clusters))
+                .expect("the budget has no limit")
+                .chunks_exact(self.encoded.stride);
+            let lower = ensure_len(&mut known.lower, tiles.len())?;
+            for (tile, lower) in tiles.zip(lower) {
+                centers.score_tile(tile, &[center], std::slice::from_mut(lower), poller)?;
+                lower.store(centers.bounds(simd, tile).lower(lower.load(simd)));
+            }
+            known.center = Some(center);
+        }
+        Ok(&known.lower)
+    }
+}

@@ -1,0 +1,81 @@
+//! Sorting rows by label, so that those of a strip have the same few candidates.
+
+use crate::assign::plan::{Shape, encoded_share};
+use crate::base::alloc::{ensure_len, zeros};
+use crate::base::error::Result;
+use crate::base::history::WorkCounts;
+use crate::exec::executor::{Executor, blocks};
+
+/// Rows are sorted within blocks that have about so many strips for each cluster. That mixes few strips, and
+/// keeps each row near its place in memory.
+const STRIPS_PER_CLUSTER: usize = 32;
+
+/// Sorting and encoding a row again take about as long as scoring it against so many centres.
+const SORT_COST: f64 = 128.0;
+/// A pass that scores fewer centres for each row leaves a sort too little to save.
+const MIN_PAIRS: f64 = 12.0;
+/// The order, its inverse, and a second copy of those and of the labels while they are made.
+const BYTES_PER_ROW: usize = 24;
+
+/// When to sort: once the scoring so far has cost as much as a sort. So a sort that gains nothing at most
+/// doubles the time, and one that gains much comes early.
+pub(super) struct Forecast {
+    pub n_clusters: usize,
+    n_rows: f64,
+    /// The pairs for each row that are still to be scored before a sort.
+    wait: f64,
+    /// Those of the last pass.
+    pairs: f64,
+}
+
+impl Forecast {
+    /// The first pass scores all centres.
+    pub fn new(shape: &Shape) -> Self {
+        let encoded = shape.n_rows.saturating_mul(shape.tile_encoding.bytes_per_row(shape.n_features));
+        let bytes = super::bytes(shape) + BYTES_PER_ROW * shape.n_rows;
+        // Rows that are not cached would be read out of order in every pass.
+        let possible =
+            shape.in_memory && encoded <= encoded_share(shape.budget) && bytes <= shape.budget - encoded;
+        let pairs = shape.n_clusters as f64;
+        let wait = if possible { SORT_COST - pairs } else { f64::INFINITY };
+        Self { n_clusters: shape.n_clusters, n_rows: shape.n_rows as f64, wait, pairs }
+    }
+
+    pub fn record(&mut self, work: WorkCounts) {
+        self.pairs = work.filter_distances as f64 / self.n_rows;
+        self.wait -= self.pairs;
+    }
+
+    pub fn sort_pays(&self) -> bool {
+        self.wait <= 0.0 && self.pairs >= MIN_PAIRS
+    }
+}
+
+/// The row for each position.
+pub(super) fn by_label(
+    labels: &[u32],
+    n_clusters: usize,
+    strip_size: usize,
+    exec: &Executor,
+) -> Result<Vec<u32>> {
+    let n_blocks = (labels.len() / (STRIPS_PER_CLUSTER * strip_size * n_clusters)).max(1);
+    let size = labels.len().div_ceil(n_blocks).next_multiple_of(strip_size);
+    let mut sorted = zeros(labels.len())?;
+    let tasks = blocks(0..labels.len(), size).zip(labels.chunks(size)).zip(sorted.chunks_mut(size));
+    exec.par_fold(8 * labels.len(), tasks, Vec::new, |ends, ((block, labels), sorted)| {
+        let ends: &mut [u32] = ensure_len(ends, n_clusters)?;
+        ends.fill(0);
+        exec.for_each(2, labels, |&label| {
+            ends[label as usize] += 1;
+            Ok(())
+        })?;
+        ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+        exec.for_each(4, block.zip(labels), |(row, &label)| {
+            let end = &mut ends[label as usize];
+            sorted[*end as usize] = row as u32;
+            *end += 1;
+            Ok(())
+        })
+    })?;
+    Ok(sorted)
+}

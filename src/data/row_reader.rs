@@ -1,0 +1,84 @@
+//! Reading many rows in float64, with no copy if they are stored as floats in C order.
+
+use std::ops::Range;
+
+use super::point_buffer::rows_per_buffer;
+use super::rows::{RowSet, Rows};
+use crate::base::alloc::ensure_len;
+use crate::base::error::Result;
+use crate::exec::executor::{Poller, blocks};
+use crate::kernel::Cpu;
+use crate::kernel::scattered::{Place, Scattered};
+use crate::metric::cosine;
+
+/// A row is fetched about so many values before it is read, and at most so many rows.
+const VALUES_AHEAD: usize = 1024;
+const ROWS_AHEAD: usize = 32;
+
+#[derive(Default)]
+pub(crate) struct RowReader {
+    places: Vec<Place>,
+    copies: Vec<f64>,
+}
+
+impl RowReader {
+    /// Gives `visit` the rows of `row_set` part by part, with the part's positions in it.
+    #[inline]
+    pub fn read(
+        &mut self,
+        cpu: Cpu,
+        rows: &Rows,
+        row_set: RowSet,
+        poller: &mut Poller,
+        mut visit: impl FnMut(Range<usize>, Scattered) -> Result<()>,
+    ) -> Result<()> {
+        let size = rows_per_buffer(rows.n_features());
+        for part in blocks(0..row_set.len(), size) {
+            poller.tick(4 * size * rows.n_features())?;
+            visit(part.clone(), self.read_part(cpu, rows, &row_set, part)?)?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn read_part<'s>(
+        &'s mut self,
+        cpu: Cpu,
+        rows: &Rows<'s>,
+        row_set: &RowSet,
+        part: Range<usize>,
+    ) -> Result<Scattered<'s>> {
+        let n_features = rows.n_features();
+        let lent = rows.matrix.contiguous_floats();
+        let distance = if lent.is_some() { VALUES_AHEAD.div_ceil(n_features).min(ROWS_AHEAD) } else { 0 };
+        let places = ensure_len(&mut self.places, part.len() + distance)?;
+        let matrix_row = |position: usize| rows.matrix_row(row_set.get(position));
+        if let Some(lengths) = rows.lengths {
+            for (place, position) in places.iter_mut().zip(part.clone()) {
+                place.divisor = cosine::divisor(lengths[matrix_row(position)]);
+            }
+        }
+        let values = if let Some(values) = lent {
+            for (place, position) in places.iter_mut().zip(part.start..row_set.len()) {
+                place.start = matrix_row(position) * n_features;
+            }
+            values
+        } else {
+            places.iter_mut().enumerate().for_each(|(index, place)| place.start = index * n_features);
+            rows.look_ahead(row_set.part(part.end..row_set.len().min(part.end + part.len())), 1);
+            Rows { lengths: None, ..*rows }.read_floats(cpu, row_set.part(part.clone()), &mut self.copies)?
+        };
+        let divided = rows.lengths.is_some();
+        let points = Scattered {
+            values,
+            n_features,
+            divided,
+            places: &places[..part.len()],
+            ahead: &places[distance..],
+        };
+        if part.start == 0 {
+            points.prefetch(distance);
+        }
+        Ok(points)
+    }
+}

@@ -1,0 +1,237 @@
+//! 16-bit codes in [tiles](super::tile): making them, and their exact integer products.
+//!
+//! A point is quantised to `quant_step * codes`, with a step of its own, and two codes make a word. One
+//! instruction multiplies both and adds them, so codes take half the time and half the memory of float32.
+//!
+//! Products are summed in 32 bits for a *chunk* of features, and the chunks in float32. A row's chunk of codes
+//! is at most `2^15 - 1` long and a centre's `2^16 - 1`, so by Cauchy and Schwarz their product fits. Sums
+//! that wrap on the way come out right.
+#![allow(clippy::needless_range_loop, reason = "a loop over an array by value is not always unrolled")]
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod skylake;
+
+use fearless_simd::{f32x16, i16x32, i32x16, prelude::*};
+
+use super::tile::{Batch, CenterWords, Line, Scorer, score_batch};
+use super::{Cpu, Lookahead, precondition, vectorized};
+
+/// Shorter chunks would allow finer codes, and take more conversions.
+pub(crate) const CHUNK: usize = 128;
+
+/// The limits on a chunk's length before rounding. That adds at most `sqrt(CHUNK) / 2 < 6`, and the float32
+/// arithmetic of the length less than 1.
+const ROW_LENGTH: f32 = 32_760.0;
+const CENTER_LENGTH: f32 = 65_528.0;
+
+/// It keeps a step's inverse finite. A very short point then gets small codes, and its error says so.
+pub(crate) const MIN_QUANT_STEP: f32 = 1e-15;
+
+/// Adding this rounds a small float to an integer, whose two's complement is then in the lowest bits.
+const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+
+/// What stands before the codes of a tile, as lines, and before those of a centre, as words.
+pub(crate) const QUANT_STEP: usize = 0;
+pub(crate) const SQUARED_LENGTH: usize = 1;
+pub(crate) const HEADER: usize = 2;
+
+/// Quantises a tile of an even number of features. Its header gets the squared lengths times `shortening`.
+///
+/// ```text
+/// for each row:
+///     quant_step = (the length of its longest chunk) / ROW_LENGTH
+///     code[j] = round(features[j] / quant_step)
+///     words[j] = code[2 j] in the low half, and code[2 j + 1] in the high half
+/// ```
+#[inline(always)]
+pub(crate) fn quantize_tile<S: Simd>(
+    simd: S,
+    features: &[Line],
+    shortening: f32,
+    tile: &mut [Line],
+    ahead: &mut Lookahead,
+) {
+    let (header, words) = tile.split_at_mut(HEADER);
+    precondition!(features.len() == 2 * words.len());
+    let zero = f32x16::splat(simd, 0.0);
+    let mut longest = zero;
+    for chunk in features.chunks(CHUNK) {
+        let mut squares = [zero; 2];
+        for two in chunk.as_chunks::<2>().0 {
+            for (squares, line) in squares.iter_mut().zip(two) {
+                *squares = line.load(simd).mul_add(line.load(simd), *squares);
+            }
+        }
+        longest = longest.max(squares[0] + squares[1]);
+    }
+    let quant_step = (longest.sqrt() * (1.0 / ROW_LENGTH)).max(MIN_QUANT_STEP);
+    let inverse = f32x16::splat(simd, 1.0) / quant_step;
+    let mut squared_codes = zero;
+    for (chunk, words) in features.chunks(CHUNK).zip(words.chunks_mut(CHUNK / 2)) {
+        let mut squares = i32x16::splat(simd, 0);
+        for ([even, odd], word) in chunk.as_chunks::<2>().0.iter().zip(words) {
+            ahead.step();
+            ahead.step();
+            let even = even.load(simd).mul_add(inverse, ROUNDER).bitcast::<i32x16<S>>();
+            let odd = odd.load(simd).mul_add(inverse, ROUNDER).bitcast::<i32x16<S>>();
+            let codes = ((even & 0xffff) | (odd << 16)).bitcast::<i16x32<S>>();
+            squares += codes.pairwise_dot_product(codes);
+            word.store(codes.bitcast::<f32x16<S>>());
+        }
+        squared_codes += squares.to_float::<f32x16<S>>();
+    }
+    header[QUANT_STEP].store(quant_step);
+    header[SQUARED_LENGTH].store(squared_codes * quant_step * quant_step * shortening);
+}
+
+/// The same for one centre, padded to a multiple of sixteen, of which no code exceeds `ROW_LENGTH`. Its
+/// header holds `-2 quant_step`.
+///
+/// Returns the squared distance from the encoded point to the given one, in float32 arithmetic.
+#[inline(always)]
+pub(crate) fn quantize_center<S: Simd>(simd: S, point: &[f32], words: &mut [f32]) -> f32 {
+    let (header, words) = words.split_at_mut(HEADER);
+    let codes: &mut [i16] = bytemuck::cast_slice_mut(words);
+    precondition!(point.len().is_multiple_of(16) && codes.len() == point.len());
+    let zero = f32x16::splat(simd, 0.0);
+    let mut longest = 0.0_f32;
+    let mut largest = zero;
+    for chunk in point.chunks(CHUNK) {
+        let mut squares = zero;
+        for values in chunk.as_chunks::<16>().0 {
+            let values = f32x16::load_array_ref(simd, values);
+            squares = values.mul_add(values, squares);
+            largest = largest.max(values.abs());
+        }
+        longest = longest.max(squares.reduce_sum());
+    }
+    let quant_step =
+        (longest.sqrt() / CENTER_LENGTH).max(largest.reduce_max() / ROW_LENGTH).max(MIN_QUANT_STEP);
+    let inverse = 1.0 / quant_step;
+    let mut squared_codes = 0.0;
+    let mut squared_error = zero;
+    for (chunk, codes) in point.chunks(CHUNK).zip(codes.chunks_mut(CHUNK)) {
+        let mut squares = i32x16::splat(simd, 0);
+        for (values, codes) in chunk.as_chunks::<16>().0.iter().zip(codes.as_chunks_mut::<16>().0) {
+            let values = f32x16::load_array_ref(simd, values);
+            let rounded = values.mul_add(inverse, ROUNDER);
+            let gap = (rounded - ROUNDER).mul_sub(quant_step, values);
+            squared_error = gap.mul_add(gap, squared_error);
+            let rounded = rounded.bitcast::<i32x16<S>>() - ROUNDER.to_bits() as i32;
+            squares += rounded * rounded;
+            let (low, high) = rounded.split();
+            low.relaxed_narrow(high).store_array(codes);
+        }
+        // A chunk's squares add up to less than 2^32.
+        squared_codes += f64::from(squares.reduce_sum() as u32);
+    }
+    header[QUANT_STEP] = -2.0 * quant_step;
+    header[SQUARED_LENGTH] = (squared_codes * f64::from(quant_step) * f64::from(quant_step)) as f32;
+    squared_error.reduce_sum()
+}
+
+/// [`score_batch`] by the expanded square.
+///
+/// ```text
+/// product = sum over chunks of float32(sum over j of code(X, j) * code(C, j))
+/// score(X, C) = |X|^2 + |C|^2 - 2 * quant_step(X) * quant_step(C) * product
+/// ```
+pub(crate) fn score(
+    cpu: Cpu,
+    batch: Batch,
+    centers: CenterWords,
+    scores: &mut [Line],
+    lowest: &mut [[Line; 2]],
+) {
+    #[cfg(target_arch = "x86_64")]
+    if let Cpu::Skylake(simd, skylake) = cpu {
+        return skylake.score(simd, batch, centers, scores, lowest);
+    }
+    vectorized!(cpu, |simd| score_with(simd, batch, centers, scores, lowest));
+}
+
+#[inline(always)]
+fn score_with<S: Simd>(
+    simd: S,
+    batch: Batch,
+    centers: CenterWords,
+    scores: &mut [Line],
+    lowest: &mut [[Line; 2]],
+) {
+    let codes =
+        Codes { zero: i32x16::splat(simd, 0), add: add_products::<S>, finish: std::convert::identity };
+    if const { S::f32s::LEN == 16 } {
+        score_batch::<S, 8>(simd, codes, batch, centers, scores, lowest);
+    } else {
+        score_batch::<S, 4>(simd, codes, batch, centers, scores, lowest);
+    }
+}
+
+#[inline(always)]
+fn add_products<S: Simd>(totals: i32x16<S>, rows: &Line, center: f32) -> i32x16<S> {
+    let center = f32x16::splat(totals.simd, center).bitcast::<i16x32<S>>();
+    totals + rows.load(totals.simd).bitcast::<i16x32<S>>().pairwise_dot_product(center)
+}
+
+/// All that differs between processors: how the 32-bit sums of a tile's rows are held.
+struct Codes<T, Add, Finish> {
+    zero: T,
+    /// Adds the products of each row's two codes in a line with the two of a centre's word.
+    add: Add,
+    finish: Finish,
+}
+
+impl<S: Simd, T: Copy, Add, Finish> Scorer<S> for Codes<T, Add, Finish>
+where
+    Add: Fn(T, &Line, f32) -> T,
+    Finish: Fn(T) -> i32x16<S>,
+{
+    #[inline(always)]
+    fn score<const N: usize>(
+        &self,
+        simd: S,
+        tile: &[Line],
+        centers: [&[f32]; N],
+        ahead: &mut Lookahead,
+    ) -> [f32x16<S>; N] {
+        macro_rules! products {
+            ($first:expr) => {{
+                let mut totals = [self.zero; N];
+                let span = $first..tile.len().min($first + CHUNK / 2);
+                let lines = &tile[span.clone()];
+                let mut words = centers;
+                for index in 0..N {
+                    words[index] = &centers[index][span.start..][..lines.len()];
+                }
+                for word in 0..lines.len() {
+                    ahead.step();
+                    for index in 0..N {
+                        totals[index] = (self.add)(totals[index], &lines[word], words[index][word]);
+                    }
+                }
+                let mut products = [f32x16::splat(simd, 0.0); N];
+                for index in 0..N {
+                    products[index] = (self.finish)(totals[index]).to_float();
+                }
+                products
+            }};
+        }
+        assert!(tile.len() > HEADER);
+        (0..HEADER).for_each(|_| ahead.step());
+        let mut scores = products!(HEADER);
+        let mut first = HEADER + CHUNK / 2;
+        while first < tile.len() {
+            let products = products!(first);
+            for index in 0..N {
+                scores[index] += products[index];
+            }
+            first += CHUNK / 2;
+        }
+        for index in 0..N {
+            let lengths = tile[SQUARED_LENGTH].load(simd) + centers[index][SQUARED_LENGTH];
+            scores[index] =
+                (scores[index] * centers[index][QUANT_STEP]).mul_add(tile[QUANT_STEP].load(simd), lengths);
+        }
+        scores
+    }
+}
