@@ -56,14 +56,25 @@ impl Shape {
         // A search of all centres is so short that only the rows that it skips count.
         let search_is_short =
             n_features <= 5 && (8..=32).contains(&n_clusters) && n_features * n_clusters <= 128;
+        // Rows that are not cached cannot be sorted, and are encoded again for each visit.
+        // The scores of one visit to thousands of centres overflow the processor's caches.
+        let tiles_pay = self.tile_encoding != Encoding::None
+            && n_clusters < 4096
+            && (n_clusters < 48
+                || n_features <= 16
+                || self.encoded_bytes(self.tile_encoding) / 2 <= encoded_share(self.budget));
         // Bounds for single rows skip more than those for strips, by less the more strips a cluster fills.
-        let byte_bounds_pay = self.panel_time * (0.9 + (n_rows / n_clusters) as f64 / 800.0) < 1.0
+        let panels_win = self.panel_time * (0.9 + (n_rows / n_clusters) as f64 / 800.0) < 1.0;
+        let pairs_are_slow = self.tile_encoding == Encoding::F32Tiles && n_features >= 64;
+        let byte_bounds_pay = (panels_win || pairs_are_slow || !tiles_pay)
+            && n_clusters > 16
+            && matches!(self.search_encoding, Encoding::Int8 | Encoding::F32Panels)
             && self.bytes(Algorithm::Elkan8) <= self.bytes_beside(self.panel_encoding);
         let choices = [
             (boxes_pay, Algorithm::KdTree),
             (search_is_short, Algorithm::Hamerly),
             (byte_bounds_pay, Algorithm::Elkan8),
-            (self.tile_encoding != Encoding::None, Algorithm::Tiles),
+            (tiles_pay, Algorithm::Tiles),
             (self.search_encoding != Encoding::None, Algorithm::Yinyang),
             (true, Algorithm::Hamerly),
         ];
@@ -73,8 +84,11 @@ impl Shape {
 
     /// The bytes of the budget that the rows leave once they are encoded.
     pub(super) fn bytes_beside(&self, encoding: Encoding) -> usize {
-        let encoded = self.n_rows.saturating_mul(encoding.bytes_per_row(self.n_features));
-        self.budget - encoded.min(encoded_share(self.budget))
+        self.budget - self.encoded_bytes(encoding).min(encoded_share(self.budget))
+    }
+
+    pub(super) fn encoded_bytes(&self, encoding: Encoding) -> usize {
+        self.n_rows.saturating_mul(encoding.bytes_per_row(self.n_features))
     }
 
     fn bytes(&self, algorithm: Algorithm) -> usize {
@@ -122,9 +136,8 @@ impl Plan {
 
     /// The bytes of the budget that bounds and encoded rows leave.
     pub fn spare_bytes(&self) -> usize {
-        let Shape { n_rows, n_features, budget, .. } = self.shape;
-        let encoded = n_rows.saturating_mul(self.encoding.bytes_per_row(n_features)).min(self.encoded_budget);
-        budget.saturating_sub(self.shape.bytes(self.algorithm)).saturating_sub(encoded)
+        let encoded = self.shape.encoded_bytes(self.encoding).min(self.encoded_budget);
+        self.shape.budget.saturating_sub(self.shape.bytes(self.algorithm)).saturating_sub(encoded)
     }
 
     /// Allocates the algorithm's state.

@@ -13,7 +13,7 @@ const STRIPS_PER_CLUSTER: usize = 32;
 /// Sorting and encoding a row again take about as long as scoring it against so many centres.
 const SORT_COST: f64 = 128.0;
 /// A pass that scores fewer centres for each row leaves a sort too little to save.
-const MIN_PAIRS: f64 = 12.0;
+const MIN_PAIRS: f64 = 20.0;
 /// The order, its inverse, and a second copy of those and of the labels while they are made.
 const BYTES_PER_ROW: usize = 24;
 
@@ -31,7 +31,7 @@ pub(super) struct Forecast {
 impl Forecast {
     /// The first pass scores all centres.
     pub fn new(shape: &Shape) -> Self {
-        let encoded = shape.n_rows.saturating_mul(shape.tile_encoding.bytes_per_row(shape.n_features));
+        let encoded = shape.encoded_bytes(shape.tile_encoding);
         let bytes = super::bytes(shape) + BYTES_PER_ROW * shape.n_rows;
         // Rows that are not cached would be read out of order in every pass.
         let possible =
