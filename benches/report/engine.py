@@ -8,7 +8,7 @@ import subprocess
 import time
 from functools import partial
 from itertools import product
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 from unittest import mock
 
@@ -36,9 +36,12 @@ def threads() -> str:
     for name, job in RACE.items():
         x = job.data()
         one, two = (race_model(name, x, n_threads=count) for count in (1, 2))
-        alone, together = best_times(partial(one.fit, x), partial(two.fit, x), rounds=9, patience=6)
+        pairs = (
+            best_times(partial(one.fit, x), partial(two.fit, x), rounds=1, settle=False) for _ in range(21)
+        )
+        gain = median(alone / together for alone, together in pairs)
         share = two.history_["distances"].sum() / (len(x) * job.k * two.n_iter_)
-        rows.append([name, f"`{two.algorithm_}`", f"{share:.1%}", ratio(alone / together)])
+        rows.append([name, f"`{two.algorithm_}`", f"{share:.1%}", ratio(gain)])
     return table(["Workload", "Algorithm", "Distances computed", "Two threads over one"], rows)
 
 

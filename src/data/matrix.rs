@@ -249,9 +249,16 @@ impl<'a> Matrix<'a> {
         let source =
             |index| selection.map_or(row_set.get(index), |selection| selection[row_set.get(index)] as usize);
         let n_features = self.shape().1;
+        let is_one_piece = matches!(row_set, RowSet::Range(_))
+            && selection.is_none()
+            && wide.len() == row_set.len() * n_features;
         by_storage!(
             self,
             |view| match (view.to_slice(), n_features) {
+                (Some(values), _) if is_one_piece => vectorized!(cpu, |_simd| Element::widen(
+                    &values[source(0) * n_features..][..wide.len()],
+                    wide
+                )),
                 // The literal arms spare the shortest rows the set-up of a vector loop.
                 (Some(values), 2) => copy_contiguous(values, 2, source, stride, wide),
                 (Some(values), 3) => copy_contiguous(values, 3, source, stride, wide),
