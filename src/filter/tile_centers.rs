@@ -1,7 +1,5 @@
 //! The centres as [tiles](crate::kernel::tile) are scored against them, and the bounds that a score proves.
 
-use std::marker::PhantomData;
-
 use fearless_simd::{f32x16, prelude::*};
 
 use super::context::SearchContext;
@@ -15,12 +13,12 @@ use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::exec::executor::Poller;
 use crate::kernel::int16::{self, HEADER, MIN_QUANT_STEP, QUANT_STEP, SQUARED_LENGTH};
-use crate::kernel::tile::{self, Batch, CenterWords, Floats, Line, Visit, score_batch};
+use crate::kernel::tile::{self, Batch, CenterWords, Line, Visit};
 use crate::kernel::{Cpu, vectorized};
 use crate::metric::with_distance;
 
 /// The multiply-adds for each row between two ticks of a poller.
-const SCORING_WORK: usize = 1 << 18;
+const SCORING_WORK: usize = 1 << 21;
 
 pub(crate) struct TileCenters<'a> {
     pub scaling: &'a Scaling,
@@ -98,7 +96,7 @@ impl<'a> TileCenters<'a> {
         CenterWords { words: &self.words, stride: self.stride }
     }
 
-    /// [`score_batch`] in the rows' encoding, with checkpoints.
+    /// [`score_batch`](tile::score_batch) in the rows' encoding, with checkpoints.
     #[inline(never)]
     pub fn score(
         &self,
@@ -159,7 +157,7 @@ impl<'a> TileCenters<'a> {
         let centers = self.words();
         if self.errors.is_empty() {
             with_distance!(self.scaling.metric, |D| vectorized!(self.cpu, |simd| {
-                score_batch::<_, 4>(simd, Floats::<D>(PhantomData), batch, centers, scores, lowest)
+                tile::score_floats::<_, D>(simd, batch, centers, scores, lowest)
             }));
         } else {
             int16::score(self.cpu, batch, centers, scores, lowest);

@@ -27,9 +27,9 @@ pub(crate) const BATCH_LINES: usize = 2048;
 /// How many lines ahead tiles are fetched.
 const LINES_AHEAD: usize = 48;
 
-/// How many pieces of so many lines to fetch ahead.
+/// How many pieces of so many lines to fetch ahead: at least past the other of a pair.
 pub(crate) fn fetch_distance(lines: usize) -> usize {
-    LINES_AHEAD.div_ceil(lines)
+    LINES_AHEAD.div_ceil(lines).max(2)
 }
 
 /// What a search finds beside the labels.
@@ -115,7 +115,10 @@ impl TileSearch {
         while first < self.visits.len() {
             let mut n_scores = 0;
             let mut end = first;
-            while end < self.visits.len() && n_scores < BATCH_SCORES && (end - first) * stride < BATCH_LINES {
+            // The kernel takes visits in pairs.
+            while end < self.visits.len()
+                && (end % 2 == 1 || (n_scores < BATCH_SCORES && (end - first) * stride < BATCH_LINES))
+            {
                 n_scores += self.visits[end].span().len();
                 end += 1;
             }
@@ -147,13 +150,16 @@ impl TileSearch {
                 found.rows = u16::MAX >> (TILE - n_rows);
                 self.distances += (n_rows * visit.span().len()) as u64;
             }
-            let any_disputed = vectorized!(context.exec.cpu, |simd| {
-                let any_disputed = set_limits(simd, centers, batch, lowest, found, wanted);
-                label(simd, batch, scores, found, (wanted == Wanted::Margins).then_some(&mut self.excess));
-                any_disputed
-            });
+            let cpu = context.exec.cpu;
+            let row = |index: usize, lane: usize| rows.get(visits[index].tile as usize * TILE + lane);
+            let any_disputed =
+                vectorized!(cpu, |simd| set_limits(simd, centers, batch, lowest, found, wanted));
+            for (index, found) in found.iter().enumerate().take_while(|_| any_disputed) {
+                set_bits(found.disputed.into()).for_each(|lane| referee.prefetch(row(index, lane)));
+            }
+            let excess = (wanted == Wanted::Margins).then_some(&mut self.excess[..]);
+            vectorized!(cpu, |simd| label(simd, batch, scores, found, excess));
             if any_disputed {
-                let row = |index: usize, lane: usize| rows.get(visits[index].tile as usize * TILE + lane);
                 settle_disputes(centers, batch, scores, found, row, referee, &mut self.runners)?;
             }
             first = end;

@@ -34,11 +34,9 @@ pub(crate) fn move_point<S: Simd>(simd: S, point: Point, rounders: &[f64], trans
     let Transfer { weight, copies, .. } = *transfer;
     let from = transfer.from.as_deref_mut().map(|from| from.as_chunks_mut().0);
     let to = transfer.to.as_chunks_mut().0;
-    // The literal arms keep the rounders in registers.
-    match (weight == 1.0, copies, rounders) {
-        (true, 1, &[low]) => move_digits(simd, point, &[low], 1.0, 1, from, to),
-        (true, 1, &[low, high]) => move_digits(simd, point, &[low, high], 1.0, 1, from, to),
-        (_, 1, &[low, middle, high]) => move_digits(simd, point, &[low, middle, high], weight, 1, from, to),
+    // The literal arm keeps the rounders in registers.
+    match (copies, rounders) {
+        (1, &[low, middle, high]) => move_digits(simd, point, &[low, middle, high], weight, 1, from, to),
         _ => move_digits(simd, point, rounders, weight, copies, from, to),
     }
 }

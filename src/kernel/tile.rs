@@ -115,20 +115,22 @@ impl<'a> Batch<'a> {
 
 /// The arithmetic of one encoding.
 pub(crate) trait Scorer<S: Simd> {
-    /// The scores of a tile's rows for `N` centres, each as long as the tile. It steps `ahead` for each line.
-    fn score<const N: usize>(
+    /// The scores of `T` tiles for `N` centres, all of one length. It steps `ahead` for each line.
+    fn score<const T: usize, const N: usize>(
         &self,
         simd: S,
-        tile: &[Line],
+        tiles: [&[Line]; T],
         centers: [&[f32]; N],
-        ahead: &mut Lookahead,
-    ) -> [f32x16<S>; N];
+        ahead: &mut [Lookahead; T],
+    ) -> [[f32x16<S>; N]; T];
 }
 
-/// Writes the scores of each visit in turn, and its [`two_lowest`]. It takes up to `WIDTH` centres at a time,
-/// which is 4 or 8: as many as keep their sums in registers.
+/// Writes the scores of each visit in turn, and its [`two_lowest`].
+///
+/// It takes up to `WIDTH` centres at a time, which is 4 or 8. With `PAIRS`, two visits that have the same
+/// candidates share each load of a centre. Both are as much as keeps the sums in registers.
 #[inline(always)]
-pub(crate) fn score_batch<S: Simd, const WIDTH: usize>(
+pub(crate) fn score_batch<S: Simd, const WIDTH: usize, const PAIRS: bool>(
     simd: S,
     scorer: impl Scorer<S>,
     batch: Batch,
@@ -136,35 +138,83 @@ pub(crate) fn score_batch<S: Simd, const WIDTH: usize>(
     mut scores: &mut [Line],
     lowest: &mut [[Line; 2]],
 ) {
-    precondition!(centers.stride >= batch.stride && lowest.len() == batch.visits.len());
     precondition!(scores.len() == batch.visits.iter().map(|visit| visit.span().len()).sum::<usize>());
-    for (&visit, lowest) in batch.visits.iter().zip(lowest) {
-        let tile = batch.tile(visit);
-        let mut list = &batch.candidates[visit.span()];
-        let next = batch.tiles.as_ptr().wrapping_add(visit.ahead as usize * batch.stride);
-        let mut ahead = Lookahead::by_lines(next, list.len().div_ceil(WIDTH));
-        let mut two = [f32x16::splat(simd, f32::MAX); 2];
+    // A check for each centre would take a third of the time of short rows.
+    let last = batch.candidates.iter().copied().fold(0, u32::max);
+    assert!((last as usize) < centers.words.len() / centers.stride && batch.stride <= centers.stride);
+    let kernel = Kernel { simd, scorer, batch, centers };
+    let mut index = 0;
+    while let Some(&visit) = batch.visits.get(index) {
+        let list = &batch.candidates[visit.span()];
+        let is_alike =
+            |other: &&Visit| other.span() == visit.span() || batch.candidates[other.span()] == *list;
+        let own;
+        (own, scores) = scores.split_at_mut(list.len());
+        if PAIRS && let Some(&next) = batch.visits.get(index + 1).filter(is_alike) {
+            let others;
+            (others, scores) = scores.split_at_mut(list.len());
+            kernel.score::<2, WIDTH>([visit, next], [own, others], &mut lowest[index..]);
+            index += 2;
+        } else {
+            kernel.score::<1, WIDTH>([visit], [own], &mut lowest[index..]);
+            index += 1;
+        }
+    }
+}
+
+/// Invariant: `centers` has at least `batch.stride` words for each of the batch's candidates.
+struct Kernel<'a, S, Arithmetic> {
+    simd: S,
+    scorer: Arithmetic,
+    batch: Batch<'a>,
+    centers: CenterWords<'a>,
+}
+
+impl<S: Simd, Arithmetic: Scorer<S>> Kernel<'_, S, Arithmetic> {
+    /// Scores visits that have the same candidates.
+    #[inline(always)]
+    fn score<const T: usize, const WIDTH: usize>(
+        &self,
+        visits: [Visit; T],
+        scores: [&mut [Line]; T],
+        lowest: &mut [[Line; 2]],
+    ) {
+        let Self { simd, batch, centers, .. } = *self;
+        let list = &batch.candidates[visits[0].span()];
+        let mut tiles = [&[][..]; T];
+        let mut ahead = [Lookahead::idle(); T];
+        for tile in 0..T {
+            tiles[tile] = batch.tile(visits[tile]);
+            let next = batch.tiles.as_ptr().wrapping_add(visits[tile].ahead as usize * batch.stride);
+            ahead[tile] = Lookahead::by_lines(next, list.len().div_ceil(WIDTH));
+        }
+        let mut two = [[f32x16::splat(simd, f32::MAX); 2]; T];
+        let mut first = 0;
         macro_rules! score {
             ($count:expr) => {{
                 let mut points = [&[][..]; $count];
-                for (point, &center) in points.iter_mut().zip(&list[..$count]) {
-                    *point = &centers.words[center as usize * centers.stride..][..tile.len()];
+                for (point, &center) in points.iter_mut().zip(&list[first..][..$count]) {
+                    let start = center as usize * centers.stride;
+                    #[allow(unsafe_code)]
+                    // SAFETY: `center` is one of the batch's candidates, so the invariant covers these words.
+                    let words = unsafe { centers.words.get_unchecked(start..start + batch.stride) };
+                    *point = words;
                 }
-                let found = scorer.score(simd, tile, points, &mut ahead);
-                let written;
-                (written, scores) = scores.split_at_mut($count);
-                for index in 0..$count {
-                    written[index].store(found[index]);
-                    two = keep_two_lowest(two, found[index]);
+                let found = self.scorer.score(simd, tiles, points, &mut ahead);
+                for tile in 0..T {
+                    let written = &mut scores[tile][first..][..$count];
+                    for index in 0..$count {
+                        written[index].store(found[tile][index]);
+                        two[tile] = keep_two_lowest(two[tile], found[tile][index]);
+                    }
                 }
-                list = &list[$count..];
             }};
         }
-        while list.len() >= WIDTH {
+        while first + WIDTH <= list.len() {
             score!(WIDTH);
+            first += WIDTH;
         }
-        #[allow(unused_assignments, reason = "the list ends here")]
-        match list.len() {
+        match list.len() - first {
             1 => score!(1),
             2 => score!(2),
             3 => score!(3),
@@ -174,30 +224,50 @@ pub(crate) fn score_batch<S: Simd, const WIDTH: usize>(
             7 if WIDTH > 4 => score!(7),
             _ => (),
         }
-        lowest[0].store(two[0]);
-        lowest[1].store(two[1]);
+        for tile in 0..T {
+            lowest[tile][0].store(two[tile][0]);
+            lowest[tile][1].store(two[tile][1]);
+        }
     }
 }
 
-/// Float32 rows: `score(row, center) = join over j of term(row[j], center[j])`
-pub(crate) struct Floats<D>(pub PhantomData<D>);
+/// [`score_batch`] for float32 rows.
+#[inline(always)]
+pub(crate) fn score_floats<S: Simd, D: Distance>(
+    simd: S,
+    batch: Batch,
+    centers: CenterWords,
+    scores: &mut [Line],
+    lowest: &mut [[Line; 2]],
+) {
+    if const { S::f32s::LEN == TILE } {
+        score_batch::<S, 4, true>(simd, Floats::<D>(PhantomData), batch, centers, scores, lowest);
+    } else {
+        score_batch::<S, 4, false>(simd, Floats::<D>(PhantomData), batch, centers, scores, lowest);
+    }
+}
+
+/// `score(row, center) = join over j of term(row[j], center[j])`
+struct Floats<D>(PhantomData<D>);
 
 impl<S: Simd, D: Distance> Scorer<S> for Floats<D> {
     #[inline(always)]
-    fn score<const N: usize>(
+    fn score<const T: usize, const N: usize>(
         &self,
         simd: S,
-        tile: &[Line],
+        tiles: [&[Line]; T],
         centers: [&[f32]; N],
-        ahead: &mut Lookahead,
-    ) -> [f32x16<S>; N] {
-        let mut totals = [f32x16::splat(simd, 0.0); N];
-        for feature in 0..tile.len() {
-            ahead.step();
-            let rows = tile[feature].load(simd);
-            for index in 0..N {
-                totals[index] =
-                    D::accumulate(totals[index], rows, f32x16::splat(simd, centers[index][feature]));
+        ahead: &mut [Lookahead; T],
+    ) -> [[f32x16<S>; N]; T] {
+        let mut totals = [[f32x16::splat(simd, 0.0); N]; T];
+        for feature in 0..tiles[0].len() {
+            for tile in 0..T {
+                ahead[tile].step();
+                let rows = tiles[tile][feature].load(simd);
+                for index in 0..N {
+                    let center = f32x16::splat(simd, centers[index][feature]);
+                    totals[tile][index] = D::accumulate(totals[tile][index], rows, center);
+                }
             }
         }
         totals

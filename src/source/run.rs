@@ -22,8 +22,8 @@ use crate::filter::context::SearchContext;
 use crate::filter::policy::{EncodingPolicy, default_budget};
 use crate::kernel::float64::FEW_FEATURES;
 use crate::seed::plus_plus::Seeded;
-use crate::update::fixed_point::FixedPoint;
-use crate::update::label_changes::{SharedSums, UNLABELLED};
+use crate::update::fixed_point::{FixedPoint, UNLABELLED};
+use crate::update::label_changes::SharedSums;
 use crate::update::sums::ClusterSums;
 
 /// What deduplication takes at its peak for each row, beside eight bytes a feature.

@@ -193,9 +193,10 @@ fn int16_scores_are_those_of_exact_products() {
         });
         let centers = CenterWords { words: &words, stride };
         let candidates = &Vec::from_iter((0..1 + len as u32 % 16).rev());
-        let visits = &[Visit { tile: 0, ahead: 0, start: 0, end: candidates.len() as u32 }];
-        let mut scores = vec![Line::default(); candidates.len()];
-        let mut lowest = [[Line::default(); 2]];
+        // A pair of visits, and one alone.
+        let visits = &[Visit { tile: 0, ahead: 0, start: 0, end: candidates.len() as u32 }; 3];
+        let mut scores = vec![Line::default(); 3 * candidates.len()];
+        let mut lowest = [[Line::default(); 2]; 3];
         int16::score(
             cpu,
             Batch { tiles: &tile, stride: tile.len(), visits, candidates },
@@ -210,7 +211,7 @@ fn int16_scores_are_those_of_exact_products() {
             for (&code, &value) in codes.as_flattened().iter().zip(point) {
                 assert!((f64::from(code) - f64::from(value) / step).abs() <= 0.504);
             }
-            for (&center, scores) in candidates.iter().zip(&scores) {
+            for (&center, scores) in candidates.iter().cycle().zip(&scores) {
                 let center = centers.get(center);
                 let lengths = f64::from(tile[SQUARED_LENGTH].0[lane]) + f64::from(center[SQUARED_LENGTH]);
                 let expected = lengths + step * f64::from(center[QUANT_STEP]) * int16_product(&codes, center);
@@ -220,9 +221,10 @@ fn int16_scores_are_those_of_exact_products() {
                     cpu.name()
                 );
             }
-            let mut ranked = Vec::from_iter(scores.iter().map(|line| line.0[lane]).chain([f32::MAX]));
+            let mut ranked =
+                Vec::from_iter(scores[..candidates.len()].iter().map(|line| line.0[lane]).chain([f32::MAX]));
             ranked.sort_by(f32::total_cmp);
-            assert_eq!(lowest[0].map(|line| line.0[lane]), ranked[..2]);
+            assert!(lowest.iter().all(|two| two.map(|line| line.0[lane]) == ranked[..2]));
         }
     }
 }

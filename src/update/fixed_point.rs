@@ -17,8 +17,27 @@ use crate::data::weight_scale::WeightScale;
 use crate::exec::executor::Executor;
 use crate::kernel::digits::{self, DoubleDouble, MAX_DOUBLE_DOUBLE_LIMBS, Transfer};
 use crate::kernel::float64::padded;
-use crate::kernel::scattered::Point;
+use crate::kernel::scattered::{Point, Scattered};
 use crate::kernel::{set_bits, vectorized};
+
+/// The label of a row that is in no cluster sum yet.
+pub(crate) const UNLABELLED: u32 = u32::MAX;
+
+/// The records of the two clusters between which a row moves, among records of `len` limbs.
+#[inline(always)]
+pub(super) fn records_of_move(
+    records: &mut [i64],
+    len: usize,
+    from: u32,
+    to: u32,
+) -> (Option<&mut [i64]>, &mut [i64]) {
+    let span = |cluster: u32| cluster as usize * len..cluster as usize * len + len;
+    if from == UNLABELLED {
+        return (None, &mut records[span(to)]);
+    }
+    let [from, to] = records.get_disjoint_mut([span(from), span(to)]).expect("the clusters differ");
+    (Some(from), to)
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct FixedPoint {
@@ -101,6 +120,37 @@ impl FixedPoint {
         self.add_weight(transfer.to, transfer.weight, transfer.copies.into());
     }
 
+    /// The same for many rows without weights or copies, among the `records` of all clusters. With short rows
+    /// it takes half the time, since all that they share is decided once.
+    #[inline(always)]
+    pub fn move_plain_points<S: Simd>(
+        &self,
+        simd: S,
+        points: Scattered,
+        moves: &[(u32, u32)],
+        records: &mut [i64],
+    ) {
+        let len = self.record_len();
+        macro_rules! move_all {
+            ($rounders:expr) => {
+                for (point, &(from, to)) in points.iter().zip(moves) {
+                    let (from, to) = records_of_move(records, len, from, to);
+                    let mut transfer = Transfer { from, to, weight: 1.0, copies: 1 };
+                    digits::move_point(simd, point, $rounders, &mut transfer);
+                    if let Some(from) = transfer.from {
+                        Self::count(from, -1);
+                    }
+                    Self::count(transfer.to, 1);
+                }
+            };
+        }
+        match self.rounders[..] {
+            [low] => move_all!(&[low]),
+            [low, high] => move_all!(&[low, high]),
+            _ => move_all!(&self.rounders),
+        }
+    }
+
     /// The same for a row's non-zeros, in integer arithmetic, which has no limit of range.
     pub fn move_entries(&self, entries: &[Entry], Transfer { from, to, weight, copies }: Transfer) {
         if let Some(from) = from {
@@ -129,10 +179,15 @@ impl FixedPoint {
     }
 
     #[inline(always)]
-    fn add_weight(&self, record: &mut [i64], weight: f64, times: i64) {
+    fn count(record: &mut [i64], times: i64) {
         let [.., size, touched] = record else { unreachable!("a record ends with two counters") };
         *size += times;
         *touched = 1;
+    }
+
+    #[inline(always)]
+    fn add_weight(&self, record: &mut [i64], weight: f64, times: i64) {
+        Self::count(record, times);
         if self.weight_limbs > 0 {
             let (digits, exponent) = split_float(weight);
             let limbs = record[self.column_limbs()..][..self.weight_limbs].iter_mut();

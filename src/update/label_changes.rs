@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use super::fixed_point::FixedPoint;
-use super::sums::{ClusterSums, two_records};
+use super::fixed_point::{FixedPoint, UNLABELLED, records_of_move};
+use super::sums::ClusterSums;
 use crate::base::alloc::{collect, reserve};
 use crate::base::entry::Entry;
 use crate::base::error::Result;
@@ -15,9 +15,6 @@ use crate::kernel::vectorized;
 
 /// The largest cluster sums, in limbs, of which a thread may keep a copy: about its second-level cache.
 const MAX_PRIVATE_LIMBS: usize = 3 << 16;
-
-/// The label of a row that is in no cluster sum yet.
-pub(crate) const UNLABELLED: u32 = u32::MAX;
 
 /// The cluster sums during a pass, with a lock for each cluster.
 pub(crate) struct SharedSums<'a> {
@@ -111,6 +108,7 @@ impl LabelChanges {
         let private = private.as_mut().map(|sums| &mut sums.records[..]);
         let mut mover = Mover { rows, shared, private, record_len: format.record_len(), changed };
         let mut poller = exec.poller();
+        let is_plain = rows.weights.is_none() && rows.lengths.is_none() && shared.copies.is_none();
         if rows.is_sparse() || !format.takes_points() {
             for (&row, &labels) in changed_rows.iter().zip(&*moves) {
                 poller.tick(4 * rows.row_size())?;
@@ -118,6 +116,12 @@ impl LabelChanges {
                 rows.push_entries(row as usize, entries)?;
                 mover.move_row(row, labels, |transfer| format.move_entries(entries, transfer));
             }
+        } else if let (Some(records), true) = (&mut mover.private, is_plain) {
+            *mover.changed += changed_rows.len() as u64;
+            reader.read(exec.cpu, rows, RowSet::List(changed_rows), &mut poller, |part, points| {
+                vectorized!(exec.cpu, |simd| format.move_plain_points(simd, points, &moves[part], records));
+                Ok(())
+            })?;
         } else {
             reader.read(exec.cpu, rows, RowSet::List(changed_rows), &mut poller, |part, points| {
                 vectorized!(exec.cpu, |simd| {
@@ -165,14 +169,9 @@ impl Mover<'_, '_> {
         if weight == 0.0 {
             return;
         }
-        let len = self.record_len;
         let mut guards;
         let (from, to) = match &mut self.private {
-            Some(records) if from == UNLABELLED => (None, &mut records[to as usize * len..][..len]),
-            Some(records) => {
-                let [from, to] = two_records(records, len, [from as usize, to as usize]);
-                (Some(from), to)
-            }
+            Some(records) => records_of_move(records, self.record_len, from, to),
             None => {
                 guards = self.shared.lock(from, to);
                 (guards.0.as_mut().map(|from| &mut ***from), &mut **guards.1)

@@ -2,8 +2,8 @@
 //!
 //! A relocation moves a row between cluster sums for one update only. Labels and bounds never see it.
 
-use super::fixed_point::FixedPoint;
-use super::sums::{ClusterSums, two_records};
+use super::fixed_point::{FixedPoint, records_of_move};
+use super::sums::ClusterSums;
 use crate::base::alloc::{collect, push};
 use crate::base::error::Result;
 use crate::data::ranked::{RankedRow, RankedRows};
@@ -61,9 +61,9 @@ impl Relocations {
         for &(rank, to) in &self.moves {
             let RankedRow { label, effective_weight, .. } = self.costliest.rows[rank];
             exec.checkpoint()?;
-            let clusters = if back { [to, label as usize] } else { [label as usize, to] };
-            let [from, to] = two_records(records, format.record_len(), clusters);
-            let transfer = Transfer { from: Some(from), to, weight: effective_weight, copies: 1 };
+            let (from, to) = if back { (to as u32, label as u32) } else { (label as u32, to as u32) };
+            let (from, to) = records_of_move(records, format.record_len(), from, to);
+            let transfer = Transfer { from, to, weight: effective_weight, copies: 1 };
             if rows.is_sparse() || !format.takes_points() {
                 entries.clear();
                 rows.push_entries(rank, &mut entries)?;

@@ -51,12 +51,6 @@ impl ClusterSums {
     }
 }
 
-/// The records of two different clusters, among records of `len` limbs.
-#[inline(always)]
-pub(super) fn two_records(records: &mut [i64], len: usize, [a, b]: [usize; 2]) -> [&mut [i64]; 2] {
-    records.get_disjoint_mut([a * len..(a + 1) * len, b * len..(b + 1) * len]).expect("the clusters differ")
-}
-
 fn merge_in_chunks(limbs: &mut [i64], others: &[i64], exec: &Executor) -> Result<()> {
     for (limbs, others) in limbs.chunks_mut(1 << 16).zip(others.chunks(1 << 16)) {
         exec.checkpoint()?;

@@ -37,7 +37,7 @@ use crate::base::history::WorkCounts;
 use crate::exec::executor::Executor;
 use crate::filter::tile_centers::TileCenters;
 use crate::kernel::tile::{Line, TILE};
-use crate::update::label_changes::UNLABELLED;
+use crate::update::fixed_point::UNLABELLED;
 
 pub(super) const SPEC: Spec =
     Spec { filter: FilterUse::Tiles, bytes, build: |setup| Ok(Box::new(Tiles::new(setup)?)) };

@@ -150,11 +150,11 @@ impl TilesPass<'_> {
         let tiles = self.strip_size / TILE;
         let distance = fetch_distance(tiles * self.context.encoded_rows.stride);
         let failing = &scratch.failing[..];
-        search.reset(BATCH_SCORES + self.n_clusters)?;
+        search.reset(BATCH_SCORES + 2 * self.n_clusters)?;
         vectorized!(self.context.exec.cpu, |simd| {
             while next < failing.len()
-                && search.candidates.len() < BATCH_SCORES
-                && search.visits.len() < BATCH_VISITS
+                && (search.visits.len() % 2 == 1
+                    || (search.candidates.len() < BATCH_SCORES && search.visits.len() < BATCH_VISITS))
             {
                 let strip = failing[next] as usize;
                 let ahead = failing[(next + distance).min(failing.len() - 1)] as usize;

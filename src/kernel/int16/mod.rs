@@ -161,9 +161,9 @@ fn score_with<S: Simd>(
     let codes =
         Codes { zero: i32x16::splat(simd, 0), add: add_products::<S>, finish: std::convert::identity };
     if const { S::f32s::LEN == 16 } {
-        score_batch::<S, 8>(simd, codes, batch, centers, scores, lowest);
+        score_batch::<S, 8, true>(simd, codes, batch, centers, scores, lowest);
     } else {
-        score_batch::<S, 4>(simd, codes, batch, centers, scores, lowest);
+        score_batch::<S, 4, false>(simd, codes, batch, centers, scores, lowest);
     }
 }
 
@@ -174,63 +174,66 @@ fn add_products<S: Simd>(totals: i32x16<S>, rows: &Line, center: f32) -> i32x16<
 }
 
 /// All that differs between processors: how the 32-bit sums of a tile's rows are held.
-struct Codes<T, Add, Finish> {
-    zero: T,
+struct Codes<Sums, Add, Finish> {
+    zero: Sums,
     /// Adds the products of each row's two codes in a line with the two of a centre's word.
     add: Add,
     finish: Finish,
 }
 
-impl<S: Simd, T: Copy, Add, Finish> Scorer<S> for Codes<T, Add, Finish>
+impl<S: Simd, Sums: Copy, Add, Finish> Scorer<S> for Codes<Sums, Add, Finish>
 where
-    Add: Fn(T, &Line, f32) -> T,
-    Finish: Fn(T) -> i32x16<S>,
+    Add: Fn(Sums, &Line, f32) -> Sums,
+    Finish: Fn(Sums) -> i32x16<S>,
 {
     #[inline(always)]
-    fn score<const N: usize>(
+    fn score<const T: usize, const N: usize>(
         &self,
         simd: S,
-        tile: &[Line],
+        tiles: [&[Line]; T],
         centers: [&[f32]; N],
-        ahead: &mut Lookahead,
-    ) -> [f32x16<S>; N] {
-        macro_rules! products {
-            ($first:expr) => {{
-                let mut totals = [self.zero; N];
-                let span = $first..tile.len().min($first + CHUNK / 2);
-                let lines = &tile[span.clone()];
-                let mut words = centers;
-                for index in 0..N {
-                    words[index] = &centers[index][span.start..][..lines.len()];
+        ahead: &mut [Lookahead; T],
+    ) -> [[f32x16<S>; N]; T] {
+        let len = tiles[0].len();
+        assert!(len > HEADER);
+        for tile in 0..T {
+            (0..HEADER).for_each(|_| ahead[tile].step());
+        }
+        let mut scores = [[f32x16::splat(simd, 0.0); N]; T];
+        let mut first = HEADER;
+        while first < len {
+            let end = len.min(first + CHUNK / 2);
+            let mut totals = [[self.zero; N]; T];
+            let mut lines = tiles;
+            let mut words = centers;
+            (0..T).for_each(|tile| lines[tile] = &tiles[tile][first..end]);
+            (0..N).for_each(|index| words[index] = &centers[index][first..end]);
+            for word in 0..end - first {
+                for tile in 0..T {
+                    ahead[tile].step();
                 }
-                for word in 0..lines.len() {
-                    ahead.step();
-                    for index in 0..N {
-                        totals[index] = (self.add)(totals[index], &lines[word], words[index][word]);
+                for index in 0..N {
+                    for tile in 0..T {
+                        totals[tile][index] =
+                            (self.add)(totals[tile][index], &lines[tile][word], words[index][word]);
                     }
                 }
-                let mut products = [f32x16::splat(simd, 0.0); N];
-                for index in 0..N {
-                    products[index] = (self.finish)(totals[index]).to_float();
-                }
-                products
-            }};
-        }
-        assert!(tile.len() > HEADER);
-        (0..HEADER).for_each(|_| ahead.step());
-        let mut scores = products!(HEADER);
-        let mut first = HEADER + CHUNK / 2;
-        while first < tile.len() {
-            let products = products!(first);
-            for index in 0..N {
-                scores[index] += products[index];
             }
-            first += CHUNK / 2;
+            for tile in 0..T {
+                for index in 0..N {
+                    scores[tile][index] += (self.finish)(totals[tile][index]).to_float::<f32x16<S>>();
+                }
+            }
+            first = end;
         }
-        for index in 0..N {
-            let lengths = tile[SQUARED_LENGTH].load(simd) + centers[index][SQUARED_LENGTH];
-            scores[index] =
-                (scores[index] * centers[index][QUANT_STEP]).mul_add(tile[QUANT_STEP].load(simd), lengths);
+        for tile in 0..T {
+            let (squared_length, quant_step) =
+                (tiles[tile][SQUARED_LENGTH].load(simd), tiles[tile][QUANT_STEP].load(simd));
+            for index in 0..N {
+                let lengths = squared_length + centers[index][SQUARED_LENGTH];
+                scores[tile][index] =
+                    (scores[tile][index] * centers[index][QUANT_STEP]).mul_add(quant_step, lengths);
+            }
         }
         scores
     }

@@ -41,7 +41,7 @@ fn score(simd: Avx2, batch: Batch, centers: CenterWords, scores: &mut [Line], lo
         _mm512_add_epi32(totals, _mm512_madd_epi16(cast(*rows), _mm512_set1_epi32(cast(center))))
     };
     let finish = |totals: __m512i| i32x16::load_array(simd, cast(totals));
-    score_batch::<_, 8>(
+    score_batch::<_, 8, true>(
         simd,
         Codes { zero: _mm512_setzero_si512(), add, finish },
         batch,
