@@ -65,6 +65,7 @@ impl RowReader {
             values
         } else {
             places.iter_mut().enumerate().for_each(|(index, place)| place.start = index * n_features);
+            // This fetches scattered rows. The processor fetches consecutive ones by itself.
             rows.look_ahead(row_set.part(part.end..row_set.len().min(part.end + part.len())), 1);
             Rows { lengths: None, ..*rows }.read_floats(cpu, row_set.part(part.clone()), &mut self.copies)?
         };

@@ -150,7 +150,7 @@ impl EncodedRows {
         collect(threads.into_iter().map(|(_, state)| state))
     }
 
-    /// The tiles of some consecutive rows that begin with a tile, if they are cached.
+    /// The tiles of some consecutive rows that start at a multiple of [`TILE`], if they are cached.
     #[inline(always)]
     pub fn cached_tiles(&self, row_set: &RowSet) -> Option<&[Line]> {
         let RowSet::Range(rows) = row_set else { return None };

@@ -91,6 +91,10 @@ impl<'a> TileCenters<'a> {
         Ok(Self { scaling, cpu, words, stride, errors, squared, error_bound, rounding_share, error_per_step })
     }
 
+    pub fn len(&self) -> usize {
+        self.words.len() / self.stride
+    }
+
     #[inline(always)]
     pub fn words(&self) -> CenterWords<'_> {
         CenterWords { words: &self.words, stride: self.stride }

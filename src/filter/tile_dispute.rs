@@ -20,7 +20,7 @@ pub(super) struct Dispute<'a> {
 
 /// A candidate that scored below a disputed row's limit.
 #[derive(Clone, Copy)]
-pub(crate) struct Runner {
+pub(super) struct Runner {
     /// Its position among the batch's candidates.
     pub position: usize,
     /// At most its distance less that of the nearest centre.
@@ -29,11 +29,14 @@ pub(crate) struct Runner {
     cost: Option<f64>,
 }
 
+/// The referee computes the costs of all centres about so many times as fast as it does one by one.
+const GAIN_OF_ALL_COSTS: usize = 8;
+
 impl Dispute<'_> {
-    /// Returns the row's nearest centre, and appends the others below the `limit` to `runners`.
+    /// Returns the row's nearest centre, and leaves in `runners` all others that scored below the `limit`.
     pub fn settle(&self, limit: f32, referee: &mut Referee, runners: &mut Vec<Runner>) -> Result<u32> {
-        let first = runners.len();
-        let mut lowest = first;
+        runners.clear();
+        let mut lowest = 0;
         for (position, scores) in self.visit.span().zip(self.scores) {
             let score = scores.0[self.lane];
             if score < limit {
@@ -43,11 +46,15 @@ impl Dispute<'_> {
                 push(runners, Runner { position, margin: 0.0, score, cost: None })?;
             }
         }
-        if runners.len() == first {
+        if runners.is_empty() {
             return Ok(self.batch.candidates[self.visit.start as usize]);
         }
+        // Equal centres do this, or a centre that no bound holds for. A margin of zero is true for any centre.
+        if runners.len() > (self.centers.len() / GAIN_OF_ALL_COSTS).max(16) {
+            referee.load(self.row)?;
+            return Ok(referee.nearest()?.center as u32);
+        }
         let mut best = runners.swap_remove(lowest);
-        let runners = &mut runners[first..];
         let tile = self.batch.tile(self.visit);
         for runner in runners.iter_mut() {
             let scored = [&best, runner].map(|runner| (self.center(runner), runner.score));

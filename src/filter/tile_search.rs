@@ -38,7 +38,7 @@ pub(crate) enum Wanted {
     Nothing,
     /// [`Found::upper`] and [`Found::lower`].
     Bounds,
-    /// [`TileSearch::excess`] and [`TileSearch::runners`].
+    /// [`TileSearch::excess`] and [`TileSearch::close_margins`].
     Margins,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct Found {
     pub labels: [u32; TILE],
     /// A bit for each lane that holds a row.
     pub rows: u16,
-    /// A row that was overwritten with NaN may be disputed too.
+    /// A bit for each row with several scores below its limit, or with none, as when it was overwritten with NaN.
     disputed: u16,
 }
 
@@ -67,8 +67,8 @@ pub(crate) struct TileSearch {
     pub found: Vec<Found>,
     /// For each candidate, the least by which a score exceeds its row's limit, of those that do.
     pub excess: Vec<Least>,
-    /// The candidates that scored below a row's limit, and lost.
-    pub runners: Vec<Runner>,
+    /// For each candidate, its least margin for the rows whose limit it scored below, and which it lost.
+    pub close_margins: Vec<f32>,
     /// The pairs of a row and a centre that were scored so far.
     pub distances: u64,
     /// The visits of a batch, with their tiles where the kernel finds them.
@@ -76,6 +76,7 @@ pub(crate) struct TileSearch {
     gathered: Vec<Line>,
     scores: Vec<Line>,
     lowest: Vec<[Line; 2]>,
+    runners: Vec<Runner>,
     encoder: TileEncoder,
 }
 
@@ -93,7 +94,7 @@ impl TileSearch {
         push(&mut self.visits, Visit { tile: tile as u32, ahead: ahead as u32, start: start as u32, end })
     }
 
-    /// Searches the visits' tiles. If `rows` is a range, it begins with a tile.
+    /// Searches the visits' tiles. If `rows` is a range, it starts at a multiple of [`TILE`].
     #[inline(never)]
     pub fn run(
         &mut self,
@@ -107,9 +108,9 @@ impl TileSearch {
         let mut poller = context.exec.poller();
         let cached = context.encoded_rows.cached_tiles(&rows);
         ensure_len(&mut self.found, self.visits.len())?;
-        self.runners.clear();
         if wanted == Wanted::Margins {
             ensure_len(&mut self.excess, self.candidates.len().next_multiple_of(4))?.fill(Least::NONE);
+            ensure_len(&mut self.close_margins, self.candidates.len())?.fill(f32::MAX);
         }
         let mut first = 0;
         while first < self.visits.len() {
@@ -160,7 +161,8 @@ impl TileSearch {
             let excess = (wanted == Wanted::Margins).then_some(&mut self.excess[..]);
             vectorized!(cpu, |simd| label(simd, batch, scores, found, excess));
             if any_disputed {
-                settle_disputes(centers, batch, scores, found, row, referee, &mut self.runners)?;
+                let close = if wanted == Wanted::Margins { &mut self.close_margins[..] } else { &mut [] };
+                settle_disputes(centers, batch, scores, found, row, referee, (&mut self.runners, close))?;
             }
             first = end;
         }
@@ -222,7 +224,7 @@ fn label<S: Simd>(
     }
 }
 
-/// `row` names the row of a visit and a lane.
+/// `row` names the row of a visit and a lane. `close_margins` is empty if no margins are wanted.
 fn settle_disputes(
     centers: &TileCenters,
     batch: Batch,
@@ -230,7 +232,7 @@ fn settle_disputes(
     found: &mut [Found],
     row: impl Fn(usize, usize) -> usize,
     referee: &mut Referee,
-    runners: &mut Vec<Runner>,
+    (runners, close_margins): (&mut Vec<Runner>, &mut [f32]),
 ) -> Result<()> {
     for (index, (&visit, found)) in batch.visits.iter().zip(found).enumerate() {
         let own;
@@ -238,6 +240,11 @@ fn settle_disputes(
         for lane in set_bits(found.disputed.into()) {
             let dispute = Dispute { centers, batch, visit, scores: own, lane, row: row(index, lane) };
             found.labels[lane] = dispute.settle(found.limits.0[lane], referee, runners)?;
+            for runner in &*runners {
+                if let Some(margin) = close_margins.get_mut(runner.position) {
+                    *margin = margin.min(runner.margin);
+                }
+            }
         }
     }
     Ok(())

@@ -128,7 +128,7 @@ pub(crate) trait Scorer<S: Simd> {
 /// Writes the scores of each visit in turn, and its [`two_lowest`].
 ///
 /// It takes up to `WIDTH` centres at a time, which is 4 or 8. With `PAIRS`, two visits that have the same
-/// candidates share each load of a centre. Both are as much as keeps the sums in registers.
+/// candidates share each load of a centre. Choose both so that all sums fit in registers.
 #[inline(always)]
 pub(crate) fn score_batch<S: Simd, const WIDTH: usize, const PAIRS: bool>(
     simd: S,
@@ -289,7 +289,7 @@ pub(crate) fn two_lowest<S: Simd>(simd: S, scores: &[Line]) -> [f32x16<S>; 2] {
     two
 }
 
-/// Eight floats that are not negative, as their bits, of which the least counts.
+/// A running minimum of floats that are not negative, in eight lanes, as their bits.
 ///
 /// Those bits are in the floats' order, and all are below those of a negative float. So an unsigned minimum
 /// passes over negative values at no cost.

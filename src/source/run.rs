@@ -79,7 +79,7 @@ impl LocalSource<'_> {
         self.arrange(Arrangement { deduplicated, sorting: Sorting::None })
     }
 
-    /// `panel_time` is that of a [`Shape`].
+    /// `panel_time` is the time of a search by panels over that by tiles, or infinite if they were not raced.
     pub(super) fn plan(&self, n_clusters: usize, panel_time: f64) -> Result<(Plan, Box<dyn Assigner>)> {
         let order = self.caches.order.get();
         let rows = Order::apply(order, self.rows);

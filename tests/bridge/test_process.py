@@ -180,6 +180,7 @@ print(status("VmHWM") - before << 10, *x.shape, model.n_clusters)
         ("sparse(300, 250_000)", "2, metric='chebyshev', init='k-means||', algorithm='yinyang'"),
         ("rng.random((3_000_000, 8), np.float32)", "1, metric='manhattan', center='median'"),
         ("np.tile(rng.random((9, 20), np.float32), (1000, 1))", "4000, init=np.zeros((4000, 20))"),
+        ("rng.random((20_000, 8))", "2000, init=np.vstack([x[:1999], [[1e12] * 8]]), algorithm='hamerly'"),
     ],
 )
 def test_memory_stays_within_what_the_docs_say(rows, params):

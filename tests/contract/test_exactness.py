@@ -242,6 +242,12 @@ def test_a_smaller_budget_changes_nothing(d, k):
     assert len(algorithms) > 1
 
 
+def test_strips_do_not_grow_to_fit_any_budget():
+    """A thread's working space grows with a strip, and is outside the budget."""
+    case = draw_case(0, "blobs", n=20_000, d=6, k=40, max_iter=1)
+    assert [case.check(max_memory=budget).algorithm_ for budget in (1000, 40_000)] == ["lloyd", "tiles"]
+
+
 @pytest.mark.parametrize("width", [1e-300, 1e-9, 0.1, 1e300])
 def test_interval_width_changes_only_the_work(width):
     model = draw_case(0, "noise", n=500, d=2, k=6).check(algorithm="pkmeans", interval_width=width)

@@ -18,6 +18,7 @@ from numpy.testing import assert_array_equal
 
 from briskmeans import KMeans, MiniBatchKMeans
 from briskmeans._input.mapped import is_mapped
+from briskmeans._input.table import as_table
 from briskmeans.metrics import accuracy
 from cases import METRICS, assert_same_fit, blobs
 
@@ -136,6 +137,20 @@ FORMS = {
         for code in ("u1", "i1", "f2", ">f2", "i4", "u8", ">f8", "g")
     },
 }
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "u1"])
+@pytest.mark.parametrize("steps", [(1, 1), (-1, 2), (3, -1)])
+@pytest.mark.parametrize("order", "CF")
+def test_a_copy_to_c_order_spans_many_blocks(dtype, steps, order):
+    x = (
+        np.random.default_rng(0)
+        .integers(200, size=(1700, 1100))
+        .astype(dtype, order=order)[:: steps[0], :: steps[1]]
+    )
+    copy = as_table(x).matrix
+    assert copy.flags.c_contiguous
+    np.testing.assert_array_equal(copy, x, strict=True)
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")

@@ -44,7 +44,7 @@ class Table:
 def as_table(
     X: MatrixLike, name: str = "X", threads: Callable[[], tuple[int, list[int]]] | None = None
 ) -> Table:
-    """`threads` gives those that may share a copy, if one is needed."""
+    """X in a form that the core can borrow. If that takes a copy, `threads` says which threads make it."""
     if isinstance(X, Table):
         return X
     array, labels = (X, None) if type(X) is np.ndarray else _unwrapped(X, name)

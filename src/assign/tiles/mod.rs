@@ -42,6 +42,9 @@ use crate::update::fixed_point::UNLABELLED;
 pub(super) const SPEC: Spec =
     Spec { filter: FilterUse::Tiles, bytes, build: |setup| Ok(Box::new(Tiles::new(setup)?)) };
 
+/// A strip is searched at once by one thread, whose working space grows with it.
+const MAX_STRIP: usize = 1024;
+
 struct Tiles {
     /// The rows of a strip: [`TILE`] times a power of two.
     strip_size: usize,
@@ -67,7 +70,7 @@ fn strip_size(shape: &Shape) -> usize {
     let words = shape.tile_encoding.stride(shape.n_features);
     let fastest = 1 << ((1 << 16) / words.max(4)).isqrt().ilog2();
     let most_strips = (shape.bytes_beside(shape.tile_encoding) / strip_bytes(shape.n_clusters)).max(1);
-    fastest.max(shape.n_rows.div_ceil(most_strips)).max(TILE).next_power_of_two()
+    fastest.max(shape.n_rows.div_ceil(most_strips)).max(TILE).next_power_of_two().min(MAX_STRIP)
 }
 
 impl Tiles {

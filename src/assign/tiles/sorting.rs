@@ -29,7 +29,7 @@ pub(super) struct Forecast {
 }
 
 impl Forecast {
-    /// The first pass scores all centres.
+    /// The first search scores all centres, so that much counts from the start.
     pub fn new(shape: &Shape) -> Self {
         let encoded = shape.encoded_bytes(shape.tile_encoding);
         let bytes = super::bytes(shape) + BYTES_PER_ROW * shape.n_rows;

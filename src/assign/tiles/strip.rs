@@ -196,8 +196,8 @@ impl TilesPass<'_> {
                 }
             }
         });
-        for runner in &search.runners {
-            renewed[runner.position] = renewed[runner.position].min(runner.margin);
+        for (renewed, &close) in renewed.iter_mut().zip(&search.close_margins[..search.candidates.len()]) {
+            *renewed = if close < *renewed { close } else { *renewed };
         }
         for visit in search.visits.iter().step_by(tiles) {
             let strip = visit.tile as usize >> tiles.ilog2();

@@ -84,7 +84,7 @@ pub(crate) fn quantize_tile<S: Simd>(
     header[SQUARED_LENGTH].store(squared_codes * quant_step * quant_step * shortening);
 }
 
-/// The same for one centre, padded to a multiple of sixteen, of which no code exceeds `ROW_LENGTH`. Its
+/// The same for one centre, padded to a multiple of sixteen. No code exceeds `ROW_LENGTH`, and the
 /// header holds `-2 quant_step`.
 ///
 /// Returns the squared distance from the encoded point to the given one, in float32 arithmetic.
