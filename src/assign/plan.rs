@@ -26,6 +26,8 @@ pub(crate) struct Shape {
     pub tile_encoding: Encoding,
     /// The time of a search by panels over that by tiles, if it was measured, and else infinite.
     pub panel_time: f64,
+    /// Whether bounds for single rows have been seen to skip little.
+    pub row_bounds_failed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -66,7 +68,7 @@ impl Shape {
         // Bounds for single rows skip more than those for strips, by less the more strips a cluster fills.
         let panels_win = self.panel_time * (0.9 + (n_rows / n_clusters) as f64 / 800.0) < 1.0;
         let pairs_are_slow = self.tile_encoding == Encoding::F32Tiles && n_features >= 64;
-        let byte_bounds_pay = (panels_win || pairs_are_slow || !tiles_pay)
+        let byte_bounds_pay = (!tiles_pay || ((panels_win || pairs_are_slow) && !self.row_bounds_failed))
             && n_clusters > 16
             && matches!(self.search_encoding, Encoding::Int8 | Encoding::F32Panels)
             && self.bytes(Algorithm::Elkan8) <= self.bytes_beside(self.panel_encoding);

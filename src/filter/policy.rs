@@ -172,11 +172,6 @@ impl EncodingPolicy {
         Ok(ratio)
     }
 
-    /// Overrules the race.
-    pub fn prefer_tiles(&mut self, n_clusters: usize) {
-        self.race = Some((f64::INFINITY, n_clusters));
-    }
-
     /// Tries codes on a sample, once, since a whole pass of bad codes costs as much as ten good ones. Returns
     /// the encoding to go on with. A narrow loss is left for [`record_pass`](Self::record_pass) to confirm.
     pub fn try_codes(

@@ -17,6 +17,8 @@ use crate::seed::plus_plus::Seeded;
 pub(crate) struct Caches {
     pub policy: EncodingPolicy,
     pub encoded_rows: EncodedRowsCache,
+    /// Whether bounds for single rows have been seen to skip little.
+    pub(super) row_bounds_failed: bool,
     pub(super) order: OrderCache,
     pub(super) run: Option<RunState>,
     /// What k-means++ leaves for the first pass.

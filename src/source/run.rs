@@ -95,6 +95,7 @@ impl LocalSource<'_> {
             panel_encoding: self.caches.policy.panel_encoding(&rows, self.exec),
             tile_encoding: self.caches.policy.tile_encoding(&rows),
             panel_time,
+            row_bounds_failed: self.caches.row_bounds_failed,
         };
         let asked =
             if self.exec.check == CheckMode::Referee { Algorithm::Lloyd } else { self.options.algorithm };
@@ -207,7 +208,7 @@ impl LocalSource<'_> {
         let futile = run.futile_passes == MAX_FUTILE_PASSES;
         if futile {
             run.futile_passes += 1;
-            self.caches.policy.prefer_tiles(centers.len());
+            self.caches.row_bounds_failed = true;
         }
         if futile || self.caches.policy.successor(run.plan.encoding) != run.plan.encoding {
             // The old bounds are freed before the new ones are made.

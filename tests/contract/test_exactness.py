@@ -146,6 +146,21 @@ def test_16_bit_tiles_step_aside_in_mid_fit(level):
     assert first_pass.report().encoding == "int16_tiles"
 
 
+def test_tiles_take_over_from_bounds_that_skip_little():
+    """Under Canberra, a term jumps to 1 wherever a centre leaves zero, so on this data no move is small."""
+    cases = [
+        draw_case(4, "ties", "canberra", n=1200, d=70, k=40, max_iter=passes, tol=0) for passes in (2, 7)
+    ]
+    assert [case.check().algorithm_ for case in cases] == ["elkan8", "tiles"]
+
+
+def test_a_race_of_panels_and_tiles_changes_no_bit():
+    case = draw_case(0, "blobs", n=4200, d=70, k=130, max_iter=2)
+    model = case.check()
+    assert model.algorithm_ in ("elkan8", "tiles")
+    np.testing.assert_array_equal(model.predict(case.x), case.expected.labels)
+
+
 @pytest.mark.parametrize("factor", [1, 1e5, 1e9, 1e140])
 def test_a_scale_guessed_from_a_sample_that_misses_an_outlier(factor, level):
     x = blobs(np.random.default_rng(0), 2000, 20)
