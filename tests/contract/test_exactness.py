@@ -129,7 +129,7 @@ def test_codes_step_aside_where_they_decide_too_little(kind, encoding, level):
     ],
 )
 def test_auto_takes_16_bit_tiles_unless_they_decide_too_little(kind, encoding, level):
-    case = draw_case(1, kind, n=1500, d=96, k=30, max_iter=4)
+    case = draw_case(1, kind, n=1500, d=60, k=30, max_iter=4)
     case.check()
     assert case.report() == ("tiles", encoding, False)
 
