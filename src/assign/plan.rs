@@ -66,7 +66,8 @@ impl Shape {
                 || n_features <= 16
                 || self.encoded_bytes(self.tile_encoding) / 2 <= encoded_share(self.budget));
         // Bounds for single rows skip more than those for strips, by less the more strips a cluster fills.
-        let panels_win = self.panel_time * (0.9 + (n_rows / n_clusters) as f64 / 800.0) < 1.0;
+        let row_bounds_cost = (0.7 + (n_rows / n_clusters) as f64 / 640.0).max(0.9);
+        let panels_win = self.panel_time * row_bounds_cost < 1.0;
         let pairs_are_slow = self.tile_encoding == Encoding::F32Tiles && n_features >= 64;
         let byte_bounds_pay = (!tiles_pay || ((panels_win || pairs_are_slow) && !self.row_bounds_failed))
             && n_clusters > 16
