@@ -63,7 +63,7 @@ mod tests;
 pub use api::bench_hooks;
 pub use api::kmeans::{Fit, KMeans, Progress};
 pub use api::minibatch::{MiniBatchFit, MiniBatchKMeans};
-pub use api::model::{Model, Nearest};
+pub use api::model::{Model, Nearest, Neighbors};
 pub use api::stream::Stream;
 pub use assign::algorithm::Algorithm;
 pub use base::error::{Error, Result};

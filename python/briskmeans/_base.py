@@ -1,53 +1,45 @@
-"""What every estimator shares: the methods of fitted centres, feature names, and the pickle format."""
+"""What every clusterer shares: the methods of fitted centres, and its starts."""
 
 from __future__ import annotations
 
 import warnings
 from contextlib import suppress
-from functools import partial
 from inspect import signature
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from . import _native
 from ._bridge.callbacks import StartRows, Starts, next_start
+from ._bridge.codebook import Codebook
 from ._bridge.data import Data
-from ._bridge.threads import threads
-from ._input.names import check_fitted_names, feature_names, names_attribute
-from ._input.table import Table, as_centers, as_table
+from ._estimator import Estimator
+from ._input.names import feature_names, names_attribute
+from ._input.table import Table, as_centers, plain_centers
 from ._parameters import check_parameters, metric_name
 from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric
-
-#: Raised whenever a pickle's contents change. `__setstate__` migrates every earlier version.
-FORMAT_VERSION = 2
-
-#: These would go stale if a later fit did not remove them.
-_SET_BY_SOME_FITS = {"feature_names_in_", "labels_", "inertia_", "n_iter_"}
+from ._watched import WatchedArray
 
 Model = TypeVar("Model", bound="CenterModel")
 
 
-class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """Centres under a metric."""
 
-    _parameter_constraints: ClassVar[dict[str, list[Any]]]
+    _fitted_array = "cluster_centers_"
 
     n_clusters: int
     init: Init
     n_init: int | Auto
     metric: Metric
-    n_threads: int | None
 
-    cluster_centers_: Floats
+    cluster_centers_: Floats = WatchedArray()  # type: ignore[assignment]
     labels_: Labels
     inertia_: float
     n_iter_: int
-    n_features_in_: int
 
     #: The `init` that `from_centers` made of a frame, and that frame's names. `init` itself is a plain array.
     _named_init: tuple[Any, NDArray[np.object_]] | None = None
@@ -79,24 +71,32 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         model._check_parameters()
         if model.n_clusters != len(given):
             raise ValueError(f"There are {len(given)} centers, but n_clusters={model.n_clusters}.")
-        model._set_fitted(_native.codebook(given, model._metric()), **names_attribute(names))
+        model._set_fitted(_native.normalized_centers(given, model._metric()), **names_attribute(names))
         return model
 
     def predict(self, X: MatrixLike) -> Labels:
         """The number of each row's nearest centre. A tie goes to the lowest."""
-        return self._fitted_data(X).labels(self._centers())
+        codebook = self._codebook()
+        return codebook.labels(*self._query(X, codebook.n_features))
 
-    def nearest(self, X: MatrixLike) -> tuple[Labels, Floats]:
-        """Each row's label, and its distance to that centre, without a table of all distances."""
-        return self._fitted_data(X).nearest(self._centers())
+    def nearest(self, X: MatrixLike, n_nearest: int | None = None) -> tuple[Labels, Floats]:
+        """Each row's label, and its distance to that centre, without a table of all distances.
+
+        With `n_nearest`, both have the shape (n_samples, n_nearest): the nearest centre comes first, and of
+        equally near ones the lowest.
+        """
+        codebook = self._codebook()
+        return codebook.nearest(*self._query(X, codebook.n_features), self._count_nearest(n_nearest))
 
     def transform(self, X: MatrixLike) -> Floats:
         """The metric's distance from each row to each centre, of shape (n_samples, n_clusters)."""
-        return self._fitted_data(X).distances(self._centers())
+        return self._distances(X)
 
     def score(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of `X`: the weighted sum of its rows' costs to their nearest centres."""
-        return -self._fitted_data(X, sample_weight).labels_and_inertia(self._centers())[1]
+        codebook = self._codebook()
+        table, _ = self._query(X, codebook.n_features)
+        return -Data(table, sample_weight, codebook.metric, self.n_threads).labels_and_inertia(codebook)[1]
 
     def fit_predict(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Labels:
         """Fit, and return the labels of `X`."""
@@ -111,7 +111,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             # A table too large to allocate is refused now, and not after the fit. That checks all else.
             np.empty((X.shape[0], min(X.shape[0], self.n_clusters)), np.float32)
         self.fit(X, sample_weight=sample_weight)
-        return self._fitted_data(X).distances(self._centers())
+        return self._distances(X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -125,37 +125,45 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             clone._named_init = self._named_init
         return clone
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        version = state.pop("_format_version")
-        if version > FORMAT_VERSION:
-            raise ValueError(f"This model has format {version}, from a later briskmeans. Upgrade to load it.")
+    def _migrate(self, state: dict[str, Any], version: int) -> None:
         # Format 1 kept the names of `from_centers` only as long as nothing had been fitted.
         if version == 1 and "feature_names_in_" in state and not state.keys() & {"n_iter_", "n_steps_"}:
             state["_named_init"] = state["init"], state["feature_names_in_"]
-        super().__setstate__(state)
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.cluster_centers_)
+        return self._n_centers()
 
-    def _check_parameters(self) -> None:
-        check_parameters(type(self).__name__, vars(self), type(self))
+    def _n_centers(self) -> int:
+        if not self.__sklearn_is_fitted__():
+            raise AttributeError("cluster_centers_")
+        return len(self._attributes["cluster_centers_"])
+
+    def _count_nearest(self, n_nearest: int | None) -> int | None:
+        if n_nearest is None:
+            return None
+        check_parameters(type(self).__name__, {"n_nearest": n_nearest})
+        if n_nearest > self._n_centers():
+            raise ValueError(f"n_nearest={n_nearest} should be from 1 to n_clusters={self._n_centers()}.")
+        return int(n_nearest)
+
+    def _distances(self, X: MatrixLike) -> Floats:
+        codebook = self._codebook()
+        return codebook.distances(*self._query(X, codebook.n_features))
+
+    def _codebook(self) -> Codebook:
+        codebook: Codebook = self._fitted(self.metric)
+        return codebook
+
+    def _prepare(self, array: Any, earlier: Codebook | None) -> Codebook:
+        centers = plain_centers(array, "cluster_centers_")
+        return earlier if earlier and earlier.holds(centers) else Codebook(centers, self._metric())
 
     def _metric(self) -> str:
         return metric_name(self.metric, type(self).__name__)
 
     def _centers(self) -> Floats:
-        centers = self.cluster_centers_
-        plain = (
-            type(centers) is np.ndarray
-            and centers.dtype in (np.float64, np.float32)
-            and centers.flags.aligned
-        )
-        return centers if plain else as_centers(centers, "cluster_centers_").matrix
+        return plain_centers(self.cluster_centers_, "cluster_centers_")
 
     def _init(self) -> Init | Table:
         """`init`, with the names that `from_centers` was given for it."""
@@ -184,29 +192,5 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             warnings.warn(f"Explicit initial center position passed: {message}", RuntimeWarning, stacklevel=4)
         return 1 if given else int(self.n_init)
 
-    def _check_features(self, labels: list[Any] | None, n_features: int) -> None:
-        check_fitted_names(
-            getattr(self, "feature_names_in_", None), feature_names(labels), type(self).__name__
-        )
-        expected = self._centers().shape[1]
-        if n_features != expected:
-            wish = f"{type(self).__name__} is expecting {expected} features as input"
-            raise ValueError(f"X has {n_features} features, but {wish}.")
-
-    def _fitted_data(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> Data:
-        if not hasattr(self, "cluster_centers_"):
-            check_is_fitted(self, "cluster_centers_")
-        check_parameters(type(self).__name__, {"n_threads": self.n_threads})
-        table = as_table(X, threads=partial(threads, self.n_threads))
-        self._check_features(table.labels, table.matrix.shape[1])
-        return Data(table, sample_weight, self._metric(), self.n_threads)
-
     def _set_fitted(self, centers: Floats, **attributes: Any) -> None:
-        """Replace all fitted attributes in one step, which an interrupt cannot split."""
-        kept = {name: value for name, value in vars(self).items() if name not in _SET_BY_SOME_FITS}
-        self.__dict__ = {
-            **kept,
-            "cluster_centers_": centers,
-            "n_features_in_": centers.shape[1],
-            **attributes,
-        }
+        self._replace_fit(cluster_centers_=centers, n_features_in_=centers.shape[1], **attributes)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._base import CenterModel
 from ._bridge.callbacks import Callbacks, Progress, StartRows
+from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._bridge.options import MiniBatchOptions
 from ._bridge.random import as_generator
@@ -143,8 +144,9 @@ class MiniBatchKMeans(CenterModel):
         """Take in `X` as one batch. The first call picks the start from it."""
         self._check_parameters()
         if hasattr(self, "cluster_centers_"):
-            data = self._fitted_data(X, sample_weight)
             state, random = self._resume()
+            table, _ = self._query(X, state.centers.shape[1])
+            data = Data(table, sample_weight, self._metric(), self.n_threads)
             kept = {name: vars(self)[name] for name in ("feature_names_in_", "n_iter_") if name in vars(self)}
         else:
             data = Data(X, sample_weight, self._metric(), self.n_threads)
@@ -155,7 +157,8 @@ class MiniBatchKMeans(CenterModel):
             data.native, self._options(n_init=1), state, self._callbacks(data, random)
         )
         if self.compute_labels:
-            kept["labels_"], kept["inertia_"] = data.labels_and_inertia(report["centers"])
+            codebook = Codebook(report["centers"], data.metric)
+            kept["labels_"], kept["inertia_"] = data.labels_and_inertia(codebook)
         self._keep(report, random, n_steps_=getattr(self, "n_steps_", 0) + 1, **kept)
         return self
 

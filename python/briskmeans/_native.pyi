@@ -1,17 +1,21 @@
 """The Rust core. It is private: any release may change it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, final
+from typing import Any, TypeAlias, TypedDict, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._bridge.callbacks import Callbacks
 from ._bridge.options import MiniBatchOptions, Options
+from ._bridge.threads import Threads
 from ._minibatch import StreamState
 from ._types import Algorithm, Floats, Labels, StopReason
 
 __version__: str
+
+#: An array, or the data, indices, indptr and shape of a CSR matrix.
+_Matrix: TypeAlias = NDArray[Any] | tuple[Floats, NDArray[Any], NDArray[Any], tuple[int, int]]
 
 class Report(TypedDict):
     centers: Floats
@@ -39,13 +43,21 @@ class MiniBatchReport(StreamReport):
     occupied: int
 
 @final
+class Codebook:
+    def __new__(cls, centers: Floats, metric: str) -> Codebook: ...
+    def holds(self, centers: Floats) -> bool: ...
+    def labels(self, matrix: _Matrix, threads: Threads) -> Labels: ...
+    def nearest(self, matrix: _Matrix, threads: Threads, distances: Floats) -> Labels: ...
+    def transform(self, matrix: _Matrix, threads: Threads, table: Floats) -> None: ...
+
+@final
 class Data:
     def __new__(
         cls,
-        matrix: NDArray[Any] | tuple[Floats, NDArray[Any], NDArray[Any], tuple[int, int]],
+        matrix: _Matrix,
         weights: NDArray[np.float64] | None,
         metric: str,
-        threads: Callable[[], tuple[int, list[int]]],
+        threads: Threads,
         *,
         mapped: bool = False,
         for_fit: bool = False,
@@ -54,9 +66,7 @@ class Data:
     ) -> Data: ...
     def fit(self, options: Options, callbacks: Callbacks, labels: Labels) -> LocalReport: ...
     def plus_plus(self, n_clusters: int, trials: int | None, callbacks: Callbacks) -> NDArray[np.uint32]: ...
-    def nearest(self, centers: Floats, labels: Labels, distances: Floats | None = None) -> None: ...
-    def inertia(self, centers: Floats, labels: Labels) -> float: ...
-    def transform(self, centers: Floats, table: Floats) -> None: ...
+    def inertia(self, codebook: Codebook, labels: Labels) -> float: ...
     def check_fit(self, options: Options) -> None: ...
     def check_algorithm(self, options: Options) -> None: ...
     def active_rows(self) -> NDArray[np.uint32]: ...
@@ -65,17 +75,15 @@ class Data:
     def within_sum_of_squares(self, labels: NDArray[np.uint32], n_groups: int) -> float: ...
 
 def check_limits(n_samples: int, n_features: int) -> None: ...
-def codebook(centers: Floats, metric: str) -> Floats: ...
-def copy_in_c_order(
-    matrix: NDArray[Any], bytes: NDArray[np.uint8], threads: Callable[[], tuple[int, list[int]]] | None
-) -> None: ...
+def normalized_centers(centers: Floats, metric: str) -> Floats: ...
+def copy_in_c_order(matrix: NDArray[Any], bytes: NDArray[np.uint8], threads: Threads | None) -> None: ...
 def default_threads() -> int: ...
 def fit_remote(
     stats: bytes,
     options: Options,
     callbacks: Callbacks,
     send: Callable[[bytes], Sequence[bytes]],
-    threads: Callable[[], tuple[int, list[int]]],
+    threads: Threads,
 ) -> Report: ...
 def is_canonical_csr(
     indices: NDArray[Any], indptr: NDArray[Any], shape: tuple[int, int], stored: int

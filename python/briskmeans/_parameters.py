@@ -44,6 +44,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "n_clusters": [_POSITIVE],
     "n_init": [StrOptions({"auto"}), _POSITIVE],
     "n_local_trials": [None, Interval(Integral, 1, 4096, closed="both")],
+    "n_nearest": [_POSITIVE],
     "n_threads": [None, Interval(Integral, 1, MOST_THREADS, closed="both"), Choices(Integral, {-1})],
     "random_state": ["random_state", np.random.Generator],
     "reassignment_ratio": [_NOT_NEGATIVE],

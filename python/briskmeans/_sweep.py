@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import silhouette_score
 
 from . import _native
+from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._bridge.random import as_generator, distinct_draws
+from ._bridge.threads import threads
 from ._input.slices import slices
+from ._input.table import Table
 from ._kmeans import KMeans
 from ._parameters import Parameters, check_parameters
 from ._types import Floats, Labels, MatrixLike, Seed
@@ -68,7 +72,8 @@ def _distances(data: Data, sample: NDArray[np.uint32]) -> Floats:
     points = Data(rows, None, "euclidean" if data.metric == "sqeuclidean" else data.metric, data.n_threads)
     distances = np.empty((len(sample), len(sample)))
     for turn in slices(len(sample), points.n_features):
-        distances[:, turn] = points.distances(_native.codebook(points.dense_rows(turn), points.metric))
+        codebook = Codebook(_native.normalized_centers(points.dense_rows(turn), points.metric), points.metric)
+        distances[:, turn] = codebook.distances(Table(points.matrix), partial(threads, data.n_threads))
     np.fill_diagonal(distances, 0)
     return distances
 

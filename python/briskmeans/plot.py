@@ -18,6 +18,9 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("briskmeans.plot needs matplotlib: install the extra 'plot'.") from error
 
+from ._bridge.data import Data
+from ._input.table import as_table
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -35,10 +38,12 @@ def clusters(model: CenterModel, X: MatrixLike, ax: Axes | None = None) -> Axes:
 
     More than two features are projected on two principal components. At most 20,000 rows are drawn.
     """
-    data = model._fitted_data(X)
+    codebook = model._codebook()
+    table, threads = model._query(X, codebook.n_features)
+    data = Data(table, None, codebook.metric, model.n_threads)
     shown = np.random.default_rng(0).choice(data.n_samples, min(data.n_samples, _MOST_POINTS), replace=False)
-    data = data.take(np.sort(shown))
-    rows, centers, labels = data.matrix.astype(np.float64), model._centers(), data.labels(model._centers())
+    table = as_table(data.matrix[np.sort(shown)])
+    rows, centers, labels = table.matrix.astype(np.float64), model._centers(), codebook.labels(table, threads)
     if data.metric == "cosine":
         rows = normalize(rows)
     names = [str(name) for name in getattr(model, "feature_names_in_", ("feature 0", "feature 1"))]

@@ -55,15 +55,19 @@ impl Call {
             Some(Ok(contiguous)) => Some(Cow::Borrowed(contiguous)),
             Some(Err(strided)) => Some(Cow::Owned(collect(strided.iter().copied())?)),
         };
-        let threads = || Threads::new(self.n_threads);
-        let exec = Executor::new(self.config, &threads, None);
         let rows = Rows::new(data, self.metric, weights.as_deref());
-        let mut prepared = if self.for_fit {
-            PreparedData::for_fit(&rows, &exec)?
-        } else {
-            PreparedData::new(&rows, None, &exec)?
-        };
-        work(&mut prepared.source(rows, Location::Memory, self.options, &exec))
+        self.with_executor(|exec| {
+            let mut prepared = if self.for_fit {
+                PreparedData::for_fit(&rows, exec)?
+            } else {
+                PreparedData::new(&rows, None, exec)?
+            };
+            work(&mut prepared.source(rows, Location::Memory, self.options, exec))
+        })
+    }
+
+    pub fn with_executor<R>(&self, work: impl FnOnce(&Executor) -> Result<R>) -> Result<R> {
+        work(&Executor::new(self.config, &|| Threads::new(self.n_threads), None))
     }
 }
 

@@ -1,19 +1,20 @@
 //! Centres, and what they say of new rows.
 
+use std::fmt;
 use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
 
-use ndarray::{Array1, Array2, ArrayView2};
+use bytemuck::cast_vec;
+use ndarray::{Array1, Array2, ArrayView2, Axis};
 
 use super::call::Call;
-use crate::base::alloc::zeros;
+use crate::base::alloc::{get_or_make, zeros};
 use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::data::float::{Float, matrix};
-use crate::driver::predict::Query;
-use crate::driver::transform::{label_distances, transform};
+use crate::driver::codebook::Codebook;
 use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::Executor;
-use crate::filter::policy::EncodingPolicy;
 use crate::metric::Metric;
 
 /// Centres under a metric.
@@ -21,11 +22,14 @@ use crate::metric::Metric;
 /// Its methods take data of shape `(n_samples, n_features)` in either precision, and never round it to the
 /// centres' type. They fail if the data has another width, or is empty, not finite or too large.
 ///
+/// The first query prepares the centres, and later ones on any thread use that again. So even one row is quick.
+///
 /// With the feature `serde` it is `Serialize` and `Deserialize`, and opens in every later release. The number
 /// of threads is not stored.
 #[derive(Clone, Debug)]
 pub struct Model<T> {
     centers: Array2<T>,
+    codebook: LazyCodebook,
     metric: Metric,
     n_threads: Option<NonZeroUsize>,
 }
@@ -40,6 +44,42 @@ pub struct Nearest<T> {
     pub distances: Array1<T>,
 }
 
+/// Each row's nearest few centres, of shape `(n_samples, n_nearest)`. The nearest comes first.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Neighbors<T> {
+    /// The centres' numbers. Of equally near centres the lowest comes first.
+    pub labels: Array2<i32>,
+    /// The metric's own distances.
+    pub distances: Array2<T>,
+}
+
+/// The prepared form of centres that never change. Clones share it.
+#[derive(Clone, Default)]
+pub(super) struct LazyCodebook(Arc<OnceLock<Codebook>>);
+
+impl LazyCodebook {
+    pub fn get<T: Float>(
+        &self,
+        centers: ArrayView2<T>,
+        metric: Metric,
+        exec: &Executor,
+    ) -> Result<&Codebook> {
+        get_or_make(&self.0, || Codebook::new(matrix(centers), metric, exec))
+    }
+}
+
+impl fmt::Debug for LazyCodebook {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("..")
+    }
+}
+
+/// Values in C order as an array.
+pub(super) fn shaped<T>(shape: (usize, usize), values: Vec<T>) -> Array2<T> {
+    Array2::from_shape_vec(shape, values).expect("the shape is the length")
+}
+
 impl<T: Float> Model<T> {
     pub(crate) fn new(
         centers: &Centers,
@@ -47,7 +87,7 @@ impl<T: Float> Model<T> {
         n_threads: Option<NonZeroUsize>,
         exec: &Executor,
     ) -> Result<Self> {
-        Ok(Self { centers: centers.to_array(exec)?, metric, n_threads })
+        Ok(Self { centers: centers.to_array(exec)?, codebook: LazyCodebook::default(), metric, n_threads })
     }
 
     /// A model from stored centres, of shape `(n_clusters, n_features)`. Cosine scales them to unit length.
@@ -79,41 +119,63 @@ impl<T: Float> Model<T> {
 
     /// Each row's nearest centre.
     pub fn predict<U: Float>(&self, data: ArrayView2<U>) -> Result<Array1<i32>> {
-        self.query(data, |query| Ok(bytemuck::cast_vec(query.labels(&mut EncodingPolicy::default())?).into()))
+        self.query(|codebook, exec| {
+            let mut labels = zeros(data.nrows())?;
+            codebook.label(matrix(data), &mut labels, exec)?;
+            Ok(cast_vec(labels).into())
+        })
     }
 
     /// Each row's nearest centre and distance, without a table of all distances.
     pub fn nearest<U: Float>(&self, data: ArrayView2<U>) -> Result<Nearest<U>> {
-        self.query(data, |query| {
-            let labels = query.labels(&mut EncodingPolicy::default())?;
-            let mut distances = zeros(query.rows.len())?;
-            label_distances(query, &labels, &mut distances)?;
-            Ok(Nearest { labels: bytemuck::cast_vec(labels).into(), distances: distances.into() })
+        let Neighbors { labels, distances } = self.neighbors(data, 1)?;
+        Ok(Nearest { labels: labels.remove_axis(Axis(1)), distances: distances.remove_axis(Axis(1)) })
+    }
+
+    /// Each row's `n_nearest` nearest centres and distances, for a number from 1 to that of the centres.
+    ///
+    /// ```
+    /// use briskmeans::ndarray::array;
+    /// use briskmeans::{Metric, Model};
+    ///
+    /// let model = Model::from_centers(array![[0.0], [4.0], [2.0]].view(), Metric::Euclidean)?;
+    /// assert_eq!(model.neighbors(array![[3.0]].view(), 2)?.labels, array![[1, 2]]);
+    /// # Ok::<(), briskmeans::Error>(())
+    /// ```
+    pub fn neighbors<U: Float>(&self, data: ArrayView2<U>, n_nearest: usize) -> Result<Neighbors<U>> {
+        self.query(|codebook, exec| {
+            codebook.check_count(n_nearest)?;
+            let shape = (data.nrows(), n_nearest);
+            let mut labels = zeros(shape.0.saturating_mul(shape.1))?;
+            let mut distances = zeros(labels.len())?;
+            codebook.nearest(matrix(data), n_nearest, &mut labels, &mut distances, exec)?;
+            Ok(Neighbors { labels: shaped(shape, cast_vec(labels)), distances: shaped(shape, distances) })
         })
     }
 
     /// The distance from each row to each centre, of shape `(n_samples, n_clusters)`.
     pub fn transform<U: Float>(&self, data: ArrayView2<U>) -> Result<Array2<U>> {
-        self.query(data, |query| {
-            let shape = (query.rows.len(), query.centers.len());
+        self.query(|codebook, exec| {
+            let shape = (data.nrows(), self.centers.nrows());
             let mut table = zeros(shape.0.saturating_mul(shape.1))?;
-            transform(query, &mut table)?;
-            Ok(Array2::from_shape_vec(shape, table).expect("the shape is the length"))
+            codebook.transform(matrix(data), &mut table, exec)?;
+            Ok(shaped(shape, table))
         })
     }
 
     /// The sum of the rows' costs to their nearest centres.
     pub fn inertia<U: Float>(&self, data: ArrayView2<U>) -> Result<f64> {
-        self.query(data, |query| query.inertia(&query.labels(&mut EncodingPolicy::default())?))
+        self.call()?.with_source(matrix(data), None, |source| {
+            let codebook = self.codebook.get(self.centers(), self.metric, source.exec)?;
+            codebook.label_and_score(source, &mut zeros(data.nrows())?)
+        })
     }
 
     pub(super) fn call(&self) -> Result<Call> {
         Call::new(self.metric, self.n_threads)
     }
 
-    fn query<U: Float, R>(&self, data: ArrayView2<U>, work: impl FnOnce(Query) -> Result<R>) -> Result<R> {
-        self.call()?.with_source(matrix(data), None, |source| {
-            work(Query::new(source, &Centers::from_matrix(matrix(self.centers.view()), source.exec)?)?)
-        })
+    fn query<R>(&self, work: impl FnOnce(&Codebook, &Executor) -> Result<R>) -> Result<R> {
+        self.call()?.with_executor(|exec| work(self.codebook.get(self.centers(), self.metric, exec)?, exec))
     }
 }

@@ -156,7 +156,7 @@ struct Walk<'a, 'w> {
     block: Range<usize>,
     labels: &'a mut [u32],
     boxes: &'a [BoundingBox],
-    centers: &'a TileCenters<'a>,
+    centers: &'a TileCenters,
     near: &'a mut Vec<[f32; 8]>,
     poller: Poller<'a>,
 }

@@ -147,7 +147,7 @@ impl Assigner for Yinyang {
 struct YinyangPass<'a> {
     context: SearchContext<'a>,
     drift: Option<&'a Drift>,
-    panels: Panels<'a>,
+    panels: Panels,
     group_of: &'a [u32],
     group_moves: Vec<f32>,
 }
@@ -161,7 +161,7 @@ impl YinyangPass<'_> {
         mut bounds: Bounds,
     ) -> Result<()> {
         let cpu = self.panels.cpu;
-        let grouping = self.panels.grouping;
+        let grouping = &self.panels.grouping;
         let len = bounds.upper.len();
         if let Some(drift) = self.drift {
             let min_lower = ensure_len(&mut scratch.min_lower, len)?;

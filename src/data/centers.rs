@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use ndarray::{ArrayView2, ShapeBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::float::Float;
@@ -73,6 +74,13 @@ impl Centers {
         Self::from_rows(&Rows { lengths: None, ..*rows }, RowSet::List(list), exec)
     }
 
+    /// The centres as rows, with their values as they are.
+    pub fn as_rows(&self) -> Rows<'_> {
+        let shape = (self.len(), self.n_features).strides((self.stride(), 1));
+        let view = ArrayView2::from_shape(shape, &self.values).expect("the shape is the length");
+        Rows::new(Matrix::F64(view), Metric::Euclidean, None)
+    }
+
     pub fn to_array<T: Float>(&self, exec: &Executor) -> Result<ndarray::Array2<T>> {
         let mut values = zeros(self.len() * self.n_features)?;
         let rows = values.chunks_exact_mut(self.n_features).zip(self.iter());
@@ -123,6 +131,35 @@ impl Centers {
         exec.for_each(self.stride(), self.iter().enumerate(), |(center, values)| {
             if is_finite(values) { Ok(()) } else { Err(Error::CenterNotFinite { center }) }
         })
+    }
+
+    /// Whether [`from_matrix`](Self::from_matrix) would give these values.
+    #[cfg(feature = "python")]
+    pub fn equals_matrix(&self, matrix: Matrix, exec: &Executor) -> Result<bool> {
+        #[inline(always)]
+        fn differs<T: Copy + Into<f64>>(center: &[f64], values: &[T]) -> bool {
+            center
+                .iter()
+                .zip(values)
+                .fold(0, |bits, (own, &value)| bits | (own.to_bits() ^ value.into().to_bits()))
+                != 0
+        }
+        use crate::base::float::Values;
+        if matrix.shape() != (self.len(), self.n_features) {
+            return Ok(false);
+        }
+        let rows = Rows::new(matrix, Metric::Euclidean, None);
+        let mut scratch = Vec::new();
+        let mut equal = true;
+        exec.for_each(self.stride(), self.iter().enumerate(), |(index, center)| {
+            let values = rows.read_floats(exec.cpu, RowSet::Range(index..index + 1), &mut scratch)?;
+            equal &= !crate::kernel::vectorized!(exec.cpu, |_simd| match values {
+                Values::F64(values) => differs(center, values),
+                Values::F32(values) => differs(center, values),
+            });
+            Ok(())
+        })?;
+        Ok(equal)
     }
 
     /// Whether these are equal to as many `others`.

@@ -1,12 +1,15 @@
 //! What users ask for, in terms of the layers before: [`refine`](refine::refine), which is the one loop, and
 //! the short drivers beside it. docs/architecture.md has the steps to add one.
 
+pub(crate) mod codebook;
+mod distances;
+pub(crate) mod labelling;
 pub(crate) mod minibatch;
-pub(crate) mod predict;
+mod nearest;
 pub(crate) mod refine;
 pub(crate) mod restarts;
 pub(crate) mod scalable;
 pub(crate) mod start;
 #[cfg(any(test, feature = "python"))]
 pub(crate) mod sum_of_squares;
-pub(crate) mod transform;
+mod transform;

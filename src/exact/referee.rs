@@ -2,8 +2,8 @@
 //! they cannot prove.
 //!
 //! Row `i` belongs to the centre `j` with the least `(cost(i, j), j)`, so a tie goes to the lowest index. The
-//! cost is that of [`float64::cost`], to the bit. [`Referee::prefers`] states the rule for two centres, and
-//! [`Referee::nearest`] for all.
+//! cost is that of [`float64::cost`], to the bit. [`Referee::prefers`] states the rule for two centres,
+//! [`Referee::nearest`] for all, and [`Referee::sort_nearest`] for the next nearest too.
 //!
 //! A row has up to three values for a centre:
 //!
@@ -255,10 +255,21 @@ impl<'a> Referee<'a> {
         Ok(new < old || (new == old && candidate.center < best.center))
     }
 
-    /// The nearest centre. [`estimates`](Self::estimates) then holds every centre's.
-    ///
-    /// A row that was overwritten with NaN gets centre 0.
-    pub fn nearest(&mut self) -> Result<CenterCost> {
+    /// Fills in the estimate of each listed centre.
+    pub fn estimate_each(&mut self, list: &mut [CenterCost]) -> Result<()> {
+        let (fours, rest) = list.split_at_mut(if self.by_entries { 0 } else { list.len() / 4 * 4 });
+        for four in fours.as_chunks_mut::<4>().0 {
+            self.poller.tick(4 * self.dense.len())?;
+            self.evaluations += 4;
+            let centers = four.map(|listed| self.centers.get(listed.center));
+            let costs = float64::four_costs(self.exec.cpu, self.rows.metric, centers, &self.dense);
+            four.iter_mut().zip(costs).for_each(|(listed, cost)| listed.cost = cost);
+        }
+        rest.iter_mut().try_for_each(|listed| self.estimate(listed.center).map(|cost| listed.cost = cost))
+    }
+
+    /// The estimate of every centre.
+    pub fn estimate_all(&mut self) -> Result<&[f64]> {
         let count = self.centers.len();
         let costs = ensure_len(&mut self.costs, padded(count))?;
         if self.by_entries {
@@ -269,6 +280,57 @@ impl<'a> Referee<'a> {
             self.centers.costs_from(self.exec.cpu, self.rows.metric, &self.dense, costs, &mut self.poller)?;
             self.evaluations += count as u64;
         }
+        Ok(self.estimates())
+    }
+
+    /// Drops the centres from `start` on whose estimate proves a greater cost than the estimate `highest` does.
+    pub fn drop_beyond(&self, highest: f64, list: &mut Vec<CenterCost>, start: usize) {
+        let mut kept = start;
+        for index in start..list.len() {
+            list[kept] = list[index];
+            kept += usize::from(list[index].cost <= highest * (1.0 + CLEAR_GAP));
+        }
+        list.truncate(kept);
+    }
+
+    /// The first `count` of some centres by `(cost, index)`. They come and go with their estimates.
+    pub fn sort_nearest<'l>(&mut self, list: &'l mut [CenterCost], count: usize) -> Result<&'l [CenterCost]> {
+        // A cost is not negative, so its bits are in its order.
+        let key = |listed: &CenterCost| u128::from(listed.cost.to_bits()) << 64 | listed.center as u128;
+        self.poller.tick(16 * list.len())?;
+        if !self.by_entries {
+            if list.len() > 2 * count {
+                list.select_nth_unstable_by_key(count - 1, key);
+                list[..count].sort_unstable_by_key(key);
+            } else {
+                list.sort_unstable_by_key(key);
+            }
+            return Ok(&list[..count]);
+        }
+        list.sort_unstable_by_key(key);
+        let mut sorted = 0;
+        for close in list.chunk_by_mut(|a, b| b.cost - a.cost <= CLEAR_GAP * b.cost) {
+            if close.len() > 1 {
+                close
+                    .iter_mut()
+                    .try_for_each(|listed| self.cost(listed.center).map(|cost| listed.cost = cost))?;
+                close.sort_unstable_by_key(key);
+                let wanted = close.len().min(count - sorted);
+                self.estimate_each(&mut close[..wanted])?;
+            }
+            sorted += close.len();
+            if sorted >= count {
+                break;
+            }
+        }
+        Ok(&list[..count])
+    }
+
+    /// The nearest centre. [`estimates`](Self::estimates) then holds every centre's.
+    ///
+    /// A row that was overwritten with NaN gets centre 0.
+    pub fn nearest(&mut self) -> Result<CenterCost> {
+        let count = self.estimate_all()?.len();
         let least = self.costs[..count]
             .iter()
             .fold(f64::INFINITY, |least, &cost| if cost < least { cost } else { least });

@@ -29,6 +29,8 @@ pub(crate) struct Executor<'a> {
     threads: OnceLock<Threads>,
     helpers: OnceLock<PoolLease>,
     interrupt: Option<Interrupt<'a>>,
+    /// The executor whose interrupts are this one's, if it was made by [`alone`](Self::alone).
+    parent: Option<&'a Executor<'a>>,
     stopped: AtomicBool,
     caller: ThreadId,
     began: Instant,
@@ -50,6 +52,7 @@ impl<'a> Executor<'a> {
             threads: OnceLock::new(),
             helpers: OnceLock::new(),
             interrupt,
+            parent: None,
             stopped: AtomicBool::new(false),
             caller: thread::current().id(),
             began: Instant::now(),
@@ -62,6 +65,14 @@ impl<'a> Executor<'a> {
         Self::new(config, &Threads::one, None)
     }
 
+    /// The current thread alone, with this call's interrupts.
+    pub fn alone(&self) -> Executor<'_> {
+        Executor {
+            parent: Some(self),
+            ..Executor::single_threaded(RuntimeConfig { cpu: self.cpu, check: self.check })
+        }
+    }
+
     pub fn threads(&self) -> &Threads {
         self.threads.get_or_init(self.find_threads)
     }
@@ -69,6 +80,9 @@ impl<'a> Executor<'a> {
     /// Fails once the call has been interrupted. Any thread may ask, about once a millisecond.
     #[inline(never)]
     pub fn checkpoint(&self) -> Result<()> {
+        if let Some(parent) = self.parent {
+            return parent.checkpoint();
+        }
         if let Some(interrupt) = self.interrupt {
             let now = self.began.elapsed().as_millis() as u64;
             if now >= self.next_poll.load(Relaxed) && thread::current().id() == self.caller {

@@ -3,6 +3,7 @@
 //! Rayon's global pool would hang in a forked child, and a pool shared between calls would make
 //! one call's interrupt wait for another's pass.
 
+use std::cell::Cell;
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -39,12 +40,28 @@ impl Threads {
 
 /// The threads that affinity, container quotas and the usual environment variables allow.
 pub(crate) fn default_threads() -> usize {
-    let available = std::thread::available_parallelism().map_or(1, usize::from);
     ["OMP_NUM_THREADS", "RAYON_NUM_THREADS"]
         .into_iter()
         .filter_map(|name| std::env::var(name).ok()?.split(',').next()?.trim().parse().ok())
         .filter(|&limit| limit > 0)
-        .fold(available, usize::min)
+        .fold(available_threads(), usize::min)
+}
+
+/// What affinity and container quotas allow. Reading the quotas takes longer than a small query, so the answer
+/// stands for a second, unless the number of this thread's cores changes.
+fn available_threads() -> usize {
+    thread_local! {
+        static KNOWN: Cell<Option<(Instant, usize, usize)>> = const { Cell::new(None) };
+    }
+    let n_cores = affinity::get().len();
+    match KNOWN.get() {
+        Some((when, cores_then, count)) if cores_then == n_cores && when.elapsed().as_secs() == 0 => count,
+        _ => {
+            let count = std::thread::available_parallelism().map_or(1, usize::from);
+            KNOWN.set(Some((Instant::now(), n_cores, count)));
+            count
+        }
+    }
 }
 
 struct Pool {
@@ -113,7 +130,9 @@ mod affinity {
     use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
     pub fn get() -> Vec<usize> {
-        let cores = |set: CpuSet| (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect();
+        let cores = |set: CpuSet| {
+            (0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).take(set.count() as usize).collect()
+        };
         sched_getaffinity(None).map(cores).unwrap_or_default()
     }
 

@@ -83,6 +83,19 @@ impl EncodedRows {
         Ok(encoded)
     }
 
+    /// Caches no row, and so serves any rows of this width. `relative` holds for dense ones only.
+    pub fn uncached(encoding: Encoding, n_features: usize, scaling: &Scaling) -> Result<Self> {
+        let (relative, stride) = (scaling.error_bound.relative, encoding.stride(n_features));
+        Ok(Self {
+            encoding,
+            relative,
+            stride,
+            n_cached: 0,
+            words: Buffer::zeroed(0)?,
+            metas: Buffer::zeroed(0)?,
+        })
+    }
+
     /// Takes the memory of `old` if that is of the same kind: new pages cost as much as encoding does.
     fn allocate(
         old: Option<Self>,

@@ -1,6 +1,7 @@
 //! Which centres share a panel of sixteen, and which panels share a bound.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::base::alloc::{collect, push, reserve, zeros};
 use crate::base::error::Result;
@@ -14,11 +15,12 @@ use crate::metric::Metric;
 const PASSING_SPAN: usize = 4;
 const REFINEMENTS: usize = 3;
 
+#[derive(Clone)]
 pub(crate) struct Grouping {
     /// The panels of a group. The last group may have fewer.
     pub span: usize,
     /// The centre in each slot. Sixteen slots make a panel.
-    pub members: Vec<u32>,
+    pub members: Arc<Vec<u32>>,
 }
 
 impl Grouping {
@@ -28,7 +30,7 @@ impl Grouping {
     /// Each centre in the slot of its own number.
     pub fn by_index(count: usize) -> Result<Self> {
         let span = count.div_ceil(16 * 256).clamp(PASSING_SPAN, Self::MAX_SPAN);
-        Ok(Self { span, members: collect(0..count as u32)? })
+        Ok(Self { span, members: Arc::new(collect(0..count as u32)?) })
     }
 
     /// Centres of like length together, since a group's error is that of its longest.
@@ -39,7 +41,7 @@ impl Grouping {
             centers.costs_from(exec.cpu, Metric::Euclidean, origin, &mut lengths, &mut exec.poller())?;
             let order =
                 |&a: &u32, &b: &u32| lengths[a as usize].total_cmp(&lengths[b as usize]).then(a.cmp(&b));
-            grouping.members.sort_unstable_by(order);
+            Arc::make_mut(&mut grouping.members).sort_unstable_by(order);
         }
         Ok(grouping)
     }
@@ -60,7 +62,7 @@ impl Grouping {
             parts = Vec::new();
             halves.into_iter().flatten().try_for_each(|half| push(&mut parts, half))?;
         }
-        Ok(Self { span, members })
+        Ok(Self { span, members: Arc::new(members) })
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! The search of all centres for all rows, on all threads.
 
+use super::admission::Admission;
 use super::context::SearchContext;
 use super::search::{Search, SearchScratch};
 use crate::base::error::Result;
@@ -15,14 +16,24 @@ pub(crate) fn label_rows(
     centers: &Centers,
     labels: &mut [u32],
 ) -> Result<WorkCounts> {
-    let SearchContext { rows, exec, .. } = context;
-    let grouping = Search::grouping(&context, centers)?;
-    let search = Search::new(context, centers, &grouping)?;
+    let search = Search::new(context, centers, &Search::grouping(&context, centers)?)?;
+    label_admitted_rows(&search, centers, None, labels)
+}
+
+/// The same for rows that nothing has checked yet, if there is an `admission` for them.
+pub(crate) fn label_admitted_rows(
+    search: &Search,
+    centers: &Centers,
+    admission: Option<&Admission>,
+    labels: &mut [u32],
+) -> Result<WorkCounts> {
+    let context @ SearchContext { rows, exec, .. } = search.context;
     let size = context.block_size(centers.len());
     let new_state = || (SearchScratch::default(), Referee::new(rows, centers, exec), RowList::default());
     let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size));
     let work = rows.size().saturating_mul(centers.len().div_ceil(8));
     let threads = exec.par_fold(work, tasks, new_state, |(scratch, referee, list), (block, labels)| {
+        Admission::admit(admission, rows, block.clone(), exec)?;
         list.set(0..block.len())?;
         if rows.lengths.is_some() {
             labels.fill(0);

@@ -8,6 +8,7 @@
 //! referee agrees, and sees no tie. Upper bounds may be infinite. Lower bounds may be negative, but
 //! never plus infinity.
 
+pub(crate) mod admission;
 pub(crate) mod context;
 pub(crate) mod encoded_rows;
 pub(crate) mod encoder;
@@ -19,6 +20,8 @@ pub(crate) mod packing;
 pub(crate) mod pairs;
 pub(crate) mod panels;
 pub(crate) mod policy;
+pub(crate) mod prepared_centers;
+pub(crate) mod ranking;
 pub(crate) mod scaling;
 pub(crate) mod search;
 pub(crate) mod shortlist;

@@ -3,7 +3,6 @@
 use bytemuck::cast_slice_mut;
 use fearless_simd::Simd;
 
-use super::context::SearchContext;
 use super::encoding::Encoding;
 use super::error_bounds::quantization_error;
 use super::scaling::Scaling;
@@ -18,9 +17,13 @@ use crate::kernel::vectorized;
 /// The squared length of a lane without a centre. It scores so high that its index makes the highest key.
 const PADDING_SQUARED_LENGTH: f32 = 1e37;
 
+/// Centres, and the form that they are to get.
+#[derive(Clone, Copy)]
 pub(super) struct Packer<'a> {
-    pub context: &'a SearchContext<'a>,
+    pub encoding: Encoding,
+    pub scaling: &'a Scaling,
     pub centers: &'a Centers,
+    pub exec: &'a Executor<'a>,
 }
 
 /// Where one panel goes.
@@ -39,9 +42,9 @@ impl Packer<'_> {
         first_index: usize,
         panel: Panel,
     ) -> Result<()> {
-        let SearchContext { scaling, encoded_rows, exec, .. } = *self.context;
+        let Self { encoding, scaling, exec, .. } = *self;
         let Panel { lines, metas, errors } = panel;
-        let quantized = encoded_rows.encoding == Encoding::Int8;
+        let quantized = encoding == Encoding::Int8;
         let depth = lines.len();
         let stride = depth.next_multiple_of(16);
         metas.index = [PADDING; 16];

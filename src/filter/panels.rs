@@ -35,9 +35,9 @@ use crate::metric::with_distance;
 /// The least [lower bound](Panels::lower_in_panel) of a lane without a centre.
 pub(crate) const NO_CENTER: f32 = 1e30;
 
-pub(crate) struct Panels<'a> {
-    pub scaling: &'a Scaling,
-    pub grouping: &'a Grouping,
+pub(crate) struct Panels {
+    pub scaling: Scaling,
+    pub grouping: Grouping,
     pub cpu: Cpu,
     pub encoding: Encoding,
     /// The lines of a panel: one for each word of a centre.
@@ -52,8 +52,8 @@ pub(crate) struct Panels<'a> {
     pub group_errors: Vec<f32>,
     /// The bits of a key that hold its centre's index.
     pub index_mask: i32,
-    relative: f32,
-    squared: bool,
+    pub(super) relative: f32,
+    pub(super) squared: bool,
 }
 
 /// [`Panels::lower_bound`] as a plain value, which a loop can keep in registers.
@@ -70,11 +70,20 @@ impl RootRule {
     }
 }
 
-impl<'a> Panels<'a> {
-    pub fn new(context: &SearchContext<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
+impl Panels {
+    pub fn new(context: &SearchContext, centers: &Centers, grouping: &Grouping) -> Result<Self> {
         let SearchContext { scaling, encoded_rows, exec, .. } = *context;
+        Self::pack(
+            Packer { encoding: encoded_rows.encoding, scaling, centers, exec },
+            encoded_rows.relative,
+            grouping,
+        )
+    }
+
+    /// `relative` is the relative error of the root of a score.
+    pub(super) fn pack(packer: Packer, relative: f32, grouping: &Grouping) -> Result<Self> {
+        let Packer { encoding, scaling, centers, exec } = packer;
         let cpu = exec.cpu;
-        let encoding = encoded_rows.encoding;
         let count = centers.len().div_ceil(16);
         let depth = match encoding {
             Encoding::Int8 => {
@@ -88,14 +97,13 @@ impl<'a> Panels<'a> {
         let mut errors = filled(count, [-NO_CENTER; 16])?;
         let parts = lines.chunks_exact_mut(depth).zip(metas.iter_mut().zip(&mut errors));
         let tasks = grouping.members.chunks(16).enumerate().zip(parts);
-        let packer = Packer { context, centers };
         exec.par_fold(4 * centers.values().len(), tasks, PackScratch::default, |scratch, task| {
             let ((panel, members), (lines, (metas, errors))) = task;
             packer.pack(scratch, members, panel % grouping.span * 16, Panel { lines, metas, errors })
         })?;
         let largest = |errors: &[[f32; 16]]| errors.as_flattened().iter().copied().fold(0.0, f32::max);
         let group_errors = collect(errors.chunks(grouping.span).map(largest))?;
-        let relative = encoded_rows.relative + index_error;
+        let relative = relative + index_error;
         let squared = scaling.metric.is_squared();
         let length = |squared_length: f32, error: f32| {
             if squared { (squared_length.sqrt() + error) * (1.0 + relative) } else { f32::INFINITY }
@@ -105,8 +113,8 @@ impl<'a> Panels<'a> {
         });
         Ok(Self {
             lengths: collect(lengths)?,
-            scaling,
-            grouping,
+            scaling: scaling.clone(),
+            grouping: grouping.clone(),
             cpu,
             encoding,
             depth,
@@ -139,9 +147,7 @@ impl<'a> Panels<'a> {
         match self.encoding {
             Encoding::Int8 => vectorized!(self.cpu, |simd| {
                 for ((lines, metas), scores) in panels {
-                    for (rows, scores) in rows.chunks(8).zip(scores.as_chunks_mut().0) {
-                        score_codes(simd, encoded, rows, lines, metas, scores);
-                    }
+                    score_codes(simd, encoded, rows, lines, metas, scores);
                 }
             }),
             Encoding::Sparse => vectorized!(self.cpu, |simd| {
@@ -162,6 +168,45 @@ impl<'a> Panels<'a> {
                     })
                 })
             }
+        }
+    }
+
+    /// The same for one row. `scores[p]` is for the p-th panel.
+    #[inline(never)]
+    pub fn score_row(&self, encoded: &EncodedBlock, row: u32, panels: Range<usize>, scores: &mut [Scores]) {
+        precondition!(scores.len() >= panels.len());
+        let meta = &encoded.metas[row as usize];
+        let lines = self.lines[panels.start * self.depth..panels.end * self.depth].chunks_exact(self.depth);
+        let panels = lines.zip(&self.metas[panels]).zip(scores);
+        match self.encoding {
+            Encoding::Int8 => vectorized!(self.cpu, |simd| {
+                for ((lines, metas), scores) in panels {
+                    let [product] = simd.products([cast_slice(encoded.row(row))], cast_slice(lines));
+                    panel::score_products(simd, product, meta, metas, scores);
+                }
+            }),
+            Encoding::Sparse => vectorized!(self.cpu, |simd| {
+                for ((lines, metas), scores) in panels {
+                    *scores = panel::score_entries(
+                        simd,
+                        encoded.entries(row),
+                        self.scaling.scale,
+                        meta,
+                        lines,
+                        metas,
+                    );
+                }
+            }),
+            _ => with_distance!(self.scaling.metric, |D| vectorized!(self.cpu, |simd| {
+                for ((lines, _), scores) in panels {
+                    panel::score_floats::<_, D, 1>(
+                        simd,
+                        [encoded.row(row)],
+                        lines,
+                        std::array::from_mut(scores),
+                    );
+                }
+            })),
         }
     }
 
@@ -251,17 +296,28 @@ fn score_codes<S: Products>(
     rows: &[u32],
     lines: &[[f32; 16]],
     metas: &PanelMeta,
-    scores: &mut [Scores; 8],
+    scores: &mut [Scores; 16],
 ) {
-    for (rows, scores) in rows.chunks(S::ROWS).zip(scores.chunks_exact_mut(S::ROWS)) {
-        let products = simd.products(
-            #[inline(always)]
-            |lane| cast_slice(encoded.row(rows[lane.min(rows.len() - 1)])),
-            cast_slice(lines),
-        );
-        for ((scores, &product), &row) in scores.iter_mut().zip(products.as_ref()).zip(rows) {
-            panel::score_products(simd, product, &encoded.metas[row as usize], metas, scores);
-        }
+    macro_rules! by {
+        ($count:literal) => {
+            for (rows, scores) in rows.chunks($count).zip(scores.as_chunks_mut::<$count>().0) {
+                let mut codes = [&[][..]; $count];
+                for (lane, codes) in codes.iter_mut().enumerate() {
+                    *codes = cast_slice(encoded.row(rows[lane.min(rows.len() - 1)]));
+                }
+                let products = simd.products(codes, cast_slice(lines));
+                for ((scores, product), &row) in scores.iter_mut().zip(products).zip(rows) {
+                    panel::score_products(simd, product, &encoded.metas[row as usize], metas, scores);
+                }
+            }
+        };
+    }
+    if const { S::ROWS == 8 } {
+        by!(8)
+    } else if const { S::ROWS == 4 } {
+        by!(4)
+    } else {
+        by!(1)
     }
 }
 

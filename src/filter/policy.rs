@@ -95,6 +95,21 @@ impl EncodingPolicy {
         }
     }
 
+    /// The same for a ranking, which bounds each sparse row by its own non-zeros, and so takes any width.
+    pub fn ranking_encoding(&self, rows: &Rows, exec: &Executor) -> Encoding {
+        let panel_bytes = 16 * 4 * rows.n_features();
+        if rows.is_sparse() && panel_bytes <= self.budget {
+            Encoding::Sparse
+        } else {
+            self.panel_encoding(rows, exec)
+        }
+    }
+
+    /// Whether a search of all centres by panels can be faster than one by tiles.
+    pub fn panels_may_win(n_clusters: usize, n_features: usize) -> bool {
+        n_clusters >= MIN_RACED_CENTERS && n_features >= MIN_RACED_FEATURES
+    }
+
     /// The encoding for tiles of rows, if they can have one.
     pub fn tile_encoding(&self, rows: &Rows) -> Encoding {
         if rows.is_sparse() || rows.n_features() > MAX_UNBUDGETED_FEATURES {
@@ -153,9 +168,7 @@ impl EncodingPolicy {
     ) -> Result<f64> {
         let panels = self.panel_encoding(rows, exec);
         let tiles = self.tile_encoding(rows);
-        let large = centers.len() >= MIN_RACED_CENTERS
-            && rows.n_features() >= MIN_RACED_FEATURES
-            && rows.len() >= MIN_RACED_ROWS;
+        let large = Self::panels_may_win(centers.len(), rows.n_features()) && rows.len() >= MIN_RACED_ROWS;
         if !large || tiles == Encoding::None {
             return Ok(f64::INFINITY);
         }

@@ -3,7 +3,8 @@
 //! The origin is near the middle of the data, since the cast's error grows with a row's length. The scale is
 //! a power of two that keeps squares from overflowing or vanishing.
 
-use std::ops::{Mul, Sub};
+use std::ops::{Mul, RangeInclusive, Sub};
+use std::sync::Arc;
 
 use fearless_simd::{f32x16, prelude::*};
 
@@ -32,10 +33,13 @@ const MIN_DIVISOR: f64 = power_of_two(-100);
 /// A guess leaves room for data that reaches two to this power as far as its sample.
 const GUESS_ROOM_BITS: i32 = 20;
 const ORIGIN_SAMPLE: usize = 255;
+/// Noise in the median of so many centres adds about 1% to their lengths.
+const CENTER_SAMPLE: usize = 63;
 
+#[derive(Clone)]
 pub(crate) struct Scaling {
     pub metric: Metric,
-    pub origin: Vec<f64>,
+    pub origin: Arc<Vec<f64>>,
     /// Scaled units per unit of a coordinate.
     pub scale: f64,
     /// Scaled units per unit of distance.
@@ -52,7 +56,7 @@ impl Scaling {
         if rows.is_sparse() || rows.metric.is_ratio() || !Self::supports_width(rows.n_features()) {
             Self::unshifted(rows.metric, stats)
         } else {
-            Ok(Self::around(Sample::of(rows, exec)?.medians, rows.metric, stats))
+            Ok(Self::around(Sample::of(rows, rows.len().div_ceil(256), exec)?.medians, rows.metric, stats))
         }
     }
 
@@ -69,9 +73,46 @@ impl Scaling {
     /// A scaling from a sample alone, for dense rows under a squared metric that have not been checked yet. It
     /// may be used once it [`covers`](Self::covers) their statistics.
     pub fn guess(rows: &Rows, exec: &Executor) -> Result<Self> {
-        let Sample { medians, extent } = Sample::of(rows, exec)?;
+        let Sample { medians, extent } = Sample::of(rows, rows.len().div_ceil(256), exec)?;
         let extent = if extent > 0.0 { extent * power_of_two(GUESS_ROOM_BITS) } else { 1.0 };
         Ok(Self::with_extent(medians, extent, rows.metric, rows.n_features(), 0))
+    }
+
+    /// A scaling from a model's `centers` alone, and the values for which its error bounds hold.
+    ///
+    /// One range serves all columns, so it must span their origins too. Under a ratio metric, a value must also be
+    /// [clear of underflow](Self::min_magnitude).
+    pub fn for_queries(
+        centers: &Rows,
+        stats: &Stats,
+        metric: Metric,
+        shifted: bool,
+        exec: &Executor,
+    ) -> Result<(Self, RangeInclusive<f64>)> {
+        let n_features = centers.n_features();
+        let origin = if shifted && !metric.is_ratio() && Self::supports_width(n_features) {
+            Sample::of(centers, CENTER_SAMPLE.min(centers.len()), exec)?.medians
+        } else {
+            zeros(padded(n_features))?
+        };
+        let lowest = origin[..n_features].iter().copied().fold(f64::INFINITY, f64::min);
+        let highest = origin[..n_features].iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let extent = nonzero_extent(&origin, stats) * power_of_two(GUESS_ROOM_BITS);
+        let extent = (4.0 * (highest - lowest)).clamp(extent, extent * power_of_two(GUESS_ROOM_BITS));
+        // Half of the extent is left for the rounding of these two.
+        let range = highest - extent / 2.0..=lowest + extent / 2.0;
+        Ok((Self::with_extent(origin, extent, metric, n_features, f64::MAX_EXP - 1), range))
+    }
+
+    /// The same for sparse rows alone. Their products round once for each non-zero, so any width will do.
+    pub fn for_sparse_rows(mut self) -> Self {
+        self.error_bound.absolute = (2.0 * self.absolute_error) as f32;
+        self
+    }
+
+    /// The least magnitude, zero apart, of a value for which the error bounds hold.
+    pub fn min_magnitude(&self) -> f64 {
+        if self.metric.is_ratio() { MIN_DIVISOR / self.scale } else { 0.0 }
     }
 
     /// Whether the data's extent is at most what a scale allows, and not so far below that precision is lost.
@@ -82,8 +123,7 @@ impl Scaling {
     }
 
     fn around(origin: Vec<f64>, metric: Metric, stats: &Stats) -> Self {
-        let extent = extent(&origin, stats);
-        let extent = if extent > 0.0 { extent } else { stats.magnitude.max(1.0) };
+        let extent = nonzero_extent(&origin, stats);
         Self::with_extent(origin, extent, metric, stats.n_features(), stats.lowest_bit)
     }
 
@@ -106,6 +146,7 @@ impl Scaling {
         // Once for the row and once for the centre. Infinity leaves every row to the referee.
         let absolute = if trusted { (2.0 * absolute_error) as f32 } else { f32::INFINITY };
         let error_bound = ErrorBound { relative: relative.min(MAX_RELATIVE_ERROR), per_norm, absolute };
+        let origin = Arc::new(origin);
         Self { metric, origin, scale, distance_scale, absolute_error: absolute_error.min(1e30), error_bound }
     }
 
@@ -184,6 +225,11 @@ fn extent(origin: &[f64], stats: &Stats) -> f64 {
     ends.fold(0.0, |extent, ((min, max), origin)| (origin - min).max(max - origin).max(extent))
 }
 
+fn nonzero_extent(origin: &[f64], stats: &Stats) -> f64 {
+    let extent = extent(origin, stats);
+    if extent > 0.0 { extent } else { stats.magnitude.max(1.0) }
+}
+
 /// What some evenly spaced rows say of the data.
 struct Sample {
     /// Medians, since an outlier would drag the mean away from every other row.
@@ -193,9 +239,10 @@ struct Sample {
 }
 
 impl Sample {
-    fn of(rows: &Rows, exec: &Executor) -> Result<Self> {
+    /// Of about `count` rows, as far as they are quick to read.
+    fn of(rows: &Rows, count: usize, exec: &Executor) -> Result<Self> {
         let stride = padded(rows.n_features());
-        let count = ORIGIN_SAMPLE.min(rows.len().div_ceil(256)).min((1 << 20) / stride + 1) | 1;
+        let count = ORIGIN_SAMPLE.min(count).min((1 << 20) / stride + 1) | 1;
         let sample = collect((0..count).map(|index| (index * rows.len() / count) as u32))?;
         let mut scratch = Vec::new();
         let values = rows.gather(exec.cpu, RowSet::List(&sample), &mut scratch)?;

@@ -1,6 +1,7 @@
 //! The search of all centres for a block of rows, in any encoding, with no memory of earlier passes.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use fearless_simd::prelude::*;
 
@@ -44,23 +45,25 @@ impl Assignment {
 
 /// What all threads share.
 pub(crate) struct Search<'a> {
-    context: SearchContext<'a>,
+    pub context: SearchContext<'a>,
     n_clusters: usize,
-    packed: PackedCenters<'a>,
+    packed: PackedCenters,
 }
 
 /// The centres in the layout that suits the rows' encoding.
-pub(crate) enum PackedCenters<'a> {
+pub(crate) enum PackedCenters {
     None,
-    Tiles(TileCenters<'a>),
-    Panels(Panels<'a>),
+    Tiles(Arc<TileCenters>),
+    Panels(Panels),
 }
 
-impl<'a> PackedCenters<'a> {
-    pub fn new(context: &SearchContext<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
+impl PackedCenters {
+    pub fn new(context: &SearchContext, centers: &Centers, grouping: &Grouping) -> Result<Self> {
         Ok(match context.encoded_rows.encoding {
             Encoding::None => Self::None,
-            Encoding::F32Tiles | Encoding::Int16Tiles => Self::Tiles(TileCenters::new(context, centers)?),
+            Encoding::F32Tiles | Encoding::Int16Tiles => {
+                Self::Tiles(Arc::new(TileCenters::new(context, centers)?))
+            }
             Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => {
                 Self::Panels(Panels::new(context, centers, grouping)?)
             }
@@ -97,12 +100,17 @@ impl<'a> Search<'a> {
         }
     }
 
-    pub fn new(context: SearchContext<'a>, centers: &Centers, grouping: &'a Grouping) -> Result<Self> {
+    pub fn new(context: SearchContext<'a>, centers: &Centers, grouping: &Grouping) -> Result<Self> {
         Ok(Self {
             context,
             n_clusters: centers.len(),
             packed: PackedCenters::new(&context, centers, grouping)?,
         })
+    }
+
+    /// A search of centres that were packed before, in the context's scaling and encoding.
+    pub fn of_tiles(context: SearchContext<'a>, centers: Arc<TileCenters>) -> Self {
+        Self { context, n_clusters: centers.len(), packed: PackedCenters::Tiles(centers) }
     }
 
     /// Reports the nearest centre of each row in `list`, which rises and counts from the start of `block`.
@@ -174,7 +182,7 @@ impl<'a> Search<'a> {
     ) -> Result<()> {
         let len = block.len();
         let encoded = self.context.encoded_block(block, list, &mut scratch.encode)?;
-        let grouping = panels.grouping;
+        let grouping = &panels.grouping;
         let upper = ensure_len(&mut scratch.upper, len)?;
         let winners = ensure_len(&mut scratch.winners, len)?;
         // For each group, for each row.
@@ -221,10 +229,9 @@ impl<'a> Search<'a> {
         let PackedCenters::Panels(panels) = &self.packed else {
             for row in list.iter().map(|&row| row as usize) {
                 referee.load(first + row)?;
-                referee.nearest()?;
                 lower
                     .iter_mut()
-                    .zip(referee.estimates())
+                    .zip(referee.estimate_all()?)
                     .for_each(|(lower, &cost)| *lower = self.context.scaling.lower_bound(cost));
                 report(row, &mut lower[..count], referee)?;
             }

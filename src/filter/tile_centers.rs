@@ -20,8 +20,8 @@ use crate::metric::with_distance;
 /// The multiply-adds for each row between two ticks of a poller.
 const SCORING_WORK: usize = 1 << 21;
 
-pub(crate) struct TileCenters<'a> {
-    pub scaling: &'a Scaling,
+pub(crate) struct TileCenters {
+    pub scaling: Scaling,
     cpu: Cpu,
     words: Buffer<f32>,
     stride: usize,
@@ -45,8 +45,8 @@ pub(crate) struct ScoreBounds<S: Simd> {
     rounding_margin: f32x16<S>,
 }
 
-impl<'a> TileCenters<'a> {
-    pub fn new(context: &SearchContext<'a>, centers: &Centers) -> Result<Self> {
+impl TileCenters {
+    pub fn new(context: &SearchContext, centers: &Centers) -> Result<Self> {
         let SearchContext { scaling, exec, .. } = *context;
         let quantized = context.encoded_rows.encoding == Encoding::Int16Tiles;
         let n_features = centers.n_features();
@@ -88,6 +88,7 @@ impl<'a> TileCenters<'a> {
         // The factor covers the rounding of this and of the bounds that use it.
         let error_per_step = (n_features as f32).sqrt() / 2.0 * 1.001;
         let cpu = exec.cpu;
+        let scaling = scaling.clone();
         Ok(Self { scaling, cpu, words, stride, errors, squared, error_bound, rounding_share, error_per_step })
     }
 

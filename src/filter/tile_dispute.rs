@@ -9,7 +9,7 @@ use crate::exact::referee::Referee;
 use crate::kernel::tile::{Batch, Line, Visit};
 
 pub(super) struct Dispute<'a> {
-    pub centers: &'a TileCenters<'a>,
+    pub centers: &'a TileCenters,
     pub batch: Batch<'a>,
     pub visit: Visit,
     /// Those of the visit.
@@ -83,7 +83,7 @@ impl Dispute<'_> {
                 std::mem::swap(best, runner);
             }
         }
-        let scaling = self.centers.scaling;
+        let scaling = &self.centers.scaling;
         for runner in runners {
             if let Some(cost) = runner.cost {
                 runner.margin = (scaling.lower_bound(cost) - scaling.upper_bound(nearest.cost)) * ROUND_DOWN;

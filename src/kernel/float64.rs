@@ -99,6 +99,13 @@ pub(crate) fn cost(cpu: Cpu, metric: Metric, a: &[f64], b: &[f64]) -> f64 {
         * with_distance!(metric, |D| vectorized!(cpu, |simd| totals::<_, D, 1>(simd, [a], b)[0]))
 }
 
+/// The same for four points, whose additions overlap.
+pub(crate) fn four_costs(cpu: Cpu, metric: Metric, points: [&[f64]; 4], target: &[f64]) -> [f64; 4] {
+    precondition!(points.iter().all(|point| point.len() == target.len()) && target.len().is_multiple_of(8));
+    with_distance!(metric, |D| vectorized!(cpu, |simd| totals::<_, D, 4>(simd, points, target)))
+        .map(|total| total * metric.cost_factor())
+}
+
 /// The squared distance from a padded point to the origin.
 pub(crate) fn squared_length(cpu: Cpu, point: &[f64]) -> f64 {
     precondition!(point.len().is_multiple_of(8));

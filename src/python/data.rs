@@ -2,13 +2,14 @@
 
 use std::sync::Mutex;
 
-use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1, PyReadwriteArray2};
+use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use super::arrays::{FloatMatrix, Stored, as_labels};
+use super::arrays::{Stored, as_labels};
 use super::call::{Reentry, detached};
 use super::callbacks::PyCallbacks;
+use super::codebook::PyCodebook;
 use super::options::{Options, parse};
 use super::remote::to_py_bytes;
 use super::report::Report;
@@ -16,31 +17,15 @@ use crate::assign::algorithm::AssignOptions;
 use crate::base::alloc::collect;
 use crate::base::error::{Error, Result};
 use crate::base::wire::{from_bytes, to_bytes};
-use crate::data::centers::Centers;
 use crate::data::rows::Rows;
-use crate::driver::predict::Query;
 use crate::driver::restarts::{best_of_runs, check_feasible};
 use crate::driver::start::check_seeding;
 use crate::driver::sum_of_squares::within_sum_of_squares;
-use crate::driver::transform::{label_distances, transform};
 use crate::exec::executor::{Executor, lock};
-use crate::filter::policy::EncodingPolicy;
 use crate::metric::Metric;
 use crate::source::local::{LocalSource, Location};
 use crate::source::prepared::PreparedData;
 use crate::source::protocol::Source;
-
-#[derive(FromPyObject)]
-enum DistanceVector<'py> {
-    F64(PyReadwriteArray1<'py, f64>),
-    F32(PyReadwriteArray1<'py, f32>),
-}
-
-#[derive(FromPyObject)]
-enum DistanceMatrix<'py> {
-    F64(PyReadwriteArray2<'py, f64>),
-    F32(PyReadwriteArray2<'py, f32>),
-}
 
 /// The Python objects behind some rows.
 struct Handles {
@@ -83,19 +68,6 @@ impl Data {
     ) -> PyResult<T> {
         self.handles.with_rows(py, |rows, exec, reentry| {
             work(&mut lock(&self.prepared).source(rows, self.location, options, exec), reentry)
-        })
-    }
-
-    fn query<T: Send>(
-        &self,
-        py: Python,
-        centers: &FloatMatrix,
-        work: impl FnOnce(Query, &mut EncodingPolicy) -> Result<T> + Send,
-    ) -> PyResult<T> {
-        let centers = centers.matrix();
-        self.with_source(py, AssignOptions::default(), |source, _| {
-            let centers = Centers::from_matrix(centers, source.exec)?;
-            work(Query::new(source, &centers)?, &mut source.caches.policy)
         })
     }
 }
@@ -178,44 +150,10 @@ impl Data {
         Ok(PyArray1::from_vec(py, picks))
     }
 
-    #[pyo3(signature = (centers, labels, distances = None))]
-    fn nearest(
-        &self,
-        centers: FloatMatrix,
-        mut labels: PyReadwriteArray1<i32>,
-        mut distances: Option<DistanceVector>,
-    ) -> PyResult<()> {
+    fn inertia(&self, codebook: &PyCodebook, mut labels: PyReadwriteArray1<i32>) -> PyResult<f64> {
         let py = labels.py();
         let labels = as_labels(&mut labels)?;
-        let (float64, float32) = match &mut distances {
-            Some(DistanceVector::F64(array)) => (Some(array.as_slice_mut()?), None),
-            Some(DistanceVector::F32(array)) => (None, Some(array.as_slice_mut()?)),
-            None => (None, None),
-        };
-        self.query(py, &centers, |query, policy| {
-            query.label(policy, labels)?;
-            float64.map_or(Ok(()), |distances| label_distances(query, labels, distances))?;
-            float32.map_or(Ok(()), |distances| label_distances(query, labels, distances))
-        })
-    }
-
-    fn inertia(&self, centers: FloatMatrix, mut labels: PyReadwriteArray1<i32>) -> PyResult<f64> {
-        let py = labels.py();
-        let labels = as_labels(&mut labels)?;
-        self.query(py, &centers, |query, policy| {
-            query.label(policy, labels).and_then(|()| query.inertia(labels))
-        })
-    }
-
-    fn transform(&self, py: Python, centers: FloatMatrix, table: DistanceMatrix) -> PyResult<()> {
-        match table {
-            DistanceMatrix::F64(mut table) => table
-                .as_slice_mut()
-                .map(|table| self.query(py, &centers, |query, _| transform(query, table)))?,
-            DistanceMatrix::F32(mut table) => table
-                .as_slice_mut()
-                .map(|table| self.query(py, &centers, |query, _| transform(query, table)))?,
-        }
+        self.with_source(py, AssignOptions::default(), |source, _| codebook.0.label_and_score(source, labels))
     }
 
     fn check_fit(&self, py: Python, options: Options) -> PyResult<()> {

@@ -5,6 +5,7 @@
 mod arrays;
 mod call;
 mod callbacks;
+mod codebook;
 mod data;
 mod minibatch;
 mod options;
@@ -21,6 +22,8 @@ mod native {
     #[pymodule_export]
     use super::arrays::{copy_in_c_order, is_canonical_csr};
     use super::call::on_this_thread;
+    #[pymodule_export]
+    use super::codebook::PyCodebook;
     #[pymodule_export]
     use super::data::Data;
     #[pymodule_export]
@@ -51,7 +54,7 @@ mod native {
     }
 
     #[pyfunction]
-    fn codebook(py: Python, centers: FloatMatrix, metric: &str) -> PyResult<CenterArray> {
+    fn normalized_centers(py: Python, centers: FloatMatrix, metric: &str) -> PyResult<CenterArray> {
         let float32 = centers.is_float32();
         let centers = centers.matrix();
         let metric = parse(metric)?;

@@ -83,6 +83,7 @@ impl PreparedData {
     }
 }
 
-fn missing_lengths(rows: &Rows, exec: &Executor) -> Result<Option<Vec<f64>>> {
+/// The lengths that cosine needs, unless the rows have them.
+pub(crate) fn missing_lengths(rows: &Rows, exec: &Executor) -> Result<Option<Vec<f64>>> {
     (rows.metric == Metric::Cosine && rows.lengths.is_none()).then(|| measure_lengths(rows, exec)).transpose()
 }

@@ -144,9 +144,12 @@ fn check_products<S: Products>(simd: S, len: usize, rng: &mut StdRng) {
     };
     let lines: Vec<[Quad; 16]> =
         (0..centers[0].len()).map(|word| std::array::from_fn(|lane| centers[lane][word])).collect();
-    for rows in rows.chunks(S::ROWS) {
-        let products = simd.products(|lane| &rows[lane], cast_slice(&lines));
-        for (row, products) in rows.iter().zip(products.as_ref()) {
+    let lines = cast_slice(&lines);
+    let row = |index: usize| &rows[index][..];
+    let eight = simd.products::<8>(std::array::from_fn(row), lines);
+    let four = simd.products::<4>(std::array::from_fn(row), lines);
+    for products in [&eight[..], &four, &simd.products([row(0)], lines)] {
+        for (row, products) in rows.iter().zip(products) {
             for (center, &product) in centers.iter().zip(products) {
                 assert_eq!(product, expected(row, center), "a panel of {len} features");
                 for (row, center) in row.as_chunks().0.iter().zip(center.as_chunks().0) {

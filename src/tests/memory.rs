@@ -15,22 +15,20 @@ use crate::assign::algorithm::Algorithm::{
     Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Yinyang,
 };
 use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::{collect, zeros};
+use crate::base::alloc::zeros;
 use crate::base::error::{Error, Result};
 use crate::base::random::CounterRandom;
 use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
 use crate::data::stats::Stats;
+use crate::driver::codebook::Codebook;
 use crate::driver::minibatch::MiniBatchOutcome;
-use crate::driver::predict::Query;
 use crate::driver::refine::{RefineOptions, mean_variance};
 use crate::driver::restarts::{FitOptions, best_of_runs};
 use crate::driver::start::Starts;
 use crate::driver::sum_of_squares::within_sum_of_squares;
-use crate::driver::transform::{label_distances, transform};
 use crate::exec::config::{CheckMode, RuntimeConfig};
-use crate::filter::policy::EncodingPolicy;
 use crate::metric::Metric;
 use crate::seed::init::Init;
 use crate::source::local::LocalSource;
@@ -199,14 +197,20 @@ fn queries_and_sums_of_squares() {
                     let LocalSource { rows, stats, exec, .. } = *source;
                     let centers = Centers::from_matrix(Matrix::F64(start.view()), exec)?
                         .into_codebook(metric, false, exec)?;
-                    let query = Query::new(source, &centers)?;
-                    let labels = query.labels(&mut EncodingPolicy::default())?;
-                    let mut distances = zeros::<f64>(rows.len())?;
-                    label_distances(query, &labels, &mut distances)?;
-                    let squares = within_sum_of_squares(&rows, stats, &labels, centers.len(), exec)?;
-                    let few = rows.select(collect(0..20)?, exec)?;
-                    let mut table = zeros::<f64>(20 * centers.len())?;
-                    transform(Query { rows: rows.view(&few), ..query }, &mut table)?;
+                    let centers = centers.as_rows().matrix;
+                    let codebook = Codebook::new(centers, metric, exec)?;
+                    let mut labels = zeros(3 * rows.len())?;
+                    let mut distances = zeros::<f64>(labels.len())?;
+                    codebook.nearest(matrix, 3, &mut labels, &mut distances, exec)?;
+                    let labels = &mut labels[..rows.len()];
+                    codebook.nearest(matrix, 1, labels, &mut distances[..rows.len()], exec)?;
+                    let squares = within_sum_of_squares(&rows, stats, labels, start.nrows(), exec)?;
+                    let mut table = zeros::<f64>(7 * start.nrows())?;
+                    codebook.transform(Matrix::F64(start.slice(s![..7, ..])), &mut table, exec)?;
+                    if rows.len() < 200 {
+                        table = zeros(rows.len() * start.nrows())?;
+                        codebook.transform(matrix, &mut table, exec)?;
+                    }
                     Ok((distances, table, squares))
                 })
             });

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 from briskmeans import KMeans, MiniBatchKMeans
-from briskmeans._base import FORMAT_VERSION
+from briskmeans._estimator import FORMAT_VERSION
 from cases import METRICS, blobs
 
 X = blobs(np.random.default_rng(0), 300, 5)

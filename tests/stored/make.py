@@ -8,7 +8,7 @@ import pandas as pd
 
 import briskmeans.dask
 from briskmeans import KMeans, MiniBatchKMeans
-from briskmeans._base import FORMAT_VERSION
+from briskmeans._estimator import FORMAT_VERSION
 
 rng = np.random.default_rng(0)
 x = pd.DataFrame(rng.normal(size=(60, 3)), columns=["a", "b", "c"])

@@ -13,6 +13,7 @@ from .._input.mapped import is_mapped
 from .._input.names import Names, feature_names
 from .._input.table import as_table, as_weights, result_dtype
 from .._types import Floats, Labels, MatrixLike
+from .codebook import Codebook
 from .threads import threads
 
 
@@ -39,21 +40,9 @@ class Data:
         self.weights = as_weights(sample_weight, self.n_samples)
         self.metric = metric
         self.n_threads = n_threads
-        dense = isinstance(matrix, np.ndarray)
-        try:
-            self.native = _native.Data(
-                matrix if dense else (matrix.data, matrix.indices, matrix.indptr, matrix.shape),
-                self.weights,
-                metric,
-                partial(threads, n_threads),
-                mapped=is_mapped(matrix if dense else matrix.data),
-                for_fit=for_fit,
-                **partition,
-            )
-        except ValueError as error:
-            if not hasattr(error, "column"):
-                raise
-            raise ValueError(table.name_column(str(error), error.column)) from None
+        mapped = is_mapped(matrix if isinstance(matrix, np.ndarray) else matrix.data)
+        prepare = partial(_native.Data, mapped=mapped, for_fit=for_fit, **partition)
+        self.native = table.passed_to(prepare, self.weights, metric, partial(threads, n_threads))
 
     @cached_property
     def names(self) -> Names:
@@ -63,31 +52,11 @@ class Data:
         """The rows that count towards a centre: those of positive weight, which under cosine are not zero."""
         return self.native.active_rows()
 
-    def take(self, rows: Any) -> Data:
-        """A copy of some rows, without their weights."""
-        return Data(self.matrix[rows], None, self.metric, self.n_threads)
-
     def dense_rows(self, rows: Any) -> Floats:
         """A copy of some rows, in the centres' type."""
         taken = self.matrix[rows]
         return np.asarray(taken if isinstance(taken, np.ndarray) else taken.toarray(), result_dtype(taken))
 
-    def labels(self, centers: Floats) -> Labels:
+    def labels_and_inertia(self, codebook: Codebook) -> tuple[Labels, float]:
         labels = np.empty(self.n_samples, np.int32)
-        self.native.nearest(centers, labels)
-        return labels
-
-    def nearest(self, centers: Floats) -> tuple[Labels, Floats]:
-        labels = np.empty(self.n_samples, np.int32)
-        distances = np.empty(self.n_samples, result_dtype(self.matrix, centers))
-        self.native.nearest(centers, labels, distances)
-        return labels, distances
-
-    def labels_and_inertia(self, centers: Floats) -> tuple[Labels, float]:
-        labels = np.empty(self.n_samples, np.int32)
-        return labels, self.native.inertia(centers, labels)
-
-    def distances(self, centers: Floats) -> Floats:
-        table = np.empty((self.n_samples, len(centers)), result_dtype(self.matrix, centers))
-        self.native.transform(centers, table)
-        return table
+        return labels, self.native.inertia(codebook.native, labels)

@@ -5,14 +5,18 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from threadpoolctl import ThreadpoolController
 
 from .. import _native
 
 MOST_THREADS = 1024
+
+#: `threads` for one call. The core asks only if there is work to share.
+Threads: TypeAlias = Callable[[], tuple[int, list[int]]]
 
 
 def thread_count(n_threads: int | None) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse
@@ -18,6 +18,8 @@ from .frames import holds_vectors, series_cells, unframed
 from .mapped import is_mapped
 from .slices import OBJECT_CELLS, slices
 from .sparse import as_csr
+
+T = TypeVar("T")
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _READ_IN_PLACE = (*_FLOATS, np.dtype(np.float16), np.dtype(np.uint8), np.dtype(np.int8))
@@ -33,6 +35,18 @@ class Table:
     matrix: Any
     #: The columns' labels, if the input was a frame.
     labels: list[Any] | None = None
+
+    def passed_to(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Calls the core with the matrix and `arguments`. An error about a column gains its label."""
+        matrix = self.matrix
+        if not isinstance(matrix, np.ndarray):
+            matrix = matrix.data, matrix.indices, matrix.indptr, matrix.shape
+        try:
+            return function(matrix, *arguments)
+        except ValueError as error:
+            if not hasattr(error, "column"):
+                raise
+            raise ValueError(self.name_column(str(error), error.column)) from None
 
     def name_column(self, message: str, column: int) -> str:
         """A sentence that ends with a column's number, with the column's label added."""
@@ -83,6 +97,13 @@ def as_centers(centers: Any, name: str) -> Table:
             message = f"Input {name} contains NaN or infinity at row {rows.start + row}, column {column}."
             raise ValueError(table.name_column(message, int(column)))
     return Table(array, table.labels)
+
+
+def plain_centers(centers: Any, name: str) -> Floats:
+    """A fitted attribute that a user may have replaced, as an array of floats. The core checks its values."""
+    plain = type(centers) is np.ndarray and centers.dtype in _FLOATS and centers.flags.aligned
+    array: Floats = centers if plain and centers.ndim == 2 else as_centers(centers, name).matrix
+    return array
 
 
 def as_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.float64] | None:

@@ -83,9 +83,9 @@ class KMeans(_kmeans.KMeans):
         """The number of each row's nearest centre, lazily."""
         return self._queries(self._fitted_blocks(X), self._centers()).labels()
 
-    def nearest(self, X: MatrixLike) -> tuple[Any, Any]:
-        """Each row's label and its distance to that centre, lazily."""
-        return self._queries(self._fitted_blocks(X), self._centers()).nearest()
+    def nearest(self, X: MatrixLike, n_nearest: int | None = None) -> tuple[Any, Any]:
+        """Each row's label and its distance to that centre, or its `n_nearest` nearest, lazily."""
+        return self._queries(self._fitted_blocks(X), self._centers()).nearest(self._count_nearest(n_nearest))
 
     def transform(self, X: MatrixLike) -> Any:
         """The distance from each row to each centre, lazily."""
@@ -129,5 +129,5 @@ class KMeans(_kmeans.KMeans):
     def _fitted_blocks(self, X: MatrixLike) -> Blocks:
         check_is_fitted(self)
         blocks = Blocks.of(X)
-        self._check_features(blocks.labels, blocks.n_features)
+        self._check_features(blocks.labels, blocks.n_features, self._centers().shape[1])
         return blocks

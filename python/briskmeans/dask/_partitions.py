@@ -20,6 +20,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from numpy.typing import NDArray
 
 from .. import _native
+from .._bridge.codebook import Codebook
 from .._bridge.data import Data
 from .._bridge.options import Options
 from .._input.table import Table, as_table, as_vector, as_weights
@@ -85,7 +86,8 @@ class Partition:
         return data.native.respond(settings.options, request)
 
     def inertia(self, first_row: int, settings: FitSettings, centers: Floats) -> float:
-        return self._open(first_row, settings).labels_and_inertia(centers)[1]
+        codebook = Codebook(centers, settings.options.metric)
+        return self._open(first_row, settings).labels_and_inertia(codebook)[1]
 
     def _open(self, first_row: int, settings: FitSettings) -> Data:
         # Dask may have moved or spilled the arrays, which can leave them unaligned.

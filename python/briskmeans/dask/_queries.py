@@ -10,7 +10,10 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from .._bridge.codebook import Codebook
 from .._bridge.data import Data
+from .._bridge.threads import threads
+from .._input.table import as_table
 from .._types import Floats
 from ._blocks import Blocks, in_partition, lazily
 from ._order import REMEDY, Column, is_frame, shuffles
@@ -29,13 +32,25 @@ class _Model:
     metric: str
     n_threads: int
 
-    def call(self, method: str, block: Any) -> Any:
-        """The result of a method of `Data`."""
+    @cached_property
+    def _codebook(self) -> Codebook:
+        return Codebook(self.centers, self.metric)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Model, (self.centers, self.metric, self.n_threads)
+
+    def call(self, method: str, block: Any, n_nearest: int | None = None) -> Any:
+        """The block's "labels", "nearest", "distances" or "inertia"."""
         if block.shape[0] == 0:
-            labels, table = np.empty(0, np.int32), np.empty((0, len(self.centers)), self.centers.dtype)
-            empties = {"labels": labels, "nearest": (labels, table[:, 0]), "distances": table}
-            return empties.get(method, (labels, 0.0))
-        return getattr(Data(block, None, self.metric, self.n_threads), method)(self.centers)
+            shape = (0,) if n_nearest is None else (0, n_nearest)
+            labels, table = np.empty(shape, np.int32), np.empty((0, len(self.centers)), self.centers.dtype)
+            empties = {"labels": labels, "nearest": (labels, labels.astype(table.dtype)), "distances": table}
+            return empties.get(method, 0.0)
+        if method == "inertia":
+            return Data(block, None, self.metric, self.n_threads).labels_and_inertia(self._codebook)[1]
+        find_threads = partial(threads, self.n_threads)
+        count = () if n_nearest is None else (n_nearest,)
+        return getattr(self._codebook, method)(as_table(block, "X", find_threads), find_threads, *count)
 
 
 class Queries:
@@ -48,37 +63,42 @@ class Queries:
     def labels(self) -> Any:
         return self._column(self._results("labels"), np.int32, "labels", None)
 
-    def nearest(self) -> tuple[Any, Any]:
-        pairs = self._results("nearest")
+    def nearest(self, n_nearest: int | None) -> tuple[Any, Any]:
+        pairs = self._results("nearest", n_nearest)
         labels, distances = ([lazily(_item, pair, index) for pair in pairs] for index in (0, 1))
+        if n_nearest is not None:
+            return self._table(labels, np.int32, n_nearest), self._table(distances, self._dtype, n_nearest)
         return self._column(labels, np.int32, "labels", None), self._column(
             distances, self._dtype, "nearest", 1
         )
 
     def distances(self) -> Any:
-        if self._unplaced:
-            raise ValueError(_UNPLACED)
-        return self._array(self._results("distances"), self._dtype, len(self._model.centers))
+        return self._table(self._results("distances"), self._dtype, len(self._model.centers))
 
     def inertia(self) -> list[Any]:
         """The inertia of each block."""
-        return [lazily(_item, pair, 1) for pair in self._results("labels_and_inertia")]
+        return self._results("inertia")
 
     @cached_property
     def _unplaced(self) -> bool:
         return bool(shuffles(self._blocks.whole))
 
-    def _results(self, method: str) -> list[Any]:
+    def _results(self, method: str, n_nearest: int | None = None) -> list[Any]:
         # One task holds the centres, so that the graph does not repeat them.
         model = lazily(_Model, self._model.centers, self._model.metric, self._model.n_threads)
         return [
-            lazily(in_partition, number, _Model.call, model, method, part)
+            lazily(in_partition, number, _Model.call, model, method, part, n_nearest)
             for number, part in enumerate(self._parts)
         ]
 
     def _array(self, results: list[Any], dtype: Any, *width: int) -> Any:
         parts = zip(results, self._sizes, strict=True)
         return da.concatenate([da.from_delayed(result, (size, *width), dtype) for result, size in parts])
+
+    def _table(self, results: list[Any], dtype: Any, width: int) -> Any:
+        if self._unplaced:
+            raise ValueError(_UNPLACED)
+        return self._array(results, dtype, width)
 
     def _column(self, results: list[Any], dtype: Any, method: str, index: int | None) -> Any:
         """One value for each row. Where their order is open, they can only be joined to the rows' frame."""

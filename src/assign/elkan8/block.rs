@@ -49,7 +49,7 @@ pub(super) struct Elkan8Pass<'a> {
     pub context: SearchContext<'a>,
     pub drift: Option<&'a Drift>,
     pub total_drift: &'a TotalDrift,
-    pub panels: &'a Panels<'a>,
+    pub panels: &'a Panels,
     pub pair_centers: Option<PairCenters>,
     pub max_pairs: usize,
     pub stride: usize,

@@ -25,7 +25,7 @@ const BATCH_VISITS: usize = 32;
 /// What all threads share during a pass.
 pub(super) struct TilesPass<'a> {
     pub context: SearchContext<'a>,
-    pub centers: &'a TileCenters<'a>,
+    pub centers: &'a TileCenters,
     pub n_clusters: usize,
     /// Each centre's move, with room for the rounding of a sum of two. `None` if no margin is known.
     pub moves: Option<&'a [Line]>,

@@ -17,7 +17,7 @@ pub(crate) mod stream;
 use self::sampling::draw_sample;
 use self::steps::take_steps;
 use self::stream::StreamState;
-use super::predict::{Query, label_and_score};
+use super::labelling::{Labelling, label_and_score};
 use super::refine::check_stop_rules;
 use super::start::{Starts, check_counts, check_seeding};
 use crate::base::alloc::zeros;
@@ -145,7 +145,7 @@ pub(crate) fn fit_batches(
 }
 
 fn count_occupied_by(source: &mut LocalSource, centers: &Centers) -> Result<usize> {
-    let labels = Query::new(source, centers)?.labels(&mut source.caches.policy)?;
+    let labels = Labelling::new(source, centers)?.labels(&mut source.caches.policy)?;
     count_occupied(&source.rows, &labels, centers.len(), source.exec)
 }
 

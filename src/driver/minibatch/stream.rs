@@ -5,7 +5,7 @@ use crate::base::error::{Error, Result, require_shape};
 use crate::base::float::{magnitude_bits, power_of_two_factors};
 use crate::base::random::Random;
 use crate::data::centers::{Centers, is_finite, round_to_dtype};
-use crate::driver::predict::Query;
+use crate::driver::labelling::Labelling;
 use crate::source::local::LocalSource;
 use crate::update::running_mean::update_running_means;
 
@@ -52,9 +52,9 @@ impl StreamState {
         let due = self.counts.contains(&0.0)
             || self.rows_since_reassignment >= ROWS_PER_REASSIGNMENT * self.centers.len();
 
-        let query = Query { rows, ..Query::new(source, &self.centers)? };
-        let labels = query.labels(&mut source.caches.policy)?;
-        let inertia = query.inertia(&labels)?;
+        let labelling = Labelling { rows, ..Labelling::new(source, &self.centers)? };
+        let labels = labelling.labels(&mut source.caches.policy)?;
+        let inertia = labelling.inertia(&labels)?;
         let moved =
             update_running_means(&rows, &labels, &self.centers, &mut self.counts, self.float32, exec)?;
         let before = Before { centers: std::mem::replace(&mut self.centers, moved), inertia };

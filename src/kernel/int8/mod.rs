@@ -25,12 +25,11 @@ pub(crate) const MAX_INT8_FEATURES: usize = 1 << 16;
 
 /// A back end's integer products.
 pub(crate) trait Products: Simd {
-    /// The rows that are scored against a panel at once: a divisor of eight.
+    /// The most rows whose totals for a panel fit in registers: 1, 4 or 8.
     const ROWS: usize;
     const OFFSET: i32 = 0;
     /// The quads that share a correction.
     const CHUNK: usize = MAX_INT8_FEATURES / 4;
-    type Totals: AsRef<[[i32; 16]]>;
 
     /// The least step at which a padded point's codes are within this back end's limits: here, ±127.
     #[inline(always)]
@@ -43,12 +42,12 @@ pub(crate) trait Products: Simd {
         [0; 4]
     }
 
-    /// The exact products of `ROWS` rows with sixteen centres.
+    /// The exact products of `N` rows with sixteen centres.
     ///
     /// ```text
-    /// totals[r][c] = sum over j of code(row(r), j) * code(centers, j, c)
+    /// totals[r][c] = sum over j of code(rows[r], j) * code(centers, j, c)
     /// ```
-    fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals;
+    fn products<const N: usize>(self, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N];
 
     /// Adds to some of `totals`, in any split, the products of a row's bytes with a centre's codes.
     ///
@@ -71,25 +70,26 @@ fn product(a: &Quad, b: &Quad) -> i32 {
 
 /// The preconditions of [`Products::products`].
 #[inline(always)]
-fn check_operands<'a, S: Products>(simd: S, row: &impl Fn(usize) -> &'a [Quad], centers: &[Quads]) {
-    precondition!(row(0).len().is_multiple_of(4) && centers.len() == center_words(simd, row(0).len()));
-    precondition!((0..S::ROWS).all(|index| row(index).len() == row(0).len()));
+fn check_operands<S: Products>(simd: S, rows: &[&[Quad]], centers: &[Quads]) {
+    precondition!(rows[0].len().is_multiple_of(4) && centers.len() == center_words(simd, rows[0].len()));
+    precondition!(rows.iter().all(|row| row.len() == rows[0].len()));
 }
 
 impl Products for Fallback {
     const ROWS: usize = 1;
-    type Totals = [[i32; 16]; 1];
 
     #[inline(always)]
-    fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
-        check_operands(self, &row, centers);
-        let mut totals = [0; 16];
-        for (row, centers) in row(0).iter().zip(centers) {
-            for (total, center) in totals.iter_mut().zip(centers) {
-                *total += product(row, center);
+    fn products<const N: usize>(self, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N] {
+        check_operands(self, &rows, centers);
+        let mut totals = [[0; 16]; N];
+        for (totals, row) in totals.iter_mut().zip(rows) {
+            for (row, centers) in row.iter().zip(centers) {
+                for (total, center) in totals.iter_mut().zip(centers) {
+                    *total += product(row, center);
+                }
             }
         }
-        [totals]
+        totals
     }
 }
 

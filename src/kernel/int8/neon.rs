@@ -11,12 +11,11 @@ use super::{Products, Quad, Quads, check_operands};
 
 impl Products for Neon {
     const ROWS: usize = 4;
-    type Totals = [[i32; 16]; 4];
 
     #[inline(always)]
-    fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
-        check_operands(self, &row, centers);
-        widening(self, [row(0), row(1), row(2), row(3)], &centers[..row(0).len()])
+    fn products<const N: usize>(self, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N] {
+        check_operands(self, &rows, centers);
+        widening(self, rows, &centers[..rows[0].len()])
     }
 
     #[inline(always)]
@@ -28,9 +27,9 @@ impl Products for Neon {
 kernel!(
     /// A pair of products is at most 2 * 127^2, which fits the 16 bits in which pairs are added.
     #[inline(always)]
-    fn widening(_simd: Neon, rows: [&[Quad]; 4], centers: &[Quads]) -> [[i32; 16]; 4] {
+    fn widening<const N: usize>(_simd: Neon, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N] {
         let rows = rows.map(|row| &row[..centers.len()]);
-        let mut totals = [[vdupq_n_s32(0); 4]; 4];
+        let mut totals = [[vdupq_n_s32(0); 4]; N];
         for (quad, centers) in centers.iter().enumerate() {
             let centers: [int8x16_t; 4] = cast(*centers);
             for (totals, row) in totals.iter_mut().zip(rows) {

@@ -2,6 +2,7 @@
 //!
 //! [`Products`] has the scalar code that each kernel here equals.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use bytemuck::cast;
@@ -12,7 +13,6 @@ use super::{Products, Quad, Quads, check_operands, largest};
 impl Products for Avx512 {
     const ROWS: usize = 8;
     const OFFSET: i32 = 128;
-    type Totals = [[i32; 16]; 8];
 
     #[inline(always)]
     fn correction(chunk: &[Quad]) -> Quad {
@@ -20,9 +20,9 @@ impl Products for Avx512 {
     }
 
     #[inline(always)]
-    fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
-        check_operands(self, &row, centers);
-        vnni(self, [row(0), row(1), row(2), row(3), row(4), row(5), row(6), row(7)], centers)
+    fn products<const N: usize>(self, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N] {
+        check_operands(self, &rows, centers);
+        vnni(self, rows, centers)
     }
 
     #[inline(always)]
@@ -33,13 +33,13 @@ impl Products for Avx512 {
 
 kernel!(
     #[inline(always)]
-    fn vnni(_simd: Avx512, rows: [&[Quad]; 8], centers: &[Quads]) -> [[i32; 16]; 8] {
+    fn vnni<const N: usize>(_simd: Avx512, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N] {
         let (centers, correction) = centers.split_at(rows[0].len());
         let mut rows = rows;
         for row in &mut rows {
             *row = &row[..centers.len()];
         }
-        let mut totals: [__m512i; 8] = [cast(correction[0]); 8];
+        let mut totals: [__m512i; N] = [cast(correction[0]); N];
         for (quad, centers) in centers.iter().enumerate() {
             for (total, row) in totals.iter_mut().zip(rows) {
                 *total = _mm512_dpbusd_epi32(*total, _mm512_set1_epi32(cast(row[quad])), cast(*centers));
@@ -67,7 +67,6 @@ impl Products for Avx2 {
     const ROWS: usize = 4;
     const OFFSET: i32 = 90;
     const CHUNK: usize = 8;
-    type Totals = [[i32; 16]; 4];
 
     #[inline(always)]
     fn min_quant_step(self, point: &[f32]) -> f32 {
@@ -97,9 +96,9 @@ impl Products for Avx2 {
     }
 
     #[inline(always)]
-    fn products<'a>(self, row: impl Fn(usize) -> &'a [Quad], centers: &[Quads]) -> Self::Totals {
-        check_operands(self, &row, centers);
-        wrapping_chunks(self, [row(0), row(1), row(2), row(3)], centers)
+    fn products<const N: usize>(self, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N] {
+        check_operands(self, &rows, centers);
+        wrapping_chunks(self, rows, centers)
     }
 
     #[inline(always)]
@@ -110,23 +109,31 @@ impl Products for Avx2 {
 
 kernel!(
     #[inline(always)]
-    fn wrapping_chunks(_simd: Avx2, rows: [&[Quad]; 4], centers: &[Quads]) -> [[i32; 16]; 4] {
+    fn wrapping_chunks<const N: usize>(_simd: Avx2, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N] {
         let (centers, corrections) = centers.split_at(rows[0].len());
-        let mut totals = [[_mm256_setzero_si256(); 2]; 4];
+        let mut totals = [[_mm256_setzero_si256(); 2]; N];
         // The literal lengths unroll the loop. Rows are padded to four quads, so only a half
         // chunk can remain.
         macro_rules! add_chunk {
             ($chunk:expr, $correction:expr, $len:expr) => {{
                 let quads = $chunk * Avx2::CHUNK..$chunk * Avx2::CHUNK + $len;
-                let [a, b, c, d] = rows;
-                let rows = [&a[quads.clone()], &b[quads.clone()], &c[quads.clone()], &d[quads.clone()]];
-                let mut sums: [[__m256i; 2]; 4] = [cast(*$correction); 4];
+                let mut rows = rows;
+                for row in &mut rows {
+                    *row = &row[quads.clone()];
+                }
+                let mut sums: [[__m256i; 2]; N] = [cast(*$correction); N];
                 for (quad, centers) in centers[quads].iter().enumerate() {
                     let centers: [__m256i; 2] = cast(*centers);
                     for (sums, row) in sums.iter_mut().zip(rows) {
                         let row = _mm256_set1_epi32(cast(row[quad]));
                         for (sum, centers) in sums.iter_mut().zip(centers) {
                             *sum = _mm256_add_epi16(*sum, _mm256_maddubs_epi16(row, centers));
+                            #[allow(unsafe_code)]
+                            // SAFETY: there is no instruction. The compiler only has to hold the sum in a register
+                            // here. Left to itself, it reorders the additions and spills half of the operands.
+                            unsafe {
+                                asm!("/* {0} */", inout(ymm_reg) *sum, options(nomem, nostack, preserves_flags));
+                            }
                         }
                     }
                 }

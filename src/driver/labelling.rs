@@ -1,4 +1,4 @@
-//! Labels and inertia for given centres.
+//! Labels and inertia of a source's rows, for centres that are used once.
 
 use crate::base::alloc::zeros;
 use crate::base::error::{Result, require_shape, require_unchanged};
@@ -16,9 +16,9 @@ use crate::filter::scaling::Scaling;
 use crate::source::local::LocalSource;
 use crate::source::scans::RowScans;
 
-/// Rows, and the centres of a model.
+/// Rows that have been checked, and some centres.
 #[derive(Clone, Copy)]
-pub(crate) struct Query<'a> {
+pub(crate) struct Labelling<'a> {
     pub rows: Rows<'a>,
     /// Of these rows, or of more rows than these.
     pub stats: &'a Stats,
@@ -29,7 +29,7 @@ pub(crate) struct Query<'a> {
     pub max_cost: f64,
 }
 
-impl<'a> Query<'a> {
+impl<'a> Labelling<'a> {
     /// Refuses centres of another width, or so far away that a cost could overflow.
     pub fn new<'source: 'a>(source: &LocalSource<'source>, centers: &'a Centers) -> Result<Self> {
         let LocalSource { rows, stats, scaling, exec, .. } = *source;
@@ -71,7 +71,7 @@ pub(crate) fn label_and_score(
     centers: &Centers,
     labels: &mut [u32],
 ) -> Result<f64> {
-    let query = Query::new(source, centers)?;
-    query.label(&mut source.caches.policy, labels)?;
-    query.inertia(labels)
+    let labelling = Labelling::new(source, centers)?;
+    labelling.label(&mut source.caches.policy, labels)?;
+    labelling.inertia(labels)
 }

@@ -1,0 +1,90 @@
+//! The distances that users see, from the referee's costs: to within 1e-12 in float64, and 2e-6 in float32.
+
+use super::codebook::Query;
+use crate::base::alloc::{get_or_make, zeros};
+use crate::base::error::Result;
+use crate::base::float::power_of_two;
+use crate::data::float::Float;
+use crate::exact::costs::{Labels, cost_block_size, for_each_cost_block};
+use crate::exact::referee::{CenterCost, Referee};
+use crate::kernel::accurate::{self, MAX_PLAIN_FEATURES};
+use crate::metric::Metric;
+
+/// Turns costs into distances.
+///
+/// Cosine's cost is half the squared distance between a row and a centre whose lengths, `a` and `b`, are 1
+/// but for rounding: `cost = a b (1 - cos) + (a - b)^2 / 2`. Float64 shows that rounding in a float32 centre,
+/// and in a wide row, so there it is taken out.
+pub(super) struct DistanceConverter<'a> {
+    metric: Metric,
+    /// Whether the referee's own sum is too coarse.
+    pub wide: bool,
+    /// Each centre's `b`. Empty if there is nothing to take out.
+    lengths: &'a [f64],
+}
+
+impl<'a> DistanceConverter<'a> {
+    pub fn new<T: Float>(Query { codebook, exec, .. }: Query<'a>) -> Result<Self> {
+        let centers = &codebook.centers;
+        let measure = || {
+            let mut lengths = zeros(centers.len())?;
+            exec.for_each(centers.stride(), lengths.iter_mut().zip(centers.iter()), |(length, center)| {
+                *length = rounded_unit(accurate::squared_length(exec.cpu, center).sqrt());
+                Ok(())
+            })?;
+            Ok(lengths)
+        };
+        let shows_rounding = codebook.metric == Metric::Cosine && !T::IS_F32;
+        let lengths = if shows_rounding { &get_or_make(&codebook.lengths, measure)?[..] } else { &[] };
+        Ok(Self { metric: codebook.metric, wide: centers.n_features() > MAX_PLAIN_FEATURES, lengths })
+    }
+
+    /// The distance to a centre with its estimate. If the row is `wide`, the referee has loaded it by its values.
+    #[inline]
+    pub fn of_estimate(&self, CenterCost { center, cost }: CenterCost, referee: &mut Referee) -> Result<f64> {
+        let cost = if self.wide { referee.accurate_cost(center)? } else { cost };
+        Ok(self.distance(cost, self.row_length(referee), center))
+    }
+
+    /// The `a` of the referee's row.
+    pub fn row_length(&self, referee: &Referee) -> f64 {
+        if self.wide && !self.lengths.is_empty() { rounded_unit(referee.accurate_length()) } else { 1.0 }
+    }
+
+    #[inline(always)]
+    pub fn distance(&self, cost: f64, row_length: f64, center: usize) -> f64 {
+        match (row_length, self.lengths.get(center)) {
+            (_, None) | (1.0, Some(1.0)) => self.metric.reported(cost),
+            (a, Some(b)) => ((cost - (a - b) * (a - b) / 2.0) / (a * b)).max(0.0),
+        }
+    }
+}
+
+/// A length that rounding has moved measurably from 1. Any other counts as 1.
+fn rounded_unit(length: f64) -> f64 {
+    if (power_of_two(-44)..power_of_two(-20)).contains(&(length - 1.0).abs()) { length } else { 1.0 }
+}
+
+/// Writes each row's distance to the centre of its label.
+pub(super) fn label_distances<T: Float>(query: Query, labels: &[u32], distances: &mut [T]) -> Result<()> {
+    let Query { rows, codebook, exec, .. } = query;
+    let converter = DistanceConverter::new::<T>(query)?;
+    let labels = Labels { labels, positions: None };
+    let outputs = distances.chunks_mut(cost_block_size(rows));
+    for_each_cost_block(rows, &codebook.centers, labels, exec, outputs, |(), distances, costed| {
+        for (index, (row, distance)) in costed.block.zip(distances).enumerate() {
+            let center = costed.labels[index] as usize;
+            let cost = costed.costs[index];
+            if rows.is_zero_row(row) {
+                *distance = T::narrow(cost);
+                continue;
+            }
+            if converter.wide {
+                costed.referee.load_by_values(row)?;
+            }
+            *distance = T::narrow(converter.of_estimate(CenterCost { center, cost }, costed.referee)?);
+        }
+        Ok(())
+    })?;
+    Ok(())
+}
