@@ -17,8 +17,8 @@
 //! lowest index. A centre is the exact weighted mean of its rows, rounded once. So the algorithm, the
 //! threads, the instruction set and the memory layout change the time and nothing else.
 //!
-//! [`MiniBatchKMeans`] learns from batches and streams. The feature `serde` makes a [`Model`] and a
-//! [`Stream`] serialisable.
+//! [`MiniBatchKMeans`] learns from batches and streams, [`BisectingKMeans`] splits one cluster at a time, and
+//! [`ProductQuantizer`] makes short codes of long rows. The feature `serde` makes their models serialisable.
 //!
 //! Unoptimised, the kernels are a hundred times slower and need a large stack. To optimise them in debug
 //! builds too, add `[profile.dev.package."*"]` with `opt-level = 2` and `debug-assertions = false` to your
@@ -61,14 +61,17 @@ mod tests;
 
 #[doc(hidden)]
 pub use api::bench_hooks;
+pub use api::bisecting::{BisectingFit, BisectingKMeans, BisectingTree};
 pub use api::kmeans::{Fit, KMeans, Progress};
 pub use api::minibatch::{MiniBatchFit, MiniBatchKMeans};
 pub use api::model::{Model, Nearest, Neighbors};
+pub use api::product::{ProductCodebooks, ProductQuantizer};
 pub use api::stream::Stream;
 pub use assign::algorithm::Algorithm;
 pub use base::error::{Error, Result};
 pub use base::history::{PassRecord, StepRecord, StopReason};
 pub use data::float::Float;
+pub use driver::bisecting::BisectingStrategy;
 pub use metric::Metric;
 pub use ndarray;
 pub use seed::init::Init;

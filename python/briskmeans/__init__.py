@@ -3,14 +3,29 @@
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
+from ._bisecting import BisectingKMeans
 from ._functions import k_means, kmeans_plusplus
 from ._kmeans import KMeans
+from ._many import ManyFits, fit_many
 from ._minibatch import MiniBatchKMeans
 from ._native import __version__
+from ._product import ProductQuantizer
 from ._sweep import sweep
 from ._versions import show_versions
 
-__all__ = ["KMeans", "MiniBatchKMeans", "__version__", "k_means", "kmeans_plusplus", "show_versions", "sweep"]
+__all__ = [
+    "BisectingKMeans",
+    "KMeans",
+    "ManyFits",
+    "MiniBatchKMeans",
+    "ProductQuantizer",
+    "__version__",
+    "fit_many",
+    "k_means",
+    "kmeans_plusplus",
+    "show_versions",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -132,19 +132,14 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     @property
     def _n_features_out(self) -> int:
-        return self._n_centers()
-
-    def _n_centers(self) -> int:
-        if not self.__sklearn_is_fitted__():
-            raise AttributeError("cluster_centers_")
-        return len(self._attributes["cluster_centers_"])
+        return self._fitted_length()
 
     def _count_nearest(self, n_nearest: int | None) -> int | None:
         if n_nearest is None:
             return None
         check_parameters(type(self).__name__, {"n_nearest": n_nearest})
-        if n_nearest > self._n_centers():
-            raise ValueError(f"n_nearest={n_nearest} should be from 1 to n_clusters={self._n_centers()}.")
+        if n_nearest > self._fitted_length():
+            raise ValueError(f"n_nearest={n_nearest} should be from 1 to n_clusters={self._fitted_length()}.")
         return int(n_nearest)
 
     def _distances(self, X: MatrixLike) -> Floats:
@@ -190,7 +185,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if given and self.n_init != 1:
             message = f"performing only one init in {type(self).__name__} instead of n_init={self.n_init}."
             warnings.warn(f"Explicit initial center position passed: {message}", RuntimeWarning, stacklevel=4)
-        return 1 if given else int(self.n_init)
+        return 1 if given or self.init == "optimal" else int(self.n_init)
 
     def _set_fitted(self, centers: Floats, **attributes: Any) -> None:
         self._replace_fit(cluster_centers_=centers, n_features_in_=centers.shape[1], **attributes)

@@ -16,7 +16,7 @@ from ._types import MatrixLike
 from ._watched import Watching
 
 #: Raised whenever a pickle's contents change. `_migrate` brings every earlier version up to date.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 #: These would go stale if a later fit did not remove them.
 _SET_BY_SOME_FITS = {"feature_names_in_", "labels_", "inertia_", "n_iter_"}
@@ -60,6 +60,12 @@ class Estimator(Watching, BaseEstimator):
         if self._fitted_array not in self._attributes:
             check_is_fitted(self)
         return self._prepared(self._fitted_array, settings)
+
+    def _fitted_length(self) -> int:
+        """The length of the fitted array, without a loan."""
+        if not self.__sklearn_is_fitted__():
+            raise AttributeError(self._fitted_array)
+        return len(self._attributes[self._fitted_array])
 
     def _threads(self) -> Threads:
         if self.n_threads is None:

@@ -34,9 +34,11 @@ class KMeans(CenterModel):
     ----------
     n_clusters : int
         The number of centres, at most the number of rows.
-    init : "k-means++", "k-means||", "random", array of shape (n_clusters, n_features) or callable
-        The start. "k-means++" gives the best, at one read of the data for each centre. "k-means||" reads it
-        a fixed number of times. A callable is called as `init(X, n_clusters, random_state=...)`.
+    init : str, array of shape (n_clusters, n_features) or callable
+        The start. "k-means++" reads the data once for each centre, and "k-means||" a fixed number of times.
+        "random" draws rows. "hierarchical" suits many clusters, since its cost grows with their square root.
+        "optimal" finds the lowest possible inertia, for one feature under a Euclidean metric.
+        A callable is called as `init(X, n_clusters, random_state=...)`.
         If centres and `X` both have column names, they must be the same.
     n_init : int or "auto"
         The runs, of which the first with the lowest inertia wins. "auto" is 10 for "random" or a callable,
@@ -69,6 +71,9 @@ class KMeans(CenterModel):
     callback : callable or None
         Called after each pass with a dict of `run`, `iteration` (both from 1) and the keys of `history_`.
         A true return value ends the fit.
+    max_samples : int or None
+        Make the runs on a seeded sample of at most so many rows. `labels_` and `inertia_` still cover all
+        rows, and `history_` is that of the sample.
 
     Attributes
     ----------
@@ -121,6 +126,7 @@ class KMeans(CenterModel):
         interval_width: float | Auto = "auto",
         max_memory: int | None = None,
         callback: Callback | None = None,
+        max_samples: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -137,6 +143,7 @@ class KMeans(CenterModel):
         self.interval_width = interval_width
         self.max_memory = max_memory
         self.callback = callback
+        self.max_samples = max_samples
 
     _parameter_constraints = constraints_of(__init__)
 
@@ -151,9 +158,14 @@ class KMeans(CenterModel):
             Not negative, and not all zero.
         """
         options = self._options()
-        for_fit = self.algorithm == "auto" and self.max_memory is None
+        for_fit = self.algorithm == "auto" and self.max_memory is None and self.max_samples is None
         self._fit_data(Data(X, sample_weight, options.metric, self.n_threads, for_fit=for_fit), options)
         return self
+
+    def _migrate(self, state: dict[str, Any], version: int) -> None:
+        super()._migrate(state, version)
+        if version < 3:
+            state.setdefault("max_samples", None)
 
     def _fit_data(self, data: Data, options: Options) -> None:
         labels = np.empty(data.n_samples, np.int32)
@@ -178,6 +190,7 @@ class KMeans(CenterModel):
             tol=float(self.tol),
             interval_width=None if self.interval_width == "auto" else float(self.interval_width),
             max_memory=None if self.max_memory is None else min(int(self.max_memory), sys.maxsize),
+            max_samples=None if self.max_samples is None else int(self.max_samples),
         )
 
     @contextmanager

@@ -5,10 +5,12 @@ from typing import Any, TypeAlias, TypedDict, final
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import NotRequired
 
 from ._bridge.callbacks import Callbacks
 from ._bridge.options import MiniBatchOptions, Options
 from ._bridge.threads import Threads
+from ._many import Problem
 from ._minibatch import StreamState
 from ._types import Algorithm, Floats, Labels, StopReason
 
@@ -42,6 +44,31 @@ class MiniBatchReport(StreamReport):
     inertia: float
     occupied: int
 
+class ProblemReport(TypedDict):
+    centers: Floats
+    labels: NotRequired[Labels]
+    inertia: float
+    n_iter: int
+    occupied: int
+    stop_reason: StopReason
+
+class TreeReport(TypedDict):
+    centers: Floats
+    sides: Floats
+    children: Labels
+    inertia: float
+    occupied: int
+
+@final
+class Subspaces:
+    def __new__(cls, centers: Floats, n_subspaces: int) -> Subspaces: ...
+    def encode(self, matrix: _Matrix, threads: Threads, codes: NDArray[np.unsignedinteger[Any]]) -> None: ...
+
+@final
+class Tree:
+    def __new__(cls, sides: Floats, children: Labels, metric: str) -> Tree: ...
+    def labels(self, matrix: _Matrix, threads: Threads) -> Labels: ...
+
 @final
 class Codebook:
     def __new__(cls, centers: Floats, metric: str) -> Codebook: ...
@@ -74,10 +101,16 @@ class Data:
     def respond(self, options: Options, request: bytes) -> bytes: ...
     def within_sum_of_squares(self, labels: NDArray[np.uint32], n_groups: int) -> float: ...
 
+def bisecting_fit(
+    data: Data, options: Options, strategy: str, callbacks: Callbacks, labels: Labels
+) -> TreeReport: ...
 def check_limits(n_samples: int, n_features: int) -> None: ...
 def normalized_centers(centers: Floats, metric: str) -> Floats: ...
 def copy_in_c_order(matrix: NDArray[Any], bytes: NDArray[np.uint8], threads: Threads | None) -> None: ...
 def default_threads() -> int: ...
+def fit_many(
+    problems: list[Problem], first: int, options: Options, init: str, seed: int, threads: Threads
+) -> list[ProblemReport]: ...
 def fit_remote(
     stats: bytes,
     options: Options,
@@ -97,3 +130,4 @@ def minibatch_step(
     data: Data, options: MiniBatchOptions, state: StreamState | None, callbacks: Callbacks
 ) -> StreamReport: ...
 def simd_level() -> str: ...
+def train_subspaces(data: Data, n_subspaces: int, options: Options, init: str, seed: int) -> Floats: ...

@@ -15,36 +15,40 @@ from sklearn.utils._param_validation import Options as Choices
 from sklearn.utils._param_validation import validate_parameter_constraints as validate
 
 from ._bridge.threads import MOST_THREADS
-from ._types import Algorithm, Auto, Callback, Center, Init, InitName, Metric
+from ._types import Algorithm, Auto, BisectingStrategy, Callback, Center, Init, InitName, Metric
 
 _ALIASES = {"cityblock": "manhattan", "l1": "manhattan", "l2": "euclidean"}
 
-_POSITIVE = Interval(Integral, 1, sys.maxsize, closed="both")
+POSITIVE = Interval(Integral, 1, sys.maxsize, closed="both")
+NAMED_INIT = StrOptions(set(get_args(InitName)))
 _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 CONSTRAINTS: dict[str, list[Any]] = {
     "algorithm": [StrOptions(set(get_args(Algorithm)))],
-    "batch_size": [_POSITIVE],
+    "batch_size": [POSITIVE],
+    "bisecting_strategy": [StrOptions(set(get_args(BisectingStrategy)))],
     "callback": [callable, None],
     "center": [StrOptions(set(get_args(Center)))],
     "compute_labels": ["boolean"],
     "copy_x": ["boolean"],
     "init": [
-        StrOptions(set(get_args(InitName))),
+        NAMED_INIT,
         callable,
         "array-like",
         "sparse matrix",
         HasMethods("__arrow_c_stream__"),
     ],
-    "init_size": [_POSITIVE, None],
+    "init_size": [POSITIVE, None],
     "interval_width": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
-    "max_iter": [_POSITIVE],
+    "max_iter": [POSITIVE],
     "max_memory": [None, Interval(Real, 0, None, closed="left")],
     "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
+    "max_samples": [None, POSITIVE],
     "metric": [StrOptions(set(get_args(Metric)))],
-    "n_clusters": [_POSITIVE],
-    "n_init": [StrOptions({"auto"}), _POSITIVE],
+    "n_clusters": [POSITIVE],
+    "n_init": [StrOptions({"auto"}), POSITIVE],
     "n_local_trials": [None, Interval(Integral, 1, 4096, closed="both")],
-    "n_nearest": [_POSITIVE],
+    "n_nearest": [POSITIVE],
+    "n_subspaces": [POSITIVE],
     "n_threads": [None, Interval(Integral, 1, MOST_THREADS, closed="both"), Choices(Integral, {-1})],
     "random_state": ["random_state", np.random.Generator],
     "reassignment_ratio": [_NOT_NEGATIVE],
@@ -55,9 +59,12 @@ CONSTRAINTS: dict[str, list[Any]] = {
 }
 
 
-def constraints_of(constructor: Any) -> dict[str, list[Any]]:
-    """The constraints on the parameters of one of this package's estimators, and on no others."""
-    return {name: CONSTRAINTS[name] for name in signature(constructor).parameters if name != "self"}
+def constraints_of(constructor: Any, **own: list[Any]) -> dict[str, list[Any]]:
+    """The constraints on the parameters of one of this package's estimators, and on no others.
+
+    `own` are those that differ from the usual ones.
+    """
+    return {name: CONSTRAINTS[name] for name in signature(constructor).parameters if name != "self"} | own
 
 
 def check_parameters(caller: str, parameters: Mapping[str, Any], estimator: Any = None) -> None:
@@ -97,6 +104,7 @@ class OwnParameters(TypedDict, total=False):
     interval_width: float | Auto
     max_memory: int | None
     callback: Callback | None
+    max_samples: int | None
 
 
 class Parameters(OwnParameters, total=False):

@@ -29,8 +29,9 @@ Algorithm: TypeAlias = Literal[
     "auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree", "tiles"
 ]
 Auto: TypeAlias = Literal["auto"]
+BisectingStrategy: TypeAlias = Literal["biggest_inertia", "largest_cluster"]
 Center: TypeAlias = Literal["mean", "median"]
-InitName: TypeAlias = Literal["k-means++", "k-means||", "random"]
+InitName: TypeAlias = Literal["k-means++", "k-means||", "random", "hierarchical", "optimal"]
 Init: TypeAlias = InitName | Centers | Callable[..., Any]
 Metric: TypeAlias = Literal[
     "euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra", "cosine", "cityblock", "l1", "l2"

@@ -50,11 +50,7 @@ impl Call {
         weights: Option<ArrayView1<f64>>,
         work: impl FnOnce(&mut LocalSource) -> Result<R>,
     ) -> Result<R> {
-        let weights = match weights.map(|weights| weights.to_slice().ok_or(weights)) {
-            None => None,
-            Some(Ok(contiguous)) => Some(Cow::Borrowed(contiguous)),
-            Some(Err(strided)) => Some(Cow::Owned(collect(strided.iter().copied())?)),
-        };
+        let weights = weights.map(contiguous).transpose()?;
         let rows = Rows::new(data, self.metric, weights.as_deref());
         self.with_executor(|exec| {
             let mut prepared = if self.for_fit {
@@ -69,6 +65,12 @@ impl Call {
     pub fn with_executor<R>(&self, work: impl FnOnce(&Executor) -> Result<R>) -> Result<R> {
         work(&Executor::new(self.config, &|| Threads::new(self.n_threads), None))
     }
+}
+
+pub(super) fn contiguous(weights: ArrayView1<'_, f64>) -> Result<Cow<'_, [f64]>> {
+    weights
+        .to_slice()
+        .map_or_else(|| collect(weights.iter().copied()).map(Cow::Owned), |slice| Ok(Cow::Borrowed(slice)))
 }
 
 /// A builder's start.
@@ -87,7 +89,7 @@ impl StartOption {
 
     /// The runs that are worth making, of those that were asked for.
     pub fn runs(&self, n_init: usize) -> usize {
-        if matches!(self, Self::Given(_)) { 1 } else { n_init }
+        if matches!(self, Self::Given(_) | Self::Init(Init::Optimal)) { 1 } else { n_init }
     }
 
     pub fn to_start(&self, exec: &Executor) -> Result<Start> {

@@ -5,18 +5,21 @@ use std::ops::ControlFlow;
 
 use ndarray::{Array1, ArrayView1, ArrayView2};
 
-use super::call::{Call, StartOption};
+use super::call::{Call, StartOption, contiguous};
 use super::model::Model;
 use crate::assign::algorithm::{Algorithm, AssignOptions};
-use crate::base::alloc::zeros;
+use crate::base::alloc::{collect, push, zeros};
 use crate::base::error::Result;
 use crate::base::history::{PassRecord, StopReason};
 use crate::base::random::{CounterRandom, Random};
 use crate::data::float::{Float, matrix};
-use crate::driver::refine::{RefineOptions, Refined};
-use crate::driver::restarts::{FitOptions, best_of_runs};
+use crate::data::rows::Rows;
+use crate::driver::fit::{Outcome, Problems, fit};
+use crate::driver::refine::Refined;
+use crate::driver::restarts::FitOptions;
 use crate::driver::start::check_seeding;
 use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::seed::init::Init;
 use crate::source::local::LocalSource;
@@ -68,7 +71,7 @@ impl KMeans {
     /// One run of at most 300 passes from a k-means++ start, with the seed 0 and a tolerance of 1e-4.
     pub fn new(n_clusters: usize) -> Self {
         Self {
-            options: FitOptions { n_clusters, n_init: 1, refine: RefineOptions::default() },
+            options: FitOptions::new(n_clusters),
             assign: AssignOptions::default(),
             metric: Metric::default(),
             start: StartOption::Init(Init::default()),
@@ -129,6 +132,12 @@ impl KMeans {
     /// column variance.
     pub fn tol(mut self, tol: f64) -> Self {
         self.options.refine.tol = tol;
+        self
+    }
+
+    /// Makes the runs on a seeded sample of at most so many rows. Labels and inertia still cover all rows.
+    pub fn max_samples(mut self, n_rows: usize) -> Self {
+        self.options.max_samples = Some(n_rows);
         self
     }
 
@@ -197,18 +206,81 @@ impl KMeans {
         let mut listener =
             Listener { random: CounterRandom::new(self.seed), run: 0, callback: &mut callback };
         self.call()?.with_source(matrix(data), weights, |source| {
-            let (refined, labels) = self.fit_source(source, &mut listener)?;
-            Ok(Fit {
-                model: Model::new(&refined.centers, self.metric, self.n_threads, source.exec)?,
-                labels: bytemuck::cast_vec(labels).into(),
-                inertia: refined.inertia,
-                stop_reason: refined.stop_reason,
-                history: refined.history,
-                algorithm: source
-                    .diagnostics()
-                    .map_or(self.assign.algorithm, |diagnostics| diagnostics.algorithm),
-            })
+            let (outcome, labels) = self.fit_source(source, &mut listener)?;
+            self.to_fit(outcome, labels, source.exec)
         })
+    }
+
+    /// Clusters each of many problems, across all threads. Each fit equals [`fit`](Self::fit) of its problem.
+    ///
+    /// ```
+    /// use briskmeans::ndarray::array;
+    /// use briskmeans::{Init, KMeans};
+    ///
+    /// let problems = array![[[0.0], [1.0], [9.0]], [[0.0], [7.0], [9.0]]];
+    /// let fits = KMeans::new(2).init(Init::Optimal).fit_many(problems.outer_iter())?;
+    /// assert_eq!((fits[0].inertia, fits[1].inertia), (0.5, 2.0));
+    /// # Ok::<(), briskmeans::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If an option is invalid, or with [`Error::InProblem`](crate::base::error::Error::InProblem) for the first
+    /// problem that fails.
+    pub fn fit_many<'a, T: Float>(
+        &self,
+        problems: impl IntoIterator<Item = ArrayView2<'a, T>>,
+    ) -> Result<Vec<Fit<T>>> {
+        self.fit_problems(problems.into_iter().map(|data| (data, None)))
+    }
+
+    /// The same with a weight for each row of each problem.
+    ///
+    /// # Errors
+    /// As [`fit_many`](Self::fit_many).
+    pub fn fit_many_weighted<'a, T: Float>(
+        &self,
+        problems: impl IntoIterator<Item = (ArrayView2<'a, T>, ArrayView1<'a, f64>)>,
+    ) -> Result<Vec<Fit<T>>> {
+        self.fit_problems(problems.into_iter().map(|(data, weights)| (data, Some(weights))))
+    }
+
+    fn fit_problems<'a, T: Float>(
+        &self,
+        problems: impl Iterator<Item = (ArrayView2<'a, T>, Option<ArrayView1<'a, f64>>)>,
+    ) -> Result<Vec<Fit<T>>> {
+        let call = self.call()?;
+        let mut given = Vec::new();
+        for (data, weights) in problems {
+            push(&mut given, (matrix(data), weights.map(contiguous).transpose()?))?;
+        }
+        let rows =
+            &collect(given.iter().map(|(data, weights)| Rows::new(*data, self.metric, weights.as_deref())))?;
+        let problems = Problems { rows, options: self.run_options(), assign: self.assign, first: 0 };
+        call.with_executor(|exec| {
+            problems.fit_each(
+                |_, exec| self.start.to_start(exec),
+                || CounterRandom::new(self.seed),
+                |_, outcome, labels, exec| self.to_fit(outcome, labels, exec),
+                exec,
+            )
+        })
+    }
+
+    fn to_fit<T: Float>(&self, outcome: Outcome, labels: Vec<u32>, exec: &Executor) -> Result<Fit<T>> {
+        let algorithm = outcome.algorithm(&self.assign);
+        let Refined { passes, inertia, .. } = outcome.refined;
+        Ok(Fit {
+            model: Model::new(&passes.centers, self.metric, self.n_threads, exec)?,
+            labels: bytemuck::cast_vec(labels).into(),
+            inertia,
+            stop_reason: passes.stop_reason,
+            history: passes.history,
+            algorithm,
+        })
+    }
+
+    fn run_options(&self) -> FitOptions {
+        FitOptions { n_init: self.start.runs(self.options.n_init), ..self.options }
     }
 
     /// The rows that k-means++ picks, for benchmarks.
@@ -224,7 +296,7 @@ impl KMeans {
     pub(crate) fn call(&self) -> Result<Call> {
         self.options.check(self.metric)?;
         self.assign.check()?;
-        let for_fit = self.assign.algorithm == Algorithm::Auto && self.assign.max_memory.is_none();
+        let for_fit = self.assign.are_default() && self.options.max_samples.is_none();
         Ok(Call { options: self.assign, for_fit, ..Call::new(self.metric, self.n_threads)? })
     }
 
@@ -233,14 +305,12 @@ impl KMeans {
         &self,
         source: &mut LocalSource,
         callbacks: &mut dyn Callbacks,
-    ) -> Result<(Refined, Vec<u32>)> {
+    ) -> Result<(Outcome, Vec<u32>)> {
         let exec = source.exec;
-        let options = FitOptions { n_init: self.start.runs(self.options.n_init), ..self.options };
         let mut labels = zeros(source.rows.len())?;
-        let keep = |source: &LocalSource| source.copy_labels(&mut labels);
-        let refined =
-            best_of_runs(source, &options, &mut |_| self.start.to_start(exec), callbacks, exec, keep)?;
-        Ok((refined, labels))
+        let outcome =
+            fit(source, &self.run_options(), &mut |_| self.start.to_start(exec), callbacks, &mut labels)?;
+        Ok((outcome, labels))
     }
 }
 

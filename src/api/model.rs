@@ -29,7 +29,7 @@ use crate::metric::Metric;
 #[derive(Clone, Debug)]
 pub struct Model<T> {
     centers: Array2<T>,
-    codebook: LazyCodebook,
+    codebook: Lazy<Codebook>,
     metric: Metric,
     n_threads: Option<NonZeroUsize>,
 }
@@ -54,22 +54,26 @@ pub struct Neighbors<T> {
     pub distances: Array2<T>,
 }
 
-/// The prepared form of centres that never change. Clones share it.
-#[derive(Clone, Default)]
-pub(super) struct LazyCodebook(Arc<OnceLock<Codebook>>);
+/// The prepared form of centres that never change, made on first use. Clones share it.
+pub(super) struct Lazy<Prepared>(Arc<OnceLock<Prepared>>);
 
-impl LazyCodebook {
-    pub fn get<T: Float>(
-        &self,
-        centers: ArrayView2<T>,
-        metric: Metric,
-        exec: &Executor,
-    ) -> Result<&Codebook> {
-        get_or_make(&self.0, || Codebook::new(matrix(centers), metric, exec))
+impl<Prepared> Lazy<Prepared> {
+    pub fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub fn get(&self, make: impl FnOnce() -> Result<Prepared>) -> Result<&Prepared> {
+        get_or_make(&self.0, make)
     }
 }
 
-impl fmt::Debug for LazyCodebook {
+impl<Prepared> Clone for Lazy<Prepared> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<Prepared> fmt::Debug for Lazy<Prepared> {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("..")
     }
@@ -87,7 +91,7 @@ impl<T: Float> Model<T> {
         n_threads: Option<NonZeroUsize>,
         exec: &Executor,
     ) -> Result<Self> {
-        Ok(Self { centers: centers.to_array(exec)?, codebook: LazyCodebook::default(), metric, n_threads })
+        Ok(Self { centers: centers.to_array(exec)?, codebook: Lazy::new(), metric, n_threads })
     }
 
     /// A model from stored centres, of shape `(n_clusters, n_features)`. Cosine scales them to unit length.
@@ -166,7 +170,7 @@ impl<T: Float> Model<T> {
     /// The sum of the rows' costs to their nearest centres.
     pub fn inertia<U: Float>(&self, data: ArrayView2<U>) -> Result<f64> {
         self.call()?.with_source(matrix(data), None, |source| {
-            let codebook = self.codebook.get(self.centers(), self.metric, source.exec)?;
+            let codebook = self.codebook(source.exec)?;
             codebook.label_and_score(source, &mut zeros(data.nrows())?)
         })
     }
@@ -175,7 +179,11 @@ impl<T: Float> Model<T> {
         Call::new(self.metric, self.n_threads)
     }
 
+    pub(super) fn codebook(&self, exec: &Executor) -> Result<&Codebook> {
+        self.codebook.get(|| Codebook::new(matrix(self.centers()), self.metric, exec))
+    }
+
     fn query<R>(&self, work: impl FnOnce(&Codebook, &Executor) -> Result<R>) -> Result<R> {
-        self.call()?.with_executor(|exec| work(self.codebook.get(self.centers(), self.metric, exec)?, exec))
+        self.call()?.with_executor(|exec| work(self.codebook(exec)?, exec))
     }
 }

@@ -1,17 +1,20 @@
-//! The stored forms of [`Model`] and [`Stream`], under the feature `serde`.
+//! The stored forms of the models, under the feature `serde`.
 //!
 //! Every later release must open them. So a change to a field raises [`FORMAT`], migrates the earlier forms,
 //! and adds a sample to `tests/stored/`. What is read is checked as a user's centres are.
 
-use ndarray::Array2;
+use ndarray::{Array2, Array3};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::bisecting::BisectingTree;
 use super::model::Model;
+use super::product::ProductCodebooks;
 use super::stream::Stream;
 use crate::base::error::require_shape;
 use crate::base::random::CounterRandom;
 use crate::data::float::Float;
+use crate::driver::tree::check_tree;
 use crate::metric::Metric;
 
 const FORMAT: u32 = 1;
@@ -86,5 +89,52 @@ impl<'de, T: Float + Deserialize<'de>> Deserialize<'de> for Stream<T> {
             return Err(D::Error::custom("counts and reassignment_ratio must be finite and not negative."));
         }
         Ok(Self { model, counts, rows_since_reassignment, reassignment_ratio, n_steps, random })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "BisectingTree")]
+struct StoredTree<M, C> {
+    /// Its format is the tree's too.
+    leaves: M,
+    sides: Option<M>,
+    children: C,
+}
+
+impl<T: Float + Serialize> Serialize for BisectingTree<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        StoredTree { leaves: &self.leaves, sides: self.sides.as_ref(), children: &self.children }
+            .serialize(serializer)
+    }
+}
+
+impl<'de, T: Float + Deserialize<'de>> Deserialize<'de> for BisectingTree<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let StoredTree { leaves, sides, children } =
+            StoredTree::<Model<T>, Vec<i32>>::deserialize(deserializer)?;
+        check_tree(&children, sides.as_ref().map_or(0, |sides| sides.centers().nrows()))
+            .and(require_shape("leaves", leaves.centers().nrows(), children.len() / 2 + 1))
+            .map_err(D::Error::custom)?;
+        Ok(Self { leaves, sides, children })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "ProductCodebooks")]
+struct StoredCodebooks<C> {
+    format: Format,
+    centers: C,
+}
+
+impl<T: Float + Serialize> Serialize for ProductCodebooks<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        StoredCodebooks { format: Format(FORMAT), centers: self.centers() }.serialize(serializer)
+    }
+}
+
+impl<'de, T: Float + Deserialize<'de>> Deserialize<'de> for ProductCodebooks<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_centers(StoredCodebooks::<Array3<T>>::deserialize(deserializer)?.centers.view())
+            .map_err(D::Error::custom)
     }
 }

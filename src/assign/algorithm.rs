@@ -137,6 +137,11 @@ pub(crate) struct AssignOptions {
 }
 
 impl AssignOptions {
+    /// Whether the choice of the algorithm and of the budget is ours.
+    pub fn are_default(&self) -> bool {
+        self.algorithm == Algorithm::Auto && self.max_memory.is_none()
+    }
+
     pub fn check(&self) -> Result<()> {
         let valid_width = self.interval_width.is_none_or(|width| width > 0.0 && width.is_finite());
         require(valid_width, "interval_width must be finite and positive.")

@@ -62,6 +62,9 @@ pub enum Error {
     )]
     BoundsTooLarge { algorithm: &'static str, bytes: usize, alternative: &'static str },
 
+    #[error("In problem {problem}: {error}")]
+    InProblem { problem: usize, error: Box<Error> },
+
     #[error("Interrupted.")]
     Interrupted,
 

@@ -13,7 +13,7 @@ use super::c_order::copy_in_c_order;
 use super::float::Float;
 use super::rows::RowSet;
 use crate::base::alloc::ensure_len;
-use crate::base::error::{Result, require};
+use crate::base::error::{Error, Result, require};
 use crate::base::float::Values;
 use crate::exec::executor::Executor;
 use crate::kernel::{Cpu, Lookahead, prefetch_from, vectorized};
@@ -188,6 +188,20 @@ impl<'a> Matrix<'a> {
                 }
             }
         );
+    }
+
+    /// Some consecutive rows and columns of a dense matrix.
+    pub fn part(self, rows: Range<usize>, columns: Range<usize>) -> Result<Self> {
+        let span = ndarray::s![rows, columns];
+        Ok(match self {
+            Self::F64(view) => Self::F64(view.slice_move(span)),
+            Self::F32(view) => Self::F32(view.slice_move(span)),
+            Self::F16(view) => Self::F16(view.slice_move(span)),
+            Self::BF16(view) => Self::BF16(view.slice_move(span)),
+            Self::U8(view) => Self::U8(view.slice_move(span)),
+            Self::I8(view) => Self::I8(view.slice_move(span)),
+            Self::Sparse(_) => return Err(Error::InvalidOption("The matrix is sparse.".into())),
+        })
     }
 
     /// Writes a dense matrix to `bytes`, which are aligned for its type.

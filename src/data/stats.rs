@@ -160,6 +160,11 @@ impl Stats {
         self.weight_bits.map_or(WeightScale::ONE, |(_, top)| WeightScale::new(self.n_rows, top, max_cost))
     }
 
+    /// Lets rows of any range be fitted, since they are part of some whose range has passed.
+    pub fn accept_any_range(&mut self) {
+        self.max_range = 0.0;
+    }
+
     /// Refuses data that cannot be split into `n_clusters`.
     pub fn check_fit(&self, n_clusters: usize) -> Result<()> {
         let range = self.max_range;

@@ -29,9 +29,9 @@ use crate::source::prepared::missing_lengths;
 pub(crate) struct Codebook {
     pub centers: Centers,
     pub metric: Metric,
-    shifted: OnceLock<PreparedCenters>,
+    shifted: OnceLock<Box<PreparedCenters>>,
     /// For sparse rows, whose zeros must stay, and for `transform`, which must not round its rows.
-    unshifted: OnceLock<PreparedCenters>,
+    unshifted: OnceLock<Box<PreparedCenters>>,
     /// Under cosine, each centre's length as float64 distances must allow for it.
     pub(super) lengths: OnceLock<Vec<f64>>,
     /// Whether float32 holds every value.
@@ -123,7 +123,9 @@ impl Codebook {
         let rows = &Rows { lengths: lengths.as_deref().or(rows.lengths), ..rows };
         let shifted = may_shift && !rows.is_sparse();
         let cell = if shifted { &self.shifted } else { &self.unshifted };
-        let prepared = get_or_make(cell, || PreparedCenters::new(&self.centers, self.metric, shifted, exec))?;
+        let prepared = get_or_make(cell, || {
+            PreparedCenters::new(&self.centers, self.metric, shifted, exec).map(Box::new)
+        })?;
         if prepared.cpu.name() == exec.cpu.name() {
             match work(Query { rows, codebook: self, prepared, exec }) {
                 Err(Error::TooLarge) => (),

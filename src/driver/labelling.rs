@@ -1,12 +1,15 @@
 //! Labels and inertia of a source's rows, for centres that are used once.
 
-use crate::base::alloc::zeros;
+use std::iter::repeat;
+
+use crate::base::alloc::{collect, filled, zeros};
 use crate::base::error::{Result, require_shape, require_unchanged};
+use crate::base::exact_sum::ExactSum;
 use crate::data::centers::Centers;
 use crate::data::rows::Rows;
 use crate::data::stats::Stats;
 use crate::data::weight_scale::WeightScale;
-use crate::exact::costs::Labels;
+use crate::exact::costs::{CostBlock, Labels, for_each_cost_block};
 use crate::exec::executor::Executor;
 use crate::filter::context::SearchContext;
 use crate::filter::encoded_rows::EncodedRows;
@@ -74,4 +77,44 @@ pub(crate) fn label_and_score(
     let labelling = Labelling::new(source, centers)?;
     labelling.label(&mut source.caches.policy, labels)?;
     labelling.inertia(labels)
+}
+
+/// The clusters that have an active row.
+pub(super) fn count_occupied(
+    rows: &Rows,
+    labels: &[u32],
+    n_clusters: usize,
+    exec: &Executor,
+) -> Result<usize> {
+    let mut occupied = zeros::<bool>(n_clusters)?;
+    exec.for_each(2, labels.iter().enumerate(), |(row, &label)| {
+        occupied[label as usize] |= rows.is_active(row);
+        Ok(())
+    })?;
+    Ok(occupied.into_iter().filter(|&occupied| occupied).count())
+}
+
+/// Each cluster's weighted sum of costs, under the rows' [`WeightScale`], rounded once.
+pub(super) fn cluster_costs(
+    rows: &Rows,
+    centers: &Centers,
+    labels: &[u32],
+    exec: &Executor,
+) -> Result<Vec<f64>> {
+    let add = |sums: &mut Vec<ExactSum>, (), costed: CostBlock| {
+        if sums.is_empty() {
+            *sums = filled(centers.len(), ExactSum::default())?;
+        }
+        for ((row, &label), cost) in costed.block.zip(costed.labels).zip(costed.costs) {
+            sums[label as usize].add(rows.scaled_weight(row) * cost);
+        }
+        Ok(())
+    };
+    let parts =
+        for_each_cost_block(rows, centers, Labels { labels, positions: None }, exec, repeat(()), add)?;
+    collect((0..centers.len()).map(|cluster| {
+        let mut total = ExactSum::default();
+        parts.iter().filter_map(|sums| sums.get(cluster)).for_each(|sum| total.merge(sum));
+        total.to_f64()
+    }))
 }

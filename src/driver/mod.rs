@@ -1,11 +1,15 @@
 //! What users ask for, in terms of the layers before: [`refine`](refine::refine), which is the one loop, and
 //! the short drivers beside it. docs/architecture.md has the steps to add one.
 
+pub(crate) mod bisecting;
 pub(crate) mod codebook;
 mod distances;
+pub(crate) mod fit;
+mod hierarchical;
 pub(crate) mod labelling;
 pub(crate) mod minibatch;
 mod nearest;
+pub(crate) mod product;
 pub(crate) mod refine;
 pub(crate) mod restarts;
 pub(crate) mod scalable;
@@ -13,3 +17,4 @@ pub(crate) mod start;
 #[cfg(any(test, feature = "python"))]
 pub(crate) mod sum_of_squares;
 mod transform;
+pub(crate) mod tree;

@@ -35,11 +35,13 @@ pub(crate) struct RefineOptions {
     pub center: Center,
     pub max_iter: usize,
     pub tol: f64,
+    /// Whether `tol` limits the shift as it is, and not as a share of the mean variance.
+    pub tol_is_absolute: bool,
 }
 
 impl Default for RefineOptions {
     fn default() -> Self {
-        Self { center: Center::Mean, max_iter: 300, tol: 1e-4 }
+        Self { center: Center::Mean, max_iter: 300, tol: 1e-4, tol_is_absolute: false }
     }
 }
 
@@ -58,16 +60,21 @@ pub(super) fn check_stop_rules(max_iter: usize, tol: f64) -> Result<()> {
     require(tol >= 0.0 && tol.is_finite(), "tol must be finite and not negative.")
 }
 
-/// The result of one run. Its labels stay in the source until the next request.
-pub(crate) struct Refined {
+/// Where the passes of one run ended.
+pub(crate) struct Passes {
     pub centers: Arc<Centers>,
-    pub inertia: f64,
-    /// Under weights times the `WeightScale`. Runs are compared by this, since `inertia` can underflow.
-    pub scaled_inertia: f64,
     pub stop_reason: StopReason,
     /// Whether the callback asked to end the fit. If another rule held too, `stop_reason` names that.
     pub halted: bool,
     pub history: Vec<PassRecord>,
+}
+
+/// The result of one run. Its labels stay in the source until the next request.
+pub(crate) struct Refined {
+    pub passes: Passes,
+    pub inertia: f64,
+    /// Under weights times the `WeightScale`. Runs are compared by this, since `inertia` can underflow.
+    pub scaled_inertia: f64,
     /// The clusters that have an active row.
     #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python warns of it"))]
     pub occupied: usize,
@@ -85,6 +92,22 @@ pub(crate) fn refine(
     callbacks: &mut dyn Callbacks,
     exec: &Executor,
 ) -> Result<Refined> {
+    let passes = run_passes(source, start, options, callbacks, exec)?;
+    source.send(&Request::Assign { centers: passes.centers.clone(), new_run: false })?;
+    let occupied = source.sums().iter().filter(|record| FixedPoint::size(record) > 0).count();
+    let sum = source.send(&Request::Inertia { centers: passes.centers.clone() })?.sum;
+    let inertia = sum.to_f64_scaled(-source.stats().weight_scale().exponent);
+    Ok(Refined { passes, inertia, scaled_inertia: require_unchanged(sum.to_f64())?, occupied })
+}
+
+/// [`refine`] without the last labelling, for a caller that wants only the centres.
+pub(crate) fn run_passes(
+    source: &mut dyn Source,
+    start: Centers,
+    options: &RefineOptions,
+    callbacks: &mut dyn Callbacks,
+    exec: &Executor,
+) -> Result<Passes> {
     options.check(source.stats().metric)?;
     source.stats().check_fit(start.len())?;
     source.stats().check_start(&start, exec)?;
@@ -99,7 +122,7 @@ pub(crate) fn refine(
         seen.try_reserve(1).map_err(|_| out_of_memory::<u128>(seen.len()))?;
         let reason = if !update.moved {
             Some(StopReason::Converged)
-        } else if within_tolerance(source, update.shift, options.tol, exec)? {
+        } else if within_tolerance(source, update.shift, options, exec)? {
             Some(StopReason::Tol)
         } else if !seen.insert(update.hash) {
             Some(StopReason::Cycle)
@@ -120,12 +143,7 @@ pub(crate) fn refine(
             break (reason, halted);
         }
     };
-    source.send(&Request::Assign { centers: centers.clone(), new_run: false })?;
-    let occupied = source.sums().iter().filter(|record| FixedPoint::size(record) > 0).count();
-    let sum = source.send(&Request::Inertia { centers: centers.clone() })?.sum;
-    let inertia = sum.to_f64_scaled(-source.stats().weight_scale().exponent);
-    let scaled_inertia = require_unchanged(sum.to_f64())?;
-    Ok(Refined { centers, inertia, scaled_inertia, stop_reason, halted, history, occupied })
+    Ok(Passes { centers, stop_reason, halted, history })
 }
 
 fn update_centers(
@@ -148,8 +166,17 @@ fn update_centers(
     Ok(update)
 }
 
-/// Whether `shift` is at most `tol` times the mean variance, which is found only once it could matter.
-fn within_tolerance(source: &mut dyn Source, shift: f64, tol: f64, exec: &Executor) -> Result<bool> {
+/// Whether `shift` is within `tol`. The mean variance is found only once it could matter.
+fn within_tolerance(
+    source: &mut dyn Source,
+    shift: f64,
+    options: &RefineOptions,
+    exec: &Executor,
+) -> Result<bool> {
+    let tol = options.tol;
+    if options.tol_is_absolute {
+        return Ok(shift <= tol);
+    }
     let stats = source.stats();
     // A variance is at most a quarter of the squared range; a half leaves room for a rounded mean.
     let ceiling = tol * (stats.squared_diagonal / 2.0) / stats.n_features() as f64;

@@ -1,13 +1,14 @@
-//! A whole fit: the best of several runs, each a start and its refinement.
+//! The best of several runs, each a start and its refinement.
 
-use super::refine::{RefineOptions, Refined, refine};
+use super::refine::{Passes, RefineOptions, Refined, refine, run_passes};
 use super::start::{Starts, check_counts};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::history::StopReason;
 use crate::data::centers::Centers;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
+use crate::source::local::LocalSource;
 use crate::source::protocol::{Request, Source};
 use crate::update::fixed_point::FixedPoint;
 use crate::update::sums::ClusterSums;
@@ -17,11 +18,22 @@ pub(crate) struct FitOptions {
     pub n_clusters: usize,
     pub n_init: usize,
     pub refine: RefineOptions,
+    /// The most rows that [`fit`](super::fit::fit) makes its runs on.
+    pub max_samples: Option<usize>,
 }
 
 impl FitOptions {
+    /// One run on all rows.
+    pub fn new(n_clusters: usize) -> Self {
+        Self { n_clusters, n_init: 1, refine: RefineOptions::default(), max_samples: None }
+    }
+
     pub fn check(&self, metric: Metric) -> Result<()> {
         check_counts(self.n_clusters, self.n_init)?;
+        if let Some(max_samples) = self.max_samples.filter(|&max_samples| max_samples < self.n_clusters) {
+            let message = format!("max_samples={max_samples} should be >= n_clusters={}.", self.n_clusters);
+            return Err(Error::InvalidOption(message));
+        }
         self.refine.check(metric)
     }
 }
@@ -55,7 +67,7 @@ pub(crate) fn best_of_runs<S: Source>(
     for runs_left in (0..options.n_init).rev() {
         let start = starts(None)?.into_centers(source, options.n_clusters, callbacks, exec)?;
         let run = refine(source, start, &options.refine, callbacks, exec)?;
-        cut_short = run.stop_reason == StopReason::Callback || (run.halted && runs_left > 0);
+        cut_short = run.passes.stop_reason == StopReason::Callback || (run.passes.halted && runs_left > 0);
         if best.as_ref().is_none_or(|best| run.scaled_inertia < best.scaled_inertia) {
             let partition = (options.n_init > 1).then(|| partition_of(source, &run)).transpose()?;
             if best.is_none() || partition != best_partition {
@@ -68,13 +80,33 @@ pub(crate) fn best_of_runs<S: Source>(
             break;
         }
     }
-    let best = best.expect("there is at least one run");
-    Ok(if cut_short { Refined { stop_reason: StopReason::Callback, ..best } } else { best })
+    let mut best = best.expect("there is at least one run");
+    if cut_short {
+        best.passes.stop_reason = StopReason::Callback;
+    }
+    Ok(best)
+}
+
+/// The passes of [`best_of_runs`]. A single run is spared its last labelling.
+pub(super) fn best_passes(
+    source: &mut LocalSource,
+    options: &FitOptions,
+    starts: Starts,
+    callbacks: &mut dyn Callbacks,
+) -> Result<Passes> {
+    let exec = source.exec;
+    if options.n_init > 1 {
+        return Ok(best_of_runs(source, options, starts, callbacks, exec, |_| Ok(()))?.passes);
+    }
+    check_feasible(source, options.n_clusters)?;
+    let start = starts(None)?.into_centers(source, options.n_clusters, callbacks, exec)?;
+    run_passes(source, start, &options.refine, callbacks, exec)
 }
 
 /// A value that is the same for any numbering of the same clusters.
 fn partition_of(source: &mut dyn Source, run: &Refined) -> Result<Vec<u64>> {
-    let mut fingerprints = source.send(&Request::Fingerprints { centers: run.centers.clone() })?.fingerprints;
+    let mut fingerprints =
+        source.send(&Request::Fingerprints { centers: run.passes.centers.clone() })?.fingerprints;
     fingerprints.sort_unstable();
     Ok(fingerprints)
 }

@@ -1,12 +1,15 @@
 //! From the user's wish for a start to centres that passes can begin from.
 
+use super::hierarchical::hierarchical;
 use super::scalable::scalable_plus_plus;
-use crate::base::error::{Result, require, require_shape};
+use crate::base::error::{Error, Result, require, require_shape};
 use crate::data::centers::Centers;
 use crate::data::stats::Stats;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
 use crate::seed::init::Init;
+use crate::seed::optimal::optimal_centers;
+use crate::source::local::LocalSource;
 use crate::source::protocol::Source;
 
 pub(crate) enum Start {
@@ -31,10 +34,19 @@ impl Start {
             Self::Init(Init::KMeansPlusPlus) => source.plus_plus(n_clusters, callbacks)?,
             Self::Init(Init::Random) => source.random_rows(n_clusters, callbacks)?,
             Self::Init(Init::Scalable) => scalable_plus_plus(source, n_clusters, callbacks, exec)?,
+            Self::Init(Init::Hierarchical) => {
+                hierarchical(&mut local(source, "hierarchical")?, n_clusters, callbacks)?
+            }
+            Self::Init(Init::Optimal) => optimal_centers(&local(source, "optimal")?.rows, n_clusters, exec)?,
         };
         require_shape("initial centers", centers.len(), n_clusters)?;
         centers.into_start(source.stats().metric, source.stats().float32, exec)
     }
+}
+
+fn local<'a>(source: &'a mut dyn Source, init: &str) -> Result<LocalSource<'a>> {
+    let refusal = || format!("init='{init}' cannot be distributed. Use init='k-means||'.");
+    source.local().ok_or_else(|| Error::InvalidOption(refusal()))
 }
 
 pub(super) fn check_counts(n_clusters: usize, n_init: usize) -> Result<()> {

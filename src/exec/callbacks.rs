@@ -25,3 +25,14 @@ pub(crate) trait Callbacks: Random {
 
 /// A generator alone hears nothing.
 impl Callbacks for CounterRandom {}
+
+/// The caller's random numbers, for a part of a fit that the caller is not to hear of.
+pub(crate) struct Unheard<'a>(pub &'a mut dyn Callbacks);
+
+impl Random for Unheard<'_> {
+    fn uniforms(&mut self, count: usize) -> Result<Vec<f64>> {
+        self.0.uniforms(count)
+    }
+}
+
+impl Callbacks for Unheard<'_> {}

@@ -4,3 +4,4 @@ pub(crate) mod callbacks;
 pub(crate) mod config;
 pub(crate) mod executor;
 pub(crate) mod pool;
+mod problems;

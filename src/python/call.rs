@@ -12,7 +12,8 @@ use crate::exec::pool::Threads;
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
-        match error {
+        let cause = if let Error::InProblem { error, .. } = &error { &**error } else { &error };
+        match *cause {
             Error::OutOfMemory { .. } | Error::BoundsTooLarge { .. } => {
                 PyMemoryError::new_err(error.to_string())
             }
@@ -20,7 +21,13 @@ impl From<Error> for PyErr {
             // Python adds the column's name, if it has one.
             Error::NotFinite { column, .. } => Python::attach(|py| {
                 let exception = PyValueError::new_err(error.to_string());
-                exception.value(py).setattr("column", column).err().unwrap_or(exception)
+                let value = exception.value(py);
+                let problem = if let Error::InProblem { problem, .. } = error { Some(problem) } else { None };
+                value
+                    .setattr("column", column)
+                    .and(value.setattr("problem", problem))
+                    .err()
+                    .unwrap_or(exception)
             }),
             _ => PyValueError::new_err(error.to_string()),
         }

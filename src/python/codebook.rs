@@ -7,13 +7,29 @@ use super::arrays::{FloatMatrix, Stored};
 use super::call::{detached, on_this_thread};
 use super::options::parse;
 use crate::base::alloc::zeros;
+use crate::base::error::Result;
 use crate::data::float::Float;
+use crate::data::matrix::Matrix;
 use crate::driver::codebook::Codebook;
+use crate::exec::executor::Executor;
 
 #[derive(FromPyObject)]
 enum DistanceTable<'py> {
     F32(PyReadwriteArray2<'py, f32>),
     F64(PyReadwriteArray2<'py, f64>),
+}
+
+/// A label for each row of `matrix`, which `label` writes without the GIL.
+pub(super) fn labels_of(
+    matrix: Bound<'_, PyAny>,
+    threads: Py<PyAny>,
+    label: impl FnOnce(Matrix, &mut [u32], &Executor) -> Result<()> + Send,
+) -> PyResult<Bound<'_, PyArray1<i32>>> {
+    let stored = Stored::borrow(&matrix)?;
+    let rows = stored.matrix()?;
+    let mut labels = zeros(rows.shape().0)?;
+    detached(matrix.py(), Some(&threads), |exec, _| label(rows, &mut labels, exec))?;
+    Ok(PyArray1::from_vec(matrix.py(), bytemuck::cast_vec(labels)))
 }
 
 #[pyclass(frozen, name = "Codebook", module = "briskmeans._native")]
@@ -39,11 +55,7 @@ impl PyCodebook {
         matrix: Bound<'py, PyAny>,
         threads: Py<PyAny>,
     ) -> PyResult<Bound<'py, PyArray1<i32>>> {
-        let stored = Stored::borrow(&matrix)?;
-        let rows = stored.matrix()?;
-        let mut labels = zeros(rows.shape().0)?;
-        detached(matrix.py(), Some(&threads), |exec, _| self.0.label(rows, &mut labels, exec))?;
-        Ok(PyArray1::from_vec(matrix.py(), bytemuck::cast_vec(labels)))
+        labels_of(matrix, threads, |rows, labels, exec| self.0.label(rows, labels, exec))
     }
 
     /// Fills `distances`, whose columns say how many centres are wanted, and returns their labels.

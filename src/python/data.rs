@@ -18,7 +18,8 @@ use crate::base::alloc::collect;
 use crate::base::error::{Error, Result};
 use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::rows::Rows;
-use crate::driver::restarts::{best_of_runs, check_feasible};
+use crate::driver::fit::fit;
+use crate::driver::restarts::check_feasible;
 use crate::driver::start::check_seeding;
 use crate::driver::sum_of_squares::within_sum_of_squares;
 use crate::exec::executor::{Executor, lock};
@@ -121,13 +122,12 @@ impl Data {
         let (report, diagnostics) = self.with_source(py, options.assign, |source, reentry| {
             let exec = source.exec;
             let mut callbacks = callbacks.bind(reentry);
-            let keep = |source: &LocalSource| source.copy_labels(labels);
-            let refined =
-                best_of_runs(source, &options.fit, &mut callbacks.starts(exec), &mut callbacks, exec, keep);
-            let diagnostics = source.diagnostics();
-            source.caches.end_run();
-            let algorithm = diagnostics.map_or(options.assign.algorithm, |diagnostics| diagnostics.algorithm);
-            Ok((Report::new(refined?, algorithm, &options.assign, source.stats, exec)?, diagnostics))
+            let outcome = fit(source, &options.fit, &mut callbacks.starts(exec), &mut callbacks, labels)?;
+            let algorithm = outcome.algorithm(&options.assign);
+            Ok((
+                Report::new(outcome.refined, algorithm, &options.assign, source.stats, exec)?,
+                outcome.diagnostics,
+            ))
         })?;
         let report = report.into_dict(py)?;
         report.set_item("encoding", diagnostics.map(|diagnostics| <&str>::from(diagnostics.encoding)))?;

@@ -3,12 +3,16 @@
 //! `python/briskmeans/_native.pyi` describes it.
 
 mod arrays;
+mod bisecting;
 mod call;
 mod callbacks;
 mod codebook;
 mod data;
+mod many;
 mod minibatch;
+mod numpy_random;
 mod options;
+mod product;
 mod remote;
 mod report;
 
@@ -21,14 +25,20 @@ mod native {
     use super::arrays::{CenterArray, FloatMatrix};
     #[pymodule_export]
     use super::arrays::{copy_in_c_order, is_canonical_csr};
+    #[pymodule_export]
+    use super::bisecting::{Tree, bisecting_fit};
     use super::call::on_this_thread;
     #[pymodule_export]
     use super::codebook::PyCodebook;
     #[pymodule_export]
     use super::data::Data;
     #[pymodule_export]
+    use super::many::fit_many;
+    #[pymodule_export]
     use super::minibatch::{minibatch_fit, minibatch_step};
     use super::options::parse;
+    #[pymodule_export]
+    use super::product::{PySubspaces, train_subspaces};
     #[pymodule_export]
     use super::remote::{fit_remote, merge_responses, merge_stats};
     use crate::data::centers::Centers;

@@ -9,6 +9,7 @@ use crate::assign::algorithm::AssignOptions;
 use crate::driver::minibatch::MiniBatchOptions;
 use crate::driver::refine::RefineOptions;
 use crate::driver::restarts::FitOptions;
+use crate::metric::Metric;
 
 pub(super) fn parse<T: FromStr>(name: &str) -> PyResult<T> {
     name.parse().map_err(|_| PyValueError::new_err(format!("Unknown option {name:?}.")))
@@ -23,6 +24,7 @@ fn named<T: FromStr>(name: &Bound<PyAny>) -> PyResult<T> {
 pub(super) struct Options {
     pub fit: FitOptions,
     pub assign: AssignOptions,
+    pub metric: Metric,
 }
 
 impl FromPyObject<'_, '_> for Options {
@@ -33,20 +35,23 @@ impl FromPyObject<'_, '_> for Options {
             center: named(&object.getattr("center")?)?,
             max_iter: object.getattr("max_iter")?.extract()?,
             tol: object.getattr("tol")?.extract()?,
+            tol_is_absolute: false,
         };
         let fit = FitOptions {
             n_clusters: object.getattr("n_clusters")?.extract()?,
             n_init: object.getattr("n_init")?.extract()?,
             refine,
+            max_samples: object.getattr("max_samples")?.extract()?,
         };
         let assign = AssignOptions {
             algorithm: named(&object.getattr("algorithm")?)?,
             interval_width: object.getattr("interval_width")?.extract()?,
             max_memory: object.getattr("max_memory")?.extract()?,
         };
-        fit.check(named(&object.getattr("metric")?)?)?;
+        let metric = named(&object.getattr("metric")?)?;
+        fit.check(metric)?;
         assign.check()?;
-        Ok(Self { fit, assign })
+        Ok(Self { fit, assign, metric })
     }
 }
 

@@ -31,14 +31,14 @@ impl Report {
         exec: &Executor,
     ) -> Result<Self> {
         let width = (algorithm == Algorithm::PKMeans).then(|| interval_width(options, stats));
-        let centers = CenterArray::new(&refined.centers, stats.float32, exec)?;
+        let centers = CenterArray::new(&refined.passes.centers, stats.float32, exec)?;
         Ok(Self { refined, centers, algorithm, interval_width: width })
     }
 
     pub fn into_dict(self, py: Python) -> PyResult<Bound<PyDict>> {
         let report = PyDict::new(py);
         let history = PyDict::new(py);
-        let passes = &self.refined.history;
+        let passes = &self.refined.passes.history;
         fn column<'py, T: Element>(
             py: Python<'py>,
             passes: &[PassRecord],
@@ -55,7 +55,7 @@ impl Report {
         report.set_item("centers", self.centers)?;
         report.set_item("inertia", self.refined.inertia)?;
         report.set_item("occupied", self.refined.occupied)?;
-        report.set_item("stop_reason", <&str>::from(self.refined.stop_reason))?;
+        report.set_item("stop_reason", <&str>::from(self.refined.passes.stop_reason))?;
         report.set_item("algorithm", <&str>::from(self.algorithm))?;
         report.set_item("interval_width", self.interval_width)?;
         Ok(report)

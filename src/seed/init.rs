@@ -1,6 +1,6 @@
 //! The kinds of start.
 
-/// How the first centres are picked from the rows.
+/// How the first centres are found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::EnumString)]
 #[non_exhaustive]
 pub enum Init {
@@ -14,4 +14,10 @@ pub enum Init {
     /// Scalable k-means++ (k-means||), which reads the data a fixed number of times.
     #[strum(serialize = "k-means||")]
     Scalable,
+    /// About √k groups of rows, each fitted on its own. Its cost grows with √k, so it suits many clusters.
+    #[strum(serialize = "hierarchical")]
+    Hierarchical,
+    /// The clusters of the lowest possible sum of squares, for one feature under a Euclidean metric.
+    #[strum(serialize = "optimal")]
+    Optimal,
 }

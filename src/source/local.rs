@@ -7,7 +7,7 @@ use super::run::RunState;
 use super::scans::RowScans;
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::assign::plan::{Plan, encoded_share};
-use crate::base::alloc::zeros;
+use crate::base::alloc::{collect, zeros};
 use crate::base::error::{Result, require_shape};
 use crate::base::random::Random;
 use crate::data::centers::Centers;
@@ -37,6 +37,37 @@ pub(crate) enum Location {
     Mapped,
     /// In memory, as the rows from this one on of a larger whole.
     Partition(u64),
+}
+
+impl Location {
+    fn of_view(self) -> Self {
+        if self == Self::Mapped { Self::Mapped } else { Self::Memory }
+    }
+}
+
+/// Makes sources over parts of some rows: a sample, a group, or some columns.
+#[derive(Clone, Copy)]
+pub(crate) struct Parts<'a> {
+    pub rows: Rows<'a>,
+    location: Location,
+    options: AssignOptions,
+}
+
+impl Parts<'_> {
+    /// As [`LocalSource::with_view`], for the rows in `list` or else all. Their range may be as small as it likes.
+    pub fn with_source<R>(
+        &self,
+        list: Option<&[u32]>,
+        exec: &Executor,
+        work: impl FnOnce(&mut LocalSource) -> Result<R>,
+    ) -> Result<R> {
+        let selection =
+            list.map(|list| self.rows.select(collect(list.iter().copied())?, exec)).transpose()?;
+        let rows = selection.as_ref().map_or(self.rows, |selection| self.rows.view(selection));
+        let mut prepared = PreparedData::for_options(&rows, self.location, &self.options, exec)?;
+        prepared.stats.accept_any_range();
+        work(&mut prepared.source(rows, self.location, self.options, exec))
+    }
 }
 
 /// How the last run was done.
@@ -71,9 +102,13 @@ impl LocalSource<'_> {
         work: impl FnOnce(&mut LocalSource) -> Result<R>,
     ) -> Result<R> {
         let rows = self.rows.view(selection);
-        let location = if self.location == Location::Mapped { Location::Mapped } else { Location::Memory };
         let mut prepared = PreparedData::new(&rows, None, self.exec)?;
-        work(&mut prepared.source(rows, location, self.options, self.exec))
+        work(&mut prepared.source(rows, self.location.of_view(), self.options, self.exec))
+    }
+
+    /// What it takes to fit parts of these rows, on any thread. They must have passed [`Stats::check_fit`].
+    pub fn parts(&self) -> Parts<'_> {
+        Parts { rows: self.rows, location: self.location.of_view(), options: self.options }
     }
 
     pub fn diagnostics(&self) -> Option<Diagnostics> {
@@ -148,6 +183,10 @@ impl Source for LocalSource<'_> {
 
     fn options(&self) -> &AssignOptions {
         &self.options
+    }
+
+    fn local(&mut self) -> Option<LocalSource<'_>> {
+        Some(LocalSource { caches: self.caches, ..*self })
     }
 
     fn check_algorithm(&mut self, n_clusters: usize) -> Result<()> {

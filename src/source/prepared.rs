@@ -67,6 +67,20 @@ impl PreparedData {
         Ok(Self { view_id: rows.view_id, lengths, stats, scaling, caches })
     }
 
+    /// [`for_fit`](Self::for_fit) where that suits the fit that follows, and else [`new`](Self::new).
+    pub fn for_options(
+        rows: &Rows,
+        location: Location,
+        options: &AssignOptions,
+        exec: &Executor,
+    ) -> Result<Self> {
+        if location == Location::Memory && options.are_default() {
+            Self::for_fit(rows, exec)
+        } else {
+            Self::new(rows, None, exec)
+        }
+    }
+
     /// A source over the `rows` that [`new`](Self::new) was given.
     pub fn source<'a>(
         &'a mut self,

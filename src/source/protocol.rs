@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::local::LocalSource;
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::base::error::Result;
 use crate::base::exact_sum::ExactSum;
@@ -27,6 +28,11 @@ pub(crate) trait Source {
     fn stats(&self) -> &Stats;
 
     fn options(&self) -> &AssignOptions;
+
+    /// The same source, if its rows are in this process.
+    fn local(&mut self) -> Option<LocalSource<'_>> {
+        None
+    }
 
     /// Refuses an algorithm that cannot run on these rows, or whose bounds for so many clusters do not fit.
     fn check_algorithm(&mut self, n_clusters: usize) -> Result<()>;

@@ -68,6 +68,11 @@ def next_start(
             # SciPy's own methods write to a matrix's arrays, so they cannot be read-only.
             matrix = matrix.copy()
         init = init(matrix, n_clusters, random_state=random)
+    return given_start(init, rows, n_clusters)
+
+
+def given_start(init: Any, rows: StartRows, n_clusters: int) -> Floats:
+    """The user's centres, checked against the rows."""
     start = as_centers(init, "init")
     centers: Floats = start.matrix
     problem = f"The shape of the initial centers {centers.shape} does not match the number of"

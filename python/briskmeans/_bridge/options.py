@@ -15,6 +15,7 @@ class Options(NamedTuple):
     tol: float = 0.0
     interval_width: float | None = None
     max_memory: int | None = None
+    max_samples: int | None = None
 
 
 class MiniBatchOptions(NamedTuple):

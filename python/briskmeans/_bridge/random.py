@@ -24,6 +24,13 @@ def as_generator(seed: Seed) -> np.random.RandomState:
     return generator
 
 
+def as_integer(seed: Seed) -> int:
+    """An integer seed as it is, and for any other one drawn from it: `randint(2**32)`."""
+    if isinstance(seed, Integral):
+        return int(seed)
+    return int(as_generator(seed).randint(2**32, dtype=np.uint32))
+
+
 @contextmanager
 def borrowed_generator(seed: Seed) -> Iterator[np.random.RandomState]:
     """`as_generator(seed)`, within the block. A new generator takes longer than a small fit."""

@@ -36,13 +36,19 @@ class Table:
     #: The columns' labels, if the input was a frame.
     labels: list[Any] | None = None
 
+    def borrowed(self) -> Any:
+        """The matrix as the core takes it."""
+        matrix = self.matrix
+        return (
+            matrix
+            if isinstance(matrix, np.ndarray)
+            else (matrix.data, matrix.indices, matrix.indptr, matrix.shape)
+        )
+
     def passed_to(self, function: Callable[..., T], *arguments: Any) -> T:
         """Calls the core with the matrix and `arguments`. An error about a column gains its label."""
-        matrix = self.matrix
-        if not isinstance(matrix, np.ndarray):
-            matrix = matrix.data, matrix.indices, matrix.indptr, matrix.shape
         try:
-            return function(matrix, *arguments)
+            return function(self.borrowed(), *arguments)
         except ValueError as error:
             if not hasattr(error, "column"):
                 raise
@@ -127,7 +133,7 @@ def as_vector(values: Any, name: str, *, exact: bool = False) -> NDArray[Any]:
 
     With `exact`, no two numbers are rounded to one.
     """
-    return unmasked_array(series_cells(_loaded(values), exact=exact), name)
+    return unmasked_array(series_cells(loaded(values), exact=exact), name)
 
 
 def inner_array(X: Any) -> Any:
@@ -135,7 +141,8 @@ def inner_array(X: Any) -> Any:
     return X.data if hasattr(type(X), "dims") and hasattr(type(X), "data") else X
 
 
-def _loaded(X: Any) -> Any:
+def loaded(X: Any) -> Any:
+    """What a lazy or wrapped array holds. Anything else is returned as it is."""
     X = inner_array(X)
     if hasattr(type(X), "__dask_graph__"):
         return X.compute()
@@ -150,7 +157,7 @@ def _unwrapped(X: Any, name: str) -> tuple[Any, list[Any] | None]:
     shape = getattr(X, "shape", None)
     if isinstance(shape, tuple) and list(map(type, shape)) == [int, int]:
         _native.check_limits(*shape)
-    values, labels = unframed(_loaded(X), name)
+    values, labels = unframed(loaded(X), name)
     if scipy.sparse.issparse(values):
         return values, labels
     for method, problem in _CONVERSIONS.items():

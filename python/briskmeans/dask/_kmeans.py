@@ -30,7 +30,8 @@ class KMeans(_kmeans.KMeans):
 
     It has the same parameters and attributes, but for these:
 
-    - `init` is "k-means||" by default. "k-means++" and `center="median"` cannot be distributed.
+    - `init` is "k-means||" by default. The only other name that it takes is "random".
+    - `center="median"` and `max_samples` cannot be distributed.
     - `n_threads` is the threads of one task. None is 1, since Dask runs a task on each thread that it has.
     - `max_memory` is the budget of one partition.
     - `labels_`, `predict`, `nearest` and `transform` give lazy Dask arrays. A pickle leaves `labels_` out.
@@ -56,6 +57,7 @@ class KMeans(_kmeans.KMeans):
         interval_width: float | Auto = "auto",
         max_memory: int | None = None,
         callback: Callback | None = None,
+        max_samples: int | None = None,
     ) -> None:
         super().__init__(
             **{name: value for name, value in locals().items() if name not in ("self", "__class__")}
@@ -66,8 +68,10 @@ class KMeans(_kmeans.KMeans):
         options = self._options()
         if self.center == "median":
             raise ValueError("center='median' cannot be distributed: the medians of partitions do not merge.")
-        if isinstance(self.init, str) and self.init == "k-means++":
-            raise ValueError("init='k-means++' cannot be distributed. Use init='k-means||'.")
+        if isinstance(self.init, str) and self.init not in ("k-means||", "random"):
+            raise ValueError(f"init='{self.init}' cannot be distributed. Use init='k-means||'.")
+        if self.max_samples is not None:
+            raise ValueError("max_samples cannot be distributed. Fit briskmeans.KMeans on a sample of X.")
         blocks = Blocks.of(X)
         names = feature_names(blocks.labels)
         rows = StartRows(blocks.whole, blocks.n_features, names)

@@ -17,15 +17,13 @@ pub(crate) mod stream;
 use self::sampling::draw_sample;
 use self::steps::take_steps;
 use self::stream::StreamState;
-use super::labelling::{Labelling, label_and_score};
+use super::labelling::{Labelling, count_occupied, label_and_score};
 use super::refine::check_stop_rules;
 use super::start::{Starts, check_counts, check_seeding};
 use crate::base::alloc::zeros;
 use crate::base::error::{Result, require};
 use crate::data::centers::Centers;
-use crate::data::rows::Rows;
 use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
 use crate::source::local::{LocalSource, Location};
 use crate::source::prepared::PreparedData;
 
@@ -147,13 +145,4 @@ pub(crate) fn fit_batches(
 fn count_occupied_by(source: &mut LocalSource, centers: &Centers) -> Result<usize> {
     let labels = Labelling::new(source, centers)?.labels(&mut source.caches.policy)?;
     count_occupied(&source.rows, &labels, centers.len(), source.exec)
-}
-
-fn count_occupied(rows: &Rows, labels: &[u32], n_clusters: usize, exec: &Executor) -> Result<usize> {
-    let mut occupied = zeros::<bool>(n_clusters)?;
-    exec.for_each(2, labels.iter().enumerate(), |(row, &label)| {
-        occupied[label as usize] |= rows.is_active(row);
-        Ok(())
-    })?;
-    Ok(occupied.into_iter().filter(|&occupied| occupied).count())
 }

@@ -1,0 +1,155 @@
+"""The estimator that splits one cluster at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._base import CenterModel
+from ._bridge.callbacks import Callbacks, Progress, StartRows, next_start
+from ._bridge.codebook import Codebook
+from ._bridge.data import Data
+from ._bridge.options import Options
+from ._bridge.random import as_generator
+from ._bridge.threads import Threads
+from ._input.names import names_attribute
+from ._input.table import Table, plain_centers
+from ._parameters import NAMED_INIT, POSITIVE, constraints_of
+from ._types import Algorithm, BisectingStrategy, Floats, InitName, Labels, MatrixLike, Metric, Seed
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class BisectingKMeans(CenterModel):
+    """Bisecting k-means. It replaces scikit-learn's `BisectingKMeans`.
+
+    It splits one cluster in two, by exact k-means, until there are `n_clusters`. `labels_` and `predict` follow
+    the tree of splits, and so need not name the nearest centre. `nearest`, `transform` and `score` ignore the tree.
+
+    Parameters
+    ----------
+    n_clusters, random_state, verbose, copy_x, algorithm, metric, n_threads
+        As for `KMeans`.
+    init : str or callable
+        The start of a split, as for `KMeans`. A callable gets the cluster's rows, and 2 as `n_clusters`.
+    n_init : int
+        The runs of a split, of which the first with the lowest inertia wins.
+    max_iter : int
+        The most passes of a run.
+    tol : float
+        A run ends when its centres' squared moves add up to at most `tol`. As in scikit-learn, that is in the
+        data's own units, and not a share of the variance.
+    bisecting_strategy : "biggest_inertia" or "largest_cluster"
+        Which cluster is split next: that of the largest weighted cost, or that of the most rows.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres of the leaves, from left to right.
+    labels_ : ndarray of int32
+        Always equal to `predict(X)`.
+    inertia_ : float
+        The weighted sum of the rows' costs to the centres of their labels.
+    n_features_in_, feature_names_in_
+        As for `KMeans`.
+    """
+
+    #: The centre of each side of each split, and its child: a later split, or `-1 - label`.
+    _tree_: dict[str, NDArray[Any]]
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: InitName | Callable[..., Any] = "random",
+        n_init: int = 1,
+        random_state: Seed = None,
+        max_iter: int = 300,
+        verbose: int = 0,
+        tol: float = 1e-4,
+        copy_x: bool = True,
+        algorithm: Algorithm = "auto",
+        bisecting_strategy: BisectingStrategy = "biggest_inertia",
+        metric: Metric = "euclidean",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.tol = tol
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.bisecting_strategy = bisecting_strategy
+        self.metric = metric
+        self.n_threads = n_threads
+
+    _parameter_constraints = constraints_of(__init__, init=[NAMED_INIT, callable], n_init=[POSITIVE])
+
+    @classmethod
+    def from_centers(cls, centers: MatrixLike, **params: Any) -> NoReturn:
+        """Refuses, since centres alone do not give the tree."""
+        raise TypeError("Centres alone do not give the tree of splits. Use KMeans.from_centers.")
+
+    def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the splits. A fit that fails or is interrupted leaves the estimator as it was."""
+        self._check_parameters()
+        options = Options(
+            n_clusters=int(self.n_clusters),
+            metric=self._metric(),
+            algorithm=self.algorithm,
+            n_init=self._run_count(random_runs=1),
+            max_iter=int(self.max_iter),
+            tol=float(self.tol),
+        )
+        data = Data(X, sample_weight, options.metric, self.n_threads)
+        rows, random = StartRows(data.matrix, data.n_features, data.names), as_generator(self.random_state)
+        callbacks = Callbacks(random, partial(next_start, self.init, rows, 2, random))
+        labels = np.empty(data.n_samples, np.int32)
+        with closing(Progress(bool(self.verbose))) as progress:
+            if progress.shown:
+                callbacks.on_seeding = partial(progress.show, "Splits")
+            report = _native.bisecting_fit(data.native, options, self.bisecting_strategy, callbacks, labels)
+        self._warn_if_unused(report["occupied"], "duplicate points in X", stacklevel=2)
+        self._set_fitted(
+            report["centers"],
+            _tree_={"sides": report["sides"], "children": report["children"]},
+            labels_=labels,
+            inertia_=report["inertia"],
+            **names_attribute(data.names),
+        )
+        return self
+
+    def _prepare(self, array: Any, earlier: Codebook | None) -> Codebook:
+        centers = plain_centers(array, "cluster_centers_")
+        if earlier and earlier.holds(centers):
+            return earlier
+        return _TreeCodebook(centers, self._metric(), **self._tree_)
+
+
+class _TreeCodebook(Codebook):
+    """Leaves whose labels follow the tree."""
+
+    def __init__(self, centers: Floats, metric: str, sides: Floats, children: Labels) -> None:
+        super().__init__(centers, metric)
+        self._sides, self._children = sides, children
+
+    @cached_property
+    def _tree(self) -> _native.Tree:
+        return _native.Tree(
+            plain_centers(self._sides, "the tree"), np.array(self._children, np.int32), self.metric
+        )
+
+    def labels(self, table: Table, threads: Threads) -> Labels:
+        if len(self._children) == 0:
+            return super().labels(table, threads)
+        return table.passed_to(self._tree.labels, threads)

@@ -1,0 +1,193 @@
+"""Many small fits in one call."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+
+from . import _native
+from ._bridge.callbacks import Progress, StartRows, given_start
+from ._bridge.random import as_integer
+from ._bridge.threads import thread_count, threads
+from ._input.names import feature_names
+from ._input.slices import joined
+from ._input.table import Table, as_table, as_weights, loaded
+from ._kmeans import KMeans
+from ._parameters import Parameters
+from ._types import Floats, Seed
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+#: The most problems that the core borrows at once. Each borrow is checked against all the others.
+_BATCH = 256
+#: A batch ends early once its problems have so many cells for each thread, since they may have been copied.
+_BATCH_CELLS = 1 << 26
+
+
+@dataclass(frozen=True)
+class ManyFits:
+    """What `fit_many` found, indexed by problem."""
+
+    #: For a 3-D `X` an array of shape (n_problems, n_clusters, n_features), and for a list a list.
+    centers: Any
+    #: For a 3-D `X` an array of shape (n_problems, n_samples), and for a list a list.
+    labels: Any
+    inertia: NDArray[np.float64]
+    n_iter: NDArray[np.int64]
+
+
+class Problem(NamedTuple):
+    matrix: Any
+    weights: NDArray[np.float64] | None
+    start: Floats | None
+
+
+def fit_many(
+    X: Any,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    random_state: Seed = None,
+    **params: Unpack[Parameters],
+) -> ManyFits:
+    """Fit each of many problems, across all cores.
+
+    Each result equals that of `KMeans(n_clusters, random_state=seed, **params).fit(X[i], None, sample_weight[i])`.
+    All problems have the same `seed`: `random_state` if that is an integer, and else `randint(2**32)` of it.
+
+    Parameters
+    ----------
+    X : array of shape (n_problems, n_samples, n_features), or list of arrays, frames or sparse matrices
+        Those in a list may differ in shape and type.
+    sample_weight : array of shape (n_problems, n_samples), or list of weights or None, optional
+    **params
+        Those of `KMeans`, but for `callback` and a callable `init`. Centres as `init` serve every problem, and
+        a 3-D array or a list of such centres gives each its own. `max_memory` is the budget of one problem.
+
+    Examples
+    --------
+    >>> fit_many([[[0], [1], [9]], [[0], [7], [9]]], 2, init="optimal").inertia
+    array([0.5, 2. ])
+    """
+    model = KMeans(n_clusters, random_state=random_state, **params)
+    options = model._options()
+    if callable(model.init) or model.callback is not None:
+        raise ValueError(
+            "fit_many takes no callback and no callable init, since its fits run outside Python."
+        )
+    problems = _problems(X)
+    weights = _one_for_each(sample_weight, len(problems), "sample_weight")
+    starts = _one_for_each(model.init, len(problems), "init") if _is_for_each(model.init) else None
+    init = model.init if isinstance(model.init, str) else "random"
+    seed, find_threads = as_integer(random_state), partial(threads, model.n_threads)
+    most_cells = _BATCH_CELLS * thread_count(model.n_threads)
+    reports: list[_native.ProblemReport] = []
+    with closing(Progress(bool(model.verbose))) as progress:
+        while (first := len(reports)) < len(problems):
+            tables: list[Table] = []
+            batch: list[Problem] = []
+            cells = 0
+            for number in range(first, min(first + _BATCH, len(problems))):
+                with _naming(number):
+                    tables.append(table := as_table(problems[number], "X", find_threads))
+                    start = model.init if starts is None else starts[number]
+                    batch.append(_problem(table, weights[number], start, options.n_clusters))
+                if (cells := cells + table.matrix.size) >= most_cells:
+                    break
+            try:
+                reports += _native.fit_many(batch, first, options, init, seed, find_threads)
+            except ValueError as error:
+                if not hasattr(error, "column"):
+                    raise
+                table = tables[error.problem - first]  # type: ignore[attr-defined]
+                raise ValueError(table.name_column(str(error), error.column)) from None
+            progress.show("Problems", len(reports), len(problems))
+    _warn(reports, model)
+    gather = list if isinstance(problems, Sequence) else _stacked
+    return ManyFits(
+        centers=gather([report["centers"] for report in reports]),
+        labels=gather([report.pop("labels") for report in reports]),
+        inertia=np.array([report["inertia"] for report in reports], np.float64),
+        n_iter=np.array([report["n_iter"] for report in reports], np.int64),
+    )
+
+
+def _problems(X: Any) -> Any:
+    """A sequence, or a 3-D array."""
+    if isinstance(X, Iterator):
+        X = list(X)
+    if not isinstance(X, Sequence):
+        X = loaded(X)
+        shape = getattr(X, "shape", ())
+        if len(shape) != 3 or scipy.sparse.issparse(X):
+            raise ValueError(
+                f"X must be a list of problems, or a dense array of shape (n_problems, n_samples, n_features), "
+                f"but its shape is {tuple(shape)}. For problems of one feature each, use X[:, :, None]."
+            )
+    if len(X) == 0:
+        raise ValueError("X holds no problem.")
+    return X
+
+
+def _one_for_each(values: Any, count: int, name: str) -> Any:
+    if values is None or np.isscalar(values):
+        return [values] * count
+    if not isinstance(values, Sequence):
+        values = np.asanyarray(loaded(values))
+        if values.ndim < 2 and values.dtype != object:
+            raise ValueError(f"{name} must have a row for each problem, but its shape is {values.shape}.")
+    if len(values) != count:
+        raise ValueError(f"There are {count} problems, but {name} has {len(values)} items.")
+    return values
+
+
+def _is_for_each(init: Any) -> bool:
+    if isinstance(init, Sequence) and not isinstance(init, str):
+        return len(init) > 0 and np.ndim(init[0]) == 2
+    return len(getattr(init, "shape", ())) == 3
+
+
+def _problem(table: Table, weights: Any, init: Any, n_clusters: int) -> Problem:
+    n_samples, n_features = table.matrix.shape
+    start = None
+    if not isinstance(init, str):
+        rows = StartRows(None, n_features, feature_names(table.labels))
+        start = given_start(init, rows, n_clusters)
+    return Problem(table.borrowed(), as_weights(weights, n_samples), start)
+
+
+@contextmanager
+def _naming(problem: int) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"In problem {problem}: {error}") from None
+
+
+def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    parts = [array[None] for array in arrays]
+    arrays.clear()
+    return joined(parts)
+
+
+def _warn(reports: list[_native.ProblemReport], model: KMeans) -> None:
+    """Gives each warning of `KMeans` once, for all the problems that it holds for."""
+    unused = "There are fewer distinct clusters than n_clusters. Possibly due to duplicate points in X."
+    for message, holds in [
+        (unused, [report["occupied"] < model.n_clusters for report in reports]),
+        (model._cycle_advice(), [report["stop_reason"] == "cycle" for report in reports]),
+    ]:
+        if count := sum(holds):
+            where = f"In problem {holds.index(True)}" + f" and {count - 1} more" * (count > 1)
+            warnings.warn(f"{where}: {message}", ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,179 @@
+"""The product quantiser."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils._param_validation import StrOptions
+
+from . import _native
+from ._bridge.data import Data
+from ._bridge.options import Options
+from ._bridge.random import as_integer
+from ._estimator import Estimator
+from ._input.names import names_attribute
+from ._input.slices import slices
+from ._input.table import Table, as_table, plain_centers
+from ._parameters import NAMED_INIT, POSITIVE, constraints_of
+from ._types import Auto, Floats, InitName, MatrixLike, Seed
+from ._watched import WatchedArray
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_ROWS_PER_CENTER = 256
+
+
+class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Short codes for long rows: it cuts the columns into subspaces of equal width, and clusters each.
+
+    A subspace gets the centres of `KMeans` on its columns, with these parameters, one run, and the seed that
+    `fit_many` would take. A row's code is its nearest centre in each subspace, under the Euclidean metric.
+
+    Parameters
+    ----------
+    n_subspaces : int
+        The length of a code. It must divide the number of features.
+    n_clusters : int
+        The centres of each subspace. Up to 256, a code takes one byte for each.
+    init : str
+        The name of a start, as for `KMeans`.
+    max_iter, tol, random_state, n_threads
+        As for `KMeans`.
+    max_samples : int, "auto" or None
+        The most rows that are fitted, as for `KMeans`. "auto" is 256 for each centre, and None is all.
+
+    Attributes
+    ----------
+    codebooks_ : ndarray of shape (n_subspaces, n_clusters, n_features // n_subspaces)
+        Float32 for float32 data, and else float64.
+    n_features_in_, feature_names_in_
+        As for `KMeans`.
+
+    Examples
+    --------
+    >>> quantizer = ProductQuantizer(2, 2, random_state=0).fit([[0, 5], [0, 7], [1, 5], [1, 7]])
+    >>> quantizer.inverse_transform(quantizer.transform([[0.9, 5.2]]))
+    array([[1., 5.]])
+    """
+
+    _fitted_array = "codebooks_"
+
+    codebooks_: Floats = WatchedArray()  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        n_subspaces: int,
+        n_clusters: int = 256,
+        *,
+        init: InitName = "hierarchical",
+        max_iter: int = 25,
+        tol: float = 1e-4,
+        max_samples: int | Auto | None = "auto",
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_subspaces = n_subspaces
+        self.n_clusters = n_clusters
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.max_samples = max_samples
+        self.random_state = random_state
+        self.n_threads = n_threads
+
+    _parameter_constraints = constraints_of(
+        __init__, init=[NAMED_INIT], max_samples=[StrOptions({"auto"}), None, POSITIVE]
+    )
+
+    def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the codebooks. A fit that fails or is interrupted leaves the estimator as it was."""
+        self._check_parameters()
+        n_subspaces, n_clusters = int(self.n_subspaces), int(self.n_clusters)
+        max_samples = (
+            min(_ROWS_PER_CENTER * n_clusters, 2**62) if self.max_samples == "auto" else self.max_samples
+        )
+        options = Options(
+            n_clusters,
+            "euclidean",
+            max_iter=int(self.max_iter),
+            tol=float(self.tol),
+            max_samples=None if max_samples is None else int(max_samples),
+        )
+        data = Data(_dense(as_table(X, "X", self._threads())), sample_weight, options.metric, self.n_threads)
+        centers = _native.train_subspaces(
+            data.native, n_subspaces, options, self.init, as_integer(self.random_state)
+        )
+        self._replace_fit(
+            codebooks_=centers.reshape(n_subspaces, n_clusters, -1),
+            n_features_in_=data.n_features,
+            **names_attribute(data.names),
+        )
+        return self
+
+    def transform(self, X: MatrixLike) -> NDArray[np.unsignedinteger[Any]]:
+        """The codes, of shape (n_samples, n_subspaces), in the smallest unsigned type that holds them."""
+        subspaces: _Subspaces = self._fitted()
+        n_subspaces, n_clusters, width = subspaces.shape
+        table, threads = self._query(X, n_subspaces * width)
+        codes = np.empty((table.matrix.shape[0], n_subspaces), np.min_scalar_type(n_clusters - 1))
+        _dense(table).passed_to(subspaces.native.encode, threads, codes)
+        return codes
+
+    def inverse_transform(self, X: MatrixLike) -> Floats:
+        """The rows that the codes `X` stand for, of shape (n_samples, n_features)."""
+        subspaces: _Subspaces = self._fitted()
+        n_subspaces, n_clusters, width = subspaces.shape
+        codes = _dense(as_table(X)).matrix
+        if codes.shape[1] != n_subspaces:
+            raise ValueError(f"X has {codes.shape[1]} codes in a row, but there are {n_subspaces} subspaces.")
+        rows = np.empty((len(codes), n_subspaces, width), subspaces.centers.dtype)
+        for part in slices(len(codes), n_subspaces * width):
+            given = codes[part].astype(np.float64)
+            if not (valid := (given >= 0) & (given < n_clusters) & (given == np.floor(given))).all():
+                row, column = np.argwhere(~valid)[0]
+                place = f"row {part.start + row}, column {column} holds {given[row, column]:g}"
+                raise ValueError(f"A code is an integer from 0 to {n_clusters - 1}, but {place}.")
+            rows[part] = subspaces.centers[given.astype(np.intp) + n_clusters * np.arange(n_subspaces)]
+        return rows.reshape(len(codes), -1)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._fitted_length()
+
+    def _prepare(self, array: Any, earlier: _Subspaces | None) -> _Subspaces:
+        codebooks = np.asanyarray(array)
+        if codebooks.ndim != 3 or codebooks.size == 0:
+            raise ValueError(
+                f"codebooks_ must have 3 dimensions and a value, but its shape is {codebooks.shape}."
+            )
+        centers = plain_centers(codebooks.reshape(-1, codebooks.shape[2]), "codebooks_")
+        if earlier and earlier.shape == codebooks.shape and earlier.holds(centers):
+            return earlier
+        return _Subspaces(centers, len(codebooks))
+
+
+class _Subspaces:
+    """A prepared copy of the codebooks."""
+
+    def __init__(self, centers: Floats, n_subspaces: int) -> None:
+        self.centers = centers.copy()
+        self.shape = n_subspaces, len(centers) // n_subspaces, centers.shape[1]
+        self.native = _native.Subspaces(self.centers, n_subspaces)
+
+    def holds(self, centers: Floats) -> bool:
+        return centers.dtype == self.centers.dtype and np.array_equal(centers, self.centers)
+
+
+def _dense(table: Table) -> Table:
+    if not isinstance(table.matrix, np.ndarray):
+        raise TypeError("ProductQuantizer takes dense rows, but X is sparse. Convert it with X.toarray().")
+    return table

@@ -1,0 +1,125 @@
+//! Product quantisation: Jégou, Douze and Schmid, "Product quantization for nearest neighbor search" (2011).
+//!
+//! The columns are cut into *subspaces* of equal width. Each has centres of its own, and a row's *code* is its
+//! label in each.
+
+use std::sync::Arc;
+
+use super::codebook::Codebook;
+use super::restarts::{FitOptions, best_passes};
+use super::start::{Start, check_seeding};
+use crate::base::alloc::{ensure_len, filled, push};
+use crate::base::error::{Error, Result, require, require_shape};
+use crate::data::centers::Centers;
+use crate::data::checks::check_shape;
+use crate::data::matrix::Matrix;
+use crate::data::rows::Rows;
+use crate::data::stats::Stats;
+use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::{Executor, blocks};
+use crate::metric::Metric;
+use crate::seed::init::Init;
+use crate::seed::sample::sample_rows;
+use crate::source::local::LocalSource;
+
+/// The width of a subspace.
+pub(crate) fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<usize> {
+    if n_subspaces > 0 && n_features.is_multiple_of(n_subspaces) {
+        return Ok(n_features / n_subspaces);
+    }
+    Err(Error::InvalidOption(format!("n_subspaces={n_subspaces} should divide n_features={n_features}.")))
+}
+
+/// The centres of each subspace, one subspace after another: those of a fit of its columns alone, with a copy of
+/// `random`. So all draw the same sample.
+pub(crate) fn train<C: Callbacks + Clone + Sync>(
+    source: &LocalSource,
+    n_subspaces: usize,
+    options: &FitOptions,
+    init: Init,
+    mut random: C,
+) -> Result<Centers> {
+    let LocalSource { rows, stats, exec, .. } = *source;
+    let width = subspace_width(rows.n_features(), n_subspaces)?;
+    check_seeding(stats, options.n_clusters)?;
+    let sample =
+        options.max_samples.map(|count| sample_rows(&rows, count, &mut random, exec)).transpose()?.flatten();
+    let parts = source.parts();
+    let work = filled(n_subspaces, (rows.len() * width).saturating_mul(options.n_clusters))?;
+    let fitted: Vec<Arc<Centers>> = exec.solve_each(&work, |subspace, exec| {
+        let mut columns = parts;
+        columns.rows.matrix = rows.matrix.part(0..rows.len(), subspace * width..(subspace + 1) * width)?;
+        columns.with_source(sample.as_deref(), exec, |part| {
+            Ok(best_passes(part, options, &mut |_| Ok(Start::Init(init)), &mut random.clone())?.centers)
+        })
+    })?;
+    let mut all = Centers::zeroed(n_subspaces * options.n_clusters, width)?;
+    exec.for_each(
+        all.stride(),
+        all.iter_mut().zip(fitted.iter().flat_map(|centers| centers.iter())),
+        |(center, fitted)| {
+            center.copy_from_slice(fitted);
+            Ok(())
+        },
+    )?;
+    Ok(all)
+}
+
+/// A codebook for each subspace.
+pub(crate) struct Subspaces(Vec<Codebook>);
+
+impl Subspaces {
+    /// `centers` holds those of one subspace after another.
+    pub fn new(centers: Matrix, n_subspaces: usize, exec: &Executor) -> Result<Self> {
+        let (count, width) = centers.shape();
+        check_shape(&Rows::new(centers, Metric::Euclidean, None))?;
+        let mut codebooks = Vec::new();
+        for own in blocks(0..count, count / n_subspaces) {
+            exec.checkpoint()?;
+            push(&mut codebooks, Codebook::new(centers.part(own, 0..width)?, Metric::Euclidean, exec)?)?;
+        }
+        Ok(Self(codebooks))
+    }
+
+    /// Writes each row's code. A block of rows meets all subspaces while it is in the cache.
+    pub fn encode<C: TryFrom<u32> + Default + Send>(
+        &self,
+        matrix: Matrix,
+        codes: &mut [C],
+        exec: &Executor,
+    ) -> Result<()> {
+        let centers = &self.0[0].centers;
+        let (width, n_subspaces) = (centers.n_features(), self.0.len());
+        let rows = Rows::new(matrix, Metric::Euclidean, None);
+        check_shape(&rows)?;
+        require_shape("features", rows.n_features(), n_subspaces * width)?;
+        require_shape("codes", codes.len(), rows.len() * n_subspaces)?;
+        require(
+            C::try_from(centers.len() as u32 - 1).is_ok(),
+            "The type of the codes is too narrow for n_clusters.",
+        )?;
+        let size = (rows.len() / 8).clamp(32, 512).next_multiple_of(32);
+        let tasks = blocks(0..rows.len(), size).zip(codes.chunks_mut(size * n_subspaces));
+        let work = if rows.len() > size { rows.size().saturating_mul(centers.len().div_ceil(8)) } else { 0 };
+        let outcome = exec.par_fold(work, tasks, Vec::new, |labels, (block, codes)| {
+            let labels = ensure_len(labels, block.len())?;
+            let exec = &exec.alone();
+            for (subspace, codebook) in self.0.iter().enumerate() {
+                codebook.label(
+                    matrix.part(block.clone(), subspace * width..(subspace + 1) * width)?,
+                    labels,
+                    exec,
+                )?;
+                for (code, &label) in codes[subspace..].iter_mut().step_by(n_subspaces).zip(&*labels) {
+                    *code = C::try_from(label).unwrap_or_default();
+                }
+            }
+            Ok(())
+        });
+        match outcome {
+            // That error counts within its block and subspace, and need not be the first.
+            Err(Error::NotFinite { .. }) => Err(Stats::new(&rows, exec).err().unwrap_or(Error::Changed)),
+            outcome => outcome.map(drop),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The tree of a bisecting fit, and the way of a row down it.
+
+use super::codebook::{Codebook, Query};
+use crate::base::error::{Result, require, require_shape};
+use crate::data::matrix::Matrix;
+use crate::data::rows::Rows;
+use crate::exact::referee::Referee;
+use crate::exec::executor::{Executor, blocks};
+use crate::filter::admission::Admission;
+
+/// Split `s` has the sides `2 s` and `2 s + 1`, each with a centre. Split 0 is the root.
+///
+/// A side's *child* is the number of a later split, or else `-1 - label`. One cluster has no split at all.
+pub(crate) fn check_tree(children: &[i32], n_centers: usize) -> Result<()> {
+    require_shape("sides of splits", children.len(), n_centers)?;
+    let n_splits = (children.len() / 2) as i64;
+    let is_valid = |(side, &child): (usize, &i32)| {
+        (-1 - n_splits..0).contains(&child.into()) || (side as i64 / 2 + 1..n_splits).contains(&child.into())
+    };
+    require(
+        children.len().is_multiple_of(2) && children.iter().enumerate().all(is_valid),
+        "The tree of splits is malformed.",
+    )
+}
+
+/// Writes the leaf that each row reaches by taking the nearer side of each split, or on a tie the first.
+///
+/// The tree has passed [`check_tree`], and has a split.
+pub(crate) fn descend(
+    sides: &Codebook,
+    children: &[i32],
+    matrix: Matrix,
+    labels: &mut [u32],
+    exec: &Executor,
+) -> Result<()> {
+    require_shape("labels", labels.len(), matrix.shape().0)?;
+    sides.query(Rows::new(matrix, sides.metric, None), true, exec, |Query { rows, prepared, .. }| {
+        let size = ((1 << 14) / rows.row_size()).max(16);
+        let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size));
+        let new_state = || Referee::new(rows, &sides.centers, exec);
+        exec.par_fold(8 * rows.size(), tasks, new_state, |referee, (block, labels)| {
+            Admission::admit(prepared.admission.as_ref(), rows, block.clone(), exec)?;
+            for (row, label) in block.zip(labels) {
+                referee.load(row)?;
+                let mut child = 0;
+                while let Ok(split) = usize::try_from(child) {
+                    let (first, second) =
+                        (referee.center_cost(2 * split)?, referee.center_cost(2 * split + 1)?);
+                    let goes_second = !rows.is_zero_row(row) && referee.prefers(second, first)?;
+                    child = children[2 * split + usize::from(goes_second)];
+                }
+                *label = (-1 - child) as u32;
+            }
+            Ok(())
+        })?;
+        Ok(())
+    })
+}

@@ -1,0 +1,31 @@
+//! The numbers of NumPy's `RandomState(seed).random_sample`, for threads that should not wait for the GIL.
+
+use rand_mt::Mt;
+
+use crate::base::alloc::collect;
+use crate::base::error::Result;
+use crate::base::float::power_of_two;
+use crate::base::random::Random;
+use crate::exec::callbacks::Callbacks;
+
+/// Only [`uniforms`](Random::uniforms) follows NumPy, which is all that a full fit draws.
+#[derive(Clone)]
+pub(super) struct NumpyRandom(Mt);
+
+impl NumpyRandom {
+    pub fn new(seed: u32) -> Self {
+        Self(Mt::new(seed))
+    }
+}
+
+impl Random for NumpyRandom {
+    /// Each takes 27 bits of one word and 26 of the next.
+    fn uniforms(&mut self, count: usize) -> Result<Vec<f64>> {
+        collect((0..count).map(|_| {
+            let high = u64::from(self.0.next_u32() >> 5);
+            (high << 26 | u64::from(self.0.next_u32() >> 6)) as f64 * power_of_two(-53)
+        }))
+    }
+}
+
+impl Callbacks for NumpyRandom {}

@@ -1,0 +1,66 @@
+//! The distinct values of one column in rising order, each with the weight of its rows.
+//!
+//! Blocks are sorted on all threads and then merged, since one long sort could not be interrupted.
+
+use super::segments::Point;
+use crate::base::alloc::{collect, reserve};
+use crate::base::error::{Result, require_unchanged};
+use crate::data::rows::{RowSet, Rows};
+use crate::exec::executor::{Executor, blocks};
+
+const BLOCK: usize = 1 << 18;
+
+/// Of the active rows. Weights are scaled, and added in an order that only the rows decide.
+pub(super) fn distinct_values(rows: &Rows, exec: &Executor) -> Result<Vec<Point>> {
+    let mut parts = collect(blocks(0..rows.len(), BLOCK).map(|_| Vec::new()))?;
+    exec.par_for_each(16 * rows.len(), blocks(0..rows.len(), BLOCK).zip(&mut parts), |(block, part)| {
+        let mut scratch = Vec::new();
+        let values = rows.read(exec.cpu, RowSet::Range(block.clone()), &mut scratch)?;
+        reserve(part, block.len())?;
+        for (row, &value) in block.zip(values).filter(|&(row, _)| rows.is_active(row)) {
+            // Adding zero makes -0 the same value as 0.
+            let value = require_unchanged(value)? + 0.0;
+            part.push(Point { value, weight: rows.scaled_weight(row).max(f64::MIN_POSITIVE) });
+        }
+        if rows.weights.is_some() {
+            part.sort_unstable_by(|a, b| a.value.total_cmp(&b.value).then(a.weight.total_cmp(&b.weight)));
+        } else {
+            part.sort_unstable_by(|a, b| a.value.total_cmp(&b.value));
+        }
+        part.dedup_by(|next, kept| absorb(kept, next));
+        Ok(())
+    })?;
+    while parts.len() > 1 {
+        exec.par_for_each(4 * rows.len(), parts.chunks_exact_mut(2), |pair| {
+            pair[0] = merge(&pair[0], &pair[1], exec)?;
+            pair[1] = Vec::new();
+            Ok(())
+        })?;
+        parts = collect(parts.into_iter().step_by(2))?;
+    }
+    Ok(parts.swap_remove(0))
+}
+
+/// Adds `next` to `kept` if their values are equal, and says whether they are.
+fn absorb(kept: &mut Point, next: &Point) -> bool {
+    let equal = kept.value == next.value;
+    if equal {
+        kept.weight += next.weight;
+    }
+    equal
+}
+
+fn merge(mut a: &[Point], mut b: &[Point], exec: &Executor) -> Result<Vec<Point>> {
+    let mut merged = Vec::new();
+    reserve(&mut merged, a.len() + b.len())?;
+    exec.for_each(8, 0..a.len() + b.len(), |_| {
+        let from_a = b.first().is_none_or(|b| a.first().is_some_and(|a| a.value <= b.value));
+        let next = if from_a { a[0] } else { b[0] };
+        (a, b) = (&a[usize::from(from_a)..], &b[usize::from(!from_a)..]);
+        if !merged.last_mut().is_some_and(|kept| absorb(kept, &next)) {
+            merged.push(next);
+        }
+        Ok(())
+    })?;
+    Ok(merged)
+}
