@@ -70,7 +70,7 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         n_clusters: int = 256,
         *,
         init: InitName = "hierarchical",
-        max_iter: int = 25,
+        max_iter: int = 20,
         tol: float = 1e-4,
         max_samples: int | Auto | None = "auto",
         random_state: Seed = None,

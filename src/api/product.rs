@@ -52,9 +52,9 @@ pub struct ProductCodebooks<T> {
 }
 
 impl ProductQuantizer {
-    /// 256 centres to a subspace, from at most 25 passes after a hierarchical start, with the seed 0.
+    /// 256 centres to a subspace, from at most 20 passes after a hierarchical start, with the seed 0.
     pub fn new(n_subspaces: usize) -> Self {
-        let refine = RefineOptions { max_iter: 25, ..RefineOptions::default() };
+        let refine = RefineOptions { max_iter: 20, ..RefineOptions::default() };
         let options = FitOptions { refine, ..FitOptions::new(256) };
         Self { n_subspaces, options, init: Init::Hierarchical, seed: 0, n_threads: None }
     }

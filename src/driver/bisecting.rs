@@ -94,7 +94,7 @@ pub(crate) fn bisect(
         let (n_first, costs) = if leaf.worth_splitting[0] {
             let own = &mut labels[..members.len()];
             let (centers, costs) =
-                source.parts().with_source(leaf.side.map(|_| &*members), exec, |part| {
+                source.parts().with_group(collect(members.iter().copied())?, exec, |part| {
                     let matrix_rows = part.rows.selection;
                     let centers = best_passes(
                         part,
@@ -105,13 +105,7 @@ pub(crate) fn bisect(
                     .centers;
                     part.send(&Request::Assign { centers: centers.clone(), new_run: false })?;
                     part.copy_labels(own)?;
-                    // In the scale of all rows, so that the costs of any two leaves compare.
-                    let costs = cluster_costs(
-                        &Rows { weight_scale: rows.weight_scale, ..part.rows },
-                        &centers,
-                        own,
-                        exec,
-                    )?;
+                    let costs = cluster_costs(&part.rows, &centers, own, exec)?;
                     Ok((centers, [costs[0], costs[1]]))
                 })?;
             sides.values_mut()[split * centers.values().len()..][..centers.values().len()]

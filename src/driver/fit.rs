@@ -44,7 +44,8 @@ pub(crate) fn fit(
         source.caches.end_run();
         return Ok(Outcome { refined: refined?, diagnostics });
     };
-    let (passes, diagnostics) = source.parts().with_source(Some(&sample), exec, |part| {
+    let sample = rows.select(sample, exec)?;
+    let (passes, diagnostics) = source.parts().with_source(rows.view(&sample), exec, |part| {
         let matrix_rows = part.rows.selection;
         Ok((best_passes(part, options, &mut |_| starts(matrix_rows), callbacks)?, part.diagnostics()))
     })?;

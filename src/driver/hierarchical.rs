@@ -29,9 +29,8 @@ use crate::update::members::Members;
 
 /// Both levels fit at most so many rows for each of their centres.
 const ROWS_PER_CENTER: usize = 256;
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
+/// The passes of each fit. More gain less than the same time in the passes that follow.
+const PASSES: usize = 5;
 
 pub(super) fn hierarchical(
     source: &mut LocalSource,
@@ -42,8 +41,8 @@ pub(super) fn hierarchical(
     source.caches.end_run();
     let seed = callbacks.uniforms(1)?[0].to_bits();
     let active = rows.filter(|row| rows.is_active(row), exec)?;
-    let n_groups = (((n_clusters - 1).isqrt() + 1) * knob("G", 10) / 10).min(active.len());
-    let coarse = fit_part(source.parts(), &active, n_groups, mix(seed, 0), exec, 0)?;
+    let n_groups = ((n_clusters - 1).isqrt() + 1).min(active.len());
+    let coarse = fit_part(source.parts(), &active, n_groups, mix(seed, 0), exec)?;
     drop(active);
     callbacks.on_seeding(1, 2)?;
 
@@ -55,7 +54,7 @@ pub(super) fn hierarchical(
     let parts = source.parts();
     let work = collect((0..n_groups).map(|group| members.of(group).len() * rows.row_size() * shares[group]))?;
     let fitted = exec.solve_each(&work, |group, exec| {
-        let fit = || fit_part(parts, members.of(group), shares[group], mix(seed, 1 + group as u64), exec, 1);
+        let fit = || fit_part(parts, members.of(group), shares[group], mix(seed, 1 + group as u64), exec);
         (shares[group] > 0).then(fit).transpose()
     })?;
     callbacks.on_seeding(2, 2)?;
@@ -71,28 +70,13 @@ pub(super) fn hierarchical(
 }
 
 /// A short fit of `count` centres to the rows in `list`, or to a sample of them.
-fn fit_part(
-    parts: Parts,
-    list: &[u32],
-    count: usize,
-    seed: u64,
-    exec: &Executor,
-    level: usize,
-) -> Result<Arc<Centers>> {
-    let sample = choose(
-        list.iter().copied(),
-        list.len(),
-        knob(["S0", "S1"][level], ROWS_PER_CENTER) * count,
-        mix(seed, 0),
-        exec,
-    )?;
-    let refine =
-        RefineOptions { max_iter: knob(["P0", "P1"][level], 5), tol: 0.0, ..RefineOptions::default() };
+fn fit_part(parts: Parts, list: &[u32], count: usize, seed: u64, exec: &Executor) -> Result<Arc<Centers>> {
+    let sample = choose(list.iter().copied(), list.len(), ROWS_PER_CENTER * count, mix(seed, 0), exec)?;
+    let refine = RefineOptions { max_iter: PASSES, tol: 0.0, ..RefineOptions::default() };
     let options = FitOptions { refine, ..FitOptions::new(count) };
     let random = &mut CounterRandom::new(mix(seed, 1));
-    let init = [Init::Random, Init::KMeansPlusPlus][knob(["I0", "I1"][level], 1)];
-    parts.with_source(Some(&sample), exec, |part| {
-        Ok(best_passes(part, &options, &mut |_| Ok(Start::Init(init)), random)?.centers)
+    parts.with_group(sample, exec, |part| {
+        Ok(best_passes(part, &options, &mut |_| Ok(Start::Init(Init::KMeansPlusPlus)), random)?.centers)
     })
 }
 

@@ -5,15 +5,18 @@
 
 use std::sync::Arc;
 
+use ndarray::ArrayView2;
+
 use super::codebook::Codebook;
 use super::restarts::{FitOptions, best_passes};
 use super::start::{Start, check_seeding};
-use crate::base::alloc::{ensure_len, filled, push};
+use crate::base::alloc::{collect, ensure_len, filled, push};
 use crate::base::error::{Error, Result, require, require_shape};
+use crate::base::float::Values;
 use crate::data::centers::Centers;
 use crate::data::checks::check_shape;
 use crate::data::matrix::Matrix;
-use crate::data::rows::Rows;
+use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::{Executor, blocks};
@@ -22,8 +25,10 @@ use crate::seed::init::Init;
 use crate::seed::sample::sample_rows;
 use crate::source::local::LocalSource;
 
-/// The width of a subspace.
-pub(crate) fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<usize> {
+/// For each thread: 32 MB in float64.
+const MAX_COPIED_VALUES: usize = 1 << 22;
+
+fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<usize> {
     if n_subspaces > 0 && n_features.is_multiple_of(n_subspaces) {
         return Ok(n_features / n_subspaces);
     }
@@ -44,13 +49,16 @@ pub(crate) fn train<C: Callbacks + Clone + Sync>(
     check_seeding(stats, options.n_clusters)?;
     let sample =
         options.max_samples.map(|count| sample_rows(&rows, count, &mut random, exec)).transpose()?.flatten();
+    let sample = sample.map(|sample| rows.select(sample, exec)).transpose()?;
+    let sampled = sample.as_ref().map_or(rows, |sample| rows.view(sample));
     let parts = source.parts();
-    let work = filled(n_subspaces, (rows.len() * width).saturating_mul(options.n_clusters))?;
+    let work = filled(n_subspaces, (sampled.len() * width).saturating_mul(options.n_clusters))?;
     let fitted: Vec<Arc<Centers>> = exec.solve_each(&work, |subspace, exec| {
-        let mut columns = parts;
-        columns.rows.matrix = rows.matrix.part(0..rows.len(), subspace * width..(subspace + 1) * width)?;
-        columns.with_source(sample.as_deref(), exec, |part| {
-            Ok(best_passes(part, options, &mut |_| Ok(Start::Init(init)), &mut random.clone())?.centers)
+        let matrix = rows.matrix.part(0..rows.len(), subspace * width..(subspace + 1) * width)?;
+        with_compact_rows(Rows { matrix, ..sampled }, exec, |rows| {
+            parts.with_source(rows, exec, |part| {
+                Ok(best_passes(part, options, &mut |_| Ok(Start::Init(init)), &mut random.clone())?.centers)
+            })
         })
     })?;
     let mut all = Centers::zeroed(n_subspaces * options.n_clusters, width)?;
@@ -63,6 +71,27 @@ pub(crate) fn train<C: Callbacks + Clone + Sync>(
         },
     )?;
     Ok(all)
+}
+
+/// Gives `work` a copy of the rows if that is small, since short pieces of long rows are slow to read again and again.
+fn with_compact_rows<R>(rows: Rows, exec: &Executor, work: impl FnOnce(Rows) -> Result<R>) -> Result<R> {
+    let shape = (rows.len(), rows.n_features());
+    if shape.0 * shape.1 > MAX_COPIED_VALUES {
+        return work(rows);
+    }
+    let weights = rows.weights.map(|_| collect((0..rows.len()).map(|row| rows.weight(row)))).transpose()?;
+    let (all, mut copy) = (RowSet::Range(0..rows.len()), Vec::new());
+    // The copy's type decides that of the centres.
+    let values = if rows.matrix.is_float32() {
+        rows.read_floats(exec.cpu, all, &mut copy)?
+    } else {
+        Values::F64(rows.read(exec.cpu, all, &mut copy)?)
+    };
+    let matrix = match values {
+        Values::F32(values) => ArrayView2::from_shape(shape, values).map(Matrix::F32),
+        Values::F64(values) => ArrayView2::from_shape(shape, values).map(Matrix::F64),
+    };
+    work(Rows::new(matrix.expect("the shape is the length"), rows.metric, weights.as_deref()))
 }
 
 /// A codebook for each subspace.

@@ -7,7 +7,7 @@ use super::run::RunState;
 use super::scans::RowScans;
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::assign::plan::{Plan, encoded_share};
-use crate::base::alloc::{collect, zeros};
+use crate::base::alloc::zeros;
 use crate::base::error::{Result, require_shape};
 use crate::base::random::Random;
 use crate::data::centers::Centers;
@@ -49,21 +49,44 @@ impl Location {
 #[derive(Clone, Copy)]
 pub(crate) struct Parts<'a> {
     pub rows: Rows<'a>,
+    stats: &'a Stats,
     location: Location,
     options: AssignOptions,
 }
 
 impl Parts<'_> {
-    /// As [`LocalSource::with_view`], for the rows in `list` or else all. Their range may be as small as it likes.
-    pub fn with_source<R>(
+    /// A source over the rows in `list` that borrows the statistics of all rows, which spares a read.
+    ///
+    /// So its weights have their scale, and its passes must not ask for a variance: `tol` is zero or absolute.
+    pub fn with_group<R>(
         &self,
-        list: Option<&[u32]>,
+        list: Vec<u32>,
         exec: &Executor,
         work: impl FnOnce(&mut LocalSource) -> Result<R>,
     ) -> Result<R> {
-        let selection =
-            list.map(|list| self.rows.select(collect(list.iter().copied())?, exec)).transpose()?;
-        let rows = selection.as_ref().map_or(self.rows, |selection| self.rows.view(selection));
+        let Self { stats, location, options, .. } = *self;
+        let selection = self.rows.select(list, exec)?;
+        let rows = self.rows.view(&selection);
+        let scaling = &Scaling::new(&rows, stats, exec)?;
+        work(&mut LocalSource {
+            rows,
+            stats,
+            scaling,
+            caches: &mut Caches::default(),
+            location,
+            options,
+            exec,
+        })
+    }
+
+    /// A source over other `rows` that were taken from these, with statistics of its own. Their range may be as
+    /// small as it likes.
+    pub fn with_source<R>(
+        &self,
+        rows: Rows,
+        exec: &Executor,
+        work: impl FnOnce(&mut LocalSource) -> Result<R>,
+    ) -> Result<R> {
         let mut prepared = PreparedData::for_options(&rows, self.location, &self.options, exec)?;
         prepared.stats.accept_any_range();
         work(&mut prepared.source(rows, self.location, self.options, exec))
@@ -108,7 +131,7 @@ impl LocalSource<'_> {
 
     /// What it takes to fit parts of these rows, on any thread. They must have passed [`Stats::check_fit`].
     pub fn parts(&self) -> Parts<'_> {
-        Parts { rows: self.rows, location: self.location.of_view(), options: self.options }
+        Parts { rows: self.rows, stats: self.stats, location: self.location.of_view(), options: self.options }
     }
 
     pub fn diagnostics(&self) -> Option<Diagnostics> {

@@ -21,7 +21,7 @@ mod sorted;
 use self::penalized::{Partition, best_partition};
 use self::segments::{Point, Segments};
 use self::sorted::distinct_values;
-use crate::base::alloc::collect;
+use crate::base::alloc::{collect, push};
 use crate::base::error::{Error, Result, require, require_unchanged};
 use crate::data::centers::Centers;
 use crate::data::rows::Rows;
@@ -68,8 +68,7 @@ fn best_cuts(segments: &Segments, count: usize, exec: &Executor) -> Result<(Vec<
     // On smooth data the least cost is about `total / count^2`, and the penalty is its slope.
     let cube = |value: f64| value * value * value;
     let mut guess = Some(if len >= 8 * COARSENING * count {
-        let coarse: Vec<Point> = collect(blocks(0..len, COARSENING).map(|block| segments.merged(block)))?;
-        best_cuts(&Segments::new(&coarse, exec)?, count, exec)?.1
+        best_cuts(&Segments::new(&coarsened(segments, exec)?, exec)?, count, exec)?.1
     } else {
         total / cube(count as f64) * 2.0
     });
@@ -92,6 +91,23 @@ fn best_cuts(segments: &Segments, count: usize, exec: &Executor) -> Result<(Vec<
             more = found;
         }
     }
+}
+
+/// Fewer points with about the same best costs. Where values lie far apart, as in a tail, each stays.
+fn coarsened(segments: &Segments, exec: &Executor) -> Result<Vec<Point>> {
+    let points = segments.points;
+    let span = |points: &[Point]| points[points.len() - 1].value - points[0].value;
+    // At most an eighth of the blocks can be wider.
+    let widest = span(points) / points.len() as f64 * (8 * COARSENING) as f64;
+    let mut coarse = Vec::new();
+    exec.for_each(8 * COARSENING, blocks(0..points.len(), COARSENING), |block| {
+        if span(&points[block.clone()]) <= widest {
+            push(&mut coarse, segments.merged(block))
+        } else {
+            points[block].iter().try_for_each(|&point| push(&mut coarse, point))
+        }
+    })?;
+    Ok(coarse)
 }
 
 /// A best partition into `count` segments, from two that tie under one penalty.

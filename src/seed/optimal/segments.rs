@@ -13,7 +13,7 @@ use crate::base::error::Result;
 use crate::exec::executor::Executor;
 
 /// A segment within a block of so many points is summed when it is asked for.
-const BLOCK: usize = 32;
+const BLOCK: usize = 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -58,7 +58,7 @@ impl Segment {
 }
 
 pub(super) struct Segments<'a> {
-    points: &'a [Point],
+    pub points: &'a [Point],
     /// For each point, the segment from its block's start to it.
     heads: Buffer<Segment>,
     /// For each point, the segment from it to its block's end.
