@@ -163,3 +163,57 @@ fn mini_batch_errors_name_their_cause() {
     let huge = kmeans.batch_size(usize::MAX).max_iter(usize::MAX).init_size(usize::MAX);
     assert!(huge.fit(two_pairs().view()).is_ok());
 }
+
+fn waves(n_rows: usize, n_features: usize) -> briskmeans::ndarray::Array2<f64> {
+    briskmeans::ndarray::Array2::from_shape_fn((n_rows, n_features), |(row, column)| {
+        ((row * row + 7 * column * row) % 101) as f64 / 7.0
+    })
+}
+
+#[test]
+fn many_fits_equal_single_ones_and_name_the_first_that_fails() {
+    let mut problems = [waves(90, 3), waves(900, 2), waves(30, 1), waves(31, 2)];
+    let kmeans = KMeans::new(5).seed(3).max_samples(50);
+    for (fit, data) in kmeans.fit_many(problems.iter().map(|data| data.view())).unwrap().iter().zip(&problems)
+    {
+        let alone = kmeans.fit(data.view()).unwrap();
+        assert_eq!((fit.model.centers(), &fit.labels), (alone.model.centers(), &alone.labels));
+    }
+    problems[2..].iter_mut().for_each(|data| data[(4, 0)] = f64::NAN);
+    let error = kmeans.fit_many(problems.iter().map(|data| data.view())).unwrap_err();
+    assert_eq!(error.to_string(), "In problem 2: Input X contains NaN at row 4, column 0.");
+}
+
+#[test]
+fn a_subspace_has_the_centres_of_its_own_fit() {
+    use briskmeans::ndarray::s;
+    let data = waves(900, 6);
+    let codebooks = briskmeans::ProductQuantizer::new(3)
+        .n_clusters(300)
+        .max_samples(800)
+        .seed(2)
+        .fit(data.view())
+        .unwrap();
+    let alone = KMeans::new(300).init(briskmeans::Init::Hierarchical).max_iter(20).max_samples(800).seed(2);
+    let fit = alone.fit(data.slice(s![.., 2..4])).unwrap();
+    assert_eq!(codebooks.centers().slice(s![1, .., ..]), fit.model.centers());
+    assert_eq!(codebooks.encode::<u16, _>(data.view()).unwrap().column(1).mapv(i32::from), fit.labels);
+    assert!(codebooks.encode::<u8, _>(data.view()).unwrap_err().to_string().contains("too narrow"));
+    assert!(codebooks.decode(array![[0_u16, 300, 0]].view()).is_err());
+}
+
+#[test]
+fn a_model_may_cross_threads_and_panics() {
+    fn shareable<T: Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe>(value: T) -> T {
+        value
+    }
+    let data = waves(300, 40);
+    let fit = KMeans::new(70).fit(data.view()).unwrap();
+    let model = shareable(fit.model);
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| assert_eq!(model.neighbors(data.view(), 3).unwrap().labels.column(0), fit.labels));
+        }
+    });
+    assert!(model.neighbors(data.view(), 71).is_err() && model.neighbors(data.view(), 0).is_err());
+}

@@ -1,4 +1,4 @@
-"""A pytest plug-in that points scikit-learn's own `test_k_means.py` at our classes."""
+"""A pytest plug-in that points scikit-learn's own tests of k-means at our classes."""
 
 import pytest
 import sklearn.cluster
@@ -29,12 +29,13 @@ MUST_FAIL = {
     "test_kmeans_plusplus_sparse_int64_indices": WIDER,
 }
 
-for name in ("KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"):
+for name in ("BisectingKMeans", "KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"):
     setattr(sklearn.cluster, name, getattr(briskmeans, name))
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        assert item.module.KMeans is briskmeans.KMeans
+        name = "BisectingKMeans" if "bisect" in item.module.__name__ else "KMeans"
+        assert getattr(item.module, name) is getattr(briskmeans, name)
         if failure := MUST_FAIL.get(item.name, MUST_FAIL.get(item.originalname)):
             item.add_marker(pytest.mark.xfail(strict=True, **failure))

@@ -4,7 +4,10 @@
 //! which counts them.
 
 use briskmeans::ndarray::{Array2, array};
-use briskmeans::{KMeans, Metric, MiniBatchKMeans, Model, Stream};
+use briskmeans::{
+    BisectingKMeans, BisectingTree, KMeans, Metric, MiniBatchKMeans, Model, ProductCodebooks,
+    ProductQuantizer, Stream,
+};
 
 /// The stored samples hold these, so a new metric does not join them.
 const FORMAT_1_METRICS: [Metric; 6] = [
@@ -33,6 +36,14 @@ fn sample() -> Sample {
     (models.into(), stream)
 }
 
+type Indexes = (BisectingTree<f64>, ProductCodebooks<f64>);
+
+/// What the stored samples of trees and product codebooks hold.
+fn indexes() -> Indexes {
+    let tree = BisectingKMeans::new(4).fit(batch(0).view()).unwrap().tree;
+    (tree, ProductQuantizer::new(2).n_clusters(3).fit(batch(0).view()).unwrap())
+}
+
 fn stored(name: &str) -> Vec<u8> {
     std::fs::read(format!("tests/stored/{name}")).unwrap()
 }
@@ -52,6 +63,21 @@ fn assert_is_the_sample((models, mut stream): Sample) {
 fn format_1_opens_and_its_stream_goes_on_to_the_same_bits() {
     assert_is_the_sample(serde_json::from_slice(&stored("rust-format-1.json")).unwrap());
     assert_is_the_sample(postcard::from_bytes(&stored("rust-format-1.postcard")).unwrap());
+}
+
+#[test]
+fn trees_and_product_codebooks_of_format_1_open() {
+    let json = String::from_utf8(stored("rust-format-1-indexes.json")).unwrap();
+    for opened in [
+        serde_json::from_str::<Indexes>(&json).unwrap(),
+        postcard::from_bytes(&stored("rust-format-1-indexes.postcard")).unwrap(),
+        postcard::from_bytes(&postcard::to_stdvec(&indexes()).unwrap()).unwrap(),
+    ] {
+        assert_eq!(format!("{opened:?}"), format!("{:?}", indexes()));
+    }
+    let (before, children) = json.split_once(r#""children":["#).unwrap();
+    let endless = format!(r#"{before}"children":[0,{}"#, children.split_once(',').unwrap().1);
+    assert!(serde_json::from_str::<Indexes>(&endless).unwrap_err().to_string().contains("malformed"));
 }
 
 #[test]
@@ -84,9 +110,12 @@ fn what_is_damaged_or_from_a_later_release_is_refused() {
 #[test]
 #[ignore = "run it once for each new format, under the new format's name, and keep the old files"]
 fn write_the_sample() -> std::io::Result<()> {
-    use std::fs::File;
-    use std::io::Write;
-    File::create_new("tests/stored/rust-format-1.json")?.write_all(&serde_json::to_vec(&sample())?)?;
-    File::create_new("tests/stored/rust-format-1.postcard")?
-        .write_all(&postcard::to_stdvec(&sample()).unwrap())
+    fn write(name: &str, sample: &impl serde::Serialize) -> std::io::Result<()> {
+        use std::io::Write;
+        let create = |kind| std::fs::File::create_new(format!("tests/stored/{name}.{kind}"));
+        create("json")?.write_all(&serde_json::to_vec(sample)?)?;
+        create("postcard")?.write_all(&postcard::to_stdvec(sample).unwrap())
+    }
+    write("rust-format-1-indexes", &indexes())?;
+    write("rust-format-1", &sample())
 }

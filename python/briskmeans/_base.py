@@ -21,7 +21,7 @@ from ._input.names import feature_names, names_attribute
 from ._input.table import Table, as_centers, plain_centers
 from ._parameters import check_parameters, metric_name
 from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric
-from ._watched import WatchedArray
+from ._watched import WATCHED_DICT, WatchedArray
 
 Model = TypeVar("Model", bound="CenterModel")
 
@@ -30,6 +30,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     """Centres under a metric."""
 
     _fitted_array = "cluster_centers_"
+    __dict__ = WATCHED_DICT
 
     n_clusters: int
     init: Init

@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 class BisectingKMeans(CenterModel):
     """Bisecting k-means. It replaces scikit-learn's `BisectingKMeans`.
 
-    It splits one cluster in two, by exact k-means, until there are `n_clusters`. `labels_` and `predict` follow
-    the tree of splits, and so need not name the nearest centre. `nearest`, `transform` and `score` ignore the tree.
+    It splits one cluster in two, by exact k-means, until there are `n_clusters`. `labels_` and `predict`
+    follow the tree of splits, and so need not name the nearest centre. `nearest`, `transform` and `score`
+    ignore the tree.
 
     Parameters
     ----------

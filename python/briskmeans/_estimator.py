@@ -33,7 +33,7 @@ class Estimator(Watching, BaseEstimator):
     n_features_in_: int
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted_array in self._attributes
+        return self._fitted_array in self._attributes or hasattr(self, self._fitted_array)
 
     def __getstate__(self) -> dict[str, Any]:
         # A shallow copy shares the array.
@@ -59,13 +59,14 @@ class Estimator(Watching, BaseEstimator):
         """The prepared form of the fitted array."""
         if self._fitted_array not in self._attributes:
             check_is_fitted(self)
+            # A subclass computes it.
+            return self._prepare(getattr(self, self._fitted_array), None)
         return self._prepared(self._fitted_array, settings)
 
     def _fitted_length(self) -> int:
         """The length of the fitted array, without a loan."""
-        if not self.__sklearn_is_fitted__():
-            raise AttributeError(self._fitted_array)
-        return len(self._attributes[self._fitted_array])
+        name = self._fitted_array
+        return len(self._attributes[name] if name in self._attributes else getattr(self, name))
 
     def _threads(self) -> Threads:
         if self.n_threads is None:

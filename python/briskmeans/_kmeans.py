@@ -108,6 +108,9 @@ class KMeans(CenterModel):
     algorithm_: Algorithm
     interval_width_: float | None
 
+    #: For a subclass whose constructor sets only the parameters that it knows.
+    max_samples: int | None = None
+
     def __init__(
         self,
         n_clusters: int = 8,

@@ -62,7 +62,7 @@ def fit_many(
 ) -> ManyFits:
     """Fit each of many problems, across all cores.
 
-    Each result equals that of `KMeans(n_clusters, random_state=seed, **params).fit(X[i], None, sample_weight[i])`.
+    Each result equals that of `KMeans(n_clusters, random_state=seed, **params)` on its problem and weights.
     All problems have the same `seed`: `random_state` if that is an integer, and else `randint(2**32)` of it.
 
     Parameters
@@ -71,8 +71,8 @@ def fit_many(
         Those in a list may differ in shape and type.
     sample_weight : array of shape (n_problems, n_samples), or list of weights or None, optional
     **params
-        Those of `KMeans`, but for `callback` and a callable `init`. Centres as `init` serve every problem, and
-        a 3-D array or a list of such centres gives each its own. `max_memory` is the budget of one problem.
+        Those of `KMeans`, but for `callback` and a callable `init`. Centres as `init` serve every problem,
+        and a 3-D array or a list of them gives each its own. `max_memory` is the budget of one problem.
 
     Examples
     --------
@@ -131,7 +131,7 @@ def _problems(X: Any) -> Any:
         shape = getattr(X, "shape", ())
         if len(shape) != 3 or scipy.sparse.issparse(X):
             raise ValueError(
-                f"X must be a list of problems, or a dense array of shape (n_problems, n_samples, n_features), "
+                f"X must be a list of problems, or an array of shape (n_problems, n_samples, n_features), "
                 f"but its shape is {tuple(shape)}. For problems of one feature each, use X[:, :, None]."
             )
     if len(X) == 0:

@@ -19,7 +19,7 @@ from ._input.slices import slices
 from ._input.table import Table, as_table, plain_centers
 from ._parameters import NAMED_INIT, POSITIVE, constraints_of
 from ._types import Auto, Floats, InitName, MatrixLike, Seed
-from ._watched import WatchedArray
+from ._watched import WATCHED_DICT, WatchedArray
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -50,6 +50,8 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     ----------
     codebooks_ : ndarray of shape (n_subspaces, n_clusters, n_features // n_subspaces)
         Float32 for float32 data, and else float64.
+    n_iter_ : int
+        The most passes of any subspace.
     n_features_in_, feature_names_in_
         As for `KMeans`.
 
@@ -61,8 +63,10 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     """
 
     _fitted_array = "codebooks_"
+    __dict__ = WATCHED_DICT
 
     codebooks_: Floats = WatchedArray()  # type: ignore[assignment]
+    n_iter_: int
 
     def __init__(
         self,
@@ -104,11 +108,12 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             max_samples=None if max_samples is None else int(max_samples),
         )
         data = Data(_dense(as_table(X, "X", self._threads())), sample_weight, options.metric, self.n_threads)
-        centers = _native.train_subspaces(
+        centers, n_iter = _native.train_subspaces(
             data.native, n_subspaces, options, self.init, as_integer(self.random_state)
         )
         self._replace_fit(
             codebooks_=centers.reshape(n_subspaces, n_clusters, -1),
+            n_iter_=n_iter,
             n_features_in_=data.n_features,
             **names_attribute(data.names),
         )

@@ -61,7 +61,7 @@ class _Plain:
 
 
 class Watching(_Plain):
-    """A model with one `WatchedArray`."""
+    """A model with one `WatchedArray`. The class that declares it also sets `__dict__ = WATCHED_DICT`."""
 
     #: The instance's dict, without a loan.
     _attributes: dict[str, Any] = vars(_Plain)["__dict__"]
@@ -75,9 +75,6 @@ class Watching(_Plain):
 
     def _replace_attributes(self, attributes: dict[str, Any]) -> None:
         self._attributes = {**attributes, "_watch": Watch()}
-
-    # `vars(model)` hands out the array too.
-    __dict__ = property(_lend, _replace_attributes)
 
     def _prepared(self, name: str, settings: object) -> Any:
         """The prepared form of the array `name`. Any number of threads may ask."""
@@ -97,6 +94,10 @@ class Watching(_Plain):
     def _prepare(self, array: Any, earlier: Any) -> Any:
         """`earlier`, if it still holds the values of `array`, and else a new prepared form."""
         raise NotImplementedError
+
+
+#: `vars(model)` hands out the array too. In a base class, any mixin's own `__dict__` would hide this.
+WATCHED_DICT: Any = property(Watching._lend, Watching._replace_attributes)
 
 
 def _references(owner: object, name: str) -> int:

@@ -130,7 +130,7 @@ impl ProductQuantizer {
         options.max_samples.get_or_insert(options.n_clusters.saturating_mul(256));
         options.check(Metric::Euclidean)?;
         Call::new(Metric::Euclidean, self.n_threads)?.with_source(matrix(data), weights, |source| {
-            let centers =
+            let (centers, _) =
                 train(source, self.n_subspaces, &options, self.init, CounterRandom::new(self.seed))?;
             let centers = centers.to_array(source.exec)?;
             Ok(ProductCodebooks {

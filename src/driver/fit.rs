@@ -39,10 +39,8 @@ pub(crate) fn fit(
     let sample = options.max_samples.map(|count| sample_rows(&rows, count, callbacks, exec)).transpose()?;
     let Some(sample) = sample.flatten() else {
         let refined =
-            best_of_runs(source, options, starts, callbacks, exec, |source| source.copy_labels(labels));
-        let diagnostics = source.diagnostics();
-        source.caches.end_run();
-        return Ok(Outcome { refined: refined?, diagnostics });
+            best_of_runs(source, options, starts, callbacks, exec, |source| source.copy_labels(labels))?;
+        return Ok(Outcome { refined, diagnostics: source.diagnostics() });
     };
     let sample = rows.select(sample, exec)?;
     let (passes, diagnostics) = source.parts().with_source(rows.view(&sample), exec, |part| {

@@ -42,7 +42,7 @@ pub(super) fn hierarchical(
     let seed = callbacks.uniforms(1)?[0].to_bits();
     let active = rows.filter(|row| rows.is_active(row), exec)?;
     let n_groups = ((n_clusters - 1).isqrt() + 1).min(active.len());
-    let coarse = fit_part(source.parts(), &active, n_groups, mix(seed, 0), exec)?;
+    let coarse = fit_part(source.parts().side_by_side(exec), &active, n_groups, mix(seed, 0), exec)?;
     drop(active);
     callbacks.on_seeding(1, 2)?;
 
@@ -51,7 +51,7 @@ pub(super) fn hierarchical(
     let costs = cluster_costs(&rows, &coarse, &labels, exec)?;
     drop(labels);
     let shares = share_out(n_clusters, &costs, |group| members.of(group).len(), exec)?;
-    let parts = source.parts();
+    let parts = source.parts().side_by_side(exec);
     let work = collect((0..n_groups).map(|group| members.of(group).len() * rows.row_size() * shares[group]))?;
     let fitted = exec.solve_each(&work, |group, exec| {
         let fit = || fit_part(parts, members.of(group), shares[group], mix(seed, 1 + group as u64), exec);

@@ -3,8 +3,6 @@
 //! The columns are cut into *subspaces* of equal width. Each has centres of its own, and a row's *code* is its
 //! label in each.
 
-use std::sync::Arc;
-
 use ndarray::ArrayView2;
 
 use super::codebook::Codebook;
@@ -36,14 +34,14 @@ fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<usize> {
 }
 
 /// The centres of each subspace, one subspace after another: those of a fit of its columns alone, with a copy of
-/// `random`. So all draw the same sample.
+/// `random`. So all draw the same sample. Also the most passes of any.
 pub(crate) fn train<C: Callbacks + Clone + Sync>(
     source: &LocalSource,
     n_subspaces: usize,
     options: &FitOptions,
     init: Init,
     mut random: C,
-) -> Result<Centers> {
+) -> Result<(Centers, usize)> {
     let LocalSource { rows, stats, exec, .. } = *source;
     let width = subspace_width(rows.n_features(), n_subspaces)?;
     check_seeding(stats, options.n_clusters)?;
@@ -53,24 +51,24 @@ pub(crate) fn train<C: Callbacks + Clone + Sync>(
     let sampled = sample.as_ref().map_or(rows, |sample| rows.view(sample));
     let parts = source.parts();
     let work = filled(n_subspaces, (sampled.len() * width).saturating_mul(options.n_clusters))?;
-    let fitted: Vec<Arc<Centers>> = exec.solve_each(&work, |subspace, exec| {
+    let fitted = exec.solve_each(&work, |subspace, exec| {
         let matrix = rows.matrix.part(0..rows.len(), subspace * width..(subspace + 1) * width)?;
         with_compact_rows(Rows { matrix, ..sampled }, exec, |rows| {
             parts.with_source(rows, exec, |part| {
-                Ok(best_passes(part, options, &mut |_| Ok(Start::Init(init)), &mut random.clone())?.centers)
+                best_passes(part, options, &mut |_| Ok(Start::Init(init)), &mut random.clone())
             })
         })
     })?;
     let mut all = Centers::zeroed(n_subspaces * options.n_clusters, width)?;
     exec.for_each(
         all.stride(),
-        all.iter_mut().zip(fitted.iter().flat_map(|centers| centers.iter())),
+        all.iter_mut().zip(fitted.iter().flat_map(|passes| passes.centers.iter())),
         |(center, fitted)| {
             center.copy_from_slice(fitted);
             Ok(())
         },
     )?;
-    Ok(all)
+    Ok((all, fitted.iter().map(|passes| passes.history.len()).fold(0, usize::max)))
 }
 
 /// Gives `work` a copy of the rows if that is small, since short pieces of long rows are slow to read again and again.

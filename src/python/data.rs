@@ -122,7 +122,9 @@ impl Data {
         let (report, diagnostics) = self.with_source(py, options.assign, |source, reentry| {
             let exec = source.exec;
             let mut callbacks = callbacks.bind(reentry);
-            let outcome = fit(source, &options.fit, &mut callbacks.starts(exec), &mut callbacks, labels)?;
+            let outcome = fit(source, &options.fit, &mut callbacks.starts(exec), &mut callbacks, labels);
+            source.caches.end_run();
+            let outcome = outcome?;
             let algorithm = outcome.algorithm(&options.assign);
             Ok((
                 Report::new(outcome.refined, algorithm, &options.assign, source.stats, exec)?,

@@ -17,11 +17,11 @@ pub(super) fn train_subspaces(
     options: Options,
     init: &str,
     seed: u32,
-) -> PyResult<CenterArray> {
+) -> PyResult<(CenterArray, usize)> {
     let init = parse(init)?;
     data.get().with_source(data.py(), options.assign, |source, _| {
-        let centers = train(source, n_subspaces, &options.fit, init, NumpyRandom::new(seed))?;
-        CenterArray::new(&centers, source.stats.float32, source.exec)
+        let (centers, n_iter) = train(source, n_subspaces, &options.fit, init, NumpyRandom::new(seed))?;
+        Ok((CenterArray::new(&centers, source.stats.float32, source.exec)?, n_iter))
     })
 }
 

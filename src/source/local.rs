@@ -55,6 +55,13 @@ pub(crate) struct Parts<'a> {
 }
 
 impl Parts<'_> {
+    /// For parts that are fitted on all threads at once, in what the encoded rows of the whole leave of a budget.
+    pub fn side_by_side(self, exec: &Executor) -> Self {
+        let max_memory =
+            self.options.max_memory.map(|budget| (budget - encoded_share(budget)) / exec.threads().count);
+        Self { options: AssignOptions { max_memory, ..AssignOptions::default() }, ..self }
+    }
+
     /// A source over the rows in `list` that borrows the statistics of all rows, which spares a read.
     ///
     /// So its weights have their scale, and its passes must not ask for a variance: `tol` is zero or absolute.

@@ -7,10 +7,12 @@ use std::fmt::Debug;
 use ndarray::{Array2, aview1, s};
 
 use super::tools::{Compressed, config, fit_matrix, noise, with_source};
+use crate::api::bisecting::BisectingKMeans;
 use crate::api::call::StartOption;
 use crate::api::kmeans::KMeans;
 use crate::api::minibatch::MiniBatchKMeans;
 use crate::api::model::Model;
+use crate::api::product::ProductQuantizer;
 use crate::assign::algorithm::Algorithm::{
     Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Yinyang,
 };
@@ -26,7 +28,7 @@ use crate::driver::codebook::Codebook;
 use crate::driver::minibatch::MiniBatchOutcome;
 use crate::driver::refine::{RefineOptions, mean_variance};
 use crate::driver::restarts::{FitOptions, best_of_runs};
-use crate::driver::start::Starts;
+use crate::driver::start::{Start, Starts};
 use crate::driver::sum_of_squares::within_sum_of_squares;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::metric::Metric;
@@ -78,6 +80,7 @@ fn survives<T: PartialEq + Debug>(call: impl Fn() -> Result<T>) {
         match outcome {
             Ok(result) => assert_eq!(result, expected),
             Err(error) => {
+                let error = if let Error::InProblem { error, .. } = error { *error } else { error };
                 assert!(refused && matches!(error, Error::OutOfMemory { .. } | Error::BoundsTooLarge { .. }))
             }
         }
@@ -261,6 +264,57 @@ fn the_rust_api() {
 }
 
 #[test]
+fn samples_and_the_hierarchical_start() {
+    for_each_shape(|matrix, _| {
+        let weights = weights_for(matrix);
+        let sampled = short_fit(4).init(Init::Hierarchical).max_iter(1).max_samples(weights.len() * 3 / 4);
+        survives(|| fit_matrix(&sampled, config(), matrix, Some(&weights)));
+    });
+    // Many groups, of which one has every row.
+    let equal = Array2::ones((4200, 1));
+    survives(|| {
+        with_source(&short_fit(1), Matrix::F64(equal.view()), |source| {
+            let exec = source.exec;
+            Start::Init(Init::Hierarchical)
+                .into_centers(source, 4100, &mut CounterRandom::new(0), exec)?
+                .to_array::<f64>(exec)
+        })
+    });
+}
+
+#[test]
+fn the_optimal_start() {
+    for (n_rows, k) in [(700, 2), (700, 130)] {
+        let data = noise((n_rows, 1), 1.0);
+        survives(|| fit_matrix(&short_fit(k).init(Init::Optimal), config(), Matrix::F64(data.view()), None));
+    }
+}
+
+#[test]
+fn trees_subspaces_and_many_problems() {
+    let data = noise((600, 34), 1.0);
+    // Few splits have rows to fit, and many have none.
+    let weights = ndarray::Array1::from_shape_fn(600, |row| f64::from(row % 150 == 0));
+    survives(|| {
+        let fit =
+            BisectingKMeans::new(130).max_iter(1).n_threads(1).fit_weighted(data.view(), weights.view())?;
+        Ok((fit.tree.predict(data.view())?, fit.labels))
+    });
+    survives(|| {
+        let quantizer =
+            ProductQuantizer::new(2).n_clusters(9).init(Init::Random).max_iter(1).max_samples(300);
+        let codebooks = quantizer.n_threads(1).fit(data.view())?;
+        codebooks.decode(codebooks.encode::<u8, _>(data.view())?.view())
+    });
+    survives(|| {
+        let fits = short_fit(2)
+            .max_iter(1)
+            .fit_many(data.slice(s![..80, ..1]).axis_chunks_iter(ndarray::Axis(0), 2))?;
+        Ok(fits.iter().map(|fit| fit.labels[0]).sum::<i32>())
+    });
+}
+
+#[test]
 fn a_long_history() {
     // Each pass hands few rows to the next centre.
     let line = Array2::from_shape_fn((300, 1), |(row, _)| row as f64);
@@ -280,7 +334,7 @@ fn a_client_and_its_workers() {
             [(k, given, 1), (k, random, 2), (3, StartOption::Init(Init::Scalable), 1)]
         {
             let refine = RefineOptions { max_iter: 1, ..RefineOptions::default() };
-            let options = FitOptions { n_clusters, n_init, refine };
+            let options = FitOptions { n_init, refine, ..FitOptions::new(n_clusters) };
             survives(|| {
                 with_source(&short_fit(k), matrix, |worker| {
                     let exec = worker.exec;
@@ -298,7 +352,7 @@ fn a_client_and_its_workers() {
                         exec,
                         |_| Ok(()),
                     )?;
-                    Ok((best.centers.to_array::<f64>(exec)?, mean_variance(&mut remote, exec)?))
+                    Ok((best.passes.centers.to_array::<f64>(exec)?, mean_variance(&mut remote, exec)?))
                 })
             });
         }

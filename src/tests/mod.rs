@@ -5,6 +5,7 @@ mod exactness;
 mod kernels;
 mod memory;
 mod oracle;
+mod ranking;
 mod referee;
 mod refine;
 mod rules;

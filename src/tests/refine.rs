@@ -29,7 +29,7 @@ fn k_comes_from_the_centres_and_the_rows_are_encoded_once() {
                 let mut labels = vec![0; data.nrows()];
                 source.copy_labels(&mut labels)?;
                 let expected = fit_matrix(&kmeans(k).start(start), config(), Matrix::F64(data.view()), None)?;
-                assert_eq!(refined.centers.to_array::<f64>(source.exec)?, expected.centers);
+                assert_eq!(refined.passes.centers.to_array::<f64>(source.exec)?, expected.centers);
                 assert_eq!((labels, refined.inertia), (expected.labels, expected.inertia));
             }
             // Tiles encode the rows again when they sort them, and later runs keep that order.

@@ -170,7 +170,7 @@ fn best_run(
     passes_left: usize,
 ) -> (Vec<u32>, StopReason) {
     let refine = RefineOptions { max_iter, tol: 0.0, ..RefineOptions::default() };
-    let options = FitOptions { n_clusters: 2, n_init: starts.len(), refine };
+    let options = FitOptions { n_init: starts.len(), refine, ..FitOptions::new(2) };
     let mut starts = starts.iter().map(|start| Start::Given(centers_of(column(start).view())));
     let mut labels = vec![0; data.len()];
     let best = with_source(&KMeans::new(2), Matrix::F64(column(data).view()), |source| {
@@ -185,7 +185,7 @@ fn best_run(
             keep,
         )
     });
-    (labels, best.unwrap().stop_reason)
+    (labels, best.unwrap().passes.stop_reason)
 }
 
 #[test]

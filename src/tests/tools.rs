@@ -13,6 +13,7 @@ use crate::base::history::StopReason;
 use crate::base::random::CounterRandom;
 use crate::data::centers::Centers;
 use crate::data::matrix::{Csr, Indices, Matrix};
+use crate::driver::fit::Outcome;
 use crate::driver::refine::Refined;
 use crate::exact::referee::Referee;
 use crate::exec::config::{CheckMode, RuntimeConfig};
@@ -108,10 +109,11 @@ pub fn fit_matrix(
 }
 
 pub fn fit_source(kmeans: &KMeans, source: &mut LocalSource) -> Result<Fitted> {
-    let (refined, labels) = kmeans.fit_source(source, &mut CounterRandom::new(0))?;
-    let Refined { inertia, stop_reason, occupied, .. } = refined;
-    let centers = refined.centers.to_array(source.exec)?;
-    Ok(Fitted { centers, labels, inertia, passes: refined.history.len(), stop_reason, occupied })
+    let (Outcome { refined, .. }, labels) = kmeans.fit_source(source, &mut CounterRandom::new(0))?;
+    let Refined { inertia, passes, occupied, .. } = refined;
+    let stop_reason = passes.stop_reason;
+    let centers = passes.centers.to_array(source.exec)?;
+    Ok(Fitted { centers, labels, inertia, passes: passes.history.len(), stop_reason, occupied })
 }
 
 /// Searches every row, and shows `check` what was found for it. Returns the costs that the referee computed.

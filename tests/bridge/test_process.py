@@ -22,7 +22,7 @@ from joblib import Parallel, cpu_count, delayed
 from threadpoolctl import threadpool_limits
 
 import briskmeans
-from briskmeans import KMeans, MiniBatchKMeans, metrics, sweep
+from briskmeans import BisectingKMeans, KMeans, MiniBatchKMeans, ProductQuantizer, fit_many, metrics, sweep
 from briskmeans._bridge.threads import thread_count
 from cases import assert_same_fit
 
@@ -120,6 +120,16 @@ WHOLE_CALLS = {
     "weighted_medians": lambda x: partial(
         KMeans(2, init=[[0], [9]], **MEDIANS).fit, x.reshape(-1, 1), sample_weight=2
     ),
+    "nearest": lambda x: partial(KMeans.from_centers(x).nearest, x[:200], n_nearest=len(x) // 4),
+    "prepared_sparse": lambda _: partial(
+        KMeans.from_centers(wide_sparse(40, 2**20, 20)).nearest, wide_sparse(99, 2**20, 20), n_nearest=9
+    ),
+    "hierarchical": lambda x: partial(KMeans(40_000, init="hierarchical", max_samples=300_000).fit, x),
+    "optimal": lambda x: partial(KMeans(300, init="optimal").fit, x.reshape(-1, 1)[:12_000_000]),
+    "bisecting": lambda x: partial(BisectingKMeans(9).fit, x.reshape(-1, 1)),
+    "many": lambda x: partial(fit_many, x.reshape(8, -1, 48), 9000),
+    "many_small": lambda x: partial(fit_many, x.reshape(-1, 8, 6), 2),
+    "quantizer": lambda x: partial(ProductQuantizer(12, 2000).fit, x),
     "fortran": lambda x: partial(KMeans(2, max_iter=1).fit, np.broadcast_to(x[0], (5_000_000, 48))),
     "mini_batch": lambda x: partial(MiniBatchKMeans(2).partial_fit, x.reshape(-1, 1)),
     "sweep": lambda x: partial(sweep, x.reshape(-1, 4800)[:2000], [2], metric="canberra"),

@@ -208,6 +208,19 @@ def test_a_local_model_loads_without_dask():
     subprocess.run([sys.executable, "-c", load], input=pickle.dumps(local), check=True)
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_nearest_few(client, metric):
+    model, local = (
+        estimator.from_centers(X[:99], metric=metric) for estimator in (KMeans, briskmeans.KMeans)
+    )
+    for x in (odd_chunks(np.random.default_rng(0), X, 3), dd.from_pandas(pd.DataFrame(X), 3)):
+        for lazy, expected in zip(model.nearest(x, n_nearest=5), local.nearest(X, n_nearest=5), strict=True):
+            assert (lazy.shape[1], lazy.dtype) == (5, expected.dtype)
+            assert_array_equal(lazy.compute(), expected, strict=True)
+    with pytest.raises(ValueError, match="n_nearest=100"):
+        model.nearest(x, n_nearest=100)
+
+
 def test_refusals(client):
     x, spoiled = da.from_array(X, 200), X.copy()
     spoiled[[1234, 2900], 5] = np.nan
@@ -220,6 +233,9 @@ def test_refusals(client):
         ({}, x[:, 0], None, "Expected 2D"),
         ({}, dd.from_pandas(pd.DataFrame({"a": [1], "city": ["Oslo"]})), None, "'city' of X holds text"),
         ({"init": "k-means++"}, x, None, r"'k-means\+\+' cannot be distributed"),
+        ({"init": "hierarchical"}, x, None, "'hierarchical' cannot be distributed"),
+        ({"init": "optimal"}, x[:, :1], None, "'optimal' cannot be distributed"),
+        ({"max_samples": 100}, x, None, "max_samples cannot be distributed"),
         ({"center": "median", "metric": "manhattan"}, x, None, "'median' cannot be distributed"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -20,17 +20,20 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import briskmeans
-from briskmeans import KMeans, MiniBatchKMeans
+from briskmeans import BisectingKMeans, KMeans, MiniBatchKMeans, ProductQuantizer
 from cases import blobs
 
-NAMES = ["KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus"]
+NAMES = ["KMeans", "MiniBatchKMeans", "BisectingKMeans", "k_means", "kmeans_plusplus"]
 REASON = "Seeding draws other rows from repeated data than from weighted data."
 EXPECTED_FAILURES = {
     f"check_sample_weight_equivalence_on_{kind}_data": REASON for kind in ("dense", "sparse")
 }
 
 
-@parametrize_with_checks([KMeans(3), MiniBatchKMeans(3)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+@parametrize_with_checks(
+    [KMeans(3), MiniBatchKMeans(3), BisectingKMeans(3), ProductQuantizer(1, 3)],
+    expected_failed_checks=lambda _: EXPECTED_FAILURES,
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -45,7 +48,7 @@ def test_parameters_and_defaults(name):
         assert ours[key].default == ("auto" if key == "algorithm" else parameter.default)
 
 
-@pytest.mark.parametrize("name", NAMES[:2])
+@pytest.mark.parametrize("name", NAMES[:3])
 def test_methods_and_attributes(name):
     frame = load_iris(as_frame=True).data
     ours, theirs = (getattr(module, name)(3).fit(frame) for module in (briskmeans, sklearn.cluster))
@@ -96,7 +99,7 @@ def test_pipelines_searches_and_joblib():
 def test_scikit_learns_own_suite(tmp_path):
     """Runs its installed tests on our classes. `foreign_suite.py` lists those that may fail, and why."""
     command = [sys.executable, "-m", "pytest", "-q", "-p", "foreign_suite", "-p", "no:cacheprovider"]
-    command += ["--pyargs", "sklearn.cluster.tests.test_k_means"]
+    command += ["--pyargs", "sklearn.cluster.tests.test_k_means", "sklearn.cluster.tests.test_bisect_k_means"]
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=tmp_path)
     assert done.returncode == 0, done.stdout[-6000:]

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
+from sklearn.base import clone
 
-from briskmeans import KMeans, MiniBatchKMeans
+from briskmeans import BisectingKMeans, KMeans, MiniBatchKMeans, ProductQuantizer
 from briskmeans._estimator import FORMAT_VERSION
 from cases import METRICS, blobs
 
@@ -28,7 +29,29 @@ def test_a_stored_model_opens_whole(sample, name):
     model = pickle.loads(sample["models"][name])
     for key, value in {**sample["parameters"][name], **sample["attributes"][name]}.items():
         assert_equal(getattr(model, key), value, key)
-    assert_array_equal(model.predict(pd.DataFrame(sample["x"], columns=list("abc"))), sample["labels"][name])
+    label = getattr(model, "predict", model.transform)
+    assert_array_equal(label(pd.DataFrame(sample["x"], columns=list("abc"))), sample["labels"][name])
+
+
+@pytest.mark.parametrize("name", ["means", "codebook", "dask"])
+def test_a_stored_model_gains_the_defaults_of_new_parameters(sample, name):
+    model = pickle.loads(sample["models"][name])
+    assert vars(model).keys() >= model.get_params().keys()
+    assert model.max_samples is None
+
+
+@pytest.mark.parametrize("sample", range(3, FORMAT_VERSION + 1), indirect=True)
+@pytest.mark.parametrize("name", ["sampled", "tree", "quantizer"])
+def test_a_stored_model_of_a_later_kind_opens_whole(sample, name):
+    test_a_stored_model_opens_whole(sample, name)
+
+
+@pytest.mark.parametrize("sample", range(3, FORMAT_VERSION + 1), indirect=True)
+@pytest.mark.parametrize("name", ["sampled", "tree", "quantizer"])
+def test_a_seeded_fit_keeps_its_result(sample, name):
+    model = clone(pickle.loads(sample["models"][name])).fit(sample["x"])
+    key = "codebooks_" if name == "quantizer" else "cluster_centers_"
+    assert_array_equal(getattr(model, key), sample["attributes"][name][key])
 
 
 def test_stored_centres_still_mind_their_names(sample):
@@ -46,9 +69,11 @@ def test_a_stored_stream_goes_on_to_the_same_bits(sample):
     assert_array_equal(model.cluster_centers_, sample["resumed"])
 
 
-@pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])
+@pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans, BisectingKMeans, ProductQuantizer])
 def test_a_pickle_holds_no_native_object(estimator):
-    stored = pickle.dumps(estimator(3).fit(X))
+    model = estimator(5).fit(X)
+    model.transform(X)
+    stored = pickle.dumps(model)
     words = {argument for _, argument, _ in pickletools.genops(stored) if isinstance(argument, str)}
     assert {word for word in words if "briskmeans" in word} == {estimator.__module__}
     assert "_format_version" in words

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import briskmeans.dask
-from briskmeans import KMeans, MiniBatchKMeans
+from briskmeans import BisectingKMeans, KMeans, MiniBatchKMeans, ProductQuantizer
 from briskmeans._estimator import FORMAT_VERSION
 
 rng = np.random.default_rng(0)
@@ -18,6 +18,9 @@ models = {
     "codebook": KMeans.from_centers(x[:5], metric="cosine"),
     "stream": MiniBatchKMeans(4, reassignment_ratio=0.9, random_state=0).partial_fit(x),
     "dask": briskmeans.dask.KMeans(4, random_state=0).fit(x),
+    "sampled": KMeans(7, init="hierarchical", max_samples=40, max_iter=1, random_state=0).fit(x),
+    "tree": BisectingKMeans(9, random_state=0).fit(x),
+    "quantizer": ProductQuantizer(3, 4, random_state=0).fit(x),
 }
 sample = {
     "x": x.to_numpy(),
@@ -29,7 +32,9 @@ sample = {
         }
         for name, model in models.items()
     },
-    "labels": {name: np.asarray(model.predict(x)) for name, model in models.items()},
+    "labels": {
+        name: np.asarray(getattr(model, "predict", model.transform)(x)) for name, model in models.items()
+    },
 }
 sample["resumed"] = models["stream"].partial_fit(x[::-1] + 1).cluster_centers_
 with (Path(__file__).parent / f"format-{FORMAT_VERSION}.pickle").open("xb") as file:

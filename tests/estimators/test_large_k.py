@@ -1,0 +1,109 @@
+"""Fits on a sample, and the hierarchical start."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_array_equal
+
+from briskmeans import KMeans, MiniBatchKMeans
+from cases import KINDS, METRICS, assert_same_fit, blobs, draw_case
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+X = np.c_[np.arange(3000) / 3000, blobs(np.random.default_rng(0), 3000, 19)]
+
+
+def sampled_fit(x, weights=None, **params):
+    """The model, and the numbers of the rows that its start was shown."""
+
+    def start(rows, n_clusters, random_state):
+        shown.append(rows)
+        return rows[:n_clusters]
+
+    shown = []
+    model = KMeans(6, init=start, n_init=1, **params).fit(x, sample_weight=weights)
+    return model, np.rint(shown[0][:, 0] * 3000).astype(int)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_sampled_fit_is_that_of_its_sample_and_labels_all_rows(metric, weighted):
+    weights = np.arange(3000) % 3 / 7 if weighted else None
+    model, sample = sampled_fit(X, weights, max_samples=1100, metric=metric, random_state=0)
+    assert len(sample) == 1100
+    assert (np.diff(sample) > 0).all()
+    own = weights[sample] if weighted else None
+    assert not weighted or own.all()
+    alone = KMeans(6, init=X[sample[:6]], metric=metric).fit(X[sample], sample_weight=own)
+    assert_array_equal(model.cluster_centers_, alone.cluster_centers_)
+    assert_array_equal(model.labels_, alone.predict(X))
+    assert (model.n_iter_, -model.inertia_) == (alone.n_iter_, alone.score(X, sample_weight=weights))
+
+
+def test_every_row_is_as_likely_as_any_other():
+    drawn = [sampled_fit(X[:20], max_samples=8, max_iter=1, random_state=seed)[1] for seed in range(500)]
+    counts = np.bincount(np.concatenate(drawn))
+    # Each count has a mean of 200 and a deviation of 11.
+    assert len(counts) == 20
+    assert np.abs(counts - 200).max() < 40
+
+
+def test_a_sample_of_all_rows_is_the_plain_fit():
+    assert_same_fit(KMeans(6, max_samples=3000, random_state=0).fit(X), KMeans(6, random_state=0).fit(X))
+
+
+@pytest.mark.parametrize("max_samples", [0, 5, 0.5, 100.0])
+def test_a_bad_sample_size_is_refused(max_samples):
+    with pytest.raises(ValueError, match="max_samples"):
+        KMeans(6, max_samples=max_samples).fit(X)
+
+
+def test_rows_outside_the_sample_are_checked_too():
+    with pytest.raises(ValueError, match="infinity at row 3000"):
+        KMeans(2, max_samples=2).fit(np.r_[X, X[:1] + np.inf])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_hierarchical_fit_is_the_same_on_every_path(kind, each_level, audit):
+    seed = list(KINDS).index(kind)
+    case = draw_case(seed, kind, METRICS[seed % 6])
+    params = {"init": "hierarchical", "random_state": 0, "max_samples": [None, 70][seed % 2], **case.rules}
+
+    def fit(x, **more):
+        return KMeans(len(case.start), **params, **more).fit(x, sample_weight=case.weights)
+
+    expected = fit(case.x, n_threads=1, algorithm="lloyd")
+    assert_array_equal(expected.predict(case.x), expected.labels_)
+    assert_same_fit(fit(scipy.sparse.csr_array(case.x), max_memory=0), expected)
+    for _ in each_level:
+        assert_same_fit(fit(case.x, n_threads=3), expected)
+
+
+def test_the_hierarchical_start_is_better_than_k_means_plus_plus_after_one_pass():
+    rng = np.random.default_rng(0)
+    # A few wide clusters hold most of the cost, and so need most of the centres.
+    x = rng.normal(size=(30_000, 12)) * rng.choice([0.1, 3], (30_000, 1), p=[0.8, 0.2])
+    ours, again, theirs = (
+        KMeans(200, init=init, max_iter=1, random_state=0, n_threads=n_threads).fit(x)
+        for init, n_threads in [("hierarchical", 1), ("hierarchical", 4), ("k-means++", 2)]
+    )
+    assert_same_fit(ours, again)
+    assert ours.inertia_ < theirs.inertia_
+
+
+@pytest.mark.parametrize("k", [1, 2, 29, 30])
+def test_a_hierarchical_start_with_few_rows_to_a_centre(k):
+    model = KMeans(k, init="hierarchical", random_state=0)
+    assert len(set(model.fit(X[:30]).labels_)) == k
+    assert model.fit(X[:30], sample_weight=np.arange(30) == 4).inertia_ == 0
+
+
+@pytest.mark.parametrize("init", ["hierarchical", "optimal"])
+def test_mini_batches_take_the_new_starts(init):
+    x = np.repeat([0.0, 50, 100, 150], 100)[:, None]
+    assert MiniBatchKMeans(4, init=init, random_state=0).fit(x).inertia_ == 0
+
+
+def test_a_group_whose_range_would_be_refused_alone():
+    x = np.r_[np.arange(50) * 1e-200, np.arange(50.0) + 9][:, None]
+    assert KMeans(9, init="hierarchical", random_state=0).fit(x).inertia_ < 300
+    assert KMeans(1, max_samples=3, random_state=0).fit(x[:51]).cluster_centers_ < 1e-190
