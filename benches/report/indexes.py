@@ -160,6 +160,18 @@ def one_feature() -> str:
     return table(['`init="optimal"`, k = 16', "A million values", "512 problems of 4,096"], rows)
 
 
+def rows_scanned(index: Any, probes: int, queries: np.ndarray) -> float:
+    sizes = np.array([index.invlists.list_size(cell) for cell in range(index.nlist)])
+    return sizes[index.quantizer.search(queries, probes)[1]].sum(1).mean()
+
+
+def probed(index: Any, probes: int, queries: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """The recall, and the rows that a query scans."""
+    index.nprobe = probes
+    found = (index.search(queries, 10)[1] == truth[:, None]).any(axis=1).mean()
+    return found, rows_scanned(index, probes, queries)
+
+
 def recall() -> str:
     import faiss
 
@@ -177,16 +189,15 @@ def recall() -> str:
             index.is_trained = True
             index.precompute_table()
 
-        cells = []
-        for index, taken in zip(
-            (own, theirs), best_times(train, partial(theirs.train, x), rounds=1), strict=True
-        ):
-            index.add(x)
-            index.nprobe = 16
-            found = (index.search(queries, 10)[1] == truth[:, None]).any(axis=1).mean()
-            cells.append(f"{found:.3f}, trained in {seconds(taken)}")
-        rows.append([name, *cells])
-    return table(["Recall of the nearest row among ten", "briskmeans", "faiss's own training"], rows)
+        times = best_times(train, partial(theirs.train, x), rounds=1)
+        own.add(x)
+        theirs.add(x)
+        mine, peers = (probed(index, 16, queries, truth) for index in (own, theirs))
+        probes = max(count for count in range(1, 129) if rows_scanned(own, count, queries) <= peers[1])
+        cells = [f"{found:.3f} of {scanned:,.0f}" for found, scanned in (mine, peers)]
+        level = f"{probed(own, probes, queries, truth)[0]:.3f} at {probes} probes"
+        rows.append([name, *cells, level, " and ".join(map(seconds, times))])
+    return table(["Data", "briskmeans", "faiss's training", "briskmeans, for as many rows", "Training"], rows)
 
 
 SECTIONS = [large_k, small_k, bisecting, quantizers, one_feature, recall]

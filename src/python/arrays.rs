@@ -45,8 +45,8 @@ pub(super) enum FloatMatrix<'py> {
 
 impl<'py> Stored<'py> {
     pub fn borrow(object: &Bound<'py, PyAny>) -> PyResult<Self> {
-        let dense = (object.extract().map(Self::F64).ok())
-            .or_else(|| object.extract().map(Self::F32).ok())
+        let dense = (object.extract().map(Self::F32).ok())
+            .or_else(|| object.extract().map(Self::F64).ok())
             .or_else(|| object.extract().map(Self::F16).ok())
             .or_else(|| object.extract().map(Self::U8).ok())
             .or_else(|| object.extract().map(Self::I8).ok());

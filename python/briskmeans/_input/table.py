@@ -67,6 +67,15 @@ def as_table(
     """X in a form that the core can borrow. If that takes a copy, `threads` says which threads make it."""
     if isinstance(X, Table):
         return X
+    # The commonest input needs none of the steps below, which take as long as a small query.
+    if (
+        type(X) is np.ndarray
+        and X.dtype in _FLOATS
+        and X.ndim == 2
+        and 0 < X.size < 1 << 24
+        and X.flags.carray
+    ):
+        return Table(X.view())
     array, labels = (X, None) if type(X) is np.ndarray else _unwrapped(X, name)
     if array.ndim == 1 and isinstance(array, np.ndarray) and holds_vectors(array):
         array = _stacked(array, name)

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::segments::Segments;
+use super::segments::{Segment, Segments};
 use crate::base::alloc::{Buffer, out_of_memory, zeros};
 use crate::base::error::Result;
 use crate::exec::executor::Executor;
@@ -80,18 +80,16 @@ fn enqueue(
     queue: &mut VecDeque<Queued>,
 ) -> Result<()> {
     let never = segments.len() + 1;
-    let gap = segments.gap(start);
     let mut first_end = never;
     while let Some(&rival) = queue.back() {
-        // `start` wins once joining the rival's points to its own costs more than it is behind.
         let (own, other) = (best[start], best[rival.start as usize]);
         let between = segments.get(rival.start as usize..start);
         let behind = (own.cost - other.cost - between.cost)
             + penalty * (f64::from(own.count) - f64::from(other.count));
-        let wins = |end: usize| behind <= between.join(gap, segments.get(start..end)).1;
+        let contest = Contest { segments, start, between, behind };
         let contested = (rival.first_end as usize).max(start + 1);
-        if !wins(contested) {
-            first_end = first_true(contested, first_end, first_end == never, wins);
+        if !contest.is_won_at(contested) {
+            first_end = contest.first_win(contested, first_end, first_end == never);
             break;
         }
         first_end = contested;
@@ -104,19 +102,35 @@ fn enqueue(
     Ok(())
 }
 
-/// Where a test turns true, after `low` and at the latest at `high`. It gallops from the end that it is likely near.
-#[inline(always)]
-fn first_true(mut low: usize, mut high: usize, near_low: bool, test: impl Fn(usize) -> bool) -> usize {
-    let mut step = 1;
-    while low + 1 < high {
-        let reach = step.min((high - low) / 2);
-        let probe = if near_low { low + reach } else { high - reach };
-        if test(probe) {
-            high = probe
-        } else {
-            low = probe
-        }
-        step = 2 * reach;
+/// A start against an earlier one. It wins once joining the points `between` them to its own costs as much as it
+/// is `behind`.
+struct Contest<'a> {
+    segments: &'a Segments<'a>,
+    start: usize,
+    between: Segment,
+    behind: f64,
+}
+
+impl Contest<'_> {
+    #[inline(always)]
+    fn is_won_at(&self, end: usize) -> bool {
+        self.behind <= self.between.join(self.segments.gap(self.start), self.segments.get(self.start..end)).1
     }
-    high
+
+    /// The first end that it wins, after `low` and at the latest `high`. It gallops from the likelier of the two.
+    #[inline(always)]
+    fn first_win(&self, mut low: usize, mut high: usize, near_low: bool) -> usize {
+        let mut step = 1;
+        while low + 1 < high {
+            let reach = step.min((high - low) / 2);
+            let probe = if near_low { low + reach } else { high - reach };
+            if self.is_won_at(probe) {
+                high = probe
+            } else {
+                low = probe
+            }
+            step = 2 * reach;
+        }
+        high
+    }
 }

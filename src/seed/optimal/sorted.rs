@@ -27,7 +27,11 @@ pub(super) fn distinct_values(rows: &Rows, exec: &Executor) -> Result<Vec<Point>
         } else {
             part.sort_unstable_by(|a, b| a.value.total_cmp(&b.value));
         }
-        part.dedup_by(|next, kept| absorb(kept, next));
+        part.dedup_by(|next, kept| {
+            let equal = kept.value == next.value;
+            kept.weight += next.weight * f64::from(equal);
+            equal
+        });
         Ok(())
     })?;
     while parts.len() > 1 {
@@ -41,25 +45,22 @@ pub(super) fn distinct_values(rows: &Rows, exec: &Executor) -> Result<Vec<Point>
     Ok(parts.swap_remove(0))
 }
 
-/// Adds `next` to `kept` if their values are equal, and says whether they are.
-fn absorb(kept: &mut Point, next: &Point) -> bool {
-    let equal = kept.value == next.value;
-    if equal {
-        kept.weight += next.weight;
-    }
-    equal
-}
-
-fn merge(mut a: &[Point], mut b: &[Point], exec: &Executor) -> Result<Vec<Point>> {
+fn merge(a: &[Point], b: &[Point], exec: &Executor) -> Result<Vec<Point>> {
     let mut merged = Vec::new();
     reserve(&mut merged, a.len() + b.len())?;
-    exec.for_each(8, 0..a.len() + b.len(), |_| {
-        let from_a = b.first().is_none_or(|b| a.first().is_some_and(|a| a.value <= b.value));
-        let next = if from_a { a[0] } else { b[0] };
-        (a, b) = (&a[usize::from(from_a)..], &b[usize::from(!from_a)..]);
-        if !merged.last_mut().is_some_and(|kept| absorb(kept, &next)) {
-            merged.push(next);
-        }
+    let mut poller = exec.poller();
+    let (mut i, mut j) = (0, 0);
+    while let (Some(first), Some(second)) = (a.get(i), b.get(j)) {
+        poller.tick(8)?;
+        // A branch on which is lower would be mispredicted half of the time.
+        let (in_a, in_b) = (first.value <= second.value, second.value <= first.value);
+        let weight = first.weight * f64::from(in_a) + second.weight * f64::from(in_b);
+        merged.push(Point { value: first.value.min(second.value), weight });
+        i += usize::from(in_a);
+        j += usize::from(in_b);
+    }
+    exec.for_each(BLOCK, a[i..].chunks(BLOCK).chain(b[j..].chunks(BLOCK)), |rest| {
+        merged.extend_from_slice(rest);
         Ok(())
     })?;
     Ok(merged)
