@@ -27,6 +27,9 @@ use crate::metric::cosine::ZERO_ROW_COST;
 /// Beyond this many features, the float32 copies of a block of rows outgrow the second cache many times over.
 const MAX_F32_FEATURES: usize = 2048;
 
+/// The most rows that the referee's kernel takes at once.
+const MAX_PART: usize = 32;
+
 #[derive(Default)]
 struct Scratch {
     /// The rows of the block that are left for the vector kernels.
@@ -98,6 +101,11 @@ pub(super) fn transform<T: Float>(query: Query, table: &mut [T]) -> Result<()> {
     Ok(())
 }
 
+/// The numbers of some rows of the block that begins at `first`.
+fn counted_from(first: usize, part: &[u32]) -> [u32; MAX_PART] {
+    std::array::from_fn(|index| part.get(index).map_or(0, |row| row + first as u32))
+}
+
 /// The referee's kernel, with a few centres in the first cache and the rows in the second.
 fn by_wide_rows<T: Float>(
     query: Query,
@@ -110,11 +118,10 @@ fn by_wide_rows<T: Float>(
     let count = codebook.centers.len();
     let stride = codebook.centers.stride();
     let few = (2048 / stride).clamp(1, 64).next_multiple_of(4);
-    let mut list = [0; 32];
     let mut costs = [0.0; 64];
     let mut poller = exec.poller();
-    for part in scratch.dense_rows.chunks(((1 << 15) / stride).clamp(1, list.len())) {
-        list.iter_mut().zip(part).for_each(|(listed, row)| *listed = row + first as u32);
+    for part in scratch.dense_rows.chunks(((1 << 15) / stride).clamp(1, MAX_PART)) {
+        let list = counted_from(first, part);
         let points = rows.gather(exec.cpu, RowSet::List(&list[..part.len()]), &mut scratch.points)?;
         for centers in blocks(0..count, few) {
             let values = &codebook.centers.values()[centers.start * stride..centers.end * stride];
@@ -148,10 +155,9 @@ fn by_narrow_rows<T: Float>(
     let Query { rows, codebook, exec, .. } = query;
     let centers = &codebook.centers;
     let count = centers.len();
-    let mut list = [0; 32];
     let mut poller = exec.poller();
-    for part in scratch.dense_rows.chunks(list.len()) {
-        list.iter_mut().zip(part).for_each(|(listed, row)| *listed = row + first as u32);
+    for part in scratch.dense_rows.chunks(MAX_PART) {
+        let list = counted_from(first, part);
         let points = scratch.buffer.load(exec.cpu, rows, RowSet::List(&list[..part.len()]))?;
         let costs = ensure_len(&mut scratch.costs, padded(part.len()))?;
         for (center, target) in centers.iter().enumerate() {

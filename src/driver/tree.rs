@@ -11,6 +11,10 @@ use crate::filter::admission::Admission;
 /// Split `s` has the sides `2 s` and `2 s + 1`, each with a centre. Split 0 is the root.
 ///
 /// A side's *child* is the number of a later split, or else `-1 - label`. One cluster has no split at all.
+#[cfg_attr(
+    not(any(feature = "python", feature = "serde")),
+    allow(dead_code, reason = "it checks stored trees")
+)]
 pub(crate) fn check_tree(children: &[i32], n_centers: usize) -> Result<()> {
     require_shape("sides of splits", children.len(), n_centers)?;
     let n_splits = (children.len() / 2) as i64;

@@ -54,7 +54,7 @@ pub(crate) struct Search<'a> {
 pub(crate) enum PackedCenters {
     None,
     Tiles(Arc<TileCenters>),
-    Panels(Panels),
+    Panels(Box<Panels>),
 }
 
 impl PackedCenters {
@@ -65,7 +65,7 @@ impl PackedCenters {
                 Self::Tiles(Arc::new(TileCenters::new(context, centers)?))
             }
             Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => {
-                Self::Panels(Panels::new(context, centers, grouping)?)
+                Self::Panels(Box::new(Panels::new(context, centers, grouping)?))
             }
         })
     }
