@@ -38,8 +38,7 @@ class Estimator(Watching, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         # A shallow copy shares the array.
         self._lend()
-        state = {name: value for name, value in super().__getstate__().items() if name != "_watch"}
-        return {**state, "_format_version": FORMAT_VERSION}
+        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)

@@ -37,7 +37,8 @@ class KMeans(CenterModel):
     init : str, array of shape (n_clusters, n_features) or callable
         The start. "k-means++" reads the data once for each centre, and "k-means||" a fixed number of times.
         "random" draws rows. "hierarchical" suits many clusters, since its cost grows with their square root.
-        "optimal" finds the lowest possible inertia, for one feature under a Euclidean metric.
+        "optimal" finds the lowest possible inertia of the rows that are fitted, for one feature under a
+        Euclidean metric.
         A callable is called as `init(X, n_clusters, random_state=...)`.
         If centres and `X` both have column names, they must be the same.
     n_init : int or "auto"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -26,13 +27,15 @@ class Kept(NamedTuple):
 
 
 class Watch:
-    def __init__(self) -> None:
-        #: How often the array was handed out.
+    def __init__(self, model: Watching) -> None:
+        #: How often the array was handed out or replaced.
         self.loans = 0
         self.kept: Kept | None = None
+        self._ending = weakref.ref(model, partial(_WATCHES.pop, id(model)))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Watch, ()
+
+#: By the `id` of each model that has had a query. In its dict, a watch would go wherever `vars(model)` does.
+_WATCHES: dict[int, Watch] = {}
 
 
 class WatchedArray:
@@ -48,12 +51,13 @@ class WatchedArray:
         return model._lend()[self._name]
 
     def __set__(self, model: Watching, array: Any) -> None:
-        model._attributes.update({self._name: array, "_watch": Watch()})
+        model._attributes[self._name] = array
+        model._forget()
 
     def __delete__(self, model: Watching) -> None:
         self.__get__(model)
         del model._attributes[self._name]
-        model._attributes.pop("_watch", None)
+        model._forget()
 
 
 class _Plain:
@@ -65,20 +69,26 @@ class Watching(_Plain):
 
     #: The instance's dict, without a loan.
     _attributes: dict[str, Any] = vars(_Plain)["__dict__"]
-    _watch: Watch | None = None
 
     def _lend(self) -> dict[str, Any]:
         attributes = self._attributes
-        if self._watch is not None:
-            self._watch.loans += 1
+        if (watch := _WATCHES.get(id(self))) is not None:
+            watch.loans += 1
         return attributes
 
+    def _forget(self) -> None:
+        """Drops the prepared form of an array that has been replaced."""
+        if (watch := _WATCHES.get(id(self))) is not None:
+            watch.loans += 1
+            watch.kept = None
+
     def _replace_attributes(self, attributes: dict[str, Any]) -> None:
-        self._attributes = {**attributes, "_watch": Watch()}
+        self._attributes = attributes
+        self._forget()
 
     def _prepared(self, name: str, settings: object) -> Any:
         """The prepared form of the array `name`. Any number of threads may ask."""
-        watch = self._watch or self._attributes.setdefault("_watch", Watch())
+        watch = _WATCHES.get(id(self)) or _WATCHES.setdefault(id(self), Watch(self))
         kept, loans, array_id = watch.kept, watch.loans, id(self._attributes[name])
         if kept is not None and kept.settings is not settings:
             kept = None

@@ -44,6 +44,10 @@ pub(crate) fn train<C: Callbacks + Clone + Sync>(
 ) -> Result<(Centers, usize)> {
     let LocalSource { rows, stats, exec, .. } = *source;
     let width = subspace_width(rows.n_features(), n_subspaces)?;
+    require(
+        init != Init::Optimal || width == 1,
+        "init='optimal' takes one feature, so n_subspaces must be n_features.",
+    )?;
     check_seeding(stats, options.n_clusters)?;
     let sample =
         options.max_samples.map(|count| sample_rows(&rows, count, &mut random, exec)).transpose()?.flatten();

@@ -32,6 +32,8 @@ pub(crate) struct Executor<'a> {
     /// The executor whose interrupts are this one's, if it was made by [`alone`](Self::alone).
     parent: Option<&'a Executor<'a>>,
     stopped: AtomicBool,
+    /// Whether the helpers are at work.
+    sharing: AtomicBool,
     caller: ThreadId,
     began: Instant,
     next_poll: AtomicU64,
@@ -54,6 +56,7 @@ impl<'a> Executor<'a> {
             interrupt,
             parent: None,
             stopped: AtomicBool::new(false),
+            sharing: AtomicBool::new(false),
             caller: thread::current().id(),
             began: Instant::now(),
             next_poll: AtomicU64::new(POLL_MILLISECONDS),
@@ -150,7 +153,7 @@ impl<'a> Executor<'a> {
     /// all are returned.
     ///
     /// `work` estimates the element operations of all tasks together. A task that can be long
-    /// keeps a [`Poller`].
+    /// keeps a [`Poller`]. If a task calls this in turn, those tasks stay on its thread.
     pub fn par_fold<Task, State: Send>(
         &self,
         work: usize,
@@ -192,6 +195,10 @@ impl<'a> Executor<'a> {
         let lease = || PoolLease::new(self.threads());
         let shared = (work >= MIN_SHARED_WORK).then(|| self.helpers.get_or_init(lease).pool());
         let Some(pool) = shared.flatten() else { return job() };
+        // A task that shared its own work would wait for helpers that may all be waiting likewise.
+        if self.sharing.swap(true, Relaxed) {
+            return job();
+        }
         let busy = AtomicUsize::new(pool.current_num_threads());
         let caller = thread::current();
         pool.in_place_scope(|scope| {
@@ -209,6 +216,7 @@ impl<'a> Executor<'a> {
                 thread::park_timeout(Duration::from_millis(POLL_MILLISECONDS));
             }
         });
+        self.sharing.store(false, Relaxed);
     }
 }
 

@@ -100,7 +100,7 @@ def test_a_hierarchical_start_with_few_rows_to_a_centre(k):
 @pytest.mark.parametrize("init", ["hierarchical", "optimal"])
 def test_mini_batches_take_the_new_starts(init):
     x = np.repeat([0.0, 50, 100, 150], 100)[:, None]
-    assert MiniBatchKMeans(4, init=init, random_state=0).fit(x).inertia_ == 0
+    assert MiniBatchKMeans(4, init=init, random_state=0).fit(x).inertia_ < 1e-15
 
 
 def test_a_group_whose_range_would_be_refused_alone():

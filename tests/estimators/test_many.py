@@ -133,6 +133,8 @@ def test_a_quantisers_refusals():
         ProductQuantizer(5).fit(X)
     with pytest.raises(ValueError, match="n_samples=99 should be >= n_clusters=256"):
         ProductQuantizer(4).fit(X[:99])
+    with pytest.raises(ValueError, match="so n_subspaces must be n_features"):
+        ProductQuantizer(4, init="optimal").fit(X)
     with pytest.raises(TypeError, match="sparse"):
         ProductQuantizer(4).fit(scipy.sparse.csr_array(X))
     quantizer = ProductQuantizer(2, 5).fit(X[:99])

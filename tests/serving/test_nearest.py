@@ -73,6 +73,15 @@ def test_the_first_bad_value_of_a_query_is_named(method, form):
         getattr(model, method)(form(x))
 
 
+@pytest.mark.parametrize("n_threads", [2, 3])
+def test_every_thread_finds_at_once_that_it_needs_float_panels(n_threads):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1124, 128)) + 100 * rng.integers(2, size=(1124, 1))
+    costs = table_of(KMeans.from_centers(x[100:]), x[:100])
+    for _ in range(10):
+        check(KMeans.from_centers(x[100:], n_threads=n_threads), x[:100], costs, 2)
+
+
 def test_costs_that_would_overflow_are_refused():
     with pytest.raises(ValueError, match="too large"):
         KMeans.from_centers(np.eye(30, 90) * 1e150).nearest(np.full((1, 90), -2e153), n_nearest=2)

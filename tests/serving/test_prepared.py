@@ -101,6 +101,16 @@ def test_a_pickle_leaves_the_prepared_centres_out():
     assert pickle.dumps(model) == before
 
 
+def test_the_prepared_centres_are_no_attribute_and_go_with_their_model():
+    model = ORIGINS["fit"]()
+    names = set(vars(model))
+    codebook = weakref.ref(model._codebook())
+    assert set(vars(model)) == names == {name for name in names if name[0] != "_"}
+    assert codebook() is not None
+    del model
+    assert codebook() is None
+
+
 def test_many_threads_share_one_model():
     expected = ORIGINS["fit"]().nearest(X, n_nearest=3)[0]
     for _ in range(5):
