@@ -173,6 +173,11 @@ def probed(index: Any, probes: int, queries: np.ndarray, truth: np.ndarray) -> t
 
 
 def recall() -> str:
+    """In a process of its own, since scikit-learn is up to three times as slow once faiss has run."""
+    return apart(recall_table)
+
+
+def recall_table() -> str:
     import faiss
 
     rows = []

@@ -130,7 +130,7 @@ kernel!(
                             *sum = _mm256_add_epi16(*sum, _mm256_maddubs_epi16(row, centers));
                             #[allow(unsafe_code)]
                             // SAFETY: there is no instruction. The compiler only has to hold the sum in a register
-                            // here. Left to itself, it reorders the additions and spills half of the operands.
+                            // here. Without this, some build profiles reorder the additions and spill the operands.
                             unsafe {
                                 asm!("/* {0} */", inout(ymm_reg) *sum, options(nomem, nostack, preserves_flags));
                             }
