@@ -116,7 +116,7 @@ def test_each_subspace_of_a_quantiser(k, dtype, code, weighted, each_level):
 
 
 def test_a_quantiser_of_frames():
-    frame = pd.DataFrame(X[:200, :4], columns=list("abcd"))
+    frame = pd.DataFrame(X[:200, :4].copy(), columns=list("abcd"))
     quantizer = ProductQuantizer(2, 5, random_state=0).set_output(transform="pandas")
     codes = quantizer.fit_transform(frame)
     assert list(codes.columns) == ["productquantizer0", "productquantizer1"]

@@ -1,4 +1,7 @@
-"""Writes the sample of the current pickle format. Run it once for each new format, and keep the old files."""
+"""Writes the sample of the current pickle format. Run it once for each new format, and keep the old files.
+
+Use the oldest dependencies, since NumPy 1 cannot open the arrays of NumPy 2.
+"""
 
 import pickle
 from pathlib import Path
