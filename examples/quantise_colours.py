@@ -1,7 +1,4 @@
-"""Reduce a photograph to 16 colours, and write it to quantised.png. Needs Pillow.
-
-The photograph ships with scikit-learn (danielbuechele, CC BY 2.0).
-"""
+"""Reduce a photograph to 16 colours. It ships with scikit-learn (danielbuechele, CC BY 2.0)."""
 
 import numpy as np
 from PIL import Image

@@ -3,15 +3,16 @@
 from pydoc_data.topics import topics
 
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
 
-from briskmeans import KMeans
+from briskmeans import KMeans, plot, summarize
 
 paragraphs = sorted({part for page in topics.values() for part in page.split("\n\n") if len(part) > 150})
 vectorizer = TfidfVectorizer(stop_words="english", min_df=3, token_pattern=r"\b[a-z]{3,}\b")
-X = vectorizer.fit_transform(paragraphs)  # sparse, and never made dense
+model = make_pipeline(vectorizer, KMeans(10, metric="cosine", local_search=10, random_state=0))
+model.fit(paragraphs)  # The rows are sparse, and are never made dense.
 
-model = KMeans(10, metric="cosine", n_init=5, random_state=0).fit(X)
-
-words = vectorizer.get_feature_names_out()
-for cluster, center in enumerate(model.cluster_centers_):
-    print(f"{(model.labels_ == cluster).sum():4} paragraphs:", *words[center.argsort()[::-1][:7]])
+summary = summarize(model, paragraphs)
+for size, terms in zip(summary["size"], summary["description"], strict=True):
+    print(f"{size:4} paragraphs: {terms}")
+plot.profile(model, paragraphs).figure.savefig("topics.png")

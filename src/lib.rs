@@ -71,7 +71,7 @@ pub use api::stream::Stream;
 pub use assign::algorithm::Algorithm;
 pub use assign::balanced::limits::SizeLimit;
 pub use base::error::{Error, Result};
-pub use base::history::{PassRecord, StepRecord, StopReason};
+pub use base::history::{MoveRecord, PassRecord, StepRecord, StopReason};
 pub use data::float::Float;
 pub use driver::bisecting::BisectingStrategy;
 pub use metric::Metric;

@@ -217,3 +217,20 @@ fn a_model_may_cross_threads_and_panics() {
     });
     assert!(model.neighbors(data.view(), 71).is_err() && model.neighbors(data.view(), 0).is_err());
 }
+
+#[test]
+fn a_local_search_is_heard_and_can_be_ended() {
+    let data = Array2::from_shape_fn((400, 2), |(row, column)| ((row * (7 + 24 * column)) % 101) as f64);
+    let kmeans = KMeans::new(20).local_search(10);
+    let mut heard = Vec::new();
+    let fit = kmeans
+        .fit_with_callback(data.view(), None, |progress| {
+            heard.extend(progress.after_move);
+            if heard.len() < 8 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })
+        .unwrap();
+    assert_eq!((fit.stop_reason, heard[7].number, heard[7].inertia), (StopReason::Callback, 8, fit.inertia));
+    assert_eq!(fit.model.predict(data.view()).unwrap(), fit.labels);
+    assert!(fit.inertia < KMeans::new(20).fit(data.view()).unwrap().inertia);
+    assert!(briskmeans::BalancedKMeans::new(kmeans).fit(data.view()).is_err());
+}

@@ -123,7 +123,7 @@ class Case:
         model = self.model(**params)
         options = model._options()
         data = Data(self.x if x is None else x, self.weights, options.metric, None, for_fit=not params)
-        with model._callbacks(StartRows(data.matrix, data.n_features, None)) as callbacks:
+        with model._callbacks(StartRows(data.matrix, data.n_features, None), options) as callbacks:
             report = data.native.fit(options, callbacks, np.empty(len(self.x), np.int32))
         return Report(*(report[name] for name in Report._fields))
 

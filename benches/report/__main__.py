@@ -21,6 +21,8 @@ TOPICS = [
     "serving",
     "indexes",
     "balanced",
+    "search",
+    "guide",
     "cluster",
     "papers",
     "worst_cases",

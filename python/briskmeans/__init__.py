@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
+from ._align import align
 from ._balanced import BalancedKMeans
 from ._bisecting import BisectingKMeans
 from ._functions import k_means, kmeans_plusplus
@@ -11,6 +12,7 @@ from ._many import ManyFits, fit_many
 from ._minibatch import MiniBatchKMeans
 from ._native import __version__
 from ._product import ProductQuantizer
+from ._summary import summarize
 from ._sweep import sweep
 from ._versions import show_versions
 
@@ -22,10 +24,12 @@ __all__ = [
     "MiniBatchKMeans",
     "ProductQuantizer",
     "__version__",
+    "align",
     "fit_many",
     "k_means",
     "kmeans_plusplus",
     "show_versions",
+    "summarize",
     "sweep",
 ]
 

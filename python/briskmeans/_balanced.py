@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import isclose
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ._bridge.callbacks import StartRows
 from ._bridge.data import Data
 from ._bridge.options import Options
 from ._input.names import names_attribute
-from ._input.table import as_table, as_vector
+from ._input.table import Table, as_table, as_vector
 from ._parameters import check_parameters, constraints_of
 from ._passes import PassModel
 from ._types import Auto, Callback, Center, Init, Labels, MatrixLike, Metric, Seed, SizeLimit
@@ -118,7 +119,7 @@ class BalancedKMeans(PassModel):
             _native.check_sizes(sizes, n_samples, options.n_clusters)
         data = Data(table, sample_weight, options.metric, self.n_threads, for_fit=True)
         labels = np.empty(data.n_samples, np.int32)
-        with self._callbacks(StartRows(data.matrix, data.n_features, data.names)) as callbacks:
+        with self._callbacks(StartRows(data.matrix, data.n_features, data.names), options) as callbacks:
             report = _native.balanced_fit(data.native, options, sizes, callbacks, labels)
         self._take_report(report, labels_=labels, **names_attribute(data.names))
         return self
@@ -145,6 +146,23 @@ class BalancedKMeans(PassModel):
         labels = np.empty(data.n_samples, np.int32)
         _native.balanced_labels(data.native, codebook.native, sizes, labels)
         return labels
+
+    def _labels_of(self, table: Table, data: Data) -> Labels:
+        """The rows and weights of the fit are recognised by giving its inertia under its labels."""
+        if data.n_samples == len(getattr(self, "labels_", ())):
+            costs = data.distances_to(self._codebook(), self.labels_) ** (
+                2 if data.metric == "euclidean" else 1
+            )
+            if isclose(
+                costs.sum() if data.weights is None else costs @ data.weights, self.inertia_, rel_tol=1e-6
+            ):
+                return self.labels_
+        return super()._labels_of(table, data)
+
+    def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
+        limits = {name: getattr(self, name) for name in ("size_min", "size_max")}
+        lists = {name: as_vector(limit, name)[order] for name, limit in limits.items() if np.ndim(limit)}
+        return super()._renumbered(order) | lists
 
 
 def _sizes(size_min: SizeLimit, size_max: SizeLimit) -> tuple[Any, Any]:

@@ -18,6 +18,7 @@ from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._estimator import Estimator
 from ._input.names import feature_names, names_attribute
+from ._input.slices import joined, slices
 from ._input.table import Table, as_centers, plain_centers
 from ._parameters import check_parameters, metric_name
 from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric
@@ -146,6 +147,25 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _distances(self, X: MatrixLike) -> Floats:
         codebook = self._codebook()
         return codebook.distances(*self._query(X, codebook.n_features))
+
+    def _labels_of(self, table: Table, data: Data) -> Labels:
+        """The clusters of some rows, given in both forms. For those of the fit they are `labels_`."""
+        return self._codebook().labels(table, self._threads())
+
+    def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
+        """The attributes that change if each cluster `order[j]` gets the number `j`."""
+        changed: dict[str, Any] = {"cluster_centers_": self._centers()[order]}
+        if hasattr(self, "labels_"):
+            changed["labels_"] = self._renumbered_labels(np.argsort(order).astype(np.int32))
+        if not isinstance(self.init, str) and not callable(self.init):
+            start = as_centers(self._init(), "init")
+            changed["init"] = start.matrix[order]
+            if (names := feature_names(start.labels)) is not None:
+                changed["_named_init"] = changed["init"], names
+        return changed
+
+    def _renumbered_labels(self, numbers: Labels) -> Any:
+        return joined([numbers[self.labels_[rows]] for rows in slices(len(self.labels_))])
 
     def _codebook(self) -> Codebook:
         codebook: Codebook = self._fitted(self.metric)

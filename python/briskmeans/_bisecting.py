@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import closing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,10 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._base import CenterModel
-from ._bridge.callbacks import Callbacks, Progress, StartRows, next_start
+from ._bridge.callbacks import Callbacks, StartRows, next_start
 from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._bridge.options import Options
+from ._bridge.progress import Progress
 from ._bridge.random import as_generator
 from ._bridge.threads import Threads
 from ._input.names import names_attribute
@@ -116,9 +116,9 @@ class BisectingKMeans(CenterModel):
         rows, random = StartRows(data.matrix, data.n_features, data.names), as_generator(self.random_state)
         callbacks = Callbacks(random, partial(next_start, self.init, rows, 2, random))
         labels = np.empty(data.n_samples, np.int32)
-        with closing(Progress(bool(self.verbose))) as progress:
+        with Progress(bool(self.verbose)) as progress:
             if progress.shown:
-                callbacks.on_seeding = partial(progress.show, "Splits")
+                callbacks.on_seeding = partial(progress.count, "Splits")
             report = _native.bisecting_fit(data.native, options, self.bisecting_strategy, callbacks, labels)
         self._warn_if_unused(report["occupied"], "duplicate points in X", stacklevel=2)
         self._set_fitted(
@@ -129,6 +129,12 @@ class BisectingKMeans(CenterModel):
             **names_attribute(data.names),
         )
         return self
+
+    def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
+        children = np.array(self._tree_["children"])
+        leaves = children < 0
+        children[leaves] = -1 - np.argsort(order)[-1 - children[leaves]]
+        return super()._renumbered(order) | {"_tree_": self._tree_ | {"children": children}}
 
     def _prepare(self, array: Any, earlier: Codebook | None) -> Codebook:
         centers = plain_centers(array, "cluster_centers_")

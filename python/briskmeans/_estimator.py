@@ -16,7 +16,7 @@ from ._types import MatrixLike
 from ._watched import Watching
 
 #: Raised whenever a pickle's contents change. `_migrate` brings every earlier version up to date.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 #: These would go stale if a later fit did not remove them.
 _SET_BY_SOME_FITS = {"feature_names_in_", "labels_", "inertia_", "n_iter_"}

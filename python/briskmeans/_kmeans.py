@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from ._bridge.callbacks import StartRows
 from ._bridge.data import Data
 from ._bridge.options import Options
+from ._bridge.progress import Progress
 from ._input.names import names_attribute
 from ._parameters import constraints_of
 from ._passes import PassModel
@@ -45,7 +46,7 @@ class KMeans(PassModel):
     tol : float
         A run ends when the centres' squared moves add up to at most `tol` times the mean column variance.
     verbose : int
-        1 shows progress bars.
+        1 shows a progress bar.
     random_state : int, RandomState, Generator or None
         The seed of the starts, consumed as scikit-learn consumes it.
     copy_x : bool
@@ -67,10 +68,14 @@ class KMeans(PassModel):
         None is the larger of 256 MiB and the size of `X`, plus 64 bytes a row.
     callback : callable or None
         Called after each pass with a dict of `run`, `iteration` (both from 1) and the keys of `history_`.
-        A true return value ends the fit.
+        After each move of a local search it gets those of the move's last pass, with `move` (from 1) and
+        `inertia` (the lowest so far). A true return value ends the fit, with the best so far.
     max_samples : int or None
         Make the runs on a seeded sample of at most so many rows. `labels_` and `inertia_` still cover all
         rows, and `history_` is that of the sample.
+    local_search : int
+        Go on from the best run with moves of whole centres, until so many in a row have lowered the inertia
+        by no more than `tol` of it. 10 is quick, and 2000 with `tol=0` is thorough. 0 makes no move.
 
     Attributes
     ----------
@@ -81,8 +86,8 @@ class KMeans(PassModel):
     inertia_ : float
         The weighted sum of the rows' costs: squared distances under "euclidean", and else distances.
     n_iter_ : int
-        The passes of the best run.
-    stop_reason_ : "converged", "tol", "cycle", "max_iter" or "callback"
+        The passes of the best run, before any local search.
+    stop_reason_ : "converged", "tol", "cycle", "max_iter", "callback" or "local_search"
     history_ : dict of arrays of length `n_iter_`
         `rows_visited`, `distances`, `labels_changed`, `center_shift` and `seconds`. The counts of work and
         the times are diagnostics, which may change in any release.
@@ -105,6 +110,7 @@ class KMeans(PassModel):
 
     #: For a subclass whose constructor sets only the parameters that it knows.
     max_samples: int | None = None
+    local_search: int = 0
 
     def __init__(
         self,
@@ -125,6 +131,7 @@ class KMeans(PassModel):
         max_memory: int | None = None,
         callback: Callback | None = None,
         max_samples: int | None = None,
+        local_search: int = 0,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -142,6 +149,7 @@ class KMeans(PassModel):
         self.max_memory = max_memory
         self.callback = callback
         self.max_samples = max_samples
+        self.local_search = local_search
 
     _parameter_constraints = constraints_of(__init__)
 
@@ -164,10 +172,13 @@ class KMeans(PassModel):
         super()._migrate(state, version)
         if version < 3:
             state.setdefault("max_samples", None)
+        if version < 5:
+            state.setdefault("local_search", 0)
 
-    def _fit_data(self, data: Data, options: Options) -> None:
+    def _fit_data(self, data: Data, options: Options, progress: Progress | None = None) -> None:
         labels = np.empty(data.n_samples, np.int32)
-        with self._callbacks(StartRows(data.matrix, data.n_features, data.names)) as callbacks:
+        rows = StartRows(data.matrix, data.n_features, data.names)
+        with self._callbacks(rows, options, progress) as callbacks:
             report = data.native.fit(options, callbacks, labels)
         self._take_report(report, labels_=labels, **names_attribute(data.names))
 
@@ -189,6 +200,7 @@ class KMeans(PassModel):
             interval_width=None if self.interval_width == "auto" else float(self.interval_width),
             max_memory=None if self.max_memory is None else min(int(self.max_memory), sys.maxsize),
             max_samples=None if self.max_samples is None else int(self.max_samples),
+            local_search=int(self.local_search),
         )
 
     def _report_attributes(self, report: Report) -> dict[str, Any]:

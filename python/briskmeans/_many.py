@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from . import _native
-from ._bridge.callbacks import Progress, StartRows, given_start
+from ._bridge.callbacks import StartRows, given_start
+from ._bridge.progress import Progress
 from ._bridge.random import as_integer
 from ._bridge.threads import thread_count, threads
 from ._input.names import feature_names
@@ -92,7 +93,7 @@ def fit_many(
     seed, find_threads = as_integer(random_state), partial(threads, model.n_threads)
     most_cells = _BATCH_CELLS * thread_count(model.n_threads)
     reports: list[_native.ProblemReport] = []
-    with closing(Progress(bool(model.verbose))) as progress:
+    with Progress(bool(model.verbose)) as progress:
         while (first := len(reports)) < len(problems):
             tables: list[Table] = []
             batch: list[Problem] = []
@@ -111,7 +112,7 @@ def fit_many(
                     raise
                 table = tables[error.problem - first]  # type: ignore[attr-defined]
                 raise ValueError(table.name_column(str(error), error.column)) from None
-            progress.show("Problems", len(reports), len(problems))
+            progress.count("Problems", len(reports), len(problems))
     _warn(reports, model)
     gather = list if isinstance(problems, Sequence) else _stacked
     return ManyFits(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import warnings
-from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,10 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._base import CenterModel
-from ._bridge.callbacks import Callbacks, Progress, StartRows
+from ._bridge.callbacks import Callbacks, StartRows
 from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._bridge.options import MiniBatchOptions
+from ._bridge.progress import Progress
 from ._bridge.random import as_generator
 from ._input.names import names_attribute
 from ._parameters import constraints_of
@@ -124,9 +124,11 @@ class MiniBatchKMeans(CenterModel):
         with np.errstate(over="ignore"):
             total_weight = data.n_samples if data.weights is None else data.weights.sum()
         callbacks = self._callbacks(data, random)
-        with closing(Progress(bool(self.verbose))) as progress:
+        with Progress(bool(self.verbose)) as progress:
             if progress.shown:
-                callbacks.on_step = lambda step, total, cost: progress.show("Steps", step, total, cost=cost)
+                callbacks.on_step = lambda step, total, cost: progress.count(
+                    "Steps", step, total, f", cost {cost:.4g}"
+                )
             report = _native.minibatch_fit(data.native, options, float(total_weight), callbacks, labels)
         self._warn_if_unused(
             report["occupied"], "duplicate points in X, or to a late reassignment", stacklevel=2
@@ -161,6 +163,12 @@ class MiniBatchKMeans(CenterModel):
             kept["labels_"], kept["inertia_"] = data.labels_and_inertia(codebook)
         self._keep(report, random, n_steps_=getattr(self, "n_steps_", 0) + 1, **kept)
         return self
+
+    def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
+        changed = super()._renumbered(order)
+        if (stream := getattr(self, "_stream_", None)) is not None:
+            changed["_stream_"] = stream | {"counts": np.asarray(stream["counts"])[order]}
+        return changed
 
     def _count_starts(self, data: Data, random_runs: int) -> int:
         """`n_init`, with scikit-learn's warnings about the start."""

@@ -20,6 +20,7 @@ from ._types import Algorithm, Auto, BisectingStrategy, Callback, Center, Init, 
 _ALIASES = {"cityblock": "manhattan", "l1": "manhattan", "l2": "euclidean"}
 
 POSITIVE = Interval(Integral, 1, sys.maxsize, closed="both")
+_COUNT = Interval(Integral, 0, sys.maxsize, closed="both")
 NAMED_INIT = StrOptions(set(get_args(InitName)))
 _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
 CONSTRAINTS: dict[str, list[Any]] = {
@@ -39,11 +40,14 @@ CONSTRAINTS: dict[str, list[Any]] = {
     ],
     "init_size": [POSITIVE, None],
     "interval_width": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
+    "local_search": [_COUNT],
+    "max_features": [POSITIVE],
     "max_iter": [POSITIVE],
     "max_memory": [None, Interval(Real, 0, None, closed="left")],
     "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
     "max_samples": [None, POSITIVE],
     "metric": [StrOptions(set(get_args(Metric)))],
+    "n_central_rows": [_COUNT],
     "n_clusters": [POSITIVE],
     "n_init": [StrOptions({"auto"}), POSITIVE],
     "n_jobs": [None, Integral],
@@ -51,8 +55,10 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "n_nearest": [POSITIVE],
     "n_subspaces": [POSITIVE],
     "n_threads": [None, Interval(Integral, 1, MOST_THREADS, closed="both"), Choices(Integral, {-1})],
+    "n_top_features": [_COUNT],
     "random_state": ["random_state", np.random.Generator],
     "reassignment_ratio": [_NOT_NEGATIVE],
+    "return_models": ["boolean"],
     "return_n_iter": ["boolean"],
     "sample_size": [Interval(Integral, 2, None, closed="left")],
     "size_max": [None, Integral, Real, "array-like"],
@@ -108,6 +114,7 @@ class OwnParameters(TypedDict, total=False):
     max_memory: int | None
     callback: Callback | None
     max_samples: int | None
+    local_search: int
 
 
 class Parameters(OwnParameters, total=False):

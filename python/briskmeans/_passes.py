@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from ._base import CenterModel
-from ._bridge.callbacks import Callbacks, Listener, Progress, StartRows
+from ._bridge.callbacks import Callbacks, Listener, StartRows
+from ._bridge.options import Options
+from ._bridge.progress import Progress
 from ._bridge.random import as_generator, borrowed_generator
 from ._types import Callback, Center, Seed, StopReason
 
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
 
 
 class PassModel(CenterModel):
-    max_iter: int
     verbose: int
     random_state: Seed
     center: Center
@@ -30,12 +31,16 @@ class PassModel(CenterModel):
     history_: dict[str, NDArray[Any]]
 
     @contextmanager
-    def _callbacks(self, rows: StartRows) -> Iterator[Callbacks]:
+    def _callbacks(
+        self, rows: StartRows, options: Options, progress: Progress | None = None
+    ) -> Iterator[Callbacks]:
+        """`progress` is that of a longer call. Without one the fit has its own."""
         # A callable may keep the generator that it is given.
         seed = self.random_state
         generator = nullcontext(as_generator(seed)) if callable(self.init) else borrowed_generator(seed)
-        with generator as random, closing(Progress(bool(self.verbose))) as progress:
-            listener = Listener(progress, self.callback, int(self.max_iter))
+        bar = Progress(bool(self.verbose)) if progress is None else nullcontext(progress)
+        with generator as random, bar as progress:
+            listener = Listener(progress, self.callback, options)
             yield listener.callbacks(random, self._starts(rows, random))
 
     def _take_report(self, report: Report, **attributes: Any) -> None:

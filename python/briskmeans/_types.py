@@ -38,6 +38,6 @@ Metric: TypeAlias = Literal[
 ]
 #: One count of rows for all clusters, or one for each.
 SizeLimit: TypeAlias = int | np.integer[Any] | Sequence[int] | _SupportsArray | None
-StopReason: TypeAlias = Literal["converged", "tol", "cycle", "max_iter", "callback"]
+StopReason: TypeAlias = Literal["converged", "tol", "cycle", "max_iter", "callback", "local_search"]
 #: Takes a pass's record, and ends the fit by returning something true.
 Callback: TypeAlias = Callable[[dict[str, float]], object]

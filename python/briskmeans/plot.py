@@ -1,13 +1,16 @@
-"""Pictures of a fit. Each function draws on `ax`, or on a new figure, and returns the Axes."""
+"""Pictures of a fit. Each function draws on `ax`, or on a new figure, and returns the Axes.
+
+Where a function takes a model and `X`, it also takes a Pipeline that ends in a model, and what that takes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
@@ -18,50 +21,142 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("briskmeans.plot needs matplotlib: install the extra 'plot'.") from error
 
-from ._bridge.data import Data
-from ._input.table import as_table
+from ._clustering import Clustering
+from ._parameters import check_parameters
+from ._profile import Profile
+from .metrics import silhouette_samples
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ._base import CenterModel
+    from ._clustering import Fitted
     from ._kmeans import KMeans
     from ._types import Floats, MatrixLike
 
-__all__ = ["clusters", "sweep", "work"]
+__all__ = ["clusters", "profile", "silhouette", "sweep", "work"]
 
 _MOST_POINTS = 20_000
+#: More numbers than these would hide the picture, or each other.
+_MOST_NUMBERED = 200
+_MOST_ANNOTATED_CLUSTERS = 20
+_LONGEST_NAME = 40
+#: The scores of a sweep, with 1 if higher is better and -1 if lower is.
+_SCORES = {"silhouette": 1, "calinski_harabasz": 1, "davies_bouldin": -1}
 
 
-def clusters(model: CenterModel, X: MatrixLike, ax: Axes | None = None) -> Axes:
-    """The rows of `X`, coloured by label, and the centres.
+def clusters(model: Fitted, X: MatrixLike, ax: Axes | None = None) -> Axes:
+    """The rows of `X`, coloured by cluster, and the centres with their numbers.
 
-    More than two features are projected on two principal components. At most 20,000 rows are drawn.
+    More than two features are projected on two principal components. At most 20,000 rows are drawn, and
+    at most 200 clusters are numbered.
     """
-    codebook = model._codebook()
-    table, threads = model._query(X, codebook.n_features)
-    data = Data(table, None, codebook.metric, model.n_threads)
-    shown = np.random.default_rng(0).choice(data.n_samples, min(data.n_samples, _MOST_POINTS), replace=False)
-    table = as_table(data.matrix[np.sort(shown)])
-    rows, centers, labels = table.matrix.astype(np.float64), model._centers(), codebook.labels(table, threads)
+    clustering = Clustering(model, X)
+    data, centers = clustering.data, clustering.model._centers()
+    shown = _sample(data.n_samples, _MOST_POINTS)
+    rows, labels = data.matrix[shown].astype(np.float64), clustering.labels[shown]
     if data.metric == "cosine":
         rows = normalize(rows)
-    names = [str(name) for name in getattr(model, "feature_names_in_", ("feature 0", "feature 1"))]
+    known = clustering.steps.feature_names()
+    names = ["feature 0", "feature 1"] if known is None else [_shortened(str(name)) for name in known[:2]]
+    if clustering.steps.transformers:
+        names = [f"{name} (transformed)" for name in names]
     if data.n_features > 2:
         points, marks = _project(rows, centers)
         names = ["first principal component", "second principal component"]
     else:
         points, marks = rows.toarray() if scipy.sparse.issparse(rows) else rows, centers
+    ax, k = _axes(ax), len(marks)
     if data.n_features == 1:
-        points, marks = np.column_stack([points, labels]), np.column_stack([marks, np.arange(len(marks))])
+        points, marks = np.column_stack([points, labels]), np.column_stack([marks, np.arange(k)])
         names = [names[0], "cluster"]
-    ax, palette = _axes(ax), colormaps["tab10" if len(centers) <= 10 else "tab20"]
-    size = float(np.clip(8000 / len(points), 2, 24))
-    ax.scatter(points[:, 0], points[:, 1], s=size, c=palette(labels % palette.N), linewidths=0)
-    size = float(np.clip(2000 / len(marks), 12, 110))
-    ax.scatter(marks[:, 0], marks[:, 1], s=size, c="black", marker="X", edgecolors="white", label="centres")
-    ax.set(xlabel=names[0], ylabel=names[1])
-    ax.legend(loc="best")
+        ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.scatter(
+        points[:, 0],
+        points[:, 1],
+        s=float(np.clip(20_000 / len(points), 2, 24)),
+        c=_colors(labels, k),
+        linewidths=0,
+    )
+    ax.scatter(marks[:, 0], marks[:, 1], s=20, c="black", marker="X", edgecolors="white", linewidths=0.3)
+    if k <= _MOST_NUMBERED:
+        _number(ax, marks)
+    ax.set_xlabel(names[0], parse_math=False)
+    ax.set_ylabel(names[1], parse_math=False)
+    return ax
+
+
+def profile(
+    model: Fitted,
+    X: MatrixLike,
+    ax: Axes | None = None,
+    *,
+    sample_weight: ArrayLike | None = None,
+    feature_names: Sequence[str] | None = None,
+    max_features: int = 20,
+) -> Axes:
+    """A heat map of clusters by features: those of `summarize`, with the same meaning of the arguments.
+
+    The colour is how far a cluster's mean is from the overall one. Up to 20 clusters, a cell also shows the
+    mean. Of more than `max_features`, it draws those that most set some cluster apart.
+    """
+    check_parameters("profile", {"max_features": max_features})
+    found = Profile.of(Clustering(model, X, sample_weight), feature_names)
+    shown, k = found.leading(int(max_features)), len(found.means)
+    names = [_shortened(name) for name in found.names[shown]]
+    cells = {
+        (row, cluster): found.spelled(feature, mean)
+        for row, feature in enumerate(shown.tolist() if k <= _MOST_ANNOTATED_CLUSTERS else [])
+        for cluster, mean in enumerate(found.means[:, feature].tolist())
+        if not np.isnan(mean)
+    }
+    cell_width = max(0.6, 0.075 * max(map(len, cells.values()))) if cells else min(0.6, 12 / k)
+    width = 2.2 + 0.085 * max(map(len, names)) + cell_width * k
+    ax = _axes(ax, (max(width, 5), max(0.9 + 0.3 * len(shown), 2.6)))
+    contrasts = found.contrasts[:, shown].T
+    # One small cluster of outliers must not leave all others pale.
+    limit = min(np.abs(contrasts).max(), 3) or 1
+    image = ax.imshow(contrasts, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="standard deviations\nfrom the overall mean", pad=0.02)
+    ax.set_yticks(range(len(shown)), names, parse_math=False)
+    ax.set(xlabel="cluster", xticks=range(0, k, _tick_step(k)))
+    for (row, cluster), text in cells.items():
+        color = "white" if abs(contrasts[row, cluster]) > 0.6 * limit else "black"
+        ax.text(cluster, row, text, ha="center", va="center", size=8, color=color)
+    return ax
+
+
+def silhouette(model: Fitted, X: MatrixLike, ax: Axes | None = None, *, sample_size: int = 10_000) -> Axes:
+    """Each cluster's rows in the order of their silhouettes, under the model's metric, and the mean of all.
+
+    Of more than `sample_size` rows, it takes so many.
+    """
+    check_parameters("silhouette", {"sample_size": sample_size})
+    clustering = Clustering(model, X)
+    data, k = clustering.data, clustering.codebook.n_clusters
+    shown = _sample(data.n_samples, int(sample_size))
+    labels = clustering.labels[shown]
+    if not 1 < len(np.unique(labels)) < len(labels):
+        raise ValueError("A silhouette needs rows of two clusters or more, and two rows of some cluster.")
+    metric, n_threads = clustering.model.metric, data.n_threads
+    values = silhouette_samples(data.matrix[shown], labels, metric=metric, n_threads=n_threads)
+    ax = _axes(ax, (6.4, float(np.clip(0.1 * k, 4.8, 10))))
+    # Each cluster has room for its number, however few its rows.
+    sizes, gap = np.bincount(labels, minlength=k), 0.3 * len(labels) / max(k, 10)
+    tops = np.cumsum(sizes + gap) - sizes - gap
+    for cluster, color in enumerate(_colors(np.arange(k), k)):
+        if sizes[cluster]:
+            falling = np.sort(values[labels == cluster])[::-1]
+            edges = tops[cluster] + np.arange(len(falling) + 1)
+            ax.stairs(falling, edges, orientation="horizontal", fill=True, color=color, linewidth=0)
+    ax.axvline(mean := values.mean(), color="black", linestyle="--", linewidth=1)
+    step = _tick_step(k)
+    ax.set_yticks((tops + sizes / 2)[::step], map(str, range(0, k, step)))
+    ax.set(
+        xlabel="silhouette",
+        ylabel="cluster",
+        ylim=(tops[-1] + sizes[-1] + gap, -gap),
+        title=f"mean {mean:.3f}",
+    )
     return ax
 
 
@@ -90,18 +185,91 @@ def work(model: KMeans, ax: Axes | None = None) -> Axes:
 
 
 def sweep(result: Mapping[str, NDArray[Any]], ax: Axes | None = None) -> Axes:
-    """The inertia and the silhouette of a `briskmeans.sweep`, against k."""
+    """The inertia and the scores of a `briskmeans.sweep` against k, with a star at the k that each suggests.
+
+    A score is drawn from its worst to its best, which it suggests, and whose value the legend gives.
+    The inertia suggests its elbow: the farthest below the line between its ends.
+    """
     ax, order = _axes(ax), np.argsort(np.asarray(result["k"]))
-    for axes, name, color in ((ax, "inertia", "C0"), (ax.twinx(), "silhouette", "C1")):
-        axes.plot(np.asarray(result["k"])[order], np.asarray(result[name])[order], marker="o", color=color)
-        axes.set_ylabel(name, color=color)
+    ks, inertia = (np.asarray(result[name])[order] for name in ("k", "inertia"))
+    below = np.interp(ks, ks[[0, -1]], inertia[[0, -1]]) - inertia
+    lines = [_curve(ax, ks, inertia, np.where(below > 0, below, np.nan), "inertia", "C0")]
+    scores = ax.twinx()
+    for color, (name, sign) in enumerate(_SCORES.items(), 1):
+        if name in result:
+            values = sign * np.asarray(result[name], float)[order]
+            lines.append(line := _curve(scores, ks, _scaled(values), values, name, f"C{color}"))
+            if not np.isnan(values).all():
+                line.set_label(f"{line.get_label()} ({sign * np.nanmax(values):.4g})")
     ax.set_xlabel("k")
+    ax.set_ylabel("inertia", color="C0")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    scores.set_yticks([0, 1], ["worst", "best"])
+    scores.set_ylabel("scores")
+    scores.legend(
+        handles=lines, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False, fontsize=9
+    )
     return ax
 
 
-def _axes(ax: Axes | None) -> Axes:
-    return pyplot.subplots(layout="constrained")[1] if ax is None else ax
+def _number(ax: Axes, marks: Floats) -> None:
+    """Puts each cluster's number on its centre, or beside it where numbers would overlap."""
+    size = 10 if len(marks) <= 20 else 6
+    spans = np.array([np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())])
+    # In this unit a number's circle is 1 wide.
+    unit = spans / (np.array([ax.bbox.width, ax.bbox.height]) * 72 / ax.figure.dpi) * 1.8 * size
+    places = (marks - marks[0]) / unit + 1e-3 * np.random.default_rng(0).normal(size=marks.shape)
+    for _ in range(30):
+        gaps = places[:, None] - places
+        lengths = np.linalg.norm(gaps, axis=2, keepdims=True) + 1e-12
+        places += (0.3 * np.maximum(1 - lengths, 0) * gaps / lengths).sum(axis=1)
+    colors = _colors(np.arange(len(marks)), len(marks))
+    for number, ((x, y), color) in enumerate(zip(marks[0] + places * unit, colors, strict=True)):
+        circle = {"boxstyle": "circle,pad=0.2", "facecolor": (1, 1, 1, 0.85), "edgecolor": color}
+        ax.text(x, y, str(number), ha="center", va="center", size=size, bbox=circle)
+
+
+def _scaled(values: Floats) -> Floats:
+    """From 0 for the lowest to 1 for the highest."""
+    finite = values[np.isfinite(values)]
+    if len(finite) == 0 or np.ptp(finite) == 0:
+        return np.where(np.isnan(values), np.nan, 1)
+    return np.minimum((values - finite.min()) / np.ptp(finite), 1)
+
+
+def _curve(ax: Axes, ks: NDArray[Any], values: Floats, merits: Floats, name: str, color: str) -> Any:
+    """A line, with a star at the highest of the `merits` if any is a number."""
+    (line,) = ax.plot(ks, values, marker=".", color=color, label=name)
+    if not np.isnan(merits).all():
+        best = np.nanargmax(merits)
+        # Stars at one place get smaller, so that each can be seen.
+        size = 22 - 2.5 * len(ax.lines)
+        ax.plot(ks[best], values[best], marker="*", markersize=size, color=color, zorder=3, clip_on=False)
+        line.set_label(f"{name}: k = {ks[best]}")
+    return line
+
+
+def _axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
+    return pyplot.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+
+
+def _sample(n_samples: int, count: int) -> NDArray[np.int64]:
+    return np.sort(np.random.default_rng(0).choice(n_samples, min(n_samples, count), replace=False))
+
+
+def _colors(labels: NDArray[Any], n_clusters: int) -> Any:
+    palette = colormaps["tab10" if n_clusters <= 10 else "tab20"]
+    return palette(labels % palette.N)
+
+
+def _tick_step(n_clusters: int) -> int:
+    return 1 if n_clusters <= 25 else 5 * -(-n_clusters // 125)
+
+
+def _shortened(name: str) -> str:
+    """Long names often differ only at their end."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def _project(rows: Any, centers: Floats) -> tuple[Floats, Floats]:

@@ -39,7 +39,8 @@ pub struct BalancedKMeans {
 }
 
 impl BalancedKMeans {
-    /// With the options of `kmeans`. Its algorithm has no effect, and a fit refuses `max_samples`.
+    /// With the options of `kmeans`. Its algorithm has no effect, and a fit refuses `max_samples` and
+    /// `local_search`.
     pub fn new(kmeans: KMeans) -> Self {
         Self { kmeans, sizes: SizeOptions::default() }
     }

@@ -11,7 +11,7 @@ use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::assign::balanced::limits::SizeOptions;
 use crate::base::alloc::{collect, push, zeros};
 use crate::base::error::Result;
-use crate::base::history::{PassRecord, StopReason};
+use crate::base::history::{MoveRecord, PassRecord, StopReason};
 use crate::base::random::{CounterRandom, Random};
 use crate::data::float::{Float, matrix};
 use crate::data::rows::Rows;
@@ -49,9 +49,9 @@ pub struct Fit<T> {
     pub labels: Array1<i32>,
     /// The weighted sum of the rows' costs.
     pub inertia: f64,
-    /// Why the best run ended.
+    /// Why the passes that gave the centres ended.
     pub stop_reason: StopReason,
-    /// The passes of the best run.
+    /// The passes of the best run, before any local search.
     pub history: Vec<PassRecord>,
     /// The algorithm that ran: a diagnostic, which may change in any release.
     pub algorithm: Algorithm,
@@ -63,10 +63,12 @@ pub struct Fit<T> {
 pub struct Progress {
     /// The run's number, from 1.
     pub run: usize,
-    /// The pass's number within its run, from 1.
+    /// The pass's number within its run or its move, from 1.
     pub iteration: usize,
     /// The pass that has just ended.
     pub pass: PassRecord,
+    /// In a [local search](KMeans::local_search), the move that this pass ended. Its other passes are not heard.
+    pub after_move: Option<MoveRecord>,
 }
 
 impl KMeans {
@@ -143,6 +145,24 @@ impl KMeans {
         self
     }
 
+    /// Goes on from the best run with moves of whole centres, until so many in a row have lowered the inertia by no
+    /// more than [`tol`](Self::tol) of it. The result is never worse. Zero, the default, makes no move.
+    ///
+    /// ```
+    /// use briskmeans::KMeans;
+    /// use briskmeans::ndarray::array;
+    ///
+    /// let data = array![[0.0], [1.0], [10.0], [11.0], [20.0], [21.0]];
+    /// let stuck = KMeans::new(3).start(array![[0.0], [1.0], [15.0]].view());
+    /// assert_eq!(stuck.fit(data.view())?.inertia, 101.0);
+    /// assert_eq!(stuck.local_search(10).fit(data.view())?.inertia, 1.5);
+    /// # Ok::<(), briskmeans::Error>(())
+    /// ```
+    pub fn local_search(mut self, patience: usize) -> Self {
+        self.options.local_search = patience;
+        self
+    }
+
     /// The width of [`Algorithm::PKMeans`]' intervals. Narrow ones skip more rows, and take more memory.
     /// By default it is a tenth of the smallest positive range of a column.
     pub fn interval_width(mut self, width: f64) -> Self {
@@ -178,7 +198,8 @@ impl KMeans {
         self.fit_with_callback(data, Some(weights), |_| ControlFlow::Continue(()))
     }
 
-    /// Clusters `data`, and calls `callback` after each pass, on this thread.
+    /// Clusters `data`, and calls `callback` after each pass of a run and each move of a local search, on this
+    /// thread.
     ///
     /// If it breaks, the fit ends with the best run so far, and its labels belong to its centres as always.
     ///
@@ -346,6 +367,15 @@ impl Random for Listener<'_> {
 impl Callbacks for Listener<'_> {
     fn on_pass(&mut self, iteration: usize, &pass: &PassRecord) -> Result<ControlFlow<()>> {
         self.run += usize::from(iteration == 1);
-        Ok((self.callback)(&Progress { run: self.run, iteration, pass }))
+        Ok((self.callback)(&Progress { run: self.run, iteration, pass, after_move: None }))
+    }
+
+    fn on_move(
+        &mut self,
+        &record: &MoveRecord,
+        iteration: usize,
+        &pass: &PassRecord,
+    ) -> Result<ControlFlow<()>> {
+        Ok((self.callback)(&Progress { run: self.run, iteration, pass, after_move: Some(record) }))
     }
 }

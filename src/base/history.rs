@@ -17,6 +17,8 @@ pub enum StopReason {
     MaxIter,
     /// The caller asked for it.
     Callback,
+    /// A local search ended, and more passes from its best centres would have raised the inertia.
+    LocalSearch,
 }
 
 /// One pass. The counts and the time are diagnostics, which may change in any release.
@@ -33,6 +35,18 @@ pub struct PassRecord {
     pub center_shift: f64,
     /// The time that the pass took.
     pub seconds: f64,
+}
+
+/// One move of a local search.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct MoveRecord {
+    /// The move's number, from 1.
+    pub number: usize,
+    /// The moves in a row that have gained nothing, this one included.
+    pub failures: usize,
+    /// The lowest inertia so far.
+    pub inertia: f64,
 }
 
 /// One step of a mini-batch fit.

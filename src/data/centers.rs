@@ -74,6 +74,10 @@ impl Centers {
         Self::from_rows(&Rows { lengths: None, ..*rows }, RowSet::List(list), exec)
     }
 
+    pub fn copy(&self, exec: &Executor) -> Result<Self> {
+        Self::from_rows(&self.as_rows(), RowSet::Range(0..self.len()), exec)
+    }
+
     /// The centres as rows, with their values as they are.
     pub fn as_rows(&self) -> Rows<'_> {
         let shape = (self.len(), self.n_features).strides((self.stride(), 1));

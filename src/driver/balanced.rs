@@ -22,6 +22,7 @@ pub(crate) fn fit_balanced(
 ) -> Result<Outcome> {
     let LocalSource { rows, stats, exec, .. } = *source;
     require(options.max_samples.is_none(), "max_samples cannot be combined with limits on the sizes.")?;
+    require(options.local_search == 0, "local_search cannot be combined with limits on the sizes.")?;
     stats.check_fit(options.n_clusters)?;
     require_shape("labels", labels.len(), rows.len())?;
     let ranges = sizes.ranges(rows.len(), options.n_clusters)?;

@@ -50,15 +50,12 @@ pub(super) struct Query<'a> {
 impl Codebook {
     /// The centres are used as they are: under cosine, they have unit length already.
     pub fn new(centers: Matrix, metric: Metric, exec: &Executor) -> Result<Self> {
+        Ok(Self::of(Centers::from_matrix(centers, exec)?, metric))
+    }
+
+    pub(super) fn of(centers: Centers, metric: Metric) -> Self {
         let (shifted, unshifted, lengths, is_float32) = Default::default();
-        Ok(Self {
-            centers: Centers::from_matrix(centers, exec)?,
-            metric,
-            shifted,
-            unshifted,
-            lengths,
-            is_float32,
-        })
+        Self { centers, metric, shifted, unshifted, lengths, is_float32 }
     }
 
     /// Writes each row's nearest centre.
@@ -95,6 +92,15 @@ impl Codebook {
             label(query, labels)?;
             label_distances(query, labels, distances)
         })
+    }
+
+    /// Writes each row's distance to the centre of its label, which need not be the nearest.
+    #[cfg(feature = "python")]
+    pub fn distances_to(&self, source: &LocalSource, labels: &[u32], distances: &mut [f64]) -> Result<()> {
+        super::groups::check_labels(&source.rows, labels, self.centers.len())?;
+        require_shape("distances", distances.len(), labels.len())?;
+        source.stats.max_cost_with(&self.centers, self.metric, source.exec)?;
+        self.query(source.rows, true, source.exec, |query| label_distances(query, labels, distances))
     }
 
     /// Fills `table`, which has a row for each row and a column for each centre.

@@ -1,12 +1,14 @@
 //! A whole fit of rows in this process, or many such fits at once.
 
 use super::labelling::{count_occupied, label_and_score};
-use super::refine::Refined;
+use super::local_search::local_search;
+use super::refine::{Refined, conclude};
 use super::restarts::{FitOptions, best_of_runs, best_passes};
 use super::start::{Start, Starts};
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::base::alloc::{collect, zeros};
 use crate::base::error::{Error, Result};
+use crate::base::history::StopReason;
 use crate::data::rows::Rows;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
@@ -26,7 +28,8 @@ impl Outcome {
     }
 }
 
-/// Makes the runs, on a sample if the options ask for one. The labels and the inertia are those of all rows.
+/// Makes the runs and any local search, on a sample if the options ask for one. The labels and the inertia are
+/// those of all rows.
 pub(crate) fn fit(
     source: &mut LocalSource,
     options: &FitOptions,
@@ -38,16 +41,34 @@ pub(crate) fn fit(
     stats.check_fit(options.n_clusters)?;
     let sample = options.max_samples.map(|count| sample_rows(&rows, count, callbacks, exec)).transpose()?;
     let Some(sample) = sample.flatten() else {
-        let refined =
+        let mut refined =
             best_of_runs(source, options, starts, callbacks, exec, |source| source.copy_labels(labels))?;
+        if let Some(passes) = local_search(source, &refined.passes, options, callbacks, labels)? {
+            refined = conclude(source, passes)?;
+            source.copy_labels(labels)?;
+        }
         return Ok(Outcome { refined, diagnostics: source.diagnostics() });
     };
     let sample = rows.select(sample, exec)?;
-    let (passes, diagnostics) = source.parts().with_source(rows.view(&sample), exec, |part| {
-        let matrix_rows = part.rows.selection;
-        Ok((best_passes(part, options, &mut |_| starts(matrix_rows), callbacks)?, part.diagnostics()))
-    })?;
-    let inertia = label_and_score(source, &passes.centers, labels)?;
+    let (mut passes, searched, diagnostics) =
+        source.parts().with_source(rows.view(&sample), exec, |part| {
+            let matrix_rows = part.rows.selection;
+            let passes = best_passes(part, options, &mut |_| starts(matrix_rows), callbacks)?;
+            let scratch = &mut labels[..part.rows.len()];
+            let searched = local_search(part, &passes, options, callbacks, scratch)?;
+            Ok((passes, searched, part.diagnostics()))
+        })?;
+    let mut inertia = label_and_score(source, &passes.centers, labels)?;
+    if let Some(searched) = searched {
+        let searched_inertia = label_and_score(source, &searched.centers, labels)?;
+        if searched_inertia <= inertia {
+            (passes, inertia) = (searched, searched_inertia);
+        } else {
+            // The gain on the sample is a loss on all rows.
+            label_and_score(source, &passes.centers, labels)?;
+            passes.stop_reason = if searched.halted { StopReason::Callback } else { passes.stop_reason };
+        }
+    }
     let occupied = count_occupied(&rows, labels, options.n_clusters, exec)?;
     Ok(Outcome { refined: Refined { passes, inertia, scaled_inertia: inertia, occupied }, diagnostics })
 }

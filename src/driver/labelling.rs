@@ -2,7 +2,7 @@
 
 use std::iter::repeat;
 
-use crate::base::alloc::{collect, filled, zeros};
+use crate::base::alloc::{filled, zeros};
 use crate::base::error::{Result, require_shape, require_unchanged};
 use crate::base::exact_sum::ExactSum;
 use crate::data::centers::Centers;
@@ -101,20 +101,34 @@ pub(super) fn cluster_costs(
     labels: &[u32],
     exec: &Executor,
 ) -> Result<Vec<f64>> {
+    cluster_sums_of(|cost| cost, rows, centers, labels, exec)
+}
+
+/// The same for a `term` of each cost.
+pub(super) fn cluster_sums_of(
+    term: impl Fn(f64) -> f64 + Sync,
+    rows: &Rows,
+    centers: &Centers,
+    labels: &[u32],
+    exec: &Executor,
+) -> Result<Vec<f64>> {
     let add = |sums: &mut Vec<ExactSum>, (), costed: CostBlock| {
         if sums.is_empty() {
             *sums = filled(centers.len(), ExactSum::default())?;
         }
         for ((row, &label), cost) in costed.block.zip(costed.labels).zip(costed.costs) {
-            sums[label as usize].add(rows.scaled_weight(row) * cost);
+            sums[label as usize].add(rows.scaled_weight(row) * term(*cost));
         }
         Ok(())
     };
     let parts =
         for_each_cost_block(rows, centers, Labels { labels, positions: None }, exec, repeat(()), add)?;
-    collect((0..centers.len()).map(|cluster| {
-        let mut total = ExactSum::default();
-        parts.iter().filter_map(|sums| sums.get(cluster)).for_each(|sum| total.merge(sum));
-        total.to_f64()
-    }))
+    let mut totals = zeros(centers.len())?;
+    exec.for_each(1024, totals.iter_mut().enumerate(), |(cluster, total)| {
+        let mut exact = ExactSum::default();
+        parts.iter().filter_map(|sums| sums.get(cluster)).for_each(|sum| exact.merge(sum));
+        *total = exact.to_f64();
+        Ok(())
+    })?;
+    Ok(totals)
 }

@@ -6,16 +6,19 @@ pub(crate) mod bisecting;
 pub(crate) mod codebook;
 mod distances;
 pub(crate) mod fit;
+#[cfg(any(test, feature = "python"))]
+pub(crate) mod groups;
 mod hierarchical;
 pub(crate) mod labelling;
+mod local_search;
 pub(crate) mod minibatch;
 mod nearest;
 pub(crate) mod product;
 pub(crate) mod refine;
 pub(crate) mod restarts;
 pub(crate) mod scalable;
-pub(crate) mod start;
 #[cfg(any(test, feature = "python"))]
-pub(crate) mod sum_of_squares;
+pub(crate) mod silhouette;
+pub(crate) mod start;
 mod transform;
 pub(crate) mod tree;

@@ -93,6 +93,11 @@ pub(crate) fn refine(
     exec: &Executor,
 ) -> Result<Refined> {
     let passes = run_passes(source, start, options, callbacks, exec)?;
+    conclude(source, passes)
+}
+
+/// Labels the rows for the centres at which `passes` ended.
+pub(super) fn conclude(source: &mut dyn Source, passes: Passes) -> Result<Refined> {
     source.send(&Request::Assign { centers: passes.centers.clone(), new_run: false })?;
     let occupied = source.sums().iter().filter(|record| FixedPoint::size(record) > 0).count();
     let sum = source.send(&Request::Inertia { centers: passes.centers.clone() })?.sum;
@@ -111,13 +116,46 @@ pub(crate) fn run_passes(
     options.check(source.stats().metric)?;
     source.stats().check_fit(start.len())?;
     source.stats().check_start(&start, exec)?;
+    pass_until_stop(source, start, true, options, callbacks, exec)
+}
+
+/// The result of [`run_passes`], from the labels, sums and bounds that the source has. Its last passes ended at
+/// `old`, which are as many centres.
+///
+/// That is quicker if few centres differ by much. `start` is not checked, so it must lie among the rows and `old`.
+pub(super) fn resume_passes(
+    source: &mut dyn Source,
+    old: &Centers,
+    start: Centers,
+    options: &RefineOptions,
+    callbacks: &mut dyn Callbacks,
+    exec: &Executor,
+) -> Result<Passes> {
+    // A centre that was put somewhere is not the mean of its rows, even if it keeps them all.
+    exec.for_each(start.stride(), start.iter().zip(old.iter()).enumerate(), |(cluster, (new, old))| {
+        if new != old {
+            source.sums_mut().make_stale(cluster);
+        }
+        Ok(())
+    })?;
+    pass_until_stop(source, start, false, options, callbacks, exec)
+}
+
+fn pass_until_stop(
+    source: &mut dyn Source,
+    start: Centers,
+    new_run: bool,
+    options: &RefineOptions,
+    callbacks: &mut dyn Callbacks,
+    exec: &Executor,
+) -> Result<Passes> {
     let mut centers = Arc::new(start);
     let mut seen = HashSet::from([hash_centers(&centers, exec)?]);
     let mut history = Vec::new();
     let (stop_reason, halted) = loop {
         let began = Instant::now();
-        let work =
-            source.send(&Request::Assign { centers: centers.clone(), new_run: history.is_empty() })?.work;
+        let new_run = new_run && history.is_empty();
+        let work = source.send(&Request::Assign { centers: centers.clone(), new_run })?.work;
         let update = update_centers(source, &centers, options.center, exec)?;
         seen.try_reserve(1).map_err(|_| out_of_memory::<u128>(seen.len()))?;
         let reason = if !update.moved {

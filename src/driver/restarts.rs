@@ -20,12 +20,14 @@ pub(crate) struct FitOptions {
     pub refine: RefineOptions,
     /// The most rows that [`fit`](super::fit::fit) makes its runs on.
     pub max_samples: Option<usize>,
+    /// The moves in a row without a gain that end its local search. With 0 there is none.
+    pub local_search: usize,
 }
 
 impl FitOptions {
     /// One run on all rows.
     pub fn new(n_clusters: usize) -> Self {
-        Self { n_clusters, n_init: 1, refine: RefineOptions::default(), max_samples: None }
+        Self { n_clusters, n_init: 1, refine: RefineOptions::default(), max_samples: None, local_search: 0 }
     }
 
     pub fn check(&self, metric: Metric) -> Result<()> {
@@ -67,7 +69,8 @@ pub(crate) fn best_of_runs<S: Source>(
     for runs_left in (0..options.n_init).rev() {
         let start = starts(None)?.into_centers(source, options.n_clusters, callbacks, exec)?;
         let run = refine(source, start, &options.refine, callbacks, exec)?;
-        cut_short = run.passes.stop_reason == StopReason::Callback || (run.passes.halted && runs_left > 0);
+        let more_follows = runs_left > 0 || options.local_search > 0;
+        cut_short = run.passes.stop_reason == StopReason::Callback || (run.passes.halted && more_follows);
         if best.as_ref().is_none_or(|best| run.scaled_inertia < best.scaled_inertia) {
             let partition = (options.n_init > 1).then(|| partition_of(source, &run)).transpose()?;
             if best.is_none() || partition != best_partition {
@@ -87,7 +90,7 @@ pub(crate) fn best_of_runs<S: Source>(
     Ok(best)
 }
 
-/// The passes of [`best_of_runs`]. A single run is spared its last labelling.
+/// The passes of [`best_of_runs`]. A single run that nothing follows is spared its last labelling.
 pub(super) fn best_passes(
     source: &mut LocalSource,
     options: &FitOptions,
@@ -95,7 +98,7 @@ pub(super) fn best_passes(
     callbacks: &mut dyn Callbacks,
 ) -> Result<Passes> {
     let exec = source.exec;
-    if options.n_init > 1 {
+    if options.n_init > 1 || options.local_search > 0 {
         return Ok(best_of_runs(source, options, starts, callbacks, exec, |_| Ok(()))?.passes);
     }
     check_feasible(source, options.n_clusters)?;

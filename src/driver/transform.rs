@@ -1,5 +1,6 @@
 //! The table of distances from each row of a query to each centre.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::codebook::Query;
@@ -43,62 +44,100 @@ struct Scratch {
 
 /// Fills `table`, which has a row for each row and a column for each centre.
 pub(super) fn transform<T: Float>(query: Query, table: &mut [T]) -> Result<()> {
-    let Query { rows, codebook, prepared, exec } = query;
-    let centers = &codebook.centers;
-    let count = centers.len();
+    let Query { rows, codebook, exec, .. } = query;
+    let count = codebook.centers.len();
     require_shape("distances", table.len(), rows.len().saturating_mul(count))?;
-    let converter = DistanceConverter::new::<T>(query)?;
-    let is_float32 = || centers.values().iter().all(|&value| f64::from(value as f32) == value);
-    // The unshifted scaling holds float32 rows exactly. Cosine's unit rows are float64, and would be rounded.
-    let in_float32 = T::IS_F32
-        && rows.metric != Metric::Cosine
-        && rows.n_features() <= MAX_F32_FEATURES
-        && rows.len() >= 16
-        && exec.check != CheckMode::Referee
-        && *get_or_make(&codebook.is_float32, || Ok(is_float32()))?;
-    let scaling = &prepared.scaling;
-    let encoded_rows = &EncodedRows::uncached(Encoding::F32Panels, rows.n_features(), scaling)?;
-    let context = SearchContext { rows, scaling, encoded_rows, exec };
-    let panels = in_float32.then(|| prepared.panels(Encoding::F32Panels, centers, exec)).transpose()?;
-    let panels = panels.filter(|panels| panels.group_errors.iter().all(|error| error.is_finite()));
-    let may_be_mostly_zero = rows.metric.is_squared() && is_mostly_zero(0, rows.n_features());
-    let size = ((1 << 22) / centers.values().len()).clamp(16, 256);
+    let tabulator = Tabulator::new(query)?;
+    let size = tabulator.block_size();
     let tasks = blocks(0..rows.len(), size).zip(table.chunks_mut(size * count));
-    let new_state = || (Referee::new(rows, centers, exec), Scratch::default());
-    exec.par_fold(
-        if rows.len() > size { rows.size().saturating_mul(count) } else { 0 },
-        tasks,
-        new_state,
-        |(referee, scratch), (block, table)| {
-            Admission::admit(prepared.admission.as_ref(), rows, block.clone(), exec)?;
-            scratch.dense_rows.clear();
-            reserve(&mut scratch.dense_rows, block.len())?;
-            for (row, distances) in block.clone().zip(table.chunks_exact_mut(count)) {
-                if rows.is_zero_row(row) {
-                    distances.fill(T::narrow(ZERO_ROW_COST));
-                    continue;
-                }
-                let mostly_zero = (may_be_mostly_zero || converter.wide) && referee.load_by_values(row)?;
-                if mostly_zero || converter.wide {
-                    let length = converter.row_length(referee);
-                    for (center, distance) in distances.iter_mut().enumerate() {
-                        *distance =
-                            T::narrow(converter.distance(referee.accurate_cost(center)?, length, center));
-                    }
-                } else {
-                    scratch.dense_rows.push((row - block.start) as u32);
-                }
+    let fill = |thread: &mut _, (block, table)| tabulator.fill(thread, block, table);
+    exec.par_fold(tabulator.work(), tasks, || tabulator.new_thread(), fill).map(drop)
+}
+
+/// Makes the table for one block of rows at a time, on any thread.
+pub(super) struct Tabulator<'a, T> {
+    query: Query<'a>,
+    converter: DistanceConverter<'a>,
+    encoded_rows: EncodedRows,
+    /// If float32 arithmetic is accurate enough.
+    panels: Option<&'a Panels>,
+    distance: PhantomData<T>,
+}
+
+pub(super) struct Thread<'a> {
+    referee: Referee<'a>,
+    scratch: Scratch,
+}
+
+impl<'a, T: Float> Tabulator<'a, T> {
+    pub fn new(query: Query<'a>) -> Result<Self> {
+        let Query { rows, codebook, prepared, exec } = query;
+        let centers = &codebook.centers;
+        let is_float32 = || centers.values().iter().all(|&value| f64::from(value as f32) == value);
+        // The unshifted scaling holds float32 rows exactly. Cosine's unit rows are float64, and would be rounded.
+        let in_float32 = T::IS_F32
+            && rows.metric != Metric::Cosine
+            && rows.n_features() <= MAX_F32_FEATURES
+            && rows.len() >= 16
+            && exec.check != CheckMode::Referee
+            && *get_or_make(&codebook.is_float32, || Ok(is_float32()))?;
+        let panels = in_float32.then(|| prepared.panels(Encoding::F32Panels, centers, exec)).transpose()?;
+        Ok(Self {
+            query,
+            converter: DistanceConverter::new::<T>(query)?,
+            encoded_rows: EncodedRows::uncached(Encoding::F32Panels, rows.n_features(), &prepared.scaling)?,
+            panels: panels.filter(|panels| panels.group_errors.iter().all(|error| error.is_finite())),
+            distance: PhantomData,
+        })
+    }
+
+    pub fn block_size(&self) -> usize {
+        ((1 << 22) / self.query.codebook.centers.values().len()).clamp(16, 256)
+    }
+
+    /// The element operations that threads can share.
+    pub fn work(&self) -> usize {
+        let Query { rows, codebook, .. } = self.query;
+        if rows.len() > self.block_size() { rows.size().saturating_mul(codebook.centers.len()) } else { 0 }
+    }
+
+    pub fn new_thread(&self) -> Thread<'a> {
+        let Query { rows, codebook, exec, .. } = self.query;
+        Thread { referee: Referee::new(rows, &codebook.centers, exec), scratch: Scratch::default() }
+    }
+
+    pub fn fill(&self, thread: &mut Thread, block: Range<usize>, table: &mut [T]) -> Result<()> {
+        let Self { query, ref converter, ref encoded_rows, panels, .. } = *self;
+        let Query { rows, codebook, prepared, exec } = query;
+        let Thread { referee, scratch } = thread;
+        let may_be_mostly_zero = rows.metric.is_squared() && is_mostly_zero(0, rows.n_features());
+        Admission::admit(prepared.admission.as_ref(), rows, block.clone(), exec)?;
+        scratch.dense_rows.clear();
+        reserve(&mut scratch.dense_rows, block.len())?;
+        for (row, distances) in block.clone().zip(table.chunks_exact_mut(codebook.centers.len())) {
+            if rows.is_zero_row(row) {
+                distances.fill(T::narrow(ZERO_ROW_COST));
+                continue;
             }
-            match panels {
-                Some(panels) => by_panels(&context, panels, referee, block, scratch, table),
-                None if rows.n_features() <= FEW_FEATURES => {
-                    by_narrow_rows(query, &converter, block.start, scratch, table)
+            let mostly_zero = (may_be_mostly_zero || converter.wide) && referee.load_by_values(row)?;
+            if mostly_zero || converter.wide {
+                let length = converter.row_length(referee);
+                for (center, distance) in distances.iter_mut().enumerate() {
+                    *distance = T::narrow(converter.distance(referee.accurate_cost(center)?, length, center));
                 }
-                None => by_wide_rows(query, &converter, block.start, scratch, table),
+            } else {
+                scratch.dense_rows.push((row - block.start) as u32);
             }
-        },
-    )?;
-    Ok(())
+        }
+        let context = SearchContext { rows, scaling: &prepared.scaling, encoded_rows, exec };
+        match panels {
+            Some(panels) => by_panels(&context, panels, referee, block, scratch, table),
+            None if rows.n_features() <= FEW_FEATURES => {
+                by_narrow_rows(query, converter, block.start, scratch, table)
+            }
+            None => by_wide_rows(query, converter, block.start, scratch, table),
+        }
+    }
 }
 
 /// The numbers of some rows of the block that begins at `first`.

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use crate::base::error::Result;
-use crate::base::history::{PassRecord, StepRecord};
+use crate::base::history::{MoveRecord, PassRecord, StepRecord};
 use crate::base::random::{CounterRandom, Random};
 
 pub(crate) trait Callbacks: Random {
@@ -14,6 +14,16 @@ pub(crate) trait Callbacks: Random {
 
     /// Hears of a run's pass number `iteration`, which counts from 1, and may end the fit.
     fn on_pass(&mut self, _iteration: usize, _record: &PassRecord) -> Result<ControlFlow<()>> {
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Hears of a move of a local search, with the last of its passes and that one's number, and may end the fit.
+    fn on_move(
+        &mut self,
+        _record: &MoveRecord,
+        _iteration: usize,
+        _pass: &PassRecord,
+    ) -> Result<ControlFlow<()>> {
         Ok(ControlFlow::Continue(()))
     }
 

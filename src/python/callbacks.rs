@@ -12,7 +12,7 @@ use super::call::Reentry;
 use super::options::parse;
 use crate::base::alloc::collect;
 use crate::base::error::{Result, require_shape};
-use crate::base::history::{PassRecord, StepRecord};
+use crate::base::history::{MoveRecord, PassRecord, StepRecord};
 use crate::base::random::Random;
 use crate::data::centers::Centers;
 use crate::driver::start::Start;
@@ -28,6 +28,7 @@ pub(super) struct PyCallbacks {
     start: Py<PyAny>,
     on_seeding: Option<Py<PyAny>>,
     on_pass: Option<Py<PyAny>>,
+    on_move: Option<Py<PyAny>>,
     on_step: Option<Py<PyAny>>,
 }
 
@@ -111,17 +112,28 @@ impl Random for BoundCallbacks<'_> {
     }
 }
 
+fn pass_fields(iteration: usize, record: &PassRecord) -> (usize, u64, u64, u64, f64, f64) {
+    let PassRecord { rows_visited, distances, labels_changed, center_shift, seconds } = *record;
+    (iteration, rows_visited, distances, labels_changed, center_shift, seconds)
+}
+
 impl Callbacks for BoundCallbacks<'_> {
     fn on_seeding(&mut self, done: usize, total: usize) -> Result<()> {
         self.tell(&self.functions.on_seeding, (done, total)).map(drop)
     }
 
     fn on_pass(&mut self, iteration: usize, record: &PassRecord) -> Result<ControlFlow<()>> {
-        let PassRecord { rows_visited, distances, labels_changed, center_shift, seconds } = *record;
-        self.tell(
-            &self.functions.on_pass,
-            (iteration, rows_visited, distances, labels_changed, center_shift, seconds),
-        )
+        self.tell(&self.functions.on_pass, pass_fields(iteration, record))
+    }
+
+    fn on_move(
+        &mut self,
+        record: &MoveRecord,
+        iteration: usize,
+        pass: &PassRecord,
+    ) -> Result<ControlFlow<()>> {
+        let last = pass_fields(iteration, pass);
+        self.tell(&self.functions.on_move, (record.number, record.failures, record.inertia, last))
     }
 
     fn on_step(&mut self, record: &StepRecord) -> Result<ControlFlow<()>> {

@@ -14,14 +14,12 @@ use super::options::{Options, parse};
 use super::remote::to_py_bytes;
 use super::report::Report;
 use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::collect;
 use crate::base::error::{Error, Result};
 use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::rows::Rows;
 use crate::driver::fit::fit;
 use crate::driver::restarts::check_feasible;
 use crate::driver::start::check_seeding;
-use crate::driver::sum_of_squares::within_sum_of_squares;
 use crate::exec::executor::{Executor, lock};
 use crate::metric::Metric;
 use crate::source::local::{LocalSource, Location};
@@ -184,13 +182,5 @@ impl Data {
         request: &[u8],
     ) -> PyResult<Bound<'py, PyBytes>> {
         to_py_bytes(py, &self.with_source(py, options.assign, |source, _| source.respond(request))?)
-    }
-
-    fn within_sum_of_squares(&self, labels: PyReadonlyArray1<u32>, n_groups: usize) -> PyResult<f64> {
-        let py = labels.py();
-        let labels = collect(labels.as_array().iter().copied())?;
-        self.with_source(py, AssignOptions::default(), |source, _| {
-            within_sum_of_squares(&source.rows, source.stats, &labels, n_groups, source.exec)
-        })
     }
 }

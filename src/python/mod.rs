@@ -9,6 +9,7 @@ mod call;
 mod callbacks;
 mod codebook;
 mod data;
+mod groups;
 mod many;
 mod minibatch;
 mod numpy_random;
@@ -35,6 +36,8 @@ mod native {
     use super::codebook::PyCodebook;
     #[pymodule_export]
     use super::data::Data;
+    #[pymodule_export]
+    use super::groups::{distances_to_own, group_means, group_scores, silhouettes, within_sum_of_squares};
     #[pymodule_export]
     use super::many::fit_many;
     #[pymodule_export]

@@ -42,6 +42,7 @@ impl FromPyObject<'_, '_> for Options {
             n_init: object.getattr("n_init")?.extract()?,
             refine,
             max_samples: object.getattr("max_samples")?.extract()?,
+            local_search: object.getattr("local_search")?.extract()?,
         };
         let assign = AssignOptions {
             algorithm: named(&object.getattr("algorithm")?)?,

@@ -1,5 +1,7 @@
 //! Rows in this process, and how they answer each request.
 
+use std::sync::Arc;
+
 use super::caches::Caches;
 use super::prepared::PreparedData;
 use super::protocol::{Request, Response, Source};
@@ -9,6 +11,7 @@ use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::assign::plan::{Plan, encoded_share};
 use crate::base::alloc::zeros;
 use crate::base::error::{Result, require_shape};
+use crate::base::exact_sum::ExactSum;
 use crate::base::random::Random;
 use crate::data::centers::Centers;
 use crate::data::order::Order;
@@ -169,6 +172,12 @@ impl LocalSource<'_> {
             labels.copy_to(block, copy);
             Ok(())
         })
+    }
+
+    /// [`Request::Inertia`], which also writes each row's term of the sum.
+    pub fn weighted_costs(&mut self, centers: &Arc<Centers>, terms: &mut [f64]) -> Result<ExactSum> {
+        self.assign(centers)?;
+        self.scans().weighted_costs(centers, self.labels(), terms)
     }
 
     /// The serialised response to a serialised request from another process.

@@ -7,13 +7,14 @@ use std::iter::repeat;
 use super::protocol::{Oversample, Response};
 use crate::base::alloc::{collect, ensure_len, out_of_memory, reserve};
 use crate::base::error::Result;
+use crate::base::exact_sum::ExactSum;
 use crate::base::random::{mix, uniform_at};
 use crate::data::centers::Centers;
 use crate::data::copied::CopiedRows;
 use crate::data::ranked::{RankedRow, RankedRows};
 use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
-use crate::exact::costs::{CostBlock, Labels, for_each_cost_block};
+use crate::exact::costs::{CostBlock, Labels, cost_block_size, for_each_cost_block};
 use crate::exact::referee::CLEAR_GAP;
 use crate::exec::executor::{Executor, blocks};
 use crate::metric::Metric;
@@ -81,6 +82,23 @@ impl RowScans<'_> {
         let rows = self.rows;
         let weight = |row| rows.weight_scale.apply(rows.weight(row));
         self.sum_costs(rows, centers, labels, rows.weights.is_some().then_some(weight))
+    }
+
+    /// Writes each row's term of the [`inertia`](Self::inertia), and returns their sum.
+    pub fn weighted_costs(&self, centers: &Centers, labels: Labels, terms: &mut [f64]) -> Result<ExactSum> {
+        let rows = self.rows;
+        let add = |response: &mut Response, terms: &mut [f64], costed: CostBlock| {
+            terms.copy_from_slice(costed.costs);
+            if rows.weights.is_some() {
+                let weights = costed.block.map(|row| rows.weight_scale.apply(rows.weight(row)));
+                terms.iter_mut().zip(weights).for_each(|(term, weight)| *term *= weight);
+            }
+            response.sum.add_all(terms);
+            Ok(())
+        };
+        let outputs = terms.chunks_mut(cost_block_size(rows));
+        let parts = for_each_cost_block(rows, centers, labels, self.exec, outputs, add)?;
+        Ok(Response::merge_all(parts, self.exec)?.sum)
     }
 
     /// A sum of hashes does not depend on the order of the rows, or on how they are partitioned.

@@ -26,11 +26,12 @@ use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
 use crate::data::stats::Stats;
 use crate::driver::codebook::Codebook;
+use crate::driver::groups::Groups;
 use crate::driver::minibatch::MiniBatchOutcome;
 use crate::driver::refine::{RefineOptions, mean_variance};
 use crate::driver::restarts::{FitOptions, best_of_runs};
+use crate::driver::silhouette::silhouettes;
 use crate::driver::start::{Start, Starts};
-use crate::driver::sum_of_squares::within_sum_of_squares;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::metric::Metric;
 use crate::seed::init::Init;
@@ -208,7 +209,8 @@ fn queries_and_sums_of_squares() {
                     codebook.nearest(matrix, 3, &mut labels, &mut distances, exec)?;
                     let labels = &mut labels[..rows.len()];
                     codebook.nearest(matrix, 1, labels, &mut distances[..rows.len()], exec)?;
-                    let squares = within_sum_of_squares(&rows, stats, labels, start.nrows(), exec)?;
+                    let squares =
+                        Groups::new(rows, stats, labels, start.nrows(), exec)?.within_sum_of_squares()?;
                     let mut table = zeros::<f64>(7 * start.nrows())?;
                     codebook.transform(Matrix::F64(start.slice(s![..7, ..])), &mut table, exec)?;
                     if rows.len() < 200 {
@@ -220,6 +222,34 @@ fn queries_and_sums_of_squares() {
             });
         }
     });
+}
+
+#[test]
+fn scores_of_a_grouping() {
+    for (shape, n_groups) in [((140, 2), 130), ((90, 70), 3), ((90, 70), 30)] {
+        let data = noise(shape, 1.0);
+        let labels: Vec<u32> = (0..shape.0).map(|row| (row % n_groups) as u32).collect();
+        for metric in [Metric::Euclidean, Metric::Cosine] {
+            survives(|| {
+                with_source(&short_fit(1).metric(metric), Matrix::F64(data.view()), |source| {
+                    let mut values = zeros(labels.len())?;
+                    silhouettes(source, &labels, n_groups, &mut values)?;
+                    let scores =
+                        Groups::new(source.rows, source.stats, &labels, n_groups, source.exec)?.scores()?;
+                    Ok((values, scores.calinski_harabasz, scores.davies_bouldin))
+                })
+            });
+        }
+    }
+}
+
+#[test]
+fn a_local_search() {
+    for (shape, k) in [((300, 2), 70), ((150, 70), 3)] {
+        let data = noise(shape, 1.0);
+        let kmeans = short_fit(k).init(Init::Random).max_iter(1).tol(0.5).local_search(1);
+        survives(|| fit_matrix(&kmeans, config(), Matrix::F64(data.view()), None));
+    }
 }
 
 /// The start's equal centres starve, and the sample for a picked start is a view with weights of its own.

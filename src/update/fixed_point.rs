@@ -179,7 +179,7 @@ impl FixedPoint {
     }
 
     #[inline(always)]
-    fn count(record: &mut [i64], times: i64) {
+    pub(super) fn count(record: &mut [i64], times: i64) {
         let [.., size, touched] = record else { unreachable!("a record ends with two counters") };
         *size += times;
         *touched = 1;

@@ -33,6 +33,11 @@ impl Members {
         Ok(Self { rows: sorted, ends })
     }
 
+    #[cfg(any(test, feature = "python"))]
+    pub fn all(&self) -> &[u32] {
+        &self.rows
+    }
+
     pub fn of(&self, cluster: usize) -> &[u32] {
         let start = cluster.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.rows[start as usize..self.ends[cluster] as usize]

@@ -33,6 +33,11 @@ impl ClusterSums {
         collect(records.map(|record| FixedPoint::take_touched(record) && FixedPoint::size(record) > 0))
     }
 
+    /// Counts a cluster as having gained or lost a row.
+    pub fn make_stale(&mut self, cluster: usize) {
+        FixedPoint::count(self.record_mut(cluster).1, 0);
+    }
+
     #[inline(always)]
     pub fn record_mut(&mut self, cluster: usize) -> (&FixedPoint, &mut [i64]) {
         let len = self.format.record_len();

@@ -28,8 +28,10 @@ from briskmeans import (
     KMeans,
     MiniBatchKMeans,
     ProductQuantizer,
+    align,
     fit_many,
     metrics,
+    summarize,
     sweep,
 )
 from briskmeans._bridge.threads import thread_count
@@ -146,6 +148,19 @@ WHOLE_CALLS = {
     "mini_batch": lambda x: partial(MiniBatchKMeans(2).partial_fit, x.reshape(-1, 1)),
     "sweep": lambda x: partial(sweep, x.reshape(-1, 4800)[:2000], [2], metric="canberra"),
     "sweep_sample": lambda x: partial(sweep, x.reshape(-1, 1), [1], max_iter=1),
+    "local_search": lambda x: partial(KMeans(2, max_iter=1, local_search=999).fit, x.reshape(-1, 2)),
+    "local_search_small": lambda x: partial(KMeans(9, local_search=10**9).fit, x[:50]),
+    "silhouette_pairs": lambda x: partial(metrics.silhouette_score, x, np.arange(len(x)) % 2),
+    "silhouette_means": lambda x: partial(
+        metrics.silhouette_score, x, np.arange(len(x)) % 50_000, metric="cosine"
+    ),
+    "silhouette_long": lambda x: partial(
+        metrics.silhouette_score, x.reshape(-1, 1), np.arange(x.size) % 200, metric="sqeuclidean"
+    ),
+    "summarize": lambda x: partial(
+        summarize, KMeans.from_centers([[0], [1]]), x.reshape(-1, 1), sample_weight=2
+    ),
+    "align": lambda x: partial(align, KMeans.from_centers(x[:6000]), KMeans.from_centers(x[-6000:] + 1)),
     "starved_centre": lambda x: partial(MiniBatchKMeans(2, init=[[0], [9]]).partial_fit, x.reshape(-1, 1)),
     "csc": lambda _: short_call(wide_sparse(2000, 2**20, 8000).T),
     "repeated_entries": lambda x: short_call(

@@ -12,13 +12,17 @@ import briskmeans
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GUIDE = ROOT / "docs" / "guide.md"
 PRINTS = {
-    "embedding_codebook": "in 32 cells",
-    "equal_territories": "cities in 12 territories",
+    "equal_territories": "cities around",
+    "lowest_sse": "local_search=10: SSE 620",
     "parquet_to_labels": "passes",
     "quantise_colours": "273,280 pixels in 16 colours",
     "quickstart": "1797 digits in 10 clusters",
+    "retrain": "aligned: 98% keep their number",
+    "segment_table": "island=Dream 100% (overall 36%)",
     "text_topics": "paragraphs:",
+    "vector_index": "97% of the nearest",
 }
 
 
@@ -35,9 +39,21 @@ def run(script, folder):
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_an_example_runs(example, tmp_path):
     assert PRINTS[example.stem] in run(example, tmp_path)
+    assert all(f"(img/{picture.name})" in GUIDE.read_text("utf-8") for picture in tmp_path.glob("*.png"))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda path: path.stem)
+def test_the_guide_shows_short_examples_as_they_are():
+    scripts = re.findall(r"```python\n(.*?)```", GUIDE.read_text("utf-8"), re.DOTALL)
+    assert len(scripts) == 7
+    assert set(scripts) <= {example.read_text("utf-8") for example in (ROOT / "examples").glob("*.py")}
+    assert all(
+        len(script.splitlines()) < 25 and not re.search(r"\b(def|lambda)\b", script) for script in scripts
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page != GUIDE and code_of(page)], ids=lambda path: path.stem
+)
 def test_the_code_of_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page), "utf-8")
     run("page.py", tmp_path)

@@ -37,7 +37,7 @@ def test_a_stored_model_opens_whole(sample, name):
 def test_a_stored_model_gains_the_defaults_of_new_parameters(sample, name):
     model = pickle.loads(sample["models"][name])
     assert vars(model).keys() >= model.get_params().keys()
-    assert model.max_samples is None
+    assert (model.max_samples, model.local_search) == (None, 0)
 
 
 @pytest.mark.parametrize("sample", range(3, FORMAT_VERSION + 1), indirect=True)
@@ -58,6 +58,12 @@ def test_a_seeded_fit_keeps_its_result(sample, name):
 def test_a_stored_balanced_model_opens_whole_and_keeps_its_result(sample):
     test_a_stored_model_opens_whole(sample, "balanced")
     test_a_seeded_fit_keeps_its_result(sample, "balanced")
+
+
+@pytest.mark.parametrize("sample", range(5, FORMAT_VERSION + 1), indirect=True)
+def test_a_stored_local_search_opens_whole_and_keeps_its_result(sample):
+    test_a_stored_model_opens_whole(sample, "searched")
+    test_a_seeded_fit_keeps_its_result(sample, "searched")
 
 
 def test_stored_centres_still_mind_their_names(sample):

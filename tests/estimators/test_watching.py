@@ -1,26 +1,43 @@
-"""Progress bars, callbacks, sweeps and plots."""
+"""Progress bars and callbacks."""
 
-import dask.dataframe as dd
-import matplotlib.pyplot as plt
+import re
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.metrics import silhouette_score
+import tqdm.auto
+import tqdm.notebook
 
-import briskmeans.dask
-from briskmeans import KMeans, MiniBatchKMeans, plot, sweep
-from cases import METRICS, assert_same_fit, blobs
+from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, fit_many, sweep
+from cases import assert_same_fit
 
 X = np.random.default_rng(0).random((600, 3))
+CALLS = {
+    "restarts": lambda **params: KMeans(5, n_init=10, **params).fit(X),
+    "search": lambda **params: KMeans(5, n_init=2, local_search=20, init="k-means||", **params).fit(X),
+    "callback": lambda **params: KMeans(5, n_init=10, callback=lambda record: True, **params).fit(X),
+    "balanced": lambda **params: BalancedKMeans(5, n_init=3, **params).fit(X),
+    "bisecting": lambda **params: BisectingKMeans(5, **params).fit(X),
+    "mini_batch": lambda **params: MiniBatchKMeans(5, **params).fit(X),
+    "many": partial(fit_many, [X, X], 5),
+    "sweep": partial(sweep, X, [2, 3, 4], n_init=2),
+}
 
 
-@pytest.fixture(autouse=True)
-def _figures():
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
+@pytest.fixture
+def notebook(monkeypatch):
+    """The widgets that tqdm displays, and the values that their bars have had."""
+    widgets, values = [], []
+
+    def new_bar(**params):
+        bar = tqdm.notebook.tqdm(mininterval=0, **params)
+        widgets.append(bar.container.children[1])
+        widgets[-1].observe(lambda change: values.append(change.new), "value")
+        return bar
+
+    monkeypatch.setattr(tqdm.auto, "tqdm", new_bar)
+    return widgets, values
 
 
 @pytest.mark.parametrize(
@@ -32,6 +49,29 @@ def test_progress_bars(estimator, bars, capfd):
     estimator(5, verbose=1).fit(X)
     shown = capfd.readouterr().err
     assert all(bar in shown for bar in bars)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_terminal_gets_one_bar_that_ends_complete(call, capfd):
+    CALLS[call](verbose=1)
+    shown = capfd.readouterr().err
+    assert shown.count("\n") == 1
+    assert re.findall(r"(\d+)%\|", shown)[-1] == "100"
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_notebook_gets_one_bar_that_ends_complete(call, notebook):
+    CALLS[call](verbose=1)
+    (bar,), values = notebook
+    assert (bar.value, bar.bar_style) == (bar.max, "success")
+    assert values == sorted(values)
+    assert call in ("many", "callback") or sum(0 < value < bar.max for value in values) >= 3
+
+
+def test_the_bar_of_a_failed_fit_stays_incomplete(notebook):
+    with pytest.raises(ZeroDivisionError):
+        KMeans(5, verbose=1, callback=lambda record: 1 / 0).fit(X)
+    assert [bar.bar_style for bar in notebook[0]] == ["danger"]
 
 
 def test_the_callback_gets_each_pass():
@@ -52,66 +92,3 @@ def test_an_exception_in_the_callback_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         model.fit(X)
     assert not hasattr(model, "cluster_centers_")
-
-
-@pytest.mark.filterwarnings("ignore:The centers entered a cycle")
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
-def test_a_sweep_equals_separate_fits(form, metric):
-    result = sweep(form(X), [60, 1, 4], random_state=0, metric=metric)
-    models = [KMeans(k, random_state=0, metric=metric).fit(X) for k in result["k"]]
-    assert list(result["inertia"]) == [model.inertia_ for model in models]
-    assert np.isnan(result["silhouette"][1])
-    expected = silhouette_score(X, models[2].labels_, metric=metric.removeprefix("sq"))
-    assert result["silhouette"][2] == pytest.approx(expected)
-
-
-def test_a_sweep_finds_the_number_of_blobs():
-    x = blobs(np.random.default_rng(0), 5000, 20, k=5) + 1e9
-    result = sweep(x, range(2, 9), sample_size=500, random_state=0)
-    assert result["k"][result["silhouette"].argmax()] == 5
-    ax = plot.sweep(pd.DataFrame(result))
-    assert_array_equal(ax.lines[0].get_ydata(), result["inertia"])
-
-
-@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
-@pytest.mark.parametrize("n_features", [1, 2, 3])
-def test_the_picture_of_clusters(n_features, form):
-    x, ax = form(X[:, :n_features]), plt.subplots()[1]
-    model = KMeans(4, random_state=0, tol=0).fit(x)
-    assert plot.clusters(model, x, ax) is ax
-    points, marks = (collection.get_offsets() for collection in ax.collections)
-    assert_allclose(marks, [points[model.labels_ == label].mean(axis=0) for label in range(4)], atol=1e-9)
-
-
-def test_the_picture_of_work():
-    model = KMeans(6, random_state=0).fit(X)
-    assert_array_equal(plot.work(model).lines[0].get_ydata(), model.history_["rows_visited"] / len(X))
-
-
-@pytest.mark.filterwarnings("error", "ignore:Number of distinct clusters")
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
-@pytest.mark.parametrize(
-    "x", [scipy.sparse.csr_array((9, 5)), scipy.sparse.csr_array(np.ones((9, 5))), np.ones((9, 5))]
-)
-def test_the_picture_of_equal_rows(x, metric):
-    points, marks = plot.clusters(KMeans(2, metric=metric).fit(x), x).collections
-    assert_array_equal(points.get_offsets(), np.zeros((9, 2)))
-    assert_array_equal(marks.get_offsets(), np.zeros((2, 2)))
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("estimator", [KMeans, briskmeans.dask.KMeans])
-def test_the_picture_of_a_dask_frame(estimator):
-    frame = dd.from_pandas(pd.DataFrame(X[:, :2], columns=["east", "north"]), npartitions=3)
-    ax = plot.clusters(estimator(3, max_iter=2).fit(frame), frame)
-    assert (ax.get_xlabel(), ax.get_ylabel()) == ("east", "north")
-    assert_array_equal(ax.collections[0].get_offsets(), X[:, :2])
-
-
-def test_a_sweep_leaves_out_inactive_rows():
-    x, weights = np.vstack([X, np.zeros((9, 3)), X[:9] + 5]), np.r_[np.ones(609), np.zeros(9)]
-    found, expected = (
-        sweep(rows, [4], sample_weight=weights[: len(rows)], init=X[:4], metric="cosine") for rows in (x, X)
-    )
-    assert found["silhouette"] == expected["silhouette"]

@@ -22,6 +22,7 @@ models = {
     "stream": MiniBatchKMeans(4, reassignment_ratio=0.9, random_state=0).partial_fit(x),
     "dask": briskmeans.dask.KMeans(4, random_state=0).fit(x),
     "sampled": KMeans(7, init="hierarchical", max_samples=40, max_iter=1, random_state=0).fit(x),
+    "searched": KMeans(9, local_search=40, random_state=0).fit(x),
     "tree": BisectingKMeans(9, random_state=0).fit(x),
     "balanced": BalancedKMeans(3, 15, [20, 25, 18], random_state=0).fit(x),
     "quantizer": ProductQuantizer(3, 4, random_state=0).fit(x),

@@ -12,9 +12,14 @@ from numpy.typing import NDArray
 from .._input.names import Names, check_start_names
 from .._input.table import Table, as_centers
 from .._types import Callback, Floats, Init
+from .options import Options
+from .progress import Progress
 from .random import distinct_draws
 
-_FIELDS = ("rows_visited", "distances", "labels_changed", "center_shift", "seconds")
+_FIELDS = ("iteration", "rows_visited", "distances", "labels_changed", "center_shift", "seconds")
+
+#: Guesses for the progress bar: a run's share for its seeding, and a fit's for its runs if a search follows.
+_SEEDING_SHARE, _RUNS_SHARE, _USUAL_PASSES = 0.3, 0.3, 20
 
 
 #: Gives the next start. Its argument lists the rows that the start is for, if those are a sample.
@@ -26,6 +31,7 @@ class Callbacks:
 
     on_seeding: Callable[[int, int], None] | None = None
     on_pass: Callable[..., object] | None = None
+    on_move: Callable[[int, int, float, tuple[float, ...]], object] | None = None
     on_step: Callable[[int, int, float], object] | None = None
 
     def __init__(self, random: np.random.RandomState, start: Starts) -> None:
@@ -84,43 +90,17 @@ def given_start(init: Any, rows: StartRows, n_clusters: int) -> Floats:
     return centers
 
 
-class Progress:
-    """One tqdm bar at a time, if `shown`."""
-
-    def __init__(self, shown: bool) -> None:
-        self.shown = shown
-        self._bar: Any = None
-        self._stage: tuple[str, int] | None = None
-
-    def show(self, stage: str, done: int, total: int, **figures: float) -> None:
-        if not self.shown:
-            return
-        if (stage, total) != self._stage:
-            from tqdm.auto import tqdm
-
-            self.close()
-            self._bar, self._stage = tqdm(desc=stage, total=total, unit=""), (stage, total)
-        self._bar.set_postfix(figures, refresh=False)
-        self._bar.update(done - self._bar.n)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-        self._bar = self._stage = None
-
-
 class Listener:
     """Numbers the runs of a fit, for the progress bar and the callback."""
 
-    def __init__(self, progress: Progress, callback: Callback | None, max_iter: int) -> None:
+    def __init__(self, progress: Progress, callback: Callback | None, options: Options) -> None:
         self._progress = progress
         self._callback = callback
-        self._max_iter = max_iter
+        self._options = options
         self._run = 0
 
     def callbacks(self, random: np.random.RandomState, start: Starts) -> Callbacks:
         def begin_run(sample: NDArray[np.uint32] | None) -> str | Floats:
-            self._progress.close()
             self._run += 1
             return start(sample)
 
@@ -128,13 +108,34 @@ class Listener:
         if self._progress.shown:
             callbacks.on_seeding = self._on_seeding
         if self._progress.shown or self._callback is not None:
-            callbacks.on_pass = self._on_pass
+            callbacks.on_pass, callbacks.on_move = self._on_pass, self._on_move
         return callbacks
 
     def _on_seeding(self, done: int, total: int) -> None:
-        self._progress.show("Seeding", done, total)
+        self._show_run("Seeding", _SEEDING_SHARE * done / total, f"{done}/{total}")
 
-    def _on_pass(self, iteration: int, *values: float) -> object:
-        record = {"run": self._run, "iteration": iteration, **dict(zip(_FIELDS, values, strict=True))}
-        self._progress.show("Passes", iteration, self._max_iter, changed=record["labels_changed"])
+    def _on_pass(self, *values: float) -> object:
+        record = self._record(values)
+        done = record["iteration"]
+        # Most runs end long before `max_iter`.
+        share = max(done / self._options.max_iter, done / (done + _USUAL_PASSES))
+        detail = f"pass {done}, {record['labels_changed']:,} changed"
+        self._show_run("Passes", _SEEDING_SHARE + (1 - _SEEDING_SHARE) * share, detail)
         return self._callback is not None and self._callback(record)
+
+    def _on_move(self, move: int, failures: int, inertia: float, last_pass: tuple[float, ...]) -> object:
+        patience = self._options.local_search
+        # The bar nears its end while moves keep gaining, and reaches it once they fail.
+        share = 1 - (1 - failures / patience) * patience / (patience + move)
+        detail = f"move {move:,}, inertia {inertia:.6g}"
+        self._progress.show("Local search", _RUNS_SHARE + (1 - _RUNS_SHARE) * share, detail)
+        record = self._record(last_pass) | {"move": move, "inertia": inertia}
+        return self._callback is not None and self._callback(record)
+
+    def _record(self, values: tuple[float, ...]) -> dict[str, float]:
+        return {"run": self._run, **dict(zip(_FIELDS, values, strict=True))}
+
+    def _show_run(self, stage: str, share: float, detail: str) -> None:
+        runs = self._options.n_init
+        share = (self._run - 1 + share) / runs * (_RUNS_SHARE if self._options.local_search else 1)
+        self._progress.show(stage, share, f"run {self._run} of {runs}, {detail}" if runs > 1 else detail)

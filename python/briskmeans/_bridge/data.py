@@ -57,6 +57,12 @@ class Data:
         taken = self.matrix[rows]
         return np.asarray(taken if isinstance(taken, np.ndarray) else taken.toarray(), result_dtype(taken))
 
+    def distances_to(self, codebook: Codebook, labels: Labels) -> NDArray[np.float64]:
+        """From each row to the centre of its label."""
+        distances = np.empty(self.n_samples)
+        _native.distances_to_own(self.native, codebook.native, labels, distances)
+        return distances
+
     def labels_and_inertia(self, codebook: Codebook) -> tuple[Labels, float]:
         labels = np.empty(self.n_samples, np.int32)
         return labels, self.native.inertia(codebook.native, labels)

@@ -16,6 +16,7 @@ class Options(NamedTuple):
     interval_width: float | None = None
     max_memory: int | None = None
     max_samples: int | None = None
+    local_search: int = 0
 
 
 class MiniBatchOptions(NamedTuple):

@@ -40,11 +40,16 @@ def check_fitted_names(fitted: Names, names: Names, estimator: str) -> None:
     elif fitted is not None and names is None:
         message = f"X does not have valid feature names, but {estimator} was fitted with feature names"
         warnings.warn(message, stacklevel=5)
-    elif fitted is not None and names is not None and not np.array_equal(fitted, names):
+    elif fitted is not None and names is not None:
+        refuse_other_names(fitted, names, "The feature names should match those that were passed during fit.")
+
+
+def refuse_other_names(fitted: NDArray[np.object_], names: NDArray[np.object_], wish: str) -> None:
+    if not np.array_equal(fitted, names):
         differences = _listed("Feature names unseen at fit time", set(names) - set(fitted))
         differences += _listed("Feature names seen at fit time, yet now missing", set(fitted) - set(names))
         differences = differences or "Feature names must be in the same order as they were in fit.\n"
-        raise ValueError(f"The feature names should match those that were passed during fit.\n{differences}")
+        raise ValueError(f"{wish}\n{differences}")
 
 
 def check_start_names(labels: list[Any] | None, names: Names) -> None:

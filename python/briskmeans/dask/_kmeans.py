@@ -16,10 +16,10 @@ from .._bridge.options import Options
 from .._bridge.threads import thread_count, threads
 from .._input.names import feature_names, names_attribute
 from .._input.table import as_centers
-from .._types import Algorithm, Auto, Callback, Center, Floats, Init, MatrixLike, Metric, Seed
+from .._types import Algorithm, Auto, Callback, Center, Floats, Init, Labels, MatrixLike, Metric, Seed
 from ._blocks import Blocks
 from ._partitions import FitSettings, Partitions
-from ._queries import Queries
+from ._queries import Queries, renumbered
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -31,7 +31,7 @@ class KMeans(_kmeans.KMeans):
     It has the same parameters and attributes, but for these:
 
     - `init` is "k-means||" by default. The only other name that it takes is "random".
-    - `center="median"` and `max_samples` cannot be distributed.
+    - `center="median"`, `max_samples` and `local_search` cannot be distributed.
     - `n_threads` is the threads of one task. None is 1, since Dask runs a task on each thread that it has.
     - `max_memory` is the budget of one partition.
     - `labels_`, `predict`, `nearest` and `transform` give lazy Dask arrays. A pickle leaves `labels_` out.
@@ -58,6 +58,7 @@ class KMeans(_kmeans.KMeans):
         max_memory: int | None = None,
         callback: Callback | None = None,
         max_samples: int | None = None,
+        local_search: int = 0,
     ) -> None:
         super().__init__(
             **{name: value for name, value in locals().items() if name not in ("self", "__class__")}
@@ -72,10 +73,12 @@ class KMeans(_kmeans.KMeans):
             raise ValueError(f"init='{self.init}' cannot be distributed. Use init='k-means||'.")
         if self.max_samples is not None:
             raise ValueError("max_samples cannot be distributed. Fit briskmeans.KMeans on a sample of X.")
+        if self.local_search:
+            raise ValueError("local_search cannot be distributed. Fit briskmeans.KMeans on a sample of X.")
         blocks = Blocks.of(X)
         names = feature_names(blocks.labels)
         rows = StartRows(blocks.whole, blocks.n_features, names)
-        with closing(Partitions()) as partitions, self._callbacks(rows) as callbacks:
+        with closing(Partitions()) as partitions, self._callbacks(rows, options) as callbacks:
             partitions.load(blocks, sample_weight, options.n_clusters)
             stats = partitions.stats(FitSettings(options, self._task_threads()))
             report = _native.fit_remote(stats, options, callbacks, partitions.send, partial(threads, None))
@@ -123,6 +126,9 @@ class KMeans(_kmeans.KMeans):
             if is_dask_collection(self.init)
             else state
         )
+
+    def _renumbered_labels(self, numbers: Labels) -> Any:
+        return renumbered(self.labels_, numbers)
 
     def _task_threads(self) -> int:
         return thread_count(self.n_threads or 1)

@@ -70,17 +70,17 @@ class Column(da.Array):
     calls a callable, and this one gives the same values as a series of the frame's own expression.
     """
 
-    _series: Any
+    series: Any
 
     @classmethod
     def of(cls, array: da.Array, series: Any) -> Column:
         column = cls(array.dask, array.name, array.chunks, array.dtype)
-        column._series = series
+        column.series = series
         return column
 
     def __call__(self, frame: Any) -> Any:
-        if is_one_expression(frame, self._series):
-            return pair_up(_on_index, frame.index, self._series, meta=self._series._meta)
+        if is_one_expression(frame, self.series):
+            return pair_up(_on_index, frame.index, self.series, meta=self.series._meta)
         if is_frame(frame):
             return dd.from_dask_array(self, index=frame.index)
         if not hasattr(frame, "iloc"):

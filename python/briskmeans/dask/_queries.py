@@ -14,7 +14,7 @@ from .._bridge.codebook import Codebook
 from .._bridge.data import Data
 from .._bridge.threads import threads
 from .._input.table import as_table
-from .._types import Floats
+from .._types import Floats, Labels
 from ._blocks import Blocks, in_partition, lazily
 from ._order import REMEDY, Column, is_frame, shuffles
 
@@ -108,6 +108,21 @@ class Queries:
             return array
         task = partial(_series, self._model, method, index, dtype)
         return Column.of(array, frame.map_partitions(task, meta=(None, dtype), enforce_metadata=False))
+
+
+def renumbered(labels: Any, numbers: Labels) -> Any:
+    """Lazy `labels`, with `numbers[label]` for each."""
+    array = labels.map_blocks(numbers.take, dtype=np.int32, meta=numbers[:0])
+    if not isinstance(labels, Column):
+        return array
+    series = labels.series.map_partitions(
+        _renumbered_series, numbers, meta=(None, np.int32), enforce_metadata=False
+    )
+    return Column.of(array, series)
+
+
+def _renumbered_series(labels: Any, numbers: Labels) -> Any:
+    return pd.Series(numbers[labels.to_numpy()], labels.index)
 
 
 def _item(pair: tuple[Any, Any], index: int) -> Any:

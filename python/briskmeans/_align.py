@@ -1,0 +1,156 @@
+"""Keeping the clusters' numbers across a retraining."""
+
+from __future__ import annotations
+
+import warnings
+from copy import copy, deepcopy
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from sklearn.base import BaseEstimator
+from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from . import _native
+from ._base import CenterModel
+from ._clustering import Clustering, Fitted, totals
+from ._input.names import Names, refuse_other_names
+from ._input.slices import in_background
+from ._input.table import Table, as_centers, plain_centers
+from ._pipeline import Steps, branches, flattened
+from ._types import Floats, MatrixLike
+
+Aligned = TypeVar("Aligned", bound=Fitted)
+
+
+def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
+    """A copy of `model` whose clusters have the numbers of their counterparts in the older model `to`.
+
+    The counterparts are the one-to-one match of centres with the least total cost under `model`'s metric.
+    `labels_`, a given start and all else that is kept by cluster follow. A row that is exactly as near to two
+    centres keeps its cluster in `labels_`, while `predict` gives it the lower of their new numbers.
+
+    Clusters without a counterpart take the numbers after those of `to`. If `model` has fewer clusters, its
+    numbers must still run from 0. So one whose counterpart's is too high takes a free one, with a warning.
+
+    Parameters
+    ----------
+    model : a fitted model, or a Pipeline that ends in one
+    to : the same, or one of scikit-learn's
+        It must take the same features, in the same order.
+    X : rows that both take, optional
+        Each cluster of `to` is then placed at the mean of its rows, as `model` sees them. Pipelines need
+        this, unless the steps of `to` have an `inverse_transform`.
+
+    Examples
+    --------
+    >>> from briskmeans import KMeans
+    >>> old, new = KMeans.from_centers([[0.0], [9.0]]), KMeans.from_centers([[8.0], [1.0]])
+    >>> align(new, to=old).cluster_centers_.tolist()
+    [[1.0], [8.0]]
+    """
+    new, old = Steps.of_ours(model), Steps.of(to)
+    if isinstance(old.model, BaseEstimator):
+        check_is_fitted(old.model)
+    if not hasattr(old.model, "cluster_centers_"):
+        raise TypeError(
+            f"to must be a model with cluster_centers_, but it is or ends in a {type(old.model).__name__}."
+        )
+    _check_features(flattened(model)[0], flattened(to)[0])
+    n_old = len(old.model.cluster_centers_)
+    if X is None:
+        places, numbers = _carried_centers(old, new), np.arange(n_old)
+    else:
+        clustering = Clustering(model, X)
+        labels = np.asarray(to.predict(clustering.X), np.int32)
+        numbers = np.flatnonzero(totals(labels, None, n_old))
+        places = _native.group_means(clustering.data.native, labels, n_old)[numbers]
+    aligned: Aligned = _replaced(model, new.model, _order(_costs(places, new.model), numbers))
+    return aligned
+
+
+def _check_features(new: Any, old: Any) -> None:
+    (names, count), (old_names, old_count) = _features_read(new), _features_read(old)
+    if names is not None and old_names is not None:
+        refuse_other_names(old_names, names, "The feature names of model should match those of `to`.")
+    if count != old_count:
+        raise ValueError(f"model takes {count or 'no'} features, but `to` takes {old_count or 'no'}.")
+
+
+def _features_read(step: Any) -> tuple[Names, int | None]:
+    names, count = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", None)
+    if names is not None and isinstance(step, ColumnTransformer):
+        # It finds its columns by name, whatever their order and whatever else the table holds.
+        names = np.unique(names[[position for _, positions, _ in branches(step) for position in positions]])
+        return names, len(names)
+    return names, count
+
+
+def _carried_centers(old: Steps, new: Steps) -> Floats:
+    """The old centres, back through the old transformers and on through the new."""
+    centers = rows = plain_centers(old.model.cluster_centers_, "cluster_centers_").astype(np.float64)
+    if old.transformers == new.transformers:
+        return centers
+    try:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
+            for step in reversed(old.transformers):
+                rows = step.inverse_transform(rows)
+            again, carried = (as_centers(steps.transform(rows), "centers").matrix for steps in (old, new))
+        # A step may have an `inverse_transform` that undoes nothing.
+        if np.allclose(again, centers, rtol=0, atol=1e-4 * np.abs(centers).max()):
+            return np.asarray(carried)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        pass
+    raise ValueError("The steps of `to` cannot be undone for its centers. Pass rows that both take, as X.")
+
+
+def _costs(places: Floats, model: CenterModel) -> Floats:
+    codebook = model._codebook()
+    distances = codebook.distances(Table(places.astype(np.float64)), model._threads())
+    return np.square(distances, out=distances) if codebook.metric == "euclidean" else distances
+
+
+def _order(costs: Floats, numbers: NDArray[np.intp]) -> NDArray[np.intp]:
+    """The cluster that gets each number. `costs` has a row for each of the old `numbers`."""
+    k = costs.shape[1]
+    matched, clusters = in_background(partial(linear_sum_assignment, costs), 64 * costs.size)
+    wanted = numbers[matched]
+    order = np.full(k, -1, np.intp)
+    order[wanted[wanted < k]] = clusters[wanted < k]
+    too_high = clusters[wanted >= k]
+    free = np.flatnonzero(order < 0)
+    order[free] = np.r_[too_high, np.setdiff1d(np.arange(k), clusters)]
+    if len(too_high):
+        changes = ", ".join(
+            f"{old} is now {new}" for old, new in zip(wanted[wanted >= k], free, strict=False)
+        )
+        warnings.warn(f"There are only {k} clusters, so of the old ones {changes}.", stacklevel=3)
+    return order
+
+
+def _replaced(fitted: Any, model: CenterModel, order: NDArray[np.intp]) -> Any:
+    """A copy of `fitted`, in which `model` is renumbered. A Pipeline's other steps are copied as they are."""
+    if isinstance(fitted, Pipeline):
+        pipeline = copy(fitted)
+        pipeline.steps = [(name, _replaced(step, model, order)) for name, step in fitted.steps]
+        return pipeline
+    if isinstance(fitted, FrozenEstimator):
+        return FrozenEstimator(_replaced(fitted.estimator, model, order))
+    if fitted is not model:
+        return deepcopy(fitted)
+    changed = model._renumbered(order)
+    # Parameters are shared, since a callback need not allow a copy.
+    own = {
+        name: deepcopy(value)
+        for name, value in vars(model).items()
+        if name.endswith("_") and name not in changed
+    }
+    renumbered = copy(model)
+    renumbered._replace_attributes({**vars(model), **own, **changed})
+    return renumbered

@@ -1,0 +1,135 @@
+//! Any grouping of the rows, with the exact means of its groups, and the scores that follow from those.
+//!
+//! Distances are Euclidean under every metric. Under cosine they are between rows of unit length.
+
+use super::labelling::cluster_sums_of;
+use crate::base::alloc::{collect, ensure_len, zeros};
+use crate::base::error::{Result, require, require_shape, require_unchanged};
+use crate::data::centers::Centers;
+use crate::data::rows::Rows;
+use crate::data::stats::Stats;
+use crate::exact::costs::Labels;
+use crate::exec::executor::Executor;
+use crate::kernel::float64::{self, padded};
+use crate::metric::Metric;
+use crate::source::scans::RowScans;
+use crate::update::fixed_point::FixedPoint;
+use crate::update::label_changes::SharedSums;
+use crate::update::sums::ClusterSums;
+
+pub(crate) struct Groups<'a> {
+    /// Under [`Metric::SqEuclidean`].
+    pub rows: Rows<'a>,
+    labels: &'a [u32],
+    sums: ClusterSums,
+    /// Zero for a group without an active row.
+    pub means: Centers,
+    exec: &'a Executor<'a>,
+}
+
+/// Scores that help to choose k. They are NaN for one group, and for as many groups as rows.
+pub(crate) struct Scores {
+    /// Caliński and Harabasz, "A dendrite method for cluster analysis" (1974). Higher is better, and
+    /// groups of equal rows score infinity.
+    pub calinski_harabasz: f64,
+    /// Davies and Bouldin, "A cluster separation measure" (1979). Lower is better.
+    pub davies_bouldin: f64,
+}
+
+pub(super) fn check_labels(rows: &Rows, labels: &[u32], n_groups: usize) -> Result<()> {
+    require_shape("labels", labels.len(), rows.len())?;
+    let highest = labels.iter().copied().max().unwrap_or(0);
+    require((highest as usize) < n_groups, "A label is past the last group.")
+}
+
+impl<'a> Groups<'a> {
+    pub fn new(
+        rows: Rows<'a>,
+        stats: &Stats,
+        labels: &'a [u32],
+        n_groups: usize,
+        exec: &'a Executor<'a>,
+    ) -> Result<Self> {
+        check_labels(&rows, labels, n_groups)?;
+        stats.check_sum(stats.max_cost(), 1)?;
+        let mut sums = ClusterSums::new(FixedPoint::new(stats), n_groups)?;
+        SharedSums::new(&mut sums, None)?.add_rows(&rows, labels, exec)?;
+        let mut means = Centers::zeroed(n_groups, rows.n_features())?;
+        for (record, mean) in sums.iter().zip(means.iter_mut()) {
+            exec.checkpoint()?;
+            if FixedPoint::size(record) > 0 {
+                sums.format.mean(record, mean, exec)?;
+            }
+        }
+        Ok(Self { rows: Rows { metric: Metric::SqEuclidean, ..rows }, labels, sums, means, exec })
+    }
+
+    /// The active rows of each group.
+    pub fn sizes(&self) -> impl ExactSizeIterator<Item = f64> {
+        self.sums.iter().map(|record| FixedPoint::size(record) as f64)
+    }
+
+    /// Each group's weighted sum of squared distances to its mean.
+    pub fn sums_of_squares(&self) -> Result<Vec<f64>> {
+        cluster_sums_of(|cost| cost, &self.rows, &self.means, self.labels, self.exec)
+    }
+
+    /// Their total, rounded once.
+    pub fn within_sum_of_squares(&self) -> Result<f64> {
+        let scans = RowScans { rows: &self.rows, exec: self.exec, first_row: 0 };
+        let labels = Labels { labels: self.labels, positions: None };
+        require_unchanged(scans.inertia(&self.means, labels)?.sum.to_f64())
+    }
+
+    /// Groups without an active row are left out.
+    pub fn scores(&self) -> Result<Scores> {
+        let n_rows = self.sizes().sum::<f64>();
+        let n_groups = self.sizes().filter(|&size| size > 0.0).count() as f64;
+        if n_groups < 2.0 || n_groups == n_rows {
+            return Ok(Scores { calinski_harabasz: f64::NAN, davies_bouldin: f64::NAN });
+        }
+        let mut weights = zeros(self.means.len())?;
+        self.exec.for_each(1024, weights.iter_mut().zip(self.sums.iter()), |(weight, record)| {
+            *weight = self.sums.format.scaled_weight(record, self.rows.weight_scale);
+            Ok(())
+        })?;
+        let within = self.sums_of_squares()?.iter().sum::<f64>();
+        let ratio = self.between_sum_of_squares(&weights)? / within * (n_rows - n_groups) / (n_groups - 1.0);
+        Ok(Scores {
+            calinski_harabasz: ratio,
+            davies_bouldin: self.worst_overlaps(&weights)?.iter().sum::<f64>() / n_groups,
+        })
+    }
+
+    fn between_sum_of_squares(&self, weights: &[f64]) -> Result<f64> {
+        let mut overall = Centers::zeroed(1, self.means.n_features())?;
+        self.sums.format.mean(&self.sums.overall(self.exec)?, overall.values_mut(), self.exec)?;
+        let mut sum = 0.0;
+        let occupied = self.means.iter().zip(weights).filter(|(_, weight)| **weight > 0.0);
+        self.exec.for_each(self.means.stride(), occupied, |(mean, weight)| {
+            sum += weight * float64::cost(self.exec.cpu, Metric::Euclidean, mean, overall.values());
+            Ok(())
+        })?;
+        Ok(sum)
+    }
+
+    /// For each group `a`, the most that `(radius[a] + radius[b]) / |mean[a] - mean[b]|` is for any other `b`.
+    /// A radius is the mean distance from a group's rows to their mean.
+    fn worst_overlaps(&self, weights: &[f64]) -> Result<Vec<f64>> {
+        let Self { ref rows, labels, ref means, exec, .. } = *self;
+        let distances = cluster_sums_of(f64::sqrt, rows, means, labels, exec)?;
+        let radii = collect(distances.iter().zip(weights).map(|(distances, weight)| distances / weight))?;
+        let mut worst = zeros::<f64>(means.len())?;
+        let tasks = means.iter().zip(&radii).zip(&mut worst);
+        let work = means.len().saturating_mul(means.values().len());
+        exec.par_fold(work, tasks, Vec::new, |costs, ((mean, radius), worst)| {
+            let costs = ensure_len(costs, padded(means.len()))?;
+            means.costs_from(exec.cpu, Metric::Euclidean, mean, costs, &mut exec.poller())?;
+            let others = radii.iter().zip(&*costs).filter(|(_, cost)| **cost > 0.0);
+            // The radius of an empty group is NaN, which `max` passes over.
+            *worst = others.map(|(other, cost)| (radius + other) / cost.sqrt()).fold(0.0, f64::max);
+            Ok(())
+        })?;
+        Ok(worst)
+    }
+}

@@ -1,0 +1,156 @@
+//! Mean squared distances to the groups from their means alone. For the rows `y` of any group,
+//!
+//! ```text
+//! sum_y |x - y|^2 = size |x - mean|^2 + sum_y |y - mean|^2
+//! ```
+//!
+//! in which nothing cancels. Under cosine that is twice the sum of the costs, for the rows that are not zero.
+
+use super::Labelled;
+use crate::base::alloc::{collect, ensure_len};
+use crate::base::error::Result;
+use crate::data::centers::Centers;
+use crate::data::point_buffer::{PointBuffer, rows_per_buffer};
+use crate::data::rows::RowSet;
+use crate::driver::groups::Groups;
+use crate::exact::referee::{Referee, is_mostly_zero};
+use crate::exec::config::CheckMode;
+use crate::exec::executor::blocks;
+use crate::filter::context::SearchContext;
+use crate::filter::encoded_rows::EncodedRows;
+use crate::filter::encoding::Encoding;
+use crate::filter::grouping::Grouping;
+use crate::filter::policy::EncodingPolicy;
+use crate::filter::search::{Search, SearchScratch};
+use crate::kernel::float64;
+use crate::kernel::scan::RowList;
+use crate::kernel::vectorized;
+use crate::metric::Metric;
+use crate::metric::cosine::ZERO_ROW_COST;
+use crate::source::local::LocalSource;
+
+/// Up to so many values in all means, computing every distance is faster than a filter.
+const MAX_UNFILTERED_VALUES: usize = 2048;
+/// The most rows whose distances to one mean are computed at once.
+const PART: usize = 128;
+
+/// A row's mean squared distance to group `j` is `|x - mean[j]|^2 * slopes[j] + offsets[j]`.
+struct Lines {
+    slopes: Vec<f64>,
+    offsets: Vec<f64>,
+}
+
+/// Numbers that are not negative are in the order of their bits, whose minimum the compiler vectorises.
+#[inline(always)]
+fn least(values: &[f64]) -> f64 {
+    f64::from_bits(values.iter().fold(i64::MAX, |least, value| least.min(value.to_bits() as i64)) as u64)
+}
+
+impl Labelled<'_> {
+    pub(super) fn by_means(&self, silhouettes: &mut [f64]) -> Result<()> {
+        let LocalSource { rows, stats, exec, .. } = *self.source;
+        let groups = Groups::new(rows, stats, self.labels, self.sizes.len(), exec)?;
+        let slopes = collect(groups.sizes().zip(self.sizes).map(|(active, size)| active / size))?;
+        let mut offsets = groups.sums_of_squares()?;
+        for ((offset, active), size) in offsets.iter_mut().zip(groups.sizes()).zip(self.sizes) {
+            *offset = (*offset + (size - active) * 2.0 * ZERO_ROW_COST) / size;
+        }
+        let lines = &Lines { slopes, offsets };
+        if groups.means.values().len() <= MAX_UNFILTERED_VALUES {
+            self.by_all_means(&groups.means, lines, silhouettes)
+        } else {
+            self.by_filter(&groups.means, lines, silhouettes)
+        }
+    }
+
+    /// One mean at a time, with a row to a vector lane.
+    fn by_all_means(&self, means: &Centers, lines: &Lines, silhouettes: &mut [f64]) -> Result<()> {
+        let LocalSource { ref rows, exec, .. } = *self.source;
+        let size = rows_per_buffer(rows.n_features()).min(PART);
+        let tasks = blocks(0..rows.len(), 16 * size).zip(silhouettes.chunks_mut(16 * size));
+        let work = rows.size().saturating_mul(means.len());
+        exec.par_fold(work, tasks, PointBuffer::default, |buffer, (block, silhouettes)| {
+            for (part, silhouettes) in blocks(block, size).zip(silhouettes.chunks_mut(size)) {
+                let points = buffer.load(exec.cpu, rows, RowSet::Range(part.clone()))?;
+                let labels = &self.labels[part.clone()];
+                let [mut squared, mut own, mut nearest] = [[f64::INFINITY; PART]; 3];
+                for (group, mean) in means.iter().enumerate() {
+                    float64::costs_to(exec.cpu, Metric::SqEuclidean, points, mean, &mut squared);
+                    let (slope, offset) = (lines.slopes[group], lines.offsets[group]);
+                    vectorized!(exec.cpu, |_simd| {
+                        for ((&label, squared), (own, nearest)) in
+                            labels.iter().zip(&squared).zip(own.iter_mut().zip(&mut nearest))
+                        {
+                            let (is_own, value) = (label == group as u32, squared * slope + offset);
+                            *own = if is_own { value } else { *own };
+                            *nearest = if !is_own & (value < *nearest) { value } else { *nearest };
+                        }
+                    });
+                }
+                for (index, (row, found)) in part.zip(silhouettes).enumerate() {
+                    *found = self.silhouette(row, own[index], nearest[index]);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(())
+    }
+
+    /// The referee gets a row's own group, the other of the least lower bound, and any whose bound is below that.
+    fn by_filter(&self, means: &Centers, lines: &Lines, silhouettes: &mut [f64]) -> Result<()> {
+        let LocalSource { ref rows, scaling, exec, .. } = *self.source;
+        let encoding = match EncodingPolicy::default().panel_encoding(rows, exec) {
+            _ if exec.check == CheckMode::Referee => Encoding::None,
+            // Codes would leave the referee many more groups.
+            Encoding::Int8 => Encoding::F32Panels,
+            encoding => encoding,
+        };
+        let encoded_rows = &EncodedRows::new(encoding, rows, scaling, 0, exec)?;
+        let context = SearchContext { rows, scaling, encoded_rows, exec };
+        let search = Search::new(context, means, &Grouping::by_index(means.len())?)?;
+        let unit = scaling.distance_scale.recip();
+        let size = context.block_size(means.len()).min(256);
+        let tasks = blocks(0..rows.len(), size).zip(silhouettes.chunks_mut(size));
+        let new_state =
+            || (Referee::new(rows, means, exec), SearchScratch::default(), RowList::default(), Vec::new());
+        let work = rows.size().saturating_mul(means.len());
+        exec.par_fold(work, tasks, new_state, |(referee, scratch, list, bounds), (block, silhouettes)| {
+            let first = block.start;
+            let bounds = ensure_len(bounds, means.len())?;
+            list.set(0..block.len())?;
+            search.bound_all(scratch, referee, block, list, |offset, lower, referee| {
+                let (row, own) = (first + offset, self.labels[first + offset] as usize);
+                let lowest = vectorized!(exec.cpu, |_simd| {
+                    let terms = lines.slopes.iter().zip(&lines.offsets);
+                    for ((bound, &lower), (slope, offset)) in bounds.iter_mut().zip(&*lower).zip(terms) {
+                        let distance = if lower > 0.0 { f64::from(lower) * unit } else { 0.0 };
+                        *bound = distance * distance * slope + offset;
+                    }
+
+                    bounds[own] = f64::INFINITY;
+                    least(bounds)
+                });
+                if is_mostly_zero(0, rows.n_features()) {
+                    referee.load_by_values(row)?;
+                }
+                let mut mean_to = |group: usize| {
+                    let squared = referee.estimate(group)? / rows.metric.cost_factor();
+                    Result::Ok(squared * lines.slopes[group] + lines.offsets[group])
+                };
+                let likely = bounds.iter().position(|&bound| bound == lowest).unwrap_or(own);
+                let mut nearest = mean_to(likely)?;
+                bounds[likely] = f64::INFINITY;
+                if vectorized!(exec.cpu, |_simd| least(bounds)) < nearest {
+                    for (group, &bound) in bounds.iter().enumerate() {
+                        if bound < nearest {
+                            nearest = nearest.min(mean_to(group)?);
+                        }
+                    }
+                }
+                silhouettes[offset] = self.silhouette(row, mean_to(own)?, nearest);
+                Ok(())
+            })
+        })?;
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of cluster analysis" (1987).
+//!
+//! ```text
+//! own     = a row's mean distance to the other rows of its group
+//! nearest = the least of its mean distances to the rows of each other group
+//! silhouette = (nearest - own) / max(nearest, own), or 0 for a row that is alone
+//! ```
+//!
+//! No table is held beyond one block of rows, and each row's sums are added in an order that the labels alone decide.
+
+mod by_means;
+mod by_pairs;
+
+use super::groups::check_labels;
+use crate::base::alloc::zeros;
+use crate::base::error::{Result, require, require_shape};
+use crate::metric::Metric;
+use crate::source::local::LocalSource;
+
+/// Writes the silhouette of each row. The rows have no weights, and each of the groups has a row.
+pub(crate) fn silhouettes(
+    source: &LocalSource,
+    labels: &[u32],
+    n_groups: usize,
+    silhouettes: &mut [f64],
+) -> Result<()> {
+    let LocalSource { rows, stats, exec, .. } = *source;
+    check_labels(&rows, labels, n_groups)?;
+    require_shape("silhouettes", silhouettes.len(), rows.len())?;
+    stats.check_sum(stats.max_cost(), 1)?;
+    let mut sizes = zeros::<f64>(n_groups)?;
+    exec.for_each(2, labels, |&label| {
+        sizes[label as usize] += 1.0;
+        Ok(())
+    })?;
+    require(
+        rows.weights.is_none() && !sizes.contains(&0.0),
+        "A silhouette takes no weights or empty groups.",
+    )?;
+    let labelled = Labelled { source, labels, sizes: &sizes };
+    match rows.metric {
+        Metric::SqEuclidean | Metric::Cosine => labelled.by_means(silhouettes),
+        _ => labelled.by_pairs(silhouettes),
+    }
+}
+
+struct Labelled<'a> {
+    source: &'a LocalSource<'a>,
+    labels: &'a [u32],
+    sizes: &'a [f64],
+}
+
+impl Labelled<'_> {
+    /// `own` is a mean over the row's whole group, itself included.
+    #[inline(always)]
+    fn silhouette(&self, row: usize, own: f64, nearest: f64) -> f64 {
+        let size = self.sizes[self.labels[row] as usize];
+        let own = own * (size / (size - 1.0));
+        let larger = own.max(nearest);
+        // A zero row is as far from every row as from any other.
+        if size > 1.0 && larger > 0.0 && !self.source.rows.is_zero_row(row) {
+            (nearest - own) / larger
+        } else {
+            0.0
+        }
+    }
+}

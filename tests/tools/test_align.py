@@ -1,0 +1,155 @@
+import pickle
+from itertools import permutations
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn.cluster
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
+
+import briskmeans.dask
+import reference
+from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, align
+from cases import METRICS, blobs
+
+X = blobs(np.random.default_rng(0), 600, 3, k=5, spread=9)
+FRAME = pd.DataFrame(X, columns=list("abc"))
+ORDER = np.array([3, 0, 4, 2, 1])
+
+
+def on_a_line(*places):
+    return KMeans.from_centers(np.array(places, float)[:, None])
+
+
+def shuffled(model):
+    return KMeans.from_centers(model.cluster_centers_[ORDER] + 0.01)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_match_has_the_least_cost(metric):
+    old, new = (KMeans.from_centers(X[start : start + 6], metric=metric) for start in (0, 50))
+    costs = np.array(
+        [reference.costs(new.cluster_centers_, center, metric) for center in old.cluster_centers_]
+    )
+    found = align(new, to=old).cluster_centers_
+    total = sum(reference.costs(found, center, metric)[j] for j, center in enumerate(old.cluster_centers_))
+    assert total == pytest.approx(min(costs[range(6), order].sum() for order in permutations(range(6))))
+
+
+@pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans, BisectingKMeans, BalancedKMeans])
+def test_a_copy_is_renumbered(estimator):
+    model = estimator(5, random_state=0).fit(X)
+    predicted, before = model.predict(X), pickle.dumps(model)
+    aligned = align(model, to=shuffled(model))
+    assert_array_equal(aligned.cluster_centers_, model.cluster_centers_[ORDER])
+    assert_array_equal(ORDER[aligned.labels_], model.labels_)
+    assert_array_equal(ORDER[pickle.loads(pickle.dumps(aligned)).predict(X)], predicted)
+    assert (type(aligned), aligned.labels_.dtype, aligned.inertia_) == (estimator, np.int32, model.inertia_)
+    getattr(aligned, "history_", {}).clear()
+    aligned.cluster_centers_[:] = aligned.labels_[:] = 0
+    assert pickle.dumps(model) == before
+
+
+def test_a_stream_goes_on_as_before():
+    model = MiniBatchKMeans(5, reassignment_ratio=0, random_state=0).partial_fit(X[:100])
+    aligned = align(model, to=shuffled(model))
+    assert_allclose(aligned.partial_fit(X).cluster_centers_, model.partial_fit(X).cluster_centers_[ORDER])
+
+
+def test_limits_and_starts_follow():
+    sizes = [60, 90, 120, 150, 180]
+    model = BalancedKMeans(5, 10, sizes, init=FRAME[:5]).fit(FRAME)
+    aligned = align(model, to=shuffled(model))
+    assert_array_equal(clone(aligned).fit(FRAME).labels_, aligned.labels_)
+    assert (aligned.size_min, list(aligned.size_max)) == (10, list(np.bincount(aligned.labels_)))
+    with pytest.raises(ValueError, match="feature names"):
+        aligned.fit(FRAME[list("cba")])
+
+
+def test_lazy_labels_follow():
+    frame = dd.from_pandas(FRAME, npartitions=3)
+    model = briskmeans.dask.KMeans(5, random_state=0).fit(frame)
+    aligned = align(model, to=shuffled(model))
+    assert_array_equal(ORDER[aligned.labels_.compute()], model.labels_.compute())
+    assert_array_equal(frame.assign(label=aligned.labels_).compute().label, aligned.labels_.compute())
+
+
+@pytest.mark.filterwarnings("error")
+def test_new_clusters_get_new_numbers():
+    assert list(align(on_a_line(50, 21, 90, 1), to=on_a_line(0, 20)).cluster_centers_) == [1, 21, 50, 90]
+    assert list(align(on_a_line(21, 1), to=on_a_line(0, 20, 40)).cluster_centers_) == [1, 21]
+
+
+def test_a_number_that_is_too_high_gives_way():
+    with pytest.warns(UserWarning, match="only 3 clusters, so of the old ones 4 is now 1"):
+        aligned = align(on_a_line(41, 21, 1), to=on_a_line(0, 10, 20, 30, 40))
+    assert list(aligned.cluster_centers_) == [1, 41, 21]
+
+
+def test_an_old_model_of_scikit_learn():
+    old = sklearn.cluster.KMeans(5, n_init=5, random_state=1).fit(X)
+    assert_array_equal(align(KMeans(5, n_init=5, random_state=0).fit(X), to=old).labels_, old.labels_)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("params", [{}, {"X": FRAME}])
+def test_pipelines_with_other_scales(params):
+    old = make_pipeline(MinMaxScaler((50, 51)), KMeans(5, n_init=5, random_state=1)).fit(FRAME[:300])
+    new = make_pipeline(StandardScaler(), KMeans(5, n_init=5, random_state=0)).fit(FRAME)
+    before = new.predict(FRAME)
+    assert (before == old.predict(FRAME)).mean() < 0.7
+    assert (align(new, to=old, **params).predict(FRAME) == old.predict(FRAME)).mean() > 0.98
+    assert_array_equal(new.predict(FRAME), before)
+
+
+@pytest.mark.parametrize(
+    ("step", "rows"),
+    [
+        (make_column_transformer((StandardScaler(), ["a", "b", "c"])), FRAME),
+        (FunctionTransformer(np.negative), X),
+        (FunctionTransformer(lambda frame: frame[["a", "b", "c"]]), FRAME),
+        (TfidfVectorizer(), [f"topic{i % 5} " * 3 + f"word{i % 7}" for i in range(100)]),
+    ],
+)
+def test_pipelines_without_an_inverse_need_rows(step, rows):
+    old, new = (
+        make_pipeline(clone(step), KMeans(5, n_init=9, random_state=seed)).fit(rows) for seed in (0, 1)
+    )
+    with pytest.raises(ValueError, match="Pass rows that both take, as X"):
+        align(new, to=old)
+    assert_array_equal(align(new, to=old, X=rows).predict(rows), old.predict(rows))
+
+
+def test_only_the_columns_that_are_read_must_match():
+    def fitted(columns, frame):
+        return make_pipeline(make_column_transformer((StandardScaler(), columns)), KMeans(1)).fit(frame)
+
+    wider = FRAME.assign(unused=0)
+    assert align(fitted(["b", "a"], wider), to=fitted(["a", "b"], FRAME), X=wider)[-1].n_features_in_ == 2
+    with pytest.raises(ValueError, match="missing:\n- c"):
+        align(fitted(["a", "b"], FRAME), to=fitted(["a", "c"], FRAME), X=FRAME)
+
+
+def test_refusals():
+    model = KMeans(2).fit(FRAME)
+    for error, message, old in [
+        (
+            ValueError,
+            "(?s)unseen at fit time:\n- c.*missing:\n- z",
+            KMeans(2).fit(FRAME.rename(columns={"c": "z"})),
+        ),
+        (ValueError, "same order", KMeans(2).fit(FRAME[list("cba")])),
+        (ValueError, "3 features, but `to` takes 2", KMeans(2).fit(X[:, :2])),
+        (NotFittedError, "not fitted", KMeans(2)),
+        (TypeError, "ndarray", X[:2]),
+        (TypeError, "StandardScaler", StandardScaler().fit(X)),
+    ]:
+        with pytest.raises(error, match=message):
+            align(model, to=old)

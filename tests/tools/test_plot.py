@@ -1,0 +1,143 @@
+import dask.dataframe as dd
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import pdist
+from sklearn.metrics import silhouette_samples
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import briskmeans.dask
+from briskmeans import BalancedKMeans, KMeans, plot, sweep
+from cases import blobs
+
+X = np.random.default_rng(0).random((600, 3))
+
+
+@pytest.fixture(autouse=True)
+def _figures():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("n_features", [1, 2, 3])
+def test_the_picture_of_clusters(n_features, form):
+    x, ax = form(X[:, :n_features]), plt.subplots()[1]
+    model = KMeans(4, random_state=0, tol=0).fit(x)
+    assert plot.clusters(model, x, ax) is ax
+    points, marks = (collection.get_offsets() for collection in ax.collections)
+    assert_allclose(marks, [points[model.labels_ == label].mean(axis=0) for label in range(4)], atol=1e-9)
+
+
+def test_the_picture_of_work():
+    model = KMeans(6, random_state=0).fit(X)
+    assert_array_equal(plot.work(model).lines[0].get_ydata(), model.history_["rows_visited"] / len(X))
+
+
+@pytest.mark.filterwarnings("error", "ignore:Number of distinct clusters")
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize(
+    "x", [scipy.sparse.csr_array((9, 5)), scipy.sparse.csr_array(np.ones((9, 5))), np.ones((9, 5))]
+)
+def test_the_picture_of_equal_rows(x, metric):
+    points, marks = plot.clusters(KMeans(2, metric=metric).fit(x), x).collections
+    assert_array_equal(points.get_offsets(), np.zeros((9, 2)))
+    assert_array_equal(marks.get_offsets(), np.zeros((2, 2)))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("estimator", [KMeans, briskmeans.dask.KMeans])
+def test_the_picture_of_a_dask_frame(estimator):
+    frame = dd.from_pandas(pd.DataFrame(X[:, :2], columns=["east", "north"]), npartitions=3)
+    ax = plot.clusters(estimator(3, max_iter=2).fit(frame), frame)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("east", "north")
+    assert_array_equal(ax.collections[0].get_offsets(), X[:, :2])
+
+
+def test_clusters_are_numbered_at_their_centres():
+    frame = pd.DataFrame(X[:, :2] * [1, 1000], columns=["east", "north"])
+    model = make_pipeline(StandardScaler(), KMeans(4, random_state=0)).fit(frame)
+    ax = plot.clusters(model, frame)
+    assert [text.get_text() for text in ax.texts] == list("0123")
+    assert_allclose([text.get_position() for text in ax.texts], model[-1].cluster_centers_, atol=0.01)
+    assert ax.get_xlabel() == "east (transformed)"
+
+
+def test_the_numbers_of_equal_centres_stand_apart():
+    ax = plot.clusters(KMeans.from_centers(np.full((3, 2), 0.5)), X[:, :2])
+    assert pdist([text.get_position() for text in ax.texts]).min() > 0.04
+
+
+def test_the_picture_of_limited_sizes_keeps_to_them():
+    x = X[:, :2] ** 4
+    colors = plot.clusters(BalancedKMeans(3, random_state=0).fit(x), x).collections[0].get_facecolors()
+    assert list(np.unique(colors, axis=0, return_counts=True)[1]) == [200] * 3
+
+
+def test_a_profile_shows_the_users_units():
+    frame = pd.DataFrame({"income": [2e4, 4e4, 8e4, 1e5], "same": 7.3, "age": [60, 60, 20, 20]})
+    model = make_pipeline(StandardScaler(), KMeans(2, init=[[-1, 0, 1], [1, 0, -1]])).fit(frame)
+    ax = plot.profile(model, frame, max_features=2)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["age", "income"]
+    assert [text.get_text() for text in ax.texts] == ["60", "20", "30,000", "90,000"]
+    assert_allclose(ax.images[0].get_array(), [[1, -1], [-(0.9**0.5), 0.9**0.5]])
+
+
+def test_long_means_fit_their_cells():
+    x = X[:, :2] + 1.7e9
+    ax = plot.profile(KMeans(12, random_state=0).fit(x), x)
+    ax.figure.canvas.draw()
+    assert max(text.get_window_extent().width for text in ax.texts) < ax.bbox.width / 12
+
+
+def test_the_picture_of_silhouettes():
+    model = KMeans(3, metric="cosine", random_state=0).fit(X)
+    ax, values = plot.silhouette(model, X), silhouette_samples(X, model.labels_, metric="cosine")
+    assert len(ax.patches) == 3
+    for cluster, patch in enumerate(ax.patches):
+        assert_allclose(patch.get_data().values, -np.sort(-values[model.labels_ == cluster]))
+    assert ax.get_title() == f"mean {values.mean():.3f}"
+
+
+def test_the_picture_of_a_sweep_marks_each_suggestion():
+    result = {
+        "k": [5, 4, 3, 2, 1],
+        "inertia": [1, 2, 3, 4, 20],
+        "silhouette": [0.1, 0.2, 0.6, 0.3, np.nan],
+        "calinski_harabasz": [3, np.inf, 2, 1, np.nan],
+        "davies_bouldin": [0.5, 1, 2, 3, np.nan],
+    }
+    ax, scores = plot.sweep(pd.DataFrame(result)).figure.axes
+    assert_array_equal(ax.lines[0].get_ydata(), result["inertia"][::-1])
+    assert [line.get_xdata()[0] for line in ax.lines + scores.lines if line.get_marker() == "*"] == [
+        2,
+        3,
+        4,
+        5,
+    ]
+    assert scores.get_legend().get_texts()[3].get_text() == "davies_bouldin: k = 5 (0.5)"
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_picture_of_a_sweep_without_scores():
+    result = sweep(X, [1])
+    _, scores = plot.sweep({name: result[name] for name in ("k", "inertia", "silhouette")}).figure.axes
+    assert [text.get_text() for text in scores.get_legend().get_texts()] == ["inertia", "silhouette"]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("draw", [plot.clusters, plot.profile, plot.silhouette])
+@pytest.mark.parametrize(("k", "d"), [(3, 2), (12, 8), (100, 30)])
+def test_long_names_and_many_clusters_stay_in_the_figure(draw, k, d):
+    names = [f"the_spend_in_$_on_{'very_' * 20}many_things_in_$_{j}" for j in range(d)]
+    frame = pd.DataFrame(blobs(np.random.default_rng(0), 500, d, k), columns=names)
+    figure = draw(KMeans(k, random_state=0).fit(frame), frame).figure
+    figure.canvas.draw()
+    drawn = figure.get_tightbbox()
+    assert (drawn.min >= 0).all()
+    assert (drawn.max <= figure.get_size_inches()).all()
