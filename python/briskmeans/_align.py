@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import warnings
 from copy import copy, deepcopy
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
@@ -18,12 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from . import _native
 from ._base import CenterModel
+from ._bridge.codebook import Codebook
+from ._bridge.data import Data
 from ._clustering import Clustering, Fitted, totals
 from ._input.names import Names, refuse_other_names
-from ._input.slices import in_background
-from ._input.table import Table, as_centers, plain_centers
+from ._input.table import as_centers, plain_centers
 from ._pipeline import Steps, branches, flattened
-from ._types import Floats, MatrixLike
+from ._types import Floats, Labels, MatrixLike
 
 Aligned = TypeVar("Aligned", bound=Fitted)
 
@@ -70,7 +69,9 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
         labels = np.asarray(to.predict(clustering.X), np.int32)
         numbers = np.flatnonzero(totals(labels, None, n_old))
         places = _native.group_means(clustering.data.native, labels, n_old)[numbers]
-    aligned: Aligned = _replaced(model, new.model, _order(_costs(places, new.model), numbers))
+    matched, clusters = _match(places, new.model)
+    order = _order(numbers[matched], clusters, new.model._fitted_length())
+    aligned: Aligned = _replaced(model, new.model, order)
     return aligned
 
 
@@ -110,17 +111,27 @@ def _carried_centers(old: Steps, new: Steps) -> Floats:
     raise ValueError("The steps of `to` cannot be undone for its centers. Pass rows that both take, as X.")
 
 
-def _costs(places: Floats, model: CenterModel) -> Floats:
-    codebook = model._codebook()
-    distances = codebook.distances(Table(places.astype(np.float64)), model._threads())
-    return np.square(distances, out=distances) if codebook.metric == "euclidean" else distances
+def _match(old: Floats, model: CenterModel) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Positions in `old`, in rising order, and their counterparts among the model's clusters."""
+    new = model._centers().astype(np.float64)
+    if len(old) <= len(new):
+        return np.arange(len(old)), _one_to_each(old, model._codebook(), model.n_threads)
+    metric = model._metric()
+    matched = _one_to_each(new, Codebook(_native.normalized_centers(old, metric), metric), model.n_threads)
+    return np.sort(matched), np.argsort(matched)
 
 
-def _order(costs: Floats, numbers: NDArray[np.intp]) -> NDArray[np.intp]:
-    """The cluster that gets each number. `costs` has a row for each of the old `numbers`."""
-    k = costs.shape[1]
-    matched, clusters = in_background(partial(linear_sum_assignment, costs), 64 * costs.size)
-    wanted = numbers[matched]
+def _one_to_each(rows: Floats, codebook: Codebook, n_threads: int | None) -> Labels:
+    """The cheapest labels that give no centre two rows."""
+    labels = np.empty(len(rows), np.int32)
+    _native.balanced_labels(
+        Data(rows, None, codebook.metric, n_threads).native, codebook.native, (0, 1), labels
+    )
+    return labels
+
+
+def _order(wanted: NDArray[np.intp], clusters: NDArray[Any], k: int) -> NDArray[np.intp]:
+    """The cluster that gets each number, given those that some `clusters` should have."""
     order = np.full(k, -1, np.intp)
     order[wanted[wanted < k]] = clusters[wanted < k]
     too_high = clusters[wanted >= k]

@@ -1,5 +1,4 @@
 import pickle
-from itertools import permutations
 
 import dask.dataframe as dd
 import numpy as np
@@ -7,6 +6,7 @@ import pandas as pd
 import pytest
 import sklearn.cluster
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
@@ -32,15 +32,21 @@ def shuffled(model):
     return KMeans.from_centers(model.cluster_centers_[ORDER] + 0.01)
 
 
+@pytest.mark.filterwarnings("ignore:There are only")
 @pytest.mark.parametrize("metric", METRICS)
-def test_the_match_has_the_least_cost(metric):
-    old, new = (KMeans.from_centers(X[start : start + 6], metric=metric) for start in (0, 50))
-    costs = np.array(
-        [reference.costs(new.cluster_centers_, center, metric) for center in old.cluster_centers_]
-    )
-    found = align(new, to=old).cluster_centers_
-    total = sum(reference.costs(found, center, metric)[j] for j, center in enumerate(old.cluster_centers_))
-    assert total == pytest.approx(min(costs[range(6), order].sum() for order in permutations(range(6))))
+@pytest.mark.parametrize(("n_old", "n_new"), [(150, 150), (90, 150), (150, 90), (1, 4), (4, 1)])
+def test_the_match_has_the_least_cost(metric, n_old, n_new):
+    old, new = KMeans.from_centers(X[:n_old] + 1), KMeans.from_centers(X[-n_new:], metric=metric)
+    places = reference.unit(old.cluster_centers_) if metric == "cosine" else old.cluster_centers_
+    costs = np.array([reference.costs(new.cluster_centers_, center, metric) for center in places])
+    numbers, clusters = linear_sum_assignment(costs)
+    kept, found = numbers < n_new, align(new, to=old).cluster_centers_
+    if n_old <= n_new:
+        total = sum(reference.costs(found, center, metric)[j] for j, center in enumerate(places))
+        assert total == pytest.approx(costs[numbers, clusters].sum())
+    elif metric in ("euclidean", "cosine"):
+        assert_array_equal(found[numbers[kept]], new.cluster_centers_[clusters[kept]])
+    assert sorted(map(tuple, found)) == sorted(map(tuple, new.cluster_centers_))
 
 
 @pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans, BisectingKMeans, BalancedKMeans])
