@@ -44,7 +44,7 @@ class Profile(NamedTuple):
         contrasts = self.contrasts[cluster]
         strengths = np.where(self.kinds == "numbers", np.abs(contrasts), contrasts)
         candidates = np.flatnonzero(strengths > 0)
-        return candidates[np.argsort(-strengths[candidates], kind="stable")[:count]]
+        return np.asarray(candidates[np.argsort(-strengths[candidates], kind="stable")[:count]], np.intp)
 
     def leading(self, count: int) -> NDArray[np.intp]:
         """All features, or if there are more than `count`, each cluster's first, then each one's second."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from fractions import Fraction
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._bridge.random import as_generator
 from .._types import Seed
@@ -60,7 +61,7 @@ def random_start(instance: Instance, random_state: Seed = None) -> Instance:
     return larger._exact_only("its heights of 1e16 differ by 1e-22")
 
 
-def _ballast(before: Exact, after: Exact, size: int, foreign: Exact) -> Exact:
+def _ballast(before: Exact, after: Exact, size: int, foreign: NDArray[np.bool_]) -> Exact:
     place = np.tile((size * after - before) / (size - 1), (size - 1, 1))
     # As the paper reads, each centre keeps a squared offset of r^2 (m - 1) / (9 size^2) after one pass, and
     # the largest cluster takes all the points. Lowering the ballast by this much cancels the offset.
