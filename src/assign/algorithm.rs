@@ -134,6 +134,8 @@ pub(crate) struct AssignOptions {
     pub algorithm: Algorithm,
     pub interval_width: Option<f64>,
     pub max_memory: Option<usize>,
+    /// What a worker's memory limit leaves. An algorithm that needs more gives way to one that fits.
+    pub room: Option<usize>,
 }
 
 impl AssignOptions {

@@ -137,10 +137,18 @@ impl Plan {
         self.algorithm.spec().filter == FilterUse::SortedTiles
     }
 
-    /// The bytes of the budget that bounds and encoded rows leave.
+    pub fn bounds_bytes(&self) -> usize {
+        self.shape.bytes(self.algorithm)
+    }
+
+    /// The bytes of bounds and encoded rows.
+    pub fn bytes(&self) -> usize {
+        self.bounds_bytes().saturating_add(self.shape.encoded_bytes(self.encoding).min(self.encoded_budget))
+    }
+
+    /// The bytes of the budget that those leave.
     pub fn spare_bytes(&self) -> usize {
-        let encoded = self.shape.encoded_bytes(self.encoding).min(self.encoded_budget);
-        self.shape.budget.saturating_sub(self.shape.bytes(self.algorithm)).saturating_sub(encoded)
+        self.shape.budget.saturating_sub(self.bytes())
     }
 
     /// Allocates the algorithm's state.
@@ -155,7 +163,7 @@ impl Plan {
     }
 
     fn too_large(&self) -> Error {
-        let bytes = self.shape.bytes(self.algorithm);
+        let bytes = self.bounds_bytes();
         let hamerly = self.shape.bytes(Algorithm::Hamerly);
         let alternative = if hamerly < bytes && hamerly <= self.shape.budget {
             Algorithm::Hamerly

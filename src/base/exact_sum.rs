@@ -1,5 +1,6 @@
 //! An exact sum of magnitudes, which therefore does not depend on their order.
 
+use bytemuck::{Pod, Zeroable};
 use num_bigint::BigInt;
 use num_rational::BigRational;
 use num_traits::ToPrimitive;
@@ -23,9 +24,14 @@ pub(crate) fn round_units(units: BigInt) -> f64 {
 }
 
 /// Bin `i` counts units of 2^(32 i - 1074). A term adds under 2^85, so 2^43 terms fit.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, Pod, Zeroable)]
+#[repr(transparent)]
 pub(crate) struct ExactSum([[u128; 32]; 2]);
 
+#[allow(
+    clippy::wrong_self_convention,
+    reason = "it is a kilobyte, and `Copy` only so that it travels as bytes"
+)]
 impl ExactSum {
     #[inline(always)]
     pub fn add(&mut self, value: f64) {

@@ -1,4 +1,4 @@
-//! Borrowed storage: dense arrays of six types and any strides, and compressed sparse rows.
+//! Borrowed storage: dense arrays of six types and any strides, compressed sparse rows, and stacks of either.
 //!
 //! Another thread may write to it meanwhile, so an index that is read from it is never trusted.
 #![cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python passes sparse and narrow data"))]
@@ -12,8 +12,9 @@ use ndarray::{ArrayBase, Ix2, ViewRepr};
 use super::c_order::copy_in_c_order;
 use super::float::Float;
 use super::rows::RowSet;
+use super::stack::Stack;
 use crate::base::alloc::ensure_len;
-use crate::base::error::{Error, Result, require};
+use crate::base::error::{Error, Result};
 use crate::base::float::Values;
 use crate::exec::executor::Executor;
 use crate::kernel::{Cpu, Lookahead, prefetch_from, vectorized};
@@ -31,6 +32,7 @@ pub(crate) enum Matrix<'a> {
     U8(View<'a, u8>),
     I8(View<'a, i8>),
     Sparse(Csr<'a>),
+    Stacked(&'a Stack<'a>),
 }
 
 /// Within a row, columns rise and do not repeat. There are as many columns as values, and all
@@ -112,8 +114,12 @@ impl Element for f16 {
     }
 }
 
+/// Without an arm for stacks, the matrix must be the [part](Matrix::locate) of one.
 macro_rules! by_storage {
     ($matrix:expr, |$view:ident| $dense:expr, |$csr:pat_param| $sparse:expr) => {
+        by_storage!($matrix, |$view| $dense, |$csr| $sparse, |_| unreachable!("stacks do not nest"))
+    };
+    ($matrix:expr, |$view:ident| $dense:expr, |$csr:pat_param| $sparse:expr, |$stack:pat_param| $stacked:expr) => {
         match $matrix {
             Matrix::F64($view) => $dense,
             Matrix::F32($view) => $dense,
@@ -122,43 +128,62 @@ macro_rules! by_storage {
             Matrix::U8($view) => $dense,
             Matrix::I8($view) => $dense,
             Matrix::Sparse($csr) => $sparse,
+            Matrix::Stacked($stack) => $stacked,
         }
     };
 }
 
 impl<'a> Matrix<'a> {
+    /// The array that holds a row, and the row's number in it.
+    #[inline(always)]
+    fn locate(&self, row: usize) -> (&Self, usize) {
+        if let Self::Stacked(stack) = self { stack.locate(row) } else { (self, row) }
+    }
+
+    /// An array that is stored as all of this matrix is.
+    #[inline(always)]
+    pub(super) fn storage(&self) -> &Self {
+        self.locate(0).0
+    }
+
     #[inline]
     pub fn shape(&self) -> (usize, usize) {
-        by_storage!(self, |view| view.dim(), |csr| csr.shape)
+        by_storage!(self, |view| view.dim(), |csr| csr.shape, |stack| stack.shape)
     }
 
     /// The number of stored values.
     pub fn stored(&self) -> usize {
-        by_storage!(self, |view| view.len(), |csr| csr.columns.len())
+        by_storage!(self, |view| view.len(), |csr| csr.columns.len(), |stack| stack.stored)
     }
 
     pub fn bytes(&self) -> usize {
-        by_storage!(self, |view| view.first().map_or(0, size_of_val) * view.len(), |_| 12 * self.stored())
+        by_storage!(
+            self,
+            |view| view.first().map_or(0, size_of_val) * view.len(),
+            |_| 12 * self.stored(),
+            |stack| stack.bytes
+        )
     }
 
     /// The number of values that a row stores.
     #[inline]
     pub fn stored_in(&self, row: usize) -> usize {
-        by_storage!(self, |view| view.ncols(), |csr| csr.span(row).len())
+        let (part, row) = self.locate(row);
+        by_storage!(part, |view| view.ncols(), |csr| csr.span(row).len())
     }
 
     pub fn is_compressed(&self) -> bool {
-        matches!(self, Self::Sparse(_))
+        matches!(self.storage(), Self::Sparse(_))
     }
 
     /// Whether centres are rounded to float32.
     pub fn is_float32(&self) -> bool {
-        matches!(self, Self::F32(_) | Self::Sparse(Csr { values: Values::F32(_), .. }))
+        matches!(self.storage(), Self::F32(_) | Self::Sparse(Csr { values: Values::F32(_), .. }))
     }
 
     /// The most significant bits that a value can have.
     pub fn precision(&self) -> u32 {
-        match self {
+        match self.storage() {
             Self::F16(_) | Self::BF16(_) | Self::U8(_) | Self::I8(_) => f16::MANTISSA_DIGITS,
             _ if self.is_float32() => f32::MANTISSA_DIGITS,
             _ => f64::MANTISSA_DIGITS,
@@ -166,7 +191,8 @@ impl<'a> Matrix<'a> {
     }
 
     pub fn get(&self, row: usize, column: usize) -> f64 {
-        by_storage!(self, |view| Into::into(view[(row, column)]), |csr| {
+        let (part, row) = self.locate(row);
+        by_storage!(part, |view| Into::into(view[(row, column)]), |csr| {
             let span = csr.span(row);
             let found = match csr.columns {
                 Indices::I32(columns) => columns[span.clone()].binary_search(&(column as i32)),
@@ -178,8 +204,9 @@ impl<'a> Matrix<'a> {
 
     #[inline]
     pub fn for_each_stored(&self, row: usize, mut visit: impl FnMut(u32, f64)) {
+        let (part, row) = self.locate(row);
         by_storage!(
-            self,
+            part,
             |view| (0..).zip(view.row(row)).for_each(|(column, &value)| visit(column, Into::into(value))),
             |csr| for index in csr.span(row) {
                 let column = csr.columns.get(index);
@@ -200,20 +227,19 @@ impl<'a> Matrix<'a> {
             Self::BF16(view) => Self::BF16(view.slice_move(span)),
             Self::U8(view) => Self::U8(view.slice_move(span)),
             Self::I8(view) => Self::I8(view.slice_move(span)),
-            Self::Sparse(_) => return Err(Error::InvalidOption("The matrix is sparse.".into())),
+            Self::Sparse(_) | Self::Stacked(_) => return Err(not_one_array()),
         })
     }
 
     /// Writes a dense matrix to `bytes`, which are aligned for its type.
     pub fn copy_in_c_order(&self, bytes: &mut [u8], exec: &Executor) -> Result<()> {
-        by_storage!(self, |view| copy_in_c_order(*view, bytes, exec), |_| require(
-            false,
-            "The matrix is sparse."
+        by_storage!(self, |view| copy_in_c_order(*view, bytes, exec), |_| Err(not_one_array()), |_| Err(
+            not_one_array()
         ))
     }
 
     pub(super) fn is_contiguous(&self) -> bool {
-        by_storage!(self, |view| view.is_standard_layout(), |_| false)
+        by_storage!(self, |view| view.is_standard_layout(), |_| false, |_| false)
     }
 
     /// All values, if they are floats in C order.
@@ -263,9 +289,8 @@ impl<'a> Matrix<'a> {
         let source =
             |index| selection.map_or(row_set.get(index), |selection| selection[row_set.get(index)] as usize);
         let n_features = self.shape().1;
-        let is_one_piece = matches!(row_set, RowSet::Range(_))
-            && selection.is_none()
-            && wide.len() == row_set.len() * n_features;
+        let consecutive = matches!(row_set, RowSet::Range(_)) && selection.is_none();
+        let is_one_piece = consecutive && wide.len() == row_set.len() * n_features;
         by_storage!(
             self,
             |view| match (view.to_slice(), n_features) {
@@ -293,14 +318,16 @@ impl<'a> Matrix<'a> {
             |_| for (index, wide) in wide.chunks_exact_mut(stride).enumerate() {
                 wide.fill(T::narrow(0.0));
                 self.for_each_stored(source(index), |column, value| wide[column as usize] = T::narrow(value));
-            }
+            },
+            |stack| stack.copy_rows(cpu, &source, consecutive, stride, wide)
         );
     }
 
     #[inline]
     pub fn prefetch(&self, row: usize) {
+        let (part, row) = self.locate(row);
         by_storage!(
-            self,
+            part,
             |view| if view.strides()[1] == 1 {
                 prefetch_from(view.as_ptr().wrapping_offset(row as isize * view.strides()[0]), view.ncols());
             },
@@ -309,13 +336,19 @@ impl<'a> Matrix<'a> {
     }
 
     pub(super) fn look_ahead(&self, rows: Range<usize>, steps: usize) -> Lookahead {
-        let span = rows.start * self.shape().1..rows.end * self.shape().1;
+        let (part, first) = self.locate(rows.start);
+        let (n_rows, n_features) = part.shape();
+        let span = first * n_features..n_rows.min(first + rows.len()) * n_features;
         by_storage!(
-            self,
+            part,
             |view| view.to_slice().map_or(Lookahead::idle(), |values| Lookahead::new(&values[span], steps)),
             |_| Lookahead::idle()
         )
     }
+}
+
+fn not_one_array() -> Error {
+    Error::InvalidOption("The matrix is not one dense array.".into())
 }
 
 #[inline(always)]

@@ -203,7 +203,7 @@ impl<'a> Rows<'a> {
 
     /// Whether [`read_floats`](Self::read_floats) gives float32.
     pub fn reads_as_float32(&self) -> bool {
-        !matches!(self.matrix, Matrix::F64(_) | Matrix::Sparse(_)) && self.lengths.is_none()
+        !matches!(self.matrix.storage(), Matrix::F64(_) | Matrix::Sparse(_)) && self.lengths.is_none()
     }
 
     /// As [`read`](Self::read), but values that float32 holds are not widened further.

@@ -76,7 +76,7 @@ impl<'a> Groups<'a> {
 
     /// Their total, rounded once.
     pub fn within_sum_of_squares(&self) -> Result<f64> {
-        let scans = RowScans { rows: &self.rows, exec: self.exec, first_row: 0 };
+        let scans = RowScans::new(&self.rows, self.exec);
         let labels = Labels { labels: self.labels, positions: None };
         require_unchanged(scans.inertia(&self.means, labels)?.sum.to_f64())
     }

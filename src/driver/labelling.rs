@@ -1,15 +1,12 @@
 //! Labels and inertia of a source's rows, for centres that are used once.
 
-use std::iter::repeat;
-
-use crate::base::alloc::{filled, zeros};
+use crate::base::alloc::zeros;
 use crate::base::error::{Result, require_shape, require_unchanged};
-use crate::base::exact_sum::ExactSum;
 use crate::data::centers::Centers;
 use crate::data::rows::Rows;
 use crate::data::stats::Stats;
 use crate::data::weight_scale::WeightScale;
-use crate::exact::costs::{CostBlock, Labels, for_each_cost_block};
+use crate::exact::costs::Labels;
 use crate::exec::executor::Executor;
 use crate::filter::context::SearchContext;
 use crate::filter::encoded_rows::EncodedRows;
@@ -61,7 +58,8 @@ impl<'a> Labelling<'a> {
         self.stats.check_sum(self.max_cost, 1)?;
         let weight_scale =
             self.rows.weights.map_or(WeightScale::ONE, |_| self.stats.weight_scale_for(self.max_cost));
-        let scans = RowScans { rows: &Rows { weight_scale, ..self.rows }, exec: self.exec, first_row: 0 };
+        let rows = Rows { weight_scale, ..self.rows };
+        let scans = RowScans::new(&rows, self.exec);
         let sum = scans.inertia(self.centers, Labels { labels, positions: None })?.sum;
         require_unchanged(sum.to_f64())?;
         Ok(sum.to_f64_scaled(-weight_scale.exponent))
@@ -112,22 +110,11 @@ pub(super) fn cluster_sums_of(
     labels: &[u32],
     exec: &Executor,
 ) -> Result<Vec<f64>> {
-    let add = |sums: &mut Vec<ExactSum>, (), costed: CostBlock| {
-        if sums.is_empty() {
-            *sums = filled(centers.len(), ExactSum::default())?;
-        }
-        for ((row, &label), cost) in costed.block.zip(costed.labels).zip(costed.costs) {
-            sums[label as usize].add(rows.scaled_weight(row) * term(*cost));
-        }
-        Ok(())
-    };
-    let parts =
-        for_each_cost_block(rows, centers, Labels { labels, positions: None }, exec, repeat(()), add)?;
+    let sums =
+        RowScans::new(rows, exec).cluster_sums_of(term, centers, Labels { labels, positions: None })?;
     let mut totals = zeros(centers.len())?;
-    exec.for_each(1024, totals.iter_mut().enumerate(), |(cluster, total)| {
-        let mut exact = ExactSum::default();
-        parts.iter().filter_map(|sums| sums.get(cluster)).for_each(|sum| exact.merge(sum));
-        *total = exact.to_f64();
+    exec.for_each(1024, totals.iter_mut().zip(&sums), |(total, sum)| {
+        *total = sum.to_f64();
         Ok(())
     })?;
     Ok(totals)

@@ -97,7 +97,7 @@ pub(crate) fn refine(
 }
 
 /// Labels the rows for the centres at which `passes` ended.
-pub(super) fn conclude(source: &mut dyn Source, passes: Passes) -> Result<Refined> {
+pub(crate) fn conclude(source: &mut dyn Source, passes: Passes) -> Result<Refined> {
     source.send(&Request::Assign { centers: passes.centers.clone(), new_run: false })?;
     let occupied = source.sums().iter().filter(|record| FixedPoint::size(record) > 0).count();
     let sum = source.send(&Request::Inertia { centers: passes.centers.clone() })?.sum;
@@ -235,6 +235,6 @@ pub(crate) fn mean_variance(source: &mut dyn Source, exec: &Executor) -> Result<
     let mut mean = Centers::zeroed(1, n_features)?;
     sums.format.mean(&overall, mean.values_mut(), exec)?;
     let weight = sums.format.scaled_weight(&overall, source.stats().weight_scale());
-    let squares = source.send(&Request::TotalSumOfSquares { mean })?.sum.to_f64();
+    let squares = source.send(&Request::TotalSumOfSquares { mean: Arc::new(mean) })?.sum.to_f64();
     Ok(*source.stats().mean_variance.get_or_init(|| squares / weight / n_features as f64))
 }

@@ -9,7 +9,6 @@ use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
 use crate::seed::init::Init;
 use crate::seed::optimal::optimal_centers;
-use crate::source::local::LocalSource;
 use crate::source::protocol::Source;
 
 pub(crate) enum Start {
@@ -34,19 +33,15 @@ impl Start {
             Self::Init(Init::KMeansPlusPlus) => source.plus_plus(n_clusters, callbacks)?,
             Self::Init(Init::Random) => source.random_rows(n_clusters, callbacks)?,
             Self::Init(Init::Scalable) => scalable_plus_plus(source, n_clusters, callbacks, exec)?,
-            Self::Init(Init::Hierarchical) => {
-                hierarchical(&mut local(source, "hierarchical")?, n_clusters, callbacks)?
+            Self::Init(Init::Hierarchical) => hierarchical(source, n_clusters, callbacks, exec)?,
+            Self::Init(Init::Optimal) => {
+                let refusal = || Error::InvalidOption("init='optimal' cannot be distributed.".into());
+                optimal_centers(&source.local().ok_or_else(refusal)?.rows, n_clusters, exec)?
             }
-            Self::Init(Init::Optimal) => optimal_centers(&local(source, "optimal")?.rows, n_clusters, exec)?,
         };
         require_shape("initial centers", centers.len(), n_clusters)?;
         centers.into_start(source.stats().metric, source.stats().float32, exec)
     }
-}
-
-fn local<'a>(source: &'a mut dyn Source, init: &str) -> Result<LocalSource<'a>> {
-    let refusal = || format!("init='{init}' cannot be distributed. Use init='k-means||'.");
-    source.local().ok_or_else(|| Error::InvalidOption(refusal()))
 }
 
 pub(super) fn check_counts(n_clusters: usize, n_init: usize) -> Result<()> {

@@ -18,13 +18,17 @@ impl From<Error> for PyErr {
                 PyMemoryError::new_err(error.to_string())
             }
             Error::Interrupted => PyKeyboardInterrupt::new_err(()),
-            // Python adds the column's name, if it has one.
-            Error::NotFinite { column, .. } => Python::attach(|py| {
+            // Python adds the column's name, if it has one, and reports the first of several workers' rows.
+            Error::NotFinite { row, .. } | Error::InvalidWeight { row, .. } => Python::attach(|py| {
                 let exception = PyValueError::new_err(error.to_string());
                 let value = exception.value(py);
+                let Error::NotFinite { column, .. } = *cause else {
+                    return value.setattr("row", row).err().unwrap_or(exception);
+                };
                 let problem = if let Error::InProblem { problem, .. } = error { Some(problem) } else { None };
                 value
-                    .setattr("column", column)
+                    .setattr("row", row)
+                    .and(value.setattr("column", column))
                     .and(value.setattr("problem", problem))
                     .err()
                     .unwrap_or(exception)
@@ -62,13 +66,23 @@ pub(super) fn detached<T: Send>(
     threads: Option<&Py<PyAny>>,
     work: impl FnOnce(&Executor, &Reentry) -> Result<T> + Send,
 ) -> PyResult<T> {
+    detached_with(py, threads, |py| py.check_signals(), work)
+}
+
+/// The same with another `poll`, whose exception interrupts the work.
+pub(super) fn detached_with<T: Send>(
+    py: Python,
+    threads: Option<&Py<PyAny>>,
+    poll: impl Fn(Python) -> PyResult<()> + Sync,
+    work: impl FnOnce(&Executor, &Reentry) -> Result<T> + Send,
+) -> PyResult<T> {
     let config = RuntimeConfig::from_environment()?;
     let reentry = Reentry::default();
     let threads = || {
         let found = threads.and_then(|threads| reentry.enter(|py| threads.call0(py)?.extract(py)).ok());
         found.map_or_else(Threads::one, |(count, cores)| Threads { count, cores })
     };
-    let interrupt = || reentry.enter(|py| py.check_signals()).is_err() || lock(&reentry.0).is_some();
+    let interrupt = || reentry.enter(&poll).is_err() || lock(&reentry.0).is_some();
     let outcome = py.detach(|| work(&Executor::new(config, &threads, Some(&interrupt)), &reentry));
     let exception = lock(&reentry.0).take();
     exception.map_or_else(|| Ok(outcome?), Err)

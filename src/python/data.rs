@@ -4,18 +4,17 @@ use std::sync::Mutex;
 
 use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::PyDict;
 
 use super::arrays::{Stored, as_labels};
 use super::call::{Reentry, detached};
 use super::callbacks::PyCallbacks;
 use super::codebook::PyCodebook;
 use super::options::{Options, parse};
-use super::remote::to_py_bytes;
 use super::report::Report;
 use crate::assign::algorithm::AssignOptions;
-use crate::base::error::{Error, Result};
-use crate::base::wire::{from_bytes, to_bytes};
+use crate::base::error::Result;
+use crate::data::numbering::{Numbering, Partition};
 use crate::data::rows::Rows;
 use crate::driver::fit::fit;
 use crate::driver::restarts::check_feasible;
@@ -24,7 +23,6 @@ use crate::exec::executor::{Executor, lock};
 use crate::metric::Metric;
 use crate::source::local::{LocalSource, Location};
 use crate::source::prepared::PreparedData;
-use crate::source::protocol::Source;
 
 /// The Python objects behind some rows.
 struct Handles {
@@ -74,8 +72,8 @@ impl Data {
 #[pymethods]
 impl Data {
     #[new]
-    #[pyo3(signature = (matrix, weights, metric, threads, *, mapped = false, for_fit = false, first_row = None, stats = None))]
-    #[allow(clippy::too_many_arguments, reason = "most are keywords")]
+    /// An error counts rows from `first_row`.
+    #[pyo3(signature = (matrix, weights, metric, threads, *, mapped = false, for_fit = false, first_row = 0))]
     fn new(
         matrix: Bound<PyAny>,
         weights: Option<Py<PyAny>>,
@@ -83,29 +81,19 @@ impl Data {
         threads: Py<PyAny>,
         mapped: bool,
         for_fit: bool,
-        first_row: Option<u64>,
-        stats: Option<&[u8]>,
+        first_row: u64,
     ) -> PyResult<Self> {
         let py = matrix.py();
-        let stats = stats.map(from_bytes).transpose()?;
         let handles = Handles { matrix: matrix.unbind(), weights, metric: parse(metric)?, threads };
-        let offset = first_row.unwrap_or(0) as usize;
         let prepared = handles.with_rows(py, |rows, exec, _| {
             let prepared = if for_fit && !mapped {
                 PreparedData::for_fit(&rows, exec)
             } else {
-                PreparedData::new(&rows, stats, exec)
+                PreparedData::new(&rows, None, exec)
             };
-            prepared.map_err(|error| match error {
-                Error::NotFinite { row, column, value } => {
-                    Error::NotFinite { row: row + offset, column, value }
-                }
-                Error::InvalidWeight { row, weight } => Error::InvalidWeight { row: row + offset, weight },
-                other => other,
-            })
+            prepared.map_err(|error| Numbering(&[Partition { start: 0, first_row }]).renumber(error))
         })?;
-        let location =
-            first_row.map_or(if mapped { Location::Mapped } else { Location::Memory }, Location::Partition);
+        let location = if mapped { Location::Mapped } else { Location::Memory };
         Ok(Self { handles, location, prepared: Mutex::new(prepared) })
     }
 
@@ -160,27 +148,10 @@ impl Data {
         self.with_source(py, options.assign, |source, _| check_feasible(source, options.fit.n_clusters))
     }
 
-    fn check_algorithm(&self, py: Python, options: Options) -> PyResult<()> {
-        self.with_source(py, options.assign, |source, _| source.check_algorithm(options.fit.n_clusters))
-    }
-
     fn active_rows<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<u32>>> {
         let active = self.with_source(py, AssignOptions::default(), |source, _| {
             source.rows.filter(|row| source.rows.is_active(row), source.exec)
         })?;
         Ok(PyArray1::from_vec(py, active))
-    }
-
-    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        to_py_bytes(py, &self.with_source(py, AssignOptions::default(), |source, _| to_bytes(source.stats))?)
-    }
-
-    fn respond<'py>(
-        &self,
-        py: Python<'py>,
-        options: Options,
-        request: &[u8],
-    ) -> PyResult<Bound<'py, PyBytes>> {
-        to_py_bytes(py, &self.with_source(py, options.assign, |source, _| source.respond(request))?)
     }
 }

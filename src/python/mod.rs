@@ -17,6 +17,7 @@ mod options;
 mod product;
 mod remote;
 mod report;
+mod worker;
 
 use pyo3::prelude::*;
 
@@ -46,7 +47,9 @@ mod native {
     #[pymodule_export]
     use super::product::{PySubspaces, train_subspaces};
     #[pymodule_export]
-    use super::remote::{fit_remote, merge_responses, merge_stats};
+    use super::remote::{fit_remote, merge_replies, merge_stats, plan_sample};
+    #[pymodule_export]
+    use super::worker::{PyWorker, sampled_rows, shard_stats};
     use crate::data::centers::Centers;
     use crate::exec::config::RuntimeConfig;
 

@@ -48,6 +48,7 @@ impl FromPyObject<'_, '_> for Options {
             algorithm: named(&object.getattr("algorithm")?)?,
             interval_width: object.getattr("interval_width")?.extract()?,
             max_memory: object.getattr("max_memory")?.extract()?,
+            room: None,
         };
         let metric = named(&object.getattr("metric")?)?;
         fit.check(metric)?;

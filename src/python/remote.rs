@@ -1,4 +1,4 @@
-//! Rows on other machines. Requests and responses travel as bytes, which Python carries unread.
+//! Rows on other machines. Messages and replies travel as bytes, which Python carries unread.
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -6,16 +6,20 @@ use pyo3::types::{PyBytes, PyDict};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::call::{detached, on_this_thread};
+use super::call::{Reentry, detached, on_this_thread};
 use super::callbacks::PyCallbacks;
 use super::options::Options;
 use super::report::Report;
+use crate::assign::algorithm::AssignOptions;
 use crate::base::error::{Error, Result};
 use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::stats::Stats;
+use crate::driver::refine::conclude;
 use crate::driver::restarts::best_of_runs;
 use crate::exec::executor::Executor;
-use crate::source::protocol::Response;
+use crate::source::census::{Census, PartitionSample};
+use crate::source::messages::Reply;
+use crate::source::protocol::{Request, Source};
 use crate::source::remote::RemoteSource;
 
 /// `PyBytes::new` would panic if Python had no memory.
@@ -44,38 +48,81 @@ pub(super) fn merge_stats(py: Python, parts: Vec<PyBackedBytes>) -> PyResult<Bou
 }
 
 #[pyfunction]
-pub(super) fn merge_responses(py: Python, responses: Vec<PyBackedBytes>) -> PyResult<Bound<PyBytes>> {
-    merge(py, &responses, Response::merge)
+pub(super) fn merge_replies(py: Python, replies: Vec<PyBackedBytes>) -> PyResult<Bound<PyBytes>> {
+    merge(py, &replies, Reply::merge)
 }
 
-/// Runs the loop here. `send` takes a request to every partition, and returns the responses, merged or not.
+/// The statistics of some rows, and a function that takes a message to their workers and returns the replies.
+#[derive(FromPyObject)]
+pub(super) struct RemoteRows(PyBackedBytes, Py<PyAny>);
+
+impl RemoteRows {
+    fn with_source<T>(
+        &self,
+        options: AssignOptions,
+        is_sample: bool,
+        exec: &Executor,
+        reentry: &Reentry,
+        work: impl FnOnce(&mut RemoteSource<Transport>) -> Result<T>,
+    ) -> Result<T> {
+        let Self(stats, send) = self;
+        let mut stats: Stats = from_bytes(stats)?;
+        if is_sample {
+            stats.accept_any_range();
+        }
+        let transport: Transport =
+            &|message| reentry.enter(|py| send.call1(py, (to_py_bytes(py, message)?,))?.extract(py));
+        work(&mut RemoteSource::new(&stats, options, transport, exec)?)
+    }
+}
+
+type Transport<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<PyBackedBytes>>;
+
+/// The plan of the sample that `max_samples` asks for, unless all rows are to be fitted.
 #[pyfunction]
-pub(super) fn fit_remote<'py>(
-    stats: &[u8],
+pub(super) fn plan_sample<'py>(
+    py: Python<'py>,
+    rows: RemoteRows,
     options: Options,
     callbacks: PyCallbacks,
-    send: Bound<'py, PyAny>,
+) -> PyResult<Option<(Bound<'py, PyBytes>, Vec<PartitionSample>)>> {
+    let max_samples = options.fit.max_samples.unwrap_or(usize::MAX);
+    let planned = detached(py, None, |exec, reentry| {
+        rows.with_source(options.assign, false, exec, reentry, |source| {
+            source.stats().check_fit(options.fit.n_clusters)?;
+            let census = Census::new(source.send(&Request::Census { centers: None })?.counts);
+            let plan = census.sample(max_samples, &mut callbacks.bind(reentry), exec)?;
+            let Some(plan) = plan else { return Ok(None) };
+            Ok(Some((to_bytes(&plan)?, plan.samples()?)))
+        })
+    })?;
+    planned.map(|(plan, samples)| Ok((to_py_bytes(py, &plan)?, samples))).transpose()
+}
+
+/// Runs the loop here. If the `fitted` rows are a sample, the inertia is that of the `whole`.
+///
+/// The labels are computed later, and lazily, from the centres.
+#[pyfunction]
+pub(super) fn fit_remote<'py>(
+    py: Python<'py>,
+    fitted: RemoteRows,
+    whole: Option<RemoteRows>,
+    options: Options,
+    callbacks: PyCallbacks,
     threads: Py<PyAny>,
 ) -> PyResult<Bound<'py, PyDict>> {
-    let py = send.py();
-    let send = send.unbind();
-    let stats: Stats = from_bytes(stats)?;
+    let Options { fit, assign, .. } = options;
     let report = detached(py, Some(&threads), |exec, reentry| {
-        let transport = |request: &[u8]| -> Result<Vec<PyBackedBytes>> {
-            reentry.enter(|py| send.call1(py, (to_py_bytes(py, request)?,))?.extract(py))
-        };
-        let mut remote = RemoteSource::new(&stats, options.assign, transport, exec)?;
         let mut callbacks = callbacks.bind(reentry);
-        // The labels are computed later, and lazily, from the centres.
-        let refined = best_of_runs(
-            &mut remote,
-            &options.fit,
-            &mut callbacks.starts(exec),
-            &mut callbacks,
-            exec,
-            |_| Ok(()),
-        )?;
-        Report::new(refined, remote.algorithm, &options.assign, &stats, exec)
+        fitted.with_source(assign, whole.is_some(), exec, reentry, |fitted| {
+            let starts = &mut callbacks.starts(exec);
+            let mut refined = best_of_runs(fitted, &fit, starts, &mut callbacks, exec, |_| Ok(()))?;
+            if let Some(whole) = &whole {
+                refined = whole
+                    .with_source(assign, false, exec, reentry, |whole| conclude(whole, refined.passes))?;
+            }
+            Report::new(refined, fitted.algorithm, &assign, fitted.stats(), exec)
+        })
     })?;
     report.into_dict(py)
 }

@@ -98,7 +98,7 @@ impl D2Weights {
         for size in [16 * CHUNK, 1] {
             for d2_weights in self.values[start..].chunks(size) {
                 exec.checkpoint()?;
-                let mut after = before.clone();
+                let mut after = before;
                 after.add_all(d2_weights);
                 if d2_weights.iter().any(|&d2_weight| d2_weight > 0.0)
                     && after.to_integer() << exponent.unsigned_abs() >= goal

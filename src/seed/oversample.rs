@@ -21,6 +21,8 @@ use crate::filter::label::label_rows;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct CandidateRounds {
     values: CopiedRows,
+    /// The first candidates, whose values were left out for a worker that has seen them.
+    left_out: usize,
     /// The candidates of each round.
     rounds: Vec<Range<usize>>,
 }
@@ -29,6 +31,20 @@ impl CandidateRounds {
     pub fn push_round(&mut self, drawn: &RankedRows, exec: &Executor) -> Result<()> {
         self.rounds.push(self.values.len()..self.values.len() + drawn.rows.len());
         self.values.extend(&drawn.values.rows(), RowSet::Range(0..drawn.rows.len()), exec)
+    }
+
+    #[cfg(any(test, feature = "python"))]
+    pub fn n_rounds(&self) -> usize {
+        self.rounds.len()
+    }
+
+    /// A copy without the values of the first `seen` rounds, of which there is at least one.
+    #[cfg(any(test, feature = "python"))]
+    pub fn after(&self, seen: usize, exec: &Executor) -> Result<Self> {
+        let left_out = self.rounds[seen - 1].end;
+        let mut values = CopiedRows::default();
+        values.extend(&self.rows(), RowSet::Range(left_out..self.values.len()), exec)?;
+        Ok(Self { values, left_out, rounds: self.rounds.clone() })
     }
 
     pub fn rows(&self) -> Rows<'_> {
@@ -82,16 +98,16 @@ impl NearestCandidates {
             false => usize::MAX / 2,
         };
         for round in &rounds[nearest.rounds..] {
-            nearest.add_round(&candidates.values.rows(), round.clone(), group_size, &mut seeder)?;
+            nearest.add_round(candidates, round.clone(), group_size, &mut seeder)?;
         }
         nearest.rounds = rounds.len();
-        nearest.candidates = candidates.values.len();
+        nearest.candidates = candidates.left_out + candidates.values.len();
         Ok(nearest)
     }
 
     fn add_round(
         &mut self,
-        candidates: &Rows,
+        candidates: &CandidateRounds,
         round: Range<usize>,
         group_size: usize,
         seeder: &mut Seeder,
@@ -103,7 +119,8 @@ impl NearestCandidates {
         let mut bests = zeros::<BestCandidate>(if round.len() > group_size { rows.len() } else { 0 })?;
         let mut found = zeros(rows.len())?;
         for group in blocks(round.clone(), group_size) {
-            let centers = &Centers::from_rows(candidates, RowSet::Range(group.clone()), exec)?;
+            let held = group.start - candidates.left_out..group.end - candidates.left_out;
+            let centers = &Centers::from_rows(&candidates.rows(), RowSet::Range(held), exec)?;
             let encoding = seeder.policy.seeding_encoding(rows, exec);
             let encoding = seeder.policy.try_codes(encoding, rows, scaling, centers, exec)?;
             let encoded_rows = seeder.encoded_rows.get(encoding, rows, scaling, seeder.budget, exec)?;

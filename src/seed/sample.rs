@@ -1,5 +1,7 @@
 //! An even sample without replacement, in the rows' order: Knuth's selection sampling.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::base::alloc::reserve;
 use crate::base::error::Result;
 use crate::base::random::{Random, uniform_at};
@@ -19,26 +21,53 @@ pub(crate) fn sample_rows(
         n_active += 1;
         Ok(())
     })?;
-    if n_active <= count {
-        return Ok(None);
-    }
-    choose(active(), n_active, count, random.uniforms(1)?[0].to_bits(), exec).map(Some)
+    let chooser = Chooser::for_sample(n_active, count, random)?;
+    chooser.map(|chooser| choose(active(), chooser, exec)).transpose()
 }
 
-/// Takes each of `len` items with the chance `wanted / left`, by a number that `seed` and its position decide.
+/// Takes each item with the chance `wanted / left`, by a number that the seed and its position decide.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Chooser {
+    seed: u64,
+    len: u64,
+    position: u64,
+    /// The items that it has still to take.
+    pub wanted: u64,
+}
+
+impl Chooser {
+    /// For `count` of `len` items, or all if there are fewer.
+    pub fn new(len: usize, count: usize, seed: u64) -> Self {
+        Self { seed, len: len as u64, position: 0, wanted: count.min(len) as u64 }
+    }
+
+    /// That of [`sample_rows`].
+    pub fn for_sample(n_active: usize, count: usize, random: &mut dyn Random) -> Result<Option<Self>> {
+        (n_active > count)
+            .then(|| Ok(Self::new(n_active, count, random.uniforms(1)?[0].to_bits())))
+            .transpose()
+    }
+
+    #[inline]
+    pub fn takes_next(&mut self) -> bool {
+        let left = self.len.saturating_sub(self.position);
+        let takes = uniform_at(self.seed, self.position) * (left as f64) < self.wanted as f64;
+        self.position += 1;
+        self.wanted -= u64::from(takes);
+        takes
+    }
+}
+
 pub(crate) fn choose(
     items: impl Iterator<Item = u32>,
-    len: usize,
-    count: usize,
-    seed: u64,
+    mut chooser: Chooser,
     exec: &Executor,
 ) -> Result<Vec<u32>> {
     let mut chosen = Vec::new();
-    reserve(&mut chosen, count.min(len))?;
-    exec.for_each(16, items.enumerate(), |(position, item)| {
-        if uniform_at(seed, position as u64) * ((len - position) as f64) < (count - chosen.len()) as f64 {
-            chosen.push(item);
-        }
+    reserve(&mut chosen, chooser.wanted as usize)?;
+    exec.for_each(16, items, |item| {
+        chosen.extend(chooser.takes_next().then_some(item));
         Ok(())
     })?;
     Ok(chosen)

@@ -93,7 +93,7 @@ impl<'a> BalancedSource<'a> {
         scan: impl FnOnce(RowScans, Labels) -> Result<Response>,
     ) -> Result<Response> {
         self.assign(centers)?;
-        let scans = RowScans { rows: &self.local.rows, exec: self.local.exec, first_row: 0 };
+        let scans = RowScans::new(&self.local.rows, self.local.exec);
         scan(scans, Labels { labels: &self.labels, positions: None })
     }
 }
@@ -130,9 +130,11 @@ impl Source for BalancedSource<'_> {
             Request::Fingerprints { centers } => {
                 self.scan(centers, |scans, labels| scans.fingerprints(centers.len(), labels))
             }
-            Request::TotalSumOfSquares { .. } | Request::Sample { .. } | Request::Oversample { .. } => {
-                self.local.send(request)
-            }
+            Request::TotalSumOfSquares { .. }
+            | Request::Sample { .. }
+            | Request::Oversample { .. }
+            | Request::Census { .. }
+            | Request::Chosen { .. } => self.local.send(request),
         }
     }
 

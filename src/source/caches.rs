@@ -32,6 +32,14 @@ impl Caches {
         self.run = None;
         self.nearest = None;
     }
+
+    /// All that grows with the rows, and the bounds.
+    #[cfg(any(test, feature = "python"))]
+    pub fn bytes(&self) -> usize {
+        let run = self.run.as_ref().map_or(0, |run| 4 * run.labels.len() + run.plan.bounds_bytes());
+        let nearest = self.nearest.as_ref().map_or(0, |nearest| 12 * nearest.labels.len());
+        self.encoded_rows.bytes() + self.order.get().map_or(0, Order::bytes) + run + nearest
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -14,6 +14,7 @@ use crate::base::error::{Result, require_shape};
 use crate::base::exact_sum::ExactSum;
 use crate::base::random::Random;
 use crate::data::centers::Centers;
+use crate::data::numbering::Numbering;
 use crate::data::order::Order;
 use crate::data::rows::Rows;
 use crate::data::selection::Selection;
@@ -33,19 +34,11 @@ use crate::update::sums::ClusterSums;
 
 /// Where the rows live.
 #[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python has maps and partitions"))]
+#[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python has maps"))]
 pub(crate) enum Location {
     Memory,
     /// In a mapped file, which is best read in order.
     Mapped,
-    /// In memory, as the rows from this one on of a larger whole.
-    Partition(u64),
-}
-
-impl Location {
-    fn of_view(self) -> Self {
-        if self == Self::Mapped { Self::Mapped } else { Self::Memory }
-    }
 }
 
 /// Makes sources over parts of some rows: a sample, a group, or some columns.
@@ -57,7 +50,12 @@ pub(crate) struct Parts<'a> {
     options: AssignOptions,
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
+    /// For copies of some of the rows that `stats` describe.
+    pub fn in_memory(rows: Rows<'a>, stats: &'a Stats, options: AssignOptions) -> Self {
+        Self { rows, stats, location: Location::Memory, options }
+    }
+
     /// For parts that are fitted on all threads at once, in what the encoded rows of the whole leave of a budget.
     pub fn side_by_side(self, exec: &Executor) -> Self {
         let max_memory =
@@ -136,12 +134,12 @@ impl LocalSource<'_> {
     ) -> Result<R> {
         let rows = self.rows.view(selection);
         let mut prepared = PreparedData::new(&rows, None, self.exec)?;
-        work(&mut prepared.source(rows, self.location.of_view(), self.options, self.exec))
+        work(&mut prepared.source(rows, self.location, self.options, self.exec))
     }
 
     /// What it takes to fit parts of these rows, on any thread. They must have passed [`Stats::check_fit`].
     pub fn parts(&self) -> Parts<'_> {
-        Parts { rows: self.rows, stats: self.stats, location: self.location.of_view(), options: self.options }
+        Parts { rows: self.rows, stats: self.stats, location: self.location, options: self.options }
     }
 
     pub fn diagnostics(&self) -> Option<Diagnostics> {
@@ -177,25 +175,39 @@ impl LocalSource<'_> {
     /// [`Request::Inertia`], which also writes each row's term of the sum.
     pub fn weighted_costs(&mut self, centers: &Arc<Centers>, terms: &mut [f64]) -> Result<ExactSum> {
         self.assign(centers)?;
-        self.scans().weighted_costs(centers, self.labels(), terms)
+        RowScans::new(&self.rows, self.exec).weighted_costs(centers, self.labels(), terms)
     }
 
-    /// The serialised response to a serialised request from another process.
-    #[cfg(any(test, feature = "python"))]
-    pub fn respond(&mut self, request: &[u8]) -> Result<Vec<u8>> {
-        use crate::base::wire::{from_bytes, to_bytes};
-        let request = from_bytes(request)?;
-        let mut response = self.send(&request)?;
-        if !matches!(request, Request::Assign { .. }) {
-            return to_bytes(&response);
+    /// The response to a request for whose centres, if it has any, the rows have been assigned.
+    pub(super) fn scan(&mut self, request: &Request, numbering: Numbering) -> Result<Response> {
+        let (rows, exec) = (&{ self.rows }, self.exec);
+        let scans = RowScans { rows, exec, numbering };
+        match request {
+            Request::Assign { .. } => Ok(Response::default()),
+            Request::Costliest { centers } => scans.costliest(centers, self.labels()),
+            Request::Inertia { centers } => scans.inertia(centers, self.labels()),
+            Request::Fingerprints { centers } => scans.fingerprints(centers.len(), self.labels()),
+            Request::TotalSumOfSquares { mean } => scans.total_sum_of_squares(mean),
+            Request::Sample { seed, count } => scans.sample(*seed, *count),
+            Request::Oversample { seed, n_clusters, candidates, stage } => {
+                let known = self.caches.nearest.take();
+                let nearest =
+                    NearestCandidates::advance(known, *seed, candidates, *n_clusters, self.seeder())?;
+                scans.oversample(self.caches.nearest.insert(nearest), *stage, self.stats)
+            }
+            Request::Census { centers: None } => {
+                Ok(Response { counts: scans.census(1, Labels::default())?, ..Response::default() })
+            }
+            Request::Census { centers: Some(centers) } => Ok(Response {
+                counts: scans.census(centers.len(), self.labels())?,
+                costs: scans.cluster_sums_of(|cost| cost, centers, self.labels())?,
+                ..Response::default()
+            }),
+            Request::Chosen { centers: None, plan } => scans.chosen(plan, 1, Labels::default()),
+            Request::Chosen { centers: Some(centers), plan } => {
+                scans.chosen(plan, centers.len(), self.labels())
+            }
         }
-        // The response borrows the sums, which may be too large to copy.
-        let none = ClusterSums::new(self.sums().format.clone(), 0)?;
-        response.sums = Some(std::mem::replace(self.sums_mut(), none));
-        response.algorithm = self.diagnostics().map(|diagnostics| diagnostics.algorithm);
-        let bytes = to_bytes(&response);
-        *self.sums_mut() = response.sums.expect("they were just put there");
-        bytes
     }
 
     fn run(&self) -> &RunState {
@@ -207,11 +219,6 @@ impl LocalSource<'_> {
             labels: &self.run().labels,
             positions: self.caches.order.get().map(|order| &*order.positions),
         }
-    }
-
-    fn scans(&self) -> RowScans<'_> {
-        let first_row = if let Location::Partition(first) = self.location { first } else { 0 };
-        RowScans { rows: &self.rows, exec: self.exec, first_row }
     }
 }
 
@@ -237,36 +244,11 @@ impl Source for LocalSource<'_> {
     }
 
     fn send(&mut self, request: &Request) -> Result<Response> {
-        match request {
-            Request::Assign { centers, new_run } => {
-                if *new_run {
-                    self.caches.end_run();
-                }
-                Ok(Response { work: self.assign(centers)?, ..Response::default() })
-            }
-            Request::Costliest { centers } => {
-                self.assign(centers)?;
-                self.scans().costliest(centers, self.labels())
-            }
-            Request::Inertia { centers } => {
-                self.assign(centers)?;
-                self.scans().inertia(centers, self.labels())
-            }
-            Request::Fingerprints { centers } => {
-                self.assign(centers)?;
-                self.scans().fingerprints(centers.len(), self.labels())
-            }
-            Request::TotalSumOfSquares { mean } => self.scans().total_sum_of_squares(mean),
-            Request::Sample { seed, count } => self.scans().sample(*seed, *count),
-            Request::Oversample { seed, n_clusters, candidates, stage } => {
-                let known = self.caches.nearest.take();
-                let nearest =
-                    NearestCandidates::advance(known, *seed, candidates, *n_clusters, self.seeder())?;
-                let response = self.scans().oversample(&nearest, *stage, self.stats);
-                self.caches.nearest = Some(nearest);
-                response
-            }
+        if let Request::Assign { new_run: true, .. } = request {
+            self.caches.end_run();
         }
+        let work = request.centers().map(|centers| self.assign(&centers)).transpose()?.unwrap_or_default();
+        Ok(Response { work, ..self.scan(request, Numbering::WHOLE)? })
     }
 
     fn sums(&self) -> &ClusterSums {

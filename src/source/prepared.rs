@@ -81,6 +81,12 @@ impl PreparedData {
         }
     }
 
+    /// What it holds for the rows.
+    #[cfg(any(test, feature = "python"))]
+    pub fn bytes(&self) -> usize {
+        self.caches.bytes() + self.lengths.as_deref().map_or(0, size_of_val)
+    }
+
     /// A source over the `rows` that [`new`](Self::new) was given.
     pub fn source<'a>(
         &'a mut self,

@@ -1,15 +1,16 @@
 //! How a driver sees rows: it sends a request to a [`Source`], and gets a response.
 //!
 //! Responses from disjoint rows merge exactly and in any order, and a request names all that it depends on,
-//! the number of clusters included. So rows may be split over many workers, and a worker may get a request
-//! twice or lose its caches.
+//! the number of clusters included. So rows may be split over many workers, and a worker may lose its caches.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::census::{ChoicePlan, Count};
 use super::local::LocalSource;
-use crate::assign::algorithm::{Algorithm, AssignOptions};
+use crate::assign::algorithm::AssignOptions;
+use crate::base::alloc::reserve;
 use crate::base::error::Result;
 use crate::base::exact_sum::ExactSum;
 use crate::base::history::WorkCounts;
@@ -54,7 +55,7 @@ pub(crate) trait Source {
     fn medians(&self, relocations: &Relocations) -> Result<Medians<'_>>;
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Label the rows, and bring the sums up to date. A `new_run` drops the bounds of earlier passes.
     Assign { centers: Arc<Centers>, new_run: bool },
@@ -65,11 +66,40 @@ pub(crate) enum Request {
     /// Gives `fingerprints`: for each cluster, a hash of the numbers of its rows.
     Fingerprints { centers: Arc<Centers> },
     /// Gives `sum`: the rows' squared Euclidean distances to one point, times their effective weights.
-    TotalSumOfSquares { mean: Centers },
+    TotalSumOfSquares { mean: Arc<Centers> },
     /// Gives `ranked`: `count` distinct rows, drawn by effective weight.
     Sample { seed: u64, count: usize },
     /// A stage of k-means||, given the candidates of each round so far.
     Oversample { seed: u64, n_clusters: usize, candidates: Arc<CandidateRounds>, stage: Oversample },
+    /// Gives the `counts` and `costs` of the clusters. Without centres all rows are one cluster, with no cost.
+    Census { centers: Option<Arc<Centers>> },
+    /// Gives `ranked`: the rows that a plan chooses from the clusters of a census.
+    Chosen { centers: Option<Arc<Centers>>, plan: Arc<ChoicePlan> },
+}
+
+impl Request {
+    /// The centres for which the rows must be labelled first.
+    pub fn centers_mut(&mut self) -> Option<&mut Arc<Centers>> {
+        match self {
+            Self::Assign { centers, .. }
+            | Self::Costliest { centers }
+            | Self::Inertia { centers }
+            | Self::Fingerprints { centers } => Some(centers),
+            Self::Census { centers } | Self::Chosen { centers, .. } => centers.as_mut(),
+            Self::TotalSumOfSquares { .. } | Self::Sample { .. } | Self::Oversample { .. } => None,
+        }
+    }
+
+    /// A clone is cheap: all that is large is shared.
+    pub fn centers(&self) -> Option<Arc<Centers>> {
+        self.clone().centers_mut().cloned()
+    }
+
+    /// Whether the labels and bounds of earlier requests are dropped.
+    #[cfg(any(test, feature = "python"))]
+    pub fn ends_run(&self) -> bool {
+        matches!(self, Self::Assign { new_run: true, .. } | Self::Oversample { .. })
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -91,23 +121,26 @@ pub(crate) struct Response {
     #[serde(with = "crate::base::wire")]
     pub fingerprints: Vec<u64>,
     pub sums: Option<ClusterSums>,
-    /// One of the algorithms that assigned the rows.
-    pub algorithm: Option<Algorithm>,
+    #[serde(with = "crate::base::wire")]
+    pub counts: Vec<Count>,
+    #[serde(with = "crate::base::wire")]
+    pub costs: Vec<ExactSum>,
 }
 
 impl Response {
-    pub fn merge(mut self, mut other: Self, exec: &Executor) -> Result<Self> {
+    pub fn merge(mut self, other: Self, exec: &Executor) -> Result<Self> {
         self.work = [self.work, other.work].into_iter().sum();
         self.sum.merge(&other.sum);
-        self.algorithm = self.algorithm.or(other.algorithm);
         self.ranked = self.ranked.merge(other.ranked, exec)?;
-        if self.fingerprints.is_empty() {
-            std::mem::swap(&mut self.fingerprints, &mut other.fingerprints);
-        }
-        self.fingerprints
-            .iter_mut()
-            .zip(other.fingerprints)
-            .for_each(|(sum, other)| *sum = sum.wrapping_add(other));
+        add_by_cluster(
+            &mut self.fingerprints,
+            other.fingerprints,
+            |sum, other| *sum = sum.wrapping_add(*other),
+            exec,
+        )?;
+        add_by_cluster(&mut self.costs, other.costs, ExactSum::merge, exec)?;
+        reserve(&mut self.counts, other.counts.len())?;
+        self.counts.extend(other.counts);
         match (&mut self.sums, other.sums) {
             (Some(sums), Some(other)) => sums.merge(&other, exec)?,
             (sums @ None, other) => *sums = other,
@@ -119,4 +152,21 @@ impl Response {
     pub fn merge_all(parts: impl IntoIterator<Item = Self>, exec: &Executor) -> Result<Self> {
         parts.into_iter().try_fold(Self::default(), |merged, part| merged.merge(part, exec))
     }
+}
+
+/// Either list may be empty, which stands for zeros.
+fn add_by_cluster<T>(
+    sums: &mut Vec<T>,
+    others: Vec<T>,
+    add: impl Fn(&mut T, &T),
+    exec: &Executor,
+) -> Result<()> {
+    if sums.is_empty() {
+        *sums = others;
+        return Ok(());
+    }
+    exec.for_each(size_of::<T>() / 8, sums.iter_mut().zip(&others), |(sum, other)| {
+        add(sum, other);
+        Ok(())
+    })
 }

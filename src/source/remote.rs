@@ -1,7 +1,9 @@
-//! Rows in other processes, each of which holds a [`LocalSource`].
+//! Rows in other processes, each of which holds a [`Worker`](super::worker::Worker).
 
 use std::ops::Deref;
+use std::sync::Arc;
 
+use super::messages::{Message, Reply, moved_centers};
 use super::protocol::{Request, Response, Source};
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::base::alloc::collect;
@@ -21,12 +23,25 @@ use crate::update::sums::ClusterSums;
 pub(crate) struct RemoteSource<'a, Transport> {
     stats: &'a Stats,
     options: AssignOptions,
-    /// Takes a serialised request to every worker, and returns their responses, merged or not.
+    /// Takes a serialised message to every worker, and returns their replies, merged or not.
     transport: Transport,
     exec: &'a Executor<'a>,
     sums: ClusterSums,
+    /// The messages so far.
+    sent: u64,
+    /// What the workers have kept, and from which message. `None` unless all are likely to have it.
+    kept: Option<(u64, Kept)>,
     /// One of the algorithms that assigned the rows.
     pub algorithm: Algorithm,
+}
+
+enum Kept {
+    Centers(Arc<Centers>),
+    /// Each row's nearest among the candidates of so many rounds.
+    Candidates {
+        seed: u64,
+        n_rounds: usize,
+    },
 }
 
 impl<'a, Transport> RemoteSource<'a, Transport> {
@@ -42,8 +57,35 @@ impl<'a, Transport> RemoteSource<'a, Transport> {
             transport,
             exec,
             sums: ClusterSums::new(FixedPoint::new(stats), 0)?,
+            sent: 0,
+            kept: None,
             algorithm: Algorithm::Auto,
         })
+    }
+
+    /// The next message, without what the workers have kept.
+    fn message(&mut self, request: &Request) -> Result<Message> {
+        self.sent += 1;
+        let mut message =
+            Message { number: self.sent, follows: None, moved: Vec::new(), request: request.clone() };
+        match (&self.kept, &mut message.request) {
+            (
+                Some((number, Kept::Candidates { seed: kept, n_rounds })),
+                Request::Oversample { seed, candidates, .. },
+            ) if kept == seed && *n_rounds <= candidates.n_rounds() => {
+                *candidates = Arc::new(candidates.after(*n_rounds, self.exec)?);
+                message.follows = Some(*number);
+            }
+            (Some((number, Kept::Centers(old))), request) if !request.ends_run() => {
+                if let Some(centers) = request.centers_mut().filter(|centers| centers.len() == old.len()) {
+                    let (moved, values) = moved_centers(old, centers, self.exec)?;
+                    *centers = Arc::new(values);
+                    (message.moved, message.follows) = (moved, Some(*number));
+                }
+            }
+            _ => (),
+        }
+        Ok(message)
     }
 }
 
@@ -64,18 +106,33 @@ impl<Bytes: Deref<Target = [u8]>, Transport: FnMut(&[u8]) -> Result<Vec<Bytes>>>
     }
 
     fn send(&mut self, request: &Request) -> Result<Response> {
-        let mut response = Response::default();
-        for part in (self.transport)(&to_bytes(request)?)? {
+        let message = self.message(request)?;
+        let kept = match request {
+            Request::Oversample { seed, candidates, .. } => {
+                Some(Kept::Candidates { seed: *seed, n_rounds: candidates.n_rounds() })
+            }
+            _ => request.centers().map(Kept::Centers),
+        };
+        if let (Some(Kept::Centers(centers)), None) = (&kept, message.follows) {
+            self.sums = ClusterSums::new(self.sums.format.clone(), centers.len())?;
+        }
+        let earlier = self.kept.take();
+        let mut merged = Reply::default();
+        for reply in (self.transport)(&to_bytes(&message)?)? {
             self.exec.checkpoint()?;
-            response = response.merge(from_bytes(&part)?, self.exec)?;
+            let mut reply: Reply = from_bytes(&reply)?;
+            if let Some(changes) = reply.changes.take() {
+                changes.add_to(&mut self.sums, self.exec)?;
+            }
+            merged = merged.merge(reply, self.exec)?;
         }
-        if let Some(algorithm) = response.algorithm
-            && let Some(sums) = response.sums.take()
-        {
-            self.algorithm = algorithm;
-            self.sums = sums;
+        if merged.out_of_step {
+            // Nothing counts as kept now, so the next message is whole and cannot be out of step.
+            return self.send(request);
         }
-        Ok(response)
+        self.kept = kept.map(|kept| (message.number, kept)).or(earlier).filter(|_| !merged.forgetful);
+        self.algorithm = merged.algorithm.unwrap_or(self.algorithm);
+        Ok(merged.response)
     }
 
     fn sums(&self) -> &ClusterSums {

@@ -34,7 +34,7 @@ const DEDUP_BYTES: usize = 32;
 const FUTILE_SHARE: f64 = 0.75;
 const MAX_FUTILE_PASSES: usize = 3;
 
-/// Invariant: `labels` name the nearest of `centers`, and `sums` are those of these labels.
+/// Invariant: `labels` name the nearest of `centers`, and `sums`, if it keeps any, are those of these labels.
 pub(super) struct RunState {
     pub plan: Plan,
     assigner: Box<dyn Assigner>,
@@ -51,8 +51,13 @@ pub(super) struct RunState {
 
 impl LocalSource<'_> {
     /// The bytes for encoded rows and bounds, once the filters have the working space that wide rows need.
-    pub(super) fn budget(&self) -> usize {
+    fn asked_budget(&self) -> usize {
         self.whole_budget() - self.caches.policy.working_space(&self.rows, self.exec).unwrap_or(0)
+    }
+
+    /// The same within a worker's room.
+    pub(super) fn budget(&self) -> usize {
+        self.asked_budget().min(self.options.room.unwrap_or(usize::MAX))
     }
 
     fn whole_budget(&self) -> usize {
@@ -88,7 +93,7 @@ impl LocalSource<'_> {
             n_rows: rows.len(),
             n_features: rows.n_features(),
             n_clusters,
-            budget: self.budget().saturating_sub(dedup_bytes),
+            budget: self.asked_budget().saturating_sub(dedup_bytes),
             strict: self.options.max_memory.is_some(),
             in_memory: self.location != Location::Mapped,
             search_encoding: self.caches.policy.search_encoding(&rows, n_clusters, self.exec),
@@ -99,7 +104,14 @@ impl LocalSource<'_> {
         };
         let asked =
             if self.exec.check == CheckMode::Referee { Algorithm::Lloyd } else { self.options.algorithm };
-        let plan = Plan::new(asked, shape)?;
+        let mut plan = Plan::new(asked, shape)?;
+        if let Some(room) = self.options.room.map(|room| room.saturating_sub(dedup_bytes))
+            && plan.bytes() > room
+        {
+            // Dask would kill the worker, and every algorithm gives the same bits.
+            let fitting = if asked == Algorithm::Lloyd { asked } else { Algorithm::Auto };
+            plan = Plan::new(fitting, Shape { budget: room.min(shape.budget), ..shape })?;
+        }
         Ok((plan, plan.assigner(&self.options, self.stats, self.scaling)?))
     }
 
@@ -131,10 +143,11 @@ impl LocalSource<'_> {
             && self.location != Location::Mapped
             && n_features <= FEW_FEATURES
             && n_clusters >= 8
-            && self.rows.len() * (DEDUP_BYTES + 8 * n_features) <= self.whole_budget()
+            && self.rows.len() * (DEDUP_BYTES + 8 * n_features) <= self.budget()
     }
 
-    fn begin_run(&mut self, centers: &Centers) -> Result<RunState> {
+    /// It keeps the sums of so many clusters: all, or none.
+    fn begin_run(&mut self, centers: &Centers, n_sums: usize) -> Result<RunState> {
         let deduplicated = self.should_deduplicate(centers.len());
         self.reset_order(deduplicated)?;
         let (plan, assigner) = self.measured_plan(centers)?;
@@ -145,7 +158,7 @@ impl LocalSource<'_> {
         }
         let mut labels = Buffer::zeroed(n_rows.next_multiple_of(32))?;
         self.exec.par_fill(&mut labels[..n_rows], |_| UNLABELLED)?;
-        let mut sums = ClusterSums::new(FixedPoint::new(self.stats), centers.len())?;
+        let mut sums = ClusterSums::new(FixedPoint::new(self.stats), n_sums)?;
         // One wide row could fault in hundreds of huge pages at once. Here that can be interrupted.
         self.exec.fill(&mut sums.records, |_| 0)?;
         Ok(RunState { plan, assigner, labels, sums, centers: None, has_bounds: false, futile_passes: 0 })
@@ -157,20 +170,43 @@ impl LocalSource<'_> {
     pub(super) fn assign(&mut self, centers: &Arc<Centers>) -> Result<WorkCounts> {
         let mut run = match self.caches.run.take().filter(|run| run.plan.shape.n_clusters == centers.len()) {
             Some(run) => run,
-            None => self.begin_run(centers)?,
+            None => self.begin_run(centers, centers.len())?,
         };
-        let work = match run.centers.replace(centers.clone()) {
-            Some(old) if Arc::ptr_eq(&old, centers) || old.equals(centers, self.exec)? => {
-                WorkCounts::default()
-            }
-            None => match self.take_seeded_labels(centers)? {
-                Some(labels) => self.adopt(&mut run, &labels)?,
-                None => self.pass(&mut run, None, centers)?,
-            },
-            old => self.pass(&mut run, old, centers)?,
-        };
+        let work = self.advance(&mut run, centers)?;
         self.caches.run = Some(run);
         Ok(work)
+    }
+
+    /// The same for one of a worker's shards, which keeps no sums, and moves its rows among the `shared` ones.
+    #[cfg(any(test, feature = "python"))]
+    pub(super) fn assign_shared(
+        &mut self,
+        centers: &Arc<Centers>,
+        new_run: bool,
+        shared: &mut ClusterSums,
+    ) -> Result<WorkCounts> {
+        let mut run = match self.caches.run.take().filter(|_| !new_run) {
+            Some(run) => run,
+            None => self.begin_run(centers, 0)?,
+        };
+        std::mem::swap(&mut run.sums, shared);
+        let work = self.advance(&mut run, centers);
+        std::mem::swap(&mut run.sums, shared);
+        self.caches.run = work.is_ok().then_some(run);
+        work
+    }
+
+    fn advance(&mut self, run: &mut RunState, centers: &Arc<Centers>) -> Result<WorkCounts> {
+        match run.centers.replace(centers.clone()) {
+            Some(old) if Arc::ptr_eq(&old, centers) || old.equals(centers, self.exec)? => {
+                Ok(WorkCounts::default())
+            }
+            None => match self.take_seeded_labels(centers)? {
+                Some(labels) => self.adopt(run, &labels),
+                None => self.pass(run, None, centers),
+            },
+            old => self.pass(run, old, centers),
+        }
     }
 
     /// The labels that seeding left, if `centers` are its picks to the bit.

@@ -11,6 +11,7 @@ use crate::base::exact_sum::ExactSum;
 use crate::base::random::{mix, uniform_at};
 use crate::data::centers::Centers;
 use crate::data::copied::CopiedRows;
+use crate::data::numbering::Numbering;
 use crate::data::ranked::{RankedRow, RankedRows};
 use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
@@ -27,7 +28,7 @@ const BLOCK: usize = 1 << 14;
 pub(crate) struct RowScans<'a> {
     pub rows: &'a Rows<'a>,
     pub exec: &'a Executor<'a>,
-    pub first_row: u64,
+    pub numbering: Numbering<'a>,
 }
 
 /// The rows of the highest keys so far, as (key's bits, row, label), with the first to go on top.
@@ -56,7 +57,12 @@ impl TopRows {
     }
 }
 
-impl RowScans<'_> {
+impl<'a> RowScans<'a> {
+    /// For rows that are all there are.
+    pub fn new(rows: &'a Rows<'a>, exec: &'a Executor<'a>) -> Self {
+        Self { rows, exec, numbering: Numbering::WHOLE }
+    }
+
     pub fn costliest(&self, centers: &Centers, labels: Labels) -> Result<Response> {
         let count = centers.len();
         let parts = for_each_cost_block(
@@ -101,6 +107,24 @@ impl RowScans<'_> {
         Ok(Response::merge_all(parts, self.exec)?.sum)
     }
 
+    /// For each cluster, the exact sum of a `term` of each row's cost, times its scaled weight.
+    pub fn cluster_sums_of(
+        &self,
+        term: impl Fn(f64) -> f64 + Sync,
+        centers: &Centers,
+        labels: Labels,
+    ) -> Result<Vec<ExactSum>> {
+        let add = |response: &mut Response, (), costed: CostBlock| {
+            let sums = ensure_len(&mut response.costs, centers.len())?;
+            for ((row, &label), cost) in costed.block.zip(costed.labels).zip(costed.costs) {
+                sums[label as usize].add(self.rows.scaled_weight(row) * term(*cost));
+            }
+            Ok(())
+        };
+        let parts = for_each_cost_block(self.rows, centers, labels, self.exec, repeat(()), add)?;
+        Ok(Response::merge_all(parts, self.exec)?.costs)
+    }
+
     /// A sum of hashes does not depend on the order of the rows, or on how they are partitioned.
     pub fn fingerprints(&self, n_clusters: usize, labels: Labels) -> Result<Response> {
         let tasks = blocks(0..self.rows.len(), BLOCK);
@@ -112,7 +136,7 @@ impl RowScans<'_> {
                 let fingerprints = ensure_len(&mut response.fingerprints, n_clusters)?;
                 for (row, &label) in block.zip(&*own) {
                     let sum = &mut fingerprints[label as usize];
-                    *sum = sum.wrapping_add(mix(0, self.first_row + row as u64));
+                    *sum = sum.wrapping_add(mix(0, self.numbering.number(row)));
                 }
                 Ok(())
             })?;
@@ -152,7 +176,7 @@ impl RowScans<'_> {
     /// A weighted sample without replacement: the rows of the highest `weight / E`, with `E` exponential.
     pub fn sample(&self, seed: u64, count: usize) -> Result<Response> {
         self.highest(count, |row| {
-            let exponential = -(1.0 - uniform_at(seed, self.first_row + row as u64)).ln();
+            let exponential = -(1.0 - uniform_at(seed, self.numbering.number(row))).ln();
             if self.rows.is_active(row) {
                 (self.rows.scaled_weight(row) / exponential.abs()).max(f64::MIN_POSITIVE)
             } else {
@@ -185,7 +209,7 @@ impl RowScans<'_> {
             Oversample::Draw { expected, potential } => {
                 let seed = mix(nearest.seed, nearest.rounds as u64);
                 let drawn = |row: usize| {
-                    uniform_at(seed, self.first_row + row as u64) < d2_weight(row) / potential * expected
+                    uniform_at(seed, self.numbering.number(row)) < d2_weight(row) / potential * expected
                 };
                 self.highest(usize::MAX, |row| f64::from(drawn(row)))
             }
@@ -218,14 +242,18 @@ impl RowScans<'_> {
         let mut rows = Vec::new();
         reserve(&mut rows, parts.iter().map(|part| part.0.len()).sum())?;
         rows.extend(parts.into_iter().flat_map(|part| part.0).map(|(Reverse(bits), row, label)| RankedRow {
-            row: self.first_row + row as u64,
+            row: self.numbering.number(row),
             key: f64::from_bits(bits),
             label: label.into(),
             effective_weight: self.rows.effective_weight(row),
         }));
         rows.sort_unstable_by(RankedRow::order);
         rows.truncate(wanted);
-        let list = collect(rows.iter().map(|row| (row.row - self.first_row) as u32))?;
+        self.with_values(rows, wanted)
+    }
+
+    pub(super) fn with_values(&self, rows: Vec<RankedRow>, wanted: usize) -> Result<Response> {
+        let list = collect(rows.iter().map(|row| self.numbering.row(row.row) as u32))?;
         let mut values = CopiedRows::default();
         values.extend(self.rows, RowSet::List(&list), self.exec)?;
         Ok(Response { ranked: RankedRows { rows, values, wanted }, ..Response::default() })

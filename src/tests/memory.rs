@@ -7,6 +7,7 @@ use std::fmt::Debug;
 use ndarray::{Array2, aview1, s};
 
 use super::tools::{Compressed, config, fit_matrix, noise, with_source};
+use super::workers::{Host, fit, merged_stats};
 use crate::api::balanced::BalancedKMeans;
 use crate::api::bisecting::BisectingKMeans;
 use crate::api::call::StartOption;
@@ -24,18 +25,22 @@ use crate::base::random::CounterRandom;
 use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
-use crate::data::stats::Stats;
+use crate::data::numbering::{Numbering, Partition};
+use crate::data::rows::Rows;
+use crate::data::stack::Stack;
 use crate::driver::codebook::Codebook;
 use crate::driver::groups::Groups;
 use crate::driver::minibatch::MiniBatchOutcome;
 use crate::driver::refine::{RefineOptions, mean_variance};
-use crate::driver::restarts::{FitOptions, best_of_runs};
+use crate::driver::restarts::FitOptions;
 use crate::driver::silhouette::silhouettes;
-use crate::driver::start::{Start, Starts};
+use crate::driver::start::Start;
 use crate::exec::config::{CheckMode, RuntimeConfig};
+use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::seed::init::Init;
 use crate::source::local::LocalSource;
+use crate::source::messages::Reply;
 use crate::source::remote::RemoteSource;
 use crate::update::rule::Center;
 
@@ -45,6 +50,8 @@ const LARGE: usize = 512;
 thread_local! {
     /// How many of this thread's large requests succeed before one fails.
     static COUNTDOWN: Cell<Option<usize>> = const { Cell::new(None) };
+    /// What this thread has allocated, less what it has freed.
+    static LIVE_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Failing;
@@ -56,11 +63,13 @@ static ALLOCATOR: Failing = Failing;
 // SAFETY: every request goes to the system's allocator, or gets null, which the trait allows.
 unsafe impl GlobalAlloc for Failing {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE_BYTES.set(LIVE_BYTES.get().wrapping_add(layout.size()));
         // SAFETY: the caller keeps the rules of `GlobalAlloc::alloc`.
         if fails(layout) { std::ptr::null_mut() } else { unsafe { System.alloc(layout) } }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE_BYTES.set(LIVE_BYTES.get().wrapping_sub(layout.size()));
         // SAFETY: the pointer came from `System`, with this layout.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -368,38 +377,69 @@ fn a_long_history() {
     survives(|| fit_matrix(&kmeans, config(), Matrix::F64(line.view()), None));
 }
 
-/// One worker is asked twice, which stands for two workers with equal rows.
+/// Two workers have copies of the same rows, one of them twice in a stack.
 #[test]
 fn a_client_and_its_workers() {
     for_each_shape(|matrix, start| {
-        let k = start.nrows();
-        let given = StartOption::copy_of(start.view());
-        let random = StartOption::Init(Init::Random);
-        for (n_clusters, start, n_init) in
-            [(k, given, 1), (k, random, 2), (3, StartOption::Init(Init::Scalable), 1)]
-        {
+        let (k, n_rows) = (start.nrows(), matrix.shape().0);
+        let parts = [matrix; 2];
+        let stack = Stack::new(&parts).unwrap();
+        let partition = |start, index| Partition { start, first_row: (index * n_rows) as u64 };
+        let numbers = ([partition(0, 0), partition(n_rows, 2)], [partition(0, 1)]);
+        let host =
+            |matrix, numbering| Host::new(vec![(Rows::new(matrix, Metric::Euclidean, None), numbering)]);
+        let named = StartOption::Init;
+        for (n_clusters, start, n_init) in [
+            (k, StartOption::copy_of(start.view()), 1),
+            (k, named(Init::Random), 2),
+            (3, named(Init::Scalable), 1),
+            (3, named(Init::Hierarchical), 1),
+        ] {
+            // It makes so many requests that the two small shapes must do.
+            if matches!(start, StartOption::Init(Init::Hierarchical)) && n_rows > 200 {
+                continue;
+            }
             let refine = RefineOptions { max_iter: 1, ..RefineOptions::default() };
             let options = FitOptions { n_init, refine, ..FitOptions::new(n_clusters) };
             survives(|| {
-                with_source(&short_fit(k), matrix, |worker| {
-                    let exec = worker.exec;
-                    let sent = to_bytes(worker.stats)?;
-                    let stats = Stats::merge(from_bytes(&sent)?, from_bytes(&sent)?, exec)?;
-                    let transport =
-                        |request: &[u8]| Ok(vec![worker.respond(request)?, worker.respond(request)?]);
-                    let mut remote = RemoteSource::new(&stats, AssignOptions::default(), transport, exec)?;
-                    let starts: Starts = &mut |_| start.to_start(exec);
-                    let best = best_of_runs(
-                        &mut remote,
-                        &options,
-                        starts,
-                        &mut CounterRandom::new(0),
-                        exec,
-                        |_| Ok(()),
-                    )?;
-                    Ok((best.passes.centers.to_array::<f64>(exec)?, mean_variance(&mut remote, exec)?))
-                })
+                let exec = &Executor::single_threaded(config());
+                let mut hosts =
+                    [host(stack.matrix(), Numbering(&numbers.0)), host(matrix, Numbering(&numbers.1))];
+                let stats = merged_stats(&hosts, exec)?;
+                let transport = |message: &[u8]| {
+                    let [first, second] = hosts
+                        .each_mut()
+                        .map(|host| from_bytes::<Reply>(&host.respond(message, &stats, exec)?));
+                    Ok(vec![to_bytes(&first?.merge(second?, exec)?)?])
+                };
+                let mut remote = RemoteSource::new(&stats, AssignOptions::default(), transport, exec)?;
+                Ok((fit(&mut remote, &options, &start, exec)?, mean_variance(&mut remote, exec)?))
             });
         }
     });
+}
+
+/// The shape is small enough for every buffer to come from the allocator.
+#[test]
+fn a_worker_knows_the_size_of_its_caches() {
+    let exec = &Executor::single_threaded(config());
+    let data = noise((6000, 40), 1.0);
+    let rows = Rows::new(Matrix::F64(data.view()), Metric::Cosine, None);
+    let stats = merged_stats(&[Host::new(vec![(rows, Numbering::WHOLE)])], exec).unwrap();
+    let refine = RefineOptions { max_iter: 8, ..RefineOptions::default() };
+    let options = FitOptions { refine, ..FitOptions::new(32) };
+    for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang] {
+        let mut host = Host::new(vec![(rows, Numbering::WHOLE)]);
+        host.options.algorithm = algorithm;
+        let transport = |message: &[u8]| Ok(vec![host.respond(message, &stats, exec)?]);
+        let mut remote = RemoteSource::new(&stats, AssignOptions::default(), transport, exec).unwrap();
+        fit(&mut remote, &options, &StartOption::Init(Init::Scalable), exec).unwrap();
+        drop(remote);
+        let (known, before) = (host.bytes() as f64, LIVE_BYTES.get());
+        drop(host);
+        let ratio = known / before.wrapping_sub(LIVE_BYTES.get()) as f64;
+        // The lists of margin intervals count at their largest.
+        let most = if algorithm == PKMeans { 1.3 } else { 1.07 };
+        assert!((0.93..most).contains(&ratio), "{algorithm:?}: {ratio}");
+    }
 }

@@ -10,5 +10,5 @@ mod referee;
 mod refine;
 mod rules;
 mod tools;
-
 mod views;
+mod workers;

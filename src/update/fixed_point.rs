@@ -95,6 +95,12 @@ impl FixedPoint {
         record[record.len() - 2]
     }
 
+    /// Whether rows have come or gone.
+    #[cfg(any(test, feature = "python"))]
+    pub fn is_touched(record: &[i64]) -> bool {
+        record[record.len() - 1] != 0
+    }
+
     /// Whether rows have come or gone since this was last asked.
     #[inline]
     pub fn take_touched(record: &mut [i64]) -> bool {

@@ -33,6 +33,11 @@ impl Members {
         Ok(Self { rows: sorted, ends })
     }
 
+    pub fn of_one_cluster(rows: &Rows, exec: &Executor) -> Result<Self> {
+        // Zeros that are never written take no memory.
+        Self::new(rows, &zeros(rows.len())?, 1, exec)
+    }
+
     #[cfg(any(test, feature = "python"))]
     pub fn all(&self) -> &[u32] {
         &self.rows

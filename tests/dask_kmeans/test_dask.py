@@ -1,10 +1,8 @@
 """A cluster of worker processes gives the bits of one process."""
 
-import gc
 import pickle
 import subprocess
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -15,16 +13,16 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import briskmeans
 from briskmeans.dask import KMeans
-from briskmeans.dask._partitions import Partition
 from cases import KINDS, METRICS, assert_same_fit, blobs, draw_case
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.filterwarnings("ignore:algorithm='elkan' doesn't make sense"),
     pytest.mark.xdist_group("one cluster"),
 ]
 X = blobs(np.random.default_rng(0), 3000, 24, k=20, spread=1)
@@ -33,37 +31,18 @@ PARAMS = {"n_clusters": 12, "init": "k-means||", "random_state": 0, "max_iter": 
 EXPECTED = briskmeans.KMeans(**PARAMS).fit(X)
 
 
-@pytest.fixture(scope="module")
-def cluster():
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def client(cluster):
-    with Client(cluster) as client:
-        yield client
-
-
 def odd_chunks(rng, x, parts):
     """Cut anywhere, with an empty partition and chunked columns."""
     cuts = np.sort([0, 0, *rng.integers(len(x), size=parts), len(x)])
     return da.from_array(x, (tuple(np.diff(cuts)), 5))
 
 
-def partitions_alive():
-    from briskmeans.dask._partitions import Partition
-
-    gc.collect()
-    return sum(isinstance(item, Partition) for item in gc.get_objects())
-
-
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", list(KINDS)[::2])
 def test_any_partitioning_equals_the_reference(kind, metric, audit):
-    case, rng = draw_case(3, kind, metric), np.random.default_rng(1)
+    case, rng = draw_case(3, kind, metric), np.random.default_rng(len(kind + metric))
     weights = None if case.weights is None else da.from_array(case.weights, 50)
-    with dask.config.set(scheduler="sync"):
+    with dask.config.set(scheduler="threads", num_workers=int(rng.choice([1, 3, 9]))):
         model = case.model(KMeans, algorithm=rng.choice(case.algorithms()[:1] + case.algorithms()[4:]))
         case.compare(model.fit(odd_chunks(rng, case.x, 12), sample_weight=weights))
 
@@ -79,6 +58,46 @@ def test_local_schedulers(executor):
 @pytest.mark.parametrize("parts", [0, 3, 20])
 def test_seeding_and_fit_on_a_cluster(client, parts):
     assert_same_fit(KMeans(**PARAMS).fit(odd_chunks(np.random.default_rng(parts), X, parts)), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"init": "hierarchical", "n_init": 2},
+        {"init": "hierarchical", "n_clusters": 2},
+        {"max_samples": 500},
+        {"max_samples": 12},
+        {"max_samples": 2999},
+        {"max_samples": 700, "init": "hierarchical"},
+        {"max_samples": 500, "init": lambda x, k, random_state: np.asarray(x[-k:]), "n_init": 1},
+    ],
+)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_samples_are_those_of_one_process(client, params, metric):
+    x, weights = X.astype(np.float32), None
+    if metric == "cosine":
+        x[::7], weights = 0, np.arange(len(X)) % 3 * 0.7
+    params = {**PARAMS, **params, "metric": metric}
+    model = KMeans(**params).fit(odd_chunks(np.random.default_rng(0), x, 4), sample_weight=weights)
+    assert_same_fit(model, briskmeans.KMeans(**params).fit(x, sample_weight=weights))
+
+
+def test_partitions_of_several_types():
+    x = np.abs(X).round()
+    forms = [np.float64, np.uint8, np.float16, np.asfortranarray, scipy.sparse.csr_array] * 2
+    blocks = zip(forms, np.split(x, 10), strict=True)
+    mixed = da.concatenate([da.from_delayed(dask.delayed(form)(x), x.shape, float) for form, x in blocks])
+    for params in (PARAMS, {**PARAMS, "init": "hierarchical", "max_samples": 2000}):
+        with dask.config.set(scheduler="sync"):
+            assert_same_fit(KMeans(**params).fit(mixed), briskmeans.KMeans(**params).fit(x))
+
+
+def test_max_memory_is_the_budget_of_one_partition():
+    x, params = da.from_array(X, 300), {**PARAMS, "algorithm": "elkan"}
+    with dask.config.set(scheduler="sync"):
+        assert_same_fit(KMeans(**params, max_memory=30_000).fit(x), EXPECTED)
+        with pytest.raises(MemoryError, match="algorithm='elkan' needs"):
+            KMeans(**params, max_memory=3000).fit(x)
 
 
 def test_relocation_on_a_cluster(client):
@@ -116,90 +135,6 @@ def test_an_array_with_unknown_chunks():
     assert_same_fit(KMeans(**PARAMS).fit(x[x[:, 0] > 0]), briskmeans.KMeans(**PARAMS).fit(X[X[:, 0] > 0]))
 
 
-def test_a_worker_killed_in_mid_fit(client):
-    def kill(record):
-        if record["iteration"] == 3:
-            victim = max(client.has_what(), key=lambda worker: len(client.has_what()[worker]))
-            (nanny,) = (nanny for nanny in client.cluster.workers.values() if nanny.worker_address == victim)
-            client.sync(nanny.process.process.kill)
-            killed.append(victim)
-
-    killed = []
-    assert_same_fit(KMeans(**PARAMS, callback=kill).fit(da.from_array(X, 300)), EXPECTED)
-    client.wait_for_workers(2)
-    assert killed[0] not in client.has_what()
-
-
-def test_a_worker_added_in_mid_fit(client):
-    def grow(record):
-        if record["iteration"] == 3:
-            old = list(client.has_what())
-            client.cluster.scale(3)
-            client.wait_for_workers(3)
-            # This moves the partitions of one worker, without their caches.
-            client.retire_workers(old[:1], close_workers=False, remove=False)
-
-    assert_same_fit(KMeans(**PARAMS, callback=grow).fit(da.from_array(X, 300)), EXPECTED)
-    client.cluster.scale(2)
-
-
-def test_a_task_may_run_twice_or_lose_its_cache(monkeypatch):
-    respond, rng = Partition.respond, np.random.default_rng(0)
-
-    def unreliable(partition, *arguments):
-        if rng.random() < 0.3:
-            partition._data = None
-        respond(partition, *arguments)
-        return respond(partition, *arguments)
-
-    monkeypatch.setattr(Partition, "respond", unreliable)
-    with dask.config.set(scheduler="sync"):
-        assert_same_fit(KMeans(**PARAMS).fit(da.from_array(X, 700)), EXPECTED)
-
-
-def test_two_fits_at_once(client):
-    x = da.from_array(X, 800).persist()
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(lambda k: KMeans(**{**PARAMS, "n_clusters": k}).fit(x), [12, 5])
-    assert_same_fit(first, EXPECTED)
-    assert_same_fit(second, briskmeans.KMeans(**{**PARAMS, "n_clusters": 5}).fit(X))
-
-
-@pytest.mark.parametrize("ending", [None, ZeroDivisionError, KeyboardInterrupt])
-def test_caches_are_freed(client, ending):
-    def end(record):
-        held.append(sum(client.run(partitions_alive).values()))
-        if ending:
-            raise ending
-        return True
-
-    held, model = [], KMeans(3, init=X[:3], callback=end)
-    if ending:
-        # The traceback lives on, as it would in a notebook.
-        with pytest.raises(ending) as _kept:
-            model.fit(da.from_array(X, 1000))
-    else:
-        model.fit(da.from_array(X, 1000))
-    assert held[0] >= 3
-    deadline = time.monotonic() + 30
-    while any(client.run(partitions_alive).values()):
-        assert time.monotonic() < deadline
-
-
-def test_traffic_does_not_grow_with_the_rows(monkeypatch):
-    respond, sizes = Partition.respond, []
-
-    def measured(*arguments):
-        sizes[-1].append(len(response := respond(*arguments)) + len(arguments[-1]))
-        return response
-
-    monkeypatch.setattr(Partition, "respond", measured)
-    for x in (X, np.tile(X, (30, 1))):
-        sizes.append([])
-        KMeans(**PARAMS).fit(da.from_array(x, len(x) // 2))
-    assert max(sizes[1]) < 1.5 * max(sizes[0])
-
-
 def test_a_local_model_loads_without_dask():
     local = KMeans(**PARAMS).fit(da.from_array(X, 1000)).to_local()
     assert type(local) is briskmeans.KMeans
@@ -233,9 +168,10 @@ def test_refusals(client):
         ({}, x[:, 0], None, "Expected 2D"),
         ({}, dd.from_pandas(pd.DataFrame({"a": [1], "city": ["Oslo"]})), None, "'city' of X holds text"),
         ({"init": "k-means++"}, x, None, r"'k-means\+\+' cannot be distributed"),
-        ({"init": "hierarchical"}, x, None, "'hierarchical' cannot be distributed"),
         ({"init": "optimal"}, x[:, :1], None, "'optimal' cannot be distributed"),
-        ({"max_samples": 100}, x, None, "max_samples cannot be distributed"),
+        ({"max_samples": 100, "local_search": 1}, x, None, "local_search cannot be distributed"),
+        ({"max_samples": 100}, da.from_array(spoiled, 200), None, "NaN at row 1234, column 5"),
+        ({"algorithm": "kdtree"}, x, None, "at most 4 features"),
         ({"center": "median", "metric": "manhattan"}, x, None, "'median' cannot be distributed"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import briskmeans
 from briskmeans.dask import KMeans
-from briskmeans.dask._partitions import Partitions
+from briskmeans.dask._scheduler import Scheduler
 from cases import assert_same_fit
 
 pytestmark = pytest.mark.xdist_group("rows")
@@ -180,14 +180,14 @@ def test_labels_are_an_array_like_any_other():
     [{"delayed_pure": True}, {"tokenize.ensure-deterministic": True}, {"optimization.fuse.delayed": True}],
 )
 def test_two_fits_share_no_key(config, frame, monkeypatch):
-    hold, keys = Partitions._hold, []
+    hold, keys = Scheduler.hold, []
 
-    def recorded(partitions, lazy):
-        held = hold(partitions, lazy)
+    def recorded(scheduler, lazy):
+        held = hold(scheduler, lazy)
         keys.extend(item.key for item in held)
         return held
 
-    monkeypatch.setattr(Partitions, "_hold", recorded)
+    monkeypatch.setattr(Scheduler, "hold", recorded)
     array = da.from_array(X, 500)
     with dask.config.set(config):
         for x, weights in [(array, None), (array, TABLE.w), (frame[COLUMNS], frame.w)] * 2:

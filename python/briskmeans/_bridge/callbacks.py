@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -46,7 +47,8 @@ class Callbacks:
         return distinct_draws(self._random, bound, count).astype(np.uint32)
 
 
-class StartRows(NamedTuple):
+@dataclass
+class StartRows:
     """What a start is for."""
 
     #: What a callable gets.

@@ -21,6 +21,7 @@ class Data:
     """Rows with their weights and metric. Calls on one `Data` share its checks, lengths and encoded rows.
 
     `for_fit` says that a fit with default options follows, so that the check may encode the rows too.
+    An error counts rows from `first_row`.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class Data:
         n_threads: int | None,
         *,
         for_fit: bool = False,
-        **partition: Any,
+        first_row: int = 0,
     ) -> None:
         self._table = table = as_table(X, threads=partial(threads, n_threads))
         self.matrix = matrix = table.matrix
@@ -41,7 +42,7 @@ class Data:
         self.metric = metric
         self.n_threads = n_threads
         mapped = is_mapped(matrix if isinstance(matrix, np.ndarray) else matrix.data)
-        prepare = partial(_native.Data, mapped=mapped, for_fit=for_fit, **partition)
+        prepare = partial(_native.Data, mapped=mapped, for_fit=for_fit, first_row=first_row)
         self.native = table.passed_to(prepare, self.weights, metric, partial(threads, n_threads))
 
     @cached_property

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import FunctionType, MethodType
 from typing import Any
 from uuid import uuid4
 
@@ -20,7 +21,13 @@ from ._order import REMEDY, is_frame, is_one_expression, pair_up, shuffles
 
 def lazily(function: Callable[..., Any], *arguments: Any) -> Any:
     """A task with a key of its own. Under `delayed_pure`, Dask would give equal tasks of two fits one key."""
-    return delayed(function, name=function.__name__)(*arguments, dask_key_name=f"briskmeans-{uuid4().hex}")
+    # Dask expects tasks of one prefix to take equally long, and moves data to share out the long ones.
+    # A wrapper such as `in_partition` goes by the function that it calls.
+    purpose = next(
+        (argument for argument in arguments[:2] if type(argument) in (FunctionType, MethodType)), function
+    )
+    prefix = "-".join(["briskmeans", *filter(None, purpose.__name__.split("_"))])
+    return delayed(function, name=prefix)(*arguments, dask_key_name=f"{prefix}-{uuid4().hex}")
 
 
 def in_partition(number: int | None, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -31,6 +38,10 @@ def in_partition(number: int | None, function: Callable[..., Any], *arguments: A
         raise ValueError(
             f"In {'a partition' if number is None else f'partition {number}'}: {error}"
         ) from None
+
+
+def for_each(function: Callable[..., Any], parts: Iterable[Any], *shared: Any) -> list[Any]:
+    return [lazily(in_partition, number, function, part, *shared) for number, part in enumerate(parts)]
 
 
 @dataclass(frozen=True)
@@ -86,8 +97,10 @@ class Blocks:
         frame = simple if simple.npartitions == self.whole.npartitions else self.whole
         return frame.to_delayed(optimize_graph=False), [np.nan] * frame.npartitions
 
-    def weighted_parts(self, sample_weight: Any) -> tuple[list[Any], list[Any]]:
-        """Each block with its weights or `None`, lazily. And if those are `None`, the weights in any blocks.
+    def map_weighted(
+        self, function: Callable[[Any, Any], Any], sample_weight: Any
+    ) -> tuple[list[Any], list[Any]]:
+        """`function` of each block and its weights, lazily. And any weights that it does not get.
 
         Both lists must be computed at once, so that what they share is computed once.
         """
@@ -97,9 +110,9 @@ class Blocks:
         if weights is not None and weights.ndim > 1:
             raise ValueError(f"Sample weights must be 1D array or scalar, but they are {weights.ndim}D.")
         if is_one_expression(X, weights):
-            return pair_up(_pair, X, weights, meta=X._meta).to_delayed(), []
+            return for_each(_of_pair, pair_up(_pair, X, weights, meta=X._meta).to_delayed(), function), []
         if weights is None or weights.ndim == 0:
-            return [lazily(_pair, part, weights) for part in self.parts()], []
+            return for_each(function, self.parts(), weights), []
         arrays = isinstance(X, da.Array) and isinstance(weights, da.Array)
         if (shuffles(X) != shuffles(weights)) if arrays else (shuffles(X) or shuffles(weights)):
             raise ValueError(
@@ -112,11 +125,15 @@ class Blocks:
         else:
             weights = weights if is_dask_collection(weights) else da.from_array(weights, name=False)
             parts, pieces = self.parts(), weights.to_delayed()
-        return [lazily(_pair, part, None) for part in parts], list(pieces)
+        return for_each(function, parts, None), list(pieces)
 
 
 def _pair(block: Any, weights: Any) -> tuple[Any, Any]:
     return block, weights
+
+
+def _of_pair(pair: tuple[Any, Any], function: Callable[[Any, Any], Any]) -> Any:
+    return function(*pair)
 
 
 def _head(block: Any) -> Any:

@@ -7,19 +7,21 @@ from functools import partial
 from math import fsum
 from typing import TYPE_CHECKING, Any
 
-from dask.base import compute, is_dask_collection
+from dask.base import compute, get_scheduler, is_dask_collection
+from dask.delayed import Delayed
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _kmeans, _native
 from .._bridge.callbacks import StartRows
-from .._bridge.options import Options
 from .._bridge.threads import thread_count, threads
 from .._input.names import feature_names, names_attribute
 from .._input.table import as_centers
 from .._types import Algorithm, Auto, Callback, Center, Floats, Init, Labels, MatrixLike, Metric, Seed
 from ._blocks import Blocks
-from ._partitions import FitSettings, Partitions
+from ._partitions import inertia, load
 from ._queries import Queries, renumbered
+from ._scheduler import Scheduler
+from ._workers import Workers
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -30,9 +32,9 @@ class KMeans(_kmeans.KMeans):
 
     It has the same parameters and attributes, but for these:
 
-    - `init` is "k-means||" by default. The only other name that it takes is "random".
-    - `center="median"`, `max_samples` and `local_search` cannot be distributed.
-    - `n_threads` is the threads of one task. None is 1, since Dask runs a task on each thread that it has.
+    - `init` is "k-means||" by default. It also takes "hierarchical" and "random".
+    - `center="median"` and `local_search` cannot be distributed.
+    - `n_threads` is the threads for each of a worker's own. None is 1.
     - `max_memory` is the budget of one partition.
     - `labels_`, `predict`, `nearest` and `transform` give lazy Dask arrays. A pickle leaves `labels_` out.
     - `frame.assign(label=model.labels_)` puts the labels on the frame that `X` came from. After a shuffle
@@ -65,23 +67,29 @@ class KMeans(_kmeans.KMeans):
         )
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: Any = None) -> Self:
-        """Find the centres. Dask holds the partitions, in memory or spilled, until the fit ends."""
+        """Find the centres. The workers hold the partitions, in memory or on disk, until the fit ends."""
         options = self._options()
         if self.center == "median":
             raise ValueError("center='median' cannot be distributed: the medians of partitions do not merge.")
-        if isinstance(self.init, str) and self.init not in ("k-means||", "random"):
+        if isinstance(self.init, str) and self.init in ("k-means++", "optimal"):
             raise ValueError(f"init='{self.init}' cannot be distributed. Use init='k-means||'.")
-        if self.max_samples is not None:
-            raise ValueError("max_samples cannot be distributed. Fit briskmeans.KMeans on a sample of X.")
         if self.local_search:
             raise ValueError("local_search cannot be distributed. Fit briskmeans.KMeans on a sample of X.")
         blocks = Blocks.of(X)
         names = feature_names(blocks.labels)
-        rows = StartRows(blocks.whole, blocks.n_features, names)
-        with closing(Partitions()) as partitions, self._callbacks(rows, options) as callbacks:
-            partitions.load(blocks, sample_weight, options.n_clusters)
-            stats = partitions.stats(FitSettings(options, self._task_threads()))
-            report = _native.fit_remote(stats, options, callbacks, partitions.send, partial(threads, None))
+        start_rows = StartRows(blocks.whole, blocks.n_features, names)
+        with closing(_current_scheduler()) as scheduler, self._callbacks(start_rows, options) as callbacks:
+            fitted = Workers(scheduler, load(scheduler, blocks, sample_weight), blocks, self._task_threads())
+            # All rows, if those that are fitted are only a sample.
+            whole = None
+            if options.max_samples is not None:
+                labelled = fitted.begin(options._replace(algorithm="lloyd", max_memory=None), cached=False)
+                if (plan := _native.plan_sample(labelled, options, callbacks)) is not None:
+                    whole, fitted = labelled, fitted.sampled(*plan)
+                    start_rows.matrix = fitted.as_array() if callable(self.init) else None
+            report = _native.fit_remote(
+                fitted.begin(options), whole, options, callbacks, partial(threads, None)
+            )
         labels = self._queries(blocks, report["centers"]).labels()
         self._take_report(report, labels_=labels, **names_attribute(names))
         return self
@@ -107,10 +115,9 @@ class KMeans(_kmeans.KMeans):
         blocks, centers = self._fitted_blocks(X), self._centers()
         if sample_weight is None:
             return -fsum(compute(*self._queries(blocks, centers).inertia(), optimize_graph=False))
-        with closing(Partitions()) as partitions:
-            partitions.load(blocks, sample_weight, 0)
-            settings = FitSettings(Options(len(centers), self._metric()), self._task_threads())
-            return -partitions.inertia(settings, centers)
+        with closing(_current_scheduler()) as scheduler:
+            loaded = load(scheduler, blocks, sample_weight)
+            return -inertia(scheduler, loaded, blocks.labels, centers, self._metric(), self._task_threads())
 
     def to_local(self) -> _kmeans.KMeans:
         """An ordinary fitted `KMeans`, which needs no Dask to load. It has every attribute but `labels_`."""
@@ -141,3 +148,14 @@ class KMeans(_kmeans.KMeans):
         blocks = Blocks.of(X)
         self._check_features(blocks.labels, blocks.n_features, self._centers().shape[1])
         return blocks
+
+
+def _current_scheduler() -> Scheduler:
+    get = get_scheduler(cls=Delayed)
+    client = getattr(get, "__self__", None)
+    if not hasattr(client, "scheduler_info"):
+        return Scheduler(get)
+    # The local schedulers need no `distributed`.
+    from ._cluster import Cluster
+
+    return Cluster(client)

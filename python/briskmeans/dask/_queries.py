@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NoReturn
+from uuid import uuid4
 
 import dask.array as da
 import numpy as np
 import pandas as pd
+from dask.highlevelgraph import HighLevelGraph
 
 from .._bridge.codebook import Codebook
 from .._bridge.data import Data
@@ -92,8 +94,12 @@ class Queries:
         ]
 
     def _array(self, results: list[Any], dtype: Any, *width: int) -> Any:
-        parts = zip(results, self._sizes, strict=True)
-        return da.concatenate([da.from_delayed(result, (size, *width), dtype) for result, size in parts])
+        name = f"briskmeans-{uuid4().hex}"
+        layer: dict[Any, str] = {
+            (name, number, *[0] * len(width)): result.key for number, result in enumerate(results)
+        }
+        graph = HighLevelGraph.from_collections(name, layer, results)
+        return da.Array(graph, name, (tuple(self._sizes), *zip(width)), dtype)
 
     def _table(self, results: list[Any], dtype: Any, width: int) -> Any:
         if self._unplaced:

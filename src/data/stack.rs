@@ -1,0 +1,69 @@
+//! Matrices of one type and width, read as one without a copy: the partitions that a worker holds.
+#![cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python has partitions"))]
+
+use std::mem::discriminant;
+
+use super::float::Float;
+use super::matrix::Matrix;
+use super::rows::RowSet;
+use crate::base::alloc::collect;
+use crate::base::error::{Result, require, require_shape};
+use crate::kernel::Cpu;
+
+pub(crate) struct Stack<'a> {
+    parts: &'a [Matrix<'a>],
+    /// The first row of each part.
+    starts: Vec<usize>,
+    pub(super) shape: (usize, usize),
+    pub(super) stored: usize,
+    pub(super) bytes: usize,
+}
+
+impl<'a> Stack<'a> {
+    /// There is at least one part, and none is empty or itself a stack.
+    pub fn new(parts: &'a [Matrix<'a>]) -> Result<Self> {
+        let kind = |part: &Matrix<'a>| (discriminant(part), part.is_float32());
+        let n_features = parts[0].shape().1;
+        for part in parts {
+            require(kind(part) == kind(&parts[0]), "The partitions have different types.")?;
+            require_shape("features", part.shape().1, n_features)?;
+        }
+        let mut starts = collect(parts.iter().map(|part| part.shape().0))?;
+        let n_rows = starts.iter_mut().fold(0, |start, len| start + std::mem::replace(len, start));
+        let stored = parts.iter().map(Matrix::stored).sum();
+        let bytes = parts.iter().map(Matrix::bytes).sum();
+        Ok(Self { parts, starts, shape: (n_rows, n_features), stored, bytes })
+    }
+
+    /// A single part is read as itself, which spares the search for each row's part.
+    pub fn matrix(&'a self) -> Matrix<'a> {
+        if let [part] = self.parts { *part } else { Matrix::Stacked(self) }
+    }
+
+    /// The part that holds a row, and the row's number in it.
+    #[inline(never)]
+    pub(super) fn locate(&self, row: usize) -> (&Matrix<'a>, usize) {
+        let part = self.starts.partition_point(|&start| start <= row) - 1;
+        (&self.parts[part], row - self.starts[part])
+    }
+
+    /// [`Matrix::copy_rows`] for the `source` row of each index, with one call for each run of consecutive rows.
+    pub(super) fn copy_rows<T: Float>(
+        &self,
+        cpu: Cpu,
+        source: &dyn Fn(usize) -> usize,
+        consecutive: bool,
+        stride: usize,
+        wide: &mut [T],
+    ) {
+        let count = wide.len() / stride;
+        let mut index = 0;
+        while index < count {
+            let (part, row) = self.locate(source(index));
+            let run = if consecutive { (count - index).min(part.shape().0 - row) } else { 1 };
+            let wide = &mut wide[index * stride..][..run * stride];
+            part.copy_rows(cpu, &RowSet::Range(row..row + run), None, stride, wide);
+            index += run;
+        }
+    }
+}
