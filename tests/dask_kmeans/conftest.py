@@ -1,16 +1,34 @@
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
+
+from briskmeans.dask import _cluster, _workers
+from briskmeans.dask._placement import Capacity
+from clusters import X, two_workers
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    options = {"dashboard_address": None, "local_directory": str(tmp_path_factory.mktemp("workers"))}
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **options) as cluster:
+    """No test may add or remove a worker of this one: test_dask_recovery.py is for those that do."""
+    with two_workers(tmp_path_factory.mktemp("workers")) as cluster:
         yield cluster
 
 
 @pytest.fixture
 def client(cluster):
     with Client(cluster) as client:
-        client.wait_for_workers(2)
         yield client
+
+
+@pytest.fixture(params=["direct calls", "calls", "tasks"])
+def routed(request, client, monkeypatch):
+    """The client, with each route for messages in turn."""
+    client.direct_to_workers = None if request.param == "direct calls" else False
+    if request.param == "tasks":
+        monkeypatch.setattr(_workers, "_MOST_CALL_BYTES", -1)
+    return client
+
+
+@pytest.fixture
+def cramped(monkeypatch):
+    """Workers with room for only half of X, so that they keep it in several files."""
+    monkeypatch.setattr(_cluster, "_capacity", lambda _: Capacity(1, X.nbytes // 2, may_spill=True))

@@ -1,11 +1,11 @@
-"""What a fit asks of a cluster's workers, what it leaves on them, and what may happen to them meanwhile."""
+"""What a fit asks of a cluster's workers, and what it keeps and leaves on them."""
 
 import gc
 import os
 import pickle
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor, TimeoutError
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
@@ -13,53 +13,17 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse
-from distributed import Client, Future
+from distributed import Client
 
 import briskmeans
 from briskmeans.dask import KMeans, _cluster, _placement, _workers
 from briskmeans.dask._placement import Capacity, Partition, deal, lay_out
 from briskmeans.dask._shards import Shard
 from briskmeans.dask._state import WorkerState, without_a_task
-from cases import assert_same_fit, blobs
+from cases import assert_same_fit
+from clusters import EXPECTED, PARAMS, X, at_pass, eventually, held, rows_held
 
 pytestmark = pytest.mark.xdist_group("one cluster")
-X = blobs(np.random.default_rng(0), 3000, 24, k=20, spread=1)
-PARAMS = {"n_clusters": 12, "init": "k-means||", "random_state": 0, "max_iter": 8}
-EXPECTED = briskmeans.KMeans(**PARAMS).fit(X)
-
-
-@pytest.fixture(params=["direct calls", "calls", "tasks"])
-def routed(request, client, monkeypatch):
-    """The client, with each route for messages in turn."""
-    client.direct_to_workers = None if request.param == "direct calls" else False
-    if request.param == "tasks":
-        monkeypatch.setattr(_workers, "_MOST_CALL_BYTES", -1)
-    return client
-
-
-@pytest.fixture
-def cramped(monkeypatch):
-    """Workers with room for only half of X, so that they keep it in several files."""
-    monkeypatch.setattr(_cluster, "_capacity", lambda _: Capacity(1, X.nbytes // 2, may_spill=True))
-
-
-def at_pass(number, action):
-    return lambda record: record["iteration"] == number and action() and False
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-# The workers cannot import this module, so they get its functions as lambdas.
-def held(client, kind, describe):
-    """For each worker, a description of each value of this type that Dask holds there."""
-    return client.run(
-        lambda dask_worker: [describe(v) for v in list(dask_worker.data.values()) if isinstance(v, kind)]
-    )
 
 
 def leftovers(client):
@@ -72,17 +36,6 @@ def leftovers(client):
         )
 
     return sum(client.run(find).values())
-
-
-def rows_held(client):
-    return sorted(map(sum, held(client, Shard, lambda shard: sum(shard.sizes)).values()))
-
-
-def kill_one(client):
-    nanny = next(iter(client.cluster.workers.values()))
-    victim = nanny.worker_address
-    client.sync(nanny.process.process.kill)
-    return victim
 
 
 def test_a_pass_is_one_message_to_each_worker_and_no_task(client, monkeypatch):
@@ -130,58 +83,6 @@ def test_partitions_on_one_worker_are_shared_out(client):
     model = KMeans(**PARAMS, callback=at_pass(8, lambda: seen.append(rows_held(client)))).fit(x)
     assert_same_fit(model, EXPECTED)
     assert seen == [[1200, 1800]] or seen == [[1500, 1500]]
-
-
-def test_a_worker_killed_in_mid_fit(routed):
-    killed = []
-    model = KMeans(**PARAMS, callback=at_pass(3, lambda: killed.append(kill_one(routed))))
-    began = time.monotonic()
-    assert_same_fit(model.fit(da.from_array(X, 300)), EXPECTED)
-    assert killed[0] not in routed.has_what()
-    # That is how long Dask tries to connect to a dead worker.
-    assert time.monotonic() - began < 30
-
-
-def test_a_worker_that_joins_gets_rows_and_one_that_retires_gives_them_up(client, cramped):
-    def change(record):
-        seen.append(rows_held(client))
-        if record["iteration"] == 2:
-            client.cluster.scale(3)
-            client.wait_for_workers(3)
-        if record["iteration"] == 5:
-            client.retire_workers(old[:1])
-            eventually(lambda: not Path(folder).exists())
-
-    old, seen = list(client.nthreads()), []
-    folder = client.run(lambda dask_worker: dask_worker.local_directory)[old[0]]
-    retired = [name for name, nanny in client.cluster.workers.items() if nanny.worker_address == old[0]]
-    try:
-        assert_same_fit(KMeans(**PARAMS, callback=change).fit(da.from_array(X, 100)), EXPECTED)
-    finally:
-        client.sync(client.cluster.scale_down, retired)
-    assert len(seen[4]) == 3
-    assert 800 <= seen[4][0] <= seen[4][2] <= 1200
-
-
-def test_all_workers_killed_during_a_pass_by_tasks(client, monkeypatch):
-    def kill_all_and_compute(scheduler, lazy):
-        if len(rounds) == 3:
-            for nanny in client.cluster.workers.values():
-                client.sync(nanny.process.process.kill)
-        rounds.append(lazy)
-        return compute(scheduler, lazy)
-
-    compute, rounds = _cluster.Cluster.compute, []
-    monkeypatch.setattr(_workers, "_MOST_CALL_BYTES", -1)
-    monkeypatch.setattr(_cluster.Cluster, "compute", kill_all_and_compute)
-    with ThreadPoolExecutor(1) as pool:
-        fit = pool.submit(KMeans(**PARAMS).fit, da.from_array(X, 300))
-        try:
-            model = fit.result(60)
-        except TimeoutError:
-            client.cancel([Future(key, client) for key in list(client.futures)])
-            raise
-    assert_same_fit(model, EXPECTED)
 
 
 def test_tasks_follow_a_call_that_fails(client, monkeypatch):
