@@ -1,4 +1,4 @@
-"""Starts a cluster, and looks at its workers during a fit."""
+"""What the tests on a cluster share: a fit to compare with, the cluster, and a view of its workers."""
 
 import time
 

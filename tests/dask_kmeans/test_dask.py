@@ -18,17 +18,15 @@ from numpy.testing import assert_array_equal
 
 import briskmeans
 from briskmeans.dask import KMeans
-from cases import KINDS, METRICS, assert_same_fit, blobs, draw_case
+from cases import KINDS, METRICS, assert_same_fit, draw_case
+from clusters import EXPECTED, PARAMS, X
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
     pytest.mark.filterwarnings("ignore:algorithm='elkan' doesn't make sense"),
     pytest.mark.xdist_group("one cluster"),
 ]
-X = blobs(np.random.default_rng(0), 3000, 24, k=20, spread=1)
 SPAWN = get_context("spawn")
-PARAMS = {"n_clusters": 12, "init": "k-means||", "random_state": 0, "max_iter": 8}
-EXPECTED = briskmeans.KMeans(**PARAMS).fit(X)
 
 
 def odd_chunks(rng, x, parts):
