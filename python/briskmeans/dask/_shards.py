@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -98,9 +98,11 @@ class Shard:
             [partitions[shard][index] for shard, index in picks], _scratch_space() if to_disk else None
         )
 
-    def partitions(self) -> Iterator[Rows]:
+    def partitions(self, first: int = 0) -> Iterator[Rows]:
+        """Those from the index `first` on. Each sparse one is copied out of the file, if there is one."""
         matrices, weights = self._load()
-        for index, (start, end) in enumerate(pairwise(accumulate(self.sizes, initial=0))):
+        spans = pairwise(accumulate(self.sizes, initial=0))
+        for index, (start, end) in islice(enumerate(spans), first, None):
             matrix = matrices[index] if len(matrices) == len(self.sizes) else matrices[0][start:end]
             yield matrix, None if weights is None else weights[start:end]
 

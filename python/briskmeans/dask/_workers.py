@@ -135,4 +135,4 @@ class Workers:
 
 
 def _matrix(shard: Shard, index: int, dtype: Any) -> Any:
-    return list(shard.partitions())[index][0].astype(dtype, copy=False)
+    return next(shard.partitions(index))[0].astype(dtype, copy=False)
