@@ -12,6 +12,7 @@ from . import _native
 from ._bridge.callbacks import StartRows
 from ._bridge.data import Data
 from ._bridge.options import Options
+from ._input.lazy import loaded_together
 from ._input.names import names_attribute
 from ._input.table import Table, as_table, as_vector
 from ._parameters import check_parameters, constraints_of
@@ -112,6 +113,7 @@ class BalancedKMeans(PassModel):
             max_iter=int(self.max_iter),
             tol=float(self.tol),
         )
+        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         table = as_table(X, "X", self._threads())
         sizes, n_samples = _sizes(self.size_min, self.size_max), table.matrix.shape[0]
         # Limits that cannot be met are refused before X is read. Too few rows have a message of their own.
@@ -139,6 +141,7 @@ class BalancedKMeans(PassModel):
         """
         check_parameters(type(self).__name__, {"size_min": size_min, "size_max": size_max})
         codebook = self._codebook()
+        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         table, _ = self._query(X, codebook.n_features)
         sizes = _sizes(size_min, size_max)
         _native.check_sizes(sizes, table.matrix.shape[0], codebook.n_clusters)

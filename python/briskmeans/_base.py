@@ -17,6 +17,7 @@ from ._bridge.callbacks import StartRows, Starts, next_start
 from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._estimator import Estimator
+from ._input.lazy import loaded_together
 from ._input.names import feature_names, names_attribute
 from ._input.slices import joined, slices
 from ._input.table import Table, as_centers, plain_centers
@@ -97,6 +98,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def score(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of `X`: the weighted sum of its rows' costs to their nearest centres."""
         codebook = self._codebook()
+        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         table, _ = self._query(X, codebook.n_features)
         return -Data(table, sample_weight, codebook.metric, self.n_threads).labels_and_inertia(codebook)[1]
 
@@ -112,6 +114,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         with suppress(AttributeError, LookupError, TypeError, ValueError):
             # A table too large to allocate is refused now, and not after the fit. That checks all else.
             np.empty((X.shape[0], min(X.shape[0], self.n_clusters)), np.float32)
+        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         self.fit(X, sample_weight=sample_weight)
         return self._distances(X)
 

@@ -19,9 +19,10 @@ from ._bridge.callbacks import StartRows, given_start
 from ._bridge.progress import Progress
 from ._bridge.random import as_integer
 from ._bridge.threads import thread_count, threads
+from ._input.lazy import loaded
 from ._input.names import feature_names
 from ._input.slices import joined
-from ._input.table import Table, as_table, as_weights, loaded
+from ._input.table import Table, as_table, as_weights
 from ._kmeans import KMeans
 from ._parameters import Parameters
 from ._types import Floats, Seed

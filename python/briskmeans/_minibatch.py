@@ -17,6 +17,7 @@ from ._bridge.data import Data
 from ._bridge.options import MiniBatchOptions
 from ._bridge.progress import Progress
 from ._bridge.random import as_generator
+from ._input.lazy import loaded_together
 from ._input.names import names_attribute
 from ._parameters import constraints_of
 from ._types import Auto, Floats, Init, MatrixLike, Metric, Seed
@@ -147,6 +148,7 @@ class MiniBatchKMeans(CenterModel):
         self._check_parameters()
         if hasattr(self, "cluster_centers_"):
             state, random = self._resume()
+            X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
             table, _ = self._query(X, state.centers.shape[1])
             data = Data(table, sample_weight, self._metric(), self.n_threads)
             kept = {name: vars(self)[name] for name in ("feature_names_in_", "n_iter_") if name in vars(self)}

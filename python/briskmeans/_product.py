@@ -14,6 +14,7 @@ from ._bridge.data import Data
 from ._bridge.options import Options
 from ._bridge.random import as_integer
 from ._estimator import Estimator
+from ._input.lazy import loaded_together
 from ._input.names import names_attribute
 from ._input.slices import slices
 from ._input.table import Table, as_table, plain_centers
@@ -107,6 +108,7 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             tol=float(self.tol),
             max_samples=None if max_samples is None else int(max_samples),
         )
+        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         data = Data(_dense(as_table(X, "X", self._threads())), sample_weight, options.metric, self.n_threads)
         centers, n_iter = _native.train_subspaces(
             data.native, n_subspaces, options, self.init, as_integer(self.random_state)

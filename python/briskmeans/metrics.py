@@ -10,6 +10,7 @@ from . import _native
 from ._bridge.data import Data
 from ._bridge.random import as_generator, distinct_draws
 from ._input.labels import numbered
+from ._input.lazy import loaded_together
 from ._input.slices import slices
 from ._parameters import check_parameters, metric_name
 from ._types import MatrixLike, Metric, Seed
@@ -22,6 +23,7 @@ def sse(X: MatrixLike, labels: ArrayLike) -> float:
 
     It compares clusterings that were made under different metrics.
     """
+    X, labels = loaded_together(X=X, labels=labels)
     data = Data(X, None, "euclidean", None)
     groups = _groups(labels, data.n_samples)
     return _native.within_sum_of_squares(data.native, groups.astype(np.int32), int(groups.max()) + 1)
@@ -41,6 +43,7 @@ def silhouette_score(
     With `sample_size` it is that of so many rows among themselves: those that scikit-learn would draw.
     """
     check_parameters("silhouette_score", {"metric": metric, "n_threads": n_threads})
+    X, labels = loaded_together(X=X, labels=labels)
     if sample_size is not None:
         check_parameters("silhouette_score", {"sample_size": sample_size, "random_state": random_state})
         data = Data(X, None, metric_name(metric, "silhouette_score"), n_threads)
@@ -59,6 +62,7 @@ def silhouette_samples(
     with the square of the rows. The memory never does.
     """
     check_parameters("silhouette_samples", {"n_threads": n_threads})
+    X, labels = loaded_together(X=X, labels=labels)
     data = Data(X, None, metric_name(metric, "silhouette_samples"), n_threads)
     groups = _groups(labels, data.n_samples)
     n_groups = int(groups.max()) + 1
@@ -98,6 +102,7 @@ def _groups(labels: ArrayLike, n_samples: int) -> NDArray[np.intp]:
 def _matching(
     truth: ArrayLike, labels: ArrayLike
 ) -> tuple[NDArray[np.int64], NDArray[np.intp], NDArray[np.intp]]:
+    truth, labels = loaded_together(truth=truth, labels=labels)
     classes, clusters = numbered(truth, "truth"), numbered(labels, "labels")
     if len(classes) != len(clusters):
         raise ValueError(f"truth has {len(classes)} values, but labels has {len(clusters)}.")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _native
+from .._input.lazy import loaded_together
 from .._input.mapped import is_mapped
 from .._input.names import Names, feature_names
 from .._input.table import as_table, as_weights, result_dtype
@@ -34,6 +35,7 @@ class Data:
         for_fit: bool = False,
         first_row: int = 0,
     ) -> None:
+        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         self._table = table = as_table(X, threads=partial(threads, n_threads))
         self.matrix = matrix = table.matrix
         self.n_samples: int = matrix.shape[0]

@@ -12,8 +12,9 @@ from narwhals.dependencies import is_pandas_like_dataframe
 from numpy.typing import NDArray
 
 from .frames import holds_vectors, unframed
+from .lazy import loaded
 from .slices import OBJECT_CELLS, slices
-from .table import as_table, loaded
+from .table import as_table
 
 #: Only the commonest levels become features, since a column may hold an identifier for each row.
 _MOST_LEVELS = 1000

@@ -15,6 +15,7 @@ from .. import _native
 from .._types import Floats, MatrixLike
 from .cells import holds_reals, refuse_unless_numbers, unmasked_array
 from .frames import holds_vectors, series_cells, unframed
+from .lazy import loaded
 from .mapped import is_mapped
 from .slices import OBJECT_CELLS, slices
 from .sparse import as_csr
@@ -143,20 +144,6 @@ def as_vector(values: Any, name: str, *, exact: bool = False) -> NDArray[Any]:
     With `exact`, no two numbers are rounded to one.
     """
     return unmasked_array(series_cells(loaded(values), exact=exact), name)
-
-
-def inner_array(X: Any) -> Any:
-    """The array inside an xarray `DataArray`, which may be Dask's. Anything else is returned as it is."""
-    return X.data if hasattr(type(X), "dims") and hasattr(type(X), "data") else X
-
-
-def loaded(X: Any) -> Any:
-    """What a lazy or wrapped array holds. Anything else is returned as it is."""
-    X = inner_array(X)
-    if hasattr(type(X), "__dask_graph__"):
-        return X.compute()
-    # NumPy does not know PyTorch's bfloat16. Float64 gives the results that the type read in place would.
-    return X.double() if str(getattr(X, "dtype", "")) == "torch.bfloat16" else X
 
 
 def _unwrapped(X: Any, name: str) -> tuple[Any, list[Any] | None]:

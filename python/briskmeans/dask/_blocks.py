@@ -14,7 +14,8 @@ from dask.base import is_dask_collection
 from dask.delayed import delayed
 
 from .._input.frames import holds_vectors, unframed
-from .._input.table import as_table, as_vector, inner_array, result_dtype
+from .._input.lazy import inner_array
+from .._input.table import as_table, as_vector, result_dtype
 from .._types import MatrixLike
 from ._order import REMEDY, is_frame, is_one_expression, pair_up, shuffles
 
