@@ -17,7 +17,7 @@ use crate::driver::balanced::assign_balanced;
 /// k-means whose labels are always the cheapest that keep each cluster's rows within limits.
 ///
 /// The limits count rows, whatever their weights. With neither, the sizes are as equal as they can be. So the labels
-/// of a [`Fit`] need not be the nearest centres, which its model predicts.
+/// of a [`Fit`] need not be the nearest centres. Its model predicts them by its [prices](Model::prices).
 ///
 /// ```
 /// use briskmeans::ndarray::array;
@@ -27,7 +27,8 @@ use crate::driver::balanced::assign_balanced;
 /// let balanced = BalancedKMeans::new(KMeans::new(2).start(array![[0.0], [9.0]].view())).size_max(2);
 /// let fit = balanced.fit(data.view())?;
 /// assert_eq!(fit.labels, array![0, 0, 1, 1]);
-/// assert_eq!(fit.model.predict(data.view())?, array![0, 0, 0, 1]);
+/// assert_eq!(fit.model.predict(data.view())?, fit.labels);
+/// assert_eq!(fit.model.nearest(data.view())?.labels, array![0, 0, 0, 1]);
 /// assert_eq!(balanced.assign(&fit.model, array![[0.0], [1.0], [0.5]].view(), None)?, array![0, 1, 0]);
 /// # Ok::<(), briskmeans::Error>(())
 /// ```

@@ -9,6 +9,7 @@ use super::call::{Call, StartOption, contiguous};
 use super::model::Model;
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::assign::balanced::limits::SizeOptions;
+use crate::assign::balanced::predict::ModelPrices;
 use crate::base::alloc::{collect, push, zeros};
 use crate::base::error::Result;
 use crate::base::history::{MoveRecord, PassRecord, StopReason};
@@ -239,8 +240,10 @@ impl KMeans {
     ) -> Result<Fit<T>> {
         let listener = &mut Listener { random: CounterRandom::new(self.seed), run: 0, callback };
         self.call()?.with_source(matrix(data), weights, |source| {
-            let (outcome, labels) = self.fit_source(source, sizes, listener)?;
-            self.to_fit(outcome, labels, source.exec)
+            let (outcome, labels, prices) = self.fit_source(source, sizes, listener)?;
+            let mut fit = self.to_fit(outcome, labels, source.exec)?;
+            fit.model.prices = prices;
+            Ok(fit)
         })
     }
 
@@ -333,21 +336,22 @@ impl KMeans {
         Ok(Call { options: self.assign, for_fit, ..Call::new(self.metric, self.n_threads)? })
     }
 
-    /// The best run, and its labels.
+    /// The best run, its labels, and with `sizes` its prices.
     pub(crate) fn fit_source(
         &self,
         source: &mut LocalSource,
         sizes: Option<&SizeOptions>,
         callbacks: &mut dyn Callbacks,
-    ) -> Result<(Outcome, Vec<u32>)> {
+    ) -> Result<(Outcome, Vec<u32>, Option<ModelPrices>)> {
         let exec = source.exec;
         let mut labels = zeros(source.rows.len())?;
         let starts: Starts = &mut |_| self.start.to_start(exec);
-        let outcome = match sizes {
-            None => fit(source, &self.run_options(), starts, callbacks, &mut labels)?,
-            Some(sizes) => fit_balanced(source, &self.run_options(), sizes, starts, callbacks, &mut labels)?,
+        let options = &self.run_options();
+        let Some(sizes) = sizes else {
+            return Ok((fit(source, options, starts, callbacks, &mut labels)?, labels, None));
         };
-        Ok((outcome, labels))
+        let (outcome, prices) = fit_balanced(source, options, sizes, starts, callbacks, &mut labels)?;
+        Ok((outcome, labels, Some(prices)))
     }
 }
 

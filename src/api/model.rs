@@ -5,19 +5,21 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::cast_vec;
-use ndarray::{Array1, Array2, ArrayView2, Axis};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 
 use super::call::Call;
+use crate::assign::balanced::predict::ModelPrices;
 use crate::base::alloc::{get_or_make, zeros};
-use crate::base::error::Result;
+use crate::base::error::{Result, require_shape};
 use crate::data::centers::Centers;
 use crate::data::float::{Float, matrix};
+use crate::driver::balanced::predict_balanced;
 use crate::driver::codebook::Codebook;
 use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 
-/// Centres under a metric.
+/// Centres under a metric, and after a balanced fit their prices.
 ///
 /// Its methods take data of shape `(n_samples, n_features)` in either precision, and never round it to the
 /// centres' type. They fail if the data has another width, or is empty, not finite or too large.
@@ -31,6 +33,7 @@ pub struct Model<T> {
     centers: Array2<T>,
     codebook: Lazy<Codebook>,
     metric: Metric,
+    pub(super) prices: Option<ModelPrices>,
     n_threads: Option<NonZeroUsize>,
 }
 
@@ -91,7 +94,7 @@ impl<T: Float> Model<T> {
         n_threads: Option<NonZeroUsize>,
         exec: &Executor,
     ) -> Result<Self> {
-        Ok(Self { centers: centers.to_array(exec)?, codebook: Lazy::new(), metric, n_threads })
+        Ok(Self { centers: centers.to_array(exec)?, codebook: Lazy::new(), metric, prices: None, n_threads })
     }
 
     /// A model from stored centres, of shape `(n_clusters, n_features)`. Cosine scales them to unit length.
@@ -121,13 +124,38 @@ impl<T: Float> Model<T> {
         self.metric
     }
 
+    /// Each cluster's dual price, if the model is from a [`BalancedKMeans`](super::balanced::BalancedKMeans) fit.
+    pub fn prices(&self) -> Option<ArrayView1<'_, f64>> {
+        self.prices.as_ref().map(|model| ArrayView1::from(&model.prices))
+    }
+
     /// Each row's nearest centre.
+    ///
+    /// With [`prices`](Self::prices) it is the centre of the least `weight * cost + price`, for the mean weight of the
+    /// fit's rows.
     pub fn predict<U: Float>(&self, data: ArrayView2<U>) -> Result<Array1<i32>> {
-        self.query(|codebook, exec| {
-            let mut labels = zeros(data.nrows())?;
-            codebook.label(matrix(data), &mut labels, exec)?;
-            Ok(cast_vec(labels).into())
-        })
+        self.label(data, None)
+    }
+
+    /// The same with a weight for each row, which matters only with [`prices`](Self::prices).
+    pub fn predict_weighted<U: Float>(
+        &self,
+        data: ArrayView2<U>,
+        weights: ArrayView1<f64>,
+    ) -> Result<Array1<i32>> {
+        require_shape("weights", weights.len(), data.nrows())?;
+        self.label(data, Some(weights))
+    }
+
+    fn label<U: Float>(&self, data: ArrayView2<U>, weights: Option<ArrayView1<f64>>) -> Result<Array1<i32>> {
+        let mut labels = zeros(data.nrows())?;
+        match &self.prices {
+            None => self.query(|codebook, exec| codebook.label(matrix(data), &mut labels, exec))?,
+            Some(prices) => self.call()?.with_source(matrix(data), weights, |source| {
+                predict_balanced(source, &self.codebook(source.exec)?.centers, prices, &mut labels)
+            })?,
+        }
+        Ok(cast_vec(labels).into())
     }
 
     /// Each row's nearest centre and distance, without a table of all distances.

@@ -3,21 +3,27 @@
 //! Every later release must open them. So a change to a field raises [`FORMAT`], migrates the earlier forms,
 //! and adds a sample to `tests/stored/`. What is read is checked as a user's centres are.
 
+use std::fmt;
+use std::marker::PhantomData;
+
 use ndarray::{Array2, Array3};
-use serde::de::Error as _;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::bisecting::BisectingTree;
 use super::model::Model;
 use super::product::ProductCodebooks;
 use super::stream::Stream;
+use crate::assign::balanced::predict::ModelPrices;
 use crate::base::error::require_shape;
 use crate::base::random::CounterRandom;
 use crate::data::float::Float;
 use crate::driver::tree::check_tree;
 use crate::metric::Metric;
 
-const FORMAT: u32 = 1;
+/// Format 2 added a model's prices.
+const FORMAT: u32 = 2;
 
 /// Comes first, and fails to deserialise if it is from a later release, whose fields may differ.
 #[derive(Serialize, Deserialize)]
@@ -39,10 +45,37 @@ impl TryFrom<u32> for Format {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Model")]
-struct StoredModel<C> {
+struct StoredModel<C, P> {
     format: Format,
     metric: Metric,
     centers: C,
+    prices: Option<P>,
+}
+
+/// Reads a [`StoredModel`] of any format. Where fields have no names, only the format tells how many follow.
+struct ModelVisitor<C>(PhantomData<C>);
+
+impl<'de, C: Deserialize<'de>> Visitor<'de> for ModelVisitor<C> {
+    type Value = StoredModel<C, ModelPrices>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a briskmeans model")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Self::Value, A::Error> {
+        Deserialize::deserialize(MapAccessDeserializer::new(fields))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        let format: Format = fields.next_element()?.ok_or_else(|| A::Error::missing_field("format"))?;
+        let metric = fields.next_element()?.ok_or_else(|| A::Error::missing_field("metric"))?;
+        let centers = fields.next_element()?.ok_or_else(|| A::Error::missing_field("centers"))?;
+        let prices = match format.0 {
+            ..2 => None,
+            _ => fields.next_element()?.ok_or_else(|| A::Error::missing_field("prices"))?,
+        };
+        Ok(StoredModel { format, metric, centers, prices })
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,15 +92,21 @@ struct StoredStream<M, C> {
 
 impl<T: Float + Serialize> Serialize for Model<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        StoredModel { format: Format(FORMAT), metric: self.metric(), centers: self.centers() }
+        let prices = self.prices.as_ref();
+        StoredModel { format: Format(FORMAT), metric: self.metric(), centers: self.centers(), prices }
             .serialize(serializer)
     }
 }
 
 impl<'de, T: Float + Deserialize<'de>> Deserialize<'de> for Model<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let stored = StoredModel::<Array2<T>>::deserialize(deserializer)?;
-        Self::from_centers(stored.centers.view(), stored.metric).map_err(D::Error::custom)
+        let fields = &["format", "metric", "centers", "prices"];
+        let StoredModel { metric, centers, prices, .. } =
+            deserializer.deserialize_struct("Model", fields, ModelVisitor::<Array2<T>>(PhantomData))?;
+        let mut model = Self::from_centers(centers.view(), metric).map_err(D::Error::custom)?;
+        prices.iter().try_for_each(|prices| prices.check(centers.nrows())).map_err(D::Error::custom)?;
+        model.prices = prices;
+        Ok(model)
     }
 }
 

@@ -26,6 +26,13 @@ pub(crate) fn power_of_two_factors(exponent: i32) -> [f64; 2] {
     [power_of_two(first), power_of_two(exponent - first)]
 }
 
+/// `value * 2^exponent`, for any exponent.
+pub(crate) fn times_power_of_two(value: f64, exponent: i32) -> f64 {
+    let step = exponent.clamp(-1022, 1023);
+    let product = value * power_of_two(step);
+    if step == exponent { product } else { times_power_of_two(product, exponent - step) }
+}
+
 /// The magnitude of a finite `value` as `digits * 2^exponent`.
 #[inline(always)]
 pub(crate) fn split_float(value: f64) -> (u64, i32) {

@@ -1,17 +1,25 @@
-//! A fit, and one assignment, within limits on the clusters' sizes.
+//! A fit and one assignment within limits on the clusters' sizes, and the labels of new rows under a fit's prices.
 
 use super::fit::Outcome;
+use super::labelling::Labelling;
 use super::restarts::{FitOptions, best_of_runs};
 use super::start::Starts;
 use crate::assign::balanced::Balancer;
 use crate::assign::balanced::limits::SizeOptions;
+use crate::assign::balanced::predict::ModelPrices;
+use crate::base::alloc::zeros;
 use crate::base::error::{Result, require, require_shape};
+use crate::base::exact_sum::round_ratio;
+use crate::base::float::MIN_EXPONENT;
 use crate::data::centers::Centers;
 use crate::exec::callbacks::Callbacks;
+use crate::filter::context::SearchContext;
+use crate::filter::encoded_rows::EncodedRows;
 use crate::source::balanced::BalancedSource;
 use crate::source::local::LocalSource;
+use crate::source::protocol::Source;
 
-/// The best run, whose labels it writes.
+/// The best run, whose labels it writes, and its prices.
 pub(crate) fn fit_balanced(
     source: &mut LocalSource,
     options: &FitOptions,
@@ -19,7 +27,7 @@ pub(crate) fn fit_balanced(
     starts: Starts,
     callbacks: &mut dyn Callbacks,
     labels: &mut [u32],
-) -> Result<Outcome> {
+) -> Result<(Outcome, ModelPrices)> {
     let LocalSource { rows, stats, exec, .. } = *source;
     require(options.max_samples.is_none(), "max_samples cannot be combined with limits on the sizes.")?;
     require(options.local_search == 0, "local_search cannot be combined with limits on the sizes.")?;
@@ -40,7 +48,13 @@ pub(crate) fn fit_balanced(
         let found = &*balanced.labels;
         exec.par_fill(labels, |row| found[row])
     })?;
-    Ok(Outcome { refined, diagnostics: None })
+    let centers = &refined.passes.centers;
+    let local = balanced.local().expect("its rows are in this process");
+    let limits_bind = Labelling::new(&local, centers)?.labels(&mut local.caches.policy)? != labels;
+    let prices = if limits_bind { balanced.into_prices(centers)? } else { zeros(centers.len())? };
+    let mean_weight = round_ratio(stats.total_weight.to_integer(), rows.len().into(), MIN_EXPONENT);
+    let prices = ModelPrices { prices, mean_weight: mean_weight.max(0.0_f64.next_up()) };
+    Ok((Outcome { refined, diagnostics: None }, prices))
 }
 
 /// Writes the cheapest labels for given centres.
@@ -55,6 +69,25 @@ pub(crate) fn assign_balanced(
     require_shape("labels", labels.len(), rows.len())?;
     let ranges = sizes.ranges(rows.len(), centers.len())?;
     let mut balancer = Balancer::new(rows.len(), &ranges)?;
-    let (found, _) = source.balance(&mut balancer, centers)?;
+    source.balance(&mut balancer, centers)?;
+    let found = &*balancer.labels;
     exec.par_fill(labels, |row| found[row])
+}
+
+/// Writes the labels of new rows under a model's centres and prices.
+pub(crate) fn predict_balanced(
+    source: &mut LocalSource,
+    centers: &Centers,
+    prices: &ModelPrices,
+    labels: &mut [u32],
+) -> Result<()> {
+    let LocalSource { ref rows, stats, scaling, exec, .. } = *source;
+    prices.check(centers.len())?;
+    stats.max_cost_with(centers, rows.metric, exec)?;
+    require_shape("labels", labels.len(), rows.len())?;
+    let policy = &mut source.caches.policy;
+    let encoding = policy.try_codes(policy.seeding_encoding(rows, exec), rows, scaling, centers, exec)?;
+    // The rows are read once, so none is kept in encoded form.
+    let encoded_rows = &EncodedRows::new(encoding, rows, scaling, 0, exec)?;
+    prices.label(SearchContext { rows, scaling, encoded_rows, exec }, stats, centers, labels)
 }

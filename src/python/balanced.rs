@@ -1,6 +1,6 @@
 //! Fits and assignments within limits on the clusters' sizes.
 
-use numpy::{PyReadonlyArray1, PyReadwriteArray1};
+use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -12,8 +12,9 @@ use super::options::Options;
 use super::report::Report;
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::assign::balanced::limits::{SizeLimit, SizeOptions};
+use crate::assign::balanced::predict::ModelPrices;
 use crate::base::alloc::collect;
-use crate::driver::balanced::{assign_balanced, fit_balanced};
+use crate::driver::balanced::{assign_balanced, fit_balanced, predict_balanced};
 
 /// From a pair, each of which is `None`, a count or an array of counts.
 impl FromPyObject<'_, '_> for SizeOptions {
@@ -45,14 +46,17 @@ pub(super) fn balanced_fit<'py>(
     mut labels: PyReadwriteArray1<'py, i32>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let labels = as_labels(&mut labels)?;
-    let report = data.get().with_source(data.py(), options.assign, |source, reentry| {
+    let (report, prices) = data.get().with_source(data.py(), options.assign, |source, reentry| {
         let exec = source.exec;
         let mut callbacks = callbacks.bind(reentry);
-        let outcome =
+        let (outcome, prices) =
             fit_balanced(source, &options.fit, &sizes, &mut callbacks.starts(exec), &mut callbacks, labels)?;
-        Report::new(outcome.refined, Algorithm::Lloyd, &options.assign, source.stats, exec)
+        Ok((Report::new(outcome.refined, Algorithm::Lloyd, &options.assign, source.stats, exec)?, prices))
     })?;
-    report.into_dict(data.py())
+    let report = report.into_dict(data.py())?;
+    report.set_item("prices", PyArray1::from_vec(data.py(), prices.prices))?;
+    report.set_item("mean_weight", prices.mean_weight)?;
+    Ok(report)
 }
 
 #[pyfunction]
@@ -65,5 +69,20 @@ pub(super) fn balanced_labels(
     let labels = as_labels(&mut labels)?;
     data.get().with_source(data.py(), AssignOptions::default(), |source, _| {
         assign_balanced(source, &codebook.0.centers, &sizes, labels)
+    })
+}
+
+#[pyfunction]
+pub(super) fn labels_by_prices(
+    data: &Bound<Data>,
+    codebook: &PyCodebook,
+    prices: PyReadonlyArray1<f64>,
+    mean_weight: f64,
+    mut labels: PyReadwriteArray1<i32>,
+) -> PyResult<()> {
+    let labels = as_labels(&mut labels)?;
+    let prices = ModelPrices { prices: collect(prices.as_array().iter().copied())?, mean_weight };
+    data.get().with_source(data.py(), AssignOptions::default(), |source, _| {
+        predict_balanced(source, &codebook.0.centers, &prices, labels)
     })
 }

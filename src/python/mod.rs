@@ -29,7 +29,7 @@ mod native {
     #[pymodule_export]
     use super::arrays::{copy_in_c_order, is_canonical_csr};
     #[pymodule_export]
-    use super::balanced::{balanced_fit, balanced_labels, check_sizes};
+    use super::balanced::{balanced_fit, balanced_labels, check_sizes, labels_by_prices};
     #[pymodule_export]
     use super::bisecting::{Tree, bisecting_fit};
     use super::call::on_this_thread;

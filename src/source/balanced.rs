@@ -28,22 +28,29 @@ use crate::update::relocation::Relocations;
 use crate::update::sums::ClusterSums;
 
 impl LocalSource<'_> {
-    /// The cheapest labels within the `balancer`'s limits.
-    pub fn balance<'b>(
-        &mut self,
-        balancer: &'b mut Balancer,
-        centers: &Centers,
-    ) -> Result<(&'b [u32], WorkCounts)> {
-        let stats = self.stats;
-        // Like seeding, it scores all rows in their given order, and so shares its encoded rows.
+    /// Sets the `balancer`'s labels to the cheapest within its limits.
+    pub fn balance(&mut self, balancer: &mut Balancer, centers: &Centers) -> Result<WorkCounts> {
+        let (rows, stats) = (self.rows, self.stats);
+        let context = self.context_for_all_pairs(centers)?;
+        let encoding = context.encoded_rows.encoding;
+        let done = balancer.assign(context, stats, centers)?;
+        // The policy reckons with single costs. A row's costs for all centres take about an eighth as long each.
+        let work = WorkCounts { referee_distances: done.disputes / 8, ..done.work };
+        self.caches.policy.record_pass(
+            encoding,
+            work,
+            &rows,
+            EncodingPolicy::patience_in_passes(centers.len()),
+        );
+        Ok(done.work)
+    }
+
+    /// Like seeding, size limits score all rows in their given order, and so they share its encoded rows.
+    fn context_for_all_pairs(&mut self, centers: &Centers) -> Result<SearchContext<'_>> {
         let Seeder { rows, scaling, exec, policy, encoded_rows, budget } = self.seeder();
         let encoding = policy.try_codes(policy.seeding_encoding(rows, exec), rows, scaling, centers, exec)?;
         let encoded_rows = encoded_rows.get(encoding, rows, scaling, budget, exec)?;
-        let found = balancer.assign(SearchContext { rows, scaling, encoded_rows, exec }, stats, centers)?;
-        // The policy reckons with single costs. A row's costs for all centres take about an eighth as long each.
-        let work = WorkCounts { referee_distances: found.disputes / 8, ..found.work };
-        policy.record_pass(encoding, work, rows, EncodingPolicy::patience_in_passes(centers.len()));
-        Ok((found.labels, found.work))
+        Ok(SearchContext { rows, scaling, encoded_rows, exec })
     }
 }
 
@@ -78,12 +85,18 @@ impl<'a> BalancedSource<'a> {
                 exec.fill(&mut self.sums.records, |_| 0)?;
             }
         }
-        let (found, work) = self.local.balance(&mut self.balancer, centers)?;
-        let old = &*self.labels;
+        let work = self.local.balance(&mut self.balancer, centers)?;
+        let (old, found) = (&*self.labels, &*self.balancer.labels);
         let labels_changed =
             SharedSums::new(&mut self.sums, None)?.move_rows(&rows, |row| old[row], found, exec)?;
         exec.par_fill(&mut self.labels, |row| found[row])?;
         Ok(WorkCounts { labels_changed, ..work })
+    }
+
+    /// The prices for a model with these centres.
+    pub fn into_prices(mut self, centers: &Centers) -> Result<Vec<f64>> {
+        let stats = self.local.stats;
+        self.balancer.model_prices(self.local.context_for_all_pairs(centers)?, stats, centers)
     }
 
     /// Runs a scan with the labels for `centers`.

@@ -109,7 +109,7 @@ pub fn fit_matrix(
 }
 
 pub fn fit_source(kmeans: &KMeans, source: &mut LocalSource) -> Result<Fitted> {
-    let (Outcome { refined, .. }, labels) = kmeans.fit_source(source, None, &mut CounterRandom::new(0))?;
+    let (Outcome { refined, .. }, labels, _) = kmeans.fit_source(source, None, &mut CounterRandom::new(0))?;
     let Refined { inertia, passes, occupied, .. } = refined;
     let stop_reason = passes.stop_reason;
     let centers = passes.centers.to_array(source.exec)?;

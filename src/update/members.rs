@@ -1,4 +1,4 @@
-//! The active rows of each cluster.
+//! The rows of each cluster.
 
 use crate::base::alloc::{Buffer, zeros};
 use crate::base::error::Result;
@@ -13,11 +13,21 @@ pub(crate) struct Members {
 }
 
 impl Members {
-    /// A counting sort by `labels`.
+    /// The active rows.
     pub fn new(rows: &Rows, labels: &[u32], n_clusters: usize, exec: &Executor) -> Result<Self> {
-        let active = || (0..).zip(labels).filter(|(row, _)| rows.is_active(*row as usize));
+        Self::sorted(labels, n_clusters, |row| rows.is_active(row), exec)
+    }
+
+    /// A counting sort by `labels` of the rows to `keep`.
+    pub fn sorted(
+        labels: &[u32],
+        n_clusters: usize,
+        keep: impl Fn(usize) -> bool,
+        exec: &Executor,
+    ) -> Result<Self> {
+        let kept = || (0..).zip(labels).filter(|(row, _)| keep(*row as usize));
         let mut ends = zeros::<u32>(n_clusters)?;
-        exec.for_each(2, active(), |(_, &label)| {
+        exec.for_each(2, kept(), |(_, &label)| {
             ends[label as usize] += 1;
             Ok(())
         })?;
@@ -25,7 +35,7 @@ impl Members {
         let count = ends.iter_mut().fold(0, |start, end| start + std::mem::replace(end, start));
         let mut sorted = Buffer::zeroed(count as usize)?;
         let slots: &mut [u32] = &mut sorted;
-        exec.for_each(8, active(), |(row, &label)| {
+        exec.for_each(8, kept(), |(row, &label)| {
             slots[ends[label as usize] as usize] = row;
             ends[label as usize] += 1;
             Ok(())

@@ -2,7 +2,7 @@
 
 use fearless_simd::{f32x16, prelude::*};
 
-use super::charges::{Charges, Units};
+use super::charges::Charges;
 use super::screen::{ROUNDING, Screen};
 use crate::base::alloc::{ensure_len, reserve, zeros};
 use crate::base::error::Result;
@@ -27,8 +27,8 @@ pub(super) struct Bounded {
 pub(super) struct Band {
     /// Some may have left the cluster since.
     pub rows: Vec<u32>,
-    /// At most each row's margin at the prices of the screening.
-    pub margin: Units,
+    /// At most each row's margin at the prices of the screening, in units.
+    pub margin: f64,
     /// Empty if the referee's estimates serve in their place.
     tiles: Vec<Line>,
     /// For each tile, a slope and a base: `extra >= slope * score - base`, in the units of scores.
@@ -76,7 +76,7 @@ impl<'a> Bounder<'a> {
         Self { screen, charges, filter_distances, encode, scores, least }
     }
 
-    pub fn band(&mut self, own: u32, rows: Vec<u32>, margin: Units) -> Result<Band> {
+    pub fn band(&mut self, own: u32, rows: Vec<u32>, margin: f64) -> Result<Band> {
         let mut band = Band { rows, margin, ..Band::default() };
         let screen = self.screen;
         let Some(centers) = screen.tile_centers().filter(|_| !band.rows.is_empty()) else { return Ok(band) };

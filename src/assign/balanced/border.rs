@@ -12,8 +12,9 @@
 //! ```
 
 use super::band::{Band, Bounded, Bounder};
-use super::charges::{NEVER, Prices, Units, rounded_up, units_below};
+use super::charges::Prices;
 use super::exit::Exit;
+use super::units::Units;
 use crate::base::alloc::{collect, filled, push};
 use crate::base::error::Result;
 
@@ -51,36 +52,36 @@ struct Neighbor {
     least: f64,
 }
 
-pub(super) struct Border<'a> {
+pub(super) struct Border<'a, U> {
     cluster: u32,
     /// The prices of the screening.
-    first_prices: &'a [Units],
+    first_prices: &'a [U],
     asleep: &'a mut [Sleeper],
-    asleep_margin: Units,
+    asleep_margin: f64,
     bands: Vec<Band>,
     next_band_len: usize,
     /// The rows that have come from other clusters.
     arrivals: Band,
-    pub exits: Vec<Exit>,
+    pub exits: Vec<Exit<U>>,
     /// The rows that a new exit queues. In a small cluster few will ever take the same one.
     first_capacity: usize,
     neighbors: Vec<Neighbor>,
     most_neighbors: usize,
-    pub neighbor_floor: Units,
-    floors: [Units; 2],
+    pub neighbor_floor: U,
+    floors: [U; 2],
 }
 
-impl<'a> Border<'a> {
-    pub fn new(cluster: usize, rows: &'a mut [Sleeper], first_prices: &'a [Units]) -> Self {
+impl<'a, U: Units> Border<'a, U> {
+    pub fn new(cluster: usize, rows: &'a mut [Sleeper], first_prices: &'a [U]) -> Self {
         let (bands, arrivals, exits, neighbors) = Default::default();
         Self {
             cluster: cluster as u32,
             first_prices,
-            neighbor_floor: NEVER,
-            floors: [NEVER, if rows.is_empty() { NEVER } else { first_prices[cluster] }],
+            neighbor_floor: U::NEVER,
+            floors: [U::NEVER, if rows.is_empty() { U::NEVER } else { first_prices[cluster] }],
             first_capacity: (rows.len().isqrt() / 2).clamp(2, 16),
             asleep: rows,
-            asleep_margin: 0,
+            asleep_margin: 0.0,
             bands,
             next_band_len: 0,
             arrivals,
@@ -91,7 +92,7 @@ impl<'a> Border<'a> {
     }
 
     #[inline(always)]
-    pub fn floor(&self, floor: Floor) -> Units {
+    pub fn floor(&self, floor: Floor) -> U {
         self.floors[floor as usize]
     }
 
@@ -104,20 +105,20 @@ impl<'a> Border<'a> {
     }
 
     /// The bands that a rise of the cluster's price reaches.
-    pub fn bands_within(&self, rise: Units) -> usize {
-        self.bands.iter().filter(|band| band.margin <= rise).count()
+    pub fn bands_within(&self, rise: U) -> usize {
+        self.bands.iter().filter(|band| U::below(band.margin) <= rise).count()
     }
 
     /// Chooses the neighbours anew, and returns a floor for the far clusters that are `wanted`. After enough calls
     /// that is above `needed`. The stored floor holds for all far clusters, and may stay below.
     pub fn survey(
         &mut self,
-        needed: Units,
+        needed: U,
         wanted: impl Fn(u32) -> bool,
-        prices: &Prices,
+        prices: &Prices<U>,
         labels: &[u32],
         bounder: &mut Bounder,
-    ) -> Result<Units> {
+    ) -> Result<U> {
         let mut least = filled(prices.pool(), f64::INFINITY)?;
         for band in self.bands.iter_mut().chain([&mut self.arrivals]) {
             band.forget_leavers(self.cluster, labels);
@@ -126,7 +127,7 @@ impl<'a> Border<'a> {
         let mut others = collect((0..least.len()).map(|to| (least[to] + prices.below[to], to as u32)))?;
         self.exits.iter().for_each(|exit| others[exit.to as usize].1 = self.cluster);
         others.retain(|other| other.1 != self.cluster);
-        let mut floor = split_nearest(&mut others, self.most_neighbors);
+        let mut floor: U = split_nearest(&mut others, self.most_neighbors);
         // So many centres seem to tie if the filter is too coarse, as for far ones. Each would get an exit.
         if floor <= prices.exact[self.cluster as usize] && self.bands.iter().any(Band::is_encoded) {
             self.bands.iter_mut().for_each(Band::drop_tiles);
@@ -137,7 +138,7 @@ impl<'a> Border<'a> {
         // each other's neighbours they would take k² memory.
         if floor <= needed && self.most_neighbors >= AMPLE_NEIGHBORS {
             let passed_over = others.iter().filter(|other| !wanted(other.1)).map(|other| other.0);
-            self.floors[Floor::Far as usize] = units_below(passed_over.fold(f64::INFINITY, f64::min));
+            self.floors[Floor::Far as usize] = U::below(passed_over.fold(f64::INFINITY, f64::min));
             others.retain(|other| wanted(other.1));
             floor = split_nearest(&mut others, self.most_neighbors);
             self.floors[Floor::Far as usize] = self.floor(Floor::Far).min(floor);
@@ -146,7 +147,7 @@ impl<'a> Border<'a> {
         self.most_neighbors *= 1 + usize::from(floor <= needed);
         // The scans go from the end, and are quickest if they meet the nearest first.
         others.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
-        self.neighbor_floor = others.last().map_or(NEVER, |nearest| units_below(nearest.0));
+        self.neighbor_floor = others.last().map_or(U::NEVER, |nearest| U::below(nearest.0));
         self.neighbors =
             collect(others.iter().map(|&(_, center)| Neighbor { center, least: least[center as usize] }))?;
         Ok(floor)
@@ -154,26 +155,27 @@ impl<'a> Border<'a> {
 
     /// Makes a band of the least margins. The first has all rows without a margin, and a few times the root of the
     /// rows' number, which covers the noise of a sample.
-    pub fn wake(&mut self, prices: &Prices, labels: &[u32], bounder: &mut Bounder) -> Result<()> {
+    pub fn wake(&mut self, prices: &Prices<U>, labels: &[u32], bounder: &mut Bounder) -> Result<()> {
         if self.bands.is_empty() {
             let n_doubtful = self.asleep.iter().filter(|row| row.margin() == 0.0).count();
             self.next_band_len = 8 * self.asleep.len().isqrt() + n_doubtful;
         }
         let count = self.next_band_len.min(self.asleep.len());
         self.next_band_len = 4 * count;
-        let margin = std::mem::replace(&mut self.asleep_margin, NEVER);
-        self.floors[Floor::Asleep as usize] = NEVER;
+        let margin = std::mem::replace(&mut self.asleep_margin, f64::INFINITY);
+        self.floors[Floor::Asleep as usize] = U::NEVER;
         if count < self.asleep.len() {
-            self.asleep_margin = bounder.screen.in_units(self.asleep.select_nth_unstable(count).1.margin());
+            self.asleep_margin =
+                bounder.screen.bound_in_units(self.asleep.select_nth_unstable(count).1.margin());
             self.floors[Floor::Asleep as usize] =
-                self.first_prices[self.cluster as usize] + self.asleep_margin;
+                self.first_prices[self.cluster as usize] + U::below(self.asleep_margin);
         }
         let woken = self.asleep.split_off_mut(..count).expect("there are so many");
         let band =
             bounder.band(self.cluster, collect(woken.iter().map(|sleeper| sleeper.0 as u32))?, margin)?;
         push(&mut self.bands, band)?;
         if self.bands.len() == 1 {
-            return self.survey(-NEVER, |_| true, prices, labels, bounder).map(drop);
+            return self.survey(-U::NEVER, |_| true, prices, labels, bounder).map(drop);
         }
         let mut least = filled(prices.pool(), f64::INFINITY)?;
         bounder.lower(self.cluster, &self.bands[self.bands.len() - 1], &mut least)?;
@@ -185,7 +187,7 @@ impl<'a> Border<'a> {
     }
 
     /// Lowers the neighbours and two floors for new rows with these `bounds`, which are infinite for the exits.
-    fn take_in(&mut self, bounds: &mut [f64], prices: &Prices) {
+    fn take_in(&mut self, bounds: &mut [f64], prices: &Prices<U>) {
         let lower = |least: f64, other: f64| if other < least { other } else { least };
         let mut nearest = f64::INFINITY;
         for neighbor in &mut self.neighbors {
@@ -193,7 +195,7 @@ impl<'a> Border<'a> {
             neighbor.least = lower(neighbor.least, bound);
             nearest = lower(nearest, neighbor.total(prices));
         }
-        self.neighbor_floor = units_below(nearest);
+        self.neighbor_floor = U::below(nearest);
         if 1 + self.neighbors.len() + self.exits.len() < bounds.len() {
             bounds[self.cluster as usize] = f64::INFINITY;
             let far = bounds
@@ -201,19 +203,14 @@ impl<'a> Border<'a> {
                 .zip(&prices.below)
                 .map(|(bound, price)| bound + price)
                 .fold(f64::INFINITY, lower);
-            self.floors[Floor::Far as usize] = self.floor(Floor::Far).min(units_below(far));
+            self.floors[Floor::Far as usize] = self.floor(Floor::Far).min(U::below(far));
         }
     }
 
     /// Gives an exit to each `wanted` neighbour that may be within `needed`. Returns a floor for the other wanted
     /// ones, which is above that.
-    pub fn open_exits(
-        &mut self,
-        needed: Units,
-        prices: &Prices,
-        wanted: impl Fn(u32) -> bool,
-    ) -> Result<Units> {
-        let limit = rounded_up(needed);
+    pub fn open_exits(&mut self, needed: U, prices: &Prices<U>, wanted: impl Fn(u32) -> bool) -> Result<U> {
+        let limit = U::rounded_up(needed);
         let [mut nearest, mut nearest_wanted] = [f64::INFINITY; 2];
         for index in (0..self.neighbors.len()).rev() {
             let total = self.neighbors[index].total(prices);
@@ -224,20 +221,20 @@ impl<'a> Border<'a> {
             if wanted(self.neighbors[index].center) {
                 if total <= limit {
                     let Neighbor { center, least } = self.neighbors.remove(index);
-                    push(&mut self.exits, Exit::new(center, units_below(least), self.first_capacity))?;
+                    push(&mut self.exits, Exit::new(center, U::below(least), self.first_capacity))?;
                     continue;
                 }
                 nearest_wanted = total;
             }
             nearest = if total < nearest { total } else { nearest };
         }
-        self.neighbor_floor = units_below(nearest);
-        Ok(units_below(nearest_wanted).max(needed + 1))
+        self.neighbor_floor = U::below(nearest);
+        Ok(U::below(nearest_wanted).max(needed + U::ONE))
     }
 
     /// At most the extra of any row of a band for the centre `to`.
-    fn band_bound(&self, band: &Band, to: u32) -> Units {
-        band.margin + self.first_prices[self.cluster as usize] - self.first_prices[to as usize]
+    fn band_bound(&self, band: &Band, to: u32) -> U {
+        U::below(band.margin) + self.first_prices[self.cluster as usize] - self.first_prices[to as usize]
     }
 
     /// Queues the cheapest rows for one of the exits. It reads no more bands than it takes to be sure of the first.
@@ -246,7 +243,7 @@ impl<'a> Border<'a> {
         let mut refill = self.exits[index].begin_refill();
         let mut listed: Vec<Bounded> = Vec::new();
         let bands = self.bands.iter().map(|band| (band, self.band_bound(band, to)));
-        for (band, bound) in bands.clone().take(1).chain([(&self.arrivals, -NEVER)]).chain(bands.skip(1)) {
+        for (band, bound) in bands.clone().take(1).chain([(&self.arrivals, -U::NEVER)]).chain(bands.skip(1)) {
             if refill.stops_at(bound) {
                 break;
             }
@@ -264,15 +261,15 @@ impl<'a> Border<'a> {
     }
 
     /// Takes in a row that has come from another cluster.
-    pub fn admit(&mut self, row: u32, prices: &Prices, bounder: &mut Bounder) -> Result<()> {
+    pub fn admit(&mut self, row: u32, prices: &Prices<U>, bounder: &mut Bounder) -> Result<()> {
         let charges = &mut bounder.charges;
         push(&mut self.arrivals.rows, row)?;
         charges.load(row)?;
-        let own_charge = charges.charge(self.cluster)?;
+        let own_charge: U = charges.charge(self.cluster)?;
         charges.bound_extras(self.cluster)?;
         for exit in &mut self.exits {
             if exit.is_within_horizon(take_bound(charges.bounds(), exit.to)) {
-                exit.offer(row, charges.charge(exit.to)? - own_charge)?;
+                exit.offer(row, charges.charge::<U>(exit.to)? - own_charge)?;
             }
         }
         self.take_in(charges.bounds(), prices);
@@ -293,7 +290,7 @@ impl<'a> Border<'a> {
     /// last use of a border.
     pub fn list_ties(
         &mut self,
-        prices: &Prices,
+        prices: &Prices<U>,
         labels: &[u32],
         bounder: &mut Bounder,
         take: impl Fn(&[Bounded]),
@@ -312,7 +309,7 @@ impl<'a> Border<'a> {
             let bands = self.bands.iter().filter(|band| self.band_bound(band, exit.to) <= tight);
             for band in bands.chain([&self.arrivals]) {
                 listed.clear();
-                bounder.list(own, exit.to, band, rounded_up(tight), &mut listed)?;
+                bounder.list(own, exit.to, band, U::rounded_up(tight), &mut listed)?;
                 take(&listed);
             }
         }
@@ -323,21 +320,21 @@ impl<'a> Border<'a> {
 }
 
 /// Puts the `count` lowest totals first, and returns a floor for the rest.
-fn split_nearest(totals: &mut [(f64, u32)], count: usize) -> Units {
+fn split_nearest<U: Units>(totals: &mut [(f64, u32)], count: usize) -> U {
     if totals.len() <= count {
-        return NEVER;
+        return U::NEVER;
     }
-    units_below(totals.select_nth_unstable_by(count, |a, b| a.0.total_cmp(&b.0)).1.0)
+    U::below(totals.select_nth_unstable_by(count, |a, b| a.0.total_cmp(&b.0)).1.0)
 }
 
 /// Leaves infinity in its place, so that the bounds that remain are those of the other centres.
-fn take_bound(bounds: &mut [f64], center: u32) -> Units {
-    units_below(std::mem::replace(&mut bounds[center as usize], f64::INFINITY))
+fn take_bound<U: Units>(bounds: &mut [f64], center: u32) -> U {
+    U::below(std::mem::replace(&mut bounds[center as usize], f64::INFINITY))
 }
 
 impl Neighbor {
     #[inline(always)]
-    fn total(&self, prices: &Prices) -> f64 {
+    fn total<U>(&self, prices: &Prices<U>) -> f64 {
         self.least + prices.below[self.center as usize]
     }
 }

@@ -1,10 +1,12 @@
-//! A row's *charge* for a centre is its weight times the referee's cost, cut down to a whole number of units.
+//! A row's *charge* for a centre is the float64 product of its weight and the referee's cost.
 //!
-//! Charges and prices are integers, so their sums are exact, ties are real, and the solver ends.
+//! Both factors are first scaled by powers of two, which changes no bit of the product, so that the greatest charge
+//! just fits the solver's [`Units`].
 
-use crate::base::alloc::{ensure_len, reserve, zeros};
+use super::units::{Precision, Units, Widest};
+use crate::base::alloc::{ensure_len, filled, reserve, zeros};
 use crate::base::error::Result;
-use crate::base::float::{magnitude_bits, power_of_two, power_of_two_factors, split_float};
+use crate::base::float::{magnitude_bits, power_of_two, power_of_two_factors};
 use crate::data::centers::Centers;
 use crate::data::rows::Rows;
 use crate::data::stats::Stats;
@@ -14,42 +16,71 @@ use crate::kernel::float64;
 use crate::metric::Metric;
 use crate::metric::cosine::ZERO_ROW_COST;
 
-pub(super) type Units = i128;
-
-/// No charge is above two to this power. The other 27 bits are room for sums of prices.
-pub(super) const CHARGE_BITS: i32 = 100;
-/// Above any sum of charges and prices, and safe to add them to.
-pub(super) const NEVER: Units = 1 << 124;
-
-/// The size of a unit, and the weights as shares below 1.
+/// The scale of the charges. A row's *share* is its weight, scaled so that the heaviest is just below 1.
 #[derive(Clone, Copy)]
 pub(super) struct Grid {
-    /// A cost of 1 at the share 1 is two to this power of units.
-    pub exponent: i32,
+    pub precision: Precision,
+    /// No cost is as large as `2^cost_bits`, and no weight as large as `2^weight_bits`.
+    pub cost_bits: i32,
+    weight_bits: i32,
     cost_factors: [f64; 2],
     weight_factors: [f64; 2],
+    share_factors: [f64; 2],
 }
 
 impl Grid {
-    pub fn new(stats: &Stats, centers: &Centers, exec: &Executor) -> Result<Self> {
-        let exponent = CHARGE_BITS - magnitude_bits(greatest_cost(stats, centers, exec)?);
-        let weight_bits = stats.weight_bits.map_or(1, |(_, top)| top);
+    pub fn new(stats: &Stats, centers: &Centers, precision: Precision, exec: &Executor) -> Result<Self> {
+        let cost_bits = magnitude_bits(greatest_cost(stats, centers, exec)?);
+        let weight_bits = stats.weight_bits.map_or(1, |(_, top)| top.max(f64::MIN_EXP));
+        // Costs are scaled down only as far as they must be, so that the small ones do not underflow.
+        let scaled_cost_bits = cost_bits.clamp(0, precision.top);
         Ok(Self {
-            exponent,
-            cost_factors: power_of_two_factors(exponent),
-            weight_factors: power_of_two_factors(-weight_bits),
+            precision,
+            cost_bits,
+            weight_bits,
+            cost_factors: power_of_two_factors(scaled_cost_bits - cost_bits),
+            weight_factors: power_of_two_factors(precision.top - scaled_cost_bits - weight_bits),
+            share_factors: power_of_two_factors(-weight_bits),
         })
+    }
+
+    /// The charge for a cost of 1 at the share 1 is two to this power.
+    pub fn exponent(&self) -> i32 {
+        self.precision.top - self.cost_bits
+    }
+
+    /// The charge for a cost of 1 at the weight 1 is two to this power.
+    pub fn weighted_exponent(&self) -> i32 {
+        self.exponent() - self.weight_bits
+    }
+
+    /// What a bound on the difference of two charges leaves for their cut to whole units, and for underflow.
+    #[inline(always)]
+    pub fn cut(&self) -> f64 {
+        8.0 * power_of_two(self.precision.unit_exponent)
     }
 
     #[inline(always)]
     pub fn share(&self, weight: f64) -> f64 {
+        weight * self.share_factors[0] * self.share_factors[1]
+    }
+
+    #[inline(always)]
+    fn scaled_weight(&self, weight: f64) -> f64 {
         weight * self.weight_factors[0] * self.weight_factors[1]
     }
 
-    /// A charge before it is cut down.
     #[inline(always)]
-    fn apply(&self, share: f64, cost: f64) -> f64 {
-        cost * self.cost_factors[0] * self.cost_factors[1] * share
+    fn charge(&self, scaled_weight: f64, cost: f64) -> f64 {
+        cost * self.cost_factors[0] * self.cost_factors[1] * scaled_weight
+    }
+
+    /// At most a row's charge for one centre less that for its own, from the referee's estimates for the two.
+    #[inline(always)]
+    fn bound_extra(&self, scaled_weight: f64, own: f64, to: f64) -> f64 {
+        // `CLEAR_GAP` covers the estimates and the rounding here.
+        self.charge(scaled_weight, to) * (1.0 - CLEAR_GAP)
+            - (self.charge(scaled_weight, own) * (1.0 + CLEAR_GAP) + self.cut())
     }
 }
 
@@ -71,30 +102,6 @@ fn greatest_cost(stats: &Stats, centers: &Centers, exec: &Executor) -> Result<f6
     Ok(if stats.metric == Metric::Cosine { diagonal.max(ZERO_ROW_COST) } else { diagonal })
 }
 
-/// The whole part of a magnitude, at most [`NEVER`]. A cast to `i128` would be a call, and several times slower.
-#[inline(always)]
-fn whole_part(value: f64) -> Units {
-    let (digits, exponent) = split_float(value);
-    match exponent {
-        ..0 => digits.unbounded_shr(-exponent as u32).into(),
-        0..72 => Units::from(digits) << exponent,
-        _ => NEVER,
-    }
-}
-
-/// An integer that is at most `bound`.
-#[inline(always)]
-pub(super) fn units_below(bound: f64) -> Units {
-    if bound < 0.0 { -whole_part(bound) - 1 } else { whole_part(bound) }
-}
-
-/// A float that is at least `units`. The two halves convert by one instruction each.
-#[inline(always)]
-pub(super) fn rounded_up(units: Units) -> f64 {
-    let nearly = (units >> 63) as i64 as f64 * power_of_two(63) + (units as i64 & i64::MAX) as f64;
-    nearly + nearly.abs() * CLEAR_GAP + if units < 0 { power_of_two(12) } else { 0.0 }
-}
-
 /// What it takes to find charges, on any thread.
 #[derive(Clone, Copy)]
 pub(super) struct Tariff<'a> {
@@ -108,7 +115,8 @@ pub(super) struct Tariff<'a> {
 pub(super) struct Charges<'a> {
     tariff: Tariff<'a>,
     pub referee: Referee<'a>,
-    share: f64,
+    weight: f64,
+    scaled_weight: f64,
     is_zero_row: bool,
     /// Whether the referee's estimates are those of this row, and are its costs.
     has_all_costs: bool,
@@ -125,13 +133,15 @@ pub(super) struct Choice {
 impl<'a> Charges<'a> {
     pub fn new(tariff: Tariff<'a>) -> Self {
         let referee = Referee::new(tariff.rows, tariff.centers, tariff.exec);
-        Self { tariff, referee, share: 0.0, is_zero_row: false, has_all_costs: false, lower: Vec::new() }
+        let (weight, scaled_weight, is_zero_row, has_all_costs, lower) = Default::default();
+        Self { tariff, referee, weight, scaled_weight, is_zero_row, has_all_costs, lower }
     }
 
     #[inline]
     pub fn load(&mut self, row: u32) -> Result<()> {
         let Tariff { rows, grid, .. } = self.tariff;
-        self.share = grid.share(rows.weight(row as usize));
+        self.weight = rows.weight(row as usize);
+        self.scaled_weight = grid.scaled_weight(self.weight);
         self.is_zero_row = rows.is_zero_row(row as usize);
         self.has_all_costs = false;
         self.referee.load(row as usize)
@@ -146,15 +156,38 @@ impl<'a> Charges<'a> {
         }
     }
 
-    /// The cap matters only if the row is written to meanwhile.
+    /// The charge for a centre, before it is cut to whole units. The cap is that of `charge_for`.
     #[inline]
-    fn charge_for(&self, cost: f64) -> Units {
-        whole_part(self.tariff.grid.apply(self.share, cost)).min(1 << CHARGE_BITS)
+    pub fn uncut(&mut self, center: u32) -> Result<f64> {
+        self.cost(center).map(|cost| self.uncut_for(cost).min(power_of_two(self.tariff.grid.precision.top)))
     }
 
     #[inline]
-    pub fn charge(&mut self, center: u32) -> Result<Units> {
+    fn uncut_for(&self, cost: f64) -> f64 {
+        self.tariff.grid.charge(self.scaled_weight, cost)
+    }
+
+    /// The cap matters only if the row is written to meanwhile.
+    #[inline]
+    fn charge_for<U: Units>(&self, cost: f64) -> U {
+        U::whole_part(self.uncut_for(cost)).min(U::GREATEST_CHARGE)
+    }
+
+    #[inline]
+    pub fn charge<U: Units>(&mut self, center: u32) -> Result<U> {
         self.cost(center).map(|cost| self.charge_for(cost))
+    }
+
+    /// Whether the row's charges for these centres differ by exactly what their whole units differ by.
+    pub fn differ_by_whole_units(&self, choices: &[Choice]) -> bool {
+        // A charge of zero from two positive factors has underflowed.
+        let is_whole = |choice: &Choice| match self.uncut_for(choice.cost) {
+            0.0 => choice.cost == 0.0 || self.weight == 0.0,
+            charge => charge.fract() == 0.0,
+        };
+        self.tariff.grid.precision.unit_exponent < 0
+            || choices.iter().all(is_whole)
+            || choices.iter().all(|choice| choice.cost == choices[0].cost)
     }
 
     /// For each centre, at most its charge less that of `own`. That is quicker than the charges themselves.
@@ -167,13 +200,8 @@ impl<'a> Charges<'a> {
         }
         self.has_all_costs = !self.tariff.rows.is_sparse();
         let estimates = self.referee.estimate_all()?;
-        // A charge is within 1 of its product, and `CLEAR_GAP` covers the estimates and the rounding here.
-        let base = grid.apply(self.share, estimates[own as usize]) * (1.0 + CLEAR_GAP) + 2.0;
-        let share = self.share * (1.0 - CLEAR_GAP);
-        lower
-            .iter_mut()
-            .zip(estimates)
-            .for_each(|(lower, &estimate)| *lower = grid.apply(share, estimate) - base);
+        let (weight, own) = (self.scaled_weight, estimates[own as usize]);
+        lower.iter_mut().zip(estimates).for_each(|(lower, &to)| *lower = grid.bound_extra(weight, own, to));
         Ok(lower)
     }
 
@@ -183,15 +211,13 @@ impl<'a> Charges<'a> {
             return Ok(0.0);
         }
         let [own, to] = [self.referee.estimate(own as usize)?, self.referee.estimate(to as usize)?];
-        let grid = self.tariff.grid;
-        Ok(grid.apply(self.share * (1.0 - CLEAR_GAP), to)
-            - (grid.apply(self.share, own) * (1.0 + CLEAR_GAP) + 2.0))
+        Ok(self.tariff.grid.bound_extra(self.scaled_weight, own, to))
     }
 
     /// Loads a row, and gives its charge for `to` less that for `own`.
-    pub fn extra(&mut self, row: u32, own: u32, to: u32) -> Result<Units> {
+    pub fn extra<U: Units>(&mut self, row: u32, own: u32, to: u32) -> Result<U> {
         self.load(row)?;
-        Ok(self.charge(to)? - self.charge(own)?)
+        Ok(self.charge::<U>(to)? - self.charge(own)?)
     }
 
     /// What [`bound_extras`](Self::bound_extras) last gave.
@@ -200,18 +226,23 @@ impl<'a> Charges<'a> {
     }
 
     /// Sets `cheapest` to the centres of the least charge plus price, in rising order. `guess` should be one.
-    pub fn find_cheapest(&mut self, guess: u32, prices: &Prices, cheapest: &mut Vec<Choice>) -> Result<()> {
+    pub fn find_cheapest<U: Units>(
+        &mut self,
+        guess: u32,
+        prices: &Prices<U>,
+        cheapest: &mut Vec<Choice>,
+    ) -> Result<()> {
         let limit = prices.above(guess);
         self.bound_extras(guess)?;
         cheapest.clear();
         reserve(cheapest, self.lower.len())?;
-        let mut least = NEVER;
+        let mut least = U::NEVER;
         for center in 0..prices.exact.len() - 1 {
             if self.lower[center] + prices.below[center] > limit && center != guess as usize {
                 continue;
             }
             let choice = Choice { center: center as u32, cost: self.cost(center as u32)? };
-            let total = self.charge_for(choice.cost) + prices.exact[center];
+            let total = self.charge_for::<U>(choice.cost) + prices.exact[center];
             if total < least {
                 cheapest.clear();
                 least = total;
@@ -225,36 +256,48 @@ impl<'a> Charges<'a> {
 }
 
 /// Each cluster's price, and last that of the *pool*, which stands for a price of zero. None is negative.
-pub(super) struct Prices {
-    pub exact: Vec<Units>,
+pub(super) struct Prices<U> {
+    pub exact: Vec<U>,
     /// At most each price, with room for the rounding of one sum.
     pub below: Vec<f64>,
 }
 
-impl Prices {
-    /// From prices that count from the pool's.
-    pub fn new(relative: &[Units]) -> Result<Self> {
-        let units = |price: Units| price.clamp(-2 << CHARGE_BITS, 2 << CHARGE_BITS);
-        let lowest = relative.iter().map(|&price| units(price)).fold(0, Units::min);
-        let mut prices = Self { exact: zeros(relative.len() + 1)?, below: zeros(relative.len() + 1)? };
-        for (node, &price) in relative.iter().chain(&[0]).enumerate() {
-            prices.raise(node, units(price) - lowest);
+impl<U: Units> Prices<U> {
+    pub fn zero(n_clusters: usize) -> Result<Self> {
+        Ok(Self { exact: filled(n_clusters + 1, U::ZERO)?, below: zeros(n_clusters + 1)? })
+    }
+
+    /// Near some prices that count from the pool's.
+    pub fn near(relative: &[Widest]) -> Result<Self> {
+        let limit = Widest::GREATEST_CHARGE + Widest::GREATEST_CHARGE;
+        let units = |&price: &Widest| U::from_widest(price.clamp(-limit, limit));
+        let lowest = relative.iter().map(units).fold(U::ZERO, U::min);
+        let mut prices = Self::zero(relative.len())?;
+        for (node, price) in relative.iter().map(units).chain([U::ZERO]).enumerate() {
+            prices.raise(node, price - lowest);
         }
         Ok(prices)
+    }
+
+    /// Each cluster's price less the lowest, to within `CLEAR_GAP`.
+    pub fn above_lowest(&self) -> impl ExactSizeIterator<Item = f64> {
+        let clusters = &self.exact[..self.pool()];
+        let lowest = clusters.iter().copied().min().unwrap_or(U::ZERO);
+        clusters.iter().map(move |&price| (price - lowest).rounded_up())
     }
 
     pub fn pool(&self) -> usize {
         self.exact.len() - 1
     }
 
-    pub fn relative(&self, cluster: usize) -> Units {
+    pub fn relative(&self, cluster: usize) -> U {
         self.exact[cluster] - self.exact[self.pool()]
     }
 
     #[inline]
-    pub fn raise(&mut self, node: usize, rise: Units) {
-        self.exact[node] += rise;
-        self.below[node] = rounded_up(self.exact[node]) * (1.0 - 2.0 * CLEAR_GAP);
+    pub fn raise(&mut self, node: usize, rise: U) {
+        self.exact[node] = self.exact[node] + rise;
+        self.below[node] = self.exact[node].rounded_up() * (1.0 - 2.0 * CLEAR_GAP);
     }
 
     fn above(&self, cluster: u32) -> f64 {

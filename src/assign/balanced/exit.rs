@@ -4,29 +4,29 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::band::Bounded;
-use super::charges::{NEVER, Units, rounded_up, units_below};
+use super::units::Units;
 use crate::base::alloc::{out_of_memory, reserve};
 use crate::base::error::Result;
 
 /// A row's extra, and the row.
-type Queued = Reverse<(Units, u32)>;
+type Queued<U> = Reverse<(U, u32)>;
 
-pub(super) struct Exit {
+pub(super) struct Exit<U> {
     pub to: u32,
     /// The row that is cheapest to move, or `None` if it takes a refill to know.
     pub row: Option<u32>,
     /// That row's extra, or else a lower bound on it.
-    pub extra: Units,
+    pub extra: U,
     /// At most the extra of each row that is awake and not queued.
-    horizon: Units,
+    horizon: U,
     /// Rows that have left are dropped when they come to the top.
-    queue: BinaryHeap<Queued>,
+    queue: BinaryHeap<Queued<U>>,
     /// The rows of the next refill. It doubles, so the queue's memory follows the rows that have gone through it.
     capacity: usize,
 }
 
-impl Exit {
-    pub fn new(to: u32, horizon: Units, capacity: usize) -> Self {
+impl<U: Units> Exit<U> {
+    pub fn new(to: u32, horizon: U, capacity: usize) -> Self {
         Self { to, row: None, extra: horizon, horizon, queue: BinaryHeap::new(), capacity }
     }
 
@@ -44,7 +44,7 @@ impl Exit {
         };
     }
 
-    pub fn lower_horizon(&mut self, bound: Units) {
+    pub fn lower_horizon(&mut self, bound: U) {
         self.horizon = self.horizon.min(bound);
         if self.horizon < self.extra {
             (self.extra, self.row) = (self.horizon, None);
@@ -52,11 +52,11 @@ impl Exit {
     }
 
     #[inline(always)]
-    pub fn is_within_horizon(&self, bound: Units) -> bool {
+    pub fn is_within_horizon(&self, bound: U) -> bool {
         bound < self.horizon
     }
 
-    pub fn offer(&mut self, row: u32, extra: Units) -> Result<()> {
+    pub fn offer(&mut self, row: u32, extra: U) -> Result<()> {
         if !self.is_within_horizon(extra) {
             return Ok(());
         }
@@ -64,7 +64,7 @@ impl Exit {
             self.queue.clear();
             (self.horizon, self.row) = (self.extra, None);
         }
-        self.queue.try_reserve(1).map_err(|_| out_of_memory::<Queued>(self.queue.len()))?;
+        self.queue.try_reserve(1).map_err(|_| out_of_memory::<Queued<U>>(self.queue.len()))?;
         self.queue.push(Reverse((extra, row)));
         if extra <= self.extra {
             (self.extra, self.row) = (extra, Some(row));
@@ -72,13 +72,13 @@ impl Exit {
         Ok(())
     }
 
-    pub fn begin_refill(&mut self) -> Refill {
+    pub fn begin_refill(&mut self) -> Refill<U> {
         let mut kept = std::mem::take(&mut self.queue).into_vec();
         kept.clear();
-        Refill { kept, capacity: self.capacity, least: NEVER, horizon: NEVER }
+        Refill { kept, capacity: self.capacity, least: U::NEVER, horizon: U::NEVER }
     }
 
-    pub fn end_refill(&mut self, refill: Refill) {
+    pub fn end_refill(&mut self, refill: Refill<U>) {
         self.capacity *= 1 + usize::from(refill.kept.len() >= self.capacity);
         self.horizon = refill.horizon;
         self.queue = refill.kept.into();
@@ -88,16 +88,16 @@ impl Exit {
 
 /// A new queue on its way. Invariant: `least <= horizon`, and `horizon` is at most the extra of each row that was
 /// passed over.
-pub(super) struct Refill {
-    kept: Vec<Queued>,
+pub(super) struct Refill<U> {
+    kept: Vec<Queued<U>>,
     capacity: usize,
-    least: Units,
-    horizon: Units,
+    least: U,
+    horizon: U,
 }
 
-impl Refill {
+impl<U: Units> Refill<U> {
     /// Passes over all rows from this `bound` on, if none of them can be the cheapest.
-    pub fn stops_at(&mut self, bound: Units) -> bool {
+    pub fn stops_at(&mut self, bound: U) -> bool {
         let stops = self.least <= bound;
         if stops {
             self.horizon = self.horizon.min(bound);
@@ -107,14 +107,14 @@ impl Refill {
 
     /// A row whose bound is above this need not be offered.
     pub fn limit(&self) -> f64 {
-        rounded_up(self.horizon)
+        U::rounded_up(self.horizon)
     }
 
     /// Finds the extras of the rows with the lowest bounds, and of any other that might be the cheapest.
     pub fn offer(
         &mut self,
         rows: &mut [Bounded],
-        mut extra_of: impl FnMut(u32) -> Result<Units>,
+        mut extra_of: impl FnMut(u32) -> Result<U>,
         fetch: impl Fn(u32),
     ) -> Result<()> {
         if self.capacity < rows.len() {
@@ -122,7 +122,7 @@ impl Refill {
         }
         rows.iter().take(self.capacity).for_each(|bounded| fetch(bounded.row));
         let mut passed_over = f64::INFINITY;
-        let mut least = rounded_up(self.least);
+        let mut least = U::rounded_up(self.least);
         for (index, &Bounded { bound, row }) in rows.iter().enumerate() {
             if index >= self.capacity && bound > least {
                 passed_over = if bound < passed_over { bound } else { passed_over };
@@ -130,7 +130,7 @@ impl Refill {
             }
             let extra = extra_of(row)?;
             if extra < self.least {
-                (self.least, least) = (extra, rounded_up(extra));
+                (self.least, least) = (extra, U::rounded_up(extra));
             }
             if extra < self.horizon {
                 reserve(&mut self.kept, 1)?;
@@ -143,7 +143,7 @@ impl Refill {
                 self.horizon = self.horizon.min(first_dropped);
             }
         }
-        self.horizon = self.horizon.min(units_below(passed_over).max(self.least));
+        self.horizon = self.horizon.min(U::below(passed_over).max(self.least));
         Ok(())
     }
 }

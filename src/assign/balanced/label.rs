@@ -4,6 +4,7 @@ use super::charges::{Charges, Choice, Prices};
 use super::level::{Level, RowState, TIED};
 use super::paths::quota;
 use super::screen::{Screen, ScreenScratch};
+use super::units::Units;
 use crate::base::alloc::{ensure_len, zeros};
 use crate::base::error::Result;
 use crate::exec::executor::blocks;
@@ -11,7 +12,11 @@ use crate::kernel::tile::TILE;
 
 impl Level<'_> {
     /// Gives each row a cluster of its least charge plus price. Returns the sizes.
-    pub fn label_by_price(&mut self, prices: &Prices, state: &mut RowState) -> Result<Vec<usize>> {
+    pub fn label_by_price<U: Units>(
+        &mut self,
+        prices: &Prices<U>,
+        state: &mut RowState,
+    ) -> Result<Vec<usize>> {
         #[derive(Default)]
         struct Tally {
             scratch: ScreenScratch,
@@ -20,12 +25,12 @@ impl Level<'_> {
             n_tied: usize,
         }
         let Self { tariff, step, ref rows, .. } = *self;
-        let screen = Screen::new(self.context, self.packed, tariff.grid, prices)?;
+        let screen = Screen::new(self.context, self.packed, tariff.grid, prices.above_lowest())?;
         let n_clusters = self.ranges.len();
         let row_work = tariff.rows.row_size() * n_clusters;
         let size = TILE * ((1 << 18) / row_work).clamp(1, 256);
         let outputs = state.labels.chunks_mut(size * step).zip(state.margins.chunks_mut(size * step));
-        let sure = screen.least_sure_margin()..f32::INFINITY;
+        let sure = screen.scores_within(0.0)..f32::INFINITY;
         let threads = tariff.exec.par_fold(
             rows.len().saturating_mul(row_work / 8),
             blocks(0..rows.len(), size).zip(outputs),
@@ -63,7 +68,12 @@ impl Level<'_> {
     }
 
     /// Sends each tied row where there is the most need. Ties in bulk would else take a path each.
-    fn spread_ties(&mut self, prices: &Prices, state: &mut RowState, sizes: &mut [usize]) -> Result<()> {
+    fn spread_ties<U: Units>(
+        &mut self,
+        prices: &Prices<U>,
+        state: &mut RowState,
+        sizes: &mut [usize],
+    ) -> Result<()> {
         let (mut charges, mut cheapest) = (Charges::new(self.tariff), Vec::new());
         self.tariff.exec.for_each(2, (0..self.rows.len()).map(|index| self.rows.get(index)), |row| {
             if state.margins[row] != TIED {

@@ -12,7 +12,7 @@ use super::limits::SizeRange;
 use super::paths::quota;
 use super::sample::{self, GROWTH};
 use super::ties::{TieBreaker, Ties};
-use crate::base::alloc::zeros;
+use super::units::Units;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::rows::RowSet;
@@ -51,6 +51,8 @@ pub(super) struct Level<'a> {
     /// Its row at position `p` lies in `p * step..(p + 1) * step`.
     pub step: usize,
     pub ranges: &'a [SizeRange],
+    /// See [`Solver::solve`](super::paths::Solver::solve).
+    pub lowest_prices: bool,
     pub context: SearchContext<'a>,
     pub packed: &'a PackedCenters,
     pub work: WorkCounts,
@@ -70,22 +72,23 @@ pub(super) struct LabelSummary {
 
 impl Level<'_> {
     /// Labels all rows at the least charge within the limits, and sets the prices that prove it.
-    pub fn solve(
+    ///
+    /// There is no result if `U` is too narrow to tell.
+    pub fn solve<U: Units>(
         &mut self,
         last: LabelSummary,
-        prices: &mut Prices,
+        prices: &mut Prices<U>,
         state: &mut RowState,
-    ) -> Result<LabelSummary> {
+    ) -> Result<Option<LabelSummary>> {
         let mut summary = self.fit_sizes(last, prices, state)?;
-        self.break_ties(state, prices, &mut summary.sizes)?;
-        Ok(summary)
+        Ok(self.break_ties(state, prices, &mut summary.sizes)?.then_some(summary))
     }
 
     /// The same, with ties left as they fall. Where the prices are far off, a sample corrects them first.
-    fn fit_sizes(
+    fn fit_sizes<U: Units>(
         &mut self,
         mut known: LabelSummary,
-        prices: &mut Prices,
+        prices: &mut Prices<U>,
         state: &mut RowState,
     ) -> Result<LabelSummary> {
         let trusts_last =
@@ -98,13 +101,19 @@ impl Level<'_> {
             let drawn = sample::draw(&self.rows, self.tariff.exec)?;
             let sampled = sample::sizes(&drawn, state.labels, sizes.len(), self.tariff.exec)?;
             let ranges = &sample::ranges(self.ranges, &sizes, &sampled)?;
-            let mut sample = Level { rows: RowSet::List(&drawn), step: self.step * GROWTH, ranges, ..*self };
+            let mut sample = Level {
+                rows: RowSet::List(&drawn),
+                step: self.step * GROWTH,
+                ranges,
+                lowest_prices: false,
+                ..*self
+            };
             let known = LabelSummary { sizes: sampled, is_current, misfit: misfit / GROWTH };
             misfit = GROWTH * sample.fit_sizes(known, prices, state)?.misfit;
             (self.work, self.disputes) = (sample.work, sample.disputes);
             sizes = self.label_by_price(prices, state)?;
         }
-        if self.misfit(&sizes, prices) > 0 {
+        if self.misfit(&sizes, prices) > 0 || self.lowest_prices {
             self.mend_sizes(prices, &mut sizes, state)?;
         }
         Ok(LabelSummary { sizes, is_current: false, misfit })
@@ -126,11 +135,15 @@ impl Level<'_> {
     }
 
     /// Labels the rows by the last pass's prices, or by zero prices if that is better, as it is after a long move.
-    fn label_first(&mut self, prices: &mut Prices, state: &mut RowState) -> Result<LabelSummary> {
+    fn label_first<U: Units>(
+        &mut self,
+        prices: &mut Prices<U>,
+        state: &mut RowState,
+    ) -> Result<LabelSummary> {
         let mut sizes = self.label_by_price(prices, state)?;
         let misfit = self.misfit(&sizes, prices);
-        if self.is_far_off(misfit) && prices.exact.iter().any(|&price| price > 0) {
-            let none = Prices::new(&zeros(sizes.len())?)?;
+        if self.is_far_off(misfit) && prices.exact.iter().any(|&price| price > U::ZERO) {
+            let none = Prices::zero(sizes.len())?;
             sizes = self.label_by_price(&none, state)?;
             if self.misfit(&sizes, &none) < misfit {
                 *prices = none;
@@ -141,24 +154,38 @@ impl Level<'_> {
         Ok(LabelSummary { misfit: self.misfit(&sizes, prices), sizes, is_current: true })
     }
 
-    fn misfit(&self, sizes: &[usize], prices: &Prices) -> usize {
+    fn misfit<U: Units>(&self, sizes: &[usize], prices: &Prices<U>) -> usize {
         let quotas = (0..sizes.len())
             .map(|cluster| quota(self.ranges[cluster], sizes[cluster], prices.relative(cluster)));
         let of_clusters: usize = quotas.clone().zip(sizes).map(|(quota, &size)| quota.abs_diff(size)).sum();
         of_clusters + quotas.sum::<usize>().abs_diff(self.rows.len())
     }
 
-    fn break_ties(&mut self, state: &mut RowState, prices: &Prices, sizes: &mut [usize]) -> Result<()> {
+    /// Returns whether the labels are also the cheapest for the charges before their cut to whole units.
+    ///
+    /// The cut takes less than a unit off a charge, so a row that is not tied keeps its one cheapest centre. If each
+    /// tie is a true one too, the same prices prove the same labels.
+    fn break_ties<U: Units>(
+        &mut self,
+        state: &mut RowState,
+        prices: &Prices<U>,
+        sizes: &mut [usize],
+    ) -> Result<bool> {
         let RowState { labels, margins, .. } = state;
         let Tariff { rows, exec, .. } = self.tariff;
         let (mut ties, mut charges, mut cheapest) = (Ties::default(), Charges::new(self.tariff), Vec::new());
-        exec.for_each(8 * sizes.len(), (0..rows.len()).filter(|&row| margins[row] == TIED), |row| {
+        let mut poller = exec.poller();
+        for row in (0..rows.len()).filter(|&row| margins[row] == TIED) {
+            poller.tick(8 * sizes.len())?;
             charges.load(row as u32)?;
             charges.find_cheapest(labels[row], prices, &mut cheapest)?;
-            ties.add(row as u32, labels[row], &cheapest)
-        })?;
-        TieBreaker::new(ties, self.ranges, prices, sizes, exec.poller())?.place_rows(labels, &mut charges)?;
+            if !charges.differ_by_whole_units(&cheapest) {
+                return Ok(false);
+            }
+            ties.add(row as u32, labels[row], &cheapest)?;
+        }
+        TieBreaker::new(ties, self.ranges, prices, sizes, poller)?.place_rows(labels, &mut charges)?;
         self.work.referee_distances += charges.referee.evaluations;
-        Ok(())
+        Ok(true)
     }
 }

@@ -4,24 +4,25 @@ use std::sync::Mutex;
 
 use super::band::{Bounded, Bounder};
 use super::border::{Border, Floor, Sleeper};
-use super::charges::{Charges, NEVER, Prices, Units};
+use super::charges::{Charges, Prices};
 use super::level::{Level, RowState, TIED};
 use super::paths::Solver;
 use super::screen::Screen;
+use super::units::Units;
 use crate::base::alloc::{collect, push};
 use crate::base::error::Result;
 use crate::exec::executor::{blocks, lock};
 
 impl Level<'_> {
     /// Moves rows and raises prices until the sizes fit. On the level of all rows, it marks those that may be tied.
-    pub fn mend_sizes(
+    pub fn mend_sizes<U: Units>(
         &mut self,
-        prices: &mut Prices,
+        prices: &mut Prices<U>,
         sizes: &mut [usize],
         state: &mut RowState,
     ) -> Result<()> {
         let exec = self.tariff.exec;
-        let screen = &Screen::new(self.context, self.packed, self.tariff.grid, prices)?;
+        let screen = &Screen::new(self.context, self.packed, self.tariff.grid, prices.above_lowest())?;
         let RowState { labels, margins, sleepers, n_bands } = state;
         let first_prices = collect(prices.exact.iter().copied())?;
         let mut borders = self.find_borders(&first_prices, sizes, labels, margins, sleepers)?;
@@ -31,7 +32,7 @@ impl Level<'_> {
         let tasks = borders.iter_mut().zip(&**n_bands);
         let mut bounders =
             exec.par_fold(self.border_work(), tasks, new_bounder, |bounder, (border, &n_bands)| {
-                while border.n_bands() < n_bands.max(1) && border.floor(Floor::Asleep) < NEVER {
+                while border.n_bands() < n_bands.max(1) && border.floor(Floor::Asleep) < U::NEVER {
                     border.wake(prices, labels, bounder)?;
                 }
                 Ok(())
@@ -40,7 +41,7 @@ impl Level<'_> {
         let (bounder, poller) = (&mut bounders[0], exec.poller());
         let mut solver =
             Solver { borders: &mut borders, ranges: self.ranges, labels, prices, bounder, poller };
-        solver.solve(sizes)?;
+        solver.solve(sizes, self.lowest_prices)?;
         for ((n_bands, border), (&price, &first)) in
             n_bands.iter_mut().zip(&borders).zip(prices.exact.iter().zip(&first_prices))
         {
@@ -52,7 +53,7 @@ impl Level<'_> {
             tied.iter().for_each(|tied| margins[tied.row as usize] = TIED);
         };
         let list_ties =
-            |bounder: &mut Bounder, border: &mut Border| border.list_ties(prices, labels, bounder, mark);
+            |bounder: &mut Bounder, border: &mut Border<U>| border.list_ties(prices, labels, bounder, mark);
         let listers = match self.step {
             1 => exec.par_fold(self.border_work(), borders.iter_mut(), new_bounder, list_ties)?,
             _ => Vec::new(),
@@ -70,14 +71,14 @@ impl Level<'_> {
     }
 
     /// A counting sort of the rows by label.
-    fn find_borders<'s>(
+    fn find_borders<'s, U: Units>(
         &self,
-        prices: &'s [Units],
+        prices: &'s [U],
         sizes: &[usize],
         labels: &[u32],
         margins: &[f32],
         mut sleepers: &'s mut [Sleeper],
-    ) -> Result<Vec<Border<'s>>> {
+    ) -> Result<Vec<Border<'s, U>>> {
         let mut start = 0;
         let mut next = collect(sizes.iter().map(|size| {
             start += size;

@@ -9,7 +9,9 @@
 //!
 //! [`paths`] finds such prices from any others, in a time that grows with how far the sizes are off. So a pass starts
 //! from the last one's prices, and where those are far off a [`sample`] corrects them. [`ties`] makes the result
-//! independent of any start.
+//! independent of any start. [`units`] makes it exact for values of any range.
+//!
+//! The prices that a model keeps come from [`model_prices`], and [`predict`] labels new rows by them.
 
 mod band;
 mod border;
@@ -19,17 +21,22 @@ mod label;
 mod level;
 pub(crate) mod limits;
 mod mend;
+mod model_prices;
 mod paths;
+pub(crate) mod predict;
 mod sample;
 mod screen;
+mod slack;
 mod ties;
+mod units;
 
 use self::border::Sleeper;
-use self::charges::{Charges, Grid, Prices, Tariff, Units};
+use self::charges::{Charges, Grid, Prices, Tariff};
 use self::level::{LabelSummary, Level, RowState};
 use self::limits::SizeRange;
 use self::paths::quota;
-use crate::base::alloc::{Buffer, zeros};
+use self::units::{Units, Wide, Widest};
+use crate::base::alloc::{Buffer, filled, zeros};
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::centers::Centers;
@@ -43,31 +50,44 @@ use crate::filter::search::PackedCenters;
 
 pub(crate) struct Balancer<'a> {
     ranges: &'a [SizeRange],
-    /// The last pass's prices less the pool's, in the grid of `exponent`.
-    prices: Vec<Units>,
-    exponent: i32,
+    /// The last pass's prices less the pool's, for costs below `2^cost_bits`.
+    prices: Vec<Widest>,
+    cost_bits: i32,
+    /// How many types of [`Units`] have proved too narrow. Later passes do not try those again.
+    n_too_narrow: usize,
     last: LabelSummary,
     /// This and the rest are the parts of a [`RowState`].
     n_bands: Vec<usize>,
-    labels: Buffer<u32>,
+    pub labels: Buffer<u32>,
     margins: Buffer<f32>,
     sleepers: Buffer<Sleeper>,
 }
 
-pub(crate) struct Balanced<'a> {
-    pub labels: &'a [u32],
+#[derive(Default)]
+pub(crate) struct BalancingWork {
     pub work: WorkCounts,
     /// The referee's costs that a finer encoding might have spared.
     pub disputes: u64,
+}
+
+/// What one assignment is for.
+#[derive(Clone, Copy)]
+struct Problem<'a> {
+    context: SearchContext<'a>,
+    stats: &'a Stats,
+    centers: &'a Centers,
+    packed: &'a PackedCenters,
+    lowest_prices: bool,
 }
 
 impl<'a> Balancer<'a> {
     pub fn new(n_rows: usize, ranges: &'a [SizeRange]) -> Result<Self> {
         Ok(Self {
             ranges,
-            prices: zeros(ranges.len())?,
+            prices: filled(ranges.len(), Widest::ZERO)?,
+            cost_bits: 0,
+            n_too_narrow: 0,
             n_bands: zeros(ranges.len())?,
-            exponent: 0,
             last: LabelSummary::default(),
             labels: Buffer::zeroed(n_rows)?,
             margins: Buffer::zeroed(n_rows)?,
@@ -77,57 +97,102 @@ impl<'a> Balancer<'a> {
 
     /// For centres that have nothing to do with the last.
     pub fn forget_prices(&mut self) {
-        self.prices.fill(0);
+        self.prices.fill(Widest::ZERO);
         self.last = LabelSummary::default();
     }
 
+    /// Sets the labels to the cheapest.
     pub fn assign(
         &mut self,
         context: SearchContext,
         stats: &Stats,
         centers: &Centers,
-    ) -> Result<Balanced<'_>> {
+    ) -> Result<BalancingWork> {
+        self.solve(context, stats, centers, false)
+    }
+
+    /// The prices for a model: under them, each row that does not tie has its cheapest label with room to spare.
+    ///
+    /// They are in the units of a weight times a cost, and depend on no filter and no earlier pass.
+    pub fn model_prices(
+        &mut self,
+        context: SearchContext,
+        stats: &Stats,
+        centers: &Centers,
+    ) -> Result<Vec<f64>> {
+        self.solve(context, stats, centers, true)?;
         let SearchContext { rows, exec, .. } = context;
-        let grid = Grid::new(stats, centers, exec)?;
-        let finer = (grid.exponent - std::mem::replace(&mut self.exponent, grid.exponent)).clamp(-127, 16);
+        let tariff =
+            Tariff { rows, centers, grid: Grid::new(stats, centers, Widest::PRECISION, exec)?, exec };
+        model_prices::choose(tariff, self.ranges, &self.labels, &self.prices)
+    }
+
+    fn solve(
+        &mut self,
+        context: SearchContext,
+        stats: &Stats,
+        centers: &Centers,
+        lowest_prices: bool,
+    ) -> Result<BalancingWork> {
+        let packed = &PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?;
+        let problem = Problem { context, stats, centers, packed, lowest_prices };
+        let mut done = BalancingWork::default();
+        done.work.rows_visited = context.rows.len() as u64;
+        let attempts = [Self::solve_in::<i128>, Self::solve_in::<Wide>, Self::solve_in::<Widest>];
+        while !attempts[self.n_too_narrow](self, problem, &mut done)? {
+            self.n_too_narrow += 1;
+        }
+        done.work.referee_distances += done.disputes;
+        Ok(done)
+    }
+
+    /// Returns whether `U` was wide enough, as [`Widest`] always is.
+    fn solve_in<U: Units>(&mut self, problem: Problem, done: &mut BalancingWork) -> Result<bool> {
+        let Problem { context, stats, centers, packed, lowest_prices } = problem;
+        let SearchContext { rows, exec, .. } = context;
+        let grid = Grid::new(stats, centers, U::PRECISION, exec)?;
+        let finer =
+            (std::mem::replace(&mut self.cost_bits, grid.cost_bits) - grid.cost_bits).clamp(-2000, 16);
         self.prices.iter_mut().for_each(|price| *price = *price << finer.max(0) >> (-finer).max(0));
         let tariff = Tariff { rows, centers, grid, exec };
-        let grouping = Grouping::by_index(centers.len())?;
-        let packed = PackedCenters::new(&context, centers, &grouping)?;
         let state = &mut RowState {
             labels: &mut self.labels,
             margins: &mut self.margins,
             sleepers: &mut self.sleepers,
             n_bands: &mut self.n_bands,
         };
-        let work = WorkCounts { rows_visited: rows.len() as u64, ..WorkCounts::default() };
         let mut level = Level {
             tariff,
             rows: RowSet::Range(0..rows.len()),
             step: 1,
             ranges: self.ranges,
+            lowest_prices,
             context,
-            packed: &packed,
-            work,
-            disputes: 0,
+            packed,
+            work: done.work,
+            disputes: done.disputes,
         };
-        let mut prices = Prices::new(&self.prices)?;
-        self.last = level.solve(std::mem::take(&mut self.last), &mut prices, state)?;
-        self.prices.iter_mut().enumerate().for_each(|(cluster, price)| *price = prices.relative(cluster));
-        if exec.check == CheckMode::Audit {
-            audit(tariff, self.ranges, &prices, &self.labels)?;
+        let mut prices = Prices::<U>::near(&self.prices)?;
+        let solved = level.solve(std::mem::take(&mut self.last), &mut prices, state)?;
+        *done = BalancingWork { work: level.work, disputes: level.disputes };
+        for (cluster, price) in self.prices.iter_mut().enumerate() {
+            *price = prices.relative(cluster).to_widest();
         }
-        let Level { mut work, disputes, .. } = level;
-        work.referee_distances += disputes;
-        Ok(Balanced { labels: &self.labels, work, disputes })
+        let Some(summary) = solved else { return Ok(false) };
+        self.last = summary;
+        if exec.check == CheckMode::Audit {
+            let grid = Grid::new(stats, centers, Widest::PRECISION, exec)?;
+            audit(Tariff { grid, ..tariff }, self.ranges, &self.prices, &self.labels)?;
+        }
+        Ok(true)
     }
 }
 
-/// Checks the certificate at the top of this file, with no filter.
+/// Checks the certificate at the top of this file, with no filter and no cut of the charges.
 ///
 /// # Panics
 /// If it fails, which is a fault in this crate.
-fn audit(tariff: Tariff, ranges: &[SizeRange], prices: &Prices, labels: &[u32]) -> Result<()> {
+fn audit(tariff: Tariff, ranges: &[SizeRange], prices: &[Widest], labels: &[u32]) -> Result<()> {
     let work = tariff.rows.size() * ranges.len();
     tariff.exec.par_fold(
         work,
@@ -136,9 +201,9 @@ fn audit(tariff: Tariff, ranges: &[SizeRange], prices: &Prices, labels: &[u32]) 
         |charges, block| {
             for row in block {
                 charges.load(row as u32)?;
-                let own = charges.charge(labels[row])? + prices.exact[labels[row] as usize];
-                for center in 0..ranges.len() {
-                    let other = charges.charge(center as u32)? + prices.exact[center];
+                let own = charges.charge::<Widest>(labels[row])? + prices[labels[row] as usize];
+                for (center, &price) in prices.iter().enumerate() {
+                    let other = charges.charge::<Widest>(center as u32)? + price;
                     assert!(own <= other, "audit: row {row} is cheaper in cluster {center}");
                 }
             }
@@ -148,11 +213,7 @@ fn audit(tariff: Tariff, ranges: &[SizeRange], prices: &Prices, labels: &[u32]) 
     let mut sizes = zeros::<usize>(ranges.len())?;
     labels.iter().for_each(|&label| sizes[label as usize] += 1);
     for (cluster, (&size, &range)) in sizes.iter().zip(ranges).enumerate() {
-        assert_eq!(
-            size,
-            quota(range, size, prices.relative(cluster)),
-            "audit: the size of cluster {cluster}"
-        );
+        assert_eq!(size, quota(range, size, prices[cluster]), "audit: the size of cluster {cluster}");
     }
     Ok(())
 }

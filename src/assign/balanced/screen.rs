@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
-use super::charges::{Grid, Prices, Units, units_below};
+use super::charges::Grid;
 use crate::base::alloc::{collect, ensure_len};
 use crate::base::error::Result;
 use crate::base::float::{U32, magnitude_bits, power_of_two};
@@ -45,6 +45,8 @@ pub(super) struct Screen<'a> {
     prices: Vec<f32>,
     /// Zero if it is out of range, and then no margin is positive.
     units_per_score: f64,
+    /// In units, what a bound leaves for the cut of two charges and for float32's underflow.
+    slack: f64,
 }
 
 #[derive(Default)]
@@ -55,45 +57,41 @@ pub(super) struct ScreenScratch {
 }
 
 impl<'a> Screen<'a> {
+    /// The `prices` are in the units of the `grid`, and less the lowest.
     pub fn new(
         context: SearchContext<'a>,
         centers: &'a PackedCenters,
         grid: Grid,
-        prices: &Prices,
+        prices: impl ExactSizeIterator<Item = f64>,
     ) -> Result<Self> {
         let scaling = context.scaling;
         let exponent_of = |power_of_two: f64| magnitude_bits(power_of_two) - 1;
         let power = if scaling.metric.is_squared() { 2 } else { 1 };
-        let exponent = grid.exponent + exponent_of(scaling.metric.cost_factor())
+        let exponent = grid.exponent() + exponent_of(scaling.metric.cost_factor())
             - power * exponent_of(scaling.distance_scale);
-        let units_per_score = if exponent.abs() < 200 { power_of_two(exponent) } else { 0.0 };
-        let exact = &prices.exact[..prices.pool()];
-        let lowest = exact.iter().copied().min().unwrap_or(0);
-        let prices = collect(exact.iter().map(|price| ((price - lowest) as f64 / units_per_score) as f32))?;
+        let in_range = (-300..32).contains(&(exponent - grid.precision.top));
+        let units_per_score = if in_range { power_of_two(exponent) } else { 0.0 };
+        let prices = collect(prices.map(|price| (price / units_per_score) as f32))?;
         Ok(Self {
             context,
-            all_centers: collect(0..exact.len() as u32)?,
+            all_centers: collect(0..prices.len() as u32)?,
             centers,
             grid,
             prices,
             units_per_score,
+            slack: grid.cut().max(units_per_score * f64::from(f32::MIN_POSITIVE)),
         })
     }
 
-    /// At most the true margin of a row whose margin here is `margin`. Two charges were each cut by under 1.
-    pub fn in_units(&self, margin: f32) -> Units {
-        units_below(f64::from(margin) * self.units_per_score) - 2
-    }
-
-    /// The same for a lower bound on an extra.
+    /// A lower bound on a margin or an extra, from the units of scores to those of charges.
     #[inline(always)]
     pub fn bound_in_units(&self, bound: f32) -> f64 {
-        f64::from(bound) * self.units_per_score - 2.0
+        f64::from(bound) * self.units_per_score - self.slack
     }
 
     /// A bound above this is above `limit` in units.
     pub fn scores_within(&self, limit: f64) -> f32 {
-        (((limit + 4.0) / self.units_per_score) as f32).next_up()
+        (((limit + 2.0 * self.slack) / self.units_per_score) as f32).next_up()
     }
 
     /// The centres, if they are packed for tiles and their scores prove anything.
@@ -117,11 +115,6 @@ impl<'a> Screen<'a> {
             }
         }
         [light, heavy]
-    }
-
-    /// From this margin on, a row surely has one cheapest centre.
-    pub fn least_sure_margin(&self) -> f32 {
-        ((4.0 / self.units_per_score) as f32).max(f32::MIN_POSITIVE)
     }
 
     /// Writes the labels and margins of one tile's `rows`. A margin may be negative or NaN.

@@ -18,6 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::charges::{Charges, Choice, Prices};
 use super::limits::SizeRange;
+use super::units::Units;
 use crate::base::alloc::{filled, out_of_memory, push, reserve, zeros};
 use crate::base::error::Result;
 use crate::exec::executor::Poller;
@@ -93,10 +94,10 @@ struct Shift {
     enters: usize,
 }
 
-pub(super) struct TieBreaker<'a> {
+pub(super) struct TieBreaker<'a, U> {
     ties: Ties,
     ranges: &'a [SizeRange],
-    prices: &'a Prices,
+    prices: &'a Prices<U>,
     sizes: &'a mut [usize],
     /// For each cluster, its holdings with a place, and some that have lost theirs.
     lists: Vec<Vec<usize>>,
@@ -108,11 +109,11 @@ pub(super) struct TieBreaker<'a> {
     poller: Poller<'a>,
 }
 
-impl<'a> TieBreaker<'a> {
+impl<'a, U: Units> TieBreaker<'a, U> {
     pub fn new(
         ties: Ties,
         ranges: &'a [SizeRange],
-        prices: &'a Prices,
+        prices: &'a Prices<U>,
         sizes: &'a mut [usize],
         poller: Poller<'a>,
     ) -> Result<Self> {
@@ -230,14 +231,15 @@ impl<'a> TieBreaker<'a> {
             };
             if from == pool {
                 self.poller.tick(8 * pool)?;
-                let spare = (0..pool)
-                    .filter(|&node| prices.relative(node) == 0 && self.sizes[node] > self.ranges[node].min);
+                let spare = (0..pool).filter(|&node| {
+                    prices.relative(node) == U::ZERO && self.sizes[node] > self.ranges[node].min
+                });
                 if let found @ Some(_) = spare.into_iter().find_map(|node| reach(node, None, holdings)) {
                     return Ok(found);
                 }
                 continue;
             }
-            if prices.relative(from) == 0 && self.sizes[from] < self.ranges[from].max {
+            if prices.relative(from) == U::ZERO && self.sizes[from] < self.ranges[from].max {
                 reach(pool, None, holdings);
             }
             let list = &mut self.lists[from];

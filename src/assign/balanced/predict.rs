@@ -1,0 +1,125 @@
+//! The labels of new rows under a model's prices.
+//!
+//! A row goes to the centre of the least `weight * cost + price` in float64. Of equal values it takes the lower cost,
+//! and then the lower index. The [`Screen`] settles most rows, and the referee the rest.
+
+use super::charges::Grid;
+use super::screen::{Screen, ScreenScratch};
+use super::units::Units;
+use crate::base::error::{Error, Result, require, require_shape};
+use crate::base::float::{power_of_two, times_power_of_two};
+use crate::data::centers::Centers;
+use crate::data::rows::RowSet;
+use crate::data::stats::Stats;
+use crate::exact::referee::{CLEAR_GAP, Referee};
+use crate::exec::executor::blocks;
+use crate::filter::context::SearchContext;
+use crate::filter::grouping::Grouping;
+use crate::filter::search::PackedCenters;
+use crate::kernel::tile::TILE;
+use crate::metric::cosine::ZERO_ROW_COST;
+
+/// What a balanced model has beside its centres.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct ModelPrices {
+    /// One for each cluster, in the units of a weight times a cost.
+    pub prices: Vec<f64>,
+    /// The mean weight of the fit's rows. A row that is given no weight has this one.
+    pub mean_weight: f64,
+}
+
+impl ModelPrices {
+    pub fn check(&self, n_clusters: usize) -> Result<()> {
+        require_shape("prices", self.prices.len(), n_clusters)?;
+        require(self.prices.iter().all(|price| price.is_finite()), "The prices must be finite.")?;
+        require(
+            self.mean_weight > 0.0 && self.mean_weight.is_finite(),
+            "The mean weight must be positive and finite.",
+        )
+    }
+
+    pub fn label(
+        &self,
+        context: SearchContext,
+        stats: &Stats,
+        centers: &Centers,
+        labels: &mut [u32],
+    ) -> Result<()> {
+        let SearchContext { rows, exec, .. } = context;
+        let grid = Grid::new(stats, centers, i128::PRECISION, exec)?;
+        // The screen gives rows without weights the weight 1, so their prices shrink in its place.
+        let unit = if rows.weights.is_some() { 1.0 } else { self.mean_weight };
+        let in_units = |price: f64| times_power_of_two(price / unit, grid.weighted_exponent());
+        let lowest = self.prices.iter().copied().fold(f64::INFINITY, f64::min);
+        let largest = self.prices.iter().fold(0.0, |largest, price| price.abs().max(largest));
+        let packed = &match rows.len() {
+            ..TILE => PackedCenters::None,
+            _ => PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?,
+        };
+        let screen =
+            Screen::new(context, packed, grid, self.prices.iter().map(|price| in_units(price - lowest)))?;
+        // A sure margin also covers the rounding of a sum with the largest price, and the underflow of a product.
+        let sure =
+            screen.scores_within(in_units(largest * power_of_two(-50) + f64::MIN_POSITIVE))..f32::INFINITY;
+        let row_work = rows.row_size() * centers.len();
+        let size = TILE * ((1 << 18) / row_work).clamp(1, 256);
+        let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size));
+        let new_state = || (Referee::new(rows, centers, exec), ScreenScratch::default());
+        exec.par_fold(
+            rows.len().saturating_mul(row_work / 8),
+            tasks,
+            new_state,
+            |(referee, scratch), (block, labels)| {
+                let (mut found, mut margins) = ([0; TILE], [0.0; TILE]);
+                for (tile, labels) in blocks(block, TILE).zip(labels.chunks_mut(TILE)) {
+                    screen.screen(&RowSet::Range(tile.clone()), &mut found, &mut margins, scratch)?;
+                    for ((row, label), (found, margin)) in
+                        tile.zip(labels).zip(found.into_iter().zip(margins))
+                    {
+                        let weight = rows.weight(row) * unit;
+                        *label = if sure.contains(&margin) {
+                            found
+                        } else if rows.is_zero_row(row) {
+                            self.cheapest(
+                                weight,
+                                (0..centers.len()).map(|center| Ok((center, ZERO_ROW_COST))),
+                            )?
+                        } else {
+                            self.by_referee(referee, row, weight)?
+                        };
+                    }
+                }
+                Ok(())
+            },
+        )?;
+        Ok(())
+    }
+
+    fn by_referee(&self, referee: &mut Referee, row: usize, weight: f64) -> Result<u32> {
+        referee.load(row)?;
+        // Rounding keeps the order of two values, so these bounds on a cost give bounds on its value.
+        let value = |estimate: f64, factor: f64, price: f64| weight * (estimate * factor) + price;
+        let estimates = referee.estimate_all()?.iter().zip(&self.prices);
+        let upper = estimates
+            .map(|(&cost, &price)| value(cost, 1.0 + CLEAR_GAP, price))
+            .fold(f64::INFINITY, f64::min);
+        let candidates = self.prices.iter().enumerate().filter_map(|(center, &price)| {
+            let may_win = value(referee.estimates()[center], 1.0 - CLEAR_GAP, price) <= upper;
+            may_win.then(|| referee.cost(center).map(|cost| (center, cost)))
+        });
+        self.cheapest(weight, candidates)
+    }
+
+    /// The rule itself, for some centres in rising order and a row's costs for them.
+    fn cheapest(&self, weight: f64, candidates: impl Iterator<Item = Result<(usize, f64)>>) -> Result<u32> {
+        let (mut best, mut least) = (0, (f64::INFINITY, f64::INFINITY));
+        for candidate in candidates {
+            let (center, cost) = candidate?;
+            let key = (weight * cost + self.prices[center], cost);
+            if key < least {
+                (best, least) = (center, key);
+            }
+        }
+        if least.0.is_finite() { Ok(best as u32) } else { Err(Error::TooLarge) }
+    }
+}
