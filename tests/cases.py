@@ -153,3 +153,9 @@ def assert_same_fit(model, other):
     np.testing.assert_array_equal(model.cluster_centers_, other.cluster_centers_, strict=True)
     np.testing.assert_array_equal(model.labels_, other.labels_)
     assert (model.n_iter_, model.inertia_) == (other.n_iter_, other.inertia_)
+
+
+def table_of(model, x):
+    """The reference's cost of each row for each of a model's centres."""
+    rows, _ = reference.prepare(x, np.ones(len(x)), model.metric)
+    return np.stack([reference.costs(rows, center, model.metric) for center in model.cluster_centers_], 1)

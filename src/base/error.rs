@@ -46,6 +46,9 @@ pub enum Error {
     )]
     TooLarge,
 
+    #[error("A distance is too large for float32. Convert X to float64, or mend its extreme values.")]
+    TooLargeForFloat32,
+
     #[error("The range of X, {range:e}, is too small: its square underflows float64. Scale X up.")]
     TooSmall { range: f64 },
 

@@ -101,7 +101,7 @@ impl Centers {
     pub fn into_start(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
         exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             if metric == Metric::Cosine {
-                check_length(index, float64::normalize(exec.cpu, center))?;
+                normalize(exec.cpu, index, center)?;
             }
             round_to_dtype(center, float32);
             Ok(())
@@ -123,7 +123,7 @@ impl Centers {
             let was_float32 = center.iter().all(|&value| f64::from(value as f32) == value);
             let tolerance = if was_float32 { 4.0 * f64::from(f32::EPSILON) } else { exact_tolerance };
             if (float64::squared_length(exec.cpu, center).sqrt() - 1.0).abs() > tolerance {
-                check_length(index, float64::normalize(exec.cpu, center))?;
+                normalize(exec.cpu, index, center)?;
                 round_to_dtype(center, float32);
             }
             Ok(())
@@ -300,10 +300,6 @@ pub(crate) fn round_to_dtype(center: &mut [f64], float32: bool) {
     }
 }
 
-fn check_length(center: usize, length: f64) -> Result<()> {
-    match length {
-        0.0 => Err(Error::ZeroCenter { center }),
-        f64::INFINITY => Err(Error::TooLarge),
-        _ => Ok(()),
-    }
+fn normalize(cpu: Cpu, center: usize, values: &mut [f64]) -> Result<()> {
+    if float64::normalize(cpu, values).is_zero() { Err(Error::ZeroCenter { center }) } else { Ok(()) }
 }

@@ -4,14 +4,16 @@ use super::checks::{check_shape, first_non_finite};
 use super::point_buffer::rows_per_buffer;
 use super::row_reader::RowReader;
 use super::rows::{RowSet, Rows};
-use crate::base::alloc::zeros;
+use crate::base::alloc::{ensure_len, zeros};
+use crate::base::entry::Entry;
 use crate::base::error::{Error, Result};
 use crate::exec::executor::{Executor, blocks};
 use crate::kernel::float64::{costs_to_own, padded};
+use crate::metric::cosine::Length;
 use crate::metric::{Metric, euclidean};
 
 /// The length of every matrix row, in the referee's arithmetic. All views of the matrix can share them.
-pub(crate) fn measure_lengths(rows: &Rows, exec: &Executor) -> Result<Vec<f64>> {
+pub(crate) fn measure_lengths(rows: &Rows, exec: &Executor) -> Result<Vec<Length>> {
     check_shape(rows)?;
     let rows = &Rows::new(rows.matrix, rows.metric, None);
     let mut lengths = zeros(rows.len())?;
@@ -19,31 +21,31 @@ pub(crate) fn measure_lengths(rows: &Rows, exec: &Executor) -> Result<Vec<f64>> 
     let tasks = blocks(0..rows.len(), size).zip(lengths.chunks_mut(size));
     let origin = zeros(if rows.is_sparse() { 0 } else { padded(rows.n_features()) })?;
     let labels = zeros(size)?;
-    exec.par_fold(
-        rows.size(),
-        tasks,
-        <(RowReader, Vec<_>)>::default,
-        |(reader, entries), (block, lengths)| {
-            if rows.is_sparse() {
-                exec.for_each(rows.row_size(), block.zip(&mut *lengths), |(row, squared)| {
-                    entries.clear();
-                    rows.push_entries(row, entries)?;
-                    *squared = euclidean::sparse_squared(entries, &[]);
-                    Ok(())
-                })?;
-            } else {
-                reader.read(exec.cpu, rows, RowSet::Range(block), &mut exec.poller(), |part, points| {
-                    costs_to_own(exec.cpu, Metric::Euclidean, points, &origin, &labels, &mut lengths[part]);
-                    Ok(())
-                })?;
-            }
-            lengths.iter_mut().for_each(|length| *length = f64::sqrt(*length));
-            Ok(())
-        },
-    )?;
-    match lengths.iter().position(|length: &f64| !length.is_finite()) {
-        // If all of its values are finite, their squares overflowed.
-        Some(row) => Err(first_non_finite(rows, row..row + 1, exec).unwrap_or(Error::TooLarge)),
+    let new_state = <(RowReader, Vec<Entry>, Vec<f64>)>::default;
+    exec.par_fold(rows.size(), tasks, new_state, |(reader, entries, squares), (block, lengths)| {
+        let (squares, poller) = (ensure_len(squares, block.len())?, &mut exec.poller());
+        if !rows.is_sparse() {
+            reader.read(exec.cpu, rows, RowSet::Range(block.clone()), poller, |part, points| {
+                costs_to_own(exec.cpu, Metric::Euclidean, points, &origin, &labels, &mut squares[part]);
+                Ok(())
+            })?;
+        }
+        let mut by_entries = |row: usize, factor: f64| -> Result<f64> {
+            poller.tick(rows.row_size())?;
+            entries.clear();
+            rows.push_entries(row, entries)?;
+            entries.iter_mut().for_each(|entry| entry.value *= factor);
+            Ok(euclidean::sparse_squared(entries, &[]))
+        };
+        for ((row, length), &mut squared) in block.zip(lengths).zip(squares) {
+            let squared = if rows.is_sparse() { by_entries(row, 1.0)? } else { squared };
+            let factor = Length::factor_for(squared);
+            *length = Length::new(if factor == 1.0 { squared } else { by_entries(row, factor)? }, factor);
+        }
+        Ok(())
+    })?;
+    match lengths.iter().position(|length: &Length| !length.is_finite()) {
+        Some(row) => Err(first_non_finite(rows, row..row + 1, exec).unwrap_or(Error::Changed)),
         None => Ok(lengths),
     }
 }

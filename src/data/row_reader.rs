@@ -9,7 +9,6 @@ use crate::base::error::Result;
 use crate::exec::executor::{Poller, blocks};
 use crate::kernel::Cpu;
 use crate::kernel::scattered::{Place, Scattered};
-use crate::metric::cosine;
 
 /// A row is fetched about so many values before it is read, and at most so many rows.
 const VALUES_AHEAD: usize = 1024;
@@ -49,13 +48,18 @@ impl RowReader {
         part: Range<usize>,
     ) -> Result<Scattered<'s>> {
         let n_features = rows.n_features();
-        let lent = rows.matrix.contiguous_floats();
+        let matrix_row = |position: usize| rows.matrix_row(row_set.get(position));
+        // The kernels only divide, so a part with a very long or very short row is copied at unit length.
+        let lengths = rows
+            .lengths
+            .filter(|lengths| !part.clone().any(|position| lengths[matrix_row(position)].is_rescaled()));
+        let copied = Rows { lengths: rows.lengths.filter(|_| lengths.is_none()), ..*rows };
+        let lent = rows.matrix.contiguous_floats().filter(|_| copied.lengths.is_none());
         let distance = if lent.is_some() { VALUES_AHEAD.div_ceil(n_features).min(ROWS_AHEAD) } else { 0 };
         let places = ensure_len(&mut self.places, part.len() + distance)?;
-        let matrix_row = |position: usize| rows.matrix_row(row_set.get(position));
-        if let Some(lengths) = rows.lengths {
+        if let Some(lengths) = lengths {
             for (place, position) in places.iter_mut().zip(part.clone()) {
-                place.divisor = cosine::divisor(lengths[matrix_row(position)]);
+                place.divisor = lengths[matrix_row(position)].factor_and_divisor().1;
             }
         }
         let values = if let Some(values) = lent {
@@ -67,9 +71,9 @@ impl RowReader {
             places.iter_mut().enumerate().for_each(|(index, place)| place.start = index * n_features);
             // This fetches scattered rows. The processor fetches consecutive ones by itself.
             rows.look_ahead(row_set.part(part.end..row_set.len().min(part.end + part.len())), 1);
-            Rows { lengths: None, ..*rows }.read_floats(cpu, row_set.part(part.clone()), &mut self.copies)?
+            copied.read_floats(cpu, row_set.part(part.clone()), &mut self.copies)?
         };
-        let divided = rows.lengths.is_some();
+        let divided = lengths.is_some();
         let points = Scattered {
             values,
             n_features,

@@ -14,7 +14,7 @@ use crate::exec::executor::Executor;
 use crate::kernel::float64::padded;
 use crate::kernel::{Cpu, Lookahead, vectorized};
 use crate::metric::Metric;
-use crate::metric::cosine;
+use crate::metric::cosine::Length;
 
 /// Some rows, by number.
 #[derive(Clone)]
@@ -59,7 +59,7 @@ pub(crate) struct Rows<'a> {
     pub weights: Option<Weights<'a>>,
     pub weight_scale: WeightScale,
     /// By matrix row, under cosine only.
-    pub lengths: Option<&'a [f64]>,
+    pub lengths: Option<&'a [Length]>,
     /// The matrix row behind each row, unless they are the same.
     pub selection: Option<&'a [u32]>,
     /// Names the selection, so that a cache can tell which rows it was made from. It is 0 without one.
@@ -144,7 +144,7 @@ impl<'a> Rows<'a> {
     /// Whether this is a zero row under cosine.
     #[inline(always)]
     pub fn is_zero_row(&self, row: usize) -> bool {
-        self.lengths.is_some_and(|lengths| lengths[self.matrix_row(row)] == 0.0)
+        self.lengths.is_some_and(|lengths| lengths[self.matrix_row(row)].is_zero())
     }
 
     /// The row's weight in its centre: zero for a zero row under cosine.
@@ -244,7 +244,7 @@ impl<'a> Rows<'a> {
         if let Some(lengths) = self.lengths {
             vectorized!(cpu, |_simd| {
                 for (index, row) in values.chunks_exact_mut(stride).enumerate() {
-                    cosine::divide_by_length(row, lengths[self.matrix_row(row_set.get(index))]);
+                    lengths[self.matrix_row(row_set.get(index))].normalize(row);
                 }
             });
         }
@@ -254,15 +254,13 @@ impl<'a> Rows<'a> {
     pub fn push_entries(&self, row: usize, entries: &mut Vec<Entry>) -> Result<()> {
         let row = self.matrix_row(row);
         reserve(entries, self.matrix.stored_in(row))?;
-        let length = self.lengths.map_or(1.0, |lengths| lengths[row]);
-        if length != 0.0 {
-            self.matrix.for_each_stored(row, |column, value| {
-                let value = if length == 1.0 { value } else { value / length };
-                if value != 0.0 {
-                    entries.push(Entry { column, value });
-                }
-            });
-        }
+        let to_unit = self.lengths.map(|lengths| lengths[row].factor_and_divisor());
+        self.matrix.for_each_stored(row, |column, value| {
+            let value = to_unit.map_or(value, |(factor, divisor)| value * factor / divisor);
+            if value != 0.0 {
+                entries.push(Entry { column, value });
+            }
+        });
         Ok(())
     }
 

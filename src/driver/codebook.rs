@@ -6,9 +6,10 @@
 
 use std::sync::OnceLock;
 
-use super::distances::label_distances;
+use super::distances::{check_finite, label_distances};
 use super::labelling::Labelling;
 use super::nearest::{label, rank};
+use super::repeats::Repeats;
 use super::transform::transform;
 use crate::base::alloc::get_or_make;
 use crate::base::error::{Error, Result, require_shape};
@@ -16,7 +17,7 @@ use crate::data::centers::Centers;
 use crate::data::checks::check_shape;
 use crate::data::float::Float;
 use crate::data::matrix::Matrix;
-use crate::data::rows::Rows;
+use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
 use crate::filter::prepared_centers::PreparedCenters;
@@ -36,7 +37,19 @@ pub(crate) struct Codebook {
     pub(super) lengths: OnceLock<Vec<f64>>,
     /// Whether float32 holds every value.
     pub(super) is_float32: OnceLock<bool>,
+    repeats: OnceLock<Repeats>,
+    /// The centres that can be a row's nearest, if many others repeat them.
+    distinct: OnceLock<Box<Subset>>,
 }
+
+/// Some of a codebook's centres, and their numbers there.
+struct Subset {
+    codebook: Codebook,
+    numbers: Vec<u32>,
+}
+
+/// With fewer rows, preparing a subset for one query takes longer than it saves.
+const MIN_ROWS_FOR_A_SUBSET: usize = 64;
 
 /// Rows, and a codebook in a scaling for them.
 #[derive(Clone, Copy)]
@@ -54,13 +67,13 @@ impl Codebook {
     }
 
     pub(super) fn of(centers: Centers, metric: Metric) -> Self {
-        let (shifted, unshifted, lengths, is_float32) = Default::default();
-        Self { centers, metric, shifted, unshifted, lengths, is_float32 }
+        let (shifted, unshifted, lengths, is_float32, repeats, distinct) = Default::default();
+        Self { centers, metric, shifted, unshifted, lengths, is_float32, repeats, distinct }
     }
 
     /// Writes each row's nearest centre.
     pub fn label(&self, matrix: Matrix, labels: &mut [u32], exec: &Executor) -> Result<()> {
-        self.query(Rows::new(matrix, self.metric, None), true, exec, |query| label(query, labels))
+        self.search(Rows::new(matrix, self.metric, None), 1, labels, exec, label)
     }
 
     /// Refuses a number of nearest centres that there cannot be.
@@ -85,19 +98,20 @@ impl Codebook {
     ) -> Result<()> {
         self.check_count(count)?;
         require_shape("distances", distances.len(), labels.len())?;
-        self.query(Rows::new(matrix, self.metric, None), true, exec, |query| {
+        self.search(Rows::new(matrix, self.metric, None), count, labels, exec, |query, labels| {
             if count > 1 {
                 return rank(query, count, labels, distances);
             }
             label(query, labels)?;
             label_distances(query, labels, distances)
-        })
+        })?;
+        check_finite(distances, exec)
     }
 
     /// Writes each row's distance to the centre of its label, which need not be the nearest.
     #[cfg(feature = "python")]
     pub fn distances_to(&self, source: &LocalSource, labels: &[u32], distances: &mut [f64]) -> Result<()> {
-        super::groups::check_labels(&source.rows, labels, self.centers.len())?;
+        super::groups::check_labels(labels, source.rows.len(), self.centers.len())?;
         require_shape("distances", distances.len(), labels.len())?;
         source.stats.max_cost_with(&self.centers, self.metric, source.exec)?;
         self.query(source.rows, true, source.exec, |query| label_distances(query, labels, distances))
@@ -111,8 +125,35 @@ impl Codebook {
     /// Writes the nearest centre of each row of a source under this metric, and returns the inertia.
     pub fn label_and_score(&self, source: &LocalSource, labels: &mut [u32]) -> Result<f64> {
         let labelling = Labelling::new(source, &self.centers)?;
-        self.query(source.rows, true, source.exec, |query| label(query, labels))?;
+        self.search(source.rows, 1, labels, source.exec, label)?;
         labelling.inertia(labels)
+    }
+
+    /// A [`query`](Self::query) whose `work` writes the `count` nearest centres of each row. It may get a subset of the
+    /// centres, without needless [repeats](super::repeats).
+    fn search(
+        &self,
+        rows: Rows,
+        count: usize,
+        labels: &mut [u32],
+        exec: &Executor,
+        mut work: impl FnMut(Query, &mut [u32]) -> Result<()>,
+    ) -> Result<()> {
+        let repeats = get_or_make(&self.repeats, || Repeats::new(&self.centers, exec))?;
+        if !repeats.are_costly(count) || (count > 1 && rows.len() < MIN_ROWS_FOR_A_SUBSET) {
+            return self.query(rows, true, exec, |query| work(query, labels));
+        }
+        let for_this_query = OnceLock::new();
+        let subset = get_or_make(if count == 1 { &self.distinct } else { &for_this_query }, || {
+            let numbers = repeats.needed(count)?;
+            let centers = Centers::from_rows(&self.centers.as_rows(), RowSet::List(&numbers), exec)?;
+            Ok(Box::new(Subset { codebook: Self::of(centers, self.metric), numbers }))
+        })?;
+        subset.codebook.query(rows, true, exec, |query| work(query, labels))?;
+        exec.for_each(2, labels, |label| {
+            *label = subset.numbers[*label as usize];
+            Ok(())
+        })
     }
 
     /// Runs `work`, which must [admit](crate::filter::admission::Admission::admit) each row before it relies on it.

@@ -2,12 +2,14 @@
 
 use super::codebook::Query;
 use crate::base::alloc::{get_or_make, zeros};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::float::power_of_two;
 use crate::data::float::Float;
 use crate::exact::costs::{Labels, cost_block_size, for_each_cost_block};
 use crate::exact::referee::{CenterCost, Referee};
+use crate::exec::executor::Executor;
 use crate::kernel::accurate::{self, MAX_PLAIN_FEATURES};
+use crate::kernel::vectorized;
 use crate::metric::Metric;
 
 /// Turns costs into distances.
@@ -63,6 +65,21 @@ impl<'a> DistanceConverter<'a> {
 /// A length that rounding has moved measurably from 1. Any other counts as 1.
 fn rounded_unit(length: f64) -> f64 {
     if (power_of_two(-44)..power_of_two(-20)).contains(&(length - 1.0).abs()) { length } else { 1.0 }
+}
+
+/// Refuses distances that overflowed as they were rounded. A query's checks cover only float64's range.
+pub(super) fn check_finite<T: Float>(distances: &[T], exec: &Executor) -> Result<()> {
+    const CHUNK: usize = 1 << 16;
+    exec.for_each(CHUNK, distances.chunks(CHUNK).filter(|_| T::IS_F32), |distances| {
+        let is_infinite = |&distance: &T| distance.into() as f32 == f32::INFINITY;
+        match vectorized!(exec.cpu, |_simd| distances
+            .iter()
+            .fold(false, |any, distance| any | is_infinite(distance)))
+        {
+            true => Err(Error::TooLargeForFloat32),
+            false => Ok(()),
+        }
+    })
 }
 
 /// Writes each row's distance to the centre of its label.

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::codebook::Query;
-use super::distances::DistanceConverter;
+use super::distances::{DistanceConverter, check_finite};
 use crate::base::alloc::{ensure_len, get_or_make, reserve};
 use crate::base::error::{Result, require_shape};
 use crate::base::float::power_of_two;
@@ -50,7 +50,10 @@ pub(super) fn transform<T: Float>(query: Query, table: &mut [T]) -> Result<()> {
     let tabulator = Tabulator::new(query)?;
     let size = tabulator.block_size();
     let tasks = blocks(0..rows.len(), size).zip(table.chunks_mut(size * count));
-    let fill = |thread: &mut _, (block, table)| tabulator.fill(thread, block, table);
+    let fill = |thread: &mut _, (block, table): (_, &mut [T])| {
+        tabulator.fill(thread, block, table)?;
+        check_finite(table, exec)
+    };
     exec.par_fold(tabulator.work(), tasks, || tabulator.new_thread(), fill).map(drop)
 }
 

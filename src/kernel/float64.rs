@@ -20,7 +20,7 @@ use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
 use crate::base::float::U64;
 use crate::base::limits::MAX_FEATURES;
-use crate::metric::cosine;
+use crate::metric::cosine::Length;
 use crate::metric::distance::Distance;
 use crate::metric::euclidean::Euclidean;
 use crate::metric::{Metric, with_distance};
@@ -108,21 +108,29 @@ pub(crate) fn four_costs(cpu: Cpu, metric: Metric, points: [&[f64]; 4], target: 
 
 /// The squared distance from a padded point to the origin.
 pub(crate) fn squared_length(cpu: Cpu, point: &[f64]) -> f64 {
+    squared_length_times(cpu, point, 1.0)
+}
+
+/// The same for the point times a `factor`.
+fn squared_length_times(cpu: Cpu, point: &[f64], factor: f64) -> f64 {
     precondition!(point.len().is_multiple_of(8));
     vectorized!(cpu, |simd| {
         let origin = f64x8::splat(simd, 0.0);
         let mut lanes = origin;
         for eight in point.as_chunks::<8>().0 {
-            lanes += Euclidean::term(f64x8::load_array_ref(simd, eight), origin);
+            lanes += Euclidean::term(f64x8::load_array_ref(simd, eight) * factor, origin);
         }
         reduce_lanes::<_, Euclidean>(lanes)
     })
 }
 
 /// Scales a padded point to unit length, and returns the length that it had.
-pub(crate) fn normalize(cpu: Cpu, point: &mut [f64]) -> f64 {
-    let length = squared_length(cpu, point).sqrt();
-    cosine::divide_by_length(point, length);
+pub(crate) fn normalize(cpu: Cpu, point: &mut [f64]) -> Length {
+    let squared = squared_length(cpu, point);
+    let factor = Length::factor_for(squared);
+    let length =
+        Length::new(if factor == 1.0 { squared } else { squared_length_times(cpu, point, factor) }, factor);
+    length.normalize(point);
     length
 }
 

@@ -15,6 +15,7 @@ use crate::filter::encoding::Encoding;
 use crate::filter::policy::{EncodingPolicy, default_budget};
 use crate::filter::scaling::Scaling;
 use crate::metric::Metric;
+use crate::metric::cosine::Length;
 
 /// Fewer rows give too small a sample to guess a scaling from.
 const MIN_GUESSED_ROWS: usize = 1024;
@@ -23,7 +24,7 @@ const MIN_GUESSED_ROWS: usize = 1024;
 pub(crate) struct PreparedData {
     view_id: u64,
     /// Under cosine, unless the rows came with their lengths.
-    lengths: Option<Vec<f64>>,
+    lengths: Option<Vec<Length>>,
     pub stats: Stats,
     pub scaling: Scaling,
     caches: Caches,
@@ -104,6 +105,6 @@ impl PreparedData {
 }
 
 /// The lengths that cosine needs, unless the rows have them.
-pub(crate) fn missing_lengths(rows: &Rows, exec: &Executor) -> Result<Option<Vec<f64>>> {
+pub(crate) fn missing_lengths(rows: &Rows, exec: &Executor) -> Result<Option<Vec<Length>>> {
     (rows.metric == Metric::Cosine && rows.lengths.is_none()).then(|| measure_lengths(rows, exec)).transpose()
 }

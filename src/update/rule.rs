@@ -106,7 +106,7 @@ impl UpdateRule<'_> {
             Some(medians) => medians.median(cluster, center, exec)?,
             None => self.sums.format.mean(self.sums.record(cluster), center, exec)?,
         }
-        if self.metric == Metric::Cosine && float64::normalize(exec.cpu, center) == 0.0 {
+        if self.metric == Metric::Cosine && float64::normalize(exec.cpu, center).is_zero() {
             return Ok(false);
         }
         round_to_dtype(center, self.float32);

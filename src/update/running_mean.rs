@@ -40,7 +40,7 @@ pub(crate) fn update_running_means(
                 continue;
             }
             *count = scratch.take_in(rows, members.of(cluster), center, *count, exec)?;
-            if rows.metric == Metric::Cosine && float64::normalize(exec.cpu, center) == 0.0 {
+            if rows.metric == Metric::Cosine && float64::normalize(exec.cpu, center).is_zero() {
                 center.copy_from_slice(old.get(cluster));
             }
             round_to_dtype(center, float32);

@@ -5,25 +5,23 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-import reference
 from briskmeans import KMeans, MiniBatchKMeans
-from cases import KINDS, METRICS, blobs
-
-
-def table_of(model, x):
-    rows, _ = reference.prepare(x, np.ones(len(x)), model.metric)
-    return np.stack([reference.costs(rows, center, model.metric) for center in model.cluster_centers_], 1)
+from cases import KINDS, METRICS, blobs, table_of
 
 
 def check(model, x, costs, n_nearest):
-    labels, distances = model.nearest(x, n_nearest=n_nearest)
     costs = costs[: x.shape[0]]
-    assert_array_equal(labels, costs.argsort(1, kind="stable")[:, :n_nearest].astype(np.int32), strict=True)
-    assert_array_equal(model.predict(x), labels[:, 0])
+    order = costs.argsort(1, kind="stable")[:, :n_nearest].astype(np.int32)
+    expected = np.take_along_axis(costs, order, 1) ** (0.5 if model.metric == "euclidean" else 1)
+    assert_array_equal(model.predict(x), order[:, 0])
+    if x.dtype == np.float32 and expected.max() > np.finfo(np.float32).max:
+        with pytest.raises(ValueError, match="too large for float32"):
+            model.nearest(x, n_nearest=n_nearest)
+        x = x.astype(np.float64)
+    labels, distances = model.nearest(x, n_nearest=n_nearest)
+    assert_array_equal(labels, order, strict=True)
     assert_array_equal(model.nearest(x)[1], distances[:, 0], strict=True)
-    expected = np.take_along_axis(costs, labels, 1) ** (0.5 if model.metric == "euclidean" else 1)
-    with np.errstate(over="ignore"):
-        expected = expected.astype(distances.dtype)
+    expected = expected.astype(distances.dtype)
     assert_allclose(distances, expected, rtol=2e-6, atol=1e-12 * (model.metric == "cosine"))
 
 
@@ -108,3 +106,18 @@ def test_shapes_and_refusals(estimator):
     for n_nearest in (0, -1, 4, 2**70, 1.5, "2"):
         with pytest.raises(ValueError, match="n_nearest"):
             model.nearest([[3.0]], n_nearest=n_nearest)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize("n_nearest", [1, 3, 25])
+def test_of_many_equal_centres_the_lowest_come_first(n_nearest, metric):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3, 20))[rng.integers(3, size=300)] * (rng.random(20) < 0.5)
+    x[::4], x[1::4] = rng.normal(size=(75, 20)), x[1::4] + 0.0
+    model = KMeans.from_centers(x[:150], metric=metric)
+    expected = table_of(model, x).argsort(axis=1, kind="stable")[:, :n_nearest]
+    for some in slice(1), slice(None):
+        labels, distances = model.nearest(x[some], n_nearest)
+        assert_array_equal(labels, expected[some])
+        assert_array_equal(model.predict(x[some]), expected[some, 0])
+        assert_allclose(distances, np.take_along_axis(model.transform(x[some]), labels, 1), atol=1e-12)
