@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
-from sklearn.metrics import silhouette_score
 
 from . import _native
-from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._bridge.progress import Progress
 from ._bridge.random import as_generator, distinct_draws
-from ._bridge.threads import threads
 from ._clustering import totals
-from ._input.slices import slices
-from ._input.table import Table
+from ._input.lazy import loaded_together
+from ._input.table import as_table
 from ._kmeans import KMeans
 from ._parameters import Parameters, check_parameters
-from ._types import Floats, Labels, MatrixLike, Seed
+from ._types import Labels, MatrixLike, Seed
+from .metrics import silhouette_score
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -55,22 +51,23 @@ def sweep(
         A score is NaN where it has no meaning, as for one cluster.
     """
     check_parameters("sweep", {"sample_size": sample_size, "return_models": return_models})
-    models = [KMeans(k, random_state=random_state, **params) for k in ks]
-    if not models:
-        raise ValueError("ks is empty.")
+    X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
+    plain = KMeans(1, random_state=random_state, **params)
+    table = as_table(X, "X", plain._threads())
+    models = [KMeans(k, random_state=random_state, **params) for k in _checked(ks, table.matrix.shape[0])]
     options = [model._options() for model in models]
-    data = Data(X, sample_weight, options[0].metric, models[0].n_threads)
+    data = Data(table, sample_weight, options[0].metric, plain.n_threads)
     for option in options:
         data.native.check_fit(option)
     rows = data.active_rows()
     sample = np.sort(rows[distinct_draws(as_generator(random_state), len(rows), int(sample_size))])
     del rows
-    distances, found = _distances(data, sample), []
+    sampled, found = data.matrix[sample], []
     with Progress(bool(models[0].verbose)) as progress:
         for index, (model, option) in enumerate(zip(models, options, strict=True)):
             with progress.part(f"k = {option.n_clusters}", index, len(models)):
                 model._fit_data(data, option, progress)
-            found.append(_figures(model, data, _silhouette(distances, model.labels_[sample])))
+            found.append(_figures(model, data, _silhouette(sampled, model.labels_[sample], model)))
             if not return_models:
                 del model.labels_
     result = {name: np.array([figures[name] for figures in found]) for name in found[0]}
@@ -90,22 +87,24 @@ def _figures(model: KMeans, data: Data, silhouette: float) -> dict[str, float]:
     }
 
 
-def _distances(data: Data, sample: NDArray[np.uint32]) -> Floats:
-    """One table for every k: the distances between the rows of a sample, which take turns as centres."""
-    rows = data.matrix[sample].astype(np.float64)
-    if scipy.sparse.issparse(rows):
-        rows = rows[:, np.union1d(rows.indices, [0])]
-    points = Data(rows, None, "euclidean" if data.metric == "sqeuclidean" else data.metric, data.n_threads)
-    distances = np.empty((len(sample), len(sample)))
-    for turn in slices(len(sample), points.n_features):
-        codebook = Codebook(_native.normalized_centers(points.dense_rows(turn), points.metric), points.metric)
-        distances[:, turn] = codebook.distances(Table(points.matrix), partial(threads, data.n_threads))
-    np.fill_diagonal(distances, 0)
-    return distances
+def _checked(ks: Iterable[int], n_samples: int) -> list[int]:
+    """The values of `ks`, which is read no further than its first that is too large."""
+
+    def check(k: int) -> int:
+        check_parameters("sweep", {"n_clusters": k})
+        if k > n_samples:
+            raise ValueError(f"n_samples={n_samples} should be >= n_clusters={k}, which is among ks.")
+        return k
+
+    if isinstance(ks, range) and ks:
+        check(ks[-1])
+    if not (values := list(map(check, ks))):
+        raise ValueError("ks is empty.")
+    return values
 
 
-def _silhouette(distances: Floats, labels: Labels) -> float:
-    """`metrics.silhouette_score` would compute the distances again for each k, and round in other ways."""
+def _silhouette(rows: MatrixLike, labels: Labels, model: KMeans) -> float:
     if not 1 < len(np.unique(labels)) < len(labels):
         return np.nan
-    return float(silhouette_score(distances, labels, metric="precomputed"))
+    metric = "euclidean" if model.metric == "sqeuclidean" else model.metric
+    return silhouette_score(rows, labels, metric=metric, n_threads=model.n_threads)

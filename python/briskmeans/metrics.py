@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import linear_sum_assignment
 
 from . import _native
 from ._bridge.data import Data
 from ._bridge.random import as_generator, distinct_draws
+from ._bridge.threads import threads
 from ._input.labels import numbered
 from ._input.lazy import loaded_together
-from ._input.slices import slices
+from ._input.table import Table, as_table
 from ._parameters import check_parameters, metric_name
-from ._types import MatrixLike, Metric, Seed
+from ._types import Labels, MatrixLike, Metric, Seed
 
 __all__ = ["accuracy", "f1_score", "silhouette_samples", "silhouette_score", "sse"]
 
@@ -24,9 +26,9 @@ def sse(X: MatrixLike, labels: ArrayLike) -> float:
     It compares clusterings that were made under different metrics.
     """
     X, labels = loaded_together(X=X, labels=labels)
-    data = Data(X, None, "euclidean", None)
-    groups = _groups(labels, data.n_samples)
-    return _native.within_sum_of_squares(data.native, groups.astype(np.int32), int(groups.max()) + 1)
+    table = as_table(X)
+    groups = _groups(labels, table)
+    return _native.within_sum_of_squares(Data(table, None, "euclidean", None).native, *groups)
 
 
 def silhouette_score(
@@ -40,16 +42,18 @@ def silhouette_score(
 ) -> float:
     """The mean of `silhouette_samples`, from -1 to 1. It replaces scikit-learn's.
 
-    With `sample_size` it is that of so many rows among themselves: those that scikit-learn would draw.
+    With `sample_size` it is that of a sample among itself: the rows that scikit-learn would draw.
     """
     check_parameters("silhouette_score", {"metric": metric, "n_threads": n_threads})
     X, labels = loaded_together(X=X, labels=labels)
     if sample_size is not None:
         check_parameters("silhouette_score", {"sample_size": sample_size, "random_state": random_state})
-        data = Data(X, None, metric_name(metric, "silhouette_score"), n_threads)
-        groups = _groups(labels, data.n_samples)
-        drawn = np.sort(distinct_draws(as_generator(random_state), data.n_samples, int(sample_size)))
-        X, labels = data.matrix[drawn], groups[drawn]
+        table = as_table(X, "X", partial(threads, n_threads))
+        groups, _ = _groups(labels, table)
+        # As in scikit-learn, a NaN is refused whether or not its row is drawn.
+        Data(table, None, metric_name(metric, "silhouette_score"), n_threads)
+        drawn = np.sort(distinct_draws(as_generator(random_state), len(groups), int(sample_size)))
+        X, labels = table.matrix[drawn], groups[drawn]
     return float(silhouette_samples(X, labels, metric=metric, n_threads=n_threads).mean())
 
 
@@ -61,22 +65,23 @@ def silhouette_samples(
     Under "sqeuclidean" and "cosine" the time grows with rows times groups. Under the other metrics it grows
     with the square of the rows. The memory never does.
     """
-    check_parameters("silhouette_samples", {"n_threads": n_threads})
+    check_parameters("silhouette_samples", {"metric": metric, "n_threads": n_threads})
     X, labels = loaded_together(X=X, labels=labels)
-    data = Data(X, None, metric_name(metric, "silhouette_samples"), n_threads)
-    groups = _groups(labels, data.n_samples)
-    n_groups = int(groups.max()) + 1
-    if not 1 < n_groups < data.n_samples:
+    table = as_table(X, "X", partial(threads, n_threads))
+    groups, n_groups = _groups(labels, table)
+    if not 1 < n_groups < len(groups):
         raise ValueError(f"Number of labels is {n_groups}. Valid values are 2 to n_samples - 1 (inclusive)")
-    values = np.empty(data.n_samples)
-    _native.silhouettes(data.native, groups.astype(np.int32), n_groups, values)
+    data, values = (
+        Data(table, None, metric_name(metric, "silhouette_samples"), n_threads),
+        np.empty(len(groups)),
+    )
+    _native.silhouettes(data.native, groups, n_groups, values)
     return values
 
 
 def accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
     """The share of rows that are right under the best one-to-one matching of clusters to classes."""
-    table, classes, clusters = _matching(truth, labels)
-    return float(table[classes, clusters].sum() / table.sum())
+    return _matching_scores(truth, labels)[0]
 
 
 def f1_score(truth: ArrayLike, labels: ArrayLike) -> float:
@@ -85,31 +90,26 @@ def f1_score(truth: ArrayLike, labels: ArrayLike) -> float:
     Of equally accurate matchings it takes the one with the most precision plus recall. A class that is left
     without a cluster has a precision and a recall of zero.
     """
-    table, classes, clusters = _matching(truth, labels)
-    right = table[classes, clusters]
-    precision = (right / table.sum(axis=0)[clusters]).sum() / len(table)
-    recall = (right / table.sum(axis=1)[classes]).sum() / len(table)
-    return float(2 * precision * recall / (precision + recall))
+    return _matching_scores(truth, labels)[1]
 
 
-def _groups(labels: ArrayLike, n_samples: int) -> NDArray[np.intp]:
-    groups = numbered(labels, "labels")
-    if len(groups) != n_samples:
-        raise ValueError(f"X has {n_samples} rows, but there are {len(groups)} labels.")
-    return groups
+def _counted(values: ArrayLike, name: str) -> tuple[Labels, int]:
+    """The number of each value's group, and how many groups there are."""
+    groups = numbered(values, name)
+    _native.check_limits(len(groups), 1)
+    return groups.astype(np.int32), int(groups.max()) + 1
 
 
-def _matching(
-    truth: ArrayLike, labels: ArrayLike
-) -> tuple[NDArray[np.int64], NDArray[np.intp], NDArray[np.intp]]:
+def _groups(labels: ArrayLike, table: Table) -> tuple[Labels, int]:
+    groups, n_groups = _counted(labels, "labels")
+    if len(groups) != table.matrix.shape[0]:
+        raise ValueError(f"X has {table.matrix.shape[0]} rows, but there are {len(groups)} labels.")
+    return groups, n_groups
+
+
+def _matching_scores(truth: ArrayLike, labels: ArrayLike) -> tuple[float, float]:
     truth, labels = loaded_together(truth=truth, labels=labels)
-    classes, clusters = numbered(truth, "truth"), numbered(labels, "labels")
-    if len(classes) != len(clusters):
-        raise ValueError(f"truth has {len(classes)} values, but labels has {len(clusters)}.")
-    table = np.zeros((classes.max() + 1, clusters.max() + 1), np.int64)
-    for rows in slices(len(classes), 2):
-        np.add.at(table, (classes[rows], clusters[rows]), 1)
-    # Precision plus recall, scaled to less than one row in all, settles ties between matchings.
-    shares = (table / table.sum(axis=0) + table / table.sum(axis=1, keepdims=True)) / (2 * len(table) + 1)
-    matched_classes, matched_clusters = linear_sum_assignment(table + shares, maximize=True)
-    return table, matched_classes, matched_clusters
+    classes, clusters = _counted(truth, "truth"), _counted(labels, "labels")
+    if len(classes[0]) != len(clusters[0]):
+        raise ValueError(f"truth has {len(classes[0])} values, but labels has {len(clusters[0])}.")
+    return _native.matching_scores(classes, clusters)

@@ -3,6 +3,7 @@
 //! Distances are Euclidean under every metric. Under cosine they are between rows of unit length.
 
 use super::labelling::cluster_sums_of;
+use super::sparse_means::{are_mostly_zero, sparse_means};
 use crate::base::alloc::{collect, ensure_len, zeros};
 use crate::base::error::{Result, require, require_shape, require_unchanged};
 use crate::data::centers::Centers;
@@ -12,6 +13,7 @@ use crate::exact::costs::Labels;
 use crate::exec::executor::Executor;
 use crate::kernel::float64::{self, padded};
 use crate::metric::Metric;
+use crate::source::local::LocalSource;
 use crate::source::scans::RowScans;
 use crate::update::fixed_point::FixedPoint;
 use crate::update::label_changes::SharedSums;
@@ -36,13 +38,33 @@ pub(crate) struct Scores {
     pub davies_bouldin: f64,
 }
 
-pub(super) fn check_labels(rows: &Rows, labels: &[u32], n_groups: usize) -> Result<()> {
-    require_shape("labels", labels.len(), rows.len())?;
+/// Refuses labels that are not one for each of `n_rows`, below `n_groups`.
+pub(crate) fn check_labels(labels: &[u32], n_rows: usize, n_groups: usize) -> Result<()> {
+    require_shape("labels", labels.len(), n_rows)?;
     let highest = labels.iter().copied().max().unwrap_or(0);
     require((highest as usize) < n_groups, "A label is past the last group.")
 }
 
+/// The same, and rows whose sums of squares could overflow.
+pub(crate) fn check_groups(source: &LocalSource, labels: &[u32], n_groups: usize) -> Result<()> {
+    check_labels(labels, source.rows.len(), n_groups)?;
+    source.stats.check_sum(source.stats.max_cost(), 1)
+}
+
+/// The sum of the squared distances from rows without weights to the means of their groups.
+pub(crate) fn within_sum_of_squares(source: &LocalSource, labels: &[u32], n_groups: usize) -> Result<f64> {
+    let LocalSource { rows, stats, exec, .. } = *source;
+    let sum = if are_mostly_zero(&rows, exec)? {
+        exec.exact_sum(sparse_means(&rows, labels, n_groups, exec)?.iter().map(|mean| mean.sum_of_squares))?
+    } else {
+        let Groups { rows, means, .. } = Groups::new(rows, stats, labels, n_groups, exec)?;
+        RowScans::new(&rows, exec).inertia(&means, Labels { labels, positions: None })?.sum
+    };
+    require_unchanged(sum.to_f64())
+}
+
 impl<'a> Groups<'a> {
+    /// The labels have passed [`check_groups`].
     pub fn new(
         rows: Rows<'a>,
         stats: &Stats,
@@ -50,8 +72,6 @@ impl<'a> Groups<'a> {
         n_groups: usize,
         exec: &'a Executor<'a>,
     ) -> Result<Self> {
-        check_labels(&rows, labels, n_groups)?;
-        stats.check_sum(stats.max_cost(), 1)?;
         let mut sums = ClusterSums::new(FixedPoint::new(stats), n_groups)?;
         SharedSums::new(&mut sums, None)?.add_rows(&rows, labels, exec)?;
         let mut means = Centers::zeroed(n_groups, rows.n_features())?;
@@ -72,13 +92,6 @@ impl<'a> Groups<'a> {
     /// Each group's weighted sum of squared distances to its mean.
     pub fn sums_of_squares(&self) -> Result<Vec<f64>> {
         cluster_sums_of(|cost| cost, &self.rows, &self.means, self.labels, self.exec)
-    }
-
-    /// Their total, rounded once.
-    pub fn within_sum_of_squares(&self) -> Result<f64> {
-        let scans = RowScans::new(&self.rows, self.exec);
-        let labels = Labels { labels: self.labels, positions: None };
-        require_unchanged(scans.inertia(&self.means, labels)?.sum.to_f64())
     }
 
     /// Groups without an active row are left out.

@@ -11,14 +11,19 @@ pub(crate) mod groups;
 mod hierarchical;
 pub(crate) mod labelling;
 mod local_search;
+#[cfg(any(test, feature = "python"))]
+pub(crate) mod matching;
 pub(crate) mod minibatch;
 mod nearest;
 pub(crate) mod product;
 pub(crate) mod refine;
+mod repeats;
 pub(crate) mod restarts;
 pub(crate) mod scalable;
 #[cfg(any(test, feature = "python"))]
 pub(crate) mod silhouette;
+#[cfg(any(test, feature = "python"))]
+mod sparse_means;
 pub(crate) mod start;
 mod transform;
 pub(crate) mod tree;

@@ -1,29 +1,58 @@
 //! What is computed from rows and any labels for them.
 
+use ndarray::ArrayView1;
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 
 use super::arrays::CenterArray;
+use super::call::on_this_thread;
 use super::codebook::PyCodebook;
 use super::data::Data;
 use crate::assign::algorithm::AssignOptions;
 use crate::base::alloc::zeros;
 use crate::base::error::Result;
-use crate::driver::groups::{Groups, Scores};
+use crate::driver::groups::{self, Groups, Scores, check_groups, check_labels};
+use crate::driver::matching::{Classification, MatchScores, match_scores};
 use crate::driver::silhouette;
+use crate::exec::executor::Executor;
 use crate::source::local::LocalSource;
 
-/// Runs `work` on a copy of the labels, which are used as indices and so must not change meanwhile.
-fn with_labels<T: Send>(
+/// Labels are used as indices, and so must not change meanwhile.
+fn copy_labels(given: ArrayView1<i32>, exec: &Executor) -> Result<Vec<u32>> {
+    let mut copy = zeros(given.len())?;
+    exec.par_fill(&mut copy, |row| given[row] as u32)?;
+    Ok(copy)
+}
+
+/// Runs `work` on a checked copy of the labels.
+fn with_groups<T: Send>(
     data: &Data,
     labels: PyReadonlyArray1<i32>,
+    n_groups: usize,
     work: impl FnOnce(&LocalSource, &[u32]) -> Result<T> + Send,
 ) -> PyResult<T> {
     let given = labels.as_array();
     data.with_source(labels.py(), AssignOptions::default(), |source, _| {
-        let mut copy = zeros(given.len())?;
-        source.exec.par_fill(&mut copy, |row| given[row] as u32)?;
-        work(source, &copy)
+        let labels = copy_labels(given, source.exec)?;
+        check_groups(source, &labels, n_groups)?;
+        work(source, &labels)
+    })
+}
+
+/// The accuracy and the F1 score. Each argument is an array of labels and their number.
+#[pyfunction]
+pub(super) fn matching_scores(
+    py: Python,
+    classes: (PyReadonlyArray1<i32>, usize),
+    clusters: (PyReadonlyArray1<i32>, usize),
+) -> PyResult<(f64, f64)> {
+    let [classes, clusters] = [&classes, &clusters].map(|(labels, count)| (labels.as_array(), *count));
+    on_this_thread(py, |exec| {
+        let copies = [copy_labels(classes.0, exec)?, copy_labels(clusters.0, exec)?];
+        let both @ [classes, clusters] = [(&copies[0], classes.1), (&copies[1], clusters.1)]
+            .map(|(labels, count)| Classification { labels, count });
+        both.iter().try_for_each(|groups| check_labels(groups.labels, copies[0].len(), groups.count))?;
+        match_scores(classes, clusters, exec).map(|MatchScores { accuracy, f1 }| (accuracy, f1))
     })
 }
 
@@ -33,8 +62,8 @@ pub(super) fn within_sum_of_squares(
     labels: PyReadonlyArray1<i32>,
     n_groups: usize,
 ) -> PyResult<f64> {
-    with_labels(data, labels, |source, labels| {
-        Groups::new(source.rows, source.stats, labels, n_groups, source.exec)?.within_sum_of_squares()
+    with_groups(data, labels, n_groups, |source, labels| {
+        groups::within_sum_of_squares(source, labels, n_groups)
     })
 }
 
@@ -44,7 +73,7 @@ pub(super) fn group_means(
     labels: PyReadonlyArray1<i32>,
     n_groups: usize,
 ) -> PyResult<CenterArray> {
-    with_labels(data, labels, |source, labels| {
+    with_groups(data, labels, n_groups, |source, labels| {
         let groups = Groups::new(source.rows, source.stats, labels, n_groups, source.exec)?;
         CenterArray::new(&groups.means, false, source.exec)
     })
@@ -56,9 +85,10 @@ pub(super) fn group_scores(
     labels: PyReadonlyArray1<i32>,
     n_groups: usize,
 ) -> PyResult<(f64, f64)> {
-    let Scores { calinski_harabasz, davies_bouldin } = with_labels(data, labels, |source, labels| {
-        Groups::new(source.rows, source.stats, labels, n_groups, source.exec)?.scores()
-    })?;
+    let Scores { calinski_harabasz, davies_bouldin } =
+        with_groups(data, labels, n_groups, |source, labels| {
+            Groups::new(source.rows, source.stats, labels, n_groups, source.exec)?.scores()
+        })?;
     Ok((calinski_harabasz, davies_bouldin))
 }
 
@@ -70,7 +100,9 @@ pub(super) fn silhouettes(
     mut values: PyReadwriteArray1<f64>,
 ) -> PyResult<()> {
     let values = values.as_slice_mut()?;
-    with_labels(data, labels, |source, labels| silhouette::silhouettes(source, labels, n_groups, values))
+    with_groups(data, labels, n_groups, |source, labels| {
+        silhouette::silhouettes(source, labels, n_groups, values)
+    })
 }
 
 #[pyfunction]
@@ -81,5 +113,8 @@ pub(super) fn distances_to_own(
     mut distances: PyReadwriteArray1<f64>,
 ) -> PyResult<()> {
     let distances = distances.as_slice_mut()?;
-    with_labels(data, labels, |source, labels| codebook.0.distances_to(source, labels, distances))
+    let given = labels.as_array();
+    data.with_source(labels.py(), AssignOptions::default(), |source, _| {
+        codebook.0.distances_to(source, &copy_labels(given, source.exec)?, distances)
+    })
 }

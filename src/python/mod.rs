@@ -38,12 +38,14 @@ mod native {
     #[pymodule_export]
     use super::data::Data;
     #[pymodule_export]
-    use super::groups::{distances_to_own, group_means, group_scores, silhouettes, within_sum_of_squares};
+    use super::groups::{
+        distances_to_own, group_means, group_scores, matching_scores, silhouettes, within_sum_of_squares,
+    };
     #[pymodule_export]
     use super::many::fit_many;
     #[pymodule_export]
     use super::minibatch::{minibatch_fit, minibatch_step};
-    use super::options::parse;
+    use super::options::{Options, parse};
     #[pymodule_export]
     use super::product::{PySubspaces, train_subspaces};
     #[pymodule_export]
@@ -66,6 +68,10 @@ mod native {
     fn check_limits(n_samples: usize, n_features: usize) -> PyResult<()> {
         Ok(crate::base::limits::check_limits(n_samples, n_features)?)
     }
+
+    /// Taking the argument checks it.
+    #[pyfunction]
+    fn check_options(_options: Options) {}
 
     #[pyfunction]
     fn default_threads() -> usize {

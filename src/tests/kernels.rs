@@ -21,6 +21,7 @@ use crate::filter::panels::Panels;
 use crate::kernel::float64::{self, Points, padded};
 use crate::kernel::int8::{self, Products, Quad};
 use crate::kernel::int16::{self, HEADER, QUANT_STEP, SQUARED_LENGTH};
+use crate::kernel::products::products;
 use crate::kernel::scan::{RowList, lookup, table_len};
 use crate::kernel::tile::{Batch, CenterWords, Line, TILE, Visit};
 use crate::kernel::{Cpu, Lookahead, vectorized};
@@ -327,6 +328,25 @@ fn scans_look_up_and_list() {
             list.reset(16).unwrap();
             vectorized!(cpu, |simd| list.push_bits(simd, 100, bits));
             assert!(list.iter().copied().eq((100..116).filter(|row| bits >> (row - 100) & 1 == 1)));
+        }
+    }
+}
+
+#[test]
+fn products_are_the_dot_products_of_all_pairs() {
+    for (cpu, n_features) in
+        Cpu::available().flat_map(|cpu| [1, 7, 191, 192, 193, 400].map(|length| (cpu, length)))
+    {
+        for (n_rows, n_points) in [(1, 1), (6, 8), (7, 9), (17, 24)] {
+            // Small integers have exact products, fused or not.
+            let data = random((n_rows + n_points, n_features)).round();
+            let (rows, points) = data.view().split_at(ndarray::Axis(0), n_rows);
+            let (mut panels, mut found) = (Vec::new(), vec![[f64::NAN; 8]; n_rows * n_points.div_ceil(8)]);
+            float64::transpose(points.as_slice().unwrap(), n_features, n_features, &mut panels).unwrap();
+            products(cpu, rows.as_slice().unwrap(), &panels, n_features, &mut found);
+            for (found, expected) in found.chunks(n_points.div_ceil(8)).zip(rows.dot(&points.t()).rows()) {
+                assert_eq!(found.as_flattened()[..n_points], expected.to_vec());
+            }
         }
     }
 }

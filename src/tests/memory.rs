@@ -29,7 +29,8 @@ use crate::data::numbering::{Numbering, Partition};
 use crate::data::rows::Rows;
 use crate::data::stack::Stack;
 use crate::driver::codebook::Codebook;
-use crate::driver::groups::Groups;
+use crate::driver::groups::{Groups, check_groups, within_sum_of_squares};
+use crate::driver::matching::{Classification, match_scores};
 use crate::driver::minibatch::MiniBatchOutcome;
 use crate::driver::refine::{RefineOptions, mean_variance};
 use crate::driver::restarts::FitOptions;
@@ -208,7 +209,7 @@ fn queries_and_sums_of_squares() {
             let kmeans = short_fit(1).metric(metric);
             survives(|| {
                 with_source(&kmeans, matrix, |source| {
-                    let LocalSource { rows, stats, exec, .. } = *source;
+                    let LocalSource { rows, exec, .. } = *source;
                     let centers = Centers::from_matrix(Matrix::F64(start.view()), exec)?
                         .into_codebook(metric, false, exec)?;
                     let centers = centers.as_rows().matrix;
@@ -218,8 +219,7 @@ fn queries_and_sums_of_squares() {
                     codebook.nearest(matrix, 3, &mut labels, &mut distances, exec)?;
                     let labels = &mut labels[..rows.len()];
                     codebook.nearest(matrix, 1, labels, &mut distances[..rows.len()], exec)?;
-                    let squares =
-                        Groups::new(rows, stats, labels, start.nrows(), exec)?.within_sum_of_squares()?;
+                    let squares = within_sum_of_squares(source, labels, start.nrows())?;
                     let mut table = zeros::<f64>(7 * start.nrows())?;
                     codebook.transform(Matrix::F64(start.slice(s![..7, ..])), &mut table, exec)?;
                     if rows.len() < 200 {
@@ -235,13 +235,14 @@ fn queries_and_sums_of_squares() {
 
 #[test]
 fn scores_of_a_grouping() {
-    for (shape, n_groups) in [((140, 2), 130), ((90, 70), 3), ((90, 70), 30)] {
-        let data = noise(shape, 1.0);
+    for (shape, n_groups) in [((140, 2), 130), ((90, 70), 3), ((90, 70), 30), ((90, 260), 20)] {
+        let data = noise(shape, if shape.1 > 256 { 0.02 } else { 1.0 });
         let labels: Vec<u32> = (0..shape.0).map(|row| (row % n_groups) as u32).collect();
         for metric in [Metric::Euclidean, Metric::Cosine] {
             survives(|| {
                 with_source(&short_fit(1).metric(metric), Matrix::F64(data.view()), |source| {
                     let mut values = zeros(labels.len())?;
+                    check_groups(source, &labels, n_groups)?;
                     silhouettes(source, &labels, n_groups, &mut values)?;
                     let scores =
                         Groups::new(source.rows, source.stats, &labels, n_groups, source.exec)?.scores()?;
@@ -250,6 +251,17 @@ fn scores_of_a_grouping() {
             });
         }
     }
+}
+
+#[test]
+fn a_matching_of_classes() {
+    let [classes, clusters] =
+        [131, 97].map(|count| Vec::from_iter((0..600_u32).map(|row| row * row % 599 % count)));
+    survives(|| {
+        let [classes, clusters] = [&classes, &clusters].map(|labels| Classification { labels, count: 131 });
+        match_scores(classes, clusters, &Executor::single_threaded(config()))
+            .map(|scores| (scores.accuracy, scores.f1))
+    });
 }
 
 #[test]
@@ -287,14 +299,25 @@ fn mini_batches() {
 #[test]
 fn size_limits() {
     for (shape, k, metric) in [((900, 2), 3, Metric::Euclidean), ((150, 2), 70, Metric::Manhattan)] {
-        let data = noise(shape, 1.0).mapv(|value| (value * 8.0).round());
+        let mut data = noise(shape, 1.0).mapv(|value| (value * 8.0).round());
+        // This takes wider integers.
+        data[[0, 0]] = if k == 3 { 1e20 } else { 0.0 };
         let kmeans = short_fit(k).max_iter(1).metric(metric).start(noise((k, 2), 1.0).round().view());
         let balanced = BalancedKMeans::new(kmeans).size_max(vec![shape.0.div_ceil(k); k]);
         survives(|| {
             let fit = balanced.fit(data.view())?;
-            Ok((balanced.assign(&fit.model, data.slice(s![..140, ..]), None)?, fit.labels))
+            Ok((
+                balanced.assign(&fit.model, data.slice(s![..140, ..]), None)?,
+                fit.model.predict(data.view())?,
+            ))
         });
     }
+    // A matching of wide rows keeps their costs.
+    let data = noise((140, 32), 1.0);
+    survives(|| {
+        let model = Model::from_centers(data.slice(s![70.., ..]), Metric::Euclidean)?;
+        BalancedKMeans::new(short_fit(70)).assign(&model, data.slice(s![..70, ..]), None)
+    });
 }
 
 #[test]

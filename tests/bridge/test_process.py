@@ -154,6 +154,15 @@ WHOLE_CALLS = {
     "silhouette_means": lambda x: partial(
         metrics.silhouette_score, x, np.arange(len(x)) % 50_000, metric="cosine"
     ),
+    "silhouette_sparse": lambda _: partial(
+        metrics.silhouette_score, wide_sparse(60_000, 2**20, 40), np.arange(60_000) % 9
+    ),
+    "silhouette_sparse_means": lambda _: partial(
+        metrics.silhouette_score, wide_sparse(200_000, 2**20, 40), np.arange(200_000) % 9000, metric="cosine"
+    ),
+    "many_classes": lambda _: partial(
+        metrics.accuracy, *np.random.default_rng(0).integers(3000, size=(2, 3_000_000))
+    ),
     "silhouette_long": lambda x: partial(
         metrics.silhouette_score, x.reshape(-1, 1), np.arange(x.size) % 200, metric="sqeuclidean"
     ),
@@ -194,7 +203,7 @@ def test_ctrl_c_would_be_heard_at_any_moment(call, x):
 
 PEAK_MEMORY = """
 import numpy as np, scipy.sparse
-from briskmeans import BalancedKMeans, KMeans
+from briskmeans import BalancedKMeans, KMeans, metrics, sweep
 status = lambda key: next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(key))
 rng = np.random.default_rng(0)
 def sparse(n, d):
@@ -203,14 +212,18 @@ def sparse(n, d):
 x = {}
 open("/proc/self/clear_refs", "w").write("5")
 before = status("VmHWM")
-model = {}({}, max_iter=1, random_state=0, n_threads=2).fit(x)
-print(status("VmHWM") - before << 10, *x.shape, model.n_clusters)
+result = {}
+print(status("VmHWM") - before << 10, *x.shape, getattr(result, "n_clusters", 0))
 """
 
 
-def peak_memory(*parts):
-    script = PEAK_MEMORY.format(*parts)
-    return map(int, subprocess.check_output([sys.executable, "-W", "ignore", "-c", script]).split())
+def peak_memory_of(rows, call):
+    script = PEAK_MEMORY.format(rows, call)
+    return [*map(int, subprocess.check_output([sys.executable, "-W", "ignore", "-c", script]).split())]
+
+
+def peak_memory(rows, estimator, params):
+    return peak_memory_of(rows, f"{estimator}({params}, max_iter=1, random_state=0, n_threads=2).fit(x)")
 
 
 @linux_only
@@ -246,6 +259,18 @@ def test_many_small_clusters_take_no_memory_for_each_pair(name):
     rows, params = MANY_CLUSTERS[name]
     peak, n_samples, _, n_clusters = peak_memory(rows, "BalancedKMeans", params)
     assert peak < 10**7 + 40 * n_samples + 25_000 * n_clusters
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("rows", "call"),
+    [
+        ("sparse(2000, 2**20)", "metrics.silhouette_score(x, np.arange(2000) % 50, metric='cosine')"),
+        ("rng.random((8000, 2))", "sweep(x, [3], sample_size=8000)"),
+    ],
+)
+def test_scores_hold_no_large_table(rows, call):
+    assert peak_memory_of(rows, call)[0] < 10**8
 
 
 @posix_only

@@ -3,6 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
+from scipy.optimize import linear_sum_assignment
 
 from briskmeans.metrics import accuracy, f1_score, sse
 
@@ -52,3 +53,27 @@ def test_a_nan_among_strings_is_missing():
 def test_labels_that_round_to_one_float_stay_apart(dtype):
     truth = pl.Series([2**100, 2**100 + 1] * 2, dtype=pl.Int128).cast(dtype)
     assert accuracy(truth, [0, 1, 0, 1]) == 1
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_matching_is_scipys(seed):
+    rng = np.random.default_rng(seed)
+    n, counts = rng.choice([30, 300, 3000]), rng.choice([2, 9, 60], 2)
+    truth, labels = (np.unique(rng.zipf(1.2, n) % count, return_inverse=True)[1] for count in counts)
+    table = scipy.sparse.coo_array((np.ones(n), (truth, labels))).toarray()
+    precisions, recalls = table / table.sum(axis=0), table / table.sum(axis=1, keepdims=True)
+    best = linear_sum_assignment(table + (precisions + recalls) / 1000, maximize=True)
+    assert accuracy(truth, labels) == table[best].sum() / n
+    precision, recall = precisions[best].sum() / len(table), recalls[best].sum() / len(table)
+    assert f1_score(truth, labels) == pytest.approx(2 * precision * recall / (precision + recall))
+
+
+def test_a_class_for_each_row_needs_no_table_of_all_pairs():
+    rows = np.arange(300_000)
+    assert accuracy(rows, rows // 2) == 0.5
+
+
+def test_the_sse_of_very_wide_rows_needs_no_dense_means():
+    rows = np.arange(20_000)
+    x = scipy.sparse.csr_array((1.0 + rows % 2, (rows, rows // 4 * 3000)), (20_000, 2**24))
+    assert sse(x, rows // 2) == 5000

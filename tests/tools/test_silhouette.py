@@ -81,3 +81,24 @@ def test_a_million_rows_need_no_pairs():
 def test_bad_arguments(labels, params, message):
     with pytest.raises(ValueError, match=message):
         silhouette_score(np.eye(4), labels, **params)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("k", [2, 30, 1100])
+def test_wide_sparse_rows_with_repeats_and_a_large_column(k, metric):
+    rng = np.random.default_rng(k)
+    n = 1200 if k > 1000 and metric in ("sqeuclidean", "cosine") else 420
+    x = rng.normal(size=(n, 300)) * (rng.random((n, 300)) < 0.02)
+    x[::7], x[n // 2 :, 0] = x[0], 1e5
+    labels = rng.permutation(n) % min(k, n - 50)
+    found = silhouette_samples(scipy.sparse.csr_array(x), labels, metric=metric, n_threads=3)
+    assert_allclose(found, expected(x, labels, metric), atol=1e-9)
+    assert_array_equal(silhouette_samples(x, labels, metric=metric, n_threads=1), found)
+
+
+@pytest.mark.parametrize("k", [3, 150])
+def test_wide_groups_that_lie_far_apart(k, level):
+    rng = np.random.default_rng(k)
+    x = rng.normal(size=(450, 210)) + 1e7 * rng.normal(size=(2, 210))[rng.integers(2, size=450)]
+    labels = 2 * rng.integers(k, size=450) + (x[:, 0] > x[:, 0].mean())
+    assert_allclose(silhouette_samples(x, labels), expected(x, labels, "euclidean"), atol=1e-9)

@@ -1,3 +1,5 @@
+from itertools import count
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +7,7 @@ import scipy.sparse
 from sklearn.metrics import calinski_harabasz_score, davies_bouldin_score, silhouette_score
 from sklearn.preprocessing import normalize
 
-from briskmeans import KMeans, sweep
+from briskmeans import KMeans, metrics, sweep
 from cases import METRICS, assert_same_fit, blobs
 
 X = np.random.default_rng(0).random((600, 3))
@@ -73,3 +75,14 @@ def test_a_sweep_can_return_its_models():
     assert "model" not in sweep(X, [2])
     result = pd.DataFrame(sweep(X, [2, 5], return_models=True, local_search=3, random_state=0))
     assert_same_fit(result.model[1], KMeans(5, local_search=3, random_state=0).fit(X))
+
+
+@pytest.mark.parametrize("ks", [range(2, 10**12), count(2), [2, 601]])
+def test_too_large_a_k_is_refused_before_x_is_read(ks):
+    with pytest.raises(ValueError, match=r"n_samples=600 should be >= n_clusters=(601|999999999999)"):
+        sweep(X * np.nan, ks)
+
+
+def test_the_silhouette_is_that_of_metrics():
+    result = sweep(X, [4], return_models=True)
+    assert result["silhouette"][0] == metrics.silhouette_score(X, result["model"][0].labels_)

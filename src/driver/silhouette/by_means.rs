@@ -7,12 +7,14 @@
 //! in which nothing cancels. Under cosine that is twice the sum of the costs, for the rows that are not zero.
 
 use super::Labelled;
-use crate::base::alloc::{collect, ensure_len};
+use super::sparse_points::SparsePoints;
+use crate::base::alloc::{ensure_len, filled, reserve};
 use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::data::point_buffer::{PointBuffer, rows_per_buffer};
 use crate::data::rows::RowSet;
 use crate::driver::groups::Groups;
+use crate::driver::sparse_means::{SparseMean, are_mostly_zero, sparse_means};
 use crate::exact::referee::{Referee, is_mostly_zero};
 use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
@@ -33,6 +35,8 @@ use crate::source::local::LocalSource;
 const MAX_UNFILTERED_VALUES: usize = 2048;
 /// The most rows whose distances to one mean are computed at once.
 const PART: usize = 128;
+/// The most sparse means that are indexed at once.
+const INDEXED_MEANS: usize = 1024;
 
 /// A row's mean squared distance to group `j` is `|x - mean[j]|^2 * slopes[j] + offsets[j]`.
 struct Lines {
@@ -49,18 +53,64 @@ fn least(values: &[f64]) -> f64 {
 impl Labelled<'_> {
     pub(super) fn by_means(&self, silhouettes: &mut [f64]) -> Result<()> {
         let LocalSource { rows, stats, exec, .. } = *self.source;
-        let groups = Groups::new(rows, stats, self.labels, self.sizes.len(), exec)?;
-        let slopes = collect(groups.sizes().zip(self.sizes).map(|(active, size)| active / size))?;
-        let mut offsets = groups.sums_of_squares()?;
-        for ((offset, active), size) in offsets.iter_mut().zip(groups.sizes()).zip(self.sizes) {
-            *offset = (*offset + (size - active) * 2.0 * ZERO_ROW_COST) / size;
+        if are_mostly_zero(&rows, exec)? {
+            let means = sparse_means(&rows, self.labels, self.sizes.len(), exec)?;
+            let lines = &self.lines(means.iter().map(|mean| (mean.size, mean.sum_of_squares)))?;
+            return self.by_sparse_means(&means, lines, silhouettes);
         }
-        let lines = &Lines { slopes, offsets };
+        let groups = Groups::new(rows, stats, self.labels, self.sizes.len(), exec)?;
+        let lines = &self.lines(groups.sizes().zip(groups.sums_of_squares()?))?;
         if groups.means.values().len() <= MAX_UNFILTERED_VALUES {
             self.by_all_means(&groups.means, lines, silhouettes)
         } else {
             self.by_filter(&groups.means, lines, silhouettes)
         }
+    }
+
+    /// From each group's number of active rows, and their sum of squares.
+    fn lines(&self, groups: impl Iterator<Item = (f64, f64)>) -> Result<Lines> {
+        let mut lines =
+            Lines { slopes: filled(self.sizes.len(), 0.0)?, offsets: filled(self.sizes.len(), 0.0)? };
+        for (group, ((active, squares), size)) in groups.zip(self.sizes).enumerate() {
+            lines.slopes[group] = active / size;
+            lines.offsets[group] = (squares + (size - active) * 2.0 * ZERO_ROW_COST) / size;
+        }
+        Ok(lines)
+    }
+
+    fn by_sparse_means(&self, means: &[SparseMean], lines: &Lines, silhouettes: &mut [f64]) -> Result<()> {
+        let LocalSource { ref rows, exec, .. } = *self.source;
+        let mut points = SparsePoints::new(rows.n_features())?;
+        // Each row's mean distance to its own group, and the least to any other.
+        let mut found = filled(rows.len(), [f64::INFINITY; 2])?;
+        for groups in blocks(0..means.len(), INDEXED_MEANS) {
+            let append = |group: usize, entries: &mut Vec<_>| {
+                reserve(entries, means[group].entries.len()).map(|()| entries.extend(&means[group].entries))
+            };
+            points.load(groups.clone(), append, &mut exec.poller())?;
+            let tasks = blocks(0..rows.len(), PART).zip(found.chunks_mut(PART));
+            let new_state = <(Vec<_>, Vec<_>)>::default;
+            exec.par_fold(
+                rows.size().saturating_mul(groups.len()),
+                tasks,
+                new_state,
+                |(entries, squared), (block, found)| {
+                    let (squared, poller) = (ensure_len(squared, groups.len())?, &mut exec.poller());
+                    for (row, [own, nearest]) in block.zip(found) {
+                        entries.clear();
+                        rows.push_entries(row, entries)?;
+                        points.squared_distances(entries, squared, poller)?;
+                        for (group, squared) in groups.clone().zip(&*squared) {
+                            let least =
+                                if group == self.labels[row] as usize { &mut *own } else { &mut *nearest };
+                            *least = least.min(squared * lines.slopes[group] + lines.offsets[group]);
+                        }
+                    }
+                    Ok(())
+                },
+            )?;
+        }
+        exec.par_fill(silhouettes, |row| self.silhouette(row, found[row][0], found[row][1]))
     }
 
     /// One mean at a time, with a row to a vector lane.

@@ -10,24 +10,26 @@
 
 mod by_means;
 mod by_pairs;
+mod pair_tables;
+mod sparse_points;
 
-use super::groups::check_labels;
 use crate::base::alloc::zeros;
 use crate::base::error::{Result, require, require_shape};
+use crate::base::float::power_of_two;
 use crate::metric::Metric;
 use crate::source::local::LocalSource;
 
 /// Writes the silhouette of each row. The rows have no weights, and each of the groups has a row.
+///
+/// The labels have passed [`check_groups`](super::groups::check_groups).
 pub(crate) fn silhouettes(
     source: &LocalSource,
     labels: &[u32],
     n_groups: usize,
     silhouettes: &mut [f64],
 ) -> Result<()> {
-    let LocalSource { rows, stats, exec, .. } = *source;
-    check_labels(&rows, labels, n_groups)?;
+    let LocalSource { rows, exec, .. } = *source;
     require_shape("silhouettes", silhouettes.len(), rows.len())?;
-    stats.check_sum(stats.max_cost(), 1)?;
     let mut sizes = zeros::<f64>(n_groups)?;
     exec.for_each(2, labels, |&label| {
         sizes[label as usize] += 1.0;
@@ -64,4 +66,12 @@ impl Labelled<'_> {
             0.0
         }
     }
+}
+
+/// `|x - y|^2` from `|x|^2 + |y|^2` and the `dot` product, or NaN if over ten bits cancel or the sum overflows.
+#[inline(always)]
+fn expanded_square(squared_lengths: f64, dot: f64) -> f64 {
+    let squared = squared_lengths - 2.0 * dot;
+    let is_accurate = (squared >= squared_lengths * power_of_two(-10)) & (squared < f64::INFINITY);
+    if is_accurate { squared } else { f64::NAN }
 }

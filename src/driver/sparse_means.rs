@@ -1,0 +1,90 @@
+//! The means of groups of rows that are mostly zero, by their non-zeros.
+//!
+//! A dense table of such means can be thousands of times as large as the rows, as for hashed text.
+
+use crate::base::alloc::{collect, ensure_len, filled, push};
+use crate::base::entry::Entry;
+use crate::base::error::Result;
+use crate::data::rows::Rows;
+use crate::exact::referee::is_mostly_zero;
+use crate::exec::executor::Executor;
+use crate::kernel::accurate;
+use crate::update::members::Members;
+
+/// Whether the average row [is mostly zero](is_mostly_zero), however the rows are stored.
+pub(crate) fn are_mostly_zero(rows: &Rows, exec: &Executor) -> Result<bool> {
+    let (mut non_zeros, mut poller) = (0, exec.poller());
+    for row in (0..rows.len()).map(|row| rows.matrix_row(row)) {
+        if !is_mostly_zero(non_zeros / rows.len(), rows.n_features()) {
+            return Ok(false);
+        }
+        poller.tick(8 + rows.matrix.stored_in(row))?;
+        rows.matrix.for_each_stored(row, |_, value| non_zeros += usize::from(value != 0.0));
+    }
+    Ok(is_mostly_zero(non_zeros / rows.len(), rows.n_features()))
+}
+
+/// Of a group's active rows, without their weights.
+#[derive(Clone, Default)]
+pub(crate) struct SparseMean {
+    /// In column order.
+    pub entries: Vec<Entry>,
+    pub size: f64,
+    /// The sum of the rows' squared distances to the mean.
+    pub sum_of_squares: f64,
+}
+
+/// The non-zeros of one column so far, as in Welford's method. Equal values keep their own mean exactly.
+#[derive(Clone, Copy, Default, bytemuck::Zeroable)]
+struct Moments {
+    count: f64,
+    mean: f64,
+    squares: f64,
+}
+
+pub(crate) fn sparse_means(
+    rows: &Rows,
+    labels: &[u32],
+    n_groups: usize,
+    exec: &Executor,
+) -> Result<Vec<SparseMean>> {
+    let members = Members::new(rows, labels, n_groups, exec)?;
+    let mut means = filled(n_groups, SparseMean::default())?;
+    let new_state = <(Vec<Moments>, Vec<Entry>)>::default;
+    exec.par_fold(
+        rows.size(),
+        means.iter_mut().enumerate(),
+        new_state,
+        |(moments, entries), (group, found)| {
+            let (moments, mut used) = (ensure_len(moments, rows.n_features())?, Vec::new());
+            exec.for_each(rows.matrix.stored() / rows.len() * 8 + 8, members.of(group), |&row| {
+                rows.push_entries(row as usize, entries)?;
+                for Entry { column, value } in entries.drain(..) {
+                    let Moments { count, mean, squares } = &mut moments[column as usize];
+                    if *count == 0.0 {
+                        push(&mut used, column)?;
+                    }
+                    let gap = value - *mean;
+                    *count += 1.0;
+                    *mean += gap / *count;
+                    *squares += gap * (value - *mean);
+                }
+                Ok(())
+            })?;
+            used.sort_unstable();
+            let size = members.of(group).len() as f64;
+            // The zeros join as one more part of the column, whose mean is zero.
+            let sum_of_squares = accurate::sum(used.iter().map(|&column| {
+                let Moments { count, mean, squares } = moments[column as usize];
+                squares + mean * ((size - count) / size) * count * mean
+            }));
+            let entries = collect(used.iter().map(|&column| {
+                let Moments { count, mean, .. } = std::mem::take(&mut moments[column as usize]);
+                Entry { column, value: mean * (count / size) }
+            }))?;
+            *found = SparseMean { entries, size, sum_of_squares };
+            Ok(())
+        },
+    )?;
+    Ok(means)
+}
