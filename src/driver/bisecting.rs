@@ -26,6 +26,7 @@ use crate::exec::callbacks::{Callbacks, Unheard};
 use crate::exec::executor::Executor;
 use crate::source::local::LocalSource;
 use crate::source::protocol::{Request, Source};
+use crate::update::fixed_point::FixedPoint;
 
 /// Which cluster is split next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::EnumString)]
@@ -53,7 +54,8 @@ pub(crate) struct Bisected {
 /// The greatest is split next.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Leaf {
-    /// Whether it has two active rows, and whether they are off its centre. A split of any other leaves a side empty.
+    /// Whether it has two active rows, and whether a fit may part them. Any other leaf gets a copy of its centre
+    /// and an empty side, with no fit.
     worth_splitting: [bool; 2],
     /// The bits of a float that is not negative, which are in its order.
     score: u64,
@@ -62,6 +64,22 @@ struct Leaf {
     end: usize,
     /// `None` for the root.
     side: Option<usize>,
+}
+
+impl Leaf {
+    /// A copy of its centre. The root has no side, and so its centre is found only here.
+    fn center(
+        &self,
+        sides: &Centers,
+        source: &mut LocalSource,
+        callbacks: &mut dyn Callbacks,
+    ) -> Result<Vec<f64>> {
+        source.exec.checkpoint()?;
+        match self.side {
+            Some(side) => collect(sides.get(side).iter().copied()),
+            None => collect(overall_mean(source, callbacks)?.get(0).iter().copied()),
+        }
+    }
 }
 
 /// `options` are those of a split, but for `n_clusters`, which counts the leaves. Seeding hears of each split.
@@ -86,38 +104,23 @@ pub(crate) fn bisect(
     let mut leaves = BinaryHeap::from(leaves);
     let worth_splitting = [has_two_active(&rows, &order), true];
     leaves.push(Leaf { worth_splitting, score: 0, start: Reverse(0), end: rows.len(), side: None });
-    let mean = (n_splits == 0 || !worth_splitting[0]).then(|| overall_mean(source, callbacks)).transpose()?;
 
-    for split in 0..n_splits {
+    let mut split = 0;
+    while split < n_splits {
         let leaf = leaves.pop().expect("there is always a leaf");
         let members = &mut order[leaf.start.0..leaf.end];
-        let (n_first, costs) = if leaf.worth_splitting[0] {
+        let (n_first, costs) = if leaf.worth_splitting == [true, true] {
             let own = &mut labels[..members.len()];
-            let (centers, costs) =
-                source.parts().with_group(collect(members.iter().copied())?, exec, |part| {
-                    let matrix_rows = part.rows.selection;
-                    let centers = best_passes(
-                        part,
-                        &split_options,
-                        &mut |_| starts(matrix_rows),
-                        &mut Unheard(callbacks),
-                    )?
-                    .centers;
-                    part.send(&Request::Assign { centers: centers.clone(), new_run: false })?;
-                    part.copy_labels(own)?;
-                    let costs = cluster_costs(&part.rows, &centers, own, exec)?;
-                    Ok((centers, [costs[0], costs[1]]))
-                })?;
-            sides.values_mut()[split * centers.values().len()..][..centers.values().len()]
-                .copy_from_slice(centers.values());
+            let Some((centers, costs)) = fit_two(source, members, &split_options, starts, callbacks, own)?
+            else {
+                leaves.push(Leaf { worth_splitting: [true, false], ..leaf });
+                continue;
+            };
+            (0..2).for_each(|side| sides.get_mut(2 * split + side).copy_from_slice(centers.get(side)));
             (partition(members, own, exec)?, costs)
         } else {
-            let center = leaf
-                .side
-                .map_or_else(|| mean.as_ref().expect("the root has one").get(0), |side| sides.get(side));
-            let center = collect(center.iter().copied())?;
+            let center = leaf.center(&sides, source, callbacks)?;
             (0..2).for_each(|side| sides.get_mut(2 * split + side).copy_from_slice(&center));
-            exec.checkpoint()?;
             (members.len(), [0.0; 2])
         };
         leaf.side.inspect(|&side| children[side] = split as i32);
@@ -134,22 +137,46 @@ pub(crate) fn bisect(
                 side: Some(2 * split + side),
             });
         }
-        callbacks.on_seeding(split + 1, n_splits)?;
+        split += 1;
+        callbacks.on_seeding(split, n_splits)?;
     }
 
     let mut centers = Centers::zeroed(options.n_clusters, rows.n_features())?;
     number_leaves(&mut children, exec)?;
     for leaf in leaves {
         let label = leaf.side.map_or(0, |side| (-1 - children[side]) as usize);
-        let center =
-            leaf.side.map_or_else(|| mean.as_ref().expect("the root has one").get(0), |side| sides.get(side));
-        centers.get_mut(label).copy_from_slice(center);
-        exec.checkpoint()?;
+        centers.get_mut(label).copy_from_slice(&leaf.center(&sides, source, callbacks)?);
         set_labels(&order, leaf.start.0..leaf.end, label, labels, exec)?;
     }
     let inertia = Labelling::new(source, &centers)?.inertia(labels)?;
     let occupied = count_occupied(&rows, labels, options.n_clusters, exec)?;
     Ok(Bisected { centers, sides, children, inertia, occupied })
+}
+
+/// Fits two centres to some `members`, writes their `labels`, and returns the centres with their costs.
+///
+/// There is no result if a side gets no active row, as when the rows differ from their centre by its rounding alone.
+fn fit_two(
+    source: &LocalSource,
+    members: &[u32],
+    options: &FitOptions,
+    starts: Starts,
+    callbacks: &mut dyn Callbacks,
+    labels: &mut [u32],
+) -> Result<Option<(Arc<Centers>, [f64; 2])>> {
+    let exec = source.exec;
+    source.parts().with_group(collect(members.iter().copied())?, exec, |part| {
+        let matrix_rows = part.rows.selection;
+        let centers =
+            best_passes(part, options, &mut |_| starts(matrix_rows), &mut Unheard(callbacks))?.centers;
+        part.send(&Request::Assign { centers: centers.clone(), new_run: false })?;
+        if part.sums().iter().any(|record| FixedPoint::size(record) == 0) {
+            return Ok(None);
+        }
+        part.copy_labels(labels)?;
+        let costs = cluster_costs(&part.rows, &centers, labels, exec)?;
+        Ok(Some((centers, [costs[0], costs[1]])))
+    })
 }
 
 fn set_labels(

@@ -70,6 +70,24 @@ def test_equal_rows_are_split_last(strategy):
     assert_array_equal(model.cluster_centers_[model.predict(x)], x)
 
 
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_leaf_of_equal_rows_is_not_fitted_again_and_again(metric, strategy):
+    """Under cosine, their float32 centre is not quite their direction, and so they have a cost."""
+    x, fitted = np.float32([[1, 2]] * 50 + [[3, 1], [5, 1], [9, 1]]), []
+    params = {"metric": metric, "bisecting_strategy": strategy}
+
+    def init(rows, *_, **__):
+        fitted.append(len(rows))
+        return rows[[0, -1]]
+
+    assert len(set(BisectingKMeans(4, init=init, **params).fit(x).labels_)) == 4
+    fitted.clear()
+    with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(4\)"):
+        BisectingKMeans(40, init=init, **params).fit(x)
+    assert len(fitted) <= 4
+
+
 def test_refusals():
     for params in ({"init": np.eye(2)}, {"n_init": "auto"}, {"bisecting_strategy": "any"}, {"n_clusters": 3}):
         with pytest.raises(ValueError, match=next(iter(params))):
