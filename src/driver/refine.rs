@@ -122,7 +122,8 @@ pub(crate) fn run_passes(
 /// The result of [`run_passes`], from the labels, sums and bounds that the source has. Its last passes ended at
 /// `old`, which are as many centres.
 ///
-/// That is quicker if few centres differ by much. `start` is not checked, so it must lie among the rows and `old`.
+/// That is quicker if few centres differ by much. `start` is not checked, so each of its centres must be one of
+/// `old`, or lie in the box around the rows, or under cosine on the unit sphere.
 pub(super) fn resume_passes(
     source: &mut dyn Source,
     old: &Centers,

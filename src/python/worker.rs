@@ -24,7 +24,7 @@ use crate::source::local::{LocalSource, Location};
 use crate::source::prepared::{PreparedData, missing_lengths};
 use crate::source::protocol::Source;
 use crate::source::scans::RowScans;
-use crate::source::worker::{Visit, Worker};
+use crate::source::worker::{Visit, Worker, prepared_shard};
 
 /// The Python package's `OpenShard`.
 #[derive(FromPyObject)]
@@ -115,8 +115,9 @@ pub(super) fn sampled_rows<'py>(
 
 #[pyclass(frozen, name = "Worker", module = "briskmeans._native")]
 pub(super) struct PyWorker {
-    /// Those of all workers' rows, serialised.
+    /// Those of all workers' rows. Each shard decodes a copy of its own.
     stats: Vec<u8>,
+    decoded_stats: Stats,
     /// Locked only without the GIL.
     state: Mutex<(Worker, Vec<PreparedData>)>,
 }
@@ -125,7 +126,11 @@ pub(super) struct PyWorker {
 impl PyWorker {
     #[new]
     fn new(stats: &[u8]) -> PyResult<Self> {
-        Ok(Self { stats: collect(stats.iter().copied())?, state: Mutex::default() })
+        Ok(Self {
+            stats: collect(stats.iter().copied())?,
+            decoded_stats: from_bytes(stats)?,
+            state: Mutex::default(),
+        })
     }
 
     /// The reply to a message, and the bytes that the worker then keeps. `shards` open the same rows in every call.
@@ -137,9 +142,8 @@ impl PyWorker {
     ) -> PyResult<(Bound<'py, PyBytes>, usize)> {
         let (reply, bytes) = detached(py, None, |exec, reentry| {
             let (worker, prepared) = &mut *lock(&self.state);
-            let stats: Stats = from_bytes(&self.stats)?;
             let visit_all = |visit: Visit| self.visit_shards(&shards, prepared, visit, reentry);
-            let reply = worker.respond(message, &stats, visit_all, exec)?;
+            let reply = worker.respond(message, &self.decoded_stats, visit_all, exec)?;
             Ok((reply, worker.bytes() + prepared.iter().map(PreparedData::bytes).sum::<usize>()))
         })?;
         Ok((to_py_bytes(py, &reply)?, bytes))
@@ -157,11 +161,8 @@ impl PyWorker {
         shards.iter().enumerate().try_for_each(|(index, open)| {
             reentry.enter(|py| {
                 open.bind(py).call0()?.extract::<OpenShard>()?.with_rows(|shard| {
-                    if index == prepared.len() {
-                        let stats = from_bytes(&self.stats)?;
-                        push(prepared, PreparedData::new(&shard.rows, Some(stats), shard.exec)?)?;
-                    }
-                    visit(&mut shard.source(&mut prepared[index]), shard.numbering)
+                    let prepared = prepared_shard(prepared, index, &shard.rows, &self.stats, shard.exec)?;
+                    visit(&mut shard.source(prepared), shard.numbering)
                 })
             })
         })

@@ -175,7 +175,7 @@ impl LocalSource<'_> {
     /// [`Request::Inertia`], which also writes each row's term of the sum.
     pub fn weighted_costs(&mut self, centers: &Arc<Centers>, terms: &mut [f64]) -> Result<ExactSum> {
         self.assign(centers)?;
-        RowScans::new(&self.rows, self.exec).weighted_costs(centers, self.labels(), terms)
+        Ok(RowScans::new(&self.rows, self.exec).weighted_costs(centers, self.labels(), terms)?.sum)
     }
 
     /// The response to a request for whose centres, if it has any, the rows have been assigned.
@@ -247,7 +247,7 @@ impl Source for LocalSource<'_> {
         if let Request::Assign { new_run: true, .. } = request {
             self.caches.end_run();
         }
-        let work = request.centers().map(|centers| self.assign(&centers)).transpose()?.unwrap_or_default();
+        let work = request.centers().map(|centers| self.assign(centers)).transpose()?.unwrap_or_default();
         Ok(Response { work, ..self.scan(request, Numbering::WHOLE)? })
     }
 

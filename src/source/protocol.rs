@@ -77,22 +77,29 @@ pub(crate) enum Request {
     Chosen { centers: Option<Arc<Centers>>, plan: Arc<ChoicePlan> },
 }
 
+/// The centres of a request, by a reference of the same kind as `$request`.
+macro_rules! centers_of {
+    ($request:expr) => {
+        match $request {
+            Request::Assign { centers, .. }
+            | Request::Costliest { centers }
+            | Request::Inertia { centers }
+            | Request::Fingerprints { centers } => Some(centers),
+            Request::Census { centers } | Request::Chosen { centers, .. } => centers.into(),
+            Request::TotalSumOfSquares { .. } | Request::Sample { .. } | Request::Oversample { .. } => None,
+        }
+    };
+}
+
 impl Request {
     /// The centres for which the rows must be labelled first.
-    pub fn centers_mut(&mut self) -> Option<&mut Arc<Centers>> {
-        match self {
-            Self::Assign { centers, .. }
-            | Self::Costliest { centers }
-            | Self::Inertia { centers }
-            | Self::Fingerprints { centers } => Some(centers),
-            Self::Census { centers } | Self::Chosen { centers, .. } => centers.as_mut(),
-            Self::TotalSumOfSquares { .. } | Self::Sample { .. } | Self::Oversample { .. } => None,
-        }
+    pub fn centers(&self) -> Option<&Arc<Centers>> {
+        centers_of!(self)
     }
 
-    /// A clone is cheap: all that is large is shared.
-    pub fn centers(&self) -> Option<Arc<Centers>> {
-        self.clone().centers_mut().cloned()
+    #[cfg(any(test, feature = "python"))]
+    pub fn centers_mut(&mut self) -> Option<&mut Arc<Centers>> {
+        centers_of!(self)
     }
 
     /// Whether the labels and bounds of earlier requests are dropped.

@@ -111,7 +111,7 @@ impl<Bytes: Deref<Target = [u8]>, Transport: FnMut(&[u8]) -> Result<Vec<Bytes>>>
             Request::Oversample { seed, candidates, .. } => {
                 Some(Kept::Candidates { seed: *seed, n_rounds: candidates.n_rounds() })
             }
-            _ => request.centers().map(Kept::Centers),
+            _ => request.centers().cloned().map(Kept::Centers),
         };
         if let (Some(Kept::Centers(centers)), None) = (&kept, message.follows) {
             self.sums = ClusterSums::new(self.sums.format.clone(), centers.len())?;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::iter::repeat;
+use std::iter::{repeat, repeat_with};
 
 use super::protocol::{Oversample, Response};
 use crate::base::alloc::{collect, ensure_len, out_of_memory, reserve};
@@ -85,26 +85,14 @@ impl<'a> RowScans<'a> {
     }
 
     pub fn inertia(&self, centers: &Centers, labels: Labels) -> Result<Response> {
-        let rows = self.rows;
-        let weight = |row| rows.weight_scale.apply(rows.weight(row));
-        self.sum_costs(rows, centers, labels, rows.weights.is_some().then_some(weight))
+        self.weighted_costs(centers, labels, &mut [])
     }
 
-    /// Writes each row's term of the [`inertia`](Self::inertia), and returns their sum.
-    pub fn weighted_costs(&self, centers: &Centers, labels: Labels, terms: &mut [f64]) -> Result<ExactSum> {
+    /// The inertia. Unless `terms` is empty, it gets each row's term of the sum.
+    pub fn weighted_costs(&self, centers: &Centers, labels: Labels, terms: &mut [f64]) -> Result<Response> {
         let rows = self.rows;
-        let add = |response: &mut Response, terms: &mut [f64], costed: CostBlock| {
-            terms.copy_from_slice(costed.costs);
-            if rows.weights.is_some() {
-                let weights = costed.block.map(|row| rows.weight_scale.apply(rows.weight(row)));
-                terms.iter_mut().zip(weights).for_each(|(term, weight)| *term *= weight);
-            }
-            response.sum.add_all(terms);
-            Ok(())
-        };
-        let outputs = terms.chunks_mut(cost_block_size(rows));
-        let parts = for_each_cost_block(rows, centers, labels, self.exec, outputs, add)?;
-        Ok(Response::merge_all(parts, self.exec)?.sum)
+        let weight = |row| rows.weight_scale.apply(rows.weight(row));
+        self.sum_costs(rows, centers, labels, rows.weights.is_some().then_some(weight), terms)
     }
 
     /// For each cluster, the exact sum of a `term` of each row's cost, times its scaled weight.
@@ -146,31 +134,37 @@ impl<'a> RowScans<'a> {
     pub fn total_sum_of_squares(&self, mean: &Centers) -> Result<Response> {
         let rows = &Rows { metric: Metric::Euclidean, ..*self.rows };
         let weighted = rows.weights.is_some() || rows.lengths.is_some();
-        self.sum_costs(rows, mean, Labels::default(), weighted.then_some(|row| rows.scaled_weight(row)))
+        self.sum_costs(
+            rows,
+            mean,
+            Labels::default(),
+            weighted.then_some(|row| rows.scaled_weight(row)),
+            &mut [],
+        )
     }
 
     /// The exact sum of each row's cost to the centre of its label, times its `weight` if there is one.
+    /// Unless `terms` is empty, it gets those products.
     fn sum_costs(
         &self,
         rows: &Rows,
         centers: &Centers,
         labels: Labels,
         weight: Option<impl Fn(usize) -> f64 + Sync>,
+        terms: &mut [f64],
     ) -> Result<Response> {
-        let add = |response: &mut Response, (), costed: CostBlock| {
-            match &weight {
-                None => response.sum.add_all(costed.costs),
-                Some(weight) => costed
-                    .block
-                    .zip(costed.costs)
-                    .for_each(|(row, cost)| response.sum.add(weight(row) * cost)),
+        let add = |response: &mut Response, terms: &mut [f64], costed: CostBlock| {
+            for (index, (row, &cost)) in costed.block.zip(costed.costs).enumerate() {
+                let term = weight.as_ref().map_or(cost, |weight| weight(row) * cost);
+                response.sum.add(term);
+                if let Some(kept) = terms.get_mut(index) {
+                    *kept = term;
+                }
             }
             Ok(())
         };
-        Response::merge_all(
-            for_each_cost_block(rows, centers, labels, self.exec, repeat(()), add)?,
-            self.exec,
-        )
+        let outputs = terms.chunks_mut(cost_block_size(rows)).chain(repeat_with(Default::default));
+        Response::merge_all(for_each_cost_block(rows, centers, labels, self.exec, outputs, add)?, self.exec)
     }
 
     /// A weighted sample without replacement: the rows of the highest `weight / E`, with `E` exponential.

@@ -7,12 +7,15 @@ use std::sync::Arc;
 
 use super::local::LocalSource;
 use super::messages::{Message, Reply, after_moves};
+use super::prepared::PreparedData;
 use super::protocol::{Request, Response};
+use crate::base::alloc::push;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::centers::Centers;
 use crate::data::numbering::Numbering;
+use crate::data::rows::Rows;
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
 use crate::update::fixed_point::FixedPoint;
@@ -112,4 +115,19 @@ impl Worker {
     pub fn bytes(&self) -> usize {
         self.run.as_ref().map_or(0, |run| 8 * (run.centers.values().len() + 2 * run.totals.records.len()))
     }
+}
+
+/// The prepared data of the shard at `index`. Shards come in order, and each is prepared on its first visit, with the
+/// serialised `stats` of all workers' rows.
+pub(crate) fn prepared_shard<'a>(
+    prepared: &'a mut Vec<PreparedData>,
+    index: usize,
+    rows: &Rows,
+    stats: &[u8],
+    exec: &Executor,
+) -> Result<&'a mut PreparedData> {
+    if index == prepared.len() {
+        push(prepared, PreparedData::new(rows, Some(from_bytes(stats)?), exec)?)?;
+    }
+    Ok(&mut prepared[index])
 }

@@ -13,10 +13,10 @@ use super::oracle::METRICS;
 use super::tools::{Compressed, config, noise, seeded};
 use crate::api::call::{Call, StartOption};
 use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::{collect, push};
+use crate::base::alloc::collect;
 use crate::base::error::Result;
 use crate::base::random::CounterRandom;
-use crate::base::wire::{from_bytes, to_bytes};
+use crate::base::wire::to_bytes;
 use crate::data::matrix::Matrix;
 use crate::data::numbering::{Numbering, Partition};
 use crate::data::rows::Rows;
@@ -31,7 +31,7 @@ use crate::source::local::Location;
 use crate::source::prepared::PreparedData;
 use crate::source::protocol::Source;
 use crate::source::remote::RemoteSource;
-use crate::source::worker::{Visit, Worker};
+use crate::source::worker::{Visit, Worker, prepared_shard};
 use crate::update::fixed_point::FixedPoint;
 use crate::update::sum_changes::SumChanges;
 use crate::update::sums::ClusterSums;
@@ -56,12 +56,8 @@ impl<'a> Host<'a> {
     pub fn respond(&mut self, message: &[u8], stats: &Stats, exec: &Executor) -> Result<Vec<u8>> {
         let visit_all = |visit: Visit| {
             for (index, &(rows, numbering)) in self.shards.iter().enumerate() {
-                if index == self.prepared.len() {
-                    let stats = from_bytes(&to_bytes(stats)?)?;
-                    push(&mut self.prepared, PreparedData::new(&rows, Some(stats), exec)?)?;
-                }
-                let options = self.options;
-                visit(&mut self.prepared[index].source(rows, Location::Memory, options, exec), numbering)?;
+                let prepared = prepared_shard(&mut self.prepared, index, &rows, &to_bytes(stats)?, exec)?;
+                visit(&mut prepared.source(rows, Location::Memory, self.options, exec), numbering)?;
             }
             Ok(())
         };
