@@ -79,7 +79,8 @@ impl<'a> Bounder<'a> {
     pub fn band(&mut self, own: u32, rows: Vec<u32>, margin: f64) -> Result<Band> {
         let mut band = Band { rows, margin, ..Band::default() };
         let screen = self.screen;
-        let Some(centers) = screen.tile_centers().filter(|_| !band.rows.is_empty()) else { return Ok(band) };
+        let needs_filter = !band.rows.iter().all(|&row| self.charges.keeps_costs_of(row));
+        let Some(centers) = screen.tile_centers().filter(|_| needs_filter) else { return Ok(band) };
         band.tiles = screen.context.encode_tiles(&band.rows, &mut self.encode)?;
         let mut lines = zeros::<[Line; 2]>(band.rows.len().div_ceil(TILE))?;
         let stride = screen.context.encoded_rows.stride;

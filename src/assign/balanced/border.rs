@@ -14,6 +14,7 @@
 use super::band::{Band, Bounded, Bounder};
 use super::charges::Prices;
 use super::exit::Exit;
+use super::screen::Screen;
 use super::units::Units;
 use crate::base::alloc::{collect, filled, push};
 use crate::base::error::Result;
@@ -72,16 +73,20 @@ pub(super) struct Border<'a, U> {
 }
 
 impl<'a, U: Units> Border<'a, U> {
-    pub fn new(cluster: usize, rows: &'a mut [Sleeper], first_prices: &'a [U]) -> Self {
+    pub fn new(cluster: usize, rows: &'a mut [Sleeper], first_prices: &'a [U], screen: &Screen) -> Self {
+        let least = rows.iter().min().map_or(0.0, |row| screen.bound_in_units(row.margin()).max(0.0));
         let (bands, arrivals, exits, neighbors) = Default::default();
         Self {
             cluster: cluster as u32,
             first_prices,
             neighbor_floor: U::NEVER,
-            floors: [U::NEVER, if rows.is_empty() { U::NEVER } else { first_prices[cluster] }],
+            floors: [
+                U::NEVER,
+                if rows.is_empty() { U::NEVER } else { first_prices[cluster] + U::below(least) },
+            ],
             first_capacity: (rows.len().isqrt() / 2).clamp(2, 16),
             asleep: rows,
-            asleep_margin: 0.0,
+            asleep_margin: least,
             bands,
             next_band_len: 0,
             arrivals,
@@ -174,7 +179,7 @@ impl<'a, U: Units> Border<'a, U> {
         let band =
             bounder.band(self.cluster, collect(woken.iter().map(|sleeper| sleeper.0 as u32))?, margin)?;
         push(&mut self.bands, band)?;
-        if self.bands.len() == 1 {
+        if self.bands.len() == 1 && self.exits.is_empty() {
             return self.survey(-U::NEVER, |_| true, prices, labels, bounder).map(drop);
         }
         let mut least = filled(prices.pool(), f64::INFINITY)?;

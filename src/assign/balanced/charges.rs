@@ -3,8 +3,10 @@
 //! Both factors are first scaled by powers of two, which changes no bit of the product, so that the greatest charge
 //! just fits the solver's [`Units`].
 
+use std::sync::OnceLock;
+
 use super::units::{Precision, Units, Widest};
-use crate::base::alloc::{ensure_len, filled, reserve, zeros};
+use crate::base::alloc::{collect, ensure_len, filled, get_or_make, reserve, zeros};
 use crate::base::error::Result;
 use crate::base::float::{magnitude_bits, power_of_two, power_of_two_factors};
 use crate::data::centers::Centers;
@@ -102,12 +104,28 @@ fn greatest_cost(stats: &Stats, centers: &Centers, exec: &Executor) -> Result<f6
     Ok(if stats.metric == Metric::Cosine { diagonal.max(ZERO_ROW_COST) } else { diagonal })
 }
 
+/// The costs of one row for all centres, once they have been computed.
+pub(super) type KeptCosts = OnceLock<Vec<f64>>;
+
+/// Room for the costs of the first rows, if keeping them pays.
+///
+/// With a row or two to a cluster, as in a matching of centres, each row moves many times, and each move takes all of
+/// its costs. For wide rows that is nearly all of the work.
+pub(super) fn room_for_costs(rows: &Rows, n_clusters: usize) -> Result<Vec<KeptCosts>> {
+    const MIN_FEATURES: usize = 32;
+    const MAX_BYTES: usize = 128 << 20;
+    let pays = rows.len() <= 2 * n_clusters && rows.n_features() >= MIN_FEATURES && !rows.is_sparse();
+    filled(if pays { rows.len().min(MAX_BYTES / 8 / n_clusters) } else { 0 }, OnceLock::new())
+}
+
 /// What it takes to find charges, on any thread.
 #[derive(Clone, Copy)]
 pub(super) struct Tariff<'a> {
     pub rows: &'a Rows<'a>,
     pub centers: &'a Centers,
     pub grid: Grid,
+    /// See [`room_for_costs`].
+    pub kept_costs: &'a [KeptCosts],
     pub exec: &'a Executor<'a>,
 }
 
@@ -120,6 +138,7 @@ pub(super) struct Charges<'a> {
     is_zero_row: bool,
     /// Whether the referee's estimates are those of this row, and are its costs.
     has_all_costs: bool,
+    kept_costs: Option<&'a KeptCosts>,
     lower: Vec<f64>,
 }
 
@@ -133,8 +152,8 @@ pub(super) struct Choice {
 impl<'a> Charges<'a> {
     pub fn new(tariff: Tariff<'a>) -> Self {
         let referee = Referee::new(tariff.rows, tariff.centers, tariff.exec);
-        let (weight, scaled_weight, is_zero_row, has_all_costs, lower) = Default::default();
-        Self { tariff, referee, weight, scaled_weight, is_zero_row, has_all_costs, lower }
+        let (weight, scaled_weight, is_zero_row, has_all_costs, kept_costs, lower) = Default::default();
+        Self { tariff, referee, weight, scaled_weight, is_zero_row, has_all_costs, kept_costs, lower }
     }
 
     #[inline]
@@ -144,16 +163,23 @@ impl<'a> Charges<'a> {
         self.scaled_weight = grid.scaled_weight(self.weight);
         self.is_zero_row = rows.is_zero_row(row as usize);
         self.has_all_costs = false;
+        self.kept_costs = self.tariff.kept_costs.get(row as usize);
         self.referee.load(row as usize)
     }
 
     #[inline]
     pub fn cost(&mut self, center: u32) -> Result<f64> {
-        match (self.is_zero_row, self.has_all_costs) {
-            (true, _) => Ok(ZERO_ROW_COST),
-            (_, true) => Ok(self.referee.estimates()[center as usize]),
+        match self.kept_costs.and_then(OnceLock::get) {
+            _ if self.is_zero_row => Ok(ZERO_ROW_COST),
+            Some(costs) => Ok(costs[center as usize]),
+            _ if self.has_all_costs => Ok(self.referee.estimates()[center as usize]),
             _ => self.referee.cost(center as usize),
         }
+    }
+
+    /// Whether all of a row's costs are kept once they have been computed.
+    pub fn keeps_costs_of(&self, row: u32) -> bool {
+        (row as usize) < self.tariff.kept_costs.len()
     }
 
     /// The charge for a centre, before it is cut to whole units. The cap is that of `charge_for`.
@@ -199,7 +225,10 @@ impl<'a> Charges<'a> {
             return Ok(lower);
         }
         self.has_all_costs = !self.tariff.rows.is_sparse();
-        let estimates = self.referee.estimate_all()?;
+        let estimates = match self.kept_costs {
+            Some(kept) => get_or_make(kept, || collect(self.referee.estimate_all()?.iter().copied()))?,
+            None => self.referee.estimate_all()?,
+        };
         let (weight, own) = (self.scaled_weight, estimates[own as usize]);
         lower.iter_mut().zip(estimates).for_each(|(lower, &to)| *lower = grid.bound_extra(weight, own, to));
         Ok(lower)
@@ -210,7 +239,10 @@ impl<'a> Charges<'a> {
         if self.is_zero_row {
             return Ok(0.0);
         }
-        let [own, to] = [self.referee.estimate(own as usize)?, self.referee.estimate(to as usize)?];
+        let [own, to] = match self.kept_costs.and_then(OnceLock::get) {
+            Some(costs) => [costs[own as usize], costs[to as usize]],
+            None => [self.referee.estimate(own as usize)?, self.referee.estimate(to as usize)?],
+        };
         Ok(self.tariff.grid.bound_extra(self.scaled_weight, own, to))
     }
 
@@ -255,7 +287,7 @@ impl<'a> Charges<'a> {
     }
 }
 
-/// Each cluster's price, and last that of the *pool*, which stands for a price of zero. None is negative.
+/// Each cluster's price, and last that of the *pool*, which stands for a price of zero.
 pub(super) struct Prices<U> {
     pub exact: Vec<U>,
     /// At most each price, with room for the rounding of one sum.
@@ -270,13 +302,19 @@ impl<U: Units> Prices<U> {
     /// Near some prices that count from the pool's.
     pub fn near(relative: &[Widest]) -> Result<Self> {
         let limit = Widest::GREATEST_CHARGE + Widest::GREATEST_CHARGE;
-        let units = |&price: &Widest| U::from_widest(price.clamp(-limit, limit));
-        let lowest = relative.iter().map(units).fold(U::ZERO, U::min);
         let mut prices = Self::zero(relative.len())?;
-        for (node, price) in relative.iter().map(units).chain([U::ZERO]).enumerate() {
-            prices.raise(node, price - lowest);
+        for (price, &given) in prices.exact.iter_mut().zip(relative) {
+            *price = U::from_widest(given.clamp(-limit, limit));
         }
+        prices.recenter()?;
         Ok(prices)
+    }
+
+    /// Shifts all prices so that the median is zero. Their floats then stay sharp even if a few prices are far off.
+    pub fn recenter(&mut self) -> Result<()> {
+        let median = median(&self.exact)?;
+        (0..self.exact.len()).for_each(|node| self.raise(node, -median));
+        Ok(())
     }
 
     /// Each cluster's price less the lowest, to within `CLEAR_GAP`.
@@ -296,11 +334,22 @@ impl<U: Units> Prices<U> {
 
     #[inline]
     pub fn raise(&mut self, node: usize, rise: U) {
-        self.exact[node] = self.exact[node] + rise;
-        self.below[node] = self.exact[node].rounded_up() * (1.0 - 2.0 * CLEAR_GAP);
+        let price = self.exact[node] + rise;
+        self.exact[node] = price;
+        self.below[node] = if price < U::ZERO {
+            -(-price).rounded_up()
+        } else {
+            price.rounded_up() * (1.0 - 2.0 * CLEAR_GAP)
+        };
     }
 
     fn above(&self, cluster: u32) -> f64 {
-        self.below[cluster as usize] * (1.0 + 4.0 * CLEAR_GAP)
+        let below = self.below[cluster as usize];
+        below + below.abs() * (4.0 * CLEAR_GAP)
     }
+}
+
+/// Of two middle prices it is the higher.
+pub(super) fn median<U: Units>(prices: &[U]) -> Result<U> {
+    Ok(**collect(prices.iter())?.select_nth_unstable(prices.len() / 2).1)
 }

@@ -142,7 +142,7 @@ impl Level<'_> {
     ) -> Result<LabelSummary> {
         let mut sizes = self.label_by_price(prices, state)?;
         let misfit = self.misfit(&sizes, prices);
-        if self.is_far_off(misfit) && prices.exact.iter().any(|&price| price > U::ZERO) {
+        if self.is_far_off(misfit) && prices.exact.iter().any(|&price| price != U::ZERO) {
             let none = Prices::zero(sizes.len())?;
             sizes = self.label_by_price(&none, state)?;
             if self.misfit(&sizes, &none) < misfit {

@@ -25,14 +25,16 @@ impl Level<'_> {
         let screen = &Screen::new(self.context, self.packed, self.tariff.grid, prices.above_lowest())?;
         let RowState { labels, margins, sleepers, n_bands } = state;
         let first_prices = collect(prices.exact.iter().copied())?;
-        let mut borders = self.find_borders(&first_prices, sizes, labels, margins, sleepers)?;
+        let mut borders = self.find_borders(&first_prices, sizes, labels, margins, sleepers, screen)?;
         let tariff = self.tariff;
         let new_bounder = || Bounder::new(screen, Charges::new(tariff));
         // A cluster that needed many bands last time will again, and here all threads help to make them.
+        // Where costs are kept, the clusters are tiny, and most of them may never be reached.
+        let least_bands = usize::from(tariff.kept_costs.is_empty());
         let tasks = borders.iter_mut().zip(&**n_bands);
         let mut bounders =
             exec.par_fold(self.border_work(), tasks, new_bounder, |bounder, (border, &n_bands)| {
-                while border.n_bands() < n_bands.max(1) && border.floor(Floor::Asleep) < U::NEVER {
+                while border.n_bands() < n_bands.max(least_bands) && border.floor(Floor::Asleep) < U::NEVER {
                     border.wake(prices, labels, bounder)?;
                 }
                 Ok(())
@@ -62,7 +64,7 @@ impl Level<'_> {
             self.work.referee_distances += bounder.charges.referee.evaluations;
             self.work.filter_distances += bounder.filter_distances;
         }
-        Ok(())
+        prices.recenter()
     }
 
     fn border_work(&self) -> usize {
@@ -78,6 +80,7 @@ impl Level<'_> {
         labels: &[u32],
         margins: &[f32],
         mut sleepers: &'s mut [Sleeper],
+        screen: &Screen,
     ) -> Result<Vec<Border<'s, U>>> {
         let mut start = 0;
         let mut next = collect(sizes.iter().map(|size| {
@@ -93,7 +96,12 @@ impl Level<'_> {
             Ok(())
         })?;
         collect(sizes.iter().enumerate().map(|(cluster, &size)| {
-            Border::new(cluster, sleepers.split_off_mut(..size).expect("there is room for all rows"), prices)
+            Border::new(
+                cluster,
+                sleepers.split_off_mut(..size).expect("there is room for all rows"),
+                prices,
+                screen,
+            )
         }))
     }
 }

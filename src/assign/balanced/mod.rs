@@ -31,7 +31,7 @@ mod ties;
 mod units;
 
 use self::border::Sleeper;
-use self::charges::{Charges, Grid, Prices, Tariff};
+use self::charges::{Charges, Grid, Prices, Tariff, room_for_costs};
 use self::level::{LabelSummary, Level, RowState};
 use self::limits::SizeRange;
 use self::paths::quota;
@@ -122,8 +122,8 @@ impl<'a> Balancer<'a> {
     ) -> Result<Vec<f64>> {
         self.solve(context, stats, centers, true)?;
         let SearchContext { rows, exec, .. } = context;
-        let tariff =
-            Tariff { rows, centers, grid: Grid::new(stats, centers, Widest::PRECISION, exec)?, exec };
+        let grid = Grid::new(stats, centers, Widest::PRECISION, exec)?;
+        let tariff = Tariff { rows, centers, grid, kept_costs: &[], exec };
         model_prices::choose(tariff, self.ranges, &self.labels, &self.prices)
     }
 
@@ -134,12 +134,19 @@ impl<'a> Balancer<'a> {
         centers: &Centers,
         lowest_prices: bool,
     ) -> Result<BalancingWork> {
-        let packed = &PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?;
-        let problem = Problem { context, stats, centers, packed, lowest_prices };
         let mut done = BalancingWork::default();
         done.work.rows_visited = context.rows.len() as u64;
         let attempts = [Self::solve_in::<i128>, Self::solve_in::<Wide>, Self::solve_in::<Widest>];
-        while !attempts[self.n_too_narrow](self, problem, &mut done)? {
+        loop {
+            // Where 100 bits cannot tell two charges apart, a filter's 24 tell nothing.
+            let packed = &match self.n_too_narrow {
+                0 => PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?,
+                _ => PackedCenters::None,
+            };
+            let problem = Problem { context, stats, centers, packed, lowest_prices };
+            if attempts[self.n_too_narrow](self, problem, &mut done)? {
+                break;
+            }
             self.n_too_narrow += 1;
         }
         done.work.referee_distances += done.disputes;
@@ -154,7 +161,7 @@ impl<'a> Balancer<'a> {
         let finer =
             (std::mem::replace(&mut self.cost_bits, grid.cost_bits) - grid.cost_bits).clamp(-2000, 16);
         self.prices.iter_mut().for_each(|price| *price = *price << finer.max(0) >> (-finer).max(0));
-        let tariff = Tariff { rows, centers, grid, exec };
+        let tariff = Tariff { rows, centers, grid, kept_costs: &room_for_costs(rows, centers.len())?, exec };
         let state = &mut RowState {
             labels: &mut self.labels,
             margins: &mut self.margins,

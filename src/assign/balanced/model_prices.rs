@@ -14,7 +14,7 @@ use std::sync::Mutex;
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::charges::{Charges, Tariff};
+use super::charges::{Charges, Tariff, median};
 use super::limits::SizeRange;
 use super::slack::{Edge, widen};
 use super::units::{Units, Widest, from_float, to_float};
@@ -85,7 +85,7 @@ struct ExactPrices<'a> {
 
 impl<'a> ExactPrices<'a> {
     fn new(exact: &'a [Widest]) -> Result<Self> {
-        let median = **collect(exact.iter())?.select_nth_unstable(exact.len() / 2).1;
+        let median = median(exact)?;
         Ok(Self { exact, median, from_median: collect(exact.iter().map(|&price| to_float(price - median)))? })
     }
 
