@@ -234,3 +234,22 @@ fn a_local_search_is_heard_and_can_be_ended() {
     assert!(fit.inertia < KMeans::new(20).fit(data.view()).unwrap().inertia);
     assert!(briskmeans::BalancedKMeans::new(kmeans).fit(data.view()).is_err());
 }
+
+#[test]
+fn a_balanced_model_predicts_its_own_clusters() {
+    let data = Array2::from_shape_fn((200, 2), |(row, column)| ((row * (column + 2)) as f64).sin().exp());
+    let weights = Array1::from_shape_fn(200, |row| 2.0 + (row as f64).cos());
+    let balanced = briskmeans::BalancedKMeans::new(KMeans::new(5));
+    let fit = balanced.fit_weighted(data.view(), weights.view()).unwrap();
+    assert_eq!(fit.model.predict_weighted(data.view(), weights.view()).unwrap(), fit.labels);
+    assert_ne!(fit.model.nearest(data.view()).unwrap().labels, fit.labels);
+    assert_eq!(fit.model.prices().unwrap().len(), 5);
+    assert!(KMeans::new(5).fit(data.view()).unwrap().model.prices().is_none());
+}
+
+#[test]
+fn a_distance_beyond_float32_is_refused() {
+    let model = briskmeans::Model::from_centers(array![[f32::MAX]].view(), Metric::Euclidean).unwrap();
+    assert_eq!(model.transform(array![[f32::MIN]].view()), Err(Error::TooLargeForFloat32));
+    assert_eq!(model.transform(array![[0.0_f32]].view()), Ok(array![[f32::MAX]]));
+}

@@ -3,9 +3,9 @@
 //! `tests/stored/` keeps a sample of each format in JSON, which names fields, and in postcard,
 //! which counts them.
 
-use briskmeans::ndarray::{Array2, array};
+use briskmeans::ndarray::{Array2, array, s};
 use briskmeans::{
-    BisectingKMeans, BisectingTree, KMeans, Metric, MiniBatchKMeans, Model, ProductCodebooks,
+    BalancedKMeans, BisectingKMeans, BisectingTree, KMeans, Metric, MiniBatchKMeans, Model, ProductCodebooks,
     ProductQuantizer, Stream,
 };
 
@@ -42,6 +42,12 @@ type Indexes = (BisectingTree<f64>, ProductCodebooks<f64>);
 fn indexes() -> Indexes {
     let tree = BisectingKMeans::new(4).fit(batch(0).view()).unwrap().tree;
     (tree, ProductQuantizer::new(2).n_clusters(3).fit(batch(0).view()).unwrap())
+}
+
+/// What format 2 added: a model with prices, from a fit with weights.
+fn balanced() -> Model<f64> {
+    let kmeans = BalancedKMeans::new(KMeans::new(3).start(batch(0).slice(s![..3, ..])));
+    kmeans.size_max(vec![5, 30, 30]).fit_weighted(batch(0).view(), batch(1).column(0)).unwrap().model
 }
 
 fn stored(name: &str) -> Vec<u8> {
@@ -81,6 +87,23 @@ fn trees_and_product_codebooks_of_format_1_open() {
 }
 
 #[test]
+fn format_2_opens_with_its_prices() {
+    type Both = (Sample, Indexes, Model<f64>);
+    let json = String::from_utf8(stored("rust-format-2.json")).unwrap();
+    for (opened, opened_indexes, model) in [
+        serde_json::from_str::<Both>(&json).unwrap(),
+        postcard::from_bytes(&stored("rust-format-2.postcard")).unwrap(),
+        postcard::from_bytes(&postcard::to_stdvec(&(sample(), indexes(), balanced())).unwrap()).unwrap(),
+    ] {
+        assert_is_the_sample(opened);
+        assert_eq!(format!("{opened_indexes:?}{model:?}"), format!("{:?}{:?}", indexes(), balanced()));
+        assert_ne!(model.predict(batch(0).view()).unwrap(), model.nearest(batch(0).view()).unwrap().labels);
+    }
+    let damaged = json.replace(r#""prices":["#, r#""prices":[1.0,"#);
+    assert!(serde_json::from_str::<Both>(&damaged).unwrap_err().to_string().contains("4 prices"));
+}
+
+#[test]
 fn this_release_reads_what_it_writes() {
     assert_is_the_sample(serde_json::from_str(&serde_json::to_string(&sample()).unwrap()).unwrap());
     assert_is_the_sample(postcard::from_bytes(&postcard::to_stdvec(&sample()).unwrap()).unwrap());
@@ -95,7 +118,7 @@ fn this_release_reads_what_it_writes() {
 fn what_is_damaged_or_from_a_later_release_is_refused() {
     let stored = serde_json::to_string(&sample().1).unwrap();
     for (old, new, cause) in [
-        (r#""format":1"#, r#""format":2"#, "from a later briskmeans"),
+        (r#""format":2"#, r#""format":3"#, "from a later briskmeans"),
         (r#""counts":["#, r#""counts":[1.0,"#, "4 counts"),
         (r#""counts":["#, r#""counts":[-"#, "not negative"),
         (r#""dim":[3,2]"#, r#""dim":[4,2]"#, "must match"),
@@ -116,6 +139,5 @@ fn write_the_sample() -> std::io::Result<()> {
         create("json")?.write_all(&serde_json::to_vec(sample)?)?;
         create("postcard")?.write_all(&postcard::to_stdvec(sample).unwrap())
     }
-    write("rust-format-1-indexes", &indexes())?;
-    write("rust-format-1", &sample())
+    write("rust-format-2", &(sample(), indexes(), balanced()))
 }

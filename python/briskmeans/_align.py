@@ -163,5 +163,5 @@ def _replaced(fitted: Any, model: CenterModel, order: NDArray[np.intp]) -> Any:
         if name.endswith("_") and name not in changed
     }
     renumbered = copy(model)
-    renumbered._replace_attributes({**vars(model), **own, **changed})
+    renumbered._update(own | changed)
     return renumbered

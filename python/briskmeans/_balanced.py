@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import isclose
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,8 +27,8 @@ _BEYOND_ANY_X = 2**31
 class BalancedKMeans(PassModel):
     """k-means whose clusters keep within limits on their sizes. It replaces `KMeansConstrained`.
 
-    Every pass, and `labels_`, is the cheapest assignment that meets the limits. `predict` ignores them and
-    gives the nearest centre, so `predict(X)` need not equal `labels_`. `assign` keeps to them.
+    Every pass, and `labels_`, is the cheapest assignment that meets the limits. `predict` puts new rows in
+    the same territories, however many fall in each. `assign` keeps a batch to limits of its own.
 
     Parameters
     ----------
@@ -50,12 +49,20 @@ class BalancedKMeans(PassModel):
         The cheapest labels within the limits, for the returned centres.
     inertia_ : float
         The weighted sum of the rows' costs under those labels.
+    prices_ : ndarray of shape (n_clusters,)
+        What each cluster adds to a row's weighted cost in `predict`. They are the dual prices of the limits:
+        higher for a cluster that turned rows away. A model from `from_centers` has none.
+    mean_weight_ : float
+        The mean weight of the fit's rows, which `predict` gives to rows without one.
 
     Examples
     --------
     >>> BalancedKMeans(2, init=[[0], [9]]).fit([[0], [1], [2], [9]]).labels_.tolist()
     [0, 0, 1, 1]
     """
+
+    prices_: NDArray[np.float64]
+    mean_weight_: float
 
     def __init__(
         self,
@@ -123,8 +130,19 @@ class BalancedKMeans(PassModel):
         labels = np.empty(data.n_samples, np.int32)
         with self._callbacks(StartRows(data.matrix, data.n_features, data.names), options) as callbacks:
             report = _native.balanced_fit(data.native, options, sizes, callbacks, labels)
-        self._take_report(report, labels_=labels, **names_attribute(data.names))
+        prices = {"prices_": report["prices"], "mean_weight_": report["mean_weight"]}
+        self._take_report(report, labels_=labels, **prices, **names_attribute(data.names))
         return self
+
+    def predict(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> Labels:
+        """For each row, the cluster of the least `weight * cost + price`.
+
+        For the rows and weights of the fit that is `labels_`, except for rows that tie, such as duplicates
+        that a limit has split. Without `sample_weight`, every row has the weight `mean_weight_`.
+        """
+        n_features = self._codebook().n_features
+        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
+        return self._labels_of(self._query(X, n_features)[0], sample_weight)
 
     def assign(
         self,
@@ -150,21 +168,22 @@ class BalancedKMeans(PassModel):
         _native.balanced_labels(data.native, codebook.native, sizes, labels)
         return labels
 
-    def _labels_of(self, table: Table, data: Data) -> Labels:
-        """The rows and weights of the fit are recognised by giving its inertia under its labels."""
-        if data.n_samples == len(getattr(self, "labels_", ())):
-            costs = data.distances_to(self._codebook(), self.labels_) ** (
-                2 if data.metric == "euclidean" else 1
-            )
-            if isclose(
-                costs.sum() if data.weights is None else costs @ data.weights, self.inertia_, rel_tol=1e-6
-            ):
-                return self.labels_
-        return super()._labels_of(table, data)
+    def _labels_of(self, table: Table, sample_weight: ArrayLike | None = None) -> Labels:
+        codebook = self._codebook()
+        prices = np.ravel(getattr(self, "prices_", np.zeros(codebook.n_clusters))).astype(np.float64)
+        if sample_weight is None and len(prices) == codebook.n_clusters and not prices.any():
+            return super()._labels_of(table)
+        data = Data(table, sample_weight, codebook.metric, self.n_threads)
+        labels = np.empty(data.n_samples, np.int32)
+        mean_weight = getattr(self, "mean_weight_", 1.0)
+        _native.labels_by_prices(data.native, codebook.native, prices, mean_weight, labels)
+        return labels
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
-        limits = {name: getattr(self, name) for name in ("size_min", "size_max")}
-        lists = {name: as_vector(limit, name)[order] for name, limit in limits.items() if np.ndim(limit)}
+        by_cluster: dict[str, Any] = {
+            name: getattr(self, name, 0) for name in ("size_min", "size_max", "prices_")
+        }
+        lists = {name: as_vector(value, name)[order] for name, value in by_cluster.items() if np.ndim(value)}
         return super()._renumbered(order) | lists
 
 

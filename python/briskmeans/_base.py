@@ -23,7 +23,6 @@ from ._input.slices import joined, slices
 from ._input.table import Table, as_centers, plain_centers
 from ._parameters import check_parameters, metric_name
 from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric
-from ._watched import WATCHED_DICT, WatchedArray
 
 Model = TypeVar("Model", bound="CenterModel")
 
@@ -31,21 +30,33 @@ Model = TypeVar("Model", bound="CenterModel")
 class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
     """Centres under a metric."""
 
-    _fitted_array = "cluster_centers_"
-    __dict__ = WATCHED_DICT
+    _array_name = "cluster_centers_"
 
     n_clusters: int
     init: Init
     n_init: int | Auto
     metric: Metric
 
-    cluster_centers_: Floats = WatchedArray()  # type: ignore[assignment]
     labels_: Labels
     inertia_: float
     n_iter_: int
 
     #: The `init` that `from_centers` made of a frame, and that frame's names. `init` itself is a plain array.
     _named_init: tuple[Any, NDArray[np.object_]] | None = None
+
+    @property
+    def cluster_centers_(self) -> Floats:
+        """The centres. Once they have been read or assigned, each query checks them for writes."""
+        centers: Floats = self._hand_out_array()
+        return centers
+
+    @cluster_centers_.setter
+    def cluster_centers_(self, centers: MatrixLike) -> None:
+        self._assign_array(centers)
+
+    @cluster_centers_.deleter
+    def cluster_centers_(self) -> None:
+        self._delete_array()
 
     @classmethod
     def from_centers(
@@ -151,8 +162,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         codebook = self._codebook()
         return codebook.distances(*self._query(X, codebook.n_features))
 
-    def _labels_of(self, table: Table, data: Data) -> Labels:
-        """The clusters of some rows, given in both forms. For those of the fit they are `labels_`."""
+    def _labels_of(self, table: Table) -> Labels:
+        """What `predict` gives for rows in memory that have been checked against the fit's features."""
         return self._codebook().labels(table, self._threads())
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
@@ -176,13 +187,16 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def _prepare(self, array: Any, earlier: Codebook | None) -> Codebook:
         centers = plain_centers(array, "cluster_centers_")
-        return earlier if earlier and earlier.holds(centers) else Codebook(centers, self._metric())
+        return earlier if earlier and earlier.holds(centers) else self._new_codebook(centers)
+
+    def _new_codebook(self, centers: Floats) -> Codebook:
+        return Codebook(centers, self._metric())
 
     def _metric(self) -> str:
         return metric_name(self.metric, type(self).__name__)
 
     def _centers(self) -> Floats:
-        return plain_centers(self.cluster_centers_, "cluster_centers_")
+        return plain_centers(self._read_array(), "cluster_centers_")
 
     def _init(self) -> Init | Table:
         """`init`, with the names that `from_centers` was given for it."""

@@ -136,10 +136,7 @@ class BisectingKMeans(CenterModel):
         children[leaves] = -1 - np.argsort(order)[-1 - children[leaves]]
         return super()._renumbered(order) | {"_tree_": self._tree_ | {"children": children}}
 
-    def _prepare(self, array: Any, earlier: Codebook | None) -> Codebook:
-        centers = plain_centers(array, "cluster_centers_")
-        if earlier and earlier.holds(centers):
-            return earlier
+    def _new_codebook(self, centers: Floats) -> Codebook:
         return _TreeCodebook(centers, self._metric(), **self._tree_)
 
 

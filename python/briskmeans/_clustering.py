@@ -39,7 +39,7 @@ class Clustering:
         self.data = Data(self.table, sample_weight, self.codebook.metric, self.model.n_threads)
         if self.data.weights is not None and not self.data.weights.any():
             raise ValueError("sample_weight must not be all zero.")
-        self.labels = self.model._labels_of(self.table, self.data)
+        self.labels = self.model._labels_of(self.table)
 
     @cached_property
     def sizes(self) -> NDArray[Any]:

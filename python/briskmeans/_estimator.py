@@ -2,70 +2,114 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ._bridge.threads import Threads, threads
+from ._fitted import FittedArray
 from ._input.names import check_fitted_names, feature_names
 from ._input.table import Table, as_table
 from ._parameters import check_parameters
 from ._types import MatrixLike
-from ._watched import Watching
 
 #: Raised whenever a pickle's contents change. `_migrate` brings every earlier version up to date.
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 #: These would go stale if a later fit did not remove them.
 _SET_BY_SOME_FITS = {"feature_names_in_", "labels_", "inertia_", "n_iter_"}
 
 _ALL_THREADS = partial(threads, None)
 
+#: The key of the `FittedArray` in a model's dict. Under the public name, `vars` would hand it out.
+_FITTED = "_fitted_array_"
 
-class Estimator(Watching, BaseEstimator):
+Copied = TypeVar("Copied", bound="Estimator")
+
+
+class Estimator(BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]]
-    #: The name of its `WatchedArray`.
-    _fitted_array: ClassVar[str]
+    #: The public name of its fitted array, which a subclass declares as a property.
+    _array_name: ClassVar[str]
 
     n_threads: int | None
     n_features_in_: int
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted_array in self._attributes or hasattr(self, self._fitted_array)
+        return self._fitted_array() is not None or hasattr(self, self._array_name)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A shallow copy shares the array.
-        self._lend()
-        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+        fitted = self._fitted_array()
+        state = {name: value for name, value in super().__getstate__().items() if name != _FITTED}
+        stored = {} if fitted is None else {self._array_name: fitted.stored()}
+        return {**state, **stored, "_format_version": FORMAT_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        version = state.pop("_format_version")
+        # A subclass's own `__getstate__` may give no version. Migrations from 2 only add what is missing.
+        version = state.pop("_format_version", 2)
         if version > FORMAT_VERSION:
             raise ValueError(f"This model has format {version}, from a later briskmeans. Upgrade to load it.")
         self._migrate(state, version)
+        if (array := state.pop(self._array_name, state.get(_FITTED))) is not None:
+            state[_FITTED] = array if isinstance(array, FittedArray) else FittedArray.restored(array)
         super().__setstate__(state)
+
+    def __copy__(self: Copied) -> Copied:
+        copied = type(self).__new__(type(self))
+        copied.__dict__ = dict(vars(self))
+        return copied
 
     def _migrate(self, state: dict[str, Any], version: int) -> None:
         """Changes the `state` of an earlier format to that of the current one."""
 
     def _check_parameters(self) -> None:
-        check_parameters(type(self).__name__, self._attributes, type(self))
+        check_parameters(type(self).__name__, vars(self), type(self))
+
+    def _fitted_array(self) -> FittedArray | None:
+        attributes = self.__dict__
+        fitted = attributes.get(self._array_name, attributes.get(_FITTED))
+        if fitted is None or isinstance(fitted, FittedArray):
+            return fitted
+        # A subclass's own `__setstate__` has put a plain array into the dict. That is an assignment.
+        return self._assign_array(fitted)
+
+    def _hand_out_array(self) -> Any:
+        if (fitted := self._fitted_array()) is None:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {self._array_name!r}")
+        return fitted.hand_out()
+
+    def _assign_array(self, array: Any) -> FittedArray:
+        self.__dict__[_FITTED] = fitted = FittedArray(array, is_shared=True)
+        self.__dict__.pop(self._array_name, None)
+        return fitted
+
+    def _delete_array(self) -> None:
+        self._hand_out_array()
+        del self.__dict__[_FITTED]
+
+    def _read_array(self) -> Any:
+        """The fitted array for our own use, which neither writes to it nor hands it out."""
+        fitted = self._fitted_array()
+        return getattr(self, self._array_name) if fitted is None else fitted.array
 
     def _fitted(self, settings: object = None) -> Any:
         """The prepared form of the fitted array."""
-        if self._fitted_array not in self._attributes:
-            check_is_fitted(self)
-            # A subclass computes it.
-            return self._prepare(getattr(self, self._fitted_array), None)
-        return self._prepared(self._fitted_array, settings)
+        if (fitted := self._fitted_array()) is not None:
+            return fitted.prepared(self._prepare, settings)
+        check_is_fitted(self)
+        # A subclass computes the array.
+        return self._prepare(getattr(self, self._array_name), None)
+
+    def _prepare(self, array: Any, earlier: Any) -> Any:
+        """`earlier`, if it still holds the values of `array`, and else a new prepared form."""
+        raise NotImplementedError
 
     def _fitted_length(self) -> int:
-        """The length of the fitted array, without a loan."""
-        name = self._fitted_array
-        return len(self._attributes[name] if name in self._attributes else getattr(self, name))
+        return len(self._read_array())
 
     def _threads(self) -> Threads:
         if self.n_threads is None:
@@ -89,6 +133,11 @@ class Estimator(Watching, BaseEstimator):
             raise ValueError(f"X has {n_features} features, but {wish}.")
 
     def _replace_fit(self, **attributes: Any) -> None:
-        """Replace all fitted attributes in one step, which an interrupt cannot split."""
-        kept = {name: value for name, value in self._attributes.items() if name not in _SET_BY_SOME_FITS}
-        self._replace_attributes({**kept, **attributes})
+        """Replace all fitted attributes."""
+        self._update(attributes, without=_SET_BY_SOME_FITS)
+
+    def _update(self, attributes: dict[str, Any], without: Set[str] = frozenset()) -> None:
+        """Set attributes in one step, which an interrupt cannot split. The fitted array among them is new."""
+        updated = {name: value for name, value in vars(self).items() if name not in without} | attributes
+        updated[_FITTED] = FittedArray(updated.pop(self._array_name), is_shared=False)
+        self.__dict__ = updated

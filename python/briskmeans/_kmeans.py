@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from . import _native
 from ._bridge.callbacks import StartRows
 from ._bridge.data import Data
 from ._bridge.options import Options
@@ -189,7 +190,7 @@ class KMeans(PassModel):
             message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
             warnings.warn(message, RuntimeWarning, stacklevel=3)
             algorithm = "lloyd"
-        return Options(
+        options = Options(
             n_clusters=int(self.n_clusters),
             metric=self._metric(),
             center=self.center,
@@ -202,6 +203,9 @@ class KMeans(PassModel):
             max_samples=None if self.max_samples is None else int(self.max_samples),
             local_search=int(self.local_search),
         )
+        # Options that contradict each other are refused before X is read.
+        _native.check_options(options)
+        return options
 
     def _report_attributes(self, report: Report) -> dict[str, Any]:
         diagnostics = {"algorithm_": report["algorithm"], "interval_width_": report["interval_width"]}

@@ -146,7 +146,7 @@ class MiniBatchKMeans(CenterModel):
     def partial_fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Take in `X` as one batch. The first call picks the start from it."""
         self._check_parameters()
-        if hasattr(self, "cluster_centers_"):
+        if self.__sklearn_is_fitted__():
             state, random = self._resume()
             X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
             table, _ = self._query(X, state.centers.shape[1])

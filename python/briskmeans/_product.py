@@ -20,7 +20,6 @@ from ._input.slices import slices
 from ._input.table import Table, as_table, plain_centers
 from ._parameters import NAMED_INIT, POSITIVE, constraints_of
 from ._types import Auto, Floats, InitName, MatrixLike, Seed
-from ._watched import WATCHED_DICT, WatchedArray
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -63,10 +62,8 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     array([[1., 5.]])
     """
 
-    _fitted_array = "codebooks_"
-    __dict__ = WATCHED_DICT
+    _array_name = "codebooks_"
 
-    codebooks_: Floats = WatchedArray()  # type: ignore[assignment]
     n_iter_: int
 
     def __init__(
@@ -93,6 +90,20 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     _parameter_constraints = constraints_of(
         __init__, init=[NAMED_INIT], max_samples=[StrOptions({"auto"}), None, POSITIVE]
     )
+
+    @property
+    def codebooks_(self) -> Floats:
+        """The centres. Once they have been read or assigned, each query checks them for writes."""
+        codebooks: Floats = self._hand_out_array()
+        return codebooks
+
+    @codebooks_.setter
+    def codebooks_(self, codebooks: ArrayLike) -> None:
+        self._assign_array(codebooks)
+
+    @codebooks_.deleter
+    def codebooks_(self) -> None:
+        self._delete_array()
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the codebooks. A fit that fails or is interrupted leaves the estimator as it was."""

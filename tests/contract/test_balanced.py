@@ -59,6 +59,49 @@ def test_ties_go_to_the_earlier_row(seed):
     assert_array_equal(found, reference.assign_within(x, centers, weights, metric, *limits))
 
 
+RANGES = {
+    **{f"fill {fill:g}": ([fill], [1]) for fill in (1e9, 1e20, -3.4e38, 1e100, 1e150)},
+    "fills of three sizes": ([1e20, -1e60, 1e140], [1]),
+    **{f"weight {weight:g}": ([], [weight]) for weight in (1e15, 1e40, 1e300, 1e-300)},
+    "fills and weights": ([1e30, 1e30], [1e-200, 1e200, 1e50]),
+}
+
+
+@pytest.mark.parametrize("limits", LIMITS)
+@pytest.mark.parametrize("name", RANGES)
+def test_values_of_any_range_get_the_cheapest_labels(name, limits, each_level):
+    rng = np.random.default_rng([len(name), LIMITS.index(limits)])
+    (fills, heavy), n, k = RANGES[name], 40, 5
+    x, weights = rng.random((n, rng.choice([2, 12]))) * rng.choice([1, 1e-60]), np.ones(n)
+    x[: len(fills)], weights[-len(heavy) :] = np.reshape(fills, (-1, 1)), heavy
+    least, most = draw_limits(rng, limits, n, k)
+    case = Case(x, x[:k], weights, {"metric": rng.choice(["euclidean", "manhattan"]), "max_iter": 2})
+    expected = Case(x, x[:k], weights, {**case.rules, "sizes": (least, most)})
+    for _ in each_level:
+        model = case.model(BalancedKMeans, size_min=least, size_max=most)
+        expected.compare(model.fit(x, sample_weight=weights))
+
+
+@pytest.mark.parametrize("fill", [1e20, 1e150])
+def test_a_far_row_leaves_many_others_their_cheapest_labels(fill):
+    x = np.random.default_rng(0).random((3000, 2))
+    x[0] = fill
+    labels = BalancedKMeans.from_centers(x[:11]).assign(x, size_max=[1] + [300] * 10)
+    assert_array_equal(labels[1:] - 1, BalancedKMeans.from_centers(x[1:11]).assign(x[1:], size_max=300))
+
+
+@pytest.mark.parametrize("n", [150, 200, 400])
+def test_a_matching_of_wide_rows_is_scipys(n):
+    rng = np.random.default_rng(n)
+    x, centers = rng.normal(size=(n, 40)), rng.normal(size=(200, 40))
+    least, most = np.zeros(200, int), np.full(200, -(-n // 200))
+    labels, table = (
+        BalancedKMeans.from_centers(centers).assign(x, least, most),
+        cdist(x, centers, "sqeuclidean"),
+    )
+    assert table[np.arange(n), labels].sum() == pytest.approx(least_cost(table, least, most), rel=1e-11)
+
+
 def least_cost(table, least, most):
     """A column for each place. Spare rows fill the places that may stay empty, and no others."""
     n, k = table.shape

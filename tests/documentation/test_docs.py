@@ -1,9 +1,12 @@
 """The examples and the code in the docs run, and the docs cover the public names."""
 
+import doctest
 import inspect
+import pkgutil
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,7 +14,7 @@ import pytest
 import briskmeans
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 GUIDE = ROOT / "docs" / "guide.md"
 PRINTS = {
     "equal_territories": "cities around",
@@ -72,3 +75,13 @@ def test_the_reference_has_every_public_name(module):
     for name in module.__all__:
         value = getattr(module, name)
         assert {name, *(inspect.signature(value).parameters if callable(value) else ())} <= words
+
+
+def test_the_examples_of_the_docstrings_run():
+    names = [module.name for module in pkgutil.walk_packages(briskmeans.__path__, "briskmeans.")]
+    results = [doctest.testmod(import_module(name)) for name in names]
+    assert sum(result.failed for result in results) == 0
+    in_source = sum(
+        path.read_text("utf-8").count(">>> ") for path in Path(briskmeans.__path__[0]).rglob("*.py")
+    )
+    assert sum(result.attempted for result in results) == in_source > 0

@@ -20,8 +20,9 @@ def test_without_limits_the_sizes_are_as_equal_as_they_can_be():
     assert sorted(sizes(model.labels_)) == [250, 251, 251, 251]
     assert_array_equal(model.fit_predict(X), model.labels_)
     assert_array_equal(model.assign(X), model.labels_)
-    assert_array_equal(model.predict(X), KMeans.from_centers(model.cluster_centers_).predict(X))
-    assert (model.predict(X) != model.labels_).any()
+    assert_array_equal(model.predict(X), model.labels_)
+    assert_array_equal(model.nearest(X)[0], KMeans.from_centers(model.cluster_centers_).predict(X))
+    assert (model.nearest(X)[0] != model.labels_).any()
     assert model.inertia_ == pytest.approx(((X - model.cluster_centers_[model.labels_]) ** 2).sum())
 
 
@@ -42,7 +43,7 @@ def test_a_batch_has_limits_of_its_own():
     model = BalancedKMeans(4, size_min=200, random_state=0).fit(pd.DataFrame(X, columns=list("abc")))
     batch = pd.DataFrame(X[:6], columns=list("abc"))
     assert sizes(model.assign(batch, size_max=[0, 1, 5, 0])) == [0, 1, 5, 0]
-    assert_array_equal(model.assign(batch[:2], size_max=10**30), model.predict(batch[:2]))
+    assert_array_equal(model.assign(batch[:2], size_max=10**30), model.nearest(batch[:2])[0])
     with pytest.raises(ValueError, match="feature names"):
         model.assign(batch[list("cba")])
 

@@ -60,6 +60,14 @@ def test_a_stored_balanced_model_opens_whole_and_keeps_its_result(sample):
     test_a_seeded_fit_keeps_its_result(sample, "balanced")
 
 
+@pytest.mark.parametrize("sample", [4, 5], indirect=True)
+def test_a_balanced_model_stored_without_prices_gives_the_nearest_centre(sample):
+    model, rows = pickle.loads(sample["models"]["balanced"]), pd.DataFrame(sample["x"], columns=list("abc"))
+    assert not hasattr(model, "prices_")
+    assert_array_equal(model.predict(rows), model.nearest(rows)[0])
+    assert (model.predict(rows) != model.labels_).any()
+
+
 @pytest.mark.parametrize("sample", range(5, FORMAT_VERSION + 1), indirect=True)
 def test_a_stored_local_search_opens_whole_and_keeps_its_result(sample):
     test_a_stored_model_opens_whole(sample, "searched")
