@@ -20,11 +20,14 @@ from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._clustering import Clustering, Fitted, totals
 from ._input.names import Names, refuse_other_names
-from ._input.table import as_centers, plain_centers
-from ._pipeline import Steps, branches, flattened
+from ._input.table import Table, as_centers, plain_centers
+from ._pipeline import Steps, flattened
+from ._probing.run import Run, attempt
 from ._types import Floats, Labels, MatrixLike
 
 Aligned = TypeVar("Aligned", bound=Fitted)
+
+_MOST_LISTED = 10
 
 
 def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
@@ -44,7 +47,8 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
         It must take the same features, in the same order.
     X : rows that both take, optional
         Each cluster of `to` is then placed at the mean of its rows, as `model` sees them. Pipelines need
-        this, unless the steps of `to` have an `inverse_transform`.
+        this, unless the steps of `to` have an `inverse_transform`. Without one, X needs a row of each old
+        cluster.
 
     Examples
     --------
@@ -54,25 +58,58 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
     [[1.0], [8.0]]
     """
     new, old = Steps.of_ours(model), Steps.of(to)
-    if isinstance(old.model, BaseEstimator):
-        check_is_fitted(old.model)
-    if not hasattr(old.model, "cluster_centers_"):
-        raise TypeError(
-            f"to must be a model with cluster_centers_, but it is or ends in a {type(old.model).__name__}."
-        )
+    centers = _centers_of(old.model)
     _check_features(flattened(model)[0], flattened(to)[0])
-    n_old = len(old.model.cluster_centers_)
-    if X is None:
-        places, numbers = _carried_centers(old, new), np.arange(n_old)
+    if X is not None:
+        places, numbers = _places_by_rows(model, old, centers, X)
+    elif (carried := _carried_centers(centers, old, new)) is not None:
+        places, numbers = carried, np.arange(len(centers))
     else:
-        clustering = Clustering(model, X)
-        labels = np.asarray(to.predict(clustering.X), np.int32)
-        numbers = np.flatnonzero(totals(labels, None, n_old))
-        places = _native.group_means(clustering.data.native, labels, n_old)[numbers]
+        raise ValueError(
+            "The steps of `to` cannot be undone for its centers. Pass rows that both take, as X."
+        )
     matched, clusters = _match(places, new.model)
     order = _order(numbers[matched], clusters, new.model._fitted_length())
     aligned: Aligned = _replaced(model, new.model, order)
     return aligned
+
+
+def _centers_of(model: Any) -> Floats:
+    if isinstance(model, BaseEstimator):
+        check_is_fitted(model)
+    if isinstance(model, CenterModel):
+        return model._centers().astype(np.float64)
+    if not hasattr(model, "cluster_centers_"):
+        raise TypeError(
+            f"to must be a model with cluster_centers_, but it is or ends in a {type(model).__name__}."
+        )
+    return plain_centers(model.cluster_centers_, "cluster_centers_").astype(np.float64)
+
+
+def _places_by_rows(
+    model: Fitted, old: Steps, centers: Floats, X: MatrixLike
+) -> tuple[Floats, NDArray[np.intp]]:
+    """Where the old clusters lie as `model` sees them, and their numbers."""
+    new = Clustering(model, X)
+    rows = Run(old.transformers, new.X).output if old.transformers else new.X
+    labels = np.asarray(old.model.predict(rows), np.int32)
+    places = _native.group_means(new.data.native, labels, len(centers))
+    has_rows = totals(labels, None, len(centers)) > 0
+    if has_rows.all():
+        return places, np.arange(len(centers))
+    if (carried := _carried_centers(centers, old, new.steps)) is not None:
+        return np.where(has_rows[:, None], places, carried), np.arange(len(centers))
+    absent, places = np.flatnonzero(~has_rows), places[has_rows]
+    if len(absent) == 1 and new.codebook.n_clusters == len(centers):
+        # If all others have a nearest centre of their own, the one number that is left has one taker.
+        nearest, _ = new.codebook.nearest(Table(places), new.threads)
+        if len(np.unique(nearest)) == len(nearest):
+            return places, np.flatnonzero(has_rows)
+    listed = ", ".join(map(str, absent[:_MOST_LISTED])) + ", ..." * (len(absent) > _MOST_LISTED)
+    raise ValueError(
+        f"X has no row in these clusters of `to`: {listed}. The steps of `to` cannot be undone for their "
+        "centers either. Pass rows of every old cluster as X, such as those that `to` was fitted on."
+    )
 
 
 def _check_features(new: Any, old: Any) -> None:
@@ -87,28 +124,49 @@ def _features_read(step: Any) -> tuple[Names, int | None]:
     names, count = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", None)
     if names is not None and isinstance(step, ColumnTransformer):
         # It finds its columns by name, whatever their order and whatever else the table holds.
-        names = np.unique(names[[position for _, positions, _ in branches(step) for position in positions]])
+        names = np.array(sorted(_columns_read(step, names)), object)
         return names, len(names)
     return names, count
 
 
-def _carried_centers(old: Steps, new: Steps) -> Floats:
-    """The old centres, back through the old transformers and on through the new."""
-    centers = rows = plain_centers(old.model.cluster_centers_, "cluster_centers_").astype(np.float64)
+def _columns_read(step: ColumnTransformer, names: NDArray[np.object_]) -> set[str]:
+    read: set[str] = set()
+    dropped: set[str] = set()
+    # The remainder's own entry follows these, and scikit-learn 1.6 warns if its columns are read.
+    for _, branch, key in step.transformers_[: len(step.transformers)]:
+        (dropped if branch == "drop" else read).update(_selected(names, key))
+    return read if step.remainder == "drop" else read | (set(names) - dropped)
+
+
+def _selected(names: NDArray[np.object_], key: Any) -> list[str]:
+    """The names that a ColumnTransformer selects by names, positions, a mask or a slice."""
+    if not isinstance(key, slice):
+        keys = np.atleast_1d(np.asarray([] if key is None else key)).tolist()
+        return keys if not keys or isinstance(keys[0], str) else list(names[keys])
+    # A slice of names includes its end.
+    start = list(names).index(key.start) if isinstance(key.start, str) else key.start
+    stop = list(names).index(key.stop) + 1 if isinstance(key.stop, str) else key.stop
+    return list(names[start : stop : key.step])
+
+
+def _carried_centers(centers: Floats, old: Steps, new: Steps) -> Floats | None:
+    """The old centres, back through the old transformers and on through the new, if they can be."""
     if old.transformers == new.transformers:
         return centers
-    try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
-            for step in reversed(old.transformers):
-                rows = step.inverse_transform(rows)
-            again, carried = (as_centers(steps.transform(rows), "centers").matrix for steps in (old, new))
-        # A step may have an `inverse_transform` that undoes nothing.
-        if np.allclose(again, centers, rtol=0, atol=1e-4 * np.abs(centers).max()):
-            return np.asarray(carried)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        pass
-    raise ValueError("The steps of `to` cannot be undone for its centers. Pass rows that both take, as X.")
+    carried: Floats | None = attempt(_through_steps, centers, old, new)
+    return carried
+
+
+def _through_steps(centers: Floats, old: Steps, new: Steps) -> Floats | None:
+    rows = centers.copy()
+    for step in reversed(old.transformers):
+        rows = step.inverse_transform(rows)
+    again, carried = (
+        as_centers(Run(steps.transformers, rows).table, "centers").matrix for steps in (old, new)
+    )
+    # A step may have an `inverse_transform` that undoes nothing.
+    is_undone = np.allclose(again, centers, rtol=0, atol=1e-4 * np.abs(centers).max())
+    return np.asarray(carried) if is_undone else None
 
 
 def _match(old: Floats, model: CenterModel) -> tuple[NDArray[Any], NDArray[Any]]:

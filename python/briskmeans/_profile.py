@@ -8,19 +8,33 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
+from sklearn.feature_extraction import DictVectorizer
 
 from ._clustering import Clustering
-from ._input.columns import Block, default_names
+from ._features import Block, Kind, blocks
+from ._input.columns import namer
+from ._input.rows import Positions
 from ._input.slices import slices
-from ._pipeline import checked_names, own_features
+from ._moments import Moments, leading_levels
+from ._probing.probes import Probes, Source
+from ._probing.reading import clear_by_names, keep_named_constants, settle
+from ._probing.roles import Roles
+from ._probing.taps import TermMaker
+
+#: Of a block with more sparse features than this, those that can set no cluster apart are not computed.
+_MANY_FEATURES = 1000
 
 
 class Profile(NamedTuple):
     """Arrays with a column for each feature. Those of two dimensions have a row for each cluster."""
 
     names: NDArray[np.object_]
-    #: As in `Block`.
+    #: These three are as in `Block`.
     kinds: NDArray[np.str_]
+    units: NDArray[np.object_]
+    columns: Positions
+    #: The number of the `Source` that has the feature's column.
+    sources: Positions
     means: NDArray[np.float64]
     overall_means: NDArray[np.float64]
     #: Overall standard deviations. All terms get that of the most variable one, so rare ones stay small.
@@ -29,20 +43,33 @@ class Profile(NamedTuple):
     contrasts: NDArray[np.float64]
 
     @classmethod
-    def of(cls, clustering: Clustering, feature_names: Sequence[str] | None) -> Profile:
-        steps, data = clustering.steps, clustering.data
-        blocks = own_features(steps.transformers, clustering.X, feature_names) if steps.transformers else []
-        if not blocks:
-            names = steps.feature_names() or clustering.table.labels or default_names(data.n_features)
-            given = names if feature_names is None or steps.transformers else feature_names
-            blocks = [Block(data.matrix, checked_names(given, data.n_features), None)]
-        parts = [_profile(block, clustering) for block in blocks]
-        return cls(*(np.concatenate(columns, axis=-1) for columns in zip(*parts, strict=True)))
+    def of(cls, clustering: Clustering, feature_names: Sequence[str] | None, count: int) -> Profile:
+        """It has at least the `count` features that most set each cluster apart."""
+        names = None if feature_names is None else _listed(feature_names)
+        if clustering.run is not None:
+            probes = Probes(clustering.run, clustering.stand_ins, clustering.taps, clustering.labels)
+            if (profile := _of_sources(clustering, probes, names, count)) is not None:
+                return profile
+            if probes.sources and names is not None and len(names) != clustering.data.n_features:
+                # They name the columns of X, none of which varies and is read.
+                names = None
+        data = clustering.data
+        if names is None:
+            known = clustering.steps.feature_names() or clustering.table.labels
+        else:
+            known = _checked_names(names, data.n_features, "feature of the model")
+        return _of_block(
+            Block(data.matrix, namer(known), np.arange(data.n_features), None), 0, clustering, count
+        )
 
     def ranked(self, cluster: int, count: int) -> NDArray[np.intp]:
-        """The features that most set a cluster apart. A term or a level does so only by being common."""
+        """The features that most set a cluster apart.
+
+        A term or a level does so only by being common. Gaps also do so if the cluster has none.
+        """
         contrasts = self.contrasts[cluster]
-        strengths = np.where(self.kinds == "numbers", np.abs(contrasts), contrasts)
+        two_sided = (self.kinds == "numbers") | ((self.kinds == "gaps") & (self.means[cluster] == 0))
+        strengths = np.where(two_sided, np.abs(contrasts), contrasts)
         candidates = np.flatnonzero(strengths > 0)
         return np.asarray(candidates[np.argsort(-strengths[candidates], kind="stable")[:count]], np.intp)
 
@@ -62,52 +89,134 @@ class Profile(NamedTuple):
         return np.array(sorted(owners, key=owners.__getitem__) or range(count), np.intp)
 
     def spelled(self, feature: int, value: float) -> str:
-        """With three digits, or as many as it takes to show a tenth of a standard deviation."""
-        if self.kinds[feature] == "levels":
-            return f"{value:.0%}"
+        """An amount has the digits that it takes to show a tenth of a standard deviation."""
         if self.kinds[feature] == "terms":
             return f"{value:.2f}"
-        with np.errstate(divide="ignore", invalid="ignore"):
-            size, step = np.floor(np.log10([abs(value), self.deviations[feature] / 10]))
-        digits = int(np.clip(np.nan_to_num(size - step + 1, posinf=0), 3, 15))
-        return f"{value:,.0f}" if digits - 1 <= size < 15 else f"{value:,.{digits}g}"
+        if self.kinds[feature] == "numbers":
+            return str(self.units[feature].spelled(value, self.deviations[feature] / 10))
+        # Only none is "0%" and only all is "100%", to within the rounding of the sums.
+        return "<1%" if 0 < value <= 0.005 else ">99%" if 0.995 <= value < 1 - 1e-9 else f"{value:.0%}"
+
+    def only(self, features: NDArray[np.bool_]) -> Profile:
+        arrays: list[Any] = [array[..., features] for array in self]
+        return Profile(*arrays)
 
 
-def _profile(block: Block, clustering: Clustering) -> Profile:
-    n_rows, n_features = block.matrix.shape
-    sums = np.zeros((len(clustering.sizes), n_features))
-    weights = np.zeros((len(sums), 1 if scipy.sparse.issparse(block.matrix) else n_features))
-    least, most, non_zeros = np.full(n_features, np.inf), np.full(n_features, -np.inf), 0
-    for values, members in _parts(block.matrix, clustering):
-        if scipy.sparse.issparse(values):
-            found = (members @ values).tocoo()
-            sums[found.row, found.col] += found.data
-            weights += (members @ np.ones(values.shape[0]))[:, None]
-            columns = values.tocsc()
-            low, high = (extreme(axis=0).toarray().ravel() for extreme in (columns.min, columns.max))
-            non_zeros += int(np.count_nonzero(values.data))
+def _listed(names: Sequence[str]) -> list[str]:
+    if isinstance(names, str):
+        raise ValueError("feature_names must be a list of names, and not one string.")
+    return [str(name) for name in names]
+
+
+def _checked_names(names: list[str], count: int, named: str) -> list[str]:
+    if len(names) != count:
+        raise ValueError(f"feature_names must be a list of {count} names, one for each {named}.")
+    return names
+
+
+def _of_sources(
+    clustering: Clustering, probes: Probes, names: list[str] | None, count: int
+) -> Profile | None:
+    """The profile of what a Pipeline reads, or `None` if it reads no column and makes no feature."""
+    if names is not None and probes.sources and probes.sources[0].maker:
+        raise ValueError("feature_names are for the columns of X, but X has none.")
+    parts = [
+        _of_block(block, number, clustering, count)
+        for number, source in enumerate(probes.sources)
+        for block in _blocks_of(probes, source, names)
+        if len(block.columns)
+    ]
+    if not parts:
+        return None
+    profile = Profile(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+    profile = _verified(profile, probes, count)
+    return profile if len(profile.names) else None
+
+
+def _blocks_of(probes: Probes, source: Source, names: list[str] | None) -> Iterator[Block]:
+    table, maker = source.table, source.maker
+    if source.is_narrow:
+        settle(probes, source, source.candidates)
+        keep_named_constants(probes, source)
+    kind: Kind | None
+    if isinstance(maker, TermMaker):
+        roles = Roles(set(), {}, set())
+        kind = "numbers" if isinstance(maker.vectorizer, DictVectorizer) else "terms"
+    else:
+        roles = Roles.of(probes, source)
+        kind = None if scipy.sparse.issparse(table.matrix) else "numbers"
+    known = source.names if maker or names is None else _checked_names(names, table.n_columns, "column of X")
+    return blocks(table, source.candidates, namer(known), roles, kind)
+
+
+def _verified(profile: Profile, probes: Probes, count: int) -> Profile:
+    """The features of the columns that the model is known to read.
+
+    Testing every column of a wide table would cost the square of its width. So only the columns that would
+    be shown are tested, until each cluster's first `count` features have passed.
+    """
+    count = depth = max(count, 1)
+    while True:
+        ranked = [profile.ranked(cluster, depth) for cluster in range(len(profile.means))]
+        is_read = _of_features(profile, [source.read for source in probes.sources])
+        if all(is_read[features[:count]].all() for features in ranked):
+            return profile.only(is_read)
+        asked = np.concatenate(ranked)
+        for number, source in enumerate(probes.sources):
+            columns = np.unique(profile.columns[asked[profile.sources[asked] == number]])
+            settle(probes, source, columns)
+            if depth == count and not source.read[columns].all():
+                clear_by_names(probes, source, np.unique(profile.columns[profile.sources == number]))
+        profile = profile.only(
+            _of_features(profile, [source.read | ~source.tested for source in probes.sources])
+        )
+        depth *= 4
+
+
+def _of_features(profile: Profile, flags: list[NDArray[np.bool_]]) -> NDArray[np.bool_]:
+    """For each feature, the flag of its column. There is an array of flags for each source."""
+    starts = np.cumsum([0, *map(len, flags)])
+    return np.asarray(np.concatenate(flags)[starts[profile.sources] + profile.columns])
+
+
+def _of_block(block: Block, source: int, clustering: Clustering, count: int) -> Profile:
+    matrix, features = block.matrix, np.arange(block.matrix.shape[1])
+    if scipy.sparse.issparse(matrix) and len(features) > _MANY_FEATURES:
+        if block.kind == "levels":
+            features = leading_levels(matrix, clustering, max(count, 1))
         else:
-            present = np.isfinite(values)
-            sums += members @ np.where(present, values, 0)
-            weights += members @ present
-            low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-            non_zeros += int(np.count_nonzero(values))
-        least, most = np.fmin(least, low), np.fmax(most, high)
-    if clustering.data.weights is not None:
-        n_rows = np.count_nonzero(clustering.data.weights)
-    kind = block.kind or _guess_kind(block.matrix, non_zeros / (n_rows * n_features), least.min())
+            features = _stored_columns(matrix)
+        matrix = matrix if len(features) == matrix.shape[1] else matrix[:, features]
+    means, overall, deviations, least, non_zeros = Moments.of(matrix, clustering)
+    weights = clustering.data.weights
+    n_cells = (matrix.shape[0] if weights is None else int(np.count_nonzero(weights))) * block.matrix.shape[1]
+    kind = block.kind or _guess_kind(matrix, non_zeros / n_cells, least)
     with np.errstate(all="ignore"):
-        means, overall = sums / weights, sums.sum(axis=0) / weights.sum(axis=0)
-        deviations = np.sqrt(_squares(block.matrix, overall, clustering) / weights.sum(axis=0))
-        # The means of a constant differ by their rounding alone.
-        deviations[least == most] = 0
         if kind == "terms":
-            deviations[deviations > 0] = deviations.max()
+            deviations[deviations > 0] = np.fmax.reduce(deviations)
         contrasts = (means - overall) / deviations
     contrasts[~np.isfinite(contrasts)] = 0
+    units = np.empty(len(features), object)
+    units.fill(block.unit)
     return Profile(
-        np.array(block.names, object), np.full(n_features, kind), means, overall, deviations, contrasts
+        np.array([block.name(feature) for feature in features.tolist()], object),
+        np.full(len(features), kind),
+        units,
+        block.columns[features],
+        np.full(len(features), source),
+        means,
+        overall,
+        deviations,
+        contrasts,
     )
+
+
+def _stored_columns(matrix: Any) -> Positions:
+    """The columns of a CSR matrix that have a stored value. The first is always among them."""
+    is_stored = np.arange(matrix.shape[1]) == 0
+    for entries in slices(matrix.nnz):
+        is_stored[matrix.indices[entries]] = True
+    return np.flatnonzero(is_stored)
 
 
 def _guess_kind(matrix: Any, density: float, least: float) -> str:
@@ -116,31 +225,3 @@ def _guess_kind(matrix: Any, density: float, least: float) -> str:
         density <= 0.5 if scipy.sparse.issparse(matrix) else density <= 0.25 and matrix.shape[1] > 16
     )
     return "terms" if looks_sparse and least >= 0 else "numbers"
-
-
-def _squares(matrix: Any, means: NDArray[np.float64], clustering: Clustering) -> NDArray[np.float64]:
-    """Each column's weighted sum of squares about its mean."""
-    squares = np.zeros(len(means))
-    for values, members in _parts(matrix, clustering):
-        weights = members.data
-        if scipy.sparse.issparse(values):
-            columns, stored = values.indices, weights.repeat(np.diff(values.indptr))
-            squares += np.bincount(columns, stored * (values.data - means[columns]) ** 2, len(means))
-            squares += np.maximum(weights.sum() - np.bincount(columns, stored, len(means)), 0) * means**2
-        else:
-            squares += weights @ np.where(np.isfinite(values), values - means, 0) ** 2
-    return squares
-
-
-def _parts(matrix: Any, clustering: Clustering) -> Iterator[tuple[Any, Any]]:
-    """Slices of the rows that have weight, each with a sparse matrix of their weights by cluster and row."""
-    n_rows, weights = matrix.shape[0], clustering.relative_weights
-    for rows in slices(n_rows, 4 * (matrix.size // n_rows + 1)):
-        values, labels = matrix[rows], clustering.labels[rows]
-        shares = np.ones(len(labels)) if weights is None else weights[rows]
-        if not (kept := shares > 0).all():
-            values, labels, shares = values[kept], labels[kept], shares[kept]
-        if len(labels):
-            shape = len(clustering.sizes), len(labels)
-            members = scipy.sparse.csc_array((shares, labels, np.arange(len(labels) + 1)), shape)
-            yield values.astype(np.float64), members

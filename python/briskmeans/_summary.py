@@ -20,6 +20,7 @@ def summarize(
     model: Fitted,
     X: MatrixLike,
     *,
+    labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     feature_names: Sequence[str] | None = None,
     n_top_features: int = 5,
@@ -28,13 +29,17 @@ def summarize(
     """Describe the clusters that a fitted model, or a Pipeline that ends in one, makes of `X`.
 
     For a Pipeline, `X` is what its first step takes. The features are then the columns that it reads, as
-    they are before any scaling, the levels of its categories, and the terms of its texts.
+    they are before any scaling, the levels of its categories, the terms of its texts, and the shares of
+    missing values. A Pipeline with a step that drops or reorders rows is refused.
 
     Parameters
     ----------
     model : a fitted model or Pipeline
     X : array, data frame, sparse matrix, or whatever the Pipeline takes
+    labels : array of shape (n_samples,), optional
+        Each row's cluster, such as a balanced fit's `labels_`. By default it is that of `predict(X)`.
     sample_weight : array of shape (n_samples,), optional
+        They weight the sizes and the means, and never change a row's cluster.
     feature_names : list of str, optional
         Those of the columns of `X`, such as a vectoriser's `get_feature_names_out()`. By default they are
         a frame's, or x0, x1, ...
@@ -50,7 +55,8 @@ def summarize(
         `central_rows`: the positions in `X` of its rows that are nearest to its centre.
         `features`: the names of those that most set it apart, by their distance from the overall mean in
         standard deviations. For text these are the terms whose weight most exceeds their overall mean.
-        `means`, `overall_means`: of those features, in the cluster and in all of `X`.
+        `means`, `overall_means`: of those features, in the cluster and in all of `X`. Dates, durations
+        and times are in seconds, and dates count from 1970 in UTC.
         `description`: the same in words.
 
     Examples
@@ -62,8 +68,8 @@ def summarize(
     ['age 21 (overall 41.5)', 'age 62 (overall 41.5)']
     """
     check_parameters("summarize", {"n_top_features": n_top_features, "n_central_rows": n_central_rows})
-    clustering = Clustering(model, X, sample_weight)
-    profile = Profile.of(clustering, feature_names)
+    clustering = Clustering(model, X, sample_weight, labels, for_profile=True)
+    profile = Profile.of(clustering, feature_names, int(n_top_features))
     sizes, distances = clustering.sizes, clustering.data.distances_to(clustering.codebook, clustering.labels)
     tops = [profile.ranked(cluster, int(n_top_features)) for cluster in range(len(sizes))]
     nearest, gaps = _nearest_others(clustering)

@@ -1,11 +1,13 @@
 """Pictures of a fit. Each function draws on `ax`, or on a new figure, and returns the Axes.
 
 Where a function takes a model and `X`, it also takes a Pipeline that ends in a model, and what that takes.
+The clusters are those of `labels` if it is given, and else those of `predict(X)`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +15,6 @@ import scipy.sparse
 from numpy.typing import ArrayLike, NDArray
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
-from sklearn.utils.validation import check_is_fitted
 
 try:
     from matplotlib import colormaps, pyplot
@@ -23,6 +24,7 @@ except ModuleNotFoundError as error:
 
 from ._clustering import Clustering
 from ._parameters import check_parameters
+from ._pipeline import Steps
 from ._profile import Profile
 from .metrics import silhouette_samples
 
@@ -30,7 +32,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from ._clustering import Fitted
-    from ._kmeans import KMeans
     from ._types import Floats, MatrixLike
 
 __all__ = ["clusters", "profile", "silhouette", "sweep", "work"]
@@ -40,24 +41,29 @@ _MOST_POINTS = 20_000
 _MOST_NUMBERED = 200
 _MOST_ANNOTATED_CLUSTERS = 20
 _LONGEST_NAME = 40
+#: Users' names are not markup, whatever matplotlib's settings.
+_PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 #: The scores of a sweep, with 1 if higher is better and -1 if lower is.
 _SCORES = {"silhouette": 1, "calinski_harabasz": 1, "davies_bouldin": -1}
 
 
-def clusters(model: Fitted, X: MatrixLike, ax: Axes | None = None) -> Axes:
+def clusters(
+    model: Fitted, X: MatrixLike, ax: Axes | None = None, *, labels: ArrayLike | None = None
+) -> Axes:
     """The rows of `X`, coloured by cluster, and the centres with their numbers.
 
     More than two features are projected on two principal components. At most 20,000 rows are drawn, and
     at most 200 clusters are numbered.
     """
-    clustering = Clustering(model, X)
+    clustering = Clustering(model, X, labels=labels)
     data, centers = clustering.data, clustering.model._centers()
     shown = _sample(data.n_samples, _MOST_POINTS)
-    rows, labels = data.matrix[shown].astype(np.float64), clustering.labels[shown]
+    rows, members = data.matrix[shown].astype(np.float64), clustering.labels[shown]
     if data.metric == "cosine":
         rows = normalize(rows)
     known = clustering.steps.feature_names()
-    names = ["feature 0", "feature 1"] if known is None else [_shortened(str(name)) for name in known[:2]]
+    names = ["feature 0", "feature 1"] if known is None else _readable(known[:2])
     if clustering.steps.transformers:
         names = [f"{name} (transformed)" for name in names]
     if data.n_features > 2:
@@ -67,21 +73,21 @@ def clusters(model: Fitted, X: MatrixLike, ax: Axes | None = None) -> Axes:
         points, marks = rows.toarray() if scipy.sparse.issparse(rows) else rows, centers
     ax, k = _axes(ax), len(marks)
     if data.n_features == 1:
-        points, marks = np.column_stack([points, labels]), np.column_stack([marks, np.arange(k)])
+        points, marks = np.column_stack([points, members]), np.column_stack([marks, np.arange(k)])
         names = [names[0], "cluster"]
         ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     ax.scatter(
         points[:, 0],
         points[:, 1],
         s=float(np.clip(20_000 / len(points), 2, 24)),
-        c=_colors(labels, k),
+        c=_colors(members, k),
         linewidths=0,
     )
     ax.scatter(marks[:, 0], marks[:, 1], s=20, c="black", marker="X", edgecolors="white", linewidths=0.3)
     if k <= _MOST_NUMBERED:
         _number(ax, marks)
-    ax.set_xlabel(names[0], parse_math=False)
-    ax.set_ylabel(names[1], parse_math=False)
+    ax.set_xlabel(names[0], **_PLAIN_TEXT)
+    ax.set_ylabel(names[1], **_PLAIN_TEXT)
     return ax
 
 
@@ -90,6 +96,7 @@ def profile(
     X: MatrixLike,
     ax: Axes | None = None,
     *,
+    labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     feature_names: Sequence[str] | None = None,
     max_features: int = 20,
@@ -100,9 +107,10 @@ def profile(
     mean. Of more than `max_features`, it draws those that most set some cluster apart.
     """
     check_parameters("profile", {"max_features": max_features})
-    found = Profile.of(Clustering(model, X, sample_weight), feature_names)
+    clustering = Clustering(model, X, sample_weight, labels, for_profile=True)
+    found = Profile.of(clustering, feature_names, int(max_features))
     shown, k = found.leading(int(max_features)), len(found.means)
-    names = [_shortened(name) for name in found.names[shown]]
+    names = _readable(found.names[shown])
     cells = {
         (row, cluster): found.spelled(feature, mean)
         for row, feature in enumerate(shown.tolist() if k <= _MOST_ANNOTATED_CLUSTERS else [])
@@ -117,35 +125,42 @@ def profile(
     limit = min(np.abs(contrasts).max(), 3) or 1
     image = ax.imshow(contrasts, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="standard deviations\nfrom the overall mean", pad=0.02)
-    ax.set_yticks(range(len(shown)), names, parse_math=False)
+    ax.set_yticks(range(len(shown)), names, **_PLAIN_TEXT)
     ax.set(xlabel="cluster", xticks=range(0, k, _tick_step(k)))
     for (row, cluster), text in cells.items():
         color = "white" if abs(contrasts[row, cluster]) > 0.6 * limit else "black"
-        ax.text(cluster, row, text, ha="center", va="center", size=8, color=color)
+        ax.text(cluster, row, text, ha="center", va="center", size=8, color=color, **_PLAIN_TEXT)
     return ax
 
 
-def silhouette(model: Fitted, X: MatrixLike, ax: Axes | None = None, *, sample_size: int = 10_000) -> Axes:
+def silhouette(
+    model: Fitted,
+    X: MatrixLike,
+    ax: Axes | None = None,
+    *,
+    labels: ArrayLike | None = None,
+    sample_size: int = 10_000,
+) -> Axes:
     """Each cluster's rows in the order of their silhouettes, under the model's metric, and the mean of all.
 
-    Of more than `sample_size` rows, it takes so many.
+    It draws a random sample of at most `sample_size` rows.
     """
     check_parameters("silhouette", {"sample_size": sample_size})
-    clustering = Clustering(model, X)
+    clustering = Clustering(model, X, labels=labels)
     data, k = clustering.data, clustering.codebook.n_clusters
     shown = _sample(data.n_samples, int(sample_size))
-    labels = clustering.labels[shown]
-    if not 1 < len(np.unique(labels)) < len(labels):
+    members = clustering.labels[shown]
+    if not 1 < len(np.unique(members)) < len(members):
         raise ValueError("A silhouette needs rows of two clusters or more, and two rows of some cluster.")
     metric, n_threads = clustering.model.metric, data.n_threads
-    values = silhouette_samples(data.matrix[shown], labels, metric=metric, n_threads=n_threads)
+    values = silhouette_samples(data.matrix[shown], members, metric=metric, n_threads=n_threads)
     ax = _axes(ax, (6.4, float(np.clip(0.1 * k, 4.8, 10))))
     # Each cluster has room for its number, however few its rows.
-    sizes, gap = np.bincount(labels, minlength=k), 0.3 * len(labels) / max(k, 10)
+    sizes, gap = np.bincount(members, minlength=k), 0.3 * len(members) / max(k, 10)
     tops = np.cumsum(sizes + gap) - sizes - gap
     for cluster, color in enumerate(_colors(np.arange(k), k)):
         if sizes[cluster]:
-            falling = np.sort(values[labels == cluster])[::-1]
+            falling = np.sort(values[members == cluster])[::-1]
             edges = tops[cluster] + np.arange(len(falling) + 1)
             ax.stairs(falling, edges, orientation="horizontal", fill=True, color=color, linewidth=0)
     ax.axvline(mean := values.mean(), color="black", linestyle="--", linewidth=1)
@@ -160,24 +175,25 @@ def silhouette(model: Fitted, X: MatrixLike, ax: Axes | None = None, *, sample_s
     return ax
 
 
-def work(model: KMeans, ax: Axes | None = None) -> Axes:
+def work(model: Fitted, ax: Axes | None = None) -> Axes:
     """Each pass's rows visited, distances computed and labels changed, as shares of the most possible."""
-    check_is_fitted(model)
-    if not hasattr(model, "history_"):
-        raise ValueError("This model has no history_. Only KMeans.fit records one.")
+    fitted = Steps.of_ours(model).model
+    if not hasattr(fitted, "history_"):
+        raise ValueError("This model has no history_. Only a fit of KMeans or BalancedKMeans records one.")
     # The first pass labels every row.
-    history, n_samples = model.history_, model.history_["labels_changed"][0]
+    history, n_samples = fitted.history_, fitted.history_["labels_changed"][0]
     wholes = {
         "rows_visited": n_samples,
-        "distances": n_samples * int(model.n_clusters),
+        "distances": n_samples * fitted._fitted_length(),
         "labels_changed": n_samples,
     }
     ax = _axes(ax)
-    passes = np.arange(1, model.n_iter_ + 1)
+    passes = np.arange(1, len(history["labels_changed"]) + 1)
     # The first two often coincide, so the second is dashed.
     for (name, whole), style in zip(wholes.items(), ("o-", ".--", ".-"), strict=True):
         ax.plot(passes, history[name] / whole, style, markersize=5, label=name.replace("_", " "))
-    ax.set(xlabel="pass", ylabel="share of all rows or distances", ylim=(0, None), title=model.algorithm_)
+    title = getattr(fitted, "algorithm_", type(fitted).__name__)
+    ax.set(xlabel="pass", ylabel="share of all rows or distances", ylim=(0, None), title=title)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.legend()
@@ -266,10 +282,29 @@ def _tick_step(n_clusters: int) -> int:
     return 1 if n_clusters <= 25 else 5 * -(-n_clusters // 125)
 
 
-def _shortened(name: str) -> str:
-    """Long names often differ only at their end."""
+def _readable(names: Iterable[Any]) -> list[str]:
+    """Each name on one short line. Names that would then look alike keep the part where they differ."""
+    lines = [" ".join(_CONTROL.sub(" ", str(name)).split()) for name in names]
+    groups: dict[str, set[str]] = {}
+    for line in lines:
+        groups.setdefault(_shortened(line), set()).add(line)
+    return [_shortened(line, groups[_shortened(line)] - {line}) for line in lines]
+
+
+def _shortened(name: str, rivals: Collection[str] = ()) -> str:
+    """A long name keeps its start, and either its end or the place where it parts from its closest rival."""
     half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+    if len(name) <= _LONGEST_NAME:
+        return name
+    shared = max((_shared_length(name, rival) for rival in rivals), default=len(name))
+    start = min(max(shared - half // 2, half), len(name) - half)
+    rest = name[start:] if start + half == len(name) else f"{name[start : start + half - 1]}…"
+    return f"{name[: half - 1]}…{rest}" if shared >= half else f"{name[: _LONGEST_NAME - 1]}…"
+
+
+def _shared_length(name: str, other: str) -> int:
+    pairs = enumerate(zip(name, other, strict=False))
+    return next((place for place, (a, b) in pairs if a != b), min(len(name), len(other)))
 
 
 def _project(rows: Any, centers: Floats) -> tuple[Floats, Floats]:
@@ -278,5 +313,6 @@ def _project(rows: Any, centers: Floats) -> tuple[Floats, Floats]:
     points = stack([rows, centers, centers])
     # Equal points have no principal components.
     varies = abs(points.max(axis=0) - points.min(axis=0)).max() > 0
-    both = PCA(2, random_state=0).fit_transform(points) if varies else np.zeros((points.shape[0], 2))
+    pca = PCA(2, random_state=0).set_output(transform="default")
+    both = pca.fit_transform(points) if varies else np.zeros((points.shape[0], 2))
     return both[: rows.shape[0]], both[-len(centers) :]

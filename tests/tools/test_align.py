@@ -17,6 +17,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 import briskmeans.dask
 import reference
 from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, align
+from briskmeans._bridge.codebook import Codebook
 from cases import METRICS, blobs
 
 X = blobs(np.random.default_rng(0), 600, 3, k=5, spread=9)
@@ -141,6 +142,52 @@ def test_only_the_columns_that_are_read_must_match():
     assert align(fitted(["b", "a"], wider), to=fitted(["a", "b"], FRAME), X=wider)[-1].n_features_in_ == 2
     with pytest.raises(ValueError, match="missing:\n- c"):
         align(fitted(["a", "b"], FRAME), to=fitted(["a", "c"], FRAME), X=FRAME)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [["a", "b"], [0, -2], slice("a", "b"), slice(2), [True, True, False], lambda _: ["b", "a"], None],
+)
+def test_the_columns_that_are_read_may_be_selected_in_any_way(columns):
+    def fitted(*branches, **params):
+        return make_pipeline(make_column_transformer(*branches, **params), KMeans(1)).fit(FRAME)
+
+    new = fitted((StandardScaler(), columns)) if columns else fitted(("drop", "c"), remainder="passthrough")
+    with pytest.raises(ValueError, match=r"^[^-]*missing:\n- c\n$"):
+        align(new, to=fitted(("passthrough", ["a", "b", "c"])), X=FRAME)
+
+
+def with_rare_clusters(step, order):
+    places = np.array([[0.0, 0], [10, 0], [0, 40], [40, 40]])
+    rows = places.repeat([200, 200, 5, 5], axis=0) + 0.3 * np.random.default_rng(0).normal(size=(410, 2))
+    start = clone(step).fit(rows).transform(places[order])
+    return make_pipeline(clone(step), KMeans(4, init=start)).fit(rows), rows
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_old_clusters_without_rows_are_placed_at_their_centres(output):
+    with sklearn.config_context(transform_output=output):
+        old, rows = with_rare_clusters(MinMaxScaler(), [0, 1, 2, 3])
+        new, _ = with_rare_clusters(StandardScaler(), [3, 2, 1, 0])
+        assert_array_equal(align(new, to=old, X=rows[:400]).predict(rows), old.predict(rows))
+
+
+def test_old_clusters_without_rows_or_an_inverse():
+    keep = make_column_transformer(("passthrough", [0, 1]))
+    (old, rows), (new, _) = with_rare_clusters(keep, [0, 1, 2, 3]), with_rare_clusters(keep, [3, 2, 1, 0])
+    with pytest.raises(ValueError, match="no row in these clusters of `to`: 2, 3"):
+        align(new, to=old, X=rows[:400])
+    assert_array_equal(align(new, to=old, X=rows[:405]).predict(rows), old.predict(rows))
+
+
+def test_only_the_old_model_labels_the_rows(monkeypatch):
+    old, new, labelled = on_a_line(0, 9), on_a_line(8, 1, 20), []
+    labels = Codebook.labels
+    monkeypatch.setattr(
+        Codebook, "labels", lambda own, *rest: labelled.append(own.n_clusters) or labels(own, *rest)
+    )
+    assert list(align(new, to=old, X=[[0], [9]]).cluster_centers_) == [1, 8, 20]
+    assert labelled == [2]
 
 
 def test_refusals():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 from sklearn.metrics import silhouette_samples
@@ -73,10 +74,43 @@ def test_the_numbers_of_equal_centres_stand_apart():
     assert pdist([text.get_position() for text in ax.texts]).min() > 0.04
 
 
-def test_the_picture_of_limited_sizes_keeps_to_them():
+def test_the_pictures_of_limited_sizes_keep_to_the_given_labels():
     x = X[:, :2] ** 4
-    colors = plot.clusters(BalancedKMeans(3, random_state=0).fit(x), x).collections[0].get_facecolors()
+    model = BalancedKMeans(3, random_state=0).fit(x)
+    colors = plot.clusters(model, x, labels=model.labels_).collections[0].get_facecolors()
     assert list(np.unique(colors, axis=0, return_counts=True)[1]) == [200] * 3
+    labels = np.arange(600) % 4 % 3
+    patches = plot.silhouette(model, x, labels=labels).patches
+    assert [len(patch.get_data().values) for patch in patches] == [300, 150, 150]
+    contrasts = [(x[labels == j].mean(axis=0) - x.mean(axis=0)) / x.std(axis=0) for j in range(3)]
+    assert_allclose(plot.profile(model, x, labels=labels).images[0].get_array().T, contrasts)
+
+
+@pytest.mark.parametrize("output", ["pandas", "polars"])
+def test_the_global_output_setting_changes_no_picture(output):
+    model = KMeans(3, random_state=0).fit(X)
+    expected = plot.clusters(model, X).collections[0].get_offsets()
+    with sklearn.config_context(transform_output=output):
+        assert_allclose(plot.clusters(model, X).collections[0].get_offsets(), expected)
+
+
+def test_the_work_of_a_balanced_fit_and_of_a_pipeline():
+    model = make_pipeline(StandardScaler(), BalancedKMeans(5, random_state=0)).fit(X)
+    shares = model[-1].history_["distances"] / (5 * len(X))
+    for drawn in (model, model[-1].set_params(n_clusters=9)):
+        assert_array_equal(plot.work(drawn).lines[1].get_ydata(), shares)
+
+
+def test_names_are_one_line_of_plain_text_and_stay_distinct():
+    long = [f"{'a' * 30} in {year} {'b' * 30}" for year in (2023, 2024)]
+    frame = pd.DataFrame(X[:, [0, 1, 2, 0]], columns=["Q1\r\nHow\toften?", "$ in_$^", *long])
+    ax = plot.profile(KMeans(3, random_state=0).fit(frame), frame)
+    ax.figure.canvas.draw()
+    names = [label.get_text() for label in ax.get_yticklabels()]
+    assert names[:2] == ["Q1 How often?", "$ in_$^"]
+    assert ("2023" in names[2], "2024" in names[3], max(map(len, names))) == (True, True, 40)
+    pair = frame.iloc[:, :2]
+    assert plot.clusters(KMeans(3, random_state=0).fit(pair), pair).get_xlabel() == "Q1 How often?"
 
 
 def test_a_profile_shows_the_users_units():

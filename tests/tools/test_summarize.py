@@ -1,5 +1,10 @@
 import tracemalloc
+from functools import partial
+from zlib import crc32
 
+import dask
+import dask.array as da
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -64,7 +69,7 @@ def assert_same_summary(found, expected):
 def test_each_column(estimator, metric):
     frame = pd.DataFrame(X, columns=list("abcd"))
     model = estimator(6, metric=metric, random_state=0).fit(frame)
-    summary = pd.DataFrame(summarize(model, frame, n_top_features=2))
+    summary = pd.DataFrame(summarize(model, frame, labels=model.labels_, n_top_features=2))
     distances, gaps = (
         model.transform(frame),
         model.transform(pd.DataFrame(model.cluster_centers_, None, list("abcd"))),
@@ -125,8 +130,9 @@ def test_every_column_counts_where_the_first_step_takes_them_all(form):
     table, rich = customers()
 
     class Picker(BaseEstimator):
-        def transform(self, _):
-            return rich[:, None] * 1.0
+        def transform(self, rows):
+            cells = rows if isinstance(rows, np.ndarray) else nw.from_native(rows).rows()
+            return np.array([[(row[2] == "pro") + crc32(repr(list(row)).encode()) / 1e11] for row in cells])
 
     model = Pipeline([("pick", Picker()), ("skip", "passthrough"), ("fit", KMeans.from_centers([[0], [1]]))])
     found = summarize(model, form(table.drop(columns=["id", "note"])), n_top_features=2)
@@ -138,7 +144,7 @@ def test_every_column_counts_where_the_first_step_takes_them_all(form):
 @pytest.mark.parametrize(
     "steps", [[TfidfVectorizer()], [CountVectorizer(), TfidfTransformer(), TruncatedSVD(4, random_state=0)]]
 )
-@pytest.mark.parametrize("form", [list, iter, pd.Series])
+@pytest.mark.parametrize("form", [list, iter, pd.Series, lambda texts: dict(enumerate(texts)).values()])
 def test_the_top_terms_of_texts(steps, form):
     model = make_pipeline(*steps, KMeans(3, metric="cosine", local_search=5, random_state=0)).fit(TEXTS)
     found = summarize(model, form(TEXTS), n_top_features=3)
@@ -237,13 +243,86 @@ def test_a_description_has_the_digits_that_differ():
     assert found == "year 2,020.1 (overall 2,020.3), north 48.852 (overall 48.862)"
 
 
-def test_limits_hold_for_the_rows_of_the_fit_alone():
+def test_the_clusters_are_those_of_predict_whatever_the_weights():
     weights = np.arange(400) % 5 + 1
     model = BalancedKMeans(4, random_state=0).fit(X, sample_weight=weights)
-    assert list(summarize(model, X, sample_weight=weights)["size"]) == list(
-        np.bincount(model.labels_, weights)
+    for given, labels in [(None, model.predict(X)), (model.labels_, model.labels_)]:
+        found = summarize(model, X, labels=given, sample_weight=weights)
+        assert_array_equal(found["size"], np.bincount(labels, weights))
+
+
+def test_other_rows_with_the_same_inertia_do_not_get_the_labels_of_the_fit():
+    x, other = np.random.default_rng(0).random((2, 400, 2))
+    x[0] = other[0] = 1e9
+    model = BalancedKMeans(4, random_state=0).fit(x)
+    assert_array_equal(summarize(model, other)["size"], np.bincount(model.predict(other), minlength=4))
+
+
+@pytest.mark.parametrize(
+    "form", [list, np.float32, pl.Series, pa.array, da.from_array, partial(pd.Series, dtype="category")]
+)
+def test_given_labels_decide_the_clusters(form):
+    found = summarize(
+        KMeans.from_centers([[0], [9]]), [[0], [1], [2], [9]], labels=form(np.array([0, 0, 1, 1]))
     )
-    assert list(summarize(model, X + 9)["size"]) == list(np.bincount(model.predict(X + 9), minlength=4))
+    assert (list(found["size"]), list(found["means"])) == ([2, 2], [[0.5], [5.5]])
+    assert (list(found["spread"]), list(found["central_rows"])) == ([0.5, 3.5], [[0, 1], [3, 2]])
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([0, 1], "each of the 3 rows"),
+        (0, "each of the 3 rows"),
+        ([0, 1, 2], "from 0 to 1, but row 2 has 2"),
+        ([0, -1, 1], "row 1 has -1"),
+        ([0, 1, 2**32], "row 2 has 4294967296"),
+        ([0.5, 1, 1], "row 0 has 0.5"),
+        (["0", "1", "1"], "text"),
+        ([0, None, 1], "row 1 has a missing value"),
+        (pd.Series([0, pd.NA, 1], dtype=object), "row 1 has a missing value"),
+        (pd.Series([0, None, 1], dtype="Int64"), "row 1 has a missing value"),
+        (pl.Series([0, None, 1]), "row 1 has a missing value"),
+        (np.ma.array([0, 1, 1], mask=[0, 1, 0]), "masked"),
+    ],
+)
+def test_wrong_labels_are_refused(labels, message):
+    with pytest.raises(ValueError, match=message):
+        summarize(KMeans.from_centers([[0], [9]]), [[0], [1], [9]], labels=labels)
+
+
+def test_lazy_arguments_are_computed_together_and_once():
+    calls = []
+
+    def shuffled():
+        calls.append(None)
+        return np.c_[X, np.arange(400) % 3, np.arange(400) % 7][
+            np.random.default_rng(len(calls)).permutation(400)
+        ]
+
+    lazy = da.from_delayed(dask.delayed(shuffled)(), (400, 6), float)
+    model = make_pipeline(StandardScaler(), KMeans(3, random_state=0)).fit(X)
+    with dask.config.set(scheduler="synchronous"):
+        found = summarize(model, lazy[:, :4], labels=lazy[:, 4], sample_weight=lazy[:, 5])
+    expected = summarize(model, X, labels=np.arange(400) % 3, sample_weight=np.arange(400) % 7)
+    assert len(calls) == 1
+    assert_allclose(np.hstack(found["means"]), np.hstack(expected["means"]))
+
+
+def test_a_share_is_not_rounded_to_none_or_all():
+    table = pd.DataFrame({"plan": ["free"] * 999 + ["pro"], "age": np.r_[0, [9] * 999]})
+    prepare = make_column_transformer((OneHotEncoder(), ["plan"]), remainder="passthrough")
+    model = make_pipeline(prepare, KMeans(2, init=[[1, 0, 0], [1, 0, 9]])).fit(table)
+    first, second = summarize(model, table)["description"]
+    assert "plan=free 100% (overall >99%)" in first
+    assert "plan=pro <1% (overall <1%)" in second
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_a_feature_of_any_size_is_ranked(scale):
+    x = np.array([[1.0], [2], [8], [9]]) * scale
+    model = make_pipeline(FunctionTransformer(np.log), KMeans(2, random_state=0)).fit(x)
+    assert list(summarize(model, x)["features"]) == [["x0"], ["x0"]]
 
 
 def test_sparse_and_dense_terms_agree():

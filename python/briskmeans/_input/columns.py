@@ -1,120 +1,168 @@
-"""The columns of a table as the user knows them: numbers with gaps, and categories."""
+"""Reads the columns of a table as the user holds it. Its cells need not be numbers, and may be missing."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import narwhals as nw
 import numpy as np
 import scipy.sparse
-from narwhals.dependencies import is_pandas_like_dataframe
+from narwhals.dependencies import is_polars_dataframe
 from numpy.typing import NDArray
 
-from .frames import holds_vectors, unframed
+from .cells import holds_reals
 from .lazy import loaded
-from .slices import OBJECT_CELLS, slices
+from .levels import MISSING, Levels, cells_of
+from .measures import Unit, in_seconds
+from .rows import Positions, count_rows, is_arrow, is_pandas
+from .slices import slices
 from .table import as_table
 
-#: Only the commonest levels become features, since a column may hold an identifier for each row.
-_MOST_LEVELS = 1000
-
-
-class Block(NamedTuple):
-    """Features of one kind."""
-
-    #: An array, in which NaN is a missing value, or a CSR matrix.
-    matrix: Any
-    names: list[str]
-    #: Levels are columns of ones and zeros. `None` is numbers or terms, as the values suggest.
-    kind: Literal["numbers", "levels", "terms"] | None
+#: Gives the name at a position. Names are made on demand, since few of a million terms or levels are shown.
+Namer: TypeAlias = Callable[[int], str]
 
 
 class Columns:
-    """A frame, a 2-D array, a list of rows or a sparse matrix, whose cells need not be numbers."""
+    """A frame, a 2-D array, a list of rows or a sparse matrix."""
 
     def __init__(self, X: Any) -> None:
-        X = loaded(X)
-        #: Those of a frame.
-        self.labels: list[Any] | None = None
-        if is_pandas_like_dataframe(X):
-            # pandas allows equal labels, and Narwhals does not.
-            self.labels, X = list(X.columns), X.copy(deep=False)
-            X.columns = range(len(self.labels))
-        self._table = nw.from_native(X, pass_through=True, eager_only=True)
-        if isinstance(self._table, nw.DataFrame):
-            self.labels = self.labels or self._table.columns
-        elif not scipy.sparse.issparse(X):
-            self._table = np.asarray(X, object if isinstance(X, Sequence) else None)
-        self.names = [str(label) for label in self.labels or default_names(self._table.shape[1])]
+        self.native = X
+        self.n_rows = count_rows(X)
+        #: The column labels of a frame.
+        self.labels = labels_of(X)
+        #: All cells as an array or a CSR matrix, unless X is a frame that would have to be converted.
+        self.matrix = _matrix(X, is_frame=self.labels is not None)
+        self.n_columns: int = self.matrix.shape[1] if self.labels is None else len(self.labels)
 
-    def blocks(self, encoded: dict[int, int]) -> Iterator[Block]:
-        """The features of the columns at the keys of `encoded`. Dates and other objects have none.
+    @cached_property
+    def plain(self) -> NDArray[np.bool_]:
+        """Which columns have a type of integers, floats or booleans."""
+        if self.matrix is not None:
+            return np.full(self.n_columns, holds_reals(self.matrix.dtype))
+        if is_pandas(self.native):
+            return np.array([dtype.kind in "biuf" for dtype in self.native.dtypes], bool)
+        dtypes = (self._dtype(position) for position in range(self.n_columns))
+        return np.array([dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean for dtype in dtypes])
 
-        A value of `encoded` is 0, or the number of levels that an encoder knows for that column.
+    def is_categorical(self, position: int) -> bool:
+        return self.matrix is None and self._dtype(position) in (nw.Categorical, nw.Enum)
+
+    def column(self, position: int) -> Any:
+        """A series of the frame's own library, or a 1-D array."""
+        if scipy.sparse.issparse(self.matrix):
+            return self._by_column[:, [position]].toarray().ravel()
+        if self.matrix is not None:
+            return self.matrix[:, position]
+        if is_pandas(self.native):
+            return self.native.iloc[:, position]
+        return self.native.column(position) if is_arrow(self.native) else self.native.to_series(position)
+
+    def numbers(self, positions: Positions) -> Iterator[tuple[Positions, Any]]:
+        """The plain ones among some columns, in groups: their positions, and an array or a CSR matrix.
+
+        NaN is a missing value. The values may share memory with the table.
         """
-        table = self._table
-        if isinstance(table, nw.DataFrame):
-            for position, n_levels in encoded.items():
-                if not (series := table[:, position]).dtype.is_temporal():
-                    is_text = series.dtype in (nw.String, nw.Categorical, nw.Enum)
-                    cells, missing = unframed(series.to_native(), "X")[0], series.is_null().to_numpy()
-                    yield from _blocks(
-                        cells, missing, self.names[position], len(cells) if is_text else n_levels
-                    )
-        elif scipy.sparse.issparse(table) or (table.dtype.kind not in "OSU" and not any(encoded.values())):
-            matrix = as_table(table).matrix
-            matrix = matrix if list(encoded) == list(range(matrix.shape[1])) else matrix[:, list(encoded)]
-            kind: Literal["numbers"] | None = None if scipy.sparse.issparse(matrix) else "numbers"
-            yield Block(matrix, [self.names[position] for position in encoded], kind)
-        else:
-            for position, n_levels in encoded.items():
-                missing = np.fromiter(map(_is_missing, cells := table[:, position]), bool, len(cells))
-                yield from _blocks(cells, missing, self.names[position], n_levels)
+        positions = positions[self.plain[positions]]
+        if not len(positions):
+            return
+        if self.matrix is not None and not np.ma.isMaskedArray(self.matrix):
+            if np.array_equal(positions, np.arange(self.n_columns)):
+                yield positions, self.matrix
+                return
+            if scipy.sparse.issparse(self.matrix):
+                yield positions, self._by_column[:, positions].tocsr()
+                return
+        for group in slices(len(positions), self.n_rows):
+            yield positions[group], self._floats(positions[group])
+
+    def seconds(self, position: int) -> tuple[NDArray[np.float64], Unit] | None:
+        """A column as numbers, if NumPy has a type for its dates or durations."""
+        column = self.column(position)
+        if self.matrix is None and self._dtype(position) not in (nw.Datetime, nw.Date, nw.Duration):
+            return None
+        # The other libraries give NumPy their times in UTC, while pandas would give objects.
+        has_zone = is_pandas(column) and getattr(column.dtype, "tz", None) is not None
+        times = np.asarray(column.dt.tz_convert(None) if has_zone else column)
+        if times.dtype.kind not in "mM":
+            return None
+        row = int(np.isnat(times).argmin())
+        (first,) = cells_of((column.iloc if is_pandas(column) else column)[row : row + 1])
+        return in_seconds(times, getattr(first, "tzinfo", None))
+
+    def missing(self, position: int) -> NDArray[np.bool_]:
+        """Which cells of a column that is not plain are missing."""
+        column = self.column(position)
+        if is_pandas(column):
+            return np.asarray(column.isna())
+        if self.matrix is None and self._dtype(position) == nw.String:
+            return np.asarray(column.is_null())
+        return np.asarray(Levels.of(column).codes == MISSING)
+
+    @cached_property
+    def _by_column(self) -> Any:
+        return self.matrix.tocsc()
+
+    def _dtype(self, position: int) -> Any:
+        column = self.column(position)
+        if is_arrow(column) and not hasattr(column, "chunks"):
+            # Of Arrow's arrays, Narwhals knows only the chunked ones.
+            column = nw.dependencies.get_pyarrow().chunked_array([column])
+        return nw.from_native(column, series_only=True).dtype
+
+    def _floats(self, positions: Positions) -> NDArray[np.float64]:
+        if self.matrix is not None:
+            return np.asarray(np.ma.filled(self.matrix[:, positions].astype(np.float64), np.nan))
+        if is_pandas(self.native):
+            return np.asarray(self.native.iloc[:, positions].astype(np.float64))
+        columns = map(self.column, positions.tolist())
+        # NumPy has no type for Polars' widest integers.
+        floats = [column if is_arrow(column) else column.cast(float) for column in columns]
+        return np.column_stack([np.asarray(column).astype(np.float64) for column in floats])
 
 
-def default_names(count: int) -> list[str]:
-    return [f"x{position}" for position in range(count)]
+def namer(names: Sequence[Any] | None) -> Namer:
+    """From a list of names, or from `None` for x0, x1, ..."""
+    return "x{}".format if names is None else lambda position: str(names[position])
+
+
+def labels_of(X: Any) -> list[Any] | None:
+    """The column labels of a frame, or `None` for anything else."""
+    if is_arrow(X):
+        return getattr(X, "column_names", None)
+    if is_pandas(X) and X.ndim == 2:
+        return list(X.columns.tolist())
+    return X.columns if is_polars_dataframe(X) else None
 
 
 def is_table(X: Any) -> bool:
     """Whether it has columns, unlike a list of texts or of dicts."""
     if hasattr(X, "shape"):
         return len(X.shape) == 2
-    return isinstance(X, Sequence) and np.ndim(X[0]) == 1 and all(len(row) == len(X[0]) for row in X)
+    return isinstance(X, Sequence) and all(_is_row(row) and len(row) == len(X[0]) for row in X)
 
 
-def _is_missing(cell: Any) -> bool:
-    """None, NaN, or pandas' NA, whose comparisons give NA."""
-    return cell is None or not isinstance(equal := cell == cell, bool | np.bool_) or not equal
+def _is_row(row: Any) -> bool:
+    return isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim == 1)
 
 
-def _blocks(cells: NDArray[Any], missing: NDArray[np.bool_], name: str, n_levels: int) -> Iterator[Block]:
-    """Numbers are levels too if there are about `n_levels` of them. With many more, the encoder got bins."""
-    if holds_vectors(cells):
-        return
-    numbers = np.full((len(cells), 1), np.nan)
-    try:
-        for rows in slices(len(cells), OBJECT_CELLS):
-            numbers[rows, 0][~missing[rows]] = cells[rows][~missing[rows]]
-    except TypeError:
-        return
-    except ValueError:
-        n_levels = len(cells)
-    levels = _levels(cells, missing, name, 2 * n_levels) if n_levels else None
-    yield levels or Block(numbers, [name], "numbers")
+def _is_one_array(X: Any) -> bool:
+    dtypes = set(X.dtypes.tolist()) if is_pandas(X) else set()
+    return len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and holds_reals(dtype) for dtype in dtypes)
 
 
-def _levels(cells: NDArray[Any], missing: NDArray[np.bool_], name: str, most: int) -> Block | None:
-    numbers: dict[Any, int] = {}
-    codes = np.empty(len(cells), np.intp)
-    for rows in slices(len(cells), OBJECT_CELLS):
-        pairs = zip(cells[rows].tolist(), missing[rows].tolist(), strict=True)
-        codes[rows] = [numbers.setdefault("missing" if gap else cell, len(numbers)) for cell, gap in pairs]
-        if len(numbers) > most:
-            return None
-    ones = scipy.sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
-    commonest, levels = np.argsort(-np.bincount(codes), kind="stable")[:_MOST_LEVELS], list(numbers)
-    # A missing value turns a column of integers into floats.
-    spelled = (f"{level:.15g}" if isinstance(level := levels[code], float) else level for code in commonest)
-    return Block(ones[:, commonest], [f"{name}={level}" for level in spelled], "levels")
+def _matrix(X: Any, *, is_frame: bool) -> Any:
+    if is_frame and not _is_one_array(X):
+        return None
+    if scipy.sparse.issparse(X):
+        return as_table(X).matrix
+    if not isinstance(X, Sequence):
+        return X if np.ma.isMaskedArray(X) else np.asarray(loaded(X))
+    # NumPy raises if only some cells are lists.
+    with suppress(ValueError):
+        if (numbers := np.asarray(X)).ndim == 2 and holds_reals(numbers.dtype):
+            return numbers
+    cells = (cell for row in X for cell in row)
+    return np.fromiter(cells, object, len(X) * len(X[0])).reshape(len(X), -1)

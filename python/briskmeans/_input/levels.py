@@ -1,0 +1,89 @@
+"""The distinct values of one column, and which of them each row has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .rows import is_arrow, is_pandas
+from .slices import OBJECT_CELLS, slices
+
+#: The code of a missing value. As an index, it picks an item that is appended after those of the levels.
+MISSING = -1
+
+
+class Levels(NamedTuple):
+    #: For each row, the position of its value in `values`, or `MISSING`.
+    codes: NDArray[np.intp]
+    values: list[Any]
+
+    @classmethod
+    def of(cls, column: Any, limit: float = np.inf) -> Levels:
+        """`column` is a series or a 1-D array. Its later rows are left out once `limit` levels are known."""
+        known: dict[Any, int] = {}
+        parts = []
+        for part in _parts(column):
+            codes, values = _factorized(part)
+            numbers = [MISSING if is_missing(cell) else known.setdefault(cell, len(known)) for cell in values]
+            parts.append(np.array([*numbers, MISSING], np.intp)[codes])
+            if len(known) >= limit:
+                break
+        return cls(np.concatenate(parts), list(known))
+
+    def spread(self, numbers: list[float]) -> NDArray[np.float64]:
+        """For each row, the item of `numbers` for its level, or NaN."""
+        return np.array([*numbers, np.nan], np.float64)[self.codes]
+
+
+def is_missing(cell: Any) -> bool:
+    """None, NaN, NaT, or pandas' NA, whose comparisons give NA."""
+    return cell is None or not isinstance(equal := cell == cell, bool | np.bool_) or not equal
+
+
+def cells_of(column: Any) -> list[Any]:
+    """A column's values as Python objects. An encoded column is decoded, and keeps its missing values."""
+    if not isinstance(column, np.ndarray):
+        return list(column.to_pylist() if is_arrow(column) else column.to_list())
+    # `tolist` would turn fine times into integers, and give a short float digits that it does not have.
+    keeps_type = column.dtype.kind in "mMf" and not np.ma.isMaskedArray(column)
+    return list(column if keeps_type else column.tolist())
+
+
+def _parts(column: Any) -> Iterator[Any]:
+    by_position = column.iloc if is_pandas(column) else column
+    return (by_position[rows] for rows in slices(len(column), OBJECT_CELLS))
+
+
+def _factorized(part: Any) -> tuple[NDArray[np.intp], list[Any]]:
+    """Codes and values, which may include missing ones."""
+    if is_pandas(part) and isinstance(part.dtype, np.dtype) and part.dtype.kind in "biuf":
+        part = part.to_numpy()
+    if type(part) is np.ndarray and part.dtype.kind in "biuf":
+        values, codes = np.unique(part, return_inverse=True)
+        return codes, cells_of(values)
+    if is_pandas(part):
+        # pandas fails on cells that have no hash, and on some Arrow types.
+        with suppress(TypeError, ValueError, NotImplementedError):
+            codes, values = part.factorize()
+            return codes, cells_of(values)
+    cells = cells_of(part)
+    try:
+        distinct = dict.fromkeys(cells)
+    except TypeError:
+        distinct = dict.fromkeys(cells := [_hashable(cell) for cell in cells])
+    numbers = {cell: number for number, cell in enumerate(distinct)}
+    return np.fromiter(map(numbers.__getitem__, cells), np.intp, len(cells)), list(distinct)
+
+
+def _hashable(cell: Any) -> Any:
+    if isinstance(cell, np.ndarray):
+        return _hashable(cell.tolist())
+    if isinstance(cell, list | tuple):
+        return tuple(map(_hashable, cell))
+    if isinstance(cell, set):
+        return _hashable(sorted(cell, key=repr))
+    return repr(cell) if type(cell).__hash__ is None else cell

@@ -1,0 +1,99 @@
+"""Values that have a mean: numbers as they are, and dates, durations and times of day in seconds."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
+_DURATIONS = {"days": _DAY, "hours": _HOUR, "minutes": _MINUTE, "seconds": 1}
+
+
+class Unit(NamedTuple):
+    """What a number stands for. Dates count from 1970 in UTC, and times of day from midnight."""
+
+    kind: Literal["number", "date", "duration", "time"] = "number"
+    zone: tzinfo | None = None
+
+    def spelled(self, value: float, precision: float) -> str:
+        """`value`, with enough digits to show a difference of `precision`."""
+        if self.kind == "date":
+            return _spelled_date(value, precision, self.zone)
+        if self.kind == "time":
+            return _spelled_clock(_EPOCH + timedelta(seconds=value), precision)
+        if self.kind == "duration":
+            name = next((name for name, length in _DURATIONS.items() if abs(value) >= length), "seconds")
+            return f"{_spelled_number(value / _DURATIONS[name], precision / _DURATIONS[name])} {name}"
+        return _spelled_number(value, precision)
+
+
+def measured(cell: Any) -> tuple[float, Unit] | None:
+    """A cell as a number, or `None` if values of its type have no mean. Text in ISO 8601 is a date."""
+    # A pandas Period counts as the moment at which it starts.
+    cell = getattr(cell, "start_time", cell)
+    if isinstance(cell, str) and _ISO_DATE.match(cell):
+        with suppress(ValueError):
+            cell = datetime.fromisoformat(cell.replace("Z", "+00:00"))
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        numbers, unit = in_seconds(np.array([cell]))
+        return float(numbers[0]), unit
+    if isinstance(cell, Real | Decimal | np.bool_):
+        return float(cell), Unit()
+    if isinstance(cell, datetime):
+        moment = cell if cell.tzinfo else cell.replace(tzinfo=timezone.utc)
+        return moment.timestamp(), Unit("date", cell.tzinfo)
+    if isinstance(cell, date):
+        return (cell - _EPOCH.date()).total_seconds(), Unit("date")
+    if isinstance(cell, timedelta):
+        return cell.total_seconds(), Unit("duration")
+    if isinstance(cell, time):
+        return cell.hour * _HOUR + cell.minute * _MINUTE + cell.second + cell.microsecond / 1e6, Unit("time")
+    return None
+
+
+def parsed(cell: Any) -> float:
+    """The number that a cell is or spells, or NaN."""
+    with suppress(TypeError, ValueError):
+        return float(cell)
+    return np.nan
+
+
+def in_seconds(times: NDArray[Any], zone: tzinfo | None = None) -> tuple[NDArray[np.float64], Unit]:
+    """An array of datetime64 or timedelta64 as numbers, with NaN for NaT."""
+    second = np.timedelta64(1, "s")
+    if times.dtype.kind == "m":
+        return times / second, Unit("duration")
+    return (times - np.datetime64(0, "s")) / second, Unit("date", zone)
+
+
+def _spelled_number(value: float, precision: float) -> str:
+    """It has at least three digits."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        size, step = np.floor(np.log10([abs(value), precision]))
+        digits = int(np.clip(np.nan_to_num(size - step + 1, posinf=0), 3, 15))
+    return f"{value:,.0f}" if digits - 1 <= size < 15 else f"{value:,.{digits}g}"
+
+
+def _spelled_date(value: float, precision: float, zone: tzinfo | None) -> str:
+    try:
+        moment = (_EPOCH + timedelta(seconds=value)).astimezone(zone or timezone.utc)
+    except OverflowError:
+        # Python's years end at 1 and 9999, and NumPy's do not.
+        return str(np.datetime64(int(value // _DAY), "D"))
+    if precision >= _DAY:
+        return moment.date().isoformat()
+    return f"{moment.date()} {_spelled_clock(moment, precision)} {moment.tzname() if zone else ''}".rstrip()
+
+
+def _spelled_clock(moment: datetime, precision: float) -> str:
+    shown = "microseconds" if 0 < precision < 1 else "seconds" if precision < _MINUTE else "minutes"
+    return moment.time().isoformat(shown)
