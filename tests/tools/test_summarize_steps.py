@@ -144,10 +144,17 @@ def test_a_column_that_matters_in_one_row_is_found(name):
     assert {name.partition("=")[0] for name in named(model, table)} == {"age", "rare"}
 
 
-def test_a_column_that_matters_only_with_a_rare_value_of_another_is_found():
-    table = people(20_000).assign(flag=np.arange(20_000) == 15_001)
-    model = fitted(table, Step(lambda rows: np.c_[rows.age + 1e-4 * rows.flag * rows.spend]), k=3)
-    assert named(model, table) == {"age", "flag", "spend"}
+@pytest.mark.parametrize("row", range(15_000, 15_006))
+def test_a_column_that_matters_only_with_a_rare_value_of_another_is_found(row):
+    table = people(20_000).assign(
+        flag=np.arange(20_000) == row, plan=lambda rows: np.where(rows.spend > 0, "a", "b")
+    )
+    model = fitted(
+        table,
+        Step(lambda rows: np.c_[rows.age + 1e-4 * rows.flag * ((rows.spend > 0) + 2 * (rows.plan == "a"))]),
+        k=3,
+    )
+    assert named(model, table) == {"age", "flag", "spend", "plan=a", "plan=b"}
 
 
 def test_a_step_that_rejects_shuffled_rows():

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import narwhals as nw
 import numpy as np
 import scipy.sparse
-from narwhals.dependencies import is_polars_dataframe
+from narwhals.dependencies import get_pyarrow, is_polars_dataframe
 from numpy.typing import NDArray
 
 from .cells import holds_reals
@@ -44,11 +44,12 @@ class Columns:
             return np.full(self.n_columns, holds_reals(self.matrix.dtype))
         if is_pandas(self.native):
             return np.array([dtype.kind in "biuf" for dtype in self.native.dtypes], bool)
-        dtypes = (self._dtype(position) for position in range(self.n_columns))
-        return np.array([dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean for dtype in dtypes])
+        return np.array(
+            [dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean for dtype in self._dtypes]
+        )
 
     def is_categorical(self, position: int) -> bool:
-        return self.matrix is None and self._dtype(position) in (nw.Categorical, nw.Enum)
+        return self.matrix is None and self._dtypes[position] in (nw.Categorical, nw.Enum)
 
     def column(self, position: int) -> Any:
         """A series of the frame's own library, or a 1-D array."""
@@ -81,7 +82,7 @@ class Columns:
     def seconds(self, position: int) -> tuple[NDArray[np.float64], Unit] | None:
         """A column as numbers, if NumPy has a type for its dates or durations."""
         column = self.column(position)
-        if self.matrix is None and self._dtype(position) not in (nw.Datetime, nw.Date, nw.Duration):
+        if self.matrix is None and self._dtypes[position] not in (nw.Datetime, nw.Date, nw.Duration):
             return None
         # The other libraries give NumPy their times in UTC, while pandas would give objects.
         has_zone = is_pandas(column) and getattr(column.dtype, "tz", None) is not None
@@ -97,7 +98,7 @@ class Columns:
         column = self.column(position)
         if is_pandas(column):
             return np.asarray(column.isna())
-        if self.matrix is None and self._dtype(position) == nw.String:
+        if self.matrix is None and self._dtypes[position] == nw.String:
             return np.asarray(column.is_null())
         return np.asarray(Levels.of(column).codes == MISSING)
 
@@ -105,22 +106,26 @@ class Columns:
     def _by_column(self) -> Any:
         return self.matrix.tocsc()
 
-    def _dtype(self, position: int) -> Any:
-        column = self.column(position)
-        if is_arrow(column) and not hasattr(column, "chunks"):
-            # Of Arrow's arrays, Narwhals knows only the chunked ones.
-            column = nw.dependencies.get_pyarrow().chunked_array([column])
-        return nw.from_native(column, series_only=True).dtype
+    @cached_property
+    def _dtypes(self) -> list[Any]:
+        """A frame's types as Narwhals knows them. It takes neither equal labels nor Arrow's RecordBatch."""
+        frame, labels = self.native, list(map(str, range(self.n_columns)))
+        if is_pandas(frame):
+            # With no rows, Narwhals need not look at the cells of a column of objects.
+            frame = frame.iloc[:0].set_axis(labels, axis=1)
+        elif is_arrow(frame):
+            frame = get_pyarrow().table(frame).rename_columns(labels)
+        return list(nw.from_native(frame, eager_only=True).schema.dtypes())
 
     def _floats(self, positions: Positions) -> NDArray[np.float64]:
         if self.matrix is not None:
             return np.asarray(np.ma.filled(self.matrix[:, positions].astype(np.float64), np.nan))
         if is_pandas(self.native):
             return np.asarray(self.native.iloc[:, positions].astype(np.float64))
-        columns = map(self.column, positions.tolist())
-        # NumPy has no type for Polars' widest integers.
-        floats = [column if is_arrow(column) else column.cast(float) for column in columns]
-        return np.column_stack([np.asarray(column).astype(np.float64) for column in floats])
+        if not is_arrow(self.native):
+            return np.asarray(self.native[:, positions.tolist()].cast(float).to_numpy())
+        columns = (self.native.column(position) for position in positions.tolist())
+        return np.column_stack([np.asarray(column).astype(np.float64) for column in columns])
 
 
 def namer(names: Sequence[Any] | None) -> Namer:

@@ -1,7 +1,7 @@
 """What the steps' `get_feature_names_out` suggests about a column.
 
-A name proves nothing, since a step may keep a column's name and replace its values, or the reverse. So names
-only choose which columns are tested together, and speak for constant columns, which no shuffle can change.
+A user's step may keep a column's name and replace its values, or the reverse. Its names only choose which
+columns are tested together, and speak for constants, which no shuffle can change.
 """
 
 from __future__ import annotations
@@ -10,8 +10,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion, make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from .._pipeline import names_out
+
+
+def surely_kept(transformers: list[Any]) -> set[str]:
+    """The names that reach the model through scikit-learn's own steps, unless other code may take part."""
+    runs_other_code = FunctionTransformer | ColumnTransformer | FeatureUnion
+    for step in transformers:
+        if isinstance(step, runs_other_code) or not type(step).__module__.startswith("sklearn."):
+            return set()
+    return set(names_out(make_pipeline(*transformers)) or [])
 
 
 def last_steps(transformers: list[Any], names: list[str]) -> NDArray[np.intp]:

@@ -55,7 +55,7 @@ class Source:
         """Those of all columns if there are few, since one column may decide whether another is read."""
         if self.is_narrow:
             return self._all_rare_rows
-        return rare_rows(self.table, columns, with_codes=len(columns) <= FEW_COLUMNS and not self.maker)
+        return rare_rows(self.table, columns, with_codes=len(columns) <= FEW_COLUMNS)
 
     @cached_property
     def _all_rare_rows(self) -> Positions:
@@ -116,6 +116,14 @@ class Probes:
         """Which rows get another output, or `None` if a step rejects the change."""
         output = self.output(sample.rows, source, change)
         return None if output is None else self.run.changed_rows(output, sample.output)
+
+    def rewritten(self, sample: Sample, source: Source, columns: Positions) -> Sample:
+        """The sample, with the output that it has after some columns are overwritten with their own values.
+
+        Writing to a table may change its layout in memory, and with it the rounding of sums.
+        """
+        output = self.output(sample.rows, source, Change(columns, sample.rows[:, None]))
+        return sample if output is None else Sample(sample.rows, output)
 
     def shuffled(self, rows: Positions) -> Positions:
         """A random permutation that leaves no row in its place."""

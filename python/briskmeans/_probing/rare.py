@@ -9,7 +9,7 @@ import scipy.sparse
 
 from .._input.columns import Columns
 from .._input.levels import Levels
-from .._input.rows import Positions
+from .._input.rows import Positions, taken
 from .._input.slices import slices
 
 #: A column with more distinct values than this is continuous, or holds free text or identifiers.
@@ -52,7 +52,8 @@ def rare_rows(table: Columns, positions: Positions, *, with_codes: bool) -> Posi
     found = [np.empty(0, np.intp)]
     for group, matrix in table.numbers(positions):
         found.append(extreme_rows(matrix).ravel())
-        for column in map(table.column, group.tolist() if with_codes else []):
+        may_hold_codes = with_codes and not scipy.sparse.issparse(matrix)
+        for column in map(table.column, group.tolist() if may_hold_codes else []):
             if 2 * len(Levels.of(column[:_HEAD]).values) <= _HEAD:
                 found.append(_rarest(column))
     for position in positions[~table.plain[positions]].tolist():
@@ -62,6 +63,20 @@ def rare_rows(table: Columns, positions: Positions, *, with_codes: bool) -> Posi
             found.append(np.flatnonzero(table.missing(position))[:1])
         found.append(_rarest(table.column(position)))
     return np.concatenate(found)
+
+
+def contrasting_rows(table: Columns, positions: Positions, rows: Positions) -> Positions:
+    """For each of some columns, two rows whose values differ, in an array of the shape (2, n_columns).
+
+    Those of plain numbers have the column's extremes. The others are among `rows`.
+    """
+    found = np.empty((2, len(positions)), np.intp)
+    for group, matrix in table.numbers(positions):
+        found[:, np.searchsorted(positions, group)] = extreme_rows(matrix)[1::-1]
+    for place in np.flatnonzero(~table.plain[positions]):
+        codes = Levels.of(taken(table.column(int(positions[place])), rows)).codes
+        found[:, place] = rows[0], rows[np.argmax(codes != codes[0])]
+    return found
 
 
 def _rarest(column: Any) -> Positions:

@@ -11,21 +11,25 @@ from numpy.typing import NDArray
 from .._input.columns import namer
 from .._input.levels import Levels
 from .._input.rows import Positions, taken
-from .hints import last_steps
-from .probes import Probes, Sample, Source
-from .rare import extreme_rows
+from .hints import last_steps, surely_kept
+from .probes import FEW_COLUMNS, Probes, Sample, Source
+from .rare import contrasting_rows
 from .taps import Change
 
 #: A group is cleared after at least two shuffles, and after up to eight of a sample of fewer rows than this.
-_ROWS_TO_CLEAR = 512
+_ROWS_TO_CLEAR = 256
 _MOST_SINGLE_ROWS = 48
 
 
 def settle(probes: Probes, source: Source, columns: Positions) -> None:
     """Fills in `source.tested` and `source.read` for some columns."""
     columns = columns[~source.tested[columns]]
-    suspects = _confirm(probes, source, columns)
-    source.read[culprits(suspects, partial(_may_be_read, probes, source))] = True
+    if len(columns) and source.maker is None:
+        kept, name = surely_kept(probes.run.transformers), namer(source.names)
+        source.read[columns] = [name(column) in kept for column in columns.tolist()]
+    for turn in range(2):
+        _confirm(probes, source, columns[~source.read[columns]], turn)
+    source.read[culprits(columns[~source.read[columns]], partial(_may_be_read, probes, source))] = True
     source.tested[columns] = True
 
 
@@ -59,39 +63,39 @@ def culprits(columns: Positions, has_culprit: Callable[[Positions], bool]) -> Po
     return np.concatenate([culprits(half, has_culprit) for half in np.array_split(columns, 2)])
 
 
-def _confirm(probes: Probes, source: Source, columns: Positions) -> Positions:
-    """Marks the columns that are plainly read, and returns the others.
+def _confirm(probes: Probes, source: Source, columns: Positions, turn: int) -> None:
+    """Marks the columns that are plainly read. `turn` picks the contrasting value that comes first.
 
     One probe tests many columns, since each row has only one cell changed. Every other row is left as it is,
     to show whether a change spreads from row to row.
     """
+    if not len(columns) or probes.run.n_rows < 2:
+        return
     sample = probes.quick_sample
     slots = np.arange(0, len(sample.rows), 2)
-    if not len(columns) or len(sample.rows) < 2:
-        return columns
     for group in np.array_split(columns, -(-len(columns) // len(slots))):
-        owners = np.arange(len(slots)) % len(group)
+        laps, owners = np.divmod(np.arange(len(slots)), len(group))
         donors = np.repeat(sample.rows[:, None], len(group), axis=1)
-        donors[slots, owners] = probes.shuffled(sample.rows)[slots]
-        # A column that is mostly zero seldom changes in a shuffle, so its first row gets its greatest value.
-        for positions, matrix in source.table.numbers(group):
-            places = np.searchsorted(group, positions)
-            donors[slots[places], places] = extreme_rows(matrix)[1]
+        donors[slots, owners] = contrasting_rows(source.table, group, sample.rows)[(laps + turn) % 2, owners]
         changed = probes.changed_rows(sample, source, Change(group, donors))
+        if changed is not None and changed[1::2].any():
+            sample = probes.rewritten(sample, source, group)
+            changed = probes.changed_rows(sample, source, Change(group, donors))
         if changed is None or changed[1::2].any():
-            break
+            return
         source.read[group[owners[changed[slots]]]] = True
-    return columns[~source.read[columns]]
 
 
 def _may_be_read(probes: Probes, source: Source, columns: Positions) -> bool:
-    """Shuffles some columns together. For one column the answer is final."""
+    """Changes some columns together. For one column the answer is final."""
     is_whole = len(probes.quick_sample.rows) == probes.run.n_rows
     sample = probes.quick_sample if is_whole else probes.thorough_sample(source.rare_rows(columns))
-    if len(columns) == 1:
-        # Writing to a frame may change its layout in memory, and with it BLAS's rounding.
-        unchanged = probes.output(sample.rows, source, Change(columns, sample.rows[:, None]))
-        sample = sample if unchanged is None else Sample(sample.rows, unchanged)
+    sample = probes.rewritten(sample, source, columns)
+    # A column may matter in one row only, where a shuffle may leave an equal value. One of these two differs.
+    for rows in contrasting_rows(source.table, columns, sample.rows) if len(columns) <= FEW_COLUMNS else []:
+        changed = probes.changed_rows(sample, source, Change(columns, np.tile(rows, (len(sample.rows), 1))))
+        if len(columns) > 1 if changed is None else changed.any():
+            return True
     for _ in range(int(np.clip(_ROWS_TO_CLEAR // len(sample.rows), 2, 8))):
         change = Change(columns, probes.shuffled(sample.rows)[:, None])
         changed = probes.changed_rows(sample, source, change)

@@ -96,10 +96,10 @@ class _Trace:
         keys, self._columns = keys[:, varies], self._columns[varies]
         places = np.repeat(np.arange(len(rows))[:, None], len(self._columns), axis=1)
         own, seen = [], []
-        for _ in range(int(np.clip(_ROWS_TO_MATCH // len(rows), 2, 12)) if varies.any() else 0):
+        for turn in range(int(np.clip(_ROWS_TO_MATCH // len(rows), 2, 12)) if varies.any() else 0):
             for reader in readers:
                 reader.seen = None
-            if probes.output(rows, source, Change(self._columns, rows[places])) is not None:
+            if probes.output(rows, source, Change(self._columns, rows[places]) if turn else None) is not None:
                 own.append(np.take_along_axis(keys, places, axis=0))
                 seen.append([_keys_of_input(reader, len(rows)) for reader in readers])
             places = probes.random.permuted(places, axis=0)
@@ -145,8 +145,9 @@ def _decides(twins: Positions, codes: Positions, rows: slice, places: Positions)
 
 def _reaches(keys: NDArray[np.float64], seen: NDArray[np.float64], rows: slice, places: Positions) -> Any:
     own, other = keys[rows][:, places], seen[rows, None]
-    # A step on the way may round to float32.
-    return np.isclose(own, other, rtol=2e-7, atol=0) | np.isnan(own) | np.isnan(other)
+    # A step on the way may round to float32. NaN agrees with everything.
+    with np.errstate(invalid="ignore"):
+        return ~(np.abs(own - other) > 2e-7 * np.abs(other))
 
 
 def _twins(keys: NDArray[np.float64]) -> tuple[Positions, Positions]:
