@@ -12,9 +12,9 @@ places = pd.DataFrame({"east": 0.78 * cities.longitude, "north": cities.latitude
 
 model = BalancedKMeans(12, n_init=10, random_state=0).fit(places)
 
-summary = summarize(model, places, n_central_rows=1)
+summary = summarize(model, places, labels=model.labels_, n_central_rows=1)
 for size, (row,) in zip(summary["size"], summary["central_rows"], strict=True):
     print(f"{size} cities around {cities.name.iloc[row]}")
-ax = plot.clusters(model, places)
+ax = plot.clusters(model, places, labels=model.labels_)
 ax.set_aspect("equal")
 ax.figure.savefig("territories.png", bbox_inches="tight")

@@ -50,7 +50,8 @@ class Clustering:
         self.codebook = self.model._codebook()
         X, sample_weight, labels = loaded_together(X=X, sample_weight=sample_weight, labels=labels)
         # A vectoriser takes any iterable of texts, but a probe must pick rows.
-        self.X = list(X) if isinstance(X, Iterable) and not hasattr(X, "__getitem__") else X
+        is_stream = isinstance(X, Iterable) and not hasattr(X, "__getitem__") and not hasattr(X, "shape")
+        self.X = list(X) if is_stream else X
         self.taps: list[Tap] = []
         self.stand_ins = tapped(self.steps.transformers, self.taps) if for_profile else []
         self.run = Run(self.steps.transformers, self.X, self.stand_ins) if self.steps.transformers else None

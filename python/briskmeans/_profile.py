@@ -45,22 +45,29 @@ class Profile(NamedTuple):
     @classmethod
     def of(cls, clustering: Clustering, feature_names: Sequence[str] | None, count: int) -> Profile:
         """It has at least the `count` features that most set each cluster apart."""
-        names = None if feature_names is None else _listed(feature_names)
+        if isinstance(feature_names, str):
+            raise ValueError("feature_names must be a list of names, and not one string.")
+        names = None if feature_names is None else [str(name) for name in feature_names]
+        data, name_columns = clustering.data, False
         if clustering.run is not None:
             probes = Probes(clustering.run, clustering.stand_ins, clustering.taps, clustering.labels)
-            if (profile := _of_sources(clustering, probes, names, count)) is not None:
-                return profile
-            if probes.sources and names is not None and len(names) != clustering.data.n_features:
-                # They name the columns of X, none of which varies and is read.
-                names = None
-        data = clustering.data
-        if names is None:
-            known = clustering.steps.feature_names() or clustering.table.labels
-        else:
-            known = _checked_names(names, data.n_features, "feature of the model")
-        return _of_block(
-            Block(data.matrix, namer(known), np.arange(data.n_features), None), 0, clustering, count
-        )
+            widths = [source.table.n_columns for source in probes.sources if source.maker is None]
+            name_columns = names is not None and widths == [len(names)]
+            profile = _of_sources(clustering, probes, names if name_columns else None, count)
+            if profile is not None:
+                if names is None or name_columns:
+                    return profile
+                if not widths:
+                    raise ValueError("feature_names are for the columns of X, but X has none.")
+                raise _wrong_count(widths[0], "column of X")
+        if names is not None and len(names) != data.n_features:
+            if not name_columns:
+                raise _wrong_count(data.n_features, "feature of the model")
+            # They name the columns of X, none of which is described.
+            names = None
+        known = names or clustering.steps.feature_names() or clustering.table.labels
+        block = Block(data.matrix, namer(known), np.arange(data.n_features), None)
+        return _of_block(block, 0, clustering, count)
 
     def ranked(self, cluster: int, count: int) -> NDArray[np.intp]:
         """The features that most set a cluster apart.
@@ -102,24 +109,14 @@ class Profile(NamedTuple):
         return Profile(*arrays)
 
 
-def _listed(names: Sequence[str]) -> list[str]:
-    if isinstance(names, str):
-        raise ValueError("feature_names must be a list of names, and not one string.")
-    return [str(name) for name in names]
-
-
-def _checked_names(names: list[str], count: int, named: str) -> list[str]:
-    if len(names) != count:
-        raise ValueError(f"feature_names must be a list of {count} names, one for each {named}.")
-    return names
+def _wrong_count(count: int, named: str) -> ValueError:
+    return ValueError(f"feature_names must be a list of {count} names, one for each {named}.")
 
 
 def _of_sources(
     clustering: Clustering, probes: Probes, names: list[str] | None, count: int
 ) -> Profile | None:
     """The profile of what a Pipeline reads, or `None` if it reads no column and makes no feature."""
-    if names is not None and probes.sources and probes.sources[0].maker:
-        raise ValueError("feature_names are for the columns of X, but X has none.")
     parts = [
         _of_block(block, number, clustering, count)
         for number, source in enumerate(probes.sources)
@@ -145,7 +142,7 @@ def _blocks_of(probes: Probes, source: Source, names: list[str] | None) -> Itera
     else:
         roles = Roles.of(probes, source)
         kind = None if scipy.sparse.issparse(table.matrix) else "numbers"
-    known = source.names if maker or names is None else _checked_names(names, table.n_columns, "column of X")
+    known = source.names if maker or names is None else names
     return blocks(table, source.candidates, namer(known), roles, kind)
 
 

@@ -69,7 +69,8 @@ def assert_same_summary(found, expected):
 def test_each_column(estimator, metric):
     frame = pd.DataFrame(X, columns=list("abcd"))
     model = estimator(6, metric=metric, random_state=0).fit(frame)
-    summary = pd.DataFrame(summarize(model, frame, labels=model.labels_, n_top_features=2))
+    labels = model.labels_ if estimator is BalancedKMeans else None
+    summary = pd.DataFrame(summarize(model, frame, labels=labels, n_top_features=2))
     distances, gaps = (
         model.transform(frame),
         model.transform(pd.DataFrame(model.cluster_centers_, None, list("abcd"))),

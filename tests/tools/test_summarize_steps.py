@@ -34,7 +34,7 @@ class Step(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X):
-        self.sizes_.append(np.shape(X)[0])
+        self.sizes_.append(X.shape[0] if hasattr(X, "shape") else len(X))
         return self.function(X)
 
 
@@ -178,7 +178,9 @@ def test_a_step_that_needs_every_level():
     assert named(model, table) == {"age", "plan=free", "plan=pro"}
 
 
-@pytest.mark.parametrize("form", [np.array, pd.DataFrame, scipy.sparse.csr_matrix, np.ndarray.tolist])
+@pytest.mark.parametrize(
+    "form", [np.array, pd.DataFrame, scipy.sparse.csr_matrix, scipy.sparse.coo_matrix, np.ndarray.tolist]
+)
 def test_steps_that_work_in_place_leave_the_data_alone(form):
     def doubled(rows):
         for row in rows if isinstance(rows, list) else []:
@@ -317,8 +319,11 @@ def test_feature_names_name_the_models_features_where_x_has_no_columns():
     texts = ["a", "b", "a long text", "the longest text"]
     model = fitted(texts, Step(lambda rows: np.c_[list(map(len, rows))]))
     assert named(model, texts, feature_names=["length"]) == {"length"}
-    frame = pd.DataFrame({"same": 0}, index=[1, 2, 8, 9])
+    records = {"length": [1, 1, 11, 16]}
+    model = fitted(records, Step(lambda columns: np.c_[columns["length"]]))
+    assert named(model, records, feature_names=["length"]) == {"length"}
+    frame = pd.DataFrame({"same": 0, "too": 1}, index=[1, 2, 8, 9])
     model = fitted(frame, Step(lambda rows: np.c_[rows.index]))
     assert named(model, frame, feature_names=["position"]) == {"position"}
     with pytest.raises(ValueError, match="1 names"):
-        summarize(model, frame, feature_names=["a", "b"])
+        summarize(model, frame, feature_names=["a", "b", "c"])
