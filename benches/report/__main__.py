@@ -17,6 +17,7 @@ TOPICS = [
     "peers",
     "engine",
     "cliffs",
+    "functions",
     "pipelines",
     "serving",
     "indexes",
