@@ -32,7 +32,7 @@ mod units;
 
 use self::border::Sleeper;
 use self::charges::{Charges, Grid, Prices, Tariff, room_for_costs};
-use self::level::{LabelSummary, Level, RowState};
+use self::level::{LabelSummary, Level, RowState, TIED};
 use self::limits::SizeRange;
 use self::paths::quota;
 use self::units::{Units, Wide, Widest};
@@ -55,6 +55,7 @@ pub(crate) struct Balancer<'a> {
     cost_bits: i32,
     /// How many types of [`Units`] have proved too narrow. Later passes do not try those again.
     n_too_narrow: usize,
+    filters_help: bool,
     last: LabelSummary,
     /// This and the rest are the parts of a [`RowState`].
     n_bands: Vec<usize>,
@@ -87,6 +88,7 @@ impl<'a> Balancer<'a> {
             prices: filled(ranges.len(), Widest::ZERO)?,
             cost_bits: 0,
             n_too_narrow: 0,
+            filters_help: true,
             n_bands: zeros(ranges.len())?,
             last: LabelSummary::default(),
             labels: Buffer::zeroed(n_rows)?,
@@ -138,16 +140,18 @@ impl<'a> Balancer<'a> {
         done.work.rows_visited = context.rows.len() as u64;
         let attempts = [Self::solve_in::<i128>, Self::solve_in::<Wide>, Self::solve_in::<Widest>];
         loop {
-            // Where 100 bits cannot tell two charges apart, a filter's 24 tell nothing.
-            let packed = &match self.n_too_narrow {
-                0 => PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?,
-                _ => PackedCenters::None,
+            let packed = &match self.filters_help {
+                true => PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?,
+                false => PackedCenters::None,
             };
             let problem = Problem { context, stats, centers, packed, lowest_prices };
             if attempts[self.n_too_narrow](self, problem, &mut done)? {
                 break;
             }
             self.n_too_narrow += 1;
+            // Where 100 bits cannot tell most rows' charges apart, a filter's 24 tell nothing.
+            self.filters_help &=
+                self.margins.iter().filter(|&&margin| margin == TIED).count() < context.rows.len() / 2;
         }
         done.work.referee_distances += done.disputes;
         Ok(done)
