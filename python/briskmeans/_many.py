@@ -19,7 +19,8 @@ from ._bridge.callbacks import StartRows, given_start
 from ._bridge.progress import Progress
 from ._bridge.random import as_integer
 from ._bridge.threads import thread_count, threads
-from ._input.lazy import loaded
+from ._input.frames import unframed
+from ._input.lazy import inner_array, is_lazy, loaded, loaded_together
 from ._input.names import feature_names
 from ._input.slices import joined
 from ._input.table import Table, as_table, as_weights
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 #: The most problems that the core borrows at once. Each borrow is checked against all the others.
 _BATCH = 256
-#: A batch ends early once its problems have so many cells for each thread, since they may have been copied.
+#: A batch ends early once it has this number of cells for each thread, since they may have been copied.
 _BATCH_CELLS = 1 << 26
 
 
@@ -87,9 +88,13 @@ def fit_many(
         raise ValueError(
             "fit_many takes no callback and no callable init, since its fits run outside Python."
         )
+    X = list(X) if isinstance(X, Iterator) else X
+    if not _has_lazy_items(X) and not _has_lazy_items(sample_weight):
+        # Otherwise each problem is computed in its turn, with its own weights.
+        X, sample_weight = loaded_together(problems=X, sample_weight=sample_weight)
     problems = _problems(X)
     weights = _one_for_each(sample_weight, len(problems), "sample_weight")
-    starts = _one_for_each(model.init, len(problems), "init") if _is_for_each(model.init) else None
+    starts = _one_for_each(loaded(model.init), len(problems), "init") if _is_for_each(model.init) else None
     init = model.init if isinstance(model.init, str) else "random"
     seed, find_threads = as_integer(random_state), partial(threads, model.n_threads)
     most_cells = _BATCH_CELLS * thread_count(model.n_threads)
@@ -101,9 +106,10 @@ def fit_many(
             cells = 0
             for number in range(first, min(first + _BATCH, len(problems))):
                 with _naming(number):
-                    tables.append(table := as_table(problems[number], "X", find_threads))
+                    rows, own_weights = loaded_together(X=problems[number], sample_weight=weights[number])
+                    tables.append(table := as_table(rows, "X", find_threads))
                     start = model.init if starts is None else starts[number]
-                    batch.append(_problem(table, weights[number], start, options.n_clusters))
+                    batch.append(_problem(table, own_weights, start, options.n_clusters))
                 if (cells := cells + table.matrix.size) >= most_cells:
                     break
             try:
@@ -124,12 +130,14 @@ def fit_many(
     )
 
 
+def _has_lazy_items(values: Any) -> bool:
+    return isinstance(values, Sequence) and any(map(is_lazy, values))
+
+
 def _problems(X: Any) -> Any:
     """A sequence, or a 3-D array."""
-    if isinstance(X, Iterator):
-        X = list(X)
     if not isinstance(X, Sequence):
-        X = loaded(X)
+        X = inner_array(X) if is_lazy(X) else loaded(X)
         shape = getattr(X, "shape", ())
         if len(shape) != 3 or scipy.sparse.issparse(X):
             raise ValueError(
@@ -145,12 +153,20 @@ def _one_for_each(values: Any, count: int, name: str) -> Any:
     if values is None or np.isscalar(values):
         return [values] * count
     if not isinstance(values, Sequence):
-        values = np.asanyarray(loaded(values))
+        values = _by_problem(values, name)
         if values.ndim < 2 and values.dtype != object:
             raise ValueError(f"{name} must have a row for each problem, but its shape is {values.shape}.")
     if len(values) != count:
         raise ValueError(f"There are {count} problems, but {name} has {len(values)} items.")
     return values
+
+
+def _by_problem(values: Any, name: str) -> Any:
+    """An array whose first index is the problem. It is lazy if `values` are."""
+    if is_lazy(values):
+        return values.to_dask_array(lengths=True) if hasattr(values, "divisions") else inner_array(values)
+    cells = unframed(loaded(values), name)[0]
+    return cells.toarray() if scipy.sparse.issparse(cells) else np.asanyarray(cells)
 
 
 def _is_for_each(init: Any) -> bool:

@@ -1,9 +1,10 @@
 """What the tests on a cluster share: a fit to compare with, the cluster, and a view of its workers."""
 
 import time
+from contextlib import contextmanager
 
 import numpy as np
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 
 import briskmeans
 from briskmeans.dask._shards import Shard
@@ -17,6 +18,19 @@ EXPECTED = briskmeans.KMeans(**PARAMS).fit(X)
 def two_workers(folder):
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(folder)}
     return LocalCluster(n_workers=2, threads_per_worker=1, **options)
+
+
+@contextmanager
+def in_this_process(folder, n_workers=2, **options):
+    """The client of a cluster that starts quickly, and whose workers a test can look into."""
+    options |= {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "processes": False}
+    with (
+        LocalCluster(
+            n_workers=n_workers, threads_per_worker=1, local_directory=str(folder), **options
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
 
 
 def at_pass(number, action):

@@ -175,6 +175,37 @@ def test_labels_are_an_array_like_any_other():
         assert_array_equal(found, expected.labels_)
 
 
+PERSISTED = {
+    "frame": lambda frame: frame[COLUMNS].persist(),
+    "array": lambda frame: frame[COLUMNS].to_dask_array().persist(),
+}
+
+
+@pytest.mark.parametrize("form", PERSISTED)
+@pytest.mark.parametrize("step", ["plain", "filtered", "repartitioned", "doubled", "by_tasks", "indexed"])
+def test_labels_of_a_persisted_x_join_their_frame_unless_it_is_shuffled(step, form):
+    frame = STEPS[step](dd.from_pandas(TABLE, npartitions=3))
+    model = KMeans(**PARAMS).fit(PERSISTED[form](frame))
+    if step in SHUFFLED:
+        with pytest.raises(ValueError, match=r"cannot promise.*persist\(\)"):
+            frame.assign(label=model.labels_)
+    else:
+        joined = frame.assign(label=model.labels_)[[*COLUMNS, "label"]].compute()
+        expected = briskmeans.KMeans.from_centers(model.cluster_centers_).predict(joined[COLUMNS].to_numpy())
+        assert_array_equal(joined.label, expected)
+
+
+def test_labels_join_by_position_only_if_the_partitions_are_those_of_x(frame):
+    model = KMeans(**PARAMS).fit(frame.persist()[COLUMNS])
+    joined = frame.assign(label=model.labels_)[["a", "label"]].compute()
+    assert_array_equal(joined.label, model.labels_)
+    # Dask fuses the partitions of these few columns.
+    with pytest.raises(ValueError, match=r"its partitions are not those of X.*persist\(\)"):
+        frame[COLUMNS].assign(label=model.labels_)
+    with pytest.raises(ValueError, match="does not have the rows of this frame"):
+        frame[frame.c > 0.5].assign(label=model.labels_).compute()
+
+
 @pytest.mark.parametrize(
     "config",
     [{"delayed_pure": True}, {"tokenize.ensure-deterministic": True}, {"optimization.fuse.delayed": True}],

@@ -10,10 +10,13 @@ from pathlib import Path
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from distributed import Client
+from numpy.testing import assert_array_equal
 
 import briskmeans
 from briskmeans.dask import KMeans, _cluster, _placement, _workers
@@ -139,6 +142,51 @@ def test_a_shard_that_comes_back_in_another_order_gets_new_caches(monkeypatch):
     params = {**PARAMS, "init": X[:12]}
     with dask.config.set(scheduler="sync"):
         assert_same_fit(KMeans(**params).fit(da.from_array(X, 700)), briskmeans.KMeans(**params).fit(X))
+
+
+def spy_on(monkeypatch, name):
+    """The arguments of each call of a method of `WorkerState`."""
+    method, calls = getattr(WorkerState, name), []
+
+    def spy(state, *arguments):
+        calls.append(arguments)
+        return method(state, *arguments)
+
+    monkeypatch.setattr(WorkerState, name, spy)
+    return calls
+
+
+def test_the_statistics_travel_only_while_a_worker_may_lack_them(monkeypatch):
+    calls = spy_on(monkeypatch, "answer")
+    with dask.config.set(scheduler="sync"):
+        assert_same_fit(KMeans(**PARAMS).fit(da.from_array(X, 700)), EXPECTED)
+    assert [bool(stats) for _, stats, *_ in calls] == [True, True] + [False] * (len(calls) - 2)
+
+
+@pytest.mark.parametrize(("max_samples", "algorithm"), [(3000, "elkan"), (2000, "auto")])
+def test_the_statistics_are_taken_once_if_the_sample_is_all_rows(monkeypatch, max_samples, algorithm):
+    calls, weights = spy_on(monkeypatch, "stats"), np.arange(len(X)) % 2
+    params = {**PARAMS, "max_samples": max_samples, "algorithm": algorithm}
+    with dask.config.set(scheduler="sync"):
+        model = KMeans(**params).fit(da.from_array(X, 700), sample_weight=weights)
+    assert_same_fit(model, briskmeans.KMeans(**params).fit(X, sample_weight=weights))
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("direct", [True, False])
+@pytest.mark.parametrize("formats", [["dask", "msgpack"], ["pickle"]])
+def test_a_client_with_other_serializers(cluster, monkeypatch, formats, direct):
+    spoiled = np.where(np.arange(len(X))[:, None] == 1234, np.nan, X)
+    with dask.config.set({"dataframe.convert-string": False}):
+        vectors = dd.from_pandas(pd.Series(list(X)), npartitions=3)
+    with Client(cluster, serializers=formats, deserializers=formats, direct_to_workers=direct):
+        if not direct:
+            monkeypatch.setattr(_workers, "_MOST_CALL_BYTES", -1)
+        params = {**PARAMS, "init": X[:12], "max_iter": 2}
+        model = KMeans(**params).fit(vectors, sample_weight=np.ones(len(X)))
+        assert_array_equal(model.cluster_centers_, briskmeans.KMeans(**params).fit(X).cluster_centers_)
+        with pytest.raises(ValueError, match="NaN at row 1234, column 0"):
+            model.fit(da.from_array(spoiled, 1000))
 
 
 def test_two_fits_at_once(routed):

@@ -10,8 +10,10 @@ from operator import length_hint
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import get_pandas
 from numpy.typing import NDArray
 
+from .encodings import decoded
 from .slices import OBJECT_CELLS, joined, slices
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -24,8 +26,20 @@ def holds_reals(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biuf" or np.can_cast(dtype, np.float64)
 
 
+def missing_cells(cells: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which cells are NaN, NaT, `None` or pandas' NA."""
+    # NumPy's strings of variable width can have any of these for a missing value.
+    cells = cells.astype(object) if cells.dtype.kind == "T" else cells
+    if cells.dtype != object:
+        return np.asarray(cells != cells)
+    if (pd := get_pandas()) is not None:
+        return np.asarray(pd.isna(cells))
+    return np.asarray((cells != cells) | (cells == None))  # noqa: E711
+
+
 def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
-    """`name` says which column this is. `None` passes, since it becomes NaN."""
+    """`name` says which column this is. `None` and pandas' NA pass, since they become NaN."""
+    gaps = type(None), type(getattr(get_pandas(), "NA", None))
     cells = column if column.dtype == object else column[:1]
     kinds = (dict.fromkeys(map(type, cells[rows])) for rows in slices(len(cells), OBJECT_CELLS))
     for kind in chain.from_iterable(kinds):
@@ -35,7 +49,7 @@ def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
         if issubclass(kind, _TIMES):
             raise ValueError(f"{name} holds dates or times. Convert it to numbers, or drop it.")
         if not (
-            issubclass(kind, Number | type(None))
+            issubclass(kind, (Number, *gaps))
             or (issubclass(kind, np.generic) and holds_reals(np.dtype(kind)))
         ):
             # scikit-learn's checks look for the second sentence.
@@ -50,6 +64,8 @@ def unmasked_array(values: Any, name: str) -> NDArray[Any]:
     if not isinstance(values, Sequence):
         refuse_masked(values, name, convert=False)
         values = np.asanyarray(values)
+    elif isinstance(values, list | tuple) and _may_hold_series(values):
+        values = [decoded(row) for row in values]
     refuse_masked(values, name)
     if isinstance(values, list | tuple):
         parts = [np.asarray(values[rows]) for rows in _object_slices(values)]
@@ -57,6 +73,11 @@ def unmasked_array(values: Any, name: str) -> NDArray[Any]:
         if len({part.shape[1:] for part in parts}) == 1 and all(part.dtype.kind in "biufO" for part in parts):
             return joined(parts)
     return np.asarray(values)
+
+
+def _may_hold_series(items: Sequence[Any]) -> bool:
+    kinds = chain.from_iterable(set(map(type, items[rows])) for rows in slices(len(items), OBJECT_CELLS))
+    return not all(issubclass(kind, (*_BARE, list, tuple, np.ndarray)) for kind in kinds)
 
 
 def _object_slices(items: Any) -> Iterator[slice]:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sized
+from functools import partial
 from importlib.util import find_spec
+from numbers import Number
 from operator import length_hint
 from typing import Any
 
 import narwhals as nw
 import numpy as np
-from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe
+from narwhals.dependencies import get_pandas, get_pyarrow, is_pandas_like_dataframe
 from numpy.typing import NDArray
 
 from .cells import holds_reals, refuse_unless_numbers
+from .encodings import decoded
 from .slices import OBJECT_CELLS, in_background, joined, slices
 
 #: A column of vectors may begin with missing ones.
@@ -22,6 +25,8 @@ _MOST_ROWS_AT_ONCE = 1000
 #: NumPy has no type for these. Polars refuses to convert the integers. Decimals would become objects, which
 #: set off the garbage collector, and Polars panics if Ctrl-C arrives while it makes one.
 _WIDE_NUMBERS = (nw.Int128, nw.UInt128, nw.Decimal)
+#: The real types that SciPy's sparse matrices can have.
+_SCIPY_TYPES = "?fdg" + np.typecodes["AllInteger"]
 
 
 def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
@@ -35,8 +40,8 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
         if len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and holds_reals(dtype) for dtype in dtypes):
             # This is one array already, and Narwhals would take longer than a small `predict` to find that.
             return np.asarray(X), labels
-        if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
-            return in_background(X.sparse.to_coo, X.size), labels
+        if dtypes and all(map(_is_sparse_around_zero, dtypes)):
+            return in_background(partial(_as_coo, X), X.size), labels
         # pandas allows equal labels, and Narwhals does not.
         X = X.copy(deep=False)
         X.columns = range(len(labels))
@@ -47,6 +52,7 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
         if not hasattr(X, "__arrow_c_stream__"):
             return X, _foreign_labels(X)
         frame = nw.from_arrow(X, backend="pyarrow" if find_spec("pyarrow") else "polars")
+    frame = nw.from_native(decoded(frame.to_native()), allow_series=True)
     if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1 and _holds_rows(frame[:, 0]):
         frame = frame[:, 0]
     if isinstance(frame, nw.Series):
@@ -66,11 +72,26 @@ def series_cells(values: Any, *, exact: bool) -> Any:
     if isinstance(getattr(values, "dtype", None), np.dtype):
         # These cells are in an array already.
         return values
+    values = decoded(nw.to_native(values, pass_through=True))
     series = nw.from_native(_chunked(values), pass_through=True, series_only=True)
     if not isinstance(series, nw.Series):
         return values
     parts = _spelled_out(series) if exact and _is_wide(series.dtype) else _parts(series)
     return joined([np.asarray(part.to_native()) for part in parts])
+
+
+def _is_sparse_around_zero(dtype: Any) -> bool:
+    """Whether SciPy can hold a pandas column of this type without making it dense."""
+    fill = getattr(dtype, "fill_value", None)
+    # The fill value may be pandas' NA, which has no truth value.
+    return isinstance(fill, Number | np.bool_) and fill == 0 and dtype.subtype.char in _SCIPY_TYPES
+
+
+def _as_coo(frame: Any) -> Any:
+    if len(subtypes := {dtype.subtype for dtype in frame.dtypes}) > 1:
+        # For pandas the common type of booleans and numbers is `object`.
+        frame = frame.astype(get_pandas().SparseDtype(np.result_type(*subtypes), 0))
+    return frame.sparse.to_coo()
 
 
 def _chunked(X: Any) -> Any:
@@ -92,6 +113,13 @@ def _holds_rows(column: nw.Series[Any]) -> bool:
 
 
 def _series_values(series: nw.Series[Any]) -> NDArray[Any]:
+    if (
+        series.implementation.is_polars()
+        and isinstance(dtype := series.dtype, nw.Array)
+        and series.null_count()
+    ):
+        # Polars may give the values that lie under a missing vector of fixed size. A missing list has none.
+        series = series.cast(nw.List(dtype.inner))
     chunks = series.to_native().chunks if series.implementation.is_pyarrow() else []
     if len(chunks) == 1 and hasattr(chunks[0].type, "list_size") and not chunks[0].null_count:
         # Arrow's vectors of one size are a table already, which needs no copy.
@@ -168,7 +196,7 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
         joined([_numbers(part, f"Column {label!r} of {name}") for part in _parts(column)])
         for column, label in pairs
     ]
-    # Narwhals may not know float16. Categories, decimals and objects count as float64.
+    # Narwhals may not know float16. Decimals and objects count as float64.
     plain = all(
         _is_plain(dtype) or dtype == nw.Boolean or column.dtype == np.float16
         for dtype, column in zip(dtypes, columns, strict=True)

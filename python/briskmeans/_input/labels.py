@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .cells import missing_cells
 from .slices import OBJECT_CELLS, joined, slices
 from .table import as_vector
 
@@ -27,11 +28,13 @@ def numbered(values: ArrayLike, name: str) -> NDArray[np.intp]:
             used[part] = True
         ranks = np.cumsum(used, dtype=np.intp) - 1
         return joined([ranks.take(part.astype(np.intp)) for part in parts])
+    for rows in slices(len(array), OBJECT_CELLS):
+        if (missing := missing_cells(array[rows])).any():
+            raise ValueError(
+                f"{name} holds missing values, the first at row {rows.start + missing.argmax()}."
+            )
     try:
         distinct = np.unique(joined([np.unique(part) for part in parts]))
-        missing = (distinct != distinct).any()
     except TypeError:
-        missing = True
-    if missing:
-        raise ValueError(f"{name} holds missing values, or values of several types.")
+        raise ValueError(f"{name} holds values of several types.") from None
     return joined([distinct.searchsorted(part) for part in parts])

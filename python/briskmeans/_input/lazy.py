@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from numbers import Number
 from typing import Any
+
+import numpy as np
+
+from .. import _native
 
 
 def inner_array(X: Any) -> Any:
@@ -10,10 +15,22 @@ def inner_array(X: Any) -> Any:
     return X.data if hasattr(type(X), "dims") and hasattr(type(X), "data") else X
 
 
+def is_lazy(X: Any) -> bool:
+    """Whether this is a Dask collection, or an xarray `DataArray` around one."""
+    return hasattr(type(X), "__dask_graph__") and hasattr(type(inner_array(X)), "__dask_graph__")
+
+
+def refuse_oversized(X: Any) -> None:
+    """Refuses a table whose shape is known to be beyond the limits, before the work of loading it."""
+    shape = getattr(X, "shape", None)
+    if isinstance(shape, tuple) and list(map(type, shape)) == [int, int]:
+        _native.check_limits(*shape)
+
+
 def loaded(X: Any) -> Any:
     """What a lazy or wrapped array holds. Anything else is returned as it is."""
     X = inner_array(X)
-    if _is_lazy(X):
+    if is_lazy(X):
         return X.compute()
     # NumPy does not know PyTorch's bfloat16. Float64 gives the results that the type read in place would.
     return X.double() if str(getattr(X, "dtype", "")) == "torch.bfloat16" else X
@@ -22,15 +39,29 @@ def loaded(X: Any) -> Any:
 def loaded_together(**arguments: Any) -> tuple[Any, ...]:
     """The values of arguments that belong together row by row. Those that are not lazy stay as they are.
 
-    Every function that takes two such arguments calls this before it reads either.
+    Every function that takes two such arguments calls this before it reads either. It raises a `ValueError`
+    if Dask cannot promise their rows in one order.
     """
-    values = tuple(arguments.values())
-    if not any(_is_lazy(inner_array(value)) for value in values):
-        return values
-    from dask.base import compute
+    for value in arguments.values():
+        # The first two tests spare the commonest calls the slower third.
+        if value is not None and type(value) is not np.ndarray and is_lazy(value):
+            return _computed(arguments)
+    return tuple(arguments.values())
 
-    return tuple(compute(*values, traverse=False))
+
+def _computed(arguments: dict[str, Any]) -> tuple[Any, ...]:
+    from .pairing import computed_together
+
+    refuse_oversized(arguments.get("X"))
+    values = {name: inner_array(value) for name, value in arguments.items()}
+    by_row = {name: value for name, value in values.items() if not _is_scalar(value)}
+    scalars = {name: loaded(value) for name, value in values.items() if name not in by_row}
+    found = computed_together(by_row) if any(map(is_lazy, by_row.values())) else {}
+    return tuple((arguments | scalars | found).values())
 
 
-def _is_lazy(X: Any) -> bool:
-    return hasattr(type(X), "__dask_graph__")
+def _is_scalar(value: Any) -> bool:
+    """Whether this is absent, or one value for all rows."""
+    # Any attribute of a `Delayed` is another `Delayed`.
+    ndim = getattr(value, "ndim", None)
+    return value is None or isinstance(value, Number) or (isinstance(ndim, int) and ndim == 0)

@@ -13,9 +13,9 @@ from sklearn.utils import check_array
 
 from .. import _native
 from .._types import Floats, MatrixLike
-from .cells import holds_reals, refuse_unless_numbers, unmasked_array
+from .cells import holds_reals, missing_cells, refuse_unless_numbers, unmasked_array
 from .frames import holds_vectors, series_cells, unframed
-from .lazy import loaded
+from .lazy import loaded, refuse_oversized
 from .mapped import is_mapped
 from .slices import OBJECT_CELLS, slices
 from .sparse import as_csr
@@ -150,9 +150,7 @@ def _unwrapped(X: Any, name: str) -> tuple[Any, list[Any] | None]:
     """An array or a SciPy sparse matrix, and the columns' labels."""
     if scipy.sparse.issparse(X):
         return X, None
-    shape = getattr(X, "shape", None)
-    if isinstance(shape, tuple) and list(map(type, shape)) == [int, int]:
-        _native.check_limits(*shape)
+    refuse_oversized(X)
     values, labels = unframed(loaded(X), name)
     if scipy.sparse.issparse(values):
         return values, labels
@@ -211,5 +209,9 @@ def _copied(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """A contiguous copy."""
     copy = np.empty(array.shape, dtype)
     for rows in slices(len(array), array[:1].size * (OBJECT_CELLS if array.dtype == object else 1)):
-        copy[rows] = array[rows]
+        try:
+            copy[rows] = array[rows]
+        except TypeError:
+            # NumPy turns None into NaN, but not pandas' NA.
+            copy[rows] = np.where(missing_cells(array[rows]), np.nan, array[rows])
     return copy

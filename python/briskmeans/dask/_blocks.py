@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
@@ -11,23 +11,35 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
+from dask.core import flatten
+from dask.dataframe.dispatch import make_meta
 from dask.delayed import delayed
+from dask.highlevelgraph import HighLevelGraph
 
-from .._input.frames import holds_vectors, unframed
+from .._input.frames import unframed
 from .._input.lazy import inner_array
+from .._input.pairing import (
+    as_one_expression,
+    blocks_in_one_graph,
+    is_frame,
+    refuse_other_shuffles,
+    zipped_partitions,
+)
 from .._input.table import as_table, as_vector, result_dtype
 from .._types import MatrixLike
-from ._order import REMEDY, is_frame, is_one_expression, pair_up, shuffles
+
+#: The keys of all our tasks begin with this.
+KEY_PREFIX = "briskmeans-"
 
 
 def lazily(function: Callable[..., Any], *arguments: Any) -> Any:
     """A task with a key of its own. Under `delayed_pure`, Dask would give equal tasks of two fits one key."""
-    # Dask expects tasks of one prefix to take equally long, and moves data to share out the long ones.
+    # Dask expects tasks of one prefix to take equally long, and moves data to spread the long ones.
     # A wrapper such as `in_partition` goes by the function that it calls.
     purpose = next(
         (argument for argument in arguments[:2] if type(argument) in (FunctionType, MethodType)), function
     )
-    prefix = "-".join(["briskmeans", *filter(None, purpose.__name__.split("_"))])
+    prefix = KEY_PREFIX + "-".join(filter(None, purpose.__name__.split("_")))
     return delayed(function, name=prefix)(*arguments, dask_key_name=f"{prefix}-{uuid4().hex}")
 
 
@@ -43,6 +55,14 @@ def in_partition(number: int | None, function: Callable[..., Any], *arguments: A
 
 def for_each(function: Callable[..., Any], parts: Iterable[Any], *shared: Any) -> list[Any]:
     return [lazily(in_partition, number, function, part, *shared) for number, part in enumerate(parts)]
+
+
+def stacked(parts: list[Any], sizes: Sequence[float], dtype: Any, *width: int) -> Any:
+    """A Dask array of these lazy blocks, with `sizes` rows each. With a `width` it has two dimensions."""
+    name = f"{KEY_PREFIX}{uuid4().hex}"
+    layer: dict[Any, str] = {(name, number, *[0] * len(width)): part.key for number, part in enumerate(parts)}
+    graph = HighLevelGraph.from_collections(name, layer, parts)
+    return da.Array(graph, name, (tuple(sizes), *zip(width)), dtype)
 
 
 @dataclass(frozen=True)
@@ -74,15 +94,19 @@ class Blocks:
     @classmethod
     def _of_frame(cls, X: Any) -> Blocks:
         dtypes = [X.dtype] if X.ndim == 1 else list(X.dtypes)
-        if X.ndim == 1 or (len(dtypes) == 1 and dtypes[0].kind == "O"):
-            # Only a row can show whether this is a column of vectors, and of what length.
-            heads = (lazily(_head, part).compute(optimize_graph=False) for part in X.to_delayed())
-            head = next((head for head in heads if len(head)), X._meta)
-            if X.ndim == 1 or (len(head) and holds_vectors(as_vector(head.iloc[:, 0], "X"))):
-                matrix = as_table(head).matrix
-                return cls(X, None, matrix.shape[1], result_dtype(matrix))
-        values, labels = unframed(X._meta, "X")
-        return cls(X, labels, len(dtypes), result_dtype(values))
+        labels = None if X.ndim == 1 else list(X.columns)
+        # Only a row can show whether a column holds vectors, and the type of unknown categories.
+        may_hold_vectors = X.ndim == 1 or (len(dtypes) == 1 and dtypes[0].kind == "O")
+        if may_hold_vectors or any(
+            dtype == "category" and dtype.categories.dtype.kind == "O" for dtype in dtypes
+        ):
+            for part in X.to_delayed():
+                if row := lazily(_describe_first_row, part).compute(optimize_graph=False):
+                    n_features, dtype, names = row
+                    return cls(
+                        X, (list(names) or None) if may_hold_vectors else labels, n_features, np.dtype(dtype)
+                    )
+        return cls(X, labels, len(dtypes), result_dtype(unframed(make_meta(X), "X")[0]))
 
     def parts(self) -> list[Any]:
         """Each block, lazily. The optimiser may fuse a frame's partitions, so these can be fewer."""
@@ -92,7 +116,8 @@ class Blocks:
     def own_parts(self) -> tuple[list[Any], list[float]]:
         """The blocks as the user knows them, and the rows of each, or NaN where Dask does not know."""
         if not is_frame(self.whole):
-            return self.parts(), list(self.whole.chunks[0])
+            # Optimising would fuse steps into the blocks, which arrays from the same source could not share.
+            return list(self.whole.to_delayed(optimize_graph=False).ravel()), list(self.whole.chunks[0])
         # Simplifying spares the reading of unused columns, and unlike optimising fuses no partitions.
         simple = self.whole.simplify()
         frame = simple if simple.npartitions == self.whole.npartitions else self.whole
@@ -110,32 +135,27 @@ class Blocks:
             weights = as_vector(weights, "sample_weight")
         if weights is not None and weights.ndim > 1:
             raise ValueError(f"Sample weights must be 1D array or scalar, but they are {weights.ndim}D.")
-        if is_one_expression(X, weights):
-            return for_each(_of_pair, pair_up(_pair, X, weights, meta=X._meta).to_delayed(), function), []
         if weights is None or weights.ndim == 0:
             return for_each(function, self.parts(), weights), []
-        arrays = isinstance(X, da.Array) and isinstance(weights, da.Array)
-        if (shuffles(X) != shuffles(weights)) if arrays else (shuffles(X) or shuffles(weights)):
-            raise ValueError(
-                "Dask cannot promise that X and sample_weight have their rows in one order: they were "
-                f"shuffled, merged or sampled. Pass columns of one Dask frame for both. Or: {REMEDY}"
+        if frames := as_one_expression([X, weights]):
+            return for_each(_of_pair, zipped_partitions(frames), function), []
+        refuse_other_shuffles({"X": X, "sample_weight": weights})
+        if not is_dask_collection(weights):
+            return for_each(function, self.parts(), None), list(
+                da.from_array(weights, name=False).to_delayed()
             )
-        if arrays:
-            # The optimiser would give each a copy of the tasks that they share.
-            parts, pieces = (array.to_delayed(optimize_graph=False).ravel() for array in (X, weights))
-        else:
-            weights = weights if is_dask_collection(weights) else da.from_array(weights, name=False)
-            parts, pieces = self.parts(), weights.to_delayed()
-        return for_each(function, parts, None), list(pieces)
-
-
-def _pair(block: Any, weights: Any) -> tuple[Any, Any]:
-    return block, weights
+        parts, pieces = blocks_in_one_graph([X, weights])
+        return for_each(function, flatten(parts), None), pieces
 
 
 def _of_pair(pair: tuple[Any, Any], function: Callable[[Any, Any], Any]) -> Any:
     return function(*pair)
 
 
-def _head(block: Any) -> Any:
-    return block.iloc[:1]
+def _describe_first_row(block: Any) -> tuple[int, str, list[str]] | None:
+    """Its number of features, their type, and their names if they have any."""
+    if not len(block):
+        return None
+    table = as_table(block.iloc[:1])
+    names = [str(label) for label in table.labels or () if isinstance(label, str)]
+    return table.matrix.shape[1], result_dtype(table.matrix).name, names

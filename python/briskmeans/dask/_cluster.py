@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import pickle
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import dask
 from dask.base import annotate, get_annotations
-from distributed import LocalCluster, as_completed, get_worker, worker_client
-from distributed.utils import thread_state  # type: ignore[attr-defined]
+from distributed import LocalCluster, as_completed, futures_of, get_worker, secede, worker_client
 
+from .._input.dask_internals import run_directly, task_state, unspilled_values, wake_stranded_tasks
+from ._blocks import KEY_PREFIX
 from ._placement import ANYWHERE, Address, Capacity
 from ._scheduler import Scheduler
 from ._state import holds
@@ -26,27 +27,52 @@ _LOG = logging.getLogger(__name__)
 
 #: What a worker's interpreter takes with its libraries.
 _INTERPRETER_BYTES = 256 << 20
-#: Dask's default for the share of a worker's memory limit from which it spills.
+#: Dask's default for the fraction of a worker's memory limit from which it spills.
 _DEFAULT_TARGET = 0.6
 #: How often the client looks at the workers while it waits for them.
 _WATCH_SECONDS = 0.5
-_CLOSING = ("closing_gracefully", "closing", "closed")
+#: How often a keep-alive task looks for the fit's end. A worker that closes under the task logs a warning.
+_KEEP_ALIVE_SECONDS = 0.01
+_STOPPED = ("closing", "closed", "failed")
+_CLOSING = ("closing_gracefully", *_STOPPED)
 
 
 class Cluster(Scheduler):
-    is_cluster = True
+    """Calls and work on the client make no task, so keep-alive tasks show Dask that a fit is running.
+
+    One waits on the scheduler throughout, and holds off its idle timeout. One more runs on each worker that
+    has rows, so that an adaptive cluster does not retire it.
+    """
 
     def __init__(self, client: Any) -> None:
         self._client = client
         self._futures: WeakValueDictionary[Any, Any] = WeakValueDictionary()
         self.is_restricted = not get_annotations().keys().isdisjoint(["workers", "resources"])
         #: The workers that tasks have been sent to.
-        self._named: set[Address] = set()
+        self._used: set[Address] = set()
+        #: The name of the worker at each address. A worker may know itself by another address than Dask does.
+        self.names: dict[Address, Any] = {}
+        self._keep_alives: dict[Address, Any] = {}
         self._watch: Future[None] | None = None
+
+    def __enter__(self) -> Cluster:
+        # No worker has this resource. If the task ran, Dask would load fewer partitions on its worker.
+        self._keep_alives[ANYWHERE] = self._submit_keep_alive(None, {f"{KEY_PREFIX}keep-alive": 1})
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._watch:
+            self._watch.cancel()
+        for future in [*self._futures.values(), *self._keep_alives.values()]:
+            future.release()
+
+    @property
+    def cluster(self) -> Cluster:
+        return self
 
     def hold(self, lazy: Sequence[Any]) -> list[Any]:
         held = list(self._client.persist(list(lazy), optimize_graph=False)) if lazy else []
-        self._futures.update({item.key: item.dask[item.key] for item in held})
+        self._futures.update({item.key: futures_of(item)[0] for item in held})
         return held
 
     def wait(self, held: Sequence[Any]) -> None:
@@ -75,12 +101,6 @@ class Cluster(Scheduler):
                 future.result()
             yield future.key
 
-    def close(self) -> None:
-        if self._watch:
-            self._watch.cancel()
-        for future in list(self._futures.values()):
-            future.release()
-
     @staticmethod
     def is_wanted(key: str) -> bool:
         return holds(get_worker(), key)
@@ -91,6 +111,9 @@ class Cluster(Scheduler):
     def workers(self) -> dict[Address, Capacity]:
         """Those that are not about to close. If there is none, Dask places the tasks when there is."""
         found = self._client.scheduler_info(n_workers=-1)["workers"]
+        self.names |= {address: info["name"] for address, info in found.items()}
+        for address in self._keep_alives.keys() - found.keys() - {ANYWHERE}:
+            self._keep_alives.pop(address).release()
         staying = {address: info for address, info in found.items() if info["status"] not in _CLOSING}
         return {address: _capacity(info) for address, info in staying.items()} or {ANYWHERE: Capacity(1)}
 
@@ -101,7 +124,7 @@ class Cluster(Scheduler):
     def on(self, address: Address) -> AbstractContextManager[Any]:
         if address is ANYWHERE:
             return nullcontext()
-        self._named.add(address)
+        self._used.add(address)
         loop = self._client.loop.asyncio_loop
         self._watch = self._watch or asyncio.run_coroutine_threadsafe(self._watch_for_losses(), loop)
         return annotate(workers=[address], allow_other_workers=True)
@@ -109,15 +132,28 @@ class Cluster(Scheduler):
     async def _watch_for_losses(self) -> None:
         while True:
             await asyncio.sleep(2 * _WATCH_SECONDS)
-            if not set(await self._client.nthreads()) >= self._named:
-                await self._client.run_on_scheduler(_wake_stranded_tasks)
+            if not set(await self._client.nthreads()) >= self._used:
+                await self._client.run_on_scheduler(wake_stranded_tasks, KEY_PREFIX)
+
+    def keep_alive(self, addresses: Iterable[Address]) -> None:
+        """Keeps an adaptive cluster from retiring these workers until the fit ends."""
+        for address in set(addresses) - self._keep_alives.keys():
+            self._keep_alives[address] = self._submit_keep_alive([address], {})
+
+    def _submit_keep_alive(self, workers: list[Address] | None, resources: dict[str, int]) -> Any:
+        # This overrides the user's annotations. The resources that they ask for are needed by other tasks.
+        with annotate(resources=resources, allow_other_workers=False):
+            key = f"{KEY_PREFIX}keep-alive-{uuid4().hex}"
+            return self._client.submit(_run_until_released, key=key, workers=workers)
 
     def has(self, held: Sequence[Any]) -> bool:
+        """Whether these have been computed."""
         return all(self._futures[item.key].done() for item in held)
 
     def call(
         self, addresses: list[Address], function: Callable[..., Any], *arguments: Any
     ) -> list[Any] | None:
+        """The result of `function` on each of these workers, without a task. `None` unless all give one."""
         results: list[Any] | None = self._client.sync(self._call, addresses, function, arguments)
         return results
 
@@ -141,27 +177,29 @@ class Cluster(Scheduler):
         direct = client.direct_to_workers
         if not (isinstance(client.cluster, LocalCluster) if direct is None else direct):
             return list((await client.run(function, *arguments, workers=addresses)).values())
-        # The same request, without the scheduler in between, which connects anew each time.
-        request = {"function": pickle.dumps(function), "args": pickle.dumps(arguments)}
-        replies = await asyncio.gather(*(client.rpc(address).run(**request) for address in addresses))
-        return [reply.get("result") for reply in replies]
+        return await asyncio.gather(*(run_directly(client, own, function, arguments) for own in addresses))
 
 
 def _thread_given_up() -> AbstractContextManager[Any]:
     """A fit that is itself a task must free its thread while it waits for others, as `compute` does."""
-    return worker_client() if getattr(thread_state, "key", None) else nullcontext()
+    try:
+        get_worker()
+    except ValueError:
+        return nullcontext()
+    return worker_client()
 
 
-def _wake_stranded_tasks(dask_scheduler: Any) -> None:
-    """If no worker runs when a task is ready, Dask waits for the one that it names, even a dead one."""
-    stranded = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
-    if dask_scheduler.running:
-        ours = (key for key in stranded if str(key).startswith("briskmeans-"))
-        dask_scheduler.transitions(dict.fromkeys(ours, "processing"), stimulus_id="briskmeans-wake")
+def _run_until_released() -> None:
+    """A keep-alive task. It gives up its thread's slot, and so delays no other task."""
+    worker = get_worker()
+    key = str(worker.get_current_task())
+    secede()
+    while task_state(worker, key) in ("executing", "long-running") and worker.status.name not in _STOPPED:
+        time.sleep(_KEEP_ALIVE_SECONDS)
 
 
 def _inspect_in_memory(function: Callable[[Any], Any], keys: list[str], dask_worker: Any) -> dict[str, Any]:
-    in_memory = getattr(dask_worker.data, "memory", dask_worker.data)
+    in_memory = unspilled_values(dask_worker)
     return {key: function(in_memory[key]) for key in keys if key in in_memory}
 
 

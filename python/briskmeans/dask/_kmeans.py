@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from functools import partial
 from math import fsum
 from typing import TYPE_CHECKING, Any
@@ -75,22 +74,27 @@ class KMeans(_kmeans.KMeans):
             raise ValueError(f"init='{self.init}' cannot be distributed. Use init='k-means||'.")
         if self.local_search:
             raise ValueError("local_search cannot be distributed. Fit briskmeans.KMeans on a sample of X.")
-        blocks = Blocks.of(X)
-        names = feature_names(blocks.labels)
-        start_rows = StartRows(blocks.whole, blocks.n_features, names)
-        with closing(_current_scheduler()) as scheduler, self._callbacks(start_rows, options) as callbacks:
-            fitted = Workers(scheduler, load(scheduler, blocks, sample_weight), blocks, self._task_threads())
-            # All rows, if those that are fitted are only a sample.
-            whole = None
-            if options.max_samples is not None:
-                labelled = fitted.begin(options._replace(algorithm="lloyd", max_memory=None), cached=False)
-                if (plan := _native.plan_sample(labelled, options, callbacks)) is not None:
-                    whole, fitted = labelled, fitted.sampled(*plan)
-                    start_rows.matrix = fitted.as_array() if callable(self.init) else None
-            report = _native.fit_remote(
-                fitted.begin(options), whole, options, callbacks, partial(threads, None)
-            )
-        labels = self._queries(blocks, report["centers"]).labels()
+        with _current_scheduler() as scheduler:
+            blocks = Blocks.of(X)
+            names = feature_names(blocks.labels)
+            start_rows = StartRows(blocks.whole, blocks.n_features, names)
+            with self._callbacks(start_rows, options) as callbacks:
+                fitted = Workers(
+                    scheduler, load(scheduler, blocks, sample_weight), blocks, self._task_threads()
+                )
+                # All rows, if those that are fitted are only a sample.
+                whole = None
+                if options.max_samples is not None and options.max_samples < fitted.n_rows:
+                    labelled = fitted.begin(
+                        options._replace(algorithm="lloyd", max_memory=None), cached=False
+                    )
+                    if (plan := _native.plan_sample(labelled, options, callbacks)) is not None:
+                        whole, fitted = labelled, fitted.sampled(*plan)
+                        start_rows.matrix = fitted.as_array() if callable(self.init) else None
+                report = _native.fit_remote(
+                    fitted.begin(options), whole, options, callbacks, partial(threads, None)
+                )
+            labels = self._queries(blocks, report["centers"]).labels()
         self._take_report(report, labels_=labels, **names_attribute(names))
         return self
 
@@ -115,7 +119,7 @@ class KMeans(_kmeans.KMeans):
         blocks, centers = self._fitted_blocks(X), self._centers()
         if sample_weight is None:
             return -fsum(compute(*self._queries(blocks, centers).inertia(), optimize_graph=False))
-        with closing(_current_scheduler()) as scheduler:
+        with _current_scheduler() as scheduler:
             loaded = load(scheduler, blocks, sample_weight)
             return -inertia(scheduler, loaded, blocks.labels, centers, self._metric(), self._task_threads())
 

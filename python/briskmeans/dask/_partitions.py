@@ -72,14 +72,17 @@ def _inertia(
     return data.labels_and_inertia(Codebook(centers, metric))[1]
 
 
-def _describe(shard: Shard) -> tuple[int, int, Any]:
+def _describe(shard: Shard) -> tuple[int, int, str]:
     """The fields of a `Partition` after its first row."""
-    kinds = [(str(matrix.dtype), isinstance(matrix, np.ndarray)) for matrix, _ in shard.partitions()]
-    return sum(shard.sizes), shard.__sizeof__(), tuple(kinds)
+    kinds = [
+        f"{matrix.dtype} {'dense' if isinstance(matrix, np.ndarray) else 'sparse'}"
+        for matrix, _ in shard.partitions()
+    ]
+    return sum(shard.sizes), shard.__sizeof__(), "".join(kinds)
 
 
 def _weighted(item: Held, pieces: list[Any], piece_starts: NDArray[Any]) -> Any:
-    """A partition with its share of the weights."""
+    """A partition with its own weights."""
     start, n_rows = item.partitions[0][:2]
     first, stop = piece_starts.searchsorted(start, "right") - 1, piece_starts.searchsorted(start + n_rows)
     return lazily(_with_weights, item.value, int(start - piece_starts[first]), *pieces[first:stop])

@@ -11,11 +11,11 @@ Address: TypeAlias = Hashable
 #: That of partitions which no worker has been chosen for. Dask places their tasks.
 ANYWHERE: Address = None
 
-#: A worker keeps what it holds up to so much of its fair share, since a move costs a transfer and the caches.
+#: A worker keeps up to this multiple of its fair load, since a move costs a transfer and the caches.
 _TOLERATED_LOAD = 1.1
 #: Rows that would take more of the room go to disk. The encoded copy of float32 rows is half their size.
 _MOST_FOR_ROWS = 2 / 3
-#: Dask spills and moves a value whole, so a shard takes at most so much of the room.
+#: Dask spills and moves a value whole, so a shard takes at most this fraction of the room.
 _MOST_FOR_A_SHARD = 1 / 4
 _MOST_ROWS = 2**31 - 1
 
@@ -27,7 +27,7 @@ class Partition(NamedTuple):
     n_rows: int
     n_bytes: int
     #: Its dtype, and whether it is dense. Those of a shard are alike.
-    kind: Hashable
+    kind: str
 
 
 class Capacity(NamedTuple):

@@ -5,20 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NoReturn
-from uuid import uuid4
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.highlevelgraph import HighLevelGraph
 
 from .._bridge.codebook import Codebook
 from .._bridge.data import Data
 from .._bridge.threads import threads
+from .._input.pairing import REMEDY, is_frame, shuffles
 from .._input.table import as_table
 from .._types import Floats, Labels
-from ._blocks import Blocks, in_partition, lazily
-from ._order import REMEDY, Column, is_frame, shuffles
+from ._blocks import Blocks, in_partition, lazily, stacked
+from ._column import Column
 
 _UNPLACED = (
     "Dask cannot promise these results in the order of X's rows, which were shuffled, merged or sampled. "
@@ -93,25 +91,17 @@ class Queries:
             for number, part in enumerate(self._parts)
         ]
 
-    def _array(self, results: list[Any], dtype: Any, *width: int) -> Any:
-        name = f"briskmeans-{uuid4().hex}"
-        layer: dict[Any, str] = {
-            (name, number, *[0] * len(width)): result.key for number, result in enumerate(results)
-        }
-        graph = HighLevelGraph.from_collections(name, layer, results)
-        return da.Array(graph, name, (tuple(self._sizes), *zip(width)), dtype)
-
     def _table(self, results: list[Any], dtype: Any, width: int) -> Any:
         if self._unplaced:
             raise ValueError(_UNPLACED)
-        return self._array(results, dtype, width)
+        return stacked(results, self._sizes, dtype, width)
 
     def _column(self, results: list[Any], dtype: Any, method: str, index: int | None) -> Any:
         """One value for each row. Where their order is open, they can only be joined to the rows' frame."""
-        array = self._array([lazily(_refuse) for _ in results] if self._unplaced else results, dtype)
+        array = stacked([lazily(_refuse) for _ in results] if self._unplaced else results, self._sizes, dtype)
         frame = self._blocks.whole
         if not is_frame(frame):
-            return array
+            return Column.of(array, None)
         task = partial(_series, self._model, method, index, dtype)
         return Column.of(array, frame.map_partitions(task, meta=(None, dtype), enforce_metadata=False))
 
@@ -119,8 +109,8 @@ class Queries:
 def renumbered(labels: Any, numbers: Labels) -> Any:
     """Lazy `labels`, with `numbers[label]` for each."""
     array = labels.map_blocks(numbers.take, dtype=np.int32, meta=numbers[:0])
-    if not isinstance(labels, Column):
-        return array
+    if getattr(labels, "series", None) is None:
+        return Column.of(array, None)
     series = labels.series.map_partitions(
         _renumbered_series, numbers, meta=(None, np.int32), enforce_metadata=False
     )

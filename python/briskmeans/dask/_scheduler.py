@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask
 from dask.base import compute, persist
@@ -14,18 +14,31 @@ from dask.system import CPU_COUNT
 from ._blocks import lazily
 from ._placement import Address, Capacity
 
+if TYPE_CHECKING:
+    from ._cluster import Cluster
+
 
 class Scheduler:
     """A local one. Each of its threads or processes counts as a worker."""
 
-    #: Whether its workers have memory of their own to account for, and can be called.
-    is_cluster = False
     #: Whether the user's annotations limit the workers that tasks may run on.
     is_restricted = False
 
     def __init__(self, get: Any) -> None:
         self._count = 1 if get is get_sync else dask.config.get("num_workers", None) or CPU_COUNT
         self._closed = False
+
+    def __enter__(self) -> Scheduler:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Lets go of all that is held, even if a traceback still refers to it."""
+        self._closed = True
+
+    @property
+    def cluster(self) -> Cluster | None:
+        """Itself, if its workers can be called, and have memory of their own to account for."""
+        return None
 
     def hold(self, lazy: Sequence[Any]) -> list[Any]:
         """Starts to compute these. Their values stay for as long as the results are referred to."""
@@ -38,17 +51,9 @@ class Scheduler:
     def wait(self, held: Sequence[Any]) -> None:
         """Returns once these have been computed."""
 
-    def has(self, held: Sequence[Any]) -> bool:
-        """Whether these have been computed."""
-        return True
-
     def inspect(self, function: Callable[[Any], Any], held: Sequence[Any]) -> list[Any]:
         """A quick function of each value."""
         return self.compute([lazily(function, item) for item in held])
-
-    def close(self) -> None:
-        """Lets go of all that is held, even if a traceback still refers to it."""
-        self._closed = True
 
     def is_wanted(self, key: str) -> bool:
         """Whether a task's work on the value with this key is still of use. Tasks call it."""
@@ -67,9 +72,3 @@ class Scheduler:
     def on(self, address: Address) -> AbstractContextManager[Any]:
         """The tasks that are made within it run on this worker, for as long as that lives."""
         return nullcontext()
-
-    def call(
-        self, addresses: list[Address], function: Callable[..., Any], *arguments: Any
-    ) -> list[Any] | None:
-        """The result of `function` on each of these workers, without a task. `None` unless all give one."""
-        return None

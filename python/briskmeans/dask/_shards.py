@@ -19,12 +19,15 @@ from numpy.typing import NDArray
 from .. import _native
 from .._bridge.options import Options
 from .._bridge.threads import Threads, threads
+from .._input.dask_internals import new_work_dir
 from .._input.mapped import is_mapped
 from .._input.table import Table, as_table, as_weights
 from ._placement import Partition
 
 #: A partition's matrix and its weights.
 Rows = tuple[Any, NDArray[np.float64] | None]
+#: What is wrong with a shard: the row, the column if there is one, and the message.
+Fault = tuple[int, int | None, str]
 
 _WORK_DIRS: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -122,13 +125,12 @@ class Shard:
             borrowed, weights, self._mapped, layout.spans, options, room, find_threads, check_wanted
         )
 
-    def stats(self, layout: ShardLayout, settings: FitSettings) -> bytes | ValueError:
-        """The statistics of the rows, or their first fault with its `row`."""
+    def stats(self, layout: ShardLayout, settings: FitSettings) -> bytes | Fault:
+        """The statistics of the rows, or their first fault."""
         try:
             return _native.shard_stats(self.open(layout, settings))
-        except ValueError as fault:
-            vars(fault).setdefault("row", layout.spans[0][0])
-            return fault.with_traceback(None)
+        except ValueError as error:
+            return getattr(error, "row", layout.spans[0][0]), getattr(error, "column", None), str(error)
 
     def sampled(self, layout: ShardLayout, settings: FitSettings, plan: bytes) -> Shard:
         """A copy of the rows that the plan chooses, without the partitions that have none."""
@@ -196,8 +198,6 @@ def _scratch_space() -> str:
 
 def _work_dir(scratch_space: str) -> Any:
     """This process's directory for shards. It goes with the last of them, or Dask purges it after a crash."""
-    from distributed.diskutils import WorkSpace
-
-    work_dir = _WORK_DIRS.get(scratch_space) or WorkSpace(scratch_space).new_work_dir(prefix="briskmeans-")
+    work_dir = _WORK_DIRS.get(scratch_space) or new_work_dir(scratch_space, "briskmeans-")
     _WORK_DIRS[scratch_space] = work_dir
     return work_dir

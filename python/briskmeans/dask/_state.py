@@ -1,4 +1,7 @@
-"""What a worker keeps between passes, and how it answers the client."""
+"""What a worker keeps between passes, and how it answers the client.
+
+A client may refuse pickles. So all that goes to it is made of numbers, text, bytes and tuples of them.
+"""
 
 from __future__ import annotations
 
@@ -9,30 +12,33 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .. import _native
-from ._placement import Address
-from ._shards import FitEndedError, FitSettings, Shard, ShardLayout
+from .._input.dask_internals import task_state
+from ._shards import Fault, FitEndedError, FitSettings, Shard, ShardLayout
 
-#: Dask is told the size of the caches anew once it is off by this share of them, and by so many bytes.
-_TOLERATED_SHARE, _TOLERATED_BYTES = 0.1, 1 << 20
+#: Dask is told the caches' size anew once it is off by both this fraction and this number of bytes.
+_TOLERATED_FRACTION, _TOLERATED_BYTES = 0.1, 1 << 20
 
 
 class Answer(NamedTuple):
     """That of one worker, or of several merged."""
 
+    #: It is empty if a worker without caches was not sent the statistics from which it makes them.
     reply: bytes
     #: Whether Dask has a wrong size for a worker's state.
     misreported: bool
-
-    @classmethod
-    def merged(cls, *answers: Answer) -> Answer:
-        replies, misreported = zip(*answers, strict=True)
-        return cls(_native.merge_replies(replies), any(misreported))
+    #: Whether a worker had no caches when the message came.
+    lacked_caches: bool
 
 
-def merged_stats(*parts: Any) -> bytes | ValueError:
+def merged_answers(*answers: tuple[bytes, bool, bool]) -> tuple[bytes, bool, bool]:
+    replies, misreported, lacked_caches = zip(*answers, strict=True)
+    return _native.merge_replies(replies) if all(replies) else b"", any(misreported), any(lacked_caches)
+
+
+def merged_stats(*parts: Any) -> bytes | Fault:
     """Faults are returned and not raised, so that the one in the first row is reported."""
-    faults = [part for part in parts if isinstance(part, ValueError)]
-    return min(faults, key=lambda fault: vars(fault)["row"]) if faults else _native.merge_stats(parts)
+    faults: list[Any] = [part for part in parts if isinstance(part, tuple | list)]
+    return min(faults, key=lambda fault: fault[0]) if faults else _native.merge_stats(parts)
 
 
 class Caches:
@@ -68,25 +74,31 @@ class WorkerState:
         self.caches.reported_bytes = self.caches.n_bytes if counted else 0
         return WorkerState(self.layouts, self.caches, self.caches.reported_bytes)
 
-    def stats(self, settings: FitSettings, *shards: Shard) -> bytes | ValueError:
+    def stats(self, settings: FitSettings, *shards: Shard) -> bytes | Fault:
         pairs = zip(shards, self.layouts, strict=True)
         return merged_stats(*(shard.stats(layout, settings) for shard, layout in pairs))
 
-    def answer(self, settings: FitSettings, stats: bytes, message: bytes, *shards: Shard) -> Answer:
+    def answer(
+        self, settings: FitSettings, stats: bytes, message: bytes, *shards: Shard
+    ) -> tuple[bytes, bool, bool]:
+        """The fields of an `Answer`. The client leaves `stats` empty if it expects the caches to be there."""
         caches = self.caches
         made_for = settings.options, settings.cached, [shard.token for shard in shards]
-        if caches.native is None or caches.made_for != made_for:
+        lacked_caches = caches.made_for != made_for
+        if caches.native is None or lacked_caches:
+            if not stats:
+                return b"", False, True
             caches.native, caches.made_for = _native.Worker(stats), made_for
         pairs = zip(shards, self.layouts, strict=True)
         openers: list[Any] = [partial(shard.open, layout, settings) for shard, layout in pairs]
         reply, caches.n_bytes = caches.native.respond(message, openers)
-        tolerated = max(_TOLERATED_SHARE * caches.n_bytes, _TOLERATED_BYTES)
-        return Answer(reply, abs(caches.n_bytes - caches.reported_bytes) > tolerated)
+        tolerated = max(_TOLERATED_FRACTION * caches.n_bytes, _TOLERATED_BYTES)
+        return reply, abs(caches.n_bytes - caches.reported_bytes) > tolerated, lacked_caches
 
 
 def holds(worker: Any, key: str) -> bool:
     """Whether a worker has a value, in memory or spilled. Any thread may ask."""
-    return getattr(worker.state.tasks.get(key), "state", None) == "memory"
+    return task_state(worker, key) == "memory"
 
 
 def while_wanted(method: Callable[..., Any], *arguments: Any) -> Any:
@@ -96,15 +108,18 @@ def while_wanted(method: Callable[..., Any], *arguments: Any) -> Any:
 
 
 async def without_a_task(
-    state_keys: Mapping[Address, Sequence[str]],
+    state_keys: Mapping[Any, Sequence[str]],
     method: Callable[..., Any],
     settings: FitSettings,
     *arguments: Any,
     dask_worker: Any,
 ) -> Any:
-    """Calls a method of this worker's state, which has one of its keys. `None` if that or a shard is gone."""
+    """Calls a method of this worker's state. `None` if that or a shard is gone.
+
+    `state_keys` has, under each worker's name, the keys that its state may have.
+    """
     held = dask_worker.data
-    state = next((held[key] for key in state_keys[dask_worker.address] if key in held), None)
+    state = next((held[key] for key in state_keys.get(dask_worker.name, ()) if key in held), None)
     if state is None or not all(layout.key in held for layout in state.layouts):
         return None
     settings = settings._replace(is_wanted=partial(holds, dask_worker))

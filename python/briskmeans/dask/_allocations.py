@@ -1,10 +1,10 @@
-"""Gathers the partitions into shards, and makes each worker a state for its share of them."""
+"""Gathers the partitions into shards, allocates those to the workers, and makes each worker its state."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,12 +16,15 @@ from ._scheduler import Scheduler
 from ._shards import Shard, ShardLayout
 from ._state import WorkerState
 
+if TYPE_CHECKING:
+    from ._cluster import Cluster
+
 #: Each partition's shard, and its index there.
 Sources = Mapping[Partition, tuple[Held, int]]
 
 
 @dataclass
-class Share:
+class Allocation:
     """What Dask holds for one worker."""
 
     shards: list[Held]
@@ -35,13 +38,15 @@ class Share:
         return sorted(partition for held in self.shards for partition in held.partitions)
 
 
-def sources_of(shares: Mapping[Address, Share]) -> Sources:
-    shards = (held for share in shares.values() for held in share.shards)
+def sources_of(allocations: Mapping[Address, Allocation]) -> Sources:
+    shards = (held for allocation in allocations.values() for held in allocation.shards)
     return {partition: (held, index) for held in shards for index, partition in enumerate(held.partitions)}
 
 
-def share_out(scheduler: Scheduler, old: Mapping[Address, Share], n_threads: int) -> dict[Address, Share]:
-    """The shares of the workers that there are now. One that does not change keeps its caches.
+def allocate(
+    scheduler: Scheduler, old: Mapping[Address, Allocation], n_threads: int
+) -> dict[Address, Allocation]:
+    """The allocations of the workers that there are now. One that does not change keeps its caches.
 
     `n_threads` is for each of a worker's own.
     """
@@ -51,45 +56,49 @@ def share_out(scheduler: Scheduler, old: Mapping[Address, Share], n_threads: int
         # Dask has loaded the partitions where the annotations allow.
         workers = {address: workers[address] for address in workers.keys() & homes.values()}
         workers = workers or {ANYWHERE: Capacity(1)}
-    shares, new = {}, {}
+    allocations, new = {}, {}
     for address, partitions in deal(homes, workers).items():
         kept = old.get(address)
         if kept and kept.state is not None and kept.partitions() == partitions:
-            shares[address] = kept
+            allocations[address] = kept
         else:
-            new[address] = _new_share(scheduler, address, workers[address], partitions, sources, n_threads)
+            new[address] = _new_allocation(
+                scheduler, address, workers[address], partitions, sources, n_threads
+            )
     lazy = [
-        value for share in new.values() for value in (share.state, *(held.value for held in share.shards))
+        value
+        for allocation in new.values()
+        for value in (allocation.state, *(held.value for held in allocation.shards))
     ]
     held_values = scheduler.hold(lazy)
     scheduler.wait(held_values)
     values = iter(held_values)
-    for share in new.values():
-        share.state = next(values)
-        share.shards = [held._replace(value=next(values)) for held in share.shards]
-    return shares | new
+    for allocation in new.values():
+        allocation.state = next(values)
+        allocation.shards = [held._replace(value=next(values)) for held in allocation.shards]
+    return allocations | new
 
 
-def report_sizes(scheduler: Scheduler, shares: Mapping[Address, Share]) -> None:
+def report_sizes(cluster: Cluster, allocations: Mapping[Address, Allocation]) -> None:
     """Has Dask take the size of each state anew, without waiting for it."""
-    if not scheduler.has([share.state for share in shares.values()]):
+    if not cluster.has([allocation.state for allocation in allocations.values()]):
         return
     lazy = []
-    for address, share in shares.items():
-        with scheduler.on(address):
+    for address, allocation in allocations.items():
+        with cluster.on(address):
             # By way of a value of no size, so that the caches never count twice.
-            uncounted = lazily(WorkerState.resized, share.state, False)
+            uncounted = lazily(WorkerState.resized, allocation.state, False)
             lazy.append(lazily(WorkerState.resized, uncounted, True))
-        share.state_keys = [lazy[-1].key, uncounted.key, share.state.key]
-    for share, state in zip(shares.values(), scheduler.hold(lazy), strict=True):
-        share.state = state
+        allocation.state_keys = [lazy[-1].key, uncounted.key, allocation.state.key]
+    for allocation, state in zip(allocations.values(), cluster.hold(lazy), strict=True):
+        allocation.state = state
 
 
 def _homes(
-    scheduler: Scheduler, shares: Mapping[Address, Share], workers: Mapping[Address, Capacity]
+    scheduler: Scheduler, allocations: Mapping[Address, Allocation], workers: Mapping[Address, Capacity]
 ) -> dict[Partition, Address]:
-    """The worker in whose share each partition is, or else one that has it."""
-    shards = [(address, held) for address, share in shares.items() for held in share.shards]
+    """The worker in whose allocation each partition is, or else one that has it."""
+    shards = [(address, held) for address, allocation in allocations.items() for held in allocation.shards]
     holders = scheduler.holders([held.value for _, held in shards])
     return {
         partition: address if address in workers else next(iter(found), ANYWHERE)
@@ -98,27 +107,27 @@ def _homes(
     }
 
 
-def _new_share(
+def _new_allocation(
     scheduler: Scheduler,
     address: Address,
     capacity: Capacity,
     partitions: list[Partition],
     sources: Sources,
     n_threads: int,
-) -> Share:
+) -> Allocation:
     """Its values are still lazy."""
-    share, plan = Share([]), lay_out(partitions, capacity)
+    allocation, plan = Allocation([]), lay_out(partitions, capacity)
     n_threads = min(n_threads * capacity.n_threads, MOST_THREADS)
     for wanted in plan.shards:
         picks, pieces = _pieces(wanted, sources)
         with scheduler.on(address):
             shard = lazily(Shard.joined, picks, plan.on_disk, *pieces)
-        share.shards.append(Held(shard, wanted))
-        share.layouts.append(ShardLayout(shard.key, wanted, plan.room_per_row, n_threads))
+        allocation.shards.append(Held(shard, wanted))
+        allocation.layouts.append(ShardLayout(shard.key, wanted, plan.room_per_row, n_threads))
     with scheduler.on(address):
-        share.state = lazily(WorkerState, share.layouts)
-    share.state_keys = [share.state.key]
-    return share
+        allocation.state = lazily(WorkerState, allocation.layouts)
+    allocation.state_keys = [allocation.state.key]
+    return allocation
 
 
 def _pieces(wanted: tuple[Partition, ...], sources: Sources) -> tuple[Any, list[Any]]:
