@@ -26,8 +26,8 @@ def decoded(X: Any) -> Any:
         if isinstance(X, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
             return _pandas_column(X) if _is_encoded_in_pandas(X.dtype) else X
     if (pa := get_pyarrow()) is not None:
-        if isinstance(X, pa.Table) and any(map(_is_encoded_in_arrow, X.schema.types)):
-            return pa.Table.from_arrays([decoded(column) for column in X.columns], X.column_names)
+        if isinstance(X, pa.Table | pa.RecordBatch) and any(map(_is_encoded_in_arrow, X.schema.types)):
+            return type(X).from_arrays([decoded(column) for column in X.columns], X.column_names)
         if isinstance(X, pa.Array | pa.ChunkedArray) and _is_encoded_in_arrow(X.type):
             return in_background(partial(_arrow_column, X), len(X))
     return X

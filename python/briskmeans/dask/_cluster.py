@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 
 import dask
 from dask.base import annotate, get_annotations
-from distributed import LocalCluster, as_completed, futures_of, get_worker, secede, worker_client
+from distributed import LocalCluster, Reschedule, as_completed, futures_of, get_worker, secede, worker_client
 
 from .._input.dask_internals import run_directly, task_state, unspilled_values, wake_stranded_tasks
 from ._blocks import KEY_PREFIX
@@ -194,7 +194,10 @@ def _run_until_released() -> None:
     worker = get_worker()
     key = str(worker.get_current_task())
     secede()
-    while task_state(worker, key) in ("executing", "long-running") and worker.status.name not in _STOPPED:
+    while task_state(worker, key) in ("executing", "long-running"):
+        if worker.status.name in _STOPPED:
+            # If it returned, Dask would expect the next such task to be long work, and add workers for it.
+            raise Reschedule
         time.sleep(_KEEP_ALIVE_SECONDS)
 
 

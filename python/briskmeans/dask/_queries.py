@@ -61,10 +61,10 @@ class Queries:
         self._parts, self._sizes = blocks.own_parts()
 
     def labels(self) -> Any:
-        return self._column(self._results("labels"), np.int32, "labels", None)
+        return self._column(self._results("labels", self._parts), np.int32, "labels", None)
 
     def nearest(self, n_nearest: int | None) -> tuple[Any, Any]:
-        pairs = self._results("nearest", n_nearest)
+        pairs = self._results("nearest", self._parts, n_nearest)
         labels, distances = ([lazily(_item, pair, index) for pair in pairs] for index in (0, 1))
         if n_nearest is not None:
             return self._table(labels, np.int32, n_nearest), self._table(distances, self._dtype, n_nearest)
@@ -73,22 +73,22 @@ class Queries:
         )
 
     def distances(self) -> Any:
-        return self._table(self._results("distances"), self._dtype, len(self._model.centers))
+        return self._table(self._results("distances", self._parts), self._dtype, len(self._model.centers))
 
     def inertia(self) -> list[Any]:
-        """The inertia of each block."""
-        return self._results("inertia")
+        """The inertia of each block. A sum has no order to keep, so Dask may optimise the blocks."""
+        return self._results("inertia", self._blocks.parts())
 
     @cached_property
     def _unplaced(self) -> bool:
         return bool(shuffles(self._blocks.whole))
 
-    def _results(self, method: str, n_nearest: int | None = None) -> list[Any]:
+    def _results(self, method: str, parts: list[Any], n_nearest: int | None = None) -> list[Any]:
         # One task holds the centres, so that the graph does not repeat them.
         model = lazily(_Model, self._model.centers, self._model.metric, self._model.n_threads)
         return [
             lazily(in_partition, number, _Model.call, model, method, part, n_nearest)
-            for number, part in enumerate(self._parts)
+            for number, part in enumerate(parts)
         ]
 
     def _table(self, results: list[Any], dtype: Any, width: int) -> Any:
