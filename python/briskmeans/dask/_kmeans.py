@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .. import _kmeans, _native
 from .._bridge.callbacks import StartRows
+from .._bridge.options import Options
 from .._bridge.threads import thread_count, threads
 from .._input.names import feature_names, names_attribute
 from .._input.table import as_centers
@@ -76,26 +77,9 @@ class KMeans(_kmeans.KMeans):
             raise ValueError("local_search cannot be distributed. Fit briskmeans.KMeans on a sample of X.")
         with _current_scheduler() as scheduler:
             blocks = Blocks.of(X)
-            names = feature_names(blocks.labels)
-            start_rows = StartRows(blocks.whole, blocks.n_features, names)
-            with self._callbacks(start_rows, options) as callbacks:
-                fitted = Workers(
-                    scheduler, load(scheduler, blocks, sample_weight), blocks, self._task_threads()
-                )
-                # All rows, if those that are fitted are only a sample.
-                whole = None
-                if options.max_samples is not None and options.max_samples < fitted.n_rows:
-                    labelled = fitted.begin(
-                        options._replace(algorithm="lloyd", max_memory=None), cached=False
-                    )
-                    if (plan := _native.plan_sample(labelled, options, callbacks)) is not None:
-                        whole, fitted = labelled, fitted.sampled(*plan)
-                        start_rows.matrix = fitted.as_array() if callable(self.init) else None
-                report = _native.fit_remote(
-                    fitted.begin(options), whole, options, callbacks, partial(threads, None)
-                )
+            report = self._fit_on(scheduler, blocks, sample_weight, options)
             labels = self._queries(blocks, report["centers"]).labels()
-        self._take_report(report, labels_=labels, **names_attribute(names))
+        self._take_report(report, labels_=labels, **names_attribute(feature_names(blocks.labels)))
         return self
 
     def predict(self, X: MatrixLike) -> Any:
@@ -137,6 +121,21 @@ class KMeans(_kmeans.KMeans):
             if is_dask_collection(self.init)
             else state
         )
+
+    def _fit_on(self, scheduler: Scheduler, blocks: Blocks, sample_weight: Any, options: Options) -> Any:
+        """The core's report of the fit."""
+        start_rows = StartRows(blocks.whole, blocks.n_features, feature_names(blocks.labels))
+        with self._callbacks(start_rows, options) as callbacks:
+            fitted = Workers(scheduler, load(scheduler, blocks, sample_weight), blocks, self._task_threads())
+            # All rows, if those that are fitted are only a sample.
+            whole = None
+            if options.max_samples is not None and options.max_samples < fitted.n_rows:
+                labelled = fitted.begin(options._replace(algorithm="lloyd", max_memory=None), cached=False)
+                if (plan := _native.plan_sample(labelled, options, callbacks)) is not None:
+                    whole, fitted = labelled, fitted.sampled(*plan)
+                    start_rows.matrix = fitted.as_array() if callable(self.init) else None
+            rows = fitted.begin(options)
+            return _native.fit_remote(rows, whole, options, callbacks, partial(threads, None))
 
     def _renumbered_labels(self, numbers: Labels) -> Any:
         return renumbered(self.labels_, numbers)
