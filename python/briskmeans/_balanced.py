@@ -170,7 +170,8 @@ class BalancedKMeans(PassModel):
 
     def _labels_of(self, table: Table, sample_weight: ArrayLike | None = None) -> Labels:
         codebook = self._codebook()
-        prices = np.ravel(getattr(self, "prices_", np.zeros(codebook.n_clusters))).astype(np.float64)
+        prices = as_vector(getattr(self, "prices_", np.zeros(codebook.n_clusters)), "prices_")
+        prices = prices.astype(np.float64).ravel()
         if sample_weight is None and len(prices) == codebook.n_clusters and not prices.any():
             return super()._labels_of(table)
         data = Data(table, sample_weight, codebook.metric, self.n_threads)
@@ -180,10 +181,11 @@ class BalancedKMeans(PassModel):
         return labels
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
-        by_cluster: dict[str, Any] = {
-            name: getattr(self, name, 0) for name in ("size_min", "size_max", "prices_")
-        }
-        lists = {name: as_vector(value, name)[order] for name, value in by_cluster.items() if np.ndim(value)}
+        names = [
+            name for name in ("size_min", "size_max", "prices_") if getattr(self, name, None) is not None
+        ]
+        vectors = {name: as_vector(getattr(self, name), name) for name in names}
+        lists = {name: vector[order] for name, vector in vectors.items() if vector.ndim}
         return super()._renumbered(order) | lists
 
 

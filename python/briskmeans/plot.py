@@ -61,7 +61,7 @@ def clusters(
     shown = _sample(data.n_samples, _MOST_POINTS)
     rows, members = data.matrix[shown].astype(np.float64), clustering.labels[shown]
     if data.metric == "cosine":
-        rows = normalize(rows)
+        rows = _unit_rows(rows)
     known = clustering.steps.feature_names()
     names = ["feature 0", "feature 1"] if known is None else _readable(known[:2])
     if clustering.steps.transformers:
@@ -305,6 +305,15 @@ def _shortened(name: str, rivals: Collection[str] = ()) -> str:
 def _shared_length(name: str, other: str) -> int:
     pairs = enumerate(zip(name, other, strict=False))
     return next((place for place, (a, b) in pairs if a != b), min(len(name), len(other)))
+
+
+def _unit_rows(rows: Any) -> Any:
+    """scikit-learn's `normalize` alone would leave very short rows as they are, and zero very long ones."""
+    if not scipy.sparse.issparse(rows):
+        return normalize(np.ldexp(rows, -np.frexp(np.abs(rows).max(axis=1, keepdims=True))[1]))
+    exponents = np.frexp(abs(rows).max(axis=1).toarray().ravel())[1]
+    rows.data = np.ldexp(rows.data, -exponents.repeat(np.diff(rows.indptr)))
+    return normalize(rows)
 
 
 def _project(rows: Any, centers: Floats) -> tuple[Floats, Floats]:

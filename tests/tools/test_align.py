@@ -206,3 +206,10 @@ def test_refusals():
     ]:
         with pytest.raises(error, match=message):
             align(model, to=old)
+
+
+def test_a_far_centre_does_not_spoil_the_match_of_the_others():
+    """A common shift changes no pair's rank among the matchings, but it does change the nearest centres."""
+    centers = np.r_[np.random.default_rng(0).random((30, 2)), [[1e20, 1e20]]]
+    aligned = align(KMeans.from_centers(centers[::-1]), KMeans.from_centers(centers + 0.2))
+    assert_array_equal(aligned.cluster_centers_, centers)

@@ -175,3 +175,10 @@ def test_long_names_and_many_clusters_stay_in_the_figure(draw, k, d):
     drawn = figure.get_tightbbox()
     assert (drawn.min >= 0).all()
     assert (drawn.max <= figure.get_size_inches()).all()
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_under_cosine_rows_of_any_length_are_drawn_on_the_circle(form):
+    x = np.array([[3.0, 4.0]]) * [[1], [1e-200], [1e200]]
+    ax = plot.clusters(KMeans.from_centers(x[:1], metric="cosine"), form(x))
+    assert np.allclose(ax.collections[0].get_offsets(), [[0.6, 0.8]] * 3)

@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -75,6 +76,14 @@ def test_single_moves_end_at_a_fixed_point_of_lloyds_method():
 def test_spread():
     assert worst_case.spread([[0, 0], [3, 4], [0, 0.5]]) == 10
     assert worst_case.spread([[1], [1], [2]]) == np.inf
+    assert worst_case.spread(np.arange(3001)[:, None] * 2.0**1000) == 3000
+
+
+def test_a_missing_cell_of_an_arrow_dictionary_is_refused():
+    table = pa.table({"a": pa.array([1.0, None, 3.0]).dictionary_encode()})
+    for call in worst_case.spread, lambda data: worst_case.Instance(data, [[0]]):
+        with pytest.raises(ValueError, match=r"NaN|missing"):
+            call(table)
 
 
 @pytest.mark.parametrize("build", [worst_case.plane, worst_case.arthur_vassilvitskii])

@@ -10,13 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._input.cells import refuse_masked
+from .._input.encodings import decoded
+from .._input.lazy import loaded_together
 
 #: An array of `Fraction`s.
 Exact: TypeAlias = NDArray[np.object_]
 
 
 def exact(values: Any) -> Exact:
-    return np.asarray(np.frompyfunc(Fraction, 1, 1)(np.array(values, dtype=object)), dtype=object)
+    try:
+        return np.asarray(np.frompyfunc(Fraction, 1, 1)(np.array(values, dtype=object)), dtype=object)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"Each coordinate must be a finite number, and none may be missing: {error}"
+        ) from None
 
 
 def widened(points: Exact, *columns: Any) -> Exact:
@@ -43,6 +50,8 @@ class Instance:
     """
 
     def __init__(self, data: ArrayLike, init: ArrayLike, sample_weight: ArrayLike | None = None) -> None:
+        data, sample_weight = loaded_together(data=data, sample_weight=sample_weight)
+        data, init, sample_weight = map(decoded, (data, init, sample_weight))
         for name, values in {"data": data, "init": init, "sample_weight": sample_weight}.items():
             refuse_masked(values, name)
         self.exact_data, self.exact_init = exact(data), exact(init)

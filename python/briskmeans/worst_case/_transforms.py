@@ -5,21 +5,24 @@ from __future__ import annotations
 from math import ceil
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy.spatial.distance import pdist
-from sklearn.utils import check_array
+from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.distance import cdist
 
 from .._bridge.random import as_generator
-from .._input.cells import refuse_masked
+from .._input.slices import slices
+from .._input.table import as_centers
 from .._types import Seed
 from ._instance import Instance, widened
 
 
 def spread(X: ArrayLike) -> float:
     """The largest distance between two rows over the smallest. It is infinite if two rows are equal."""
-    refuse_masked(X, "X")
-    distances = pdist(check_array(X, ensure_min_samples=2, input_name="X"))
-    return float(distances.max() / distances.min()) if distances.min() > 0 else np.inf
+    points = as_centers(X, "X").matrix.astype(np.float64)
+    if len(points) < 2:
+        raise ValueError("X must have at least 2 rows.")
+    # The ratio does not depend on the scale, and at this one no square overflows.
+    least, most = _extreme_distances(np.ldexp(points, 480 - np.frexp(np.abs(points).max())[1]))
+    return most / least if least > 0 else np.inf
 
 
 def constant_spread(instance: Instance) -> Instance:
@@ -45,4 +48,15 @@ def perturb(instance: Instance, sigma: float, random_state: Seed = None) -> Inst
 
 
 def _diameter(instance: Instance) -> float:
-    return float(pdist(instance.exact_data.astype(np.float64)).max(initial=0))
+    return _extreme_distances(instance.exact_data.astype(np.float64))[1]
+
+
+def _extreme_distances(points: NDArray[np.float64]) -> tuple[float, float]:
+    """The least and the greatest distance between two rows, without a table of all pairs."""
+    least, most = np.inf, 0.0
+    for rows in slices(len(points), points.size):
+        distances = cdist(points[rows], points[rows.start :])
+        most = max(most, float(distances.max()))
+        np.fill_diagonal(distances, np.inf)
+        least = min(least, float(distances.min()))
+    return least, most
