@@ -32,6 +32,11 @@ def text(n_samples: int, n_terms: int, per_row: int = 40) -> Any:
     return normalize(scipy.sparse.csr_matrix((np.log(2.0 + columns), (rows, columns)), (n_samples, n_terms)))
 
 
+def text_and_year(n_samples: int, n_terms: int) -> Any:
+    years = 1990.0 + groups(n_samples, 30, seed=2)[:, None]
+    return scipy.sparse.hstack([text(n_samples, n_terms), years], "csr")
+
+
 def groups(n_samples: int, count: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).integers(count, size=n_samples)
 
@@ -72,11 +77,20 @@ def bisecting() -> Calls:
     return partial(model.fit, (plain > 0.5).astype(plain.dtype)), partial(model.fit, plain)
 
 
-def equal_centers() -> Calls:
-    centers, rows = np.split(mostly_equal(11_000, 64), [1000])
-    theirs = sklearn.cluster.KMeans(1000, init=centers, n_init=1, max_iter=1).fit(centers)
+def query(method: str, centers: np.ndarray, rows: Any) -> Calls:
+    theirs = sklearn.cluster.KMeans(len(centers), init=centers, n_init=1, max_iter=1).fit(centers)
     theirs.cluster_centers_ = centers
-    return partial(KMeans.from_centers(centers).predict, rows), partial(theirs.predict, rows)
+    return partial(getattr(KMeans.from_centers(centers), method), rows), partial(
+        getattr(theirs, method), rows
+    )
+
+
+def equal_centers() -> Calls:
+    return query("predict", *np.split(mostly_equal(11_000, 64), [1000]))
+
+
+def own_rows(method: str, x: Any) -> Calls:
+    return query(method, KMeans(50, max_iter=5, random_state=0).fit(x).cluster_centers_, x)
 
 
 def accuracy(n_samples: int, count: int) -> Calls:
@@ -87,9 +101,9 @@ def accuracy(n_samples: int, count: int) -> Calls:
     )
 
 
-def alignment(drift: float | None) -> Calls:
+def alignment(drift: float | None, n_features: int = 256) -> Calls:
     """The new centres are the old ones after some `drift`, or else have nothing to do with them."""
-    old, new = np.split(noise(3000, 256, np.float64), 2)
+    old, new = np.split(noise(3000, n_features, np.float64), 2)
     new = new if drift is None else (old + drift * new)[::-1]
     return (
         lambda: align(KMeans.from_centers(new), to=KMeans.from_centers(old)),
@@ -112,6 +126,14 @@ SKLEARN, SCIPY = "scikit-learn", "SciPy's matching"
 CASES: dict[str, tuple[str, Callable[[], Calls]]] = {
     "Silhouette of text, 5,000 x 20,000": (SKLEARN, lambda: silhouette(text(5000, 20_000))),
     "The same under Manhattan": (SKLEARN, lambda: silhouette(text(5000, 20_000), metric="manhattan")),
+    "The same under Euclidean, with a column of years": (
+        SKLEARN,
+        lambda: silhouette(text_and_year(5000, 20_000)),
+    ),
+    "Silhouette of 1,500 x 4,000, 7% not zero": (
+        SKLEARN,
+        lambda: silhouette(scipy.sparse.random(1500, 4000, 0.07, "csr", random_state=0)),
+    ),
     "Cosine silhouette of hashed text, 2,000 x 2^20, 50 groups": (
         SKLEARN,
         lambda: silhouette(text(2000, 2**20), 50, "cosine"),
@@ -125,10 +147,17 @@ CASES: dict[str, tuple[str, Callable[[], Calls]]] = {
     "`sweep` with a sample of 8,000 x 2": (SKLEARN, lambda: sweeps(noise(8000, 2), [3], 8000)),
     "`sweep` refusing `range(2, 10**9)`": (SKLEARN, refusal),
     "`predict` of 10,000 x 64, 600 of 1,000 centres equal": (SKLEARN, equal_centers),
+    "`transform` of text, 5,000 x 20,000, k = 50": (
+        SKLEARN,
+        lambda: own_rows("transform", text(5000, 20_000)),
+    ),
+    "The same with a column of years": (SKLEARN, lambda: own_rows("transform", text_and_year(5000, 20_000))),
+    "`predict` of those rows": (SKLEARN, lambda: own_rows("predict", text_and_year(5000, 20_000))),
     "`accuracy` of 50,000 rows, 2,000 classes": (SCIPY, partial(accuracy, 50_000, 2000)),
     "`accuracy` of 5 million rows, 500 classes": (SCIPY, partial(accuracy, 5_000_000, 500)),
     "`align` of 1,500 x 256, after a drift": (SCIPY, partial(alignment, 1.0)),
     "`align` of 1,500 x 256, unrelated": (SCIPY, partial(alignment, None)),
+    "`align` of 1,500 x 1,536, unrelated": (SCIPY, partial(alignment, None, 1536)),
     "Bisecting 50,000 rows of 16 values, k = 500": ("rows that all differ", bisecting),
     "`summarize` of a scaler on 3,000 columns": ("the steps taken apart", wide_summary),
     "Balanced fit of 50,000 x 2, k = 50, one row of 1e20": ("no such row", partial(fill_value, 1e20)),

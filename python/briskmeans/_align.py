@@ -221,5 +221,5 @@ def _replaced(fitted: Any, model: CenterModel, order: NDArray[np.intp]) -> Any:
         if name.endswith("_") and name not in changed
     }
     renumbered = copy(model)
-    renumbered._update(own | changed)
+    renumbered._update(vars(model) | own | changed)
     return renumbered

@@ -11,9 +11,9 @@ from . import _native
 from ._bridge.callbacks import StartRows
 from ._bridge.data import Data
 from ._bridge.options import Options
-from ._input.lazy import loaded_together
+from ._input.lazy import loaded_together, refuse_open_order
 from ._input.names import names_attribute
-from ._input.table import Table, as_table, as_vector
+from ._input.table import Table, as_vector
 from ._parameters import check_parameters, constraints_of
 from ._passes import PassModel
 from ._types import Auto, Callback, Center, Init, Labels, MatrixLike, Metric, Seed, SizeLimit
@@ -51,7 +51,8 @@ class BalancedKMeans(PassModel):
         The weighted sum of the rows' costs under those labels.
     prices_ : ndarray of shape (n_clusters,)
         What each cluster adds to a row's weighted cost in `predict`. They are the dual prices of the limits:
-        higher for a cluster that turned rows away. A model from `from_centers` has none.
+        higher for a cluster that turned rows away. A model from `from_centers` has none, and assigning other
+        `cluster_centers_` removes them.
     mean_weight_ : float
         The mean weight of the fit's rows, which `predict` gives to rows without one.
 
@@ -63,6 +64,8 @@ class BalancedKMeans(PassModel):
 
     prices_: NDArray[np.float64]
     mean_weight_: float
+
+    _only_for_own_centers = ("prices_",)
 
     def __init__(
         self,
@@ -120,12 +123,9 @@ class BalancedKMeans(PassModel):
             max_iter=int(self.max_iter),
             tol=float(self.tol),
         )
-        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-        table = as_table(X, "X", self._threads())
-        sizes, n_samples = _sizes(self.size_min, self.size_max), table.matrix.shape[0]
-        # Limits that cannot be met are refused before X is read. Too few rows have a message of their own.
-        if options.n_clusters <= n_samples:
-            _native.check_sizes(sizes, n_samples, options.n_clusters)
+        table, sample_weight = self._rows_to_fit(X, sample_weight)
+        sizes = _sizes(self.size_min, self.size_max)
+        _native.check_sizes(sizes, table.matrix.shape[0], options.n_clusters)
         data = Data(table, sample_weight, options.metric, self.n_threads, for_fit=True)
         labels = np.empty(data.n_samples, np.int32)
         with self._callbacks(StartRows(data.matrix, data.n_features, data.names), options) as callbacks:
@@ -141,6 +141,7 @@ class BalancedKMeans(PassModel):
         that a limit has split. Without `sample_weight`, every row has the weight `mean_weight_`.
         """
         n_features = self._codebook().n_features
+        refuse_open_order(X)
         X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         return self._labels_of(self._query(X, n_features)[0], sample_weight)
 
@@ -159,6 +160,7 @@ class BalancedKMeans(PassModel):
         """
         check_parameters(type(self).__name__, {"size_min": size_min, "size_max": size_max})
         codebook = self._codebook()
+        refuse_open_order(X)
         X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         table, _ = self._query(X, codebook.n_features)
         sizes = _sizes(size_min, size_max)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from contextlib import suppress
 from inspect import signature
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,14 +13,14 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 
 from . import _native
-from ._bridge.callbacks import StartRows, Starts, next_start
+from ._bridge.callbacks import StartRows, Starts, given_start, next_start
 from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._estimator import Estimator
-from ._input.lazy import loaded_together
+from ._input.lazy import loaded_together, refuse_open_order
 from ._input.names import feature_names, names_attribute
 from ._input.slices import joined, slices
-from ._input.table import Table, as_centers, plain_centers
+from ._input.table import Table, as_centers, as_table, plain_centers
 from ._parameters import check_parameters, metric_name
 from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric
 
@@ -31,6 +31,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     """Centres under a metric."""
 
     _array_name = "cluster_centers_"
+    #: The attributes that would mislead a query once other centres have been assigned.
+    _only_for_own_centers: ClassVar[tuple[str, ...]] = ()
 
     n_clusters: int
     init: Init
@@ -52,6 +54,9 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     @cluster_centers_.setter
     def cluster_centers_(self, centers: MatrixLike) -> None:
+        if (fitted := self._fitted_array()) is not None and fitted.array is not centers:
+            for name in self._only_for_own_centers:
+                self.__dict__.pop(name, None)
         self._assign_array(centers)
 
     @cluster_centers_.deleter
@@ -115,6 +120,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     def fit_predict(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Labels:
         """Fit, and return the labels of `X`."""
+        refuse_open_order(X)
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
@@ -125,6 +131,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         with suppress(AttributeError, LookupError, TypeError, ValueError):
             # A table too large to allocate is refused now, and not after the fit. That checks all else.
             np.empty((X.shape[0], min(X.shape[0], self.n_clusters)), np.float32)
+        refuse_open_order(X)
         X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         self.fit(X, sample_weight=sample_weight)
         return self._distances(X)
@@ -205,6 +212,17 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         centers, names = self._named_init
         named = np.array_equal(self.init, centers)
         return Table(as_centers(self.init, "init").matrix, list(names)) if named else self.init
+
+    def _rows_to_fit(self, X: MatrixLike, sample_weight: ArrayLike | None) -> tuple[Table, ArrayLike | None]:
+        """Refuses what the shapes show to be impossible, before a value of X is checked."""
+        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
+        table = as_table(X, "X", self._threads())
+        n_samples, n_features = table.matrix.shape
+        _native.check_enough_rows(n_samples, int(self.n_clusters))
+        if not isinstance(self.init, str) and not callable(self.init):
+            rows = StartRows(table.matrix, n_features, feature_names(table.labels))
+            given_start(self._init(), rows, int(self.n_clusters))
+        return table, sample_weight
 
     def _starts(self, rows: StartRows, random: np.random.RandomState) -> Starts:
         return lambda sample: next_start(self._init(), rows, int(self.n_clusters), random, sample)

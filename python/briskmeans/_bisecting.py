@@ -112,7 +112,7 @@ class BisectingKMeans(CenterModel):
             max_iter=int(self.max_iter),
             tol=float(self.tol),
         )
-        data = Data(X, sample_weight, options.metric, self.n_threads)
+        data = Data(*self._rows_to_fit(X, sample_weight), options.metric, self.n_threads)
         rows, random = StartRows(data.matrix, data.n_features, data.names), as_generator(self.random_state)
         callbacks = Callbacks(random, partial(next_start, self.init, rows, 2, random))
         labels = np.empty(data.n_samples, np.int32)

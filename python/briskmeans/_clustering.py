@@ -13,7 +13,8 @@ from sklearn.pipeline import Pipeline
 from ._base import CenterModel
 from ._bridge.data import Data
 from ._input.cells import holds_reals, refuse_unless_numbers
-from ._input.lazy import loaded_together
+from ._input.columns import Columns, is_table
+from ._input.lazy import has_open_order, loaded_together
 from ._input.levels import is_missing
 from ._input.slices import OBJECT_CELLS, slices
 from ._input.table import as_vector
@@ -48,12 +49,18 @@ class Clustering:
         self.steps = Steps.of_ours(fitted)
         self.model: CenterModel = self.steps.model
         self.codebook = self.model._codebook()
+        #: Whether a position among the rows means anything to the user.
+        self.has_positions = not has_open_order(X)
         X, sample_weight, labels = loaded_together(X=X, sample_weight=sample_weight, labels=labels)
         # A vectoriser takes any iterable of texts, but a probe must pick rows.
         is_stream = isinstance(X, Iterable) and not hasattr(X, "__getitem__") and not hasattr(X, "shape")
         self.X = list(X) if is_stream else X
         self.taps: list[Tap] = []
-        self.stand_ins = tapped(self.steps.transformers, self.taps) if for_profile else []
+        self.stand_ins = []
+        if for_profile and self.steps.transformers:
+            self.stand_ins = tapped(
+                self.steps.transformers, self.taps, Columns(self.X) if is_table(self.X) else None
+            )
         self.run = Run(self.steps.transformers, self.X, self.stand_ins) if self.steps.transformers else None
         rows = self.run.table if self.run else self.X
         self.table, self.threads = self.model._query(rows, self.codebook.n_features)

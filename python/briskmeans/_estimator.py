@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._bridge.threads import Threads, threads
 from ._fitted import FittedArray
+from ._input.lazy import refuse_open_order
 from ._input.names import check_fitted_names, feature_names
 from ._input.table import Table, as_table
 from ._parameters import check_parameters
@@ -38,6 +39,12 @@ class Estimator(BaseEstimator):
     n_threads: int | None
     n_features_in_: int
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # A subclass may declare its attributes as None, which would hide the property.
+        if vars(cls).get(getattr(cls, "_array_name", ""), ...) is None:
+            delattr(cls, cls._array_name)
+
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted_array() is not None or hasattr(self, self._array_name)
 
@@ -54,13 +61,18 @@ class Estimator(BaseEstimator):
         if version > FORMAT_VERSION:
             raise ValueError(f"This model has format {version}, from a later briskmeans. Upgrade to load it.")
         self._migrate(state, version)
-        if (array := state.pop(self._array_name, state.get(_FITTED))) is not None:
+        if self._array_name in state or _FITTED in state:
+            array = state.pop(self._array_name, state.get(_FITTED))
             state[_FITTED] = array if isinstance(array, FittedArray) else FittedArray.restored(array)
         super().__setstate__(state)
 
     def __copy__(self: Copied) -> Copied:
         copied = type(self).__new__(type(self))
-        copied.__dict__ = dict(vars(self))
+        # A subclass may override both of these. Only the fitted array is shared behind their backs.
+        copied.__setstate__(self.__getstate__())
+        if (fitted := self._fitted_array()) is not None:
+            copied.__dict__[_FITTED] = fitted
+            copied.__dict__.pop(self._array_name, None)
         return copied
 
     def _migrate(self, state: dict[str, Any], version: int) -> None:
@@ -119,6 +131,7 @@ class Estimator(BaseEstimator):
 
     def _query(self, X: MatrixLike, expected: int) -> tuple[Table, Threads]:
         """Rows that must have the fit's names and `expected` features, and the threads for them."""
+        refuse_open_order(X)
         find_threads = self._threads()
         table = as_table(X, "X", find_threads)
         self._check_features(table.labels, table.matrix.shape[1], expected)

@@ -166,7 +166,8 @@ class KMeans(PassModel):
         """
         options = self._options()
         for_fit = self.algorithm == "auto" and self.max_memory is None and self.max_samples is None
-        self._fit_data(Data(X, sample_weight, options.metric, self.n_threads, for_fit=for_fit), options)
+        data = Data(*self._rows_to_fit(X, sample_weight), options.metric, self.n_threads, for_fit=for_fit)
+        self._fit_data(data, options)
         return self
 
     def _migrate(self, state: dict[str, Any], version: int) -> None:

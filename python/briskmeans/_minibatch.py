@@ -117,7 +117,7 @@ class MiniBatchKMeans(CenterModel):
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres from random batches of `X`. If some end with no row, it warns."""
         self._check_parameters()
-        data = Data(X, sample_weight, self._metric(), self.n_threads)
+        data = Data(*self._rows_to_fit(X, sample_weight), self._metric(), self.n_threads)
         options = self._options(n_init=self._count_starts(data, random_runs=3))
         random = as_generator(self.random_state)
         labels = np.empty(data.n_samples, np.int32) if self.compute_labels else None

@@ -120,7 +120,10 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             max_samples=None if max_samples is None else int(max_samples),
         )
         X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-        data = Data(_dense(as_table(X, "X", self._threads())), sample_weight, options.metric, self.n_threads)
+        table = as_table(X, "X", self._threads())
+        _native.check_subspaces(table.matrix.shape[1], n_subspaces)
+        _native.check_enough_rows(table.matrix.shape[0], n_clusters)
+        data = Data(_dense(table), sample_weight, options.metric, self.n_threads)
         centers, n_iter = _native.train_subspaces(
             data.native, n_subspaces, options, self.init, as_integer(self.random_state)
         )

@@ -19,7 +19,7 @@ from ._moments import Moments, leading_levels
 from ._probing.probes import Probes, Source
 from ._probing.reading import clear_by_names, keep_named_constants, settle
 from ._probing.roles import Roles
-from ._probing.taps import TermMaker
+from ._probing.taps import ColumnMaker, TermMaker
 
 #: Of a block with more sparse features than this, those that can set no cluster apart are not computed.
 _MANY_FEATURES = 1000
@@ -132,9 +132,14 @@ def _of_sources(
 
 def _blocks_of(probes: Probes, source: Source, names: list[str] | None) -> Iterator[Block]:
     table, maker = source.table, source.maker
+    # A column that X has too is described once. X is the first source.
+    twins = maker.twins if isinstance(maker, ColumnMaker) else {}
+    described = [column for column, own in twins.items() if probes.sources[0].read[own]]
+    source.tested[described] = True
     if source.is_narrow:
         settle(probes, source, source.candidates)
         keep_named_constants(probes, source)
+        source.read[described] = False
     kind: Kind | None
     if isinstance(maker, TermMaker):
         roles = Roles(set(), {}, set())

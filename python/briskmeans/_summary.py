@@ -79,7 +79,9 @@ def summarize(
         "spread": _spreads(clustering, distances),
         "nearest": nearest,
         "nearest_distance": gaps,
-        "central_rows": _objects(_central_rows(clustering, distances, int(n_central_rows))),
+        "central_rows": _objects(
+            _central_rows(clustering, distances, int(n_central_rows) * clustering.has_positions)
+        ),
         "features": _objects(profile.names[top].tolist() for top in tops),
         "means": _objects(means[top].tolist() for means, top in zip(profile.means, tops, strict=True)),
         "overall_means": _objects(profile.overall_means[top].tolist() for top in tops),

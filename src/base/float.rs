@@ -53,3 +53,11 @@ pub(crate) enum Values<'a> {
     F64(&'a [f64]),
     F32(&'a [f32]),
 }
+
+/// `a + b` as its rounded value and the exact error of that (Knuth). Such pairs are in the order of the exact sums.
+#[inline(always)]
+pub(crate) fn two_sum(a: f64, b: f64) -> (f64, f64) {
+    let rounded = a + b;
+    let from_b = rounded - a;
+    (rounded, (a - (rounded - from_b)) + (b - from_b))
+}

@@ -14,3 +14,7 @@ pub(crate) fn check_limits(n_samples: usize, n_features: usize) -> Result<()> {
     }
     Ok(())
 }
+
+pub(crate) fn check_enough_rows(n_samples: usize, n_clusters: usize) -> Result<()> {
+    if n_samples < n_clusters { Err(Error::TooFewSamples { n_samples, n_clusters }) } else { Ok(()) }
+}

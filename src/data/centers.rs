@@ -1,5 +1,6 @@
 //! The centres, as padded float64, with the layouts and lengths that the referee builds on demand.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use ndarray::{ArrayView2, ShapeBuilder};
@@ -11,9 +12,9 @@ use super::rows::{RowSet, Rows};
 use crate::base::alloc::{Buffer, filled, get_or_make, reserve, zeros};
 use crate::base::entry::Entry;
 use crate::base::error::{Error, Result};
-use crate::exec::executor::{Executor, Poller};
+use crate::exec::executor::{Executor, Poller, blocks};
 use crate::kernel::Cpu;
-use crate::kernel::accurate;
+use crate::kernel::accurate::CompensatedSum;
 use crate::kernel::float64::{self, FEW_FEATURES, Points, padded};
 use crate::kernel::scattered::Point;
 use crate::metric::Metric;
@@ -32,10 +33,8 @@ pub(crate) struct Centers {
 /// What a sparse row needs to know of a centre.
 #[derive(Clone)]
 pub(crate) struct Support {
-    /// In the referee's order of additions.
-    pub squared_length: f64,
-    /// The same to within 2^-47 at any width.
-    pub accurate_squared_length: f64,
+    pub squared_length: CompensatedSum,
+    pub non_zeros: usize,
     /// The non-zeros, if walking them beats reading the whole centre.
     pub entries: Option<Vec<Entry>>,
 }
@@ -262,6 +261,33 @@ impl Centers {
         Ok(())
     }
 
+    /// Gives `visit` the costs of some padded `points`, each time with a point's number and a few centres. Those stay
+    /// in the first cache while the points pass, so there should be no more than [`Self::points_to_a_part`].
+    pub fn costs_from_each(
+        &self,
+        cpu: Cpu,
+        metric: Metric,
+        points: &[f64],
+        poller: &mut Poller,
+        mut visit: impl FnMut(usize, Range<usize>, &[f64]),
+    ) -> Result<()> {
+        let (stride, mut costs) = (self.stride(), [0.0; 64]);
+        for centers in blocks(0..self.len(), (2048 / stride).clamp(1, costs.len()).next_multiple_of(4)) {
+            let values = &self.values[centers.start * stride..centers.end * stride];
+            for (index, point) in points.chunks_exact(stride).enumerate() {
+                poller.tick(values.len())?;
+                float64::costs_to(cpu, metric, Points::Padded { values, stride }, point, &mut costs);
+                visit(index, centers.clone(), &costs[..centers.len()]);
+            }
+        }
+        Ok(())
+    }
+
+    /// How many points of this width fit in the second cache.
+    pub fn points_to_a_part(&self) -> usize {
+        ((1 << 15) / self.stride()).max(1)
+    }
+
     #[inline]
     pub fn support(&self, center: usize, exec: &Executor) -> Result<&Support> {
         let supports = get_or_make(&self.supports, || filled(self.len(), OnceLock::new()))?;
@@ -281,11 +307,11 @@ impl Centers {
             let all = (0..).zip(values).map(|(column, &value)| Entry { column, value });
             entries.extend(all.filter(|entry| entry.value != 0.0));
         }
-        Ok(Support {
-            squared_length: float64::squared_length(cpu, values),
-            accurate_squared_length: accurate::squared_length(cpu, values),
-            entries,
-        })
+        let squared_length = match &entries {
+            Some(entries) => CompensatedSum::of(entries.iter().map(|entry| entry.value * entry.value)),
+            None => CompensatedSum::of(values.iter().map(|value| value * value)),
+        };
+        Ok(Support { squared_length, non_zeros: count, entries })
     }
 }
 

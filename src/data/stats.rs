@@ -13,6 +13,7 @@ use crate::base::alloc::{Buffer, ensure_len};
 use crate::base::error::{Error, Result, require_shape};
 use crate::base::exact_sum::ExactSum;
 use crate::base::float::{MIN_EXPONENT, magnitude_bits, split_float};
+use crate::base::limits::check_enough_rows;
 use crate::exec::executor::{Executor, blocks};
 use crate::metric::distance::Distance;
 use crate::metric::{Metric, with_distance};
@@ -167,18 +168,20 @@ impl Stats {
 
     /// Refuses data that cannot be split into `n_clusters`.
     pub fn check_fit(&self, n_clusters: usize) -> Result<()> {
-        let range = self.max_range;
-        if self.n_rows < n_clusters {
-            Err(Error::TooFewSamples { n_samples: self.n_rows, n_clusters })
-        } else if self.total_weight.is_zero() {
+        check_enough_rows(self.n_rows, n_clusters)?;
+        if self.total_weight.is_zero() {
             Err(Error::ZeroWeights)
         } else if !self.any_active {
             Err(Error::ZeroRows)
-        } else if range > 0.0 && range * range < f64::MIN_POSITIVE {
-            Err(Error::TooSmall { range })
         } else {
-            self.check_sum(self.max_cost(), n_clusters)
+            self.check_range().and(self.check_sum(self.max_cost(), n_clusters))
         }
+    }
+
+    /// Refuses rows so close together that every squared gap underflows.
+    pub fn check_range(&self) -> Result<()> {
+        let range = self.max_range;
+        if range > 0.0 && range * range < f64::MIN_POSITIVE { Err(Error::TooSmall { range }) } else { Ok(()) }
     }
 
     /// Refuses centres of another width, or so far away that their costs or their shift could overflow.

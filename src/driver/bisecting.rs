@@ -24,6 +24,7 @@ use crate::data::centers::Centers;
 use crate::data::rows::Rows;
 use crate::exec::callbacks::{Callbacks, Unheard};
 use crate::exec::executor::Executor;
+use crate::metric::Metric;
 use crate::source::local::LocalSource;
 use crate::source::protocol::{Request, Source};
 use crate::update::fixed_point::FixedPoint;
@@ -155,7 +156,8 @@ pub(crate) fn bisect(
 
 /// Fits two centres to some `members`, writes their `labels`, and returns the centres with their costs.
 ///
-/// There is no result if a side gets no active row, as when the rows differ from their centre by its rounding alone.
+/// Under cosine there is no result if a side gets no active row. The rows then differ from their centre by its
+/// rounding alone. Under the other metrics equal rows cost nothing, and another start may yet part unequal ones.
 fn fit_two(
     source: &LocalSource,
     members: &[u32],
@@ -170,7 +172,9 @@ fn fit_two(
         let centers =
             best_passes(part, options, &mut |_| starts(matrix_rows), &mut Unheard(callbacks))?.centers;
         part.send(&Request::Assign { centers: centers.clone(), new_run: false })?;
-        if part.sums().iter().any(|record| FixedPoint::size(record) == 0) {
+        if part.rows.metric == Metric::Cosine
+            && part.sums().iter().any(|record| FixedPoint::size(record) == 0)
+        {
             return Ok(None);
         }
         part.copy_labels(labels)?;

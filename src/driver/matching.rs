@@ -82,6 +82,21 @@ pub(crate) fn match_scores(
     })
 }
 
+/// The cheapest way found to free a cluster: a path that ends with `class` taking it by `overlap`.
+#[derive(Clone, Copy)]
+struct Arrival {
+    loss: i128,
+    class: usize,
+    overlap: Overlap,
+}
+
+/// The end of an augmenting path, where `class` takes a free cluster or stays unmatched.
+struct PathEnd {
+    loss: i128,
+    class: usize,
+    taken: Option<Overlap>,
+}
+
 /// For each class, its overlap in the matching of the greatest total gain.
 ///
 /// Invariant: each class so far has the greatest *profit* that it can, which is an overlap's gain less the dual price of
@@ -94,51 +109,49 @@ fn best_matching(
     let mut matches = filled(overlaps.len(), None::<Overlap>)?;
     let mut owners = filled(n_clusters, None::<usize>)?;
     let mut prices = zeros::<i128>(n_clusters)?;
-    // For each cluster that the search has seen: the least loss of freeing it, and the class that would take it.
-    let mut seen = filled(n_clusters, None::<(i128, usize, Overlap)>)?;
+    let mut seen = filled(n_clusters, None::<Arrival>)?;
     let (mut listed, mut queue, mut poller) = (Vec::new(), BinaryHeap::new(), exec.poller());
     for first in 0..overlaps.len() {
-        // The best end of a path so far: its loss, its last class, and the free cluster that this takes, if any.
-        let mut end = (0, first, None);
+        let mut end = PathEnd { loss: 0, class: first, taken: None };
         let mut next = Some((first, 0));
         while let Some((class, loss)) = next {
             poller.tick(16 * overlaps[class].len())?;
-            if loss < end.0 {
-                end = (loss, class, None);
+            if loss < end.loss {
+                end = PathEnd { loss, class, taken: None };
             }
             for &overlap in &overlaps[class] {
                 let cluster = overlap.cluster as usize;
                 let loss = loss - (overlap.gain() - prices[cluster]);
-                if loss >= end.0 || seen[cluster].is_some_and(|(least, ..)| loss >= least) {
+                if loss >= end.loss || seen[cluster].is_some_and(|seen| loss >= seen.loss) {
                     continue;
                 }
                 if owners[cluster].is_none() {
-                    end = (loss, class, Some(overlap));
+                    end = PathEnd { loss, class, taken: Some(overlap) };
                     continue;
                 }
-                if seen[cluster].replace((loss, class, overlap)).is_none() {
+                if seen[cluster].replace(Arrival { loss, class, overlap }).is_none() {
                     push(&mut listed, cluster)?;
                 }
                 queue.try_reserve(1).map_err(|_| out_of_memory::<(i128, usize)>(queue.len()))?;
                 queue.push(Reverse((loss, cluster)));
             }
             let is_current =
-                |&(loss, cluster): &(i128, usize)| seen[cluster].is_some_and(|seen| seen.0 == loss);
+                |&(loss, cluster): &(i128, usize)| seen[cluster].is_some_and(|seen| seen.loss == loss);
             let nearest = std::iter::from_fn(|| Some(queue.pop()?.0)).find(is_current);
-            next = nearest.filter(|&(loss, _)| loss < end.0).and_then(|(loss, cluster)| {
+            next = nearest.filter(|&(loss, _)| loss < end.loss).and_then(|(loss, cluster)| {
                 let owner = owners[cluster]?;
                 Some((owner, loss + matches[owner]?.gain() - prices[cluster]))
             });
         }
-        let (total, mut class, mut taken) = end;
+        let PathEnd { loss: total, mut class, mut taken } = end;
         loop {
             taken.inspect(|overlap| owners[overlap.cluster as usize] = Some(class));
             let Some(freed) = std::mem::replace(&mut matches[class], taken) else { break };
-            let (_, taker, overlap) = seen[freed.cluster as usize].expect("the search came through it");
-            (class, taken) = (taker, Some(overlap));
+            let arrival = seen[freed.cluster as usize].expect("the search came through it");
+            (class, taken) = (arrival.class, Some(arrival.overlap));
         }
         for cluster in listed.drain(..) {
-            prices[cluster] += seen[cluster].take().map_or(0, |(loss, ..)| (total - loss).max(0));
+            prices[cluster] += seen[cluster].take().map_or(0, |seen| (total - seen.loss).max(0));
         }
         queue.clear();
     }

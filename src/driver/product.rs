@@ -26,7 +26,7 @@ use crate::source::local::LocalSource;
 /// For each thread: 32 MB in float64.
 const MAX_COPIED_VALUES: usize = 1 << 22;
 
-fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<usize> {
+pub(crate) fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<usize> {
     if n_subspaces > 0 && n_features.is_multiple_of(n_subspaces) {
         return Ok(n_features / n_subspaces);
     }

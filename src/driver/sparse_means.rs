@@ -6,22 +6,31 @@ use crate::base::alloc::{collect, ensure_len, filled, push};
 use crate::base::entry::Entry;
 use crate::base::error::Result;
 use crate::data::rows::Rows;
-use crate::exact::referee::is_mostly_zero;
+use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exec::executor::Executor;
 use crate::kernel::accurate;
 use crate::update::members::Members;
 
 /// Whether the average row [is mostly zero](is_mostly_zero), however the rows are stored.
 pub(crate) fn are_mostly_zero(rows: &Rows, exec: &Executor) -> Result<bool> {
+    have_few_non_zeros(rows, |non_zeros| is_mostly_zero(non_zeros, rows.n_features()), exec)
+}
+
+/// Whether the non-zeros of the average row are few. What is not few must not become so by growing.
+pub(crate) fn have_few_non_zeros(
+    rows: &Rows,
+    is_few: impl Fn(usize) -> bool,
+    exec: &Executor,
+) -> Result<bool> {
     let (mut non_zeros, mut poller) = (0, exec.poller());
     for row in (0..rows.len()).map(|row| rows.matrix_row(row)) {
-        if !is_mostly_zero(non_zeros / rows.len(), rows.n_features()) {
+        if !is_few(non_zeros / rows.len()) {
             return Ok(false);
         }
         poller.tick(8 + rows.matrix.stored_in(row))?;
         rows.matrix.for_each_stored(row, |_, value| non_zeros += usize::from(value != 0.0));
     }
-    Ok(is_mostly_zero(non_zeros / rows.len(), rows.n_features()))
+    Ok(is_few(non_zeros / rows.len()))
 }
 
 /// Of a group's active rows, without their weights.

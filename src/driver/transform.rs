@@ -5,13 +5,15 @@ use std::ops::Range;
 
 use super::codebook::Query;
 use super::distances::{DistanceConverter, check_finite};
-use crate::base::alloc::{ensure_len, get_or_make, reserve};
+use crate::base::alloc::{ensure_len, get_or_make, push, reserve};
+use crate::base::entry::Entry;
 use crate::base::error::{Result, require_shape};
 use crate::base::float::power_of_two;
 use crate::data::float::Float;
 use crate::data::point_buffer::PointBuffer;
 use crate::data::rows::RowSet;
-use crate::exact::referee::{Referee, is_mostly_zero};
+use crate::exact::mostly_zero::{self, is_mostly_zero};
+use crate::exact::referee::Referee;
 use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
 use crate::filter::admission::Admission;
@@ -19,7 +21,7 @@ use crate::filter::context::SearchContext;
 use crate::filter::encoded_rows::{EncodeScratch, EncodedRows};
 use crate::filter::encoding::Encoding;
 use crate::filter::panels::Panels;
-use crate::kernel::float64::{self, FEW_FEATURES, Points, padded};
+use crate::kernel::float64::{self, FEW_FEATURES, padded};
 use crate::kernel::panel::Scores;
 use crate::kernel::vectorized;
 use crate::metric::Metric;
@@ -35,11 +37,22 @@ const MAX_PART: usize = 32;
 struct Scratch {
     /// The rows of the block that are left for the vector kernels.
     dense_rows: Vec<u32>,
+    /// The rows that are mostly zero, and their non-zeros.
+    sparse_rows: Vec<SparseRow>,
+    entries: Vec<Entry>,
     buffer: PointBuffer,
     points: Vec<f64>,
     costs: Vec<f64>,
     encode: EncodeScratch,
     scores: Vec<[Scores; 16]>,
+}
+
+struct SparseRow {
+    /// From the first row of the block.
+    offset: usize,
+    /// Its part of the block's non-zeros.
+    span: Range<usize>,
+    length: f64,
 }
 
 /// Fills `table`, which has a row for each row and a column for each centre.
@@ -95,7 +108,8 @@ impl<'a, T: Float> Tabulator<'a, T> {
     }
 
     pub fn block_size(&self) -> usize {
-        ((1 << 22) / self.query.codebook.centers.values().len()).clamp(16, 256)
+        let Query { rows, codebook, .. } = self.query;
+        ((1 << 22) / (codebook.centers.len() * rows.row_size().max(1))).clamp(16, 256)
     }
 
     /// The element operations that threads can share.
@@ -116,14 +130,20 @@ impl<'a, T: Float> Tabulator<'a, T> {
         let may_be_mostly_zero = rows.metric.is_squared() && is_mostly_zero(0, rows.n_features());
         Admission::admit(prepared.admission.as_ref(), rows, block.clone(), exec)?;
         scratch.dense_rows.clear();
+        scratch.sparse_rows.clear();
+        scratch.entries.clear();
         reserve(&mut scratch.dense_rows, block.len())?;
         for (row, distances) in block.clone().zip(table.chunks_exact_mut(codebook.centers.len())) {
             if rows.is_zero_row(row) {
                 distances.fill(T::narrow(ZERO_ROW_COST));
                 continue;
             }
-            let mostly_zero = (may_be_mostly_zero || converter.wide) && referee.load_by_values(row)?;
-            if mostly_zero || converter.wide {
+            if (may_be_mostly_zero || converter.wide) && referee.load_by_values(row)? {
+                let (start, length) = (scratch.entries.len(), converter.row_length(referee));
+                rows.push_entries(row, &mut scratch.entries)?;
+                let span = start..scratch.entries.len();
+                push(&mut scratch.sparse_rows, SparseRow { offset: row - block.start, span, length })?;
+            } else if converter.wide {
                 let length = converter.row_length(referee);
                 for (center, distance) in distances.iter_mut().enumerate() {
                     *distance = T::narrow(converter.distance(referee.accurate_cost(center)?, length, center));
@@ -132,6 +152,10 @@ impl<'a, T: Float> Tabulator<'a, T> {
                 scratch.dense_rows.push((row - block.start) as u32);
             }
         }
+        if !scratch.sparse_rows.is_empty() {
+            by_non_zeros(query, converter, block.start, thread, table)?;
+        }
+        let Thread { referee, scratch } = thread;
         let context = SearchContext { rows, scaling: &prepared.scaling, encoded_rows, exec };
         match panels {
             Some(panels) => by_panels(&context, panels, referee, block, scratch, table),
@@ -148,7 +172,7 @@ fn counted_from(first: usize, part: &[u32]) -> [u32; MAX_PART] {
     std::array::from_fn(|index| part.get(index).map_or(0, |row| row + first as u32))
 }
 
-/// The referee's kernel, with a few centres in the first cache and the rows in the second.
+/// The referee's kernel, with a column to a vector lane.
 fn by_wide_rows<T: Float>(
     query: Query,
     converter: &DistanceConverter,
@@ -158,29 +182,45 @@ fn by_wide_rows<T: Float>(
 ) -> Result<()> {
     let Query { rows, codebook, exec, .. } = query;
     let count = codebook.centers.len();
-    let stride = codebook.centers.stride();
-    let few = (2048 / stride).clamp(1, 64).next_multiple_of(4);
-    let mut costs = [0.0; 64];
-    let mut poller = exec.poller();
-    for part in scratch.dense_rows.chunks(((1 << 15) / stride).clamp(1, MAX_PART)) {
+    let poller = &mut exec.poller();
+    for part in scratch.dense_rows.chunks(codebook.centers.points_to_a_part().min(MAX_PART)) {
         let list = counted_from(first, part);
         let points = rows.gather(exec.cpu, RowSet::List(&list[..part.len()]), &mut scratch.points)?;
-        for centers in blocks(0..count, few) {
-            let values = &codebook.centers.values()[centers.start * stride..centers.end * stride];
-            for (&row, point) in part.iter().zip(points.chunks_exact(stride)) {
-                poller.tick(values.len())?;
-                float64::costs_to(
-                    exec.cpu,
-                    rows.metric,
-                    Points::Padded { values, stride },
-                    point,
-                    &mut costs,
-                );
-                let distances = &mut table[row as usize * count..][centers.clone()];
-                for ((distance, &cost), center) in distances.iter_mut().zip(&costs).zip(centers.clone()) {
+        codebook.centers.costs_from_each(
+            exec.cpu,
+            rows.metric,
+            points,
+            poller,
+            |index, centers, costs| {
+                let distances = &mut table[part[index] as usize * count..][centers.clone()];
+                for ((distance, &cost), center) in distances.iter_mut().zip(costs).zip(centers) {
                     *distance = T::narrow(converter.distance(cost, 1.0, center));
                 }
-            }
+            },
+        )?;
+    }
+    Ok(())
+}
+
+/// One centre at a time, which then stays in the cache while the rows pick their columns from it.
+fn by_non_zeros<T: Float>(
+    query: Query,
+    converter: &DistanceConverter,
+    first: usize,
+    Thread { referee, scratch }: &mut Thread,
+    table: &mut [T],
+) -> Result<()> {
+    let Query { rows, codebook, exec, .. } = query;
+    let (count, mut poller) = (codebook.centers.len(), exec.poller());
+    for (center, values) in codebook.centers.iter().enumerate() {
+        poller.tick(8 * (scratch.entries.len() + scratch.sparse_rows.len()))?;
+        let support = codebook.centers.support(center, exec)?;
+        for SparseRow { offset, span, length } in &scratch.sparse_rows {
+            let cost = match mostly_zero::squared_distance(&scratch.entries[span.clone()], values, support) {
+                Some(squared) => rows.metric.cost_factor() * squared,
+                None => referee.load_entries(first + offset).and_then(|()| referee.accurate_cost(center))?,
+            };
+            table[offset * count + center] = T::narrow(converter.distance(cost, *length, center));
         }
     }
     Ok(())

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::referee::{Referee, is_mostly_zero};
+use super::mostly_zero::is_mostly_zero;
+use super::referee::Referee;
 use crate::base::alloc::{collect, ensure_len};
 use crate::base::error::Result;
 use crate::data::centers::Centers;

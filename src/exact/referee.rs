@@ -12,10 +12,10 @@
 //! - The *accurate cost* gives the distances that users see. It is nearer to real arithmetic on
 //!   very wide rows.
 
+use super::mostly_zero::{self, is_mostly_zero};
 use crate::base::alloc::ensure_len;
 use crate::base::entry::Entry;
 use crate::base::error::Result;
-use crate::base::float::U64;
 use crate::data::centers::Centers;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::{Executor, Poller};
@@ -33,13 +33,6 @@ pub(crate) const ESTIMATE_ERROR: f64 = ACCURATE_ERROR + REFEREE_ERROR;
 ///
 /// `2 * ESTIMATE_ERROR` would suffice.
 pub(crate) const CLEAR_GAP: f64 = 4.0 * ESTIMATE_ERROR;
-
-/// Whether a row with so many non-zeros has its costs [estimated](Referee::estimate).
-///
-/// The rule looks at values and not at storage, so sparse and dense storage report the same bits.
-pub(crate) fn is_mostly_zero(non_zeros: usize, n_features: usize) -> bool {
-    n_features >= 256 && non_zeros <= n_features / 16
-}
 
 /// A centre and a row's cost for it.
 #[derive(Clone, Copy)]
@@ -203,39 +196,14 @@ impl<'a> Referee<'a> {
         }
     }
 
-    /// A mostly zero row's cost to within [`ACCURATE_ERROR`], as `(|c|^2 - shared) + gaps`.
-    ///
-    /// `shared` sums `c^2`, and `gaps` sums `(x - c)^2`, over the row's non-zeros. There is no result where
-    /// the difference cancels more than six bits, or where `|c|^2` overflows.
+    /// A mostly zero row's cost to within [`ACCURATE_ERROR`], if its non-zeros suffice for that.
     #[inline]
     fn mostly_zero_cost(&mut self, center: usize) -> Result<Option<f64>> {
-        const TOLERANCE: f64 = ACCURATE_ERROR / 2.0;
         self.poller.tick(8 * (self.entries.len() + 1))?;
-        let values = self.centers.get(center);
         let support = self.centers.support(center, self.exec)?;
-        let terms = self.entries.iter().map(|entry| {
-            let value = values[entry.column as usize];
-            (value * value, (entry.value - value) * (entry.value - value))
-        });
-        let (shared, gaps) =
-            terms.clone().fold((0.0, 0.0), |sums, terms| (sums.0 + terms.0, sums.1 + terms.1));
-        let whole = support.squared_length;
-        let accurate_whole = support.accurate_squared_length;
-        let mut squared = (whole - shared) + gaps;
-        if !((whole / 64.0).max(1e-290)..f64::INFINITY).contains(&squared) {
-            return Ok(None);
-        }
-        // The plain sums stand unless they are shown to be off, which takes long rows or very many columns.
-        let max_error = (whole - accurate_whole).abs() + self.entries.len() as f64 * U64 * (shared + gaps);
-        if max_error > TOLERANCE * squared {
-            let shared = accurate::sum(terms.clone().map(|terms| terms.0));
-            let accurate = (accurate_whole - shared) + accurate::sum(terms.map(|terms| terms.1));
-            if (squared - accurate).abs() > TOLERANCE * squared {
-                squared = accurate;
-            }
-        }
-        self.evaluations += 1;
-        Ok(Some(self.rows.metric.cost_factor() * squared))
+        let squared = mostly_zero::squared_distance(&self.entries, self.centers.get(center), support);
+        self.evaluations += u64::from(squared.is_some());
+        Ok(squared.map(|squared| self.rows.metric.cost_factor() * squared))
     }
 
     #[inline]

@@ -5,7 +5,7 @@
 
 use super::Cpu;
 use super::float64;
-use crate::base::float::{U64, power_of_two};
+use crate::base::float::{U64, power_of_two, two_sum};
 use crate::metric::distance::Distance;
 use crate::metric::{Metric, with_distance};
 
@@ -28,6 +28,30 @@ pub(crate) fn sum(terms: impl Iterator<Item = f64>) -> f64 {
         (total, excess) = (next, (next - total) - corrected);
     }
     total
+}
+
+/// A sum with about twice the digits of a float: Ogita, Rump and Oishi, "Accurate sum and dot product" (2005).
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CompensatedSum {
+    pub rounded: f64,
+    /// What the rounding of each addition left out.
+    pub rest: f64,
+}
+
+impl CompensatedSum {
+    #[inline]
+    pub fn of(terms: impl Iterator<Item = f64>) -> Self {
+        terms.fold(Self::default(), |sum, term| {
+            let (rounded, error) = two_sum(sum.rounded, term);
+            Self { rounded, rest: sum.rest + error }
+        })
+    }
+
+    /// A bound on the error of `rounded + rest`, for so many positive terms and any number of zeros.
+    #[inline]
+    pub fn relative_error(n_terms: usize) -> f64 {
+        (2.0 * n_terms as f64 * U64).powi(2)
+    }
 }
 
 /// The cost between two padded points, to within 2^-47.

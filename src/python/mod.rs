@@ -47,7 +47,7 @@ mod native {
     use super::minibatch::{minibatch_fit, minibatch_step};
     use super::options::{Options, parse};
     #[pymodule_export]
-    use super::product::{PySubspaces, train_subspaces};
+    use super::product::{PySubspaces, check_subspaces, train_subspaces};
     #[pymodule_export]
     use super::remote::{fit_remote, merge_replies, merge_stats, plan_sample};
     #[pymodule_export]
@@ -67,6 +67,11 @@ mod native {
     #[pyfunction]
     fn check_limits(n_samples: usize, n_features: usize) -> PyResult<()> {
         Ok(crate::base::limits::check_limits(n_samples, n_features)?)
+    }
+
+    #[pyfunction]
+    fn check_enough_rows(n_samples: usize, n_clusters: usize) -> PyResult<()> {
+        Ok(crate::base::limits::check_enough_rows(n_samples, n_clusters)?)
     }
 
     /// Taking the argument checks it.

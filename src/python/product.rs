@@ -8,7 +8,12 @@ use super::call::{detached, on_this_thread};
 use super::data::Data;
 use super::numpy_random::NumpyRandom;
 use super::options::{Options, parse};
-use crate::driver::product::{Subspaces, train};
+use crate::driver::product::{Subspaces, subspace_width, train};
+
+#[pyfunction]
+pub(super) fn check_subspaces(n_features: usize, n_subspaces: usize) -> PyResult<()> {
+    Ok(subspace_width(n_features, n_subspaces).map(drop)?)
+}
 
 #[pyfunction]
 pub(super) fn train_subspaces(

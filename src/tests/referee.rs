@@ -5,12 +5,17 @@ use ndarray::{Array2, ArrayView1, s};
 use super::oracle;
 use super::tools::{Compressed, centers_of, config, noise};
 use crate::assign::algorithm::AssignOptions;
+use crate::base::entry::Entry;
 use crate::base::exact_sum::ExactSum;
 use crate::base::float::power_of_two;
+use crate::data::centers::Support;
 use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
-use crate::exact::referee::{CenterCost, Referee, is_mostly_zero};
+use crate::exact::mostly_zero;
+use crate::exact::mostly_zero::is_mostly_zero;
+use crate::exact::referee::{CenterCost, Referee};
 use crate::exec::executor::Executor;
+use crate::kernel::accurate::CompensatedSum;
 use crate::metric::Metric;
 use crate::source::local::Location;
 use crate::source::prepared::PreparedData;
@@ -102,24 +107,24 @@ fn mostly_zero_rows_find_the_oracles_centre_among_near_ties() {
     }
 }
 
-/// Seeded k-means|| fits depend on these bits.
 #[test]
-fn an_estimate_is_the_plain_sum_wherever_that_is_right() {
-    let data = noise((6, 4096), 0.05);
-    // Each row's own centre cancels five bits, and its second seven.
-    let centers = ndarray::concatenate![ndarray::Axis(0), &data * 1.15, &data * 1.1, noise((3, 4096), 0.5)];
-    for_each_row(&data, &centers, Metric::Euclidean, |referee, row| {
-        for (index, center) in centers.rows().into_iter().map(|center| center.to_vec()).enumerate() {
-            let pairs = row.iter().zip(&center).filter(|(x, _)| **x != 0.0);
-            let (shared, gaps) =
-                pairs.fold((0.0, 0.0), |sums, (x, c)| (sums.0 + c * c, sums.1 + (x - c) * (x - c)));
-            let whole = oracle::cost(Metric::Euclidean, &center, &[0.0; 4096]);
-            let plain = (whole - shared) + gaps;
-            let expected =
-                if plain >= whole / 64.0 { plain } else { oracle::cost(Metric::Euclidean, row, &center) };
-            assert_eq!(referee.estimate(index), Ok(expected));
+fn non_zeros_alone_give_a_distance_beside_a_large_column() {
+    for large in [0.0, 30.0, 2000.0, 1e6] {
+        let (mut data, mut centers) = (noise((6, 4096), 0.05), noise((3, 4096), 0.5) * 0.1);
+        data.column_mut(7).fill(large);
+        centers.column_mut(7).fill(large + 0.3);
+        for center in centers.rows().into_iter().map(|center| center.to_vec()) {
+            let squared_length = CompensatedSum::of(center.iter().map(|value| value * value));
+            let non_zeros = center.iter().filter(|&&value| value != 0.0).count();
+            let support = Support { squared_length, non_zeros, entries: None };
+            for row in data.rows().into_iter().map(|row| row.to_vec()) {
+                let all = (0..).zip(&row).map(|(column, &value)| Entry { column, value });
+                let entries = Vec::from_iter(all.filter(|entry| entry.value != 0.0));
+                let found = mostly_zero::squared_distance(&entries, &center, &support).unwrap();
+                assert_close(found, oracle::cost(Metric::Euclidean, &row, &center), 40);
+            }
         }
-    });
+    }
 }
 
 #[test]

@@ -99,7 +99,7 @@ def test_the_cost_of_medians_never_rises(rng):
 
 
 def test_cosine_zero_rows(rng):
-    x = np.vstack([np.zeros((3, 4)), np.full((1, 4), 1e-200), blobs(rng, 60, 4)])
+    x = np.vstack([np.zeros((3, 4)), np.full((1, 4), -0.0), blobs(rng, 60, 4)])
     with_zeros, without = (KMeans(3, init=x[4:7], metric="cosine").fit(rows) for rows in (x, x[4:]))
     assert_array_equal(with_zeros.cluster_centers_, without.cluster_centers_)
     assert list(with_zeros.labels_[:4]) == [0] * 4

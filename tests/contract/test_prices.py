@@ -133,3 +133,21 @@ def test_prices_that_a_user_sets():
         model.prices_ = prices
         with pytest.raises(ValueError, match=message):
             model.predict(rows)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fill_value_beside_a_single_other_cluster(seed):
+    x = np.random.default_rng(seed).lognormal(size=(300, 3))
+    x[0] = 1e100
+    for start in (x[:2], x[1::-1]):
+        model = BalancedKMeans(2, size_max=180, init=start).fit(x)
+        assert_array_equal(model.predict(x), model.labels_)
+
+
+def test_other_centers_do_not_keep_the_prices():
+    x = np.random.default_rng(0).lognormal(size=(200, 2))
+    model = BalancedKMeans(3, random_state=0).fit(x)
+    model.cluster_centers_ *= 1
+    assert_array_equal(model.predict(x), model.labels_)
+    model.cluster_centers_ = model.cluster_centers_ / 10
+    assert_array_equal(model.predict(x / 10), model.nearest(x / 10)[0])

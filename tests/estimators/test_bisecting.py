@@ -1,5 +1,7 @@
 """`BisectingKMeans`, against scikit-learn's and against splits by `KMeans`."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -101,3 +103,11 @@ def test_refusals():
 def test_progress(capsys):
     BisectingKMeans(5, verbose=1).fit(np.eye(9))
     assert "4/4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_split_that_fails_under_canberra_is_tried_again(seed):
+    x = np.random.default_rng(seed).poisson(0.3, size=(400, 100)).astype(float)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        assert len(set(BisectingKMeans(20, metric="canberra", random_state=seed).fit(x).labels_)) > 10

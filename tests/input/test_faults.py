@@ -11,7 +11,15 @@ import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import briskmeans.dask
-from briskmeans import KMeans, MiniBatchKMeans, kmeans_plusplus, sweep
+from briskmeans import (
+    BalancedKMeans,
+    BisectingKMeans,
+    KMeans,
+    MiniBatchKMeans,
+    ProductQuantizer,
+    kmeans_plusplus,
+    sweep,
+)
 
 X = np.arange(12.0).reshape(6, 2)
 
@@ -48,22 +56,42 @@ BAD_DATA = [
     (X[:, 0], "Expected 2D array, got 1D"),
     (X[None], "dim 3"),
     (X[:1], "n_samples=1 should be >= n_clusters=2"),
-    (X * 1e160, "too large"),
     (malformed_csr(), "malformed"),
     (np.broadcast_to(np.uint8(1), (2**31, 1)), "2147483648 rows, and the limit is 2147483647"),
     (np.broadcast_to(np.uint8(1), (2**20, 2**24 + 1)), "16777217 features, and the limit is 16777216"),
 ]
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])
-@pytest.mark.parametrize(("x", "message"), BAD_DATA)
+@pytest.mark.parametrize(
+    ("x", "message", "metric"),
+    [(*case, metric) for case in BAD_DATA for metric in ("euclidean", "cosine")]
+    + [(X * 1e160, "too large", "euclidean")],
+)
 def test_bad_data(x, message, estimator, metric):
     model = estimator(2, metric=metric, random_state=0).fit(X)
     before = pickle.dumps(model)
     with pytest.raises(ValueError, match=message):
         model.fit(x)
     assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize(
+    ("fit", "message"),
+    [
+        *(
+            (kind(7).fit, "n_samples=6")
+            for kind in (KMeans, MiniBatchKMeans, BalancedKMeans, BisectingKMeans)
+        ),
+        *((kind(2, init=np.eye(2, 5)).fit, "features") for kind in (KMeans, MiniBatchKMeans, BalancedKMeans)),
+        (lambda x: kmeans_plusplus(x, 7), "n_samples=6"),
+        (ProductQuantizer(2, n_clusters=7).fit, "n_samples=6"),
+        (ProductQuantizer(3, n_clusters=2).fit, "should divide"),
+    ],
+)
+def test_what_the_shapes_rule_out_is_refused_before_x_is_read(fit, message):
+    with pytest.raises(ValueError, match=message):
+        fit(np.full((6, 4), np.nan))
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,8 @@ LABELLED = {
     "silhouette_of_a_sample": lambda x, labels: metrics.silhouette_score(x, labels, sample_size=90),
     "silhouette_samples": lambda x, labels: metrics.silhouette_samples(x, labels).min(),
 }
+#: These give a value for each row, so they need rows whose order can be had again.
+BY_ROW = {"fit_predict", "fit_transform", "assign", "silhouette_samples"}
 CALLS = {
     **{name: (call, ["x"], "w") for name, call in WEIGHTED.items()},
     **{name: (call, ["x"], "group") for name, call in LABELLED.items()},
@@ -93,9 +95,28 @@ CALLS = {
 def test_each_function_that_takes_two(name):
     call, first, second = CALLS[name]
     frame = in_any_order(lazy_rows().set_index("key"))
+    if name in BY_ROW:
+        with pytest.raises(ValueError, match=REFUSAL):
+            call(frame[first], frame[second])
+        unshuffled = in_any_order(lazy_rows())
+        assert call(unshuffled[first], unshuffled[second]) == pytest.approx(call(ROWS[first], ROWS[second]))
+        return
     assert call(frame[first], frame[second]) == pytest.approx(call(ROWS[first], ROWS[second]))
     with pytest.raises(ValueError, match=REFUSAL):
         call(frame[first], ROWS[second])
+
+
+@pytest.mark.filterwarnings("ignore:X has feature names")
+def test_results_by_row_are_not_given_in_an_order_that_is_gone():
+    x, quantizer = lazy_rows().shuffle("key")[["x"]], ProductQuantizer(1, 2).fit(ROWS[["x"]])
+    balanced = BalancedKMeans(3, random_state=0).fit(ROWS[["x"]])
+    for query in MODEL.predict, MODEL.nearest, MODEL.transform, balanced.predict, quantizer.transform:
+        with pytest.raises(ValueError, match=REFUSAL):
+            query(x)
+    summary = briskmeans.summarize(balanced, x)
+    assert (list(summary["size"]), list(summary["central_rows"])) == ([30] * 3, [[]] * 3)
+    kept = x.persist()
+    assert_array_equal(balanced.predict(kept), balanced.predict(kept.compute()))
 
 
 def assert_paired(x, *others):

@@ -240,3 +240,27 @@ def test_a_write_to_a_quantisers_codebooks():
     quantizer.codebooks_[:, 5] = X[0].reshape(4, 10)
     assert quantizer.transform(X[:1]).tolist() == [[5] * 4]
     assert_array_equal(quantizer.inverse_transform([[5] * 4]), X[:1])
+
+
+def test_a_shallow_copy_goes_through_a_subclasss_state():
+    class Counted(KMeans):
+        def __setstate__(self, state):
+            super().__setstate__(state | {"copies": state.get("copies", 0) + 1})
+
+    model = Counted(3, random_state=0).fit(X)
+    copied = copy.copy(model)
+    assert copied.copies == 1
+    assert copied.cluster_centers_ is model.cluster_centers_
+
+
+def test_a_subclass_that_declares_its_centres_as_none():
+    class Declared(KMeans):
+        cluster_centers_ = None
+
+    assert Declared(3, random_state=0).fit(X).cluster_centers_.shape == (3, 40)
+
+
+def test_centres_that_were_cleared_stay_so_in_a_pickle():
+    model = KMeans(3, random_state=0).fit(X)
+    model.cluster_centers_ = None
+    assert pickle.loads(pickle.dumps(model)).cluster_centers_ is None

@@ -102,3 +102,21 @@ def test_wide_groups_that_lie_far_apart(k, level):
     x = rng.normal(size=(450, 210)) + 1e7 * rng.normal(size=(2, 210))[rng.integers(2, size=450)]
     labels = 2 * rng.integers(k, size=450) + (x[:, 0] > x[:, 0].mean())
     assert_allclose(silhouette_samples(x, labels), expected(x, labels, "euclidean"), atol=1e-9)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cosine"])
+@pytest.mark.parametrize(("n_large", "density"), [(1, 0.03), (12, 0.01), (2, 0.2)])
+def test_text_beside_columns_of_years(n_large, density, metric):
+    rng = np.random.default_rng(n_large)
+    x = rng.random((400, 500)) * (rng.random((400, 500)) < density)
+    x[:, 5 : 5 + n_large] = rng.integers(2000, 2003, (400, n_large))
+    labels = rng.integers(6, size=400)
+    found = silhouette_samples(scipy.sparse.csr_array(x), labels, metric=metric)
+    assert_allclose(found, expected(x, labels, metric), atol=1e-9)
+    assert_array_equal(silhouette_samples(x, labels, metric=metric), found)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_rows_whose_squared_gaps_underflow_are_refused(metric):
+    with pytest.raises(ValueError, match="too small"):
+        silhouette_score(np.arange(4.0)[:, None] * 1e-170, [0, 0, 1, 1], metric=metric)

@@ -377,3 +377,9 @@ def test_refusals():
     ]:
         with pytest.raises(error, match=message):
             summarize(*arguments, **params)
+
+
+def test_a_mean_that_is_zero_but_for_rounding_reads_as_zero():
+    table = pd.DataFrame({"change": [0.1, 0.2, -0.3]})
+    descriptions = summarize(KMeans(2, init=[[0.1], [-0.3]]).fit(table), table)["description"]
+    assert descriptions[0] == "change 0.15 (overall 0)"

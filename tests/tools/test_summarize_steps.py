@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 import sklearn
@@ -327,3 +328,46 @@ def test_feature_names_name_the_models_features_where_x_has_no_columns():
     assert named(model, frame, feature_names=["position"]) == {"position"}
     with pytest.raises(ValueError, match="1 names"):
         summarize(model, frame, feature_names=["a", "b", "c"])
+
+
+RELABELLED = {
+    "prefix removed": lambda: [
+        make_column_transformer((StandardScaler(), ["age"])).set_output(transform="pandas"),
+        lambda rows: rows.rename(columns=lambda name: name.split("__")[1]),
+    ],
+    "names put back": lambda: [StandardScaler(), lambda rows: pd.DataFrame(rows, columns=["age"])],
+    "other names put on": lambda: [StandardScaler(), lambda rows: pd.DataFrame(rows, columns=["years"])],
+    "series made a frame": lambda: [
+        make_column_transformer((FunctionTransformer(lambda column: np.log(column).to_frame()), "age"))
+    ],
+    "renamed after a fill": lambda: [
+        SimpleImputer(missing_values=999, strategy="constant", fill_value=0).set_output(transform="pandas"),
+        lambda rows: rows.rename(columns=str.title),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", RELABELLED)
+def test_transformed_values_never_pass_for_those_of_x(name):
+    table = people()[["age"]]
+    ages = table.age.mask((table.index == 299) & (name == "renamed after a fill"))
+    model = fitted(table := ages.fillna(999).to_frame(), *RELABELLED[name]())
+    assert named(model, table) <= {"age", "age=missing"}
+    assert means(summarize(model, table), "age") == pytest.approx(
+        ages.groupby(model.predict(table)).mean().tolist()
+    )
+
+
+def test_a_column_that_a_function_computes_again_is_described():
+    table = pd.DataFrame({"time": pd.date_range("2020", periods=300, freq="h")})
+    table["hour"] = table.time.dt.hour
+    picker = make_column_transformer(("passthrough", ["hour"]))
+    model = fitted(table, lambda rows: rows.assign(hour=rows.time.dt.hour), picker)
+    assert [features[0] for features in summarize(model, table)["features"]] == ["hour"] * 2
+    model = fitted(table, lambda rows: rows, picker)
+    assert list(summarize(model, table)["features"]) == [["hour"]] * 2
+
+
+def test_numbers_in_an_arrow_dictionary_are_amounts():
+    table = pa.table({"age": pa.array(people().age).dictionary_encode()})
+    assert named(fitted(table, Step(lambda rows: np.c_[rows["age"].to_pylist()])), table) == {"age"}

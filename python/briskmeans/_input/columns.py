@@ -49,7 +49,22 @@ class Columns:
         )
 
     def is_categorical(self, position: int) -> bool:
-        return self.matrix is None and self._dtypes[position] in (nw.Categorical, nw.Enum)
+        if self.matrix is not None or self._dtypes[position] not in (nw.Categorical, nw.Enum):
+            return False
+        # In Arrow, a dictionary of numbers is only a way to store them.
+        kind = self.column(position).type.value_type if is_arrow(self.native) else None
+        return kind is None or not (
+            get_pyarrow().types.is_integer(kind) or get_pyarrow().types.is_floating(kind)
+        )
+
+    def equals(self, position: int, other: Columns, other_position: int) -> bool:
+        """Whether a column has the values of one of another table, row by row."""
+        pairs = (self, position), (other, other_position)
+        if self.plain[position] and other.plain[other_position]:
+            first, second = (table._floats(np.array([place])) for table, place in pairs)
+            return np.array_equal(first, second, equal_nan=True)
+        own, others = (Levels.of(table.column(place)) for table, place in pairs)
+        return own.values == others.values and np.array_equal(own.codes, others.codes)
 
     def column(self, position: int) -> Any:
         """A series of the frame's own library, or a 1-D array."""
@@ -118,6 +133,8 @@ class Columns:
         return list(nw.from_native(frame, eager_only=True).schema.dtypes())
 
     def _floats(self, positions: Positions) -> NDArray[np.float64]:
+        if scipy.sparse.issparse(self.matrix):
+            return np.asarray(self._by_column[:, positions].toarray(), np.float64)
         if self.matrix is not None:
             return np.asarray(np.ma.filled(self.matrix[:, positions].astype(np.float64), np.nan))
         if is_pandas(self.native):

@@ -49,6 +49,25 @@ def loaded_together(**arguments: Any) -> tuple[Any, ...]:
     return tuple(arguments.values())
 
 
+def has_open_order(X: Any) -> bool:
+    """Whether Dask may give the rows of X in another order each time, as after a shuffle."""
+    if not is_lazy(X):
+        return False
+    from .pairing import shuffles
+
+    return bool(shuffles(inner_array(X)))
+
+
+def refuse_open_order(X: Any) -> None:
+    """For a call that gives a value for each row, which nobody could match to such rows afterwards."""
+    if type(X) is not np.ndarray and has_open_order(X):
+        raise ValueError(
+            "Dask cannot promise the order of X's rows, which were shuffled, merged or sampled, so the "
+            "results could not be matched to them. Call .persist() or .compute() on the frame before you "
+            "take X from it."
+        )
+
+
 def _computed(arguments: dict[str, Any]) -> tuple[Any, ...]:
     from .pairing import computed_together
 

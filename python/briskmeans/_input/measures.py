@@ -76,7 +76,9 @@ def in_seconds(times: NDArray[Any], zone: tzinfo | None = None) -> tuple[NDArray
 
 
 def _spelled_number(value: float, precision: float) -> str:
-    """It has at least three digits."""
+    """It has at least three digits, unless they are only the rounding error of a mean that is zero."""
+    if abs(value) < 1e-6 * precision < np.inf:
+        return "0"
     with np.errstate(divide="ignore", invalid="ignore"):
         size, step = np.floor(np.log10([abs(value), precision]))
         digits = int(np.clip(np.nan_to_num(size - step + 1, posinf=0), 3, 15))

@@ -89,8 +89,9 @@ def refuse_other_shuffles(arguments: Mapping[str, Any]) -> None:
         *names, last = arguments
         raise ValueError(
             f"Dask cannot promise that {', '.join(names)} and {last} have their rows in one order: they were "
-            "shuffled, merged or sampled. Pass columns of one Dask frame for all of them. Or call .persist() "
-            "on the frame before you take any of them from it, or write it to Parquet and read it back."
+            "shuffled, merged or sampled. Pass columns of one Dask frame for all of them, with no step "
+            "between. Or call .persist() on the frame before you take any of them from it, or write it to "
+            "Parquet and read it back."
         )
 
 

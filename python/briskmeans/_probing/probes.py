@@ -16,10 +16,8 @@ from .._types import Labels
 from .rare import extreme_rows, rare_rows
 from .run import Run, random_rows, tried
 from .shuffling import with_cells
-from .taps import Change, Maker, Tap, TermMaker
+from .taps import FEW_COLUMNS, Change, Maker, Tap, TermMaker
 
-#: A table of up to this many columns is examined whole. A wider one is examined only where it matters.
-FEW_COLUMNS = 64
 _RANDOM_ROWS = 1000
 _MOST_EXTREME_ROWS = 2000
 

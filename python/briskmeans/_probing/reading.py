@@ -12,9 +12,9 @@ from .._input.columns import namer
 from .._input.levels import Levels
 from .._input.rows import Positions, taken
 from .hints import last_steps, surely_kept
-from .probes import FEW_COLUMNS, Probes, Sample, Source
+from .probes import Probes, Sample, Source
 from .rare import contrasting_rows
-from .taps import Change
+from .taps import FEW_COLUMNS, Change
 
 #: A group is cleared after at least two shuffles, and after up to eight of a sample of fewer rows than this.
 _ROWS_TO_CLEAR = 256

@@ -8,6 +8,7 @@ pass over all of X. Its later calls are probes.
 from __future__ import annotations
 
 from copy import copy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ from .shuffling import with_cells
 _VECTORIZERS = (CountVectorizer, HashingVectorizer, DictVectorizer)
 #: This many of a column's first values show whether a function has only renamed it.
 _HEAD = 100
+#: A table of up to this many columns is examined whole. A wider one is examined only where it matters.
+FEW_COLUMNS = 64
 
 
 class Change(NamedTuple):
@@ -91,29 +94,65 @@ class TermMaker(Maker):
 
 
 class ColumnMaker(Maker):
-    """A function that may return a frame with new named columns.
+    """A function that may return a frame with named columns of its own.
+
+    A name that X has always means X's values. So a column with such a name is a feature only if it has those
+    values, and a renamed column only if it has those of some column of X. Other new columns always are.
 
     A probe replays the new columns that stand for old ones: all of them if the function only adds columns,
     and else those that it has renamed. An old column then counts only if it reaches the model in another way.
     """
 
+    def __init__(self, step: Any, given: Columns | None) -> None:
+        super().__init__(step)
+        self._given = given
+        #: For each of its features that has the name and the values of a column of X, that column.
+        self.twins: dict[int, int] = {}
+
     def _record(self, X: Any) -> Any:
         # The function may change X in place.
-        head = _head(X) if is_table(X) else None
+        before = _head(X) if is_table(X) else None
         output = self.step.transform(X)
-        if (after := labels_of(output)) is None:
+        if (labels := labels_of(output)) is None:
             return output
-        before = [] if head is None else head.labels or list(map(namer(None), range(head.n_columns)))
-        old, kept = set(before), set(after)
-        new = [place for place, label in enumerate(after) if isinstance(label, str) and label not in old]
-        if new:
-            self.table = Columns(copied(_selected(output, new)))
-            self._replayed = np.arange(len(new))
-            if head and not old <= kept:
-                lost = {_spelled(head, place) for place, label in enumerate(before) if label not in kept}
-                made = _head(self.table.native)
-                self._replayed = np.flatnonzero([_spelled(made, place) in lost for place in range(len(new))])
+        made, given = Columns(output), self._given
+        old = [] if before is None else before.labels or list(map(namer(None), range(before.n_columns)))
+        is_old, is_kept = set(old).__contains__, set(labels).__contains__
+        lost = {_spelled(before, place) for place, label in enumerate(old) if before and not is_kept(label)}
+        named = {label: place for place, label in enumerate(given.labels or [])} if given else {}
+        after, replayed = _head(output), []
+        places: list[int] = []
+        for place, label in enumerate(labels):
+            if given and label in named:
+                # The function may have computed it again, so that X's own column is not read.
+                if given.n_columns <= FEW_COLUMNS and made.equals(place, given, named[label]):
+                    self.twins[len(places)] = named[label]
+                    places.append(place)
+            elif isinstance(label, str) and not is_old(label):
+                is_renamed = bool(lost) and _spelled(after, place) in lost
+                if not is_renamed or self._is_given(made, place, _spelled(after, place)):
+                    replayed += [len(places)] * (is_renamed or not lost)
+                    places.append(place)
+        if places:
+            self.table, self._replayed = (
+                Columns(copied(_selected(output, places))),
+                np.array(replayed, np.intp),
+            )
         return output
+
+    def _is_given(self, made: Columns, place: int, head: tuple[str, ...]) -> bool:
+        """Whether a column has the values of one of X. `head` are its first ones."""
+        given = self._given
+        return given is None or any(made.equals(place, given, own) for own in self._given_heads.get(head, []))
+
+    @cached_property
+    def _given_heads(self) -> dict[tuple[str, ...], list[int]]:
+        heads: dict[tuple[str, ...], list[int]] = {}
+        if self._given is not None:
+            head = _head(self._given.native)
+            for place in range(head.n_columns):
+                heads.setdefault(_spelled(head, place), []).append(place)
+        return heads
 
     def _probe(self, X: Any) -> Any:
         output = self.step.transform(X)
@@ -182,8 +221,8 @@ def gaps_of(table: Columns, positions: Positions, marker: Any = None) -> dict[in
     return {position: rows for position, rows in gaps.items() if len(rows)}
 
 
-def tapped(steps: list[Any], taps: list[Tap]) -> list[Any]:
-    """Stand-ins for consecutive steps. Their taps are appended to `taps`."""
+def tapped(steps: list[Any], taps: list[Tap], given: Columns | None) -> list[Any]:
+    """Stand-ins for consecutive steps. Their taps are appended to `taps`. `given` is X, if it has columns."""
     stand_ins, vectorizer = [], None
     for step, following in zip(steps, [*steps[1:], None], strict=False):
         vectorizer = step if isinstance(step, _VECTORIZERS) else vectorizer
@@ -191,25 +230,27 @@ def tapped(steps: list[Any], taps: list[Tap]) -> list[Any]:
             stand_ins.append(_with_tap(TermMaker(step, vectorizer), taps))
             vectorizer = None
         else:
-            stand_ins.append(_stand_in(step, taps))
+            stand_ins.append(_stand_in(step, taps, given))
     return stand_ins
 
 
-def _stand_in(step: Any, taps: list[Tap]) -> Any:
+def _stand_in(step: Any, taps: list[Tap], given: Columns | None) -> Any:
     if isinstance(step, OneHotEncoder | OrdinalEncoder | TargetEncoder):
         return _with_tap(Encoder(step), taps)
     # `IterativeImputer` can be imported only after a call that enables it for the whole process.
     if isinstance(step, SimpleImputer | KNNImputer | MissingIndicator) or hasattr(step, "initial_imputer_"):
         return _with_tap(Imputer(step), taps)
     if isinstance(step, FunctionTransformer) and step.func is not None:
-        return _with_tap(ColumnMaker(step), taps)
+        return _with_tap(ColumnMaker(step, given), taps)
     if not isinstance(step, ColumnTransformer | FeatureUnion):
         return step
     attribute, n_taps = (
         "transformers_" if isinstance(step, ColumnTransformer) else "transformer_list",
         len(taps),
     )
-    branches = [(name, _branch(branch, taps), *rest) for name, branch, *rest in getattr(step, attribute)]
+    branches = [
+        (name, _branch(branch, taps, given), *rest) for name, branch, *rest in getattr(step, attribute)
+    ]
     if len(taps) == n_taps:
         return step
     container = copy(step)
@@ -219,9 +260,9 @@ def _stand_in(step: Any, taps: list[Tap]) -> Any:
     return container
 
 
-def _branch(branch: Any, taps: list[Tap]) -> Any:
+def _branch(branch: Any, taps: list[Tap], given: Columns | None) -> Any:
     n_taps = len(taps)
-    steps = tapped(flattened(branch), taps)
+    steps = tapped(flattened(branch), taps, given)
     if len(taps) == n_taps:
         return branch
     if not isinstance(branch, Pipeline | FrozenEstimator):

@@ -94,6 +94,10 @@ class KMeans(_kmeans.KMeans):
         """The distance from each row to each centre, lazily."""
         return self._queries(self._fitted_blocks(X), self._centers()).distances()
 
+    def fit_predict(self, X: MatrixLike, y: object = None, sample_weight: Any = None) -> Any:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
     def fit_transform(self, X: MatrixLike, y: object = None, sample_weight: Any = None) -> Any:
         """Fit, and return `transform(X)`."""
         return self.fit(X, sample_weight=sample_weight).transform(X)

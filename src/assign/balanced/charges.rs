@@ -10,7 +10,7 @@ use crate::base::alloc::{collect, ensure_len, filled, get_or_make, reserve, zero
 use crate::base::error::Result;
 use crate::base::float::{magnitude_bits, power_of_two, power_of_two_factors};
 use crate::data::centers::Centers;
-use crate::data::rows::Rows;
+use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exact::referee::{CLEAR_GAP, Referee};
 use crate::exec::executor::Executor;
@@ -129,6 +129,37 @@ pub(super) struct Tariff<'a> {
     pub exec: &'a Executor<'a>,
 }
 
+impl Tariff<'_> {
+    /// Computes all costs that have room and are not kept yet. By blocks, that is far quicker than row by row.
+    pub fn keep_all_costs(&self) -> Result<()> {
+        let Self { rows, centers, kept_costs, exec, .. } = *self;
+        let mut missing = collect(0..kept_costs.len() as u32)?;
+        missing.retain(|&row| kept_costs[row as usize].get().is_none());
+        let work = missing.len().saturating_mul(centers.values().len());
+        exec.par_fold(
+            work,
+            missing.chunks(centers.points_to_a_part().min(64)),
+            Vec::new,
+            |scratch, part| {
+                let points = rows.gather(exec.cpu, RowSet::List(part), scratch)?;
+                let mut table = zeros::<f64>(part.len() * centers.len())?;
+                centers.costs_from_each(
+                    exec.cpu,
+                    rows.metric,
+                    points,
+                    &mut exec.poller(),
+                    |index, some, costs| table[index * centers.len()..][some].copy_from_slice(costs),
+                )?;
+                for (&row, costs) in part.iter().zip(table.chunks_exact(centers.len())) {
+                    get_or_make(&kept_costs[row as usize], || collect(costs.iter().copied()))?;
+                }
+                Ok(())
+            },
+        )?;
+        Ok(())
+    }
+}
+
 /// The charges of one row at a time.
 pub(super) struct Charges<'a> {
     tariff: Tariff<'a>,
@@ -211,7 +242,7 @@ impl<'a> Charges<'a> {
             0.0 => choice.cost == 0.0 || self.weight == 0.0,
             charge => charge.fract() == 0.0,
         };
-        self.tariff.grid.precision.unit_exponent < 0
+        self.tariff.grid.precision.is_exact()
             || choices.iter().all(is_whole)
             || choices.iter().all(|choice| choice.cost == choices[0].cost)
     }

@@ -97,6 +97,9 @@ impl Level<'_> {
             known = self.label_first(prices, state)?;
         }
         let LabelSummary { mut sizes, is_current, mut misfit } = known;
+        if self.is_far_off(misfit) {
+            self.tariff.keep_all_costs()?;
+        }
         if self.sample_pays(misfit) {
             let drawn = sample::draw(&self.rows, self.tariff.exec)?;
             let sampled = sample::sizes(&drawn, state.labels, sizes.len(), self.tariff.exec)?;

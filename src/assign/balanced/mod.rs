@@ -162,6 +162,7 @@ impl<'a> Balancer<'a> {
         let Problem { context, stats, centers, packed, lowest_prices } = problem;
         let SearchContext { rows, exec, .. } = context;
         let grid = Grid::new(stats, centers, U::PRECISION, exec)?;
+        // The last prices are only a start, so any shift will do that stays within the integer and its spare bits.
         let finer =
             (std::mem::replace(&mut self.cost_bits, grid.cost_bits) - grid.cost_bits).clamp(-2000, 16);
         self.prices.iter_mut().for_each(|price| *price = *price << finer.max(0) >> (-finer).max(0));

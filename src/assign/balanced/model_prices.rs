@@ -20,7 +20,7 @@ use super::slack::{Edge, widen};
 use super::units::{Units, Widest, from_float, to_float};
 use crate::base::alloc::{collect, filled, out_of_memory, push, reserve, zeros};
 use crate::base::error::{Error, Result};
-use crate::base::float::{power_of_two, times_power_of_two};
+use crate::base::float::{power_of_two, times_power_of_two, two_sum};
 use crate::exec::executor::lock;
 use crate::update::members::Members;
 
@@ -73,6 +73,7 @@ pub(super) fn choose(
     }
     let mut rounded = round(&prices[..n_clusters], has_pool.then_some(prices[pool]), &moves, tariff)?;
     rounded.iter_mut().for_each(|price| *price = times_power_of_two(*price, -grid.weighted_exponent()));
+    // The checks of a fit keep every price in range, unless the rows were written to after them.
     if rounded.iter().all(|price| price.is_finite()) { Ok(rounded) } else { Err(Error::Changed) }
 }
 
@@ -101,7 +102,7 @@ impl<'a> ExactPrices<'a> {
 }
 
 struct Moves {
-    /// Those that the lists hold.
+    /// Those that the lists hold, by which a rounding of the prices is judged.
     moves: Vec<Move>,
     edges: Vec<Edge>,
 }
@@ -113,13 +114,16 @@ struct Lists {
     nearest: Vec<[BinaryHeap<Move>; 2]>,
     /// The edges without slack.
     tight: Vec<Edge>,
-    /// The hash of each set of a cluster and the targets of its tight edges, and the first cluster that had that set.
+    /// For each cluster, the first few moves out of it that have no slack.
+    tight_moves: Vec<Move>,
+    /// The hash of each set of a cluster and the clusters that its tight edges lead to, and the first cluster that had that set.
     tight_sets: HashTable<(u128, usize)>,
 }
 
 impl Lists {
     fn add(&mut self, found: Move) -> Result<()> {
-        for (cluster, side) in [(found.from, 0), (found.to, 1)] {
+        let (outward, inward) = (0, 1);
+        for (cluster, side) in [(found.from, outward), (found.to, inward)] {
             let list = &mut self.nearest[cluster][side];
             if list.len() < NEAREST {
                 list.try_reserve(1).map_err(|_| out_of_memory::<Move>(NEAREST))?;
@@ -164,19 +168,23 @@ fn find_moves(tariff: Tariff, members: &Members, prices: &ExactPrices) -> Result
             let mut tight = collect(0..n_clusters)?;
             tight.retain(|&to| slacks[to] == 0.0);
             let lists = &mut lock(&lists);
-            for (to, slack) in slacks.iter().enumerate().filter(|(_, slack)| **slack > 0.0) {
-                lists.add(Move {
-                    slack: slack.to_bits(),
-                    from,
-                    to,
-                    charges: cheapest[to].map(f64::to_bits),
-                })?;
+            let move_to = |to: usize| Move {
+                slack: slacks[to].to_bits(),
+                from,
+                to,
+                charges: cheapest[to].map(f64::to_bits),
+            };
+            for to in (0..n_clusters).filter(|&to| slacks[to] > 0.0) {
+                lists.add(move_to(to))?;
+            }
+            for &to in tight.iter().filter(|&&to| to != from).take(NEAREST) {
+                push(&mut lists.tight_moves, move_to(to))?;
             }
             lists.add_tight(from, &tight)
         },
     )?;
-    let Lists { nearest, tight: mut edges, .. } = std::mem::take(&mut *lock(&lists));
-    let (mut moves, far) = (Vec::new(), n_clusters + 1);
+    let Lists { nearest, tight: mut edges, tight_moves: mut moves, .. } = std::mem::take(&mut *lock(&lists));
+    let far = n_clusters + 1;
     for (cluster, lists) in nearest.into_iter().enumerate() {
         tariff.exec.checkpoint()?;
         reserve(&mut edges, 2 * NEAREST + 2)?;
@@ -210,18 +218,14 @@ fn cheapest_moves(
     rows: &[u32],
     n_clusters: usize,
 ) -> Result<Vec<[f64; 2]>> {
-    /// `b - a` as a rounded value and its error, which are in the order of the exact differences (Knuth's two-sum).
-    fn difference([a, b]: [f64; 2]) -> (f64, f64) {
-        let rounded = b - a;
-        let taken = b - rounded;
-        (rounded, (b - (rounded + taken)) + (taken - a))
-    }
+    let difference = |[own, other]: [f64; 2]| two_sum(other, -own);
     let mut cheapest = zeros::<[f64; 2]>(n_clusters)?;
     let mut least = filled(n_clusters, f64::INFINITY)?;
     for &row in rows {
         charges.load(row)?;
         let bounds = charges.bound_extras(own as u32)?;
-        // Hardly any row of a large cluster beats those before it, and this test is vectorised.
+        // Hardly any row of a large cluster beats those before it, and this test is vectorised. The row's own centre
+        // always counts, and its `least` is zero once a first row has been taken.
         let n_better = bounds.iter().zip(&least).filter(|(bound, least)| bound <= least).count();
         if n_better <= 1 && least[own] == 0.0 {
             continue;

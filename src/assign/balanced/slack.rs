@@ -11,7 +11,7 @@
 //! mean = 0
 //! loop:
 //!     merge the cycles whose edges all have a slack of at most MERGED_RANGE * mean
-//!     stop if no edge is left
+//!     stop if nothing was merged after a rise, or if no edge can gain slack
 //!     mean = the least mean of a cycle; raise the prices until each edge has that slack
 //! ```
 

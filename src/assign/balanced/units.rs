@@ -12,9 +12,9 @@ use bnum::{Int, Uint};
 use crate::base::float::{MIN_EXPONENT, power_of_two, split_float};
 use crate::exact::referee::CLEAR_GAP;
 
-/// It holds a fill value as large as float32's beside ordinary rows.
+/// 512 bits, since `Int` counts bytes. It holds a fill value as large as float32's beside ordinary rows.
 pub(super) type Wide = Int<64>;
-/// It holds every charge exactly.
+/// 2,112 bits, which hold every charge exactly.
 pub(super) type Widest = Int<264>;
 
 /// A type has this many bits above its charges, as room for sums of prices.
@@ -30,6 +30,11 @@ pub(super) struct Precision {
 }
 
 impl Precision {
+    /// Whether every float is a whole number of units, so that no charge is cut.
+    pub fn is_exact(self) -> bool {
+        self.unit_exponent == MIN_EXPONENT
+    }
+
     const fn charge_bits(self) -> u32 {
         (self.top - self.unit_exponent) as u32
     }
@@ -81,9 +86,10 @@ impl Units for i128 {
     #[inline(always)]
     fn whole_part(value: f64) -> Self {
         let (digits, exponent) = split_float(value);
+        const PAST_NEVER: i32 = (i128::NEVER.ilog2() + 1 - f64::MANTISSA_DIGITS) as i32;
         match exponent {
             ..0 => digits.unbounded_shr(-exponent as u32).into(),
-            0..72 => Self::from(digits) << exponent,
+            0..PAST_NEVER => Self::from(digits) << exponent,
             _ => Self::NEVER,
         }
     }

@@ -15,7 +15,8 @@ use crate::data::point_buffer::{PointBuffer, rows_per_buffer};
 use crate::data::rows::RowSet;
 use crate::driver::groups::Groups;
 use crate::driver::sparse_means::{SparseMean, are_mostly_zero, sparse_means};
-use crate::exact::referee::{Referee, is_mostly_zero};
+use crate::exact::mostly_zero::is_mostly_zero;
+use crate::exact::referee::Referee;
 use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
 use crate::filter::context::SearchContext;
@@ -99,7 +100,7 @@ impl Labelled<'_> {
                     for (row, [own, nearest]) in block.zip(found) {
                         entries.clear();
                         rows.push_entries(row, entries)?;
-                        points.squared_distances(entries, squared, poller)?;
+                        points.squared_distances(exec.cpu, entries, squared, poller)?;
                         for (group, squared) in groups.clone().zip(&*squared) {
                             let least =
                                 if group == self.labels[row] as usize { &mut *own } else { &mut *nearest };

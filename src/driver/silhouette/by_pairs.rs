@@ -72,23 +72,20 @@ impl Labelled<'_> {
         for columns in blocks(0..n_rows, size) {
             let first = columns.start;
             let outputs = tallies[first..].chunks_mut(size).zip(learned.chunks_mut(size));
-            tables.for_each(columns.clone(), blocks(first..n_rows, size).zip(outputs), &|block,
-                                                                                          table,
-                                                                                          (
-                tallies,
-                learned,
-            )| {
-                for ((distances, tally), &group) in
-                    table.chunks_exact(columns.len()).zip(tallies).zip(&groups[block.clone()])
-                {
-                    runs.of(&columns)
-                        .iter()
-                        .for_each(|run| tally.add(sum(&distances[run.span.clone()]), run, group));
-                }
-                if block.start > first {
-                    sum_columns(table, runs.of(&block), &mut learned[..columns.len()]);
-                }
-            })?;
+            let add_table =
+                |block: Range<usize>, table: &[f64], (tallies, learned): (&mut [Tally], &mut [BlockSums])| {
+                    for ((distances, tally), &group) in
+                        table.chunks_exact(columns.len()).zip(tallies).zip(&groups[block.clone()])
+                    {
+                        runs.of(&columns)
+                            .iter()
+                            .for_each(|run| tally.add(sum(&distances[run.span.clone()]), run, group));
+                    }
+                    if block.start > first {
+                        sum_columns(table, runs.of(&block), &mut learned[..columns.len()]);
+                    }
+                };
+            tables.for_each(columns.clone(), blocks(first..n_rows, size).zip(outputs), &add_table)?;
             for (block, learned) in blocks(first..n_rows, size).zip(learned.chunks(size)).skip(1) {
                 exec.checkpoint()?;
                 let runs = runs.of(&block);

@@ -28,8 +28,11 @@ pub(crate) fn silhouettes(
     n_groups: usize,
     silhouettes: &mut [f64],
 ) -> Result<()> {
-    let LocalSource { rows, exec, .. } = *source;
+    let LocalSource { rows, stats, exec, .. } = *source;
     require_shape("silhouettes", silhouettes.len(), rows.len())?;
+    if rows.metric.is_squared() {
+        stats.check_range()?;
+    }
     let mut sizes = zeros::<f64>(n_groups)?;
     exec.for_each(2, labels, |&label| {
         sizes[label as usize] += 1.0;

@@ -14,8 +14,9 @@ use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::data::rows::{RowSet, Rows};
 use crate::driver::codebook::{Codebook, Query};
-use crate::driver::sparse_means::are_mostly_zero;
+use crate::driver::sparse_means::have_few_non_zeros;
 use crate::driver::transform::Tabulator;
+use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exec::executor::Executor;
 use crate::filter::prepared_centers::PreparedCenters;
 use crate::filter::scaling::Scaling;
@@ -54,7 +55,10 @@ pub(super) struct PairTables<'a> {
 impl<'a> PairTables<'a> {
     pub fn new(rows: &'a Rows<'a>, scaling: &Scaling, exec: &'a Executor<'a>) -> Result<Self> {
         let mut block_size = (MAX_BLOCK_VALUES / rows.n_features() / 8 * 8).clamp(8, MAX_BLOCK);
-        let method = if are_mostly_zero(rows, exec)? {
+        // Euclidean distances take only the columns that two rows share, and the others all that either has.
+        let speedup = if rows.metric == Metric::Euclidean { 4 } else { 1 };
+        let is_few = |non_zeros| is_mostly_zero(non_zeros / speedup, rows.n_features());
+        let method = if have_few_non_zeros(rows, is_few, exec)? {
             block_size = MAX_BLOCK;
             Method::Sparse(SparsePoints::new(rows.n_features())?)
         } else if rows.metric == Metric::Euclidean && rows.n_features() > FEW_FEATURES {
@@ -143,7 +147,7 @@ fn by_entries(
         entries.clear();
         rows.push_entries(row, entries)?;
         if rows.metric == Metric::Euclidean {
-            columns.squared_distances(entries, distances, poller)?;
+            columns.squared_distances(exec.cpu, entries, distances, poller)?;
             vectorized!(exec.cpu, |_simd| distances
                 .iter_mut()
                 .for_each(|distance| *distance = distance.sqrt()));
