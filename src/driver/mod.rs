@@ -24,6 +24,7 @@ pub(crate) mod scalable;
 pub(crate) mod silhouette;
 #[cfg(any(test, feature = "python"))]
 mod sparse_means;
+mod sparse_transform;
 pub(crate) mod start;
 mod transform;
 pub(crate) mod tree;

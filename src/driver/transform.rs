@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use super::codebook::Query;
 use super::distances::{DistanceConverter, check_finite};
-use crate::base::alloc::{ensure_len, get_or_make, push, reserve};
-use crate::base::entry::Entry;
+use super::sparse_transform::SparseRows;
+use crate::base::alloc::{ensure_len, get_or_make, reserve};
 use crate::base::error::{Result, require_shape};
 use crate::base::float::power_of_two;
 use crate::data::float::Float;
 use crate::data::point_buffer::PointBuffer;
 use crate::data::rows::RowSet;
-use crate::exact::mostly_zero::{self, is_mostly_zero};
+use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exact::referee::Referee;
 use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
@@ -37,22 +37,12 @@ const MAX_PART: usize = 32;
 struct Scratch {
     /// The rows of the block that are left for the vector kernels.
     dense_rows: Vec<u32>,
-    /// The rows that are mostly zero, and their non-zeros.
-    sparse_rows: Vec<SparseRow>,
-    entries: Vec<Entry>,
+    sparse_rows: SparseRows,
     buffer: PointBuffer,
     points: Vec<f64>,
     costs: Vec<f64>,
     encode: EncodeScratch,
     scores: Vec<[Scores; 16]>,
-}
-
-struct SparseRow {
-    /// From the first row of the block.
-    offset: usize,
-    /// Its part of the block's non-zeros.
-    span: Range<usize>,
-    length: f64,
 }
 
 /// Fills `table`, which has a row for each row and a column for each centre.
@@ -109,7 +99,8 @@ impl<'a, T: Float> Tabulator<'a, T> {
 
     pub fn block_size(&self) -> usize {
         let Query { rows, codebook, .. } = self.query;
-        ((1 << 22) / (codebook.centers.len() * rows.row_size().max(1))).clamp(16, 256)
+        ((1 << 22) / (codebook.centers.len() * rows.row_size().max(1)))
+            .clamp(16, if rows.is_sparse() { 512 } else { 256 })
     }
 
     /// The element operations that threads can share.
@@ -131,7 +122,6 @@ impl<'a, T: Float> Tabulator<'a, T> {
         Admission::admit(prepared.admission.as_ref(), rows, block.clone(), exec)?;
         scratch.dense_rows.clear();
         scratch.sparse_rows.clear();
-        scratch.entries.clear();
         reserve(&mut scratch.dense_rows, block.len())?;
         for (row, distances) in block.clone().zip(table.chunks_exact_mut(codebook.centers.len())) {
             if rows.is_zero_row(row) {
@@ -139,10 +129,7 @@ impl<'a, T: Float> Tabulator<'a, T> {
                 continue;
             }
             if (may_be_mostly_zero || converter.wide) && referee.load_by_values(row)? {
-                let (start, length) = (scratch.entries.len(), converter.row_length(referee));
-                rows.push_entries(row, &mut scratch.entries)?;
-                let span = start..scratch.entries.len();
-                push(&mut scratch.sparse_rows, SparseRow { offset: row - block.start, span, length })?;
+                scratch.sparse_rows.add(rows, row, converter.row_length(referee))?;
             } else if converter.wide {
                 let length = converter.row_length(referee);
                 for (center, distance) in distances.iter_mut().enumerate() {
@@ -152,10 +139,7 @@ impl<'a, T: Float> Tabulator<'a, T> {
                 scratch.dense_rows.push((row - block.start) as u32);
             }
         }
-        if !scratch.sparse_rows.is_empty() {
-            by_non_zeros(query, converter, block.start, thread, table)?;
-        }
-        let Thread { referee, scratch } = thread;
+        scratch.sparse_rows.fill(query, converter, referee, block.start, table)?;
         let context = SearchContext { rows, scaling: &prepared.scaling, encoded_rows, exec };
         match panels {
             Some(panels) => by_panels(&context, panels, referee, block, scratch, table),
@@ -198,30 +182,6 @@ fn by_wide_rows<T: Float>(
                 }
             },
         )?;
-    }
-    Ok(())
-}
-
-/// One centre at a time, which then stays in the cache while the rows pick their columns from it.
-fn by_non_zeros<T: Float>(
-    query: Query,
-    converter: &DistanceConverter,
-    first: usize,
-    Thread { referee, scratch }: &mut Thread,
-    table: &mut [T],
-) -> Result<()> {
-    let Query { rows, codebook, exec, .. } = query;
-    let (count, mut poller) = (codebook.centers.len(), exec.poller());
-    for (center, values) in codebook.centers.iter().enumerate() {
-        poller.tick(8 * (scratch.entries.len() + scratch.sparse_rows.len()))?;
-        let support = codebook.centers.support(center, exec)?;
-        for SparseRow { offset, span, length } in &scratch.sparse_rows {
-            let cost = match mostly_zero::squared_distance(&scratch.entries[span.clone()], values, support) {
-                Some(squared) => rows.metric.cost_factor() * squared,
-                None => referee.load_entries(first + offset).and_then(|()| referee.accurate_cost(center))?,
-            };
-            table[offset * count + center] = T::narrow(converter.distance(cost, *length, center));
-        }
     }
     Ok(())
 }

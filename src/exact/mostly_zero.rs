@@ -8,7 +8,7 @@
 //! rounded squares, so only the errors of their additions are left where they cancel.
 
 use crate::base::entry::Entry;
-use crate::base::float::U64;
+use crate::base::float::{U64, two_sum};
 use crate::data::centers::Support;
 use crate::kernel::accurate::{ACCURATE_ERROR, CompensatedSum};
 
@@ -24,25 +24,51 @@ pub(crate) fn is_mostly_zero(non_zeros: usize, n_features: usize) -> bool {
     n_features >= 256 && non_zeros <= n_features / 16
 }
 
-/// To within [`ACCURATE_ERROR`]. There is no result if too much cancels, or if `|c|^2` overflows.
-#[inline]
-pub(crate) fn squared_distance(row: &[Entry], center: &[f64], support: &Support) -> Option<f64> {
-    let terms = row.iter().map(|entry| {
-        let value = center[entry.column as usize];
-        (value * value, (entry.value - value) * (entry.value - value))
-    });
-    let whole = support.squared_length;
-    let whole_error = CompensatedSum::relative_error(support.non_zeros) * whole.rounded;
+/// From a row to `N` centres, whose values in the column of an entry `values_at` gives. Each result is the same for any `N`.
+///
+/// It is within [`ACCURATE_ERROR`]. There is none if too much cancels, or if `|c|^2` overflows.
+#[inline(always)]
+pub(crate) fn squared_distances<const N: usize>(
+    row: &[Entry],
+    supports: [&Support; N],
+    values_at: impl Fn(u32) -> [f64; N],
+) -> [Option<f64>; N] {
     let if_accurate = |squared: f64, error: f64| {
         ((LEAST_RESULT..f64::INFINITY).contains(&squared) && error <= TOLERANCE * squared).then_some(squared)
     };
-    let (shared, gaps) = terms.clone().fold((0.0, 0.0), |sums, terms| (sums.0 + terms.0, sums.1 + terms.1));
-    let plain_error = whole_error + row.len() as f64 * U64 * (shared + gaps);
-    if_accurate(((whole.rounded - shared) + whole.rest) + gaps, plain_error).or_else(|| {
-        // One large column, such as a year beside TF-IDF, is most of both `|c|^2` and `shared`.
-        let shared = CompensatedSum::of(terms.clone().map(|terms| terms.0));
-        let gaps = CompensatedSum::of(terms.map(|terms| terms.1));
-        let unshared = (whole.rounded - shared.rounded) + (whole.rest - shared.rest);
-        if_accurate(unshared + (gaps.rounded + gaps.rest), 2.0 * whole_error)
-    })
+    let (mut shared, mut gaps) = ([0.0; N], [0.0; N]);
+    for entry in row {
+        for (lane, value) in values_at(entry.column).into_iter().enumerate() {
+            shared[lane] += value * value;
+            gaps[lane] += (entry.value - value) * (entry.value - value);
+        }
+    }
+    let plain_error = row.len() as f64 * U64;
+    let mut found = [None; N];
+    for (lane, support) in supports.into_iter().enumerate() {
+        let CompensatedSum { rounded, rest } = support.squared_length;
+        let error = CompensatedSum::relative_error(support.non_zeros) * rounded
+            + plain_error * (shared[lane] + gaps[lane]);
+        found[lane] = if_accurate(((rounded - shared[lane]) + rest) + gaps[lane], error);
+    }
+    if found.iter().all(Option::is_some) {
+        return found;
+    }
+    // One large column, such as a year beside TF-IDF, is most of both `|c|^2` and `shared`. So the terms are added
+    // again, to `|c|^2` and with compensation.
+    let mut sums = supports.map(|support| support.squared_length.rounded);
+    let mut rests = supports.map(|support| support.squared_length.rest);
+    for entry in row {
+        for (lane, value) in values_at(entry.column).into_iter().enumerate() {
+            let (less_shared, first_error) = two_sum(sums[lane], -(value * value));
+            let (sum, second_error) = two_sum(less_shared, (entry.value - value) * (entry.value - value));
+            (sums[lane], rests[lane]) = (sum, rests[lane] + (first_error + second_error));
+        }
+    }
+    for (lane, Support { squared_length, non_zeros, .. }) in supports.into_iter().enumerate() {
+        let error =
+            CompensatedSum::relative_error(non_zeros + 2 * row.len()) * (squared_length.rounded + gaps[lane]);
+        found[lane] = found[lane].or(if_accurate(sums[lane] + rests[lane], error));
+    }
+    found
 }

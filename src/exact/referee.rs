@@ -200,8 +200,9 @@ impl<'a> Referee<'a> {
     #[inline]
     fn mostly_zero_cost(&mut self, center: usize) -> Result<Option<f64>> {
         self.poller.tick(8 * (self.entries.len() + 1))?;
-        let support = self.centers.support(center, self.exec)?;
-        let squared = mostly_zero::squared_distance(&self.entries, self.centers.get(center), support);
+        let (support, values) = (self.centers.support(center, self.exec)?, self.centers.get(center));
+        let [squared] =
+            mostly_zero::squared_distances(&self.entries, [support], |column| [values[column as usize]]);
         self.evaluations += u64::from(squared.is_some());
         Ok(squared.map(|squared| self.rows.metric.cost_factor() * squared))
     }

@@ -47,7 +47,7 @@ impl CompensatedSum {
         })
     }
 
-    /// A bound on the error of `rounded + rest`, for so many positive terms and any number of zeros.
+    /// A bound on the error of `rounded + rest`, as a share of the greatest partial sum. Zeros do not count as terms.
     #[inline]
     pub fn relative_error(n_terms: usize) -> f64 {
         (2.0 * n_terms as f64 * U64).powi(2)

@@ -120,8 +120,9 @@ fn non_zeros_alone_give_a_distance_beside_a_large_column() {
             for row in data.rows().into_iter().map(|row| row.to_vec()) {
                 let all = (0..).zip(&row).map(|(column, &value)| Entry { column, value });
                 let entries = Vec::from_iter(all.filter(|entry| entry.value != 0.0));
-                let found = mostly_zero::squared_distance(&entries, &center, &support).unwrap();
-                assert_close(found, oracle::cost(Metric::Euclidean, &row, &center), 40);
+                let [found] =
+                    mostly_zero::squared_distances(&entries, [&support], |column| [center[column as usize]]);
+                assert_close(found.unwrap(), oracle::cost(Metric::Euclidean, &row, &center), 40);
             }
         }
     }

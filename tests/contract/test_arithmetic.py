@@ -80,3 +80,15 @@ def test_the_length_of_a_row_changes_no_split_and_no_silhouette(d):
 def test_a_mean_that_nearly_cancels_keeps_its_direction():
     model = KMeans(1, metric="cosine", init=[[1, 0]]).fit([[1, 1e-200], [-1, 1e-200]])
     assert model.cluster_centers_.tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("year", [0, 2000, 1e9])
+def test_distances_of_sparse_rows_beside_a_large_column(year, level):
+    rng = np.random.default_rng(0)
+    x = rng.random((600, 400)) * (rng.random((600, 400)) < np.r_[[0.03] * 590, [0.5] * 10][:, None])
+    x[:, 7] = year + rng.integers(2, size=600)
+    model = KMeans.from_centers(np.r_[x[:3], x.reshape(10, 60, 400).mean(axis=1)])
+    found = model.transform(scipy.sparse.csr_array(x))
+    assert_allclose(found, np.linalg.norm(x[:, None] - model.cluster_centers_, axis=2), rtol=1e-12)
+    assert_array_equal(model.transform(x), found)
+    assert_array_equal(model.nearest(x)[1], found.min(axis=1))

@@ -213,3 +213,11 @@ def test_a_far_centre_does_not_spoil_the_match_of_the_others():
     centers = np.r_[np.random.default_rng(0).random((30, 2)), [[1e20, 1e20]]]
     aligned = align(KMeans.from_centers(centers[::-1]), KMeans.from_centers(centers + 0.2))
     assert_array_equal(aligned.cluster_centers_, centers)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_wide_centres_that_have_nothing_in_common(metric):
+    old, new = np.random.default_rng(0).normal(size=(2, 300, 70))
+    _, clusters = linear_sum_assignment([reference.costs(new, center, metric) for center in old])
+    aligned = align(KMeans.from_centers(new, metric=metric), to=KMeans.from_centers(old))
+    assert_array_equal(aligned.cluster_centers_, new[clusters])

@@ -104,7 +104,7 @@ ENCODED = {
     "enum": (pl.Series(WORDS, dtype=pl.Enum(["free", "pro"])), LEVEL),
     "wide integers": (pl.Series(NUMBERS, dtype=pl.Int128), AMOUNT),
     "dictionary": (pa.array(WORDS).dictionary_encode(), LEVEL),
-    "dictionary of numbers": (pa.array(NUMBERS).dictionary_encode(), "x0=20 100% (overall 33%)"),
+    "dictionary of numbers": (pa.array(NUMBERS).dictionary_encode(), AMOUNT),
     "null in a dictionary": (NULL_IN_DICTIONARY, LEVEL),
     "pandas dictionary": (pd.arrays.ArrowExtensionArray(pa.array(WORDS).dictionary_encode()), LEVEL),
     "null in a pandas dictionary": (pd.arrays.ArrowExtensionArray(NULL_IN_DICTIONARY), LEVEL),
