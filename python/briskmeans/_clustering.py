@@ -83,7 +83,12 @@ class Clustering:
     def relative_weights(self) -> NDArray[np.float64] | None:
         """The heaviest is 1, so that their unit cannot make a product overflow."""
         weights = self.data.weights
-        return None if weights is None else weights / weights.max()
+        if weights is None:
+            return None
+        heaviest, relative = weights.max(), np.empty_like(weights)
+        for rows in slices(len(weights)):
+            np.divide(weights[rows], heaviest, out=relative[rows])
+        return relative
 
 
 def _checked_labels(given: ArrayLike, n_samples: int, n_clusters: int) -> Labels:

@@ -95,7 +95,10 @@ def _objects(items: Iterable[Any]) -> NDArray[np.object_]:
 
 def _spreads(clustering: Clustering, distances: NDArray[np.float64]) -> NDArray[np.float64]:
     labels, weights, k = clustering.labels, clustering.relative_weights, len(clustering.sizes)
-    sums = totals(labels, distances if weights is None else weights * distances, k)
+    sums = sum(
+        totals(labels[rows], distances[rows] * (1 if weights is None else weights[rows]), k)
+        for rows in slices(len(labels))
+    )
     with np.errstate(invalid="ignore"):
         return np.asarray(sums / totals(labels, weights, k), np.float64)
 
