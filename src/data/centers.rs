@@ -262,7 +262,7 @@ impl Centers {
     }
 
     /// Gives `visit` the costs of some padded `points`, each time with a point's number and a few centres. Those stay
-    /// in the first cache while the points pass, so there should be no more than [`Self::points_to_a_part`].
+    /// in the first cache while they meet each point. Pass at most [`Self::points_to_a_part`] points.
     pub fn costs_from_each(
         &self,
         cpu: Cpu,

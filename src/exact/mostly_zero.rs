@@ -17,7 +17,7 @@ const TOLERANCE: f64 = ACCURATE_ERROR / 2.0;
 /// Below this, the terms that underflow could matter.
 const LEAST_RESULT: f64 = 1e-290;
 
-/// Whether a row with so many non-zeros has its costs [estimated](super::referee::Referee::estimate).
+/// Whether a row with `non_zeros` values that are not zero has its costs [estimated](super::referee::Referee::estimate).
 ///
 /// The rule looks at values and not at storage, so sparse and dense storage report the same bits.
 pub(crate) fn is_mostly_zero(non_zeros: usize, n_features: usize) -> bool {
