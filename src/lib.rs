@@ -39,7 +39,7 @@ mod data;
 
 mod exact;
 
-mod filter;
+mod search;
 
 mod update;
 
@@ -49,7 +49,17 @@ mod seed;
 
 mod source;
 
+mod query;
+
 mod driver;
+
+mod balanced;
+
+#[cfg(any(test, feature = "python"))]
+mod distributed;
+
+#[cfg(any(test, feature = "python"))]
+mod analysis;
 
 mod api;
 
@@ -69,7 +79,7 @@ pub use api::model::{Model, Nearest, Neighbors};
 pub use api::product::{ProductCodebooks, ProductQuantizer};
 pub use api::stream::Stream;
 pub use assign::algorithm::Algorithm;
-pub use assign::balanced::limits::SizeLimit;
+pub use balanced::limits::SizeLimit;
 pub use base::error::{Error, Result};
 pub use base::history::{MoveRecord, PassRecord, StepRecord, StopReason};
 pub use data::float::Float;

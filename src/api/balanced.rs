@@ -7,12 +7,12 @@ use ndarray::{Array1, ArrayView1, ArrayView2};
 use super::call::Call;
 use super::kmeans::{Fit, KMeans, Progress};
 use super::model::Model;
-use crate::assign::balanced::limits::{SizeLimit, SizeOptions};
+use crate::balanced::fit::assign_balanced;
+use crate::balanced::limits::{SizeLimit, SizeOptions};
 use crate::base::alloc::zeros;
 use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::data::float::{Float, matrix};
-use crate::driver::balanced::assign_balanced;
 
 /// k-means whose labels are always the cheapest that keep each cluster's rows within limits.
 ///

@@ -12,16 +12,16 @@ use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
 use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::Executor;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::{EncodeScratch, EncodedRows};
-use crate::filter::encoding::Encoding;
-use crate::filter::grouping::Grouping;
-use crate::filter::panels::Panels;
-use crate::filter::tile_centers::TileCenters;
 use crate::kernel::float64;
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::vectorized;
 use crate::metric::Metric;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
+use crate::search::encoding::Encoding;
+use crate::search::grouping::Grouping;
+use crate::search::panels::Panels;
+use crate::search::tile_centers::TileCenters;
 
 use crate::source::prepared::PreparedData;
 

@@ -13,8 +13,8 @@ use crate::data::float::{Float, matrix};
 use crate::driver::bisecting::{Bisected, BisectingStrategy, bisect};
 use crate::driver::restarts::FitOptions;
 use crate::driver::start::{Start, Starts};
-use crate::driver::tree::descend;
 use crate::metric::Metric;
+use crate::query::tree::descend;
 use crate::seed::init::Init;
 
 /// The options of bisecting k-means, which splits one cluster in two until there are enough.

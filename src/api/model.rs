@@ -8,16 +8,16 @@ use bytemuck::cast_vec;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 
 use super::call::Call;
-use crate::assign::balanced::predict::ModelPrices;
+use crate::balanced::fit::predict_balanced;
+use crate::balanced::predict::ModelPrices;
 use crate::base::alloc::{get_or_make, zeros};
 use crate::base::error::{Result, require_shape};
 use crate::data::centers::Centers;
 use crate::data::float::{Float, matrix};
-use crate::driver::balanced::predict_balanced;
-use crate::driver::codebook::Codebook;
 use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
+use crate::query::codebook::Codebook;
 
 /// Centres under a metric, and after a balanced fit their prices.
 ///

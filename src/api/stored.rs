@@ -15,12 +15,12 @@ use super::bisecting::BisectingTree;
 use super::model::Model;
 use super::product::ProductCodebooks;
 use super::stream::Stream;
-use crate::assign::balanced::predict::ModelPrices;
+use crate::balanced::predict::ModelPrices;
 use crate::base::error::require_shape;
 use crate::base::random::CounterRandom;
 use crate::data::float::Float;
-use crate::driver::tree::check_tree;
 use crate::metric::Metric;
+use crate::query::tree::check_tree;
 
 /// Format 2 added a model's prices.
 const FORMAT: u32 = 2;

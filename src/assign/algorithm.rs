@@ -17,7 +17,7 @@ use crate::base::error::{Result, require};
 use crate::base::history::WorkCounts;
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
-use crate::filter::scaling::Scaling;
+use crate::search::scaling::Scaling;
 
 /// How a pass finds each row's nearest centre. The choice changes the time, and never the result.
 #[derive(

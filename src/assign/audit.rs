@@ -6,7 +6,7 @@ use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::exact::referee::Referee;
 use crate::exec::executor::blocks;
-use crate::filter::context::SearchContext;
+use crate::search::context::SearchContext;
 
 /// # Panics
 /// If a label or a bound is wrong, which is a fault in this crate.

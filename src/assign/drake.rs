@@ -26,9 +26,9 @@ use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
 use crate::exact::referee::{CenterCost, Referee};
-use crate::filter::grouping::Grouping;
-use crate::filter::scaling::Scaling;
-use crate::filter::search::Search;
+use crate::search::grouping::Grouping;
+use crate::search::scaling::Scaling;
+use crate::search::search::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

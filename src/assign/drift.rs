@@ -4,10 +4,10 @@ use crate::base::alloc::{ensure_len, zeros};
 use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::exec::executor::{Executor, blocks};
-use crate::filter::context::SearchContext;
-use crate::filter::scaling::Scaling;
 use crate::kernel::float64::{self, padded};
 use crate::kernel::scan::table_len;
+use crate::search::context::SearchContext;
+use crate::search::scaling::Scaling;
 
 pub(crate) struct Drift {
     /// An upper bound on each centre's move, padded with zeros for `lookup`.

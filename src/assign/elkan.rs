@@ -21,11 +21,11 @@ use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
 use crate::exact::referee::Referee;
-use crate::filter::grouping::Grouping;
-use crate::filter::scaling::Scaling;
-use crate::filter::search::Search;
 use crate::kernel::scan::RowList;
 use crate::kernel::{precondition, vectorized};
+use crate::search::grouping::Grouping;
+use crate::search::scaling::Scaling;
+use crate::search::search::Search;
 
 pub(super) const SPEC: Spec = Spec {
     filter: FilterUse::AllBounds,

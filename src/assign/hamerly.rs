@@ -39,10 +39,10 @@ use crate::base::alloc::{Buffer, zeros};
 use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
-use crate::filter::encoding::Encoding;
-use crate::filter::search::Search;
 use crate::kernel::scan::{RowList, lookup, table_len};
 use crate::kernel::{precondition, vectorized};
+use crate::search::encoding::Encoding;
+use crate::search::search::Search;
 
 /// The gaps cost k^2 of the referee's distances, which pays only with this many rows to a centre.
 const ROWS_FOR_GAPS: usize = 128;

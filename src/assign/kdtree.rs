@@ -25,13 +25,13 @@ use crate::base::alloc::{Buffer, collect, ensure_len, reserve, zeros};
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::exec::executor::Poller;
-use crate::filter::context::SearchContext;
-use crate::filter::tile_centers::TileCenters;
-use crate::filter::tile_search::{BATCH_SCORES, Wanted};
 use crate::kernel::tile::TILE;
 use crate::kernel::{precondition, set_bits, vectorized};
 use crate::metric::distance::{Distance, root};
 use crate::metric::with_distance;
+use crate::search::context::SearchContext;
+use crate::search::tile_centers::TileCenters;
+use crate::search::tile_search::{BATCH_SCORES, Wanted};
 
 /// The leaves of a tree. Node 1 is its root, and node `i` has the children `2 i` and `2 i + 1`.
 const LEAVES: usize = 128;

@@ -6,7 +6,7 @@ use super::algorithm::{Assigner, FilterUse, Spec};
 use super::pass::Pass;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
-use crate::filter::search::Search;
+use crate::search::search::Search;
 
 pub(super) const SPEC: Spec =
     Spec { filter: FilterUse::Nearest, bytes: |_| 0, build: |_| Ok(Box::new(Lloyd)) };

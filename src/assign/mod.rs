@@ -3,7 +3,7 @@
 //! Each algorithm's file opens with its invariant, in this notation:
 //!
 //! - `d(i, j)` is the real distance from row `i` to centre `j`, in the form that obeys the triangle
-//!   inequality (never its square), and in the units of the [`Scaling`](crate::filter::scaling::Scaling).
+//!   inequality (never its square), and in the units of the [`Scaling`](crate::search::scaling::Scaling).
 //! - `a` is row `i`'s label, and `gap(a, j)` is the distance between two centres.
 //! - `move[j]` is at least how far centre `j` moved in the last update. So by the triangle inequality,
 //!   `|d_new(i, j) - d_old(i, j)| <= move[j]`.
@@ -27,7 +27,6 @@
 
 pub(crate) mod algorithm;
 pub(crate) mod audit;
-pub(crate) mod balanced;
 pub(crate) mod drake;
 pub(crate) mod drift;
 pub(crate) mod elkan;

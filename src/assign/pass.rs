@@ -9,13 +9,13 @@ use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::exact::referee::Referee;
 use crate::exec::executor::blocks;
-use crate::filter::context::SearchContext;
-use crate::filter::search::{Assignment, Search, SearchScratch};
-use crate::filter::tile_centers::TileCenters;
-use crate::filter::tile_search::Wanted;
 use crate::kernel::scan::RowList;
 use crate::kernel::tile::TILE;
 use crate::kernel::vectorized;
+use crate::search::context::SearchContext;
+use crate::search::search::{Assignment, Search, SearchScratch};
+use crate::search::tile_centers::TileCenters;
+use crate::search::tile_search::Wanted;
 use crate::update::label_changes::{LabelChanges, SharedSums};
 use fearless_simd::{prelude::*, u32x16};
 

@@ -20,8 +20,8 @@ use crate::base::error::Result;
 use crate::base::float::U64;
 use crate::base::history::WorkCounts;
 use crate::data::stats::Stats;
-use crate::filter::search::Search;
 use crate::kernel::vectorized;
+use crate::search::search::Search;
 
 /// Twice the relative error of a difference, a sum, a quotient and the product with this.
 const ROUNDING: f64 = 8.0 * U64;

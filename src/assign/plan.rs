@@ -4,8 +4,8 @@ use super::algorithm::{Algorithm, AssignOptions, Assigner, FilterUse, Setup};
 use super::spatial::MAX_SPATIAL_FEATURES;
 use crate::base::error::{Error, Result};
 use crate::data::stats::Stats;
-use crate::filter::encoding::Encoding;
-use crate::filter::scaling::Scaling;
+use crate::search::encoding::Encoding;
+use crate::search::scaling::Scaling;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {

@@ -11,7 +11,7 @@ use crate::data::order::Order;
 use crate::data::point_buffer::rows_per_buffer;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::{Executor, blocks};
-use crate::filter::scaling::Scaling;
+use crate::search::scaling::Scaling;
 
 pub(crate) const MAX_SPATIAL_FEATURES: usize = 4;
 

@@ -27,11 +27,11 @@ use crate::base::alloc::{Buffer, collect, ensure_len, filled, push, zeros};
 use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
-use crate::filter::context::SearchContext;
-use crate::filter::grouping::Grouping;
-use crate::filter::panels::Panels;
 use crate::kernel::scan::{RowList, lookup};
 use crate::kernel::{precondition, vectorized};
+use crate::search::context::SearchContext;
+use crate::search::grouping::Grouping;
+use crate::search::panels::Panels;
 
 /// With more groups than this, scanning their bounds costs more than the finer bounds save.
 const MAX_GROUPS: usize = 128;

@@ -8,14 +8,13 @@
 //! number the leaves from left to right
 //! ```
 //!
-//! Invariant: a leaf holds the rows that [reach it](super::tree::descend).
+//! Invariant: a leaf holds the rows that [reach it](crate::query::tree::descend).
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::labelling::{Labelling, cluster_costs, count_occupied};
 use super::restarts::{FitOptions, best_passes};
 use super::start::{Start, Starts, check_seeding};
 use crate::base::alloc::{collect, push, reserve, zeros};
@@ -25,6 +24,7 @@ use crate::data::rows::Rows;
 use crate::exec::callbacks::{Callbacks, Unheard};
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
+use crate::query::labelling::{Labelling, cluster_costs, count_occupied};
 use crate::source::local::LocalSource;
 use crate::source::protocol::{Request, Source};
 use crate::update::fixed_point::FixedPoint;
@@ -44,7 +44,7 @@ pub enum BisectingStrategy {
 pub(crate) struct Bisected {
     /// Of the leaves.
     pub centers: Centers,
-    /// The [tree](super::tree::check_tree): the centre and the child of each side.
+    /// The [tree](crate::query::tree::check_tree): the centre and the child of each side.
     pub sides: Centers,
     pub children: Vec<i32>,
     pub inertia: f64,

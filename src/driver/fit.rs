@@ -1,6 +1,5 @@
 //! A whole fit of rows in this process, or many such fits at once.
 
-use super::labelling::{count_occupied, label_and_score};
 use super::local_search::local_search;
 use super::refine::{Refined, conclude};
 use super::restarts::{FitOptions, best_of_runs, best_passes};
@@ -12,6 +11,7 @@ use crate::base::history::StopReason;
 use crate::data::rows::Rows;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
+use crate::query::labelling::{count_occupied, label_and_score};
 use crate::seed::sample::sample_rows;
 use crate::source::local::{Diagnostics, LocalSource, Location};
 use crate::source::prepared::PreparedData;

@@ -5,7 +5,6 @@
 
 use ndarray::ArrayView2;
 
-use super::codebook::Codebook;
 use super::restarts::{FitOptions, best_passes};
 use super::start::{Start, check_seeding};
 use crate::base::alloc::{collect, ensure_len, filled, push};
@@ -19,6 +18,7 @@ use crate::data::stats::Stats;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::{Executor, blocks};
 use crate::metric::Metric;
+use crate::query::codebook::Codebook;
 use crate::seed::init::Init;
 use crate::seed::sample::sample_rows;
 use crate::source::local::LocalSource;

@@ -11,10 +11,10 @@ use super::data::Data;
 use super::options::Options;
 use super::report::Report;
 use crate::assign::algorithm::{Algorithm, AssignOptions};
-use crate::assign::balanced::limits::{SizeLimit, SizeOptions};
-use crate::assign::balanced::predict::ModelPrices;
+use crate::balanced::fit::{assign_balanced, fit_balanced, predict_balanced};
+use crate::balanced::limits::{SizeLimit, SizeOptions};
+use crate::balanced::predict::ModelPrices;
 use crate::base::alloc::collect;
-use crate::driver::balanced::{assign_balanced, fit_balanced, predict_balanced};
 
 /// From a pair, each of which is `None`, a count or an array of counts.
 impl FromPyObject<'_, '_> for SizeOptions {

@@ -11,8 +11,8 @@ use super::data::Data;
 use super::options::{Options, parse};
 use crate::base::alloc::collect;
 use crate::driver::bisecting::bisect;
-use crate::driver::codebook::Codebook;
-use crate::driver::tree::{check_tree, descend};
+use crate::query::codebook::Codebook;
+use crate::query::tree::{check_tree, descend};
 
 #[derive(IntoPyObject)]
 pub(super) struct TreeReport<'py> {

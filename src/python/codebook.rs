@@ -10,8 +10,8 @@ use crate::base::alloc::zeros;
 use crate::base::error::Result;
 use crate::data::float::Float;
 use crate::data::matrix::Matrix;
-use crate::driver::codebook::Codebook;
 use crate::exec::executor::Executor;
+use crate::query::codebook::Codebook;
 
 #[derive(FromPyObject)]
 enum DistanceTable<'py> {

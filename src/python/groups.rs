@@ -8,12 +8,12 @@ use super::arrays::CenterArray;
 use super::call::on_this_thread;
 use super::codebook::PyCodebook;
 use super::data::Data;
+use crate::analysis::groups::{self, Groups, Scores, check_groups, check_labels};
+use crate::analysis::matching::{Classification, MatchScores, match_scores};
+use crate::analysis::silhouette;
 use crate::assign::algorithm::AssignOptions;
 use crate::base::alloc::zeros;
 use crate::base::error::Result;
-use crate::driver::groups::{self, Groups, Scores, check_groups, check_labels};
-use crate::driver::matching::{Classification, MatchScores, match_scores};
-use crate::driver::silhouette;
 use crate::exec::executor::Executor;
 use crate::source::local::LocalSource;
 

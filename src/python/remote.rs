@@ -14,13 +14,13 @@ use crate::assign::algorithm::AssignOptions;
 use crate::base::error::{Error, Result};
 use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::stats::Stats;
+use crate::distributed::client::RemoteSource;
+use crate::distributed::messages::Reply;
 use crate::driver::refine::conclude;
 use crate::driver::restarts::best_of_runs;
 use crate::exec::executor::Executor;
 use crate::source::census::{Census, PartitionSample};
-use crate::source::messages::Reply;
 use crate::source::protocol::{Request, Source};
-use crate::source::remote::RemoteSource;
 
 /// `PyBytes::new` would panic if Python had no memory.
 pub(super) fn to_py_bytes<'py>(py: Python<'py>, message: &[u8]) -> PyResult<Bound<'py, PyBytes>> {

@@ -18,13 +18,13 @@ use crate::data::numbering::{Numbering, Partition};
 use crate::data::rows::Rows;
 use crate::data::stack::Stack;
 use crate::data::stats::Stats;
+use crate::distributed::worker::{Visit, Worker, prepared_shard};
 use crate::exact::costs::Labels;
 use crate::exec::executor::{Executor, lock};
 use crate::source::local::{LocalSource, Location};
 use crate::source::prepared::{PreparedData, missing_lengths};
 use crate::source::protocol::Source;
 use crate::source::scans::RowScans;
-use crate::source::worker::{Visit, Worker, prepared_shard};
 
 /// The Python package's `OpenShard`.
 #[derive(FromPyObject)]

@@ -19,16 +19,16 @@ use crate::base::float::{ROUND_DOWN, ROUND_UP, U32, U64, power_of_two};
 use crate::base::limits::MAX_ROWS;
 use crate::data::rows::Rows;
 use crate::exec::executor::{Executor, blocks};
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::EncodeScratch;
-use crate::filter::panels::Panels;
-use crate::filter::search::PackedCenters;
-use crate::filter::tile_centers::TileCenters;
-use crate::filter::tile_search::{BATCH_LINES, BATCH_SCORES, fetch_distance};
 use crate::kernel::panel::Scores;
 use crate::kernel::scan::RowList;
 use crate::kernel::tile::{Batch, Line, TILE, Visit};
 use crate::kernel::{set_bits, vectorized};
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodeScratch;
+use crate::search::panels::Panels;
+use crate::search::search::PackedCenters;
+use crate::search::tile_centers::TileCenters;
+use crate::search::tile_search::{BATCH_LINES, BATCH_SCORES, fetch_distance};
 
 /// The `nearest_upper` of a row whose D² weight is zero, which no candidate can take.
 pub(super) const ZERO_WEIGHT: f32 = -1.0;

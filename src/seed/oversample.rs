@@ -14,8 +14,8 @@ use crate::data::ranked::RankedRows;
 use crate::data::rows::{RowSet, Rows};
 use crate::exact::costs::{Labels, cost_block_size, for_each_cost_block};
 use crate::exec::executor::{Executor, blocks};
-use crate::filter::context::SearchContext;
-use crate::filter::label::label_rows;
+use crate::search::context::SearchContext;
+use crate::search::label::label_rows;
 
 /// The rows drawn so far.
 #[derive(Default, Serialize, Deserialize)]

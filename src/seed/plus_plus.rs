@@ -37,13 +37,13 @@ use crate::data::rows::RowSet;
 use crate::exact::costs::CostEvaluator;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::blocks;
-use crate::filter::context::SearchContext;
-use crate::filter::grouping::Grouping;
-use crate::filter::policy::EncodingPolicy;
-use crate::filter::search::PackedCenters;
 use crate::kernel::scan::RowList;
 use crate::kernel::tile::TILE;
 use crate::kernel::{Cpu, vectorized};
+use crate::search::context::SearchContext;
+use crate::search::grouping::Grouping;
+use crate::search::policy::EncodingPolicy;
+use crate::search::search::PackedCenters;
 
 /// Gains this close, as a share of the total D² weight, may leave totals that round to one float, and so tie.
 /// That takes `2 U64`, and the rounded products that make the weights as much again. The rest is spare.

@@ -2,9 +2,9 @@
 
 use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
-use crate::filter::encoded_rows::EncodedRowsCache;
-use crate::filter::policy::EncodingPolicy;
-use crate::filter::scaling::Scaling;
+use crate::search::encoded_rows::EncodedRowsCache;
+use crate::search::policy::EncodingPolicy;
+use crate::search::scaling::Scaling;
 
 /// The rows in their given order, with the caches that seeding shares with the passes.
 pub(crate) struct Seeder<'a> {

@@ -7,9 +7,9 @@ use crate::data::dedup::deduplicate;
 use crate::data::order::Order;
 use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
-use crate::filter::encoded_rows::EncodedRowsCache;
-use crate::filter::policy::EncodingPolicy;
-use crate::filter::scaling::Scaling;
+use crate::search::encoded_rows::EncodedRowsCache;
+use crate::search::policy::EncodingPolicy;
+use crate::search::scaling::Scaling;
 use crate::seed::oversample::NearestCandidates;
 use crate::seed::plus_plus::Seeded;
 

@@ -22,8 +22,8 @@ use crate::data::stats::Stats;
 use crate::exact::costs::Labels;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::{Executor, blocks};
-use crate::filter::encoding::Encoding;
-use crate::filter::scaling::Scaling;
+use crate::search::encoding::Encoding;
+use crate::search::scaling::Scaling;
 use crate::seed::oversample::NearestCandidates;
 use crate::seed::random::draw_distinct;
 use crate::seed::seeder::Seeder;
@@ -179,7 +179,7 @@ impl LocalSource<'_> {
     }
 
     /// The response to a request for whose centres, if it has any, the rows have been assigned.
-    pub(super) fn scan(&mut self, request: &Request, numbering: Numbering) -> Result<Response> {
+    pub(crate) fn scan(&mut self, request: &Request, numbering: Numbering) -> Result<Response> {
         let (rows, exec) = (&{ self.rows }, self.exec);
         let scans = RowScans { rows, exec, numbering };
         match request {

@@ -10,12 +10,12 @@ use crate::data::lengths::measure_lengths;
 use crate::data::rows::Rows;
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
-use crate::filter::encoded_rows::EncodedRowsCache;
-use crate::filter::encoding::Encoding;
-use crate::filter::policy::{EncodingPolicy, default_budget};
-use crate::filter::scaling::Scaling;
 use crate::metric::Metric;
 use crate::metric::cosine::Length;
+use crate::search::encoded_rows::EncodedRowsCache;
+use crate::search::encoding::Encoding;
+use crate::search::policy::{EncodingPolicy, default_budget};
+use crate::search::scaling::Scaling;
 
 /// Fewer rows give too small a sample to guess a scaling from.
 const MIN_GUESSED_ROWS: usize = 1024;

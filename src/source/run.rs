@@ -18,9 +18,9 @@ use crate::data::order::Order;
 use crate::data::rows::RowSet;
 use crate::exec::config::CheckMode;
 use crate::exec::executor::Executor;
-use crate::filter::context::SearchContext;
-use crate::filter::policy::{EncodingPolicy, default_budget};
 use crate::kernel::float64::FEW_FEATURES;
+use crate::search::context::SearchContext;
+use crate::search::policy::{EncodingPolicy, default_budget};
 use crate::seed::plus_plus::Seeded;
 use crate::update::fixed_point::{FixedPoint, UNLABELLED};
 use crate::update::label_changes::SharedSums;
@@ -56,7 +56,7 @@ impl LocalSource<'_> {
     }
 
     /// The same within a worker's room.
-    pub(super) fn budget(&self) -> usize {
+    pub(crate) fn budget(&self) -> usize {
         self.asked_budget().min(self.options.room.unwrap_or(usize::MAX))
     }
 
@@ -179,7 +179,7 @@ impl LocalSource<'_> {
 
     /// The same for one of a worker's shards, which keeps no sums, and moves its rows among the `shared` ones.
     #[cfg(any(test, feature = "python"))]
-    pub(super) fn assign_shared(
+    pub(crate) fn assign_shared(
         &mut self,
         centers: &Arc<Centers>,
         new_run: bool,

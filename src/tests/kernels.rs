@@ -12,12 +12,6 @@ use crate::data::row_reader::RowReader;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::exec::executor::Executor;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::{EncodeScratch, EncodedRows};
-use crate::filter::encoding::Encoding;
-use crate::filter::grouping::Grouping;
-use crate::filter::pairs::{PairCenters, with_pairing};
-use crate::filter::panels::Panels;
 use crate::kernel::float64::{self, Points, padded};
 use crate::kernel::int8::{self, Products, Quad};
 use crate::kernel::int16::{self, HEADER, QUANT_STEP, SQUARED_LENGTH};
@@ -25,6 +19,12 @@ use crate::kernel::products::products;
 use crate::kernel::scan::{RowList, lookup, table_len};
 use crate::kernel::tile::{Batch, CenterWords, Line, TILE, Visit};
 use crate::kernel::{Cpu, Lookahead, vectorized};
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
+use crate::search::encoding::Encoding;
+use crate::search::grouping::Grouping;
+use crate::search::pairs::{PairCenters, with_pairing};
+use crate::search::panels::Panels;
 use crate::source::prepared::PreparedData;
 
 fn lengths() -> impl Iterator<Item = usize> {

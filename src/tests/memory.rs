@@ -8,6 +8,9 @@ use ndarray::{Array2, aview1, s};
 
 use super::tools::{Compressed, config, fit_matrix, noise, with_source};
 use super::workers::{Host, fit, merged_stats};
+use crate::analysis::groups::{Groups, check_groups, within_sum_of_squares};
+use crate::analysis::matching::{Classification, match_scores};
+use crate::analysis::silhouette::silhouettes;
 use crate::api::balanced::BalancedKMeans;
 use crate::api::bisecting::BisectingKMeans;
 use crate::api::call::StartOption;
@@ -28,21 +31,18 @@ use crate::data::matrix::Matrix;
 use crate::data::numbering::{Numbering, Partition};
 use crate::data::rows::Rows;
 use crate::data::stack::Stack;
-use crate::driver::codebook::Codebook;
-use crate::driver::groups::{Groups, check_groups, within_sum_of_squares};
-use crate::driver::matching::{Classification, match_scores};
+use crate::distributed::client::RemoteSource;
+use crate::distributed::messages::Reply;
 use crate::driver::minibatch::MiniBatchOutcome;
 use crate::driver::refine::{RefineOptions, mean_variance};
 use crate::driver::restarts::FitOptions;
-use crate::driver::silhouette::silhouettes;
 use crate::driver::start::Start;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
+use crate::query::codebook::Codebook;
 use crate::seed::init::Init;
 use crate::source::local::LocalSource;
-use crate::source::messages::Reply;
-use crate::source::remote::RemoteSource;
 use crate::update::rule::Center;
 
 /// The tests' shapes are such that one byte for each row, cluster or feature is a large request.

@@ -5,11 +5,11 @@ use ndarray::{Array2, Axis, concatenate, s};
 use super::oracle::{cost, raw_metrics};
 use super::tools::{Compressed, config, noise};
 use crate::data::matrix::Matrix;
-use crate::driver::codebook::Codebook;
 use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::Executor;
 use crate::kernel::Cpu;
 use crate::metric::Metric;
+use crate::query::codebook::Codebook;
 
 fn by_oracle(metric: Metric, rows: &Array2<f64>, centers: &Array2<f64>) -> Vec<Vec<u32>> {
     let ranked = |row: &[f64]| {

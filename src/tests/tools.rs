@@ -18,9 +18,9 @@ use crate::driver::refine::Refined;
 use crate::exact::referee::Referee;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::exec::executor::Executor;
-use crate::filter::context::SearchContext;
-use crate::filter::search::{Assignment, Search, SearchScratch};
 use crate::kernel::Cpu;
+use crate::search::context::SearchContext;
+use crate::search::search::{Assignment, Search, SearchScratch};
 use crate::source::local::LocalSource;
 
 pub fn config() -> RuntimeConfig {

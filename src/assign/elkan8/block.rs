@@ -11,14 +11,14 @@ use crate::assign::pass::ThreadState;
 use crate::base::alloc::{ensure_len, reserve};
 use crate::base::error::Result;
 use crate::base::float::ROUND_UP;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::EncodedBlock;
-use crate::filter::pairs::PairCenters;
-use crate::filter::panels::Panels;
-use crate::filter::shortlist::Shortlist;
 use crate::kernel::panel::Scores;
 use crate::kernel::scan::RowList;
 use crate::kernel::{precondition, vectorized};
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodedBlock;
+use crate::search::pairs::PairCenters;
+use crate::search::panels::Panels;
+use crate::search::shortlist::Shortlist;
 
 pub(super) struct Bounds<'a> {
     pub labels: &'a mut [u32],

@@ -6,11 +6,11 @@ use super::block::{BlockSearch, Bounds, Elkan8Pass, Scratch};
 use super::bound_scale::FAR;
 use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
-use crate::filter::pairs::{PairCenters, with_pairing};
-use crate::filter::panels::{NO_CENTER, RootRule};
 use crate::kernel::int8::Products;
 use crate::kernel::pairs::Pairing;
 use crate::kernel::{prefetch, set_bits, vectorized};
+use crate::search::pairs::{PairCenters, with_pairing};
+use crate::search::panels::{NO_CENTER, RootRule};
 
 /// The candidates that are scored at once, which keeps their rows and lists in the first cache.
 const BATCH: usize = 512;

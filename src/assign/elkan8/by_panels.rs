@@ -6,10 +6,10 @@ use super::block::{BlockSearch, Bounds, Elkan8Pass};
 use super::bound_scale::{BoundScale, FAR};
 use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
-use crate::filter::panels::{NO_CENTER, Panels};
 use crate::kernel::panel::Scores;
 use crate::kernel::panel::index_bits;
 use crate::kernel::{precondition, set_bits, vectorized};
+use crate::search::panels::{NO_CENTER, Panels};
 
 impl BlockSearch<'_, '_> {
     /// Scores all centres for the rows of `full_search`, and gives them new scales and bounds.

@@ -28,10 +28,10 @@ use super::pass::Pass;
 use crate::base::alloc::Buffer;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
-use crate::filter::encoding::Encoding;
-use crate::filter::grouping::Grouping;
-use crate::filter::pairs::PairCenters;
-use crate::filter::panels::Panels;
+use crate::search::encoding::Encoding;
+use crate::search::grouping::Grouping;
+use crate::search::pairs::PairCenters;
+use crate::search::panels::Panels;
 
 pub(super) const SPEC: Spec = Spec {
     filter: FilterUse::Panels,

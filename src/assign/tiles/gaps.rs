@@ -15,11 +15,11 @@ use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::Poller;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::EncodedRows;
-use crate::filter::tile_centers::TileCenters;
 use crate::kernel::tile::Line;
 use crate::metric::Metric;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodedRows;
+use crate::search::tile_centers::TileCenters;
 
 /// The centres, encoded as if they were rows.
 pub(super) struct Gaps {

@@ -35,8 +35,8 @@ use crate::base::error::Result;
 use crate::base::float::ROUND_UP;
 use crate::base::history::WorkCounts;
 use crate::exec::executor::Executor;
-use crate::filter::tile_centers::TileCenters;
 use crate::kernel::tile::{Line, TILE};
+use crate::search::tile_centers::TileCenters;
 use crate::update::fixed_point::UNLABELLED;
 
 pub(super) const SPEC: Spec =

@@ -11,13 +11,13 @@ use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
 use crate::base::float::ROUND_DOWN;
 use crate::exec::executor::Poller;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::EncodeScratch;
-use crate::filter::tile_centers::TileCenters;
-use crate::filter::tile_search::{BATCH_SCORES, TileSearch, Wanted, fetch_distance};
 use crate::kernel::scan::RowList;
 use crate::kernel::tile::{Least, Line, TILE};
 use crate::kernel::vectorized;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodeScratch;
+use crate::search::tile_centers::TileCenters;
+use crate::search::tile_search::{BATCH_SCORES, TileSearch, Wanted, fetch_distance};
 
 /// The tiles of one search, whose results the first cache holds.
 const BATCH_VISITS: usize = 32;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Fitted, GroupFits, Groups};
 use crate::base::error::Result;
 use crate::data::centers::Centers;
-use crate::driver::labelling::{Labelling, cluster_costs};
+use crate::query::labelling::{Labelling, cluster_costs};
 use crate::source::local::LocalSource;
 use crate::update::members::Members;
 

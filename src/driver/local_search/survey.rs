@@ -8,10 +8,10 @@ use crate::base::alloc::{filled, zeros};
 use crate::base::error::Result;
 use crate::base::random::{mix, uniform_at};
 use crate::data::centers::Centers;
-use crate::driver::codebook::Codebook;
 use crate::exact::referee::{CenterCost, Referee};
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
+use crate::query::codebook::Codebook;
 use crate::source::local::LocalSource;
 use crate::update::members::Members;
 

@@ -17,13 +17,13 @@ pub(crate) mod stream;
 use self::sampling::draw_sample;
 use self::steps::take_steps;
 use self::stream::StreamState;
-use super::labelling::{Labelling, count_occupied, label_and_score};
 use super::refine::check_stop_rules;
 use super::start::{Starts, check_counts, check_seeding};
 use crate::base::alloc::zeros;
 use crate::base::error::{Result, require};
 use crate::data::centers::Centers;
 use crate::exec::callbacks::Callbacks;
+use crate::query::labelling::{Labelling, count_occupied, label_and_score};
 use crate::source::local::{LocalSource, Location};
 use crate::source::prepared::PreparedData;
 

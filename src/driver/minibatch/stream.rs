@@ -5,7 +5,7 @@ use crate::base::error::{Error, Result, require_shape};
 use crate::base::float::{magnitude_bits, power_of_two_factors};
 use crate::base::random::Random;
 use crate::data::centers::{Centers, is_finite, round_to_dtype};
-use crate::driver::labelling::Labelling;
+use crate::query::labelling::Labelling;
 use crate::source::local::LocalSource;
 use crate::update::running_mean::update_running_means;
 

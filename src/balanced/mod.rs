@@ -17,6 +17,7 @@ mod band;
 mod border;
 mod charges;
 mod exit;
+pub(crate) mod fit;
 mod label;
 mod level;
 pub(crate) mod limits;
@@ -27,6 +28,7 @@ pub(crate) mod predict;
 mod sample;
 mod screen;
 mod slack;
+mod source;
 mod ties;
 mod units;
 
@@ -44,9 +46,9 @@ use crate::data::rows::RowSet;
 use crate::data::stats::Stats;
 use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
-use crate::filter::context::SearchContext;
-use crate::filter::grouping::Grouping;
-use crate::filter::search::PackedCenters;
+use crate::search::context::SearchContext;
+use crate::search::grouping::Grouping;
+use crate::search::search::PackedCenters;
 
 pub(crate) struct Balancer<'a> {
     ranges: &'a [SizeRange],

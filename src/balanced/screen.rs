@@ -19,15 +19,15 @@ use crate::base::error::Result;
 use crate::base::float::{U32, magnitude_bits, power_of_two};
 use crate::data::rows::RowSet;
 use crate::exec::executor::blocks;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::EncodeScratch;
-use crate::filter::panels::Panels;
-use crate::filter::search::PackedCenters;
-use crate::filter::tile_centers::TileCenters;
 use crate::kernel::panel::Scores;
 use crate::kernel::scan::RowList;
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::vectorized;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodeScratch;
+use crate::search::panels::Panels;
+use crate::search::search::PackedCenters;
+use crate::search::tile_centers::TileCenters;
 
 /// Covers the rounding of shares, prices, values and the margin itself, as a share of the largest of them.
 pub(super) const ROUNDING: f32 = 16.0 * U32;

@@ -13,11 +13,11 @@ use crate::data::rows::RowSet;
 use crate::data::stats::Stats;
 use crate::exact::referee::{CLEAR_GAP, Referee};
 use crate::exec::executor::blocks;
-use crate::filter::context::SearchContext;
-use crate::filter::grouping::Grouping;
-use crate::filter::search::PackedCenters;
 use crate::kernel::tile::TILE;
 use crate::metric::cosine::ZERO_ROW_COST;
+use crate::search::context::SearchContext;
+use crate::search::grouping::Grouping;
+use crate::search::search::PackedCenters;
 
 /// What a balanced model has beside its centres.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]

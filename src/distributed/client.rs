@@ -4,7 +4,6 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::messages::{Message, Reply, moved_centers};
-use super::protocol::{Request, Response, Source};
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::base::alloc::collect;
 use crate::base::error::{Error, Result};
@@ -15,6 +14,7 @@ use crate::data::rows::RowSet;
 use crate::data::stats::Stats;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
+use crate::source::protocol::{Request, Response, Source};
 use crate::update::fixed_point::FixedPoint;
 use crate::update::median::Medians;
 use crate::update::relocation::Relocations;

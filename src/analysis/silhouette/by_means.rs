@@ -8,28 +8,28 @@
 
 use super::Labelled;
 use super::sparse_points::SparsePoints;
+use crate::analysis::groups::Groups;
+use crate::analysis::sparse_means::{SparseMean, are_mostly_zero, sparse_means};
 use crate::base::alloc::{ensure_len, filled, reserve};
 use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::data::point_buffer::{PointBuffer, rows_per_buffer};
 use crate::data::rows::RowSet;
-use crate::driver::groups::Groups;
-use crate::driver::sparse_means::{SparseMean, are_mostly_zero, sparse_means};
 use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exact::referee::Referee;
 use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::EncodedRows;
-use crate::filter::encoding::Encoding;
-use crate::filter::grouping::Grouping;
-use crate::filter::policy::EncodingPolicy;
-use crate::filter::search::{Search, SearchScratch};
 use crate::kernel::float64;
 use crate::kernel::scan::RowList;
 use crate::kernel::vectorized;
 use crate::metric::Metric;
 use crate::metric::cosine::ZERO_ROW_COST;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodedRows;
+use crate::search::encoding::Encoding;
+use crate::search::grouping::Grouping;
+use crate::search::policy::EncodingPolicy;
+use crate::search::search::{Search, SearchScratch};
 use crate::source::local::LocalSource;
 
 /// Up to so many values in all means, computing every distance is faster than a filter.

@@ -1,21 +1,21 @@
 //! A fit and one assignment within limits on the clusters' sizes, and the labels of new rows under a fit's prices.
 
-use super::fit::Outcome;
-use super::labelling::Labelling;
-use super::restarts::{FitOptions, best_of_runs};
-use super::start::Starts;
-use crate::assign::balanced::Balancer;
-use crate::assign::balanced::limits::SizeOptions;
-use crate::assign::balanced::predict::ModelPrices;
+use crate::balanced::Balancer;
+use crate::balanced::limits::SizeOptions;
+use crate::balanced::predict::ModelPrices;
+use crate::balanced::source::BalancedSource;
 use crate::base::alloc::zeros;
 use crate::base::error::{Result, require, require_shape};
 use crate::base::exact_sum::round_ratio;
 use crate::base::float::MIN_EXPONENT;
 use crate::data::centers::Centers;
+use crate::driver::fit::Outcome;
+use crate::driver::restarts::{FitOptions, best_of_runs};
+use crate::driver::start::Starts;
 use crate::exec::callbacks::Callbacks;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::EncodedRows;
-use crate::source::balanced::BalancedSource;
+use crate::query::labelling::Labelling;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodedRows;
 use crate::source::local::LocalSource;
 use crate::source::protocol::Source;
 

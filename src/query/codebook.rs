@@ -20,9 +20,9 @@ use crate::data::matrix::Matrix;
 use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
-use crate::filter::prepared_centers::PreparedCenters;
-use crate::filter::scaling::Scaling;
 use crate::metric::Metric;
+use crate::search::prepared_centers::PreparedCenters;
+use crate::search::scaling::Scaling;
 use crate::source::local::LocalSource;
 use crate::source::prepared::missing_lengths;
 
@@ -53,7 +53,7 @@ const MIN_ROWS_FOR_A_SUBSET: usize = 64;
 
 /// Rows, and a codebook in a scaling for them.
 #[derive(Clone, Copy)]
-pub(super) struct Query<'a> {
+pub(crate) struct Query<'a> {
     pub rows: &'a Rows<'a>,
     pub codebook: &'a Codebook,
     pub prepared: &'a PreparedCenters,
@@ -66,7 +66,7 @@ impl Codebook {
         Ok(Self::of(Centers::from_matrix(centers, exec)?, metric))
     }
 
-    pub(super) fn of(centers: Centers, metric: Metric) -> Self {
+    pub fn of(centers: Centers, metric: Metric) -> Self {
         let (shifted, unshifted, lengths, is_float32, repeats, distinct) = Default::default();
         Self { centers, metric, shifted, unshifted, lengths, is_float32, repeats, distinct }
     }
@@ -111,7 +111,7 @@ impl Codebook {
     /// Writes each row's distance to the centre of its label, which need not be the nearest.
     #[cfg(feature = "python")]
     pub fn distances_to(&self, source: &LocalSource, labels: &[u32], distances: &mut [f64]) -> Result<()> {
-        super::groups::check_labels(labels, source.rows.len(), self.centers.len())?;
+        crate::analysis::groups::check_labels(labels, source.rows.len(), self.centers.len())?;
         require_shape("distances", distances.len(), labels.len())?;
         source.stats.max_cost_with(&self.centers, self.metric, source.exec)?;
         self.query(source.rows, true, source.exec, |query| label_distances(query, labels, distances))
@@ -156,7 +156,7 @@ impl Codebook {
         })
     }
 
-    /// Runs `work`, which must [admit](crate::filter::admission::Admission::admit) each row before it relies on it.
+    /// Runs `work`, which must [admit](crate::search::admission::Admission::admit) each row before it relies on it.
     pub(super) fn query(
         &self,
         rows: Rows,

@@ -8,11 +8,11 @@ use crate::data::stats::Stats;
 use crate::data::weight_scale::WeightScale;
 use crate::exact::costs::Labels;
 use crate::exec::executor::Executor;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::EncodedRows;
-use crate::filter::label::label_rows;
-use crate::filter::policy::EncodingPolicy;
-use crate::filter::scaling::Scaling;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodedRows;
+use crate::search::label::label_rows;
+use crate::search::policy::EncodingPolicy;
+use crate::search::scaling::Scaling;
 use crate::source::local::LocalSource;
 use crate::source::scans::RowScans;
 
@@ -78,7 +78,7 @@ pub(crate) fn label_and_score(
 }
 
 /// The clusters that have an active row.
-pub(super) fn count_occupied(
+pub(crate) fn count_occupied(
     rows: &Rows,
     labels: &[u32],
     n_clusters: usize,
@@ -93,7 +93,7 @@ pub(super) fn count_occupied(
 }
 
 /// Each cluster's weighted sum of costs, under the rows' [`WeightScale`], rounded once.
-pub(super) fn cluster_costs(
+pub(crate) fn cluster_costs(
     rows: &Rows,
     centers: &Centers,
     labels: &[u32],
@@ -103,7 +103,7 @@ pub(super) fn cluster_costs(
 }
 
 /// The same for a `term` of each cost.
-pub(super) fn cluster_sums_of(
+pub(crate) fn cluster_sums_of(
     term: impl Fn(f64) -> f64 + Sync,
     rows: &Rows,
     centers: &Centers,

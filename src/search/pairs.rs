@@ -90,7 +90,7 @@ impl Pairs<'_> {
 /// Evaluates `$body`, compiled for the back end, with the type `$P` bound to the [`Pairing`] of some panels.
 macro_rules! with_pairing {
     ($panels:expr, |$simd:ident, $P:ident| $body:expr) => {
-        if $panels.encoding == $crate::filter::encoding::Encoding::Int8 {
+        if $panels.encoding == $crate::search::encoding::Encoding::Int8 {
             type $P = $crate::kernel::pairs::Int8Pairs;
             $crate::kernel::vectorized!($panels.cpu, |$simd| $body)
         } else {

@@ -2,7 +2,6 @@
 //!
 //! Distances are Euclidean under every metric. Under cosine they are between rows of unit length.
 
-use super::labelling::cluster_sums_of;
 use super::sparse_means::{are_mostly_zero, sparse_means};
 use crate::base::alloc::{collect, ensure_len, zeros};
 use crate::base::error::{Result, require, require_shape, require_unchanged};
@@ -13,6 +12,7 @@ use crate::exact::costs::Labels;
 use crate::exec::executor::Executor;
 use crate::kernel::float64::{self, padded};
 use crate::metric::Metric;
+use crate::query::labelling::cluster_sums_of;
 use crate::source::local::LocalSource;
 use crate::source::scans::RowScans;
 use crate::update::fixed_point::FixedPoint;

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use super::local::LocalSource;
-use super::protocol::{Request, Response, Source};
-use super::scans::RowScans;
 use crate::assign::algorithm::AssignOptions;
-use crate::assign::balanced::Balancer;
-use crate::assign::balanced::limits::SizeRange;
 use crate::assign::plan::encoded_share;
+use crate::balanced::Balancer;
+use crate::balanced::limits::SizeRange;
 use crate::base::alloc::{Buffer, collect};
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
@@ -17,9 +14,12 @@ use crate::data::centers::Centers;
 use crate::data::stats::Stats;
 use crate::exact::costs::Labels;
 use crate::exec::callbacks::Callbacks;
-use crate::filter::context::SearchContext;
-use crate::filter::policy::EncodingPolicy;
+use crate::search::context::SearchContext;
+use crate::search::policy::EncodingPolicy;
 use crate::seed::seeder::Seeder;
+use crate::source::local::LocalSource;
+use crate::source::protocol::{Request, Response, Source};
+use crate::source::scans::RowScans;
 use crate::update::fixed_point::{FixedPoint, UNLABELLED};
 use crate::update::label_changes::SharedSums;
 use crate::update::median::Medians;

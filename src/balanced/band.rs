@@ -6,11 +6,11 @@ use super::charges::Charges;
 use super::screen::{ROUNDING, Screen};
 use crate::base::alloc::{ensure_len, reserve, zeros};
 use crate::base::error::Result;
-use crate::filter::encoded_rows::EncodeScratch;
-use crate::filter::tile_centers::TileCenters;
-use crate::filter::tile_search::BATCH_LINES;
 use crate::kernel::tile::{Batch, Line, TILE, Visit};
 use crate::kernel::{set_bits, vectorized};
+use crate::search::encoded_rows::EncodeScratch;
+use crate::search::tile_centers::TileCenters;
+use crate::search::tile_search::BATCH_LINES;
 
 /// The tiles that are scored in one call, and the most scores of one.
 const TILES_AT_ONCE: usize = 32;

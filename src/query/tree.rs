@@ -6,7 +6,7 @@ use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
 use crate::exact::referee::Referee;
 use crate::exec::executor::{Executor, blocks};
-use crate::filter::admission::Admission;
+use crate::search::admission::Admission;
 
 /// Split `s` has the sides `2 s` and `2 s + 1`, each with a centre. Split 0 is the root.
 ///

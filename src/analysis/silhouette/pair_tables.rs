@@ -8,23 +8,23 @@ use fearless_simd::{Fallback, f64x2, prelude::*};
 
 use super::expanded_square;
 use super::sparse_points::SparsePoints;
+use crate::analysis::sparse_means::have_few_non_zeros;
 use crate::base::alloc::{collect, ensure_len, zeros};
 use crate::base::entry::{Entry, for_each_column};
 use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::data::rows::{RowSet, Rows};
-use crate::driver::codebook::{Codebook, Query};
-use crate::driver::sparse_means::have_few_non_zeros;
-use crate::driver::transform::Tabulator;
 use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exec::executor::Executor;
-use crate::filter::prepared_centers::PreparedCenters;
-use crate::filter::scaling::Scaling;
 use crate::kernel::float64::{self, FEW_FEATURES};
 use crate::kernel::products::products;
 use crate::kernel::vectorized;
 use crate::metric::distance::Distance;
 use crate::metric::{Metric, with_distance};
+use crate::query::codebook::{Codebook, Query};
+use crate::query::transform::Tabulator;
+use crate::search::prepared_centers::PreparedCenters;
+use crate::search::scaling::Scaling;
 
 /// A block has at most this many rows, which is a multiple of the shape of [`products`].
 pub(super) const MAX_BLOCK: usize = 192;

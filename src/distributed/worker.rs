@@ -1,14 +1,11 @@
-//! A worker's side of a [`RemoteSource`](super::remote::RemoteSource).
+//! A worker's side of a [`RemoteSource`](super::client::RemoteSource).
 //!
 //! Its partitions are stacked into *shards*, usually one. Each is a [`LocalSource`] with encoded rows and bounds
 //! of its own. All share the worker's centres and sums, and give one reply.
 
 use std::sync::Arc;
 
-use super::local::LocalSource;
 use super::messages::{Message, Reply, after_moves};
-use super::prepared::PreparedData;
-use super::protocol::{Request, Response};
 use crate::base::alloc::push;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
@@ -18,6 +15,9 @@ use crate::data::numbering::Numbering;
 use crate::data::rows::Rows;
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
+use crate::source::local::LocalSource;
+use crate::source::prepared::PreparedData;
+use crate::source::protocol::{Request, Response};
 use crate::update::fixed_point::FixedPoint;
 use crate::update::sum_changes::SumChanges;
 use crate::update::sums::ClusterSums;

@@ -16,8 +16,8 @@ use super::units::Units;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::rows::RowSet;
-use crate::filter::context::SearchContext;
-use crate::filter::search::PackedCenters;
+use crate::search::context::SearchContext;
+use crate::search::search::PackedCenters;
 
 /// A level with fewer rows has no sample.
 const MIN_SAMPLED_ROWS: usize = 256;

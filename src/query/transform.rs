@@ -16,16 +16,16 @@ use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exact::referee::Referee;
 use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
-use crate::filter::admission::Admission;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::{EncodeScratch, EncodedRows};
-use crate::filter::encoding::Encoding;
-use crate::filter::panels::Panels;
 use crate::kernel::float64::{self, FEW_FEATURES, padded};
 use crate::kernel::panel::Scores;
 use crate::kernel::vectorized;
 use crate::metric::Metric;
 use crate::metric::cosine::ZERO_ROW_COST;
+use crate::search::admission::Admission;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
+use crate::search::encoding::Encoding;
+use crate::search::panels::Panels;
 
 /// Beyond this many features, the float32 copies of a block of rows outgrow the second cache many times over.
 const MAX_F32_FEATURES: usize = 2048;
@@ -61,7 +61,7 @@ pub(super) fn transform<T: Float>(query: Query, table: &mut [T]) -> Result<()> {
 }
 
 /// Makes the table for one block of rows at a time, on any thread.
-pub(super) struct Tabulator<'a, T> {
+pub(crate) struct Tabulator<'a, T> {
     query: Query<'a>,
     converter: DistanceConverter<'a>,
     encoded_rows: EncodedRows,
@@ -70,7 +70,7 @@ pub(super) struct Tabulator<'a, T> {
     distance: PhantomData<T>,
 }
 
-pub(super) struct Thread<'a> {
+pub(crate) struct Thread<'a> {
     referee: Referee<'a>,
     scratch: Scratch,
 }

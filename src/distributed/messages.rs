@@ -5,13 +5,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{Request, Response};
 use crate::assign::algorithm::Algorithm;
 use crate::base::alloc::push;
 use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::exec::executor::Executor;
+use crate::source::protocol::{Request, Response};
 use crate::update::sum_changes::SumChanges;
 
 #[derive(Serialize, Deserialize)]

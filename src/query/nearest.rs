@@ -13,16 +13,16 @@ use crate::data::rows::Rows;
 use crate::exact::referee::{CenterCost, Referee};
 use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
-use crate::filter::admission::Admission;
-use crate::filter::context::SearchContext;
-use crate::filter::encoded_rows::{EncodeScratch, EncodedRows};
-use crate::filter::encoding::Encoding;
-use crate::filter::label::label_admitted_rows;
-use crate::filter::policy::EncodingPolicy;
-use crate::filter::ranking::{RANKED_AT_ONCE, Ranking, ScoredRow};
-use crate::filter::search::Search;
 use crate::kernel::tile::TILE;
 use crate::metric::cosine::ZERO_ROW_COST;
+use crate::search::admission::Admission;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
+use crate::search::encoding::Encoding;
+use crate::search::label::label_admitted_rows;
+use crate::search::policy::EncodingPolicy;
+use crate::search::ranking::{RANKED_AT_ONCE, Ranking, ScoredRow};
+use crate::search::search::Search;
 
 /// Up to so many values in all centres, the referee alone is faster than panels.
 const MAX_UNFILTERED_VALUES: usize = 2048;
