@@ -1,10 +1,10 @@
 //! Labels a level's rows under given prices: by the [`Screen`], and by the referee where that leaves a doubt.
 
-use super::charges::{Charges, Choice, Prices};
-use super::level::{Level, RowState, TIED};
-use super::paths::quota;
+use super::costs::{Charges, Choice, Prices};
+use super::integers::Units;
+use super::multiscale::{Level, RowState, TIED};
 use super::screen::{Screen, ScreenScratch};
-use super::units::Units;
+use super::shortest_paths::quota;
 use crate::base::alloc::{ensure_len, zeros};
 use crate::base::error::Result;
 use crate::exec::executor::blocks;
@@ -25,7 +25,7 @@ impl Level<'_> {
             n_tied: usize,
         }
         let Self { tariff, step, ref rows, .. } = *self;
-        let screen = Screen::new(self.context, self.packed, tariff.grid, prices.above_lowest())?;
+        let screen = Screen::new(self.context, self.packed, tariff.scale, prices.above_lowest())?;
         let n_clusters = self.ranges.len();
         let row_work = tariff.rows.row_size() * n_clusters;
         let size = TILE * ((1 << 18) / row_work).clamp(1, 256);

@@ -7,37 +7,37 @@
 //! min[j] <= size[j] <= max[j],    price[j] > 0 only if size[j] = max[j],    price[j] < 0 only if size[j] = min[j]
 //! ```
 //!
-//! [`paths`] finds such prices from any others, in a time that grows with how far the sizes are off. So a pass starts
-//! from the last one's prices, and where those are far off a [`sample`] corrects them. [`ties`] makes the result
-//! independent of any start. [`units`] makes it exact for values of any range.
+//! [`shortest_paths`] finds such prices from any others, in a time that grows with how far the sizes are off. So a pass starts
+//! from the last one's prices, and where those are far off a [`coarsen`] corrects them. [`ties`] makes the result
+//! independent of any start. [`integers`] makes it exact for values of any range.
 //!
 //! The prices that a model keeps come from [`model_prices`], and [`predict`] labels new rows by them.
 
-mod band;
-mod border;
-mod charges;
-mod exit;
+mod batch;
+mod coarsen;
+mod costs;
+mod edge;
 pub(crate) mod fit;
+mod integers;
 mod label;
-mod level;
+mod lazy_edges;
 pub(crate) mod limits;
-mod mend;
+mod min_mean_cycle;
 mod model_prices;
-mod paths;
+mod multiscale;
 pub(crate) mod predict;
-mod sample;
+mod rebalance;
 mod screen;
-mod slack;
+mod shortest_paths;
 mod source;
 mod ties;
-mod units;
 
-use self::border::Sleeper;
-use self::charges::{Charges, Grid, Prices, Tariff, room_for_costs};
-use self::level::{LabelSummary, Level, RowState, TIED};
+use self::costs::{Charges, CostScale, Prices, Tariff, room_for_costs};
+use self::integers::{Units, Wide, Widest};
+use self::lazy_edges::Sleeper;
 use self::limits::SizeRange;
-use self::paths::quota;
-use self::units::{Units, Wide, Widest};
+use self::multiscale::{LabelSummary, Level, RowState, TIED};
+use self::shortest_paths::quota;
 use crate::base::alloc::{Buffer, filled, zeros};
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
@@ -126,8 +126,8 @@ impl<'a> Balancer<'a> {
     ) -> Result<Vec<f64>> {
         self.solve(context, stats, centers, true)?;
         let SearchContext { rows, exec, .. } = context;
-        let grid = Grid::new(stats, centers, Widest::PRECISION, exec)?;
-        let tariff = Tariff { rows, centers, grid, kept_costs: &[], exec };
+        let scale = CostScale::new(stats, centers, Widest::PRECISION, exec)?;
+        let tariff = Tariff { rows, centers, scale, kept_costs: &[], exec };
         model_prices::choose(tariff, self.ranges, &self.labels, &self.prices)
     }
 
@@ -163,12 +163,12 @@ impl<'a> Balancer<'a> {
     fn solve_in<U: Units>(&mut self, problem: Problem, done: &mut BalancingWork) -> Result<bool> {
         let Problem { context, stats, centers, packed, lowest_prices } = problem;
         let SearchContext { rows, exec, .. } = context;
-        let grid = Grid::new(stats, centers, U::PRECISION, exec)?;
+        let scale = CostScale::new(stats, centers, U::PRECISION, exec)?;
         // The last prices are only a start, so any shift will do that stays within the integer and its spare bits.
         let finer =
-            (std::mem::replace(&mut self.cost_bits, grid.cost_bits) - grid.cost_bits).clamp(-2000, 16);
+            (std::mem::replace(&mut self.cost_bits, scale.cost_bits) - scale.cost_bits).clamp(-2000, 16);
         self.prices.iter_mut().for_each(|price| *price = *price << finer.max(0) >> (-finer).max(0));
-        let tariff = Tariff { rows, centers, grid, kept_costs: &room_for_costs(rows, centers.len())?, exec };
+        let tariff = Tariff { rows, centers, scale, kept_costs: &room_for_costs(rows, centers.len())?, exec };
         let state = &mut RowState {
             labels: &mut self.labels,
             margins: &mut self.margins,
@@ -195,8 +195,8 @@ impl<'a> Balancer<'a> {
         let Some(summary) = solved else { return Ok(false) };
         self.last = summary;
         if exec.check == CheckMode::Audit {
-            let grid = Grid::new(stats, centers, Widest::PRECISION, exec)?;
-            audit(Tariff { grid, ..tariff }, self.ranges, &self.prices, &self.labels)?;
+            let scale = CostScale::new(stats, centers, Widest::PRECISION, exec)?;
+            audit(Tariff { scale, ..tariff }, self.ranges, &self.prices, &self.labels)?;
         }
         Ok(true)
     }

@@ -2,7 +2,7 @@
 //!
 //! A row's *slack* for another cluster is its charge plus price there, less that in its own. The solver's prices leave
 //! many rows with none, and rounding would then decide their labels. So this finds the least slack from each cluster to
-//! each other, and has [`slack`](super::slack) widen them.
+//! each other, and has [`slack`](super::min_mean_cycle) widen them.
 //!
 //! The graph's nodes are the clusters, the pool, and one that stands for all far clusters. Each cluster keeps its
 //! [`NEAREST`] edges out and as many in. Any other edge has at least the slack of the last of both lists, so a detour
@@ -14,10 +14,10 @@ use std::sync::Mutex;
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::charges::{Charges, Tariff, median};
+use super::costs::{Charges, Tariff, median};
+use super::integers::{Units, Widest, from_float, to_float};
 use super::limits::SizeRange;
-use super::slack::{Edge, widen};
-use super::units::{Units, Widest, from_float, to_float};
+use super::min_mean_cycle::{Edge, widen};
 use crate::base::alloc::{collect, filled, out_of_memory, push, reserve, zeros};
 use crate::base::error::{Error, Result};
 use crate::base::float::{power_of_two, times_power_of_two, two_sum};
@@ -43,7 +43,7 @@ pub(super) fn choose(
     labels: &[u32],
     prices: &[Widest],
 ) -> Result<Vec<f64>> {
-    let Tariff { grid, exec, .. } = tariff;
+    let Tariff { scale, exec, .. } = tariff;
     let n_clusters = ranges.len();
     // Rows without weight count towards the sizes too.
     let members = Members::sorted(labels, n_clusters, |_| true, exec)?;
@@ -72,7 +72,7 @@ pub(super) fn choose(
         }
     }
     let mut rounded = round(&prices[..n_clusters], has_pool.then_some(prices[pool]), &moves, tariff)?;
-    rounded.iter_mut().for_each(|price| *price = times_power_of_two(*price, -grid.weighted_exponent()));
+    rounded.iter_mut().for_each(|price| *price = times_power_of_two(*price, -scale.weighted_exponent()));
     // The checks of a fit keep every price in range, unless the rows were written to after them.
     if rounded.iter().all(|price| price.is_finite()) { Ok(rounded) } else { Err(Error::Changed) }
 }

@@ -3,9 +3,9 @@
 //! A row goes to the centre of the least `weight * cost + price` in float64. Of equal values it takes the lower cost,
 //! and then the lower index. The [`Screen`] settles most rows, and the referee the rest.
 
-use super::charges::Grid;
+use super::costs::CostScale;
+use super::integers::Units;
 use super::screen::{Screen, ScreenScratch};
-use super::units::Units;
 use crate::base::error::{Error, Result, require, require_shape};
 use crate::base::float::{power_of_two, times_power_of_two};
 use crate::data::centers::Centers;
@@ -46,10 +46,10 @@ impl ModelPrices {
         labels: &mut [u32],
     ) -> Result<()> {
         let SearchContext { rows, exec, .. } = context;
-        let grid = Grid::new(stats, centers, i128::PRECISION, exec)?;
+        let scale = CostScale::new(stats, centers, i128::PRECISION, exec)?;
         // The screen gives rows without weights the weight 1, so their prices shrink in its place.
         let unit = if rows.weights.is_some() { 1.0 } else { self.mean_weight };
-        let in_units = |price: f64| times_power_of_two(price / unit, grid.weighted_exponent());
+        let in_units = |price: f64| times_power_of_two(price / unit, scale.weighted_exponent());
         let lowest = self.prices.iter().copied().fold(f64::INFINITY, f64::min);
         let largest = self.prices.iter().fold(0.0, |largest, price| price.abs().max(largest));
         let packed = &match rows.len() {
@@ -57,7 +57,7 @@ impl ModelPrices {
             _ => PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?,
         };
         let screen =
-            Screen::new(context, packed, grid, self.prices.iter().map(|price| in_units(price - lowest)))?;
+            Screen::new(context, packed, scale, self.prices.iter().map(|price| in_units(price - lowest)))?;
         // A sure margin also covers the rounding of a sum with the largest price, and the underflow of a product.
         let sure =
             screen.scores_within(in_units(largest * power_of_two(-50) + f64::MIN_POSITIVE))..f32::INFINITY;

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
-use super::charges::Grid;
+use super::costs::CostScale;
 use crate::base::alloc::{collect, ensure_len};
 use crate::base::error::Result;
 use crate::base::float::{U32, magnitude_bits, power_of_two};
@@ -40,7 +40,7 @@ pub(super) struct Screen<'a> {
     pub context: SearchContext<'a>,
     pub all_centers: Vec<u32>,
     centers: &'a PackedCenters,
-    grid: Grid,
+    scale: CostScale,
     /// In the units of scores, and less the lowest.
     prices: Vec<f32>,
     /// Zero if it is out of range, and then no margin is positive.
@@ -57,29 +57,29 @@ pub(super) struct ScreenScratch {
 }
 
 impl<'a> Screen<'a> {
-    /// The `prices` are in the units of the `grid`, and less the lowest.
+    /// The `prices` are in the units of the `scale`, and less the lowest.
     pub fn new(
         context: SearchContext<'a>,
         centers: &'a PackedCenters,
-        grid: Grid,
+        scale: CostScale,
         prices: impl ExactSizeIterator<Item = f64>,
     ) -> Result<Self> {
         let scaling = context.scaling;
         let exponent_of = |power_of_two: f64| magnitude_bits(power_of_two) - 1;
         let power = if scaling.metric.is_squared() { 2 } else { 1 };
-        let exponent = grid.exponent() + exponent_of(scaling.metric.cost_factor())
+        let exponent = scale.exponent() + exponent_of(scaling.metric.cost_factor())
             - power * exponent_of(scaling.distance_scale);
-        let in_range = (-300..32).contains(&(exponent - grid.precision.top));
+        let in_range = (-300..32).contains(&(exponent - scale.precision.max_exponent));
         let units_per_score = if in_range { power_of_two(exponent) } else { 0.0 };
         let prices = collect(prices.map(|price| (price / units_per_score) as f32))?;
         Ok(Self {
             context,
             all_centers: collect(0..prices.len() as u32)?,
             centers,
-            grid,
+            scale,
             prices,
             units_per_score,
-            slack: grid.cut().max(units_per_score * f64::from(f32::MIN_POSITIVE)),
+            slack: scale.truncation_error().max(units_per_score * f64::from(f32::MIN_POSITIVE)),
         })
     }
 
@@ -102,14 +102,14 @@ impl<'a> Screen<'a> {
 
     /// At most and at least the shares of a tile's rows, but for one rounding. A zero row has no extras, so none.
     #[inline(always)]
-    pub fn shares(&self, rows: impl Iterator<Item = usize>) -> [Line; 2] {
+    pub fn relative_weights(&self, rows: impl Iterator<Item = usize>) -> [Line; 2] {
         let all = self.context.rows;
-        let [mut light, mut heavy] = [Line([self.grid.share(1.0) as f32; TILE]); 2];
+        let [mut light, mut heavy] = [Line([self.scale.relative_weight(1.0) as f32; TILE]); 2];
         if all.weights.is_some() || all.lengths.is_some() {
             let mut last = 0.0;
             let weights = rows.map(|row| Some(all.effective_weight(row))).chain(std::iter::repeat(None));
             for ((light, heavy), weight) in light.0.iter_mut().zip(&mut heavy.0).zip(weights) {
-                last = weight.map_or(last, |weight| self.grid.share(weight));
+                last = weight.map_or(last, |weight| self.scale.relative_weight(weight));
                 *light = if last < MIN_SHARE { 0.0 } else { last as f32 };
                 *heavy = if last > 0.0 { last.max(MIN_SHARE) as f32 } else { 0.0 };
             }
@@ -125,7 +125,7 @@ impl<'a> Screen<'a> {
         margins: &mut [f32; TILE],
         scratch: &mut ScreenScratch,
     ) -> Result<()> {
-        let [Line(shares), _] = self.shares((0..rows.len()).map(|lane| rows.get(lane)));
+        let [Line(shares), _] = self.relative_weights((0..rows.len()).map(|lane| rows.get(lane)));
         match self.centers {
             PackedCenters::None => {
                 (*labels, *margins) = ([0; TILE], [0.0; TILE]);

@@ -16,9 +16,9 @@
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::charges::{Charges, Choice, Prices};
+use super::costs::{Charges, Choice, Prices};
+use super::integers::Units;
 use super::limits::SizeRange;
-use super::units::Units;
 use crate::base::alloc::{filled, out_of_memory, push, reserve, zeros};
 use crate::base::error::Result;
 use crate::exec::executor::Poller;

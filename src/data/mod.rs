@@ -4,6 +4,7 @@ mod c_order;
 pub(crate) mod centers;
 pub(crate) mod checks;
 pub(crate) mod copied;
+pub(crate) mod counting_sort;
 pub(crate) mod dedup;
 pub(crate) mod extremes;
 pub(crate) mod float;

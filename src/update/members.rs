@@ -2,6 +2,7 @@
 
 use crate::base::alloc::{Buffer, zeros};
 use crate::base::error::Result;
+use crate::data::counting_sort::{count_labels, sort_by_label};
 use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
 
@@ -9,7 +10,7 @@ pub(crate) struct Members {
     /// By cluster, and within a cluster in their given order.
     rows: Buffer<u32>,
     /// Where each cluster ends in `rows`.
-    ends: Vec<u32>,
+    ends: Vec<usize>,
 }
 
 impl Members {
@@ -26,20 +27,9 @@ impl Members {
         exec: &Executor,
     ) -> Result<Self> {
         let kept = || (0..).zip(labels).filter(|(row, _)| keep(*row as usize));
-        let mut ends = zeros::<u32>(n_clusters)?;
-        exec.for_each(2, kept(), |(_, &label)| {
-            ends[label as usize] += 1;
-            Ok(())
-        })?;
-        // Each cluster begins empty, where the one before it will end.
-        let count = ends.iter_mut().fold(0, |start, end| start + std::mem::replace(end, start));
-        let mut sorted = Buffer::zeroed(count as usize)?;
-        let slots: &mut [u32] = &mut sorted;
-        exec.for_each(8, kept(), |(row, &label)| {
-            slots[ends[label as usize] as usize] = row;
-            ends[label as usize] += 1;
-            Ok(())
-        })?;
+        let sizes = count_labels(kept().map(|(_, &label)| label), n_clusters, exec)?;
+        let mut sorted = Buffer::zeroed(sizes.iter().sum())?;
+        let ends = sort_by_label(kept().map(|(row, &label)| (label, row)), sizes, &mut sorted, exec)?;
         Ok(Self { rows: sorted, ends })
     }
 
@@ -55,6 +45,6 @@ impl Members {
 
     pub fn of(&self, cluster: usize) -> &[u32] {
         let start = cluster.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.rows[start as usize..self.ends[cluster] as usize]
+        &self.rows[start..self.ends[cluster]]
     }
 }

@@ -1,9 +1,10 @@
 //! Sorting rows by label, so that those of a strip have the same few candidates.
 
 use crate::assign::plan::{Shape, encoded_share};
-use crate::base::alloc::{ensure_len, zeros};
+use crate::base::alloc::zeros;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
+use crate::data::counting_sort::{count_labels, sort_by_label};
 use crate::exec::executor::{Executor, blocks};
 
 /// Rows are sorted within blocks that have about so many strips for each cluster. That mixes few strips, and
@@ -62,20 +63,10 @@ pub(super) fn by_label(
     let size = labels.len().div_ceil(n_blocks).next_multiple_of(strip_size);
     let mut sorted = zeros(labels.len())?;
     let tasks = blocks(0..labels.len(), size).zip(labels.chunks(size)).zip(sorted.chunks_mut(size));
-    exec.par_fold(8 * labels.len(), tasks, Vec::new, |ends, ((block, labels), sorted)| {
-        let ends: &mut [u32] = ensure_len(ends, n_clusters)?;
-        ends.fill(0);
-        exec.for_each(2, labels, |&label| {
-            ends[label as usize] += 1;
-            Ok(())
-        })?;
-        ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-        exec.for_each(4, block.zip(labels), |(row, &label)| {
-            let end = &mut ends[label as usize];
-            sorted[*end as usize] = row as u32;
-            *end += 1;
-            Ok(())
-        })
+    exec.par_for_each(8 * labels.len(), tasks, |((block, labels), sorted)| {
+        let sizes = count_labels(labels.iter().copied(), n_clusters, exec)?;
+        let pairs = labels.iter().zip(block).map(|(&label, row)| (label, row as u32));
+        sort_by_label(pairs, sizes, sorted, exec).map(drop)
     })?;
     Ok(sorted)
 }

@@ -11,11 +11,11 @@
 //! extra(i, j) >= exit[j].horizon                  if j has an exit whose queue does not hold i
 //! ```
 
-use super::band::{Band, Bounded, Bounder};
-use super::charges::Prices;
-use super::exit::Exit;
+use super::batch::{Band, Bounded, Bounder};
+use super::costs::Prices;
+use super::edge::Exit;
+use super::integers::Units;
 use super::screen::Screen;
-use super::units::Units;
 use crate::base::alloc::{collect, filled, push};
 use crate::base::error::Result;
 

@@ -2,7 +2,7 @@
 
 use fearless_simd::{f32x16, prelude::*};
 
-use super::charges::Charges;
+use super::costs::Charges;
 use super::screen::{ROUNDING, Screen};
 use crate::base::alloc::{ensure_len, reserve, zeros};
 use crate::base::error::Result;
@@ -88,7 +88,7 @@ impl<'a> Bounder<'a> {
             vectorized!(screen.context.exec.cpu, |simd| {
                 for (tile, scores) in (first..).zip(scores) {
                     let rows = band.rows[tile * TILE..].iter().map(|&row| row as usize);
-                    let [light, heavy] = screen.shares(rows).map(|shares| shares.load(simd));
+                    let [light, heavy] = screen.relative_weights(rows).map(|shares| shares.load(simd));
                     let bounds = centers.bounds(simd, &band.tiles[tile * stride..][..stride]);
                     let upper = bounds.upper(scores.load(simd));
                     let (slope, offset) = bounds.tangent(upper);

@@ -15,11 +15,11 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
-use super::band::Bounder;
-use super::border::{Border, Floor};
-use super::charges::Prices;
+use super::batch::Bounder;
+use super::costs::Prices;
+use super::integers::Units;
+use super::lazy_edges::{Border, Floor};
 use super::limits::SizeRange;
-use super::units::Units;
 use crate::base::alloc::{collect, filled, out_of_memory, push};
 use crate::base::error::{Error, Result};
 use crate::exec::executor::Poller;

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::band::Bounded;
-use super::units::Units;
+use super::batch::Bounded;
+use super::integers::Units;
 use crate::base::alloc::{out_of_memory, reserve};
 use crate::base::error::Result;
 

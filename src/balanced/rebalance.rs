@@ -2,16 +2,17 @@
 
 use std::sync::Mutex;
 
-use super::band::{Bounded, Bounder};
-use super::border::{Border, Floor, Sleeper};
-use super::charges::{Charges, Prices};
-use super::level::{Level, RowState, TIED};
-use super::paths::Solver;
+use super::batch::{Bounded, Bounder};
+use super::costs::{Charges, Prices};
+use super::integers::Units;
+use super::lazy_edges::{Border, Floor, Sleeper};
+use super::multiscale::{Level, RowState, TIED};
 use super::screen::Screen;
-use super::units::Units;
+use super::shortest_paths::Solver;
 use crate::base::alloc::{collect, push};
 use crate::base::error::Result;
-use crate::exec::executor::{blocks, lock};
+use crate::data::counting_sort::sort_by_label;
+use crate::exec::executor::lock;
 
 impl Level<'_> {
     /// Moves rows and raises prices until the sizes fit. On the level of all rows, it marks those that may be tied.
@@ -22,7 +23,7 @@ impl Level<'_> {
         state: &mut RowState,
     ) -> Result<()> {
         let exec = self.tariff.exec;
-        let screen = &Screen::new(self.context, self.packed, self.tariff.grid, prices.above_lowest())?;
+        let screen = &Screen::new(self.context, self.packed, self.tariff.scale, prices.above_lowest())?;
         let RowState { labels, margins, sleepers, n_bands } = state;
         let first_prices = collect(prices.exact.iter().copied())?;
         let mut borders = self.find_borders(&first_prices, sizes, labels, margins, sleepers, screen)?;
@@ -82,19 +83,9 @@ impl Level<'_> {
         mut sleepers: &'s mut [Sleeper],
         screen: &Screen,
     ) -> Result<Vec<Border<'s, U>>> {
-        let mut start = 0;
-        let mut next = collect(sizes.iter().map(|size| {
-            start += size;
-            start - size
-        }))?;
-        self.tariff.exec.for_each(8 << 10, blocks(0..self.rows.len(), 1 << 10), |block| {
-            for row in block.map(|index| self.rows.get(index)) {
-                let next = &mut next[labels[row] as usize];
-                sleepers[*next] = Sleeper::new(row, margins[row].max(0.0));
-                *next += 1;
-            }
-            Ok(())
-        })?;
+        let rows = (0..self.rows.len()).map(|index| self.rows.get(index));
+        let pairs = rows.map(|row| (labels[row], Sleeper::new(row, margins[row].max(0.0))));
+        sort_by_label(pairs, collect(sizes.iter().copied())?, sleepers, self.tariff.exec)?;
         collect(sizes.iter().enumerate().map(|(cluster, &size)| {
             Border::new(
                 cluster,

@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 
-use super::units::{Precision, Units, Widest};
+use super::integers::{Precision, Units, Widest};
 use crate::base::alloc::{collect, ensure_len, filled, get_or_make, reserve, zeros};
 use crate::base::error::Result;
 use crate::base::float::{magnitude_bits, power_of_two, power_of_two_factors};
@@ -20,7 +20,7 @@ use crate::metric::cosine::ZERO_ROW_COST;
 
 /// The scale of the charges. A row's *share* is its weight, scaled so that the heaviest is just below 1.
 #[derive(Clone, Copy)]
-pub(super) struct Grid {
+pub(super) struct CostScale {
     pub precision: Precision,
     /// No cost is as large as `2^cost_bits`, and no weight as large as `2^weight_bits`.
     pub cost_bits: i32,
@@ -30,25 +30,25 @@ pub(super) struct Grid {
     share_factors: [f64; 2],
 }
 
-impl Grid {
+impl CostScale {
     pub fn new(stats: &Stats, centers: &Centers, precision: Precision, exec: &Executor) -> Result<Self> {
         let cost_bits = magnitude_bits(greatest_cost(stats, centers, exec)?);
         let weight_bits = stats.weight_bits.map_or(1, |(_, top)| top.max(f64::MIN_EXP));
         // Costs are scaled down only as far as they must be, so that the small ones do not underflow.
-        let scaled_cost_bits = cost_bits.clamp(0, precision.top);
+        let scaled_cost_bits = cost_bits.clamp(0, precision.max_exponent);
         Ok(Self {
             precision,
             cost_bits,
             weight_bits,
             cost_factors: power_of_two_factors(scaled_cost_bits - cost_bits),
-            weight_factors: power_of_two_factors(precision.top - scaled_cost_bits - weight_bits),
+            weight_factors: power_of_two_factors(precision.max_exponent - scaled_cost_bits - weight_bits),
             share_factors: power_of_two_factors(-weight_bits),
         })
     }
 
     /// The charge for a cost of 1 at the share 1 is two to this power.
     pub fn exponent(&self) -> i32 {
-        self.precision.top - self.cost_bits
+        self.precision.max_exponent - self.cost_bits
     }
 
     /// The charge for a cost of 1 at the weight 1 is two to this power.
@@ -58,12 +58,12 @@ impl Grid {
 
     /// What a bound on the difference of two charges leaves for their cut to whole units, and for underflow.
     #[inline(always)]
-    pub fn cut(&self) -> f64 {
+    pub fn truncation_error(&self) -> f64 {
         8.0 * power_of_two(self.precision.unit_exponent)
     }
 
     #[inline(always)]
-    pub fn share(&self, weight: f64) -> f64 {
+    pub fn relative_weight(&self, weight: f64) -> f64 {
         weight * self.share_factors[0] * self.share_factors[1]
     }
 
@@ -82,7 +82,7 @@ impl Grid {
     fn bound_extra(&self, scaled_weight: f64, own: f64, to: f64) -> f64 {
         // `CLEAR_GAP` covers the estimates and the rounding here.
         self.charge(scaled_weight, to) * (1.0 - CLEAR_GAP)
-            - (self.charge(scaled_weight, own) * (1.0 + CLEAR_GAP) + self.cut())
+            - (self.charge(scaled_weight, own) * (1.0 + CLEAR_GAP) + self.truncation_error())
     }
 }
 
@@ -123,7 +123,7 @@ pub(super) fn room_for_costs(rows: &Rows, n_clusters: usize) -> Result<Vec<KeptC
 pub(super) struct Tariff<'a> {
     pub rows: &'a Rows<'a>,
     pub centers: &'a Centers,
-    pub grid: Grid,
+    pub scale: CostScale,
     /// See [`room_for_costs`].
     pub kept_costs: &'a [KeptCosts],
     pub exec: &'a Executor<'a>,
@@ -189,9 +189,9 @@ impl<'a> Charges<'a> {
 
     #[inline]
     pub fn load(&mut self, row: u32) -> Result<()> {
-        let Tariff { rows, grid, .. } = self.tariff;
+        let Tariff { rows, scale, .. } = self.tariff;
         self.weight = rows.weight(row as usize);
-        self.scaled_weight = grid.scaled_weight(self.weight);
+        self.scaled_weight = scale.scaled_weight(self.weight);
         self.is_zero_row = rows.is_zero_row(row as usize);
         self.has_all_costs = false;
         self.kept_costs = self.tariff.kept_costs.get(row as usize);
@@ -216,12 +216,13 @@ impl<'a> Charges<'a> {
     /// The charge for a centre, before it is cut to whole units. The cap is that of `charge_for`.
     #[inline]
     pub fn uncut(&mut self, center: u32) -> Result<f64> {
-        self.cost(center).map(|cost| self.uncut_for(cost).min(power_of_two(self.tariff.grid.precision.top)))
+        self.cost(center)
+            .map(|cost| self.uncut_for(cost).min(power_of_two(self.tariff.scale.precision.max_exponent)))
     }
 
     #[inline]
     fn uncut_for(&self, cost: f64) -> f64 {
-        self.tariff.grid.charge(self.scaled_weight, cost)
+        self.tariff.scale.charge(self.scaled_weight, cost)
     }
 
     /// The cap matters only if the row is written to meanwhile.
@@ -242,14 +243,14 @@ impl<'a> Charges<'a> {
             0.0 => choice.cost == 0.0 || self.weight == 0.0,
             charge => charge.fract() == 0.0,
         };
-        self.tariff.grid.precision.is_exact()
+        self.tariff.scale.precision.is_exact()
             || choices.iter().all(is_whole)
             || choices.iter().all(|choice| choice.cost == choices[0].cost)
     }
 
     /// For each centre, at most its charge less that of `own`. That is quicker than the charges themselves.
     pub fn bound_extras(&mut self, own: u32) -> Result<&mut [f64]> {
-        let Tariff { centers, grid, .. } = self.tariff;
+        let Tariff { centers, scale, .. } = self.tariff;
         let lower = ensure_len(&mut self.lower, centers.len())?;
         if self.is_zero_row {
             lower.fill(0.0);
@@ -261,7 +262,7 @@ impl<'a> Charges<'a> {
             None => self.referee.estimate_all()?,
         };
         let (weight, own) = (self.scaled_weight, estimates[own as usize]);
-        lower.iter_mut().zip(estimates).for_each(|(lower, &to)| *lower = grid.bound_extra(weight, own, to));
+        lower.iter_mut().zip(estimates).for_each(|(lower, &to)| *lower = scale.bound_extra(weight, own, to));
         Ok(lower)
     }
 
@@ -274,7 +275,7 @@ impl<'a> Charges<'a> {
             Some(costs) => [costs[own as usize], costs[to as usize]],
             None => [self.referee.estimate(own as usize)?, self.referee.estimate(to as usize)?],
         };
-        Ok(self.tariff.grid.bound_extra(self.scaled_weight, own, to))
+        Ok(self.tariff.scale.bound_extra(self.scaled_weight, own, to))
     }
 
     /// Loads a row, and gives its charge for `to` less that for `own`.

@@ -1,4 +1,4 @@
-//! One transportation problem, or *level*: all rows, or a [`sample`] of another level.
+//! One transportation problem, or *level*: all rows, or a [`coarsen`] of another level.
 //!
 //! ```text
 //! misfit = sum over j of |size[j] - quota[j]|  +  |rows - sum over j of quota[j]|
@@ -6,13 +6,13 @@
 //!
 //! Each shortest path takes at least 2 off it.
 
-use super::border::Sleeper;
-use super::charges::{Charges, Prices, Tariff};
+use super::coarsen::{self, GROWTH};
+use super::costs::{Charges, Prices, Tariff};
+use super::integers::Units;
+use super::lazy_edges::Sleeper;
 use super::limits::SizeRange;
-use super::paths::quota;
-use super::sample::{self, GROWTH};
+use super::shortest_paths::quota;
 use super::ties::{TieBreaker, Ties};
-use super::units::Units;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::rows::RowSet;
@@ -51,7 +51,7 @@ pub(super) struct Level<'a> {
     /// Its row at position `p` lies in `p * step..(p + 1) * step`.
     pub step: usize,
     pub ranges: &'a [SizeRange],
-    /// See [`Solver::solve`](super::paths::Solver::solve).
+    /// See [`Solver::solve`](super::shortest_paths::Solver::solve).
     pub lowest_prices: bool,
     pub context: SearchContext<'a>,
     pub packed: &'a PackedCenters,
@@ -101,9 +101,9 @@ impl Level<'_> {
             self.tariff.keep_all_costs()?;
         }
         if self.sample_pays(misfit) {
-            let drawn = sample::draw(&self.rows, self.tariff.exec)?;
-            let sampled = sample::sizes(&drawn, state.labels, sizes.len(), self.tariff.exec)?;
-            let ranges = &sample::ranges(self.ranges, &sizes, &sampled)?;
+            let drawn = coarsen::draw(&self.rows, self.tariff.exec)?;
+            let sampled = coarsen::sizes(&drawn, state.labels, sizes.len(), self.tariff.exec)?;
+            let ranges = &coarsen::ranges(self.ranges, &sizes, &sampled)?;
             let mut sample = Level {
                 rows: RowSet::List(&drawn),
                 step: self.step * GROWTH,

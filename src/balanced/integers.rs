@@ -24,7 +24,7 @@ const SPARE_BITS: u32 = 24;
 #[derive(Clone, Copy)]
 pub(super) struct Precision {
     /// Charges are scaled so that none is above `2^top`.
-    pub top: i32,
+    pub max_exponent: i32,
     /// The integer 1 stands for the float `2^unit_exponent`.
     pub unit_exponent: i32,
 }
@@ -36,7 +36,7 @@ impl Precision {
     }
 
     const fn charge_bits(self) -> u32 {
-        (self.top - self.unit_exponent) as u32
+        (self.max_exponent - self.unit_exponent) as u32
     }
 }
 
@@ -76,7 +76,7 @@ const fn missing_bits<U: Units>() -> u32 {
 }
 
 impl Units for i128 {
-    const PRECISION: Precision = Precision { top: 100, unit_exponent: 0 };
+    const PRECISION: Precision = Precision { max_exponent: 100, unit_exponent: 0 };
     const ZERO: Self = 0;
     const ONE: Self = 1;
     const GREATEST_CHARGE: Self = 1 << Self::PRECISION.charge_bits();
@@ -113,8 +113,8 @@ impl Units for i128 {
 impl<const BYTES: usize> Units for Int<BYTES> {
     /// From `2^990` on, a sum of prices could overflow as a float. The widest type reaches the least subnormal.
     const PRECISION: Precision = match Self::BITS - SPARE_BITS - 4 {
-        bits @ ..990 => Precision { top: bits as i32, unit_exponent: 0 },
-        _ => Precision { top: 990, unit_exponent: MIN_EXPONENT },
+        bits @ ..990 => Precision { max_exponent: bits as i32, unit_exponent: 0 },
+        _ => Precision { max_exponent: 990, unit_exponent: MIN_EXPONENT },
     };
     const ZERO: Self = Self::from_le_bytes([0; BYTES]);
     const ONE: Self = Uint::power_of_two(0).cast_signed();
@@ -123,7 +123,7 @@ impl<const BYTES: usize> Units for Int<BYTES> {
 
     fn whole_part(value: f64) -> Self {
         let (digits, exponent) = split_float(value);
-        if exponent + f64::MANTISSA_DIGITS as i32 > Self::PRECISION.top + SPARE_BITS as i32 {
+        if exponent + f64::MANTISSA_DIGITS as i32 > Self::PRECISION.max_exponent + SPARE_BITS as i32 {
             return Self::NEVER;
         }
         match exponent - Self::PRECISION.unit_exponent {
