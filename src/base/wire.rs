@@ -1,7 +1,7 @@
-//! Messages between a client and its workers, as bytes.
+//! Serde for long vectors of numbers: `#[serde(with = "crate::base::wire")]`.
 //!
-//! Long vectors of numbers go through this module (`#[serde(with = "crate::base::wire")]`). As plain bytes
-//! they travel many times faster than one by one, and their allocation can fail without an abort.
+//! It copies a vector as plain bytes, which is many times faster than serde's element-by-element default, and its
+//! allocation can fail without an abort. The types that a distributed fit sends between processes use it.
 
 use std::ops::DerefMut;
 
@@ -42,39 +42,4 @@ pub(crate) fn deserialize<'de, V: Vector, D: Deserializer<'de>>(deserializer: D)
     let mut vector = V::zeroed(bytes.len() / size_of::<V::Item>()).map_err(D::Error::custom)?;
     bytemuck::cast_slice_mut(&mut vector).copy_from_slice(bytes);
     Ok(vector)
-}
-
-#[cfg(any(test, feature = "python"))]
-pub(crate) use messages::{from_bytes, to_bytes};
-
-#[cfg(any(test, feature = "python"))]
-mod messages {
-    use serde::Serialize;
-    use serde::de::DeserializeOwned;
-
-    use crate::base::alloc::zeros;
-    use crate::base::error::{Error, Result};
-
-    const HEADER: &[u8] = concat!("briskmeans ", env!("CARGO_PKG_VERSION"), ";").as_bytes();
-
-    pub(crate) fn to_bytes(message: &impl Serialize) -> Result<Vec<u8>> {
-        let failed = |error: postcard::Error| Error::InvalidOption(error.to_string());
-        let size = postcard::serialize_with_flavor(message, postcard::ser_flavors::Size::default());
-        let mut bytes = zeros(HEADER.len() + size.map_err(failed)?)?;
-        let (header, body) = bytes.split_at_mut(HEADER.len());
-        header.copy_from_slice(HEADER);
-        postcard::to_slice(message, body).map_err(failed)?;
-        Ok(bytes)
-    }
-
-    pub(crate) fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-        match bytes.strip_prefix(HEADER).map(postcard::from_bytes) {
-            Some(Ok(message)) => Ok(message),
-            // Postcard drops the text of the one custom error, which is that of `deserialize`.
-            Some(Err(postcard::Error::SerdeDeCustom)) => Err(Error::OutOfMemory { bytes: bytes.len() }),
-            _ => Err(Error::InvalidOption(
-                "The client and the workers must run the same version of briskmeans.".into(),
-            )),
-        }
-    }
 }

@@ -137,7 +137,6 @@ impl Centers {
     }
 
     /// Whether [`from_matrix`](Self::from_matrix) would give these values.
-    #[cfg(feature = "python")]
     pub fn equals_matrix(&self, matrix: Matrix, exec: &Executor) -> Result<bool> {
         #[inline(always)]
         fn differs<T: Copy + Into<f64>>(center: &[f64], values: &[T]) -> bool {

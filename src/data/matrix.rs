@@ -1,7 +1,6 @@
 //! Borrowed storage: dense arrays of six types and any strides, compressed sparse rows, and stacks of either.
 //!
 //! Another thread may write to it meanwhile, so an index that is read from it is never trusted.
-#![cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python passes sparse and narrow data"))]
 
 use std::ops::Range;
 

@@ -10,7 +10,6 @@ pub(crate) mod extremes;
 pub(crate) mod float;
 pub(crate) mod lengths;
 pub(crate) mod matrix;
-pub(crate) mod numbering;
 pub(crate) mod order;
 pub(crate) mod point_buffer;
 pub(crate) mod ranked;

@@ -1,5 +1,4 @@
 //! Matrices of one type and width, read as one without a copy: the partitions that a worker holds.
-#![cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python has partitions"))]
 
 use std::mem::discriminant;
 

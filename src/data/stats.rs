@@ -124,7 +124,6 @@ impl Stats {
         Ok(())
     }
 
-    #[cfg(any(test, feature = "python"))]
     pub fn merge(mut self, other: Self, exec: &Executor) -> Result<Self> {
         require_shape("features", other.n_features(), self.n_features())?;
         widen(&mut self.min, &mut self.max, &other.min, &other.max);

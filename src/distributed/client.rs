@@ -3,12 +3,12 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::bytes::{from_bytes, to_bytes};
 use super::messages::{Message, Reply, moved_centers};
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::base::alloc::collect;
 use crate::base::error::{Error, Result};
 use crate::base::random::Random;
-use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::data::stats::Stats;

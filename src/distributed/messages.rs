@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::sum_changes::SumChanges;
 use crate::assign::algorithm::Algorithm;
 use crate::base::alloc::push;
 use crate::base::error::Result;
@@ -12,7 +13,6 @@ use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::exec::executor::Executor;
 use crate::source::protocol::{Request, Response};
-use crate::update::sum_changes::SumChanges;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Message {

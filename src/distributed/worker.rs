@@ -5,21 +5,21 @@
 
 use std::sync::Arc;
 
+use super::bytes::{from_bytes, to_bytes};
 use super::messages::{Message, Reply, after_moves};
+use super::sum_changes::SumChanges;
 use crate::base::alloc::push;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
-use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::centers::Centers;
-use crate::data::numbering::Numbering;
 use crate::data::rows::Rows;
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
 use crate::source::local::LocalSource;
+use crate::source::numbering::Numbering;
 use crate::source::prepared::PreparedData;
 use crate::source::protocol::{Request, Response};
 use crate::update::fixed_point::FixedPoint;
-use crate::update::sum_changes::SumChanges;
 use crate::update::sums::ClusterSums;
 
 /// What is done with each shard in turn. Only one need be in memory at a time.

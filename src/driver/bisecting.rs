@@ -48,7 +48,6 @@ pub(crate) struct Bisected {
     pub sides: Centers,
     pub children: Vec<i32>,
     pub inertia: f64,
-    #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python warns of it"))]
     pub occupied: usize,
 }
 

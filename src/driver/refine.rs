@@ -76,7 +76,6 @@ pub(crate) struct Refined {
     /// Under weights times the `WeightScale`. Runs are compared by this, since `inertia` can underflow.
     pub scaled_inertia: f64,
     /// The clusters that have an active row.
-    #[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python warns of it"))]
     pub occupied: usize,
 }
 

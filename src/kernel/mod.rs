@@ -12,7 +12,6 @@ pub(crate) mod int16;
 pub(crate) mod int8;
 pub(crate) mod pairs;
 pub(crate) mod panel;
-#[cfg(any(test, feature = "python"))]
 pub(crate) mod products;
 pub(crate) mod scan;
 pub(crate) mod scattered;

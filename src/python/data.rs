@@ -14,7 +14,6 @@ use super::options::{Options, parse};
 use super::report::Report;
 use crate::assign::algorithm::AssignOptions;
 use crate::base::error::Result;
-use crate::data::numbering::{Numbering, Partition};
 use crate::data::rows::Rows;
 use crate::driver::fit::fit;
 use crate::driver::restarts::check_feasible;
@@ -22,6 +21,7 @@ use crate::driver::start::check_seeding;
 use crate::exec::executor::{Executor, lock};
 use crate::metric::Metric;
 use crate::source::local::{LocalSource, Location};
+use crate::source::numbering::{Numbering, Partition};
 use crate::source::prepared::PreparedData;
 
 /// The Python objects behind some rows.

@@ -115,6 +115,8 @@ pub(super) fn distances_to_own(
     let distances = distances.as_slice_mut()?;
     let given = labels.as_array();
     data.with_source(labels.py(), AssignOptions::default(), |source, _| {
-        codebook.0.distances_to(source, &copy_labels(given, source.exec)?, distances)
+        let labels = copy_labels(given, source.exec)?;
+        check_labels(&labels, source.rows.len(), codebook.0.centers.len())?;
+        codebook.0.distances_to(source, &labels, distances)
     })
 }

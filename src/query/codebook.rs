@@ -109,9 +109,7 @@ impl Codebook {
     }
 
     /// Writes each row's distance to the centre of its label, which need not be the nearest.
-    #[cfg(feature = "python")]
     pub fn distances_to(&self, source: &LocalSource, labels: &[u32], distances: &mut [f64]) -> Result<()> {
-        crate::analysis::groups::check_labels(labels, source.rows.len(), self.centers.len())?;
         require_shape("distances", distances.len(), labels.len())?;
         source.stats.max_cost_with(&self.centers, self.metric, source.exec)?;
         self.query(source.rows, true, source.exec, |query| label_distances(query, labels, distances))

@@ -270,7 +270,6 @@ impl EncodedRowsCache {
         ))
     }
 
-    #[cfg(any(test, feature = "python"))]
     pub fn bytes(&self) -> usize {
         self.cached.as_ref().map_or(0, |(_, rows)| size_of_val(&*rows.words) + size_of_val(&*rows.metas))
     }

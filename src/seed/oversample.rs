@@ -33,13 +33,11 @@ impl CandidateRounds {
         self.values.extend(&drawn.values.rows(), RowSet::Range(0..drawn.rows.len()), exec)
     }
 
-    #[cfg(any(test, feature = "python"))]
     pub fn n_rounds(&self) -> usize {
         self.rounds.len()
     }
 
     /// A copy without the values of the first `seen` rounds, of which there is at least one.
-    #[cfg(any(test, feature = "python"))]
     pub fn after(&self, seen: usize, exec: &Executor) -> Result<Self> {
         let left_out = self.rounds[seen - 1].end;
         let mut values = CopiedRows::default();

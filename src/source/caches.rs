@@ -34,7 +34,6 @@ impl Caches {
     }
 
     /// All that grows with the rows, and the bounds.
-    #[cfg(any(test, feature = "python"))]
     pub fn bytes(&self) -> usize {
         let run = self.run.as_ref().map_or(0, |run| 4 * run.labels.len() + run.plan.bounds_bytes());
         let nearest = self.nearest.as_ref().map_or(0, |nearest| 12 * nearest.labels.len());

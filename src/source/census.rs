@@ -43,7 +43,6 @@ struct Resumed {
 pub(crate) struct ChoicePlan(#[serde(with = "crate::base::wire")] Vec<Resumed>);
 
 /// A partition's first row, the first row of its part of a sample, and the rows of that part.
-#[cfg(feature = "python")]
 pub(crate) type PartitionSample = (u64, u64, u64);
 
 impl ChoicePlan {
@@ -52,7 +51,6 @@ impl ChoicePlan {
     }
 
     /// For a plan of one group.
-    #[cfg(feature = "python")]
     pub fn samples(&self) -> Result<Vec<PartitionSample>> {
         let wanted = |index: usize| self.0.get(index).map_or(0, |resumed| resumed.chooser.wanted);
         let sample = |index: usize| {
@@ -97,7 +95,6 @@ impl Census {
     }
 
     /// The plan of [`sample_rows`](crate::seed::sample::sample_rows), for a census of one group.
-    #[cfg(feature = "python")]
     pub fn sample(
         &self,
         count: usize,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::caches::Caches;
+use super::numbering::Numbering;
 use super::prepared::PreparedData;
 use super::protocol::{Request, Response, Source};
 use super::run::RunState;
@@ -14,7 +15,6 @@ use crate::base::error::{Result, require_shape};
 use crate::base::exact_sum::ExactSum;
 use crate::base::random::Random;
 use crate::data::centers::Centers;
-use crate::data::numbering::Numbering;
 use crate::data::order::Order;
 use crate::data::rows::Rows;
 use crate::data::selection::Selection;
@@ -34,7 +34,6 @@ use crate::update::sums::ClusterSums;
 
 /// Where the rows live.
 #[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python has maps"))]
 pub(crate) enum Location {
     Memory,
     /// In a mapped file, which is best read in order.
@@ -103,7 +102,6 @@ impl<'a> Parts<'a> {
 
 /// How the last run was done.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python's tests ask for all of it"))]
 pub(crate) struct Diagnostics {
     pub algorithm: Algorithm,
     pub encoding: Encoding,

@@ -3,6 +3,7 @@
 pub(crate) mod caches;
 pub(crate) mod census;
 pub(crate) mod local;
+pub(crate) mod numbering;
 pub(crate) mod prepared;
 pub(crate) mod protocol;
 pub(crate) mod run;

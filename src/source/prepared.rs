@@ -83,7 +83,6 @@ impl PreparedData {
     }
 
     /// What it holds for the rows.
-    #[cfg(any(test, feature = "python"))]
     pub fn bytes(&self) -> usize {
         self.caches.bytes() + self.lengths.as_deref().map_or(0, size_of_val)
     }

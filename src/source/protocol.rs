@@ -97,13 +97,11 @@ impl Request {
         centers_of!(self)
     }
 
-    #[cfg(any(test, feature = "python"))]
     pub fn centers_mut(&mut self) -> Option<&mut Arc<Centers>> {
         centers_of!(self)
     }
 
     /// Whether the labels and bounds of earlier requests are dropped.
-    #[cfg(any(test, feature = "python"))]
     pub fn ends_run(&self) -> bool {
         matches!(self, Self::Assign { new_run: true, .. } | Self::Oversample { .. })
     }

@@ -178,7 +178,6 @@ impl LocalSource<'_> {
     }
 
     /// The same for one of a worker's shards, which keeps no sums, and moves its rows among the `shared` ones.
-    #[cfg(any(test, feature = "python"))]
     pub(crate) fn assign_shared(
         &mut self,
         centers: &Arc<Centers>,

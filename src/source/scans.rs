@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::iter::{repeat, repeat_with};
 
+use super::numbering::Numbering;
 use super::protocol::{Oversample, Response};
 use crate::base::alloc::{collect, ensure_len, out_of_memory, reserve};
 use crate::base::error::Result;
@@ -11,7 +12,6 @@ use crate::base::exact_sum::ExactSum;
 use crate::base::random::{mix, uniform_at};
 use crate::data::centers::Centers;
 use crate::data::copied::CopiedRows;
-use crate::data::numbering::Numbering;
 use crate::data::ranked::{RankedRow, RankedRows};
 use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;

@@ -25,12 +25,11 @@ use crate::assign::algorithm::AssignOptions;
 use crate::base::alloc::zeros;
 use crate::base::error::{Error, Result};
 use crate::base::random::CounterRandom;
-use crate::base::wire::{from_bytes, to_bytes};
 use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
-use crate::data::numbering::{Numbering, Partition};
 use crate::data::rows::Rows;
 use crate::data::stack::Stack;
+use crate::distributed::bytes::{from_bytes, to_bytes};
 use crate::distributed::client::RemoteSource;
 use crate::distributed::messages::Reply;
 use crate::driver::minibatch::MiniBatchOutcome;
@@ -43,6 +42,7 @@ use crate::metric::Metric;
 use crate::query::codebook::Codebook;
 use crate::seed::init::Init;
 use crate::source::local::LocalSource;
+use crate::source::numbering::{Numbering, Partition};
 use crate::update::rule::Center;
 
 /// The tests' shapes are such that one byte for each row, cluster or feature is a large request.

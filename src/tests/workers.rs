@@ -16,13 +16,13 @@ use crate::assign::algorithm::AssignOptions;
 use crate::base::alloc::collect;
 use crate::base::error::Result;
 use crate::base::random::CounterRandom;
-use crate::base::wire::to_bytes;
 use crate::data::matrix::Matrix;
-use crate::data::numbering::{Numbering, Partition};
 use crate::data::rows::Rows;
 use crate::data::stack::Stack;
 use crate::data::stats::Stats;
+use crate::distributed::bytes::to_bytes;
 use crate::distributed::client::RemoteSource;
+use crate::distributed::sum_changes::SumChanges;
 use crate::distributed::worker::{Visit, Worker, prepared_shard};
 use crate::driver::refine::RefineOptions;
 use crate::driver::restarts::{FitOptions, best_of_runs};
@@ -30,10 +30,10 @@ use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::seed::init::Init;
 use crate::source::local::Location;
+use crate::source::numbering::{Numbering, Partition};
 use crate::source::prepared::PreparedData;
 use crate::source::protocol::Source;
 use crate::update::fixed_point::FixedPoint;
-use crate::update::sum_changes::SumChanges;
 use crate::update::sums::ClusterSums;
 
 /// A worker with its shards.

@@ -96,7 +96,6 @@ impl FixedPoint {
     }
 
     /// Whether rows have come or gone.
-    #[cfg(any(test, feature = "python"))]
     pub fn is_touched(record: &[i64]) -> bool {
         record[record.len() - 1] != 0
     }

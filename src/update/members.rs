@@ -38,7 +38,6 @@ impl Members {
         Self::new(rows, &zeros(rows.len())?, 1, exec)
     }
 
-    #[cfg(any(test, feature = "python"))]
     pub fn all(&self) -> &[u32] {
         &self.rows
     }

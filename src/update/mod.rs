@@ -7,6 +7,4 @@ pub(crate) mod members;
 pub(crate) mod relocation;
 pub(crate) mod rule;
 pub(crate) mod running_mean;
-#[cfg(any(test, feature = "python"))]
-pub(crate) mod sum_changes;
 pub(crate) mod sums;

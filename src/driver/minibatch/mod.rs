@@ -57,7 +57,6 @@ impl MiniBatchOptions {
     }
 }
 
-#[cfg_attr(not(feature = "python"), allow(dead_code, reason = "only Python reports all of it"))]
 pub(crate) struct MiniBatchOutcome {
     pub state: StreamState,
     pub n_steps: usize,

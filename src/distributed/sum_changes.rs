@@ -5,11 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fixed_point::FixedPoint;
-use super::sums::ClusterSums;
 use crate::base::alloc::{push, reserve};
 use crate::base::error::Result;
 use crate::exec::executor::Executor;
+use crate::update::fixed_point::FixedPoint;
+use crate::update::sums::ClusterSums;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SumChanges {

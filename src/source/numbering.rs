@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-#[cfg(feature = "python")]
 use crate::base::error::Error;
 
 #[derive(Clone, Copy)]
@@ -34,7 +33,6 @@ impl Numbering<'_> {
     }
 
     /// The error with its row's number, if it names a row.
-    #[cfg(feature = "python")]
     pub fn renumber(self, mut error: Error) -> Error {
         if let Error::NotFinite { row, .. } | Error::InvalidWeight { row, .. } = &mut error {
             *row = self.number(*row) as usize;
