@@ -11,6 +11,7 @@ import reference
 from briskmeans import KMeans
 from briskmeans._bridge.callbacks import StartRows
 from briskmeans._bridge.data import Data
+from briskmeans._fitting import fit_callbacks
 from briskmeans._native import simd_level
 
 ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "tiles", "kdtree"]
@@ -123,7 +124,8 @@ class Case:
         model = self.model(**params)
         options = model._options()
         data = Data(self.x if x is None else x, self.weights, options.metric, None, for_fit=not params)
-        with model._callbacks(StartRows(data.matrix, data.n_features, None), options) as callbacks:
+        rows = StartRows(data.matrix, data.n_features, None)
+        with fit_callbacks(model, rows, options, model.callback) as callbacks:
             report = data.native.fit(options, callbacks, np.empty(len(self.x), np.int32))
         return Report(*(report[name] for name in Report._fields))
 

@@ -69,7 +69,7 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
             "The steps of `to` cannot be undone for its centers. Pass rows that both take, as X."
         )
     matched, clusters = _match(places, new.model)
-    order = _order(numbers[matched], clusters, new.model._fitted_length())
+    order = _order(numbers[matched], clusters, new.model._n_features_out)
     aligned: Aligned = _replaced(model, new.model, order)
     return aligned
 
@@ -221,5 +221,5 @@ def _replaced(fitted: Any, model: CenterModel, order: NDArray[np.intp]) -> Any:
         if name.endswith("_") and name not in changed
     }
     renumbered = copy(model)
-    renumbered._update(vars(model) | own | changed)
+    renumbered._replace_fit(**vars(model) | own | changed)
     return renumbered

@@ -8,15 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
+from ._base import CenterModel
 from ._bridge.callbacks import StartRows
 from ._bridge.data import Data
 from ._bridge.options import Options
-from ._input.lazy import loaded_together, refuse_open_order
+from ._checks import rows_to_query
+from ._estimator import FittedAttribute
+from ._fitting import checked_input, count_runs, fit_callbacks, report_attributes
+from ._input.lazy import loaded_in_stable_order
 from ._input.names import names_attribute
 from ._input.table import Table, as_vector
-from ._parameters import check_parameters, constraints_of
-from ._passes import PassModel
-from ._types import Auto, Callback, Center, Init, Labels, MatrixLike, Metric, Seed, SizeLimit
+from ._parameters import check_estimator_parameters, check_parameters, constraints_of
+from ._types import Auto, Callback, Center, Init, Labels, MatrixLike, Metric, Seed, SizeLimit, StopReason
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 _BEYOND_ANY_X = 2**31
 
 
-class BalancedKMeans(PassModel):
+class BalancedKMeans(CenterModel):
     """k-means whose clusters keep within limits on their sizes. It replaces `KMeansConstrained`.
 
     Every pass, and `labels_`, is the cheapest assignment that meets the limits. `predict` puts new rows in
@@ -62,10 +65,13 @@ class BalancedKMeans(PassModel):
     [0, 0, 1, 1]
     """
 
+    stop_reason_: StopReason
+    history_: dict[str, NDArray[Any]]
     prices_: NDArray[np.float64]
     mean_weight_: float
 
-    _only_for_own_centers = ("prices_",)
+    # The prices hold only for the centres that they were computed with.
+    cluster_centers_ = FittedAttribute("prices_")
 
     def __init__(
         self,
@@ -114,24 +120,26 @@ class BalancedKMeans(PassModel):
         sample_weight : array of shape (n_samples,), optional
             Not negative, and not all zero. A row counts towards a size whatever its weight.
         """
-        self._check_parameters()
+        check_estimator_parameters(self)
         options = Options(
             n_clusters=int(self.n_clusters),
             metric=self._metric(),
             center=self.center,
-            n_init=self._run_count(random_runs=10),
+            n_init=count_runs(self, random_runs=10),
             max_iter=int(self.max_iter),
             tol=float(self.tol),
         )
-        table, sample_weight = self._rows_to_fit(X, sample_weight)
+        table, sample_weight = checked_input(self, X, sample_weight)
         sizes = _sizes(self.size_min, self.size_max)
         _native.check_sizes(sizes, table.matrix.shape[0], options.n_clusters)
         data = Data(table, sample_weight, options.metric, self.n_threads, for_fit=True)
         labels = np.empty(data.n_samples, np.int32)
-        with self._callbacks(StartRows(data.matrix, data.n_features, data.names), options) as callbacks:
+        rows = StartRows(data.matrix, data.n_features, data.names)
+        with fit_callbacks(self, rows, options, self.callback) as callbacks:
             report = _native.balanced_fit(data.native, options, sizes, callbacks, labels)
+        attributes = report_attributes(report, options, stacklevel=2) | names_attribute(data.names)
         prices = {"prices_": report["prices"], "mean_weight_": report["mean_weight"]}
-        self._take_report(report, labels_=labels, **prices, **names_attribute(data.names))
+        self._set_fitted(report["centers"], labels_=labels, **prices, **attributes)
         return self
 
     def predict(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> Labels:
@@ -141,9 +149,8 @@ class BalancedKMeans(PassModel):
         that a limit has split. Without `sample_weight`, every row has the weight `mean_weight_`.
         """
         n_features = self._codebook().n_features
-        refuse_open_order(X)
-        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-        return self._labels_of(self._query(X, n_features)[0], sample_weight)
+        X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
+        return self._labels_of(rows_to_query(self, X, n_features)[0], sample_weight)
 
     def assign(
         self,
@@ -160,9 +167,8 @@ class BalancedKMeans(PassModel):
         """
         check_parameters(type(self).__name__, {"size_min": size_min, "size_max": size_max})
         codebook = self._codebook()
-        refuse_open_order(X)
-        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-        table, _ = self._query(X, codebook.n_features)
+        X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
+        table, _ = rows_to_query(self, X, codebook.n_features)
         sizes = _sizes(size_min, size_max)
         _native.check_sizes(sizes, table.matrix.shape[0], codebook.n_clusters)
         data = Data(table, sample_weight, codebook.metric, self.n_threads, for_fit=True)

@@ -1,43 +1,45 @@
-"""What every clusterer shares: the methods of fitted centres, and its starts."""
+"""The base class of the clusterers: everything that a model can do once it has centres.
+
+A subclass adds its parameters and `fit`, whose shared steps are in `_fitting.py`.
+"""
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from inspect import signature
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import ClusterMixin
 
 from . import _native
-from ._bridge.callbacks import StartRows, Starts, given_start, next_start
 from ._bridge.codebook import Codebook
 from ._bridge.data import Data
-from ._estimator import Estimator
-from ._input.lazy import loaded_together, refuse_open_order
+from ._checks import rows_to_query, threads_of
+from ._estimator import Estimator, FittedAttribute
+from ._input.lazy import loaded_in_stable_order, loaded_together, require_stable_order
 from ._input.names import feature_names, names_attribute
 from ._input.slices import joined, slices
-from ._input.table import Table, as_centers, as_table, plain_centers
-from ._parameters import check_parameters, metric_name
-from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric
+from ._input.table import Table, as_centers, plain_centers
+from ._parameters import check_estimator_parameters, check_parameters, metric_name
+from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric, Seed
 
 Model = TypeVar("Model", bound="CenterModel")
 
 
-class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+class CenterModel(ClusterMixin, Estimator):
     """Centres under a metric."""
 
     _array_name = "cluster_centers_"
-    #: The attributes that would mislead a query once other centres have been assigned.
-    _only_for_own_centers: ClassVar[tuple[str, ...]] = ()
+    cluster_centers_ = FittedAttribute()
 
     n_clusters: int
     init: Init
     n_init: int | Auto
     metric: Metric
+    random_state: Seed
+    verbose: int
 
     labels_: Labels
     inertia_: float
@@ -45,23 +47,6 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
     #: The `init` that `from_centers` made of a frame, and that frame's names. `init` itself is a plain array.
     _named_init: tuple[Any, NDArray[np.object_]] | None = None
-
-    @property
-    def cluster_centers_(self) -> Floats:
-        """The centres. Once they have been read or assigned, each query checks them for writes."""
-        centers: Floats = self._hand_out_array()
-        return centers
-
-    @cluster_centers_.setter
-    def cluster_centers_(self, centers: MatrixLike) -> None:
-        if (fitted := self._fitted_array()) is not None and fitted.array is not centers:
-            for name in self._only_for_own_centers:
-                self.__dict__.pop(name, None)
-        self._assign_array(centers)
-
-    @cluster_centers_.deleter
-    def cluster_centers_(self) -> None:
-        self._delete_array()
 
     @classmethod
     def from_centers(
@@ -87,7 +72,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             setattr(model, name, implied[name])
         if names is not None and model.init is implied["init"]:
             model._named_init = model.init, names
-        model._check_parameters()
+        check_estimator_parameters(model)
         if model.n_clusters != len(given):
             raise ValueError(f"There are {len(given)} centers, but n_clusters={model.n_clusters}.")
         model._set_fitted(_native.normalized_centers(given, model._metric()), **names_attribute(names))
@@ -96,7 +81,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def predict(self, X: MatrixLike) -> Labels:
         """The number of each row's nearest centre. A tie goes to the lowest."""
         codebook = self._codebook()
-        return codebook.labels(*self._query(X, codebook.n_features))
+        return codebook.labels(*rows_to_query(self, X, codebook.n_features))
 
     def nearest(self, X: MatrixLike, n_nearest: int | None = None) -> tuple[Labels, Floats]:
         """Each row's label, and its distance to that centre, without a table of all distances.
@@ -105,7 +90,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         equally near ones the lowest.
         """
         codebook = self._codebook()
-        return codebook.nearest(*self._query(X, codebook.n_features), self._count_nearest(n_nearest))
+        return codebook.nearest(*rows_to_query(self, X, codebook.n_features), self._count_nearest(n_nearest))
 
     def transform(self, X: MatrixLike) -> Floats:
         """The metric's distance from each row to each centre, of shape (n_samples, n_clusters)."""
@@ -115,12 +100,12 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """Minus the inertia of `X`: the weighted sum of its rows' costs to their nearest centres."""
         codebook = self._codebook()
         X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-        table, _ = self._query(X, codebook.n_features)
+        table, _ = rows_to_query(self, X, codebook.n_features)
         return -Data(table, sample_weight, codebook.metric, self.n_threads).labels_and_inertia(codebook)[1]
 
     def fit_predict(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Labels:
         """Fit, and return the labels of `X`."""
-        refuse_open_order(X)
+        require_stable_order(X)
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
@@ -131,8 +116,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         with suppress(AttributeError, LookupError, TypeError, ValueError):
             # A table too large to allocate is refused now, and not after the fit. That checks all else.
             np.empty((X.shape[0], min(X.shape[0], self.n_clusters)), np.float32)
-        refuse_open_order(X)
-        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
+        X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
         self.fit(X, sample_weight=sample_weight)
         return self._distances(X)
 
@@ -148,38 +132,36 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             clone._named_init = self._named_init
         return clone
 
-    def _migrate(self, state: dict[str, Any], version: int) -> None:
-        # Format 1 kept the names of `from_centers` only as long as nothing had been fitted.
-        if version == 1 and "feature_names_in_" in state and not state.keys() & {"n_iter_", "n_steps_"}:
-            state["_named_init"] = state["init"], state["feature_names_in_"]
-
-    @property
-    def _n_features_out(self) -> int:
-        return self._fitted_length()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Format 1 had no `_named_init`. A model with names but no fit came from `from_centers`.
+        was_fitted = "n_iter_" in state or "n_steps_" in state
+        if state.get("_format_version") == 1 and "feature_names_in_" in state and not was_fitted:
+            state = state | {"_named_init": (state["init"], state["feature_names_in_"])}
+        super().__setstate__(state)
 
     def _count_nearest(self, n_nearest: int | None) -> int | None:
         if n_nearest is None:
             return None
         check_parameters(type(self).__name__, {"n_nearest": n_nearest})
-        if n_nearest > self._fitted_length():
-            raise ValueError(f"n_nearest={n_nearest} should be from 1 to n_clusters={self._fitted_length()}.")
+        if n_nearest > self._n_features_out:
+            raise ValueError(f"n_nearest={n_nearest} should be from 1 to n_clusters={self._n_features_out}.")
         return int(n_nearest)
 
     def _distances(self, X: MatrixLike) -> Floats:
         codebook = self._codebook()
-        return codebook.distances(*self._query(X, codebook.n_features))
+        return codebook.distances(*rows_to_query(self, X, codebook.n_features))
 
     def _labels_of(self, table: Table) -> Labels:
         """What `predict` gives for rows in memory that have been checked against the fit's features."""
-        return self._codebook().labels(table, self._threads())
+        return self._codebook().labels(table, threads_of(self))
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
         """The attributes that change if each cluster `order[j]` gets the number `j`."""
         changed: dict[str, Any] = {"cluster_centers_": self._centers()[order]}
         if hasattr(self, "labels_"):
             changed["labels_"] = self._renumbered_labels(np.argsort(order).astype(np.int32))
-        if not isinstance(self.init, str) and not callable(self.init):
-            start = as_centers(self._init(), "init")
+        if self._has_explicit_init():
+            start = as_centers(self._init_with_names(), "init")
             changed["init"] = start.matrix[order]
             if (names := feature_names(start.labels)) is not None:
                 changed["_named_init"] = changed["init"], names
@@ -189,12 +171,12 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         return joined([numbers[self.labels_[rows]] for rows in slices(len(self.labels_))])
 
     def _codebook(self) -> Codebook:
-        codebook: Codebook = self._fitted(self.metric)
+        codebook: Codebook = self._prepared(self.metric)
         return codebook
 
-    def _prepare(self, array: Any, earlier: Codebook | None) -> Codebook:
+    def _prepare(self, array: Any, cached: Codebook | None) -> Codebook:
         centers = plain_centers(array, "cluster_centers_")
-        return earlier if earlier and earlier.holds(centers) else self._new_codebook(centers)
+        return cached if cached and cached.holds(centers) else self._new_codebook(centers)
 
     def _new_codebook(self, centers: Floats) -> Codebook:
         return Codebook(centers, self._metric())
@@ -205,7 +187,7 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _centers(self) -> Floats:
         return plain_centers(self._read_array(), "cluster_centers_")
 
-    def _init(self) -> Init | Table:
+    def _init_with_names(self) -> Init | Table:
         """`init`, with the names that `from_centers` was given for it."""
         if self._named_init is None or not isinstance(self.init, np.ndarray):
             return self.init
@@ -213,35 +195,8 @@ class CenterModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         named = np.array_equal(self.init, centers)
         return Table(as_centers(self.init, "init").matrix, list(names)) if named else self.init
 
-    def _rows_to_fit(self, X: MatrixLike, sample_weight: ArrayLike | None) -> tuple[Table, ArrayLike | None]:
-        """Refuses what the shapes show to be impossible, before a value of X is checked."""
-        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-        table = as_table(X, "X", self._threads())
-        n_samples, n_features = table.matrix.shape
-        _native.check_enough_rows(n_samples, int(self.n_clusters))
-        if not isinstance(self.init, str) and not callable(self.init):
-            rows = StartRows(table.matrix, n_features, feature_names(table.labels))
-            given_start(self._init(), rows, int(self.n_clusters))
-        return table, sample_weight
-
-    def _starts(self, rows: StartRows, random: np.random.RandomState) -> Starts:
-        return lambda sample: next_start(self._init(), rows, int(self.n_clusters), random, sample)
-
-    def _warn_if_unused(self, n_used: int, cause: str, stacklevel: int) -> None:
-        if n_used < self.n_clusters:
-            found = f"({n_used}) found smaller than n_clusters ({self.n_clusters})"
-            message = f"Number of distinct clusters {found}. Possibly due to {cause}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
-
-    def _run_count(self, random_runs: int) -> int:
-        """`n_init`, with scikit-learn's rule for "auto" and its warning."""
-        given = not isinstance(self.init, str) and not callable(self.init)
-        if self.n_init == "auto":
-            return random_runs if not given and (callable(self.init) or self.init == "random") else 1
-        if given and self.n_init != 1:
-            message = f"performing only one init in {type(self).__name__} instead of n_init={self.n_init}."
-            warnings.warn(f"Explicit initial center position passed: {message}", RuntimeWarning, stacklevel=4)
-        return 1 if given or self.init == "optimal" else int(self.n_init)
+    def _has_explicit_init(self) -> bool:
+        return not isinstance(self.init, str) and not callable(self.init)
 
     def _set_fitted(self, centers: Floats, **attributes: Any) -> None:
         self._replace_fit(cluster_centers_=centers, n_features_in_=centers.shape[1], **attributes)

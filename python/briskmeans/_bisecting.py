@@ -18,9 +18,10 @@ from ._bridge.options import Options
 from ._bridge.progress import Progress
 from ._bridge.random import as_generator
 from ._bridge.threads import Threads
+from ._fitting import checked_input, count_runs, warn_if_empty
 from ._input.names import names_attribute
 from ._input.table import Table, plain_centers
-from ._parameters import NAMED_INIT, POSITIVE, constraints_of
+from ._parameters import NAMED_INIT, POSITIVE, check_estimator_parameters, constraints_of
 from ._types import Algorithm, BisectingStrategy, Floats, InitName, Labels, MatrixLike, Metric, Seed
 
 if TYPE_CHECKING:
@@ -103,16 +104,16 @@ class BisectingKMeans(CenterModel):
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the splits. A fit that fails or is interrupted leaves the estimator as it was."""
-        self._check_parameters()
+        check_estimator_parameters(self)
         options = Options(
             n_clusters=int(self.n_clusters),
             metric=self._metric(),
             algorithm=self.algorithm,
-            n_init=self._run_count(random_runs=1),
+            n_init=count_runs(self, random_runs=1),
             max_iter=int(self.max_iter),
             tol=float(self.tol),
         )
-        data = Data(*self._rows_to_fit(X, sample_weight), options.metric, self.n_threads)
+        data = Data(*checked_input(self, X, sample_weight), options.metric, self.n_threads)
         rows, random = StartRows(data.matrix, data.n_features, data.names), as_generator(self.random_state)
         callbacks = Callbacks(random, partial(next_start, self.init, rows, 2, random))
         labels = np.empty(data.n_samples, np.int32)
@@ -120,7 +121,7 @@ class BisectingKMeans(CenterModel):
             if progress.shown:
                 callbacks.on_seeding = partial(progress.count, "Splits")
             report = _native.bisecting_fit(data.native, options, self.bisecting_strategy, callbacks, labels)
-        self._warn_if_unused(report["occupied"], "duplicate points in X", stacklevel=2)
+        warn_if_empty(report["occupied"], options.n_clusters, "duplicate points in X", stacklevel=2)
         self._set_fitted(
             report["centers"],
             _tree_={"sides": report["sides"], "children": report["children"]},

@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 
 from ._base import CenterModel
 from ._bridge.data import Data
+from ._checks import rows_to_query
 from ._input.cells import holds_reals, refuse_unless_numbers
 from ._input.columns import Columns, is_table
 from ._input.lazy import has_open_order, loaded_together
@@ -63,7 +64,7 @@ class Clustering:
             )
         self.run = Run(self.steps.transformers, self.X, self.stand_ins) if self.steps.transformers else None
         rows = self.run.table if self.run else self.X
-        self.table, self.threads = self.model._query(rows, self.codebook.n_features)
+        self.table, self.threads = rows_to_query(self.model, rows, self.codebook.n_features)
         self.data = Data(self.table, sample_weight, self.codebook.metric, self.model.n_threads)
         if self.data.weights is not None and not self.data.weights.any():
             raise ValueError("sample_weight must not be all zero.")

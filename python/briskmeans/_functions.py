@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _native
 from ._bridge.callbacks import Callbacks
 from ._bridge.data import Data
 from ._bridge.random import borrowed_generator
-from ._bridge.threads import threads
-from ._input.lazy import loaded_together
-from ._input.table import as_table
+from ._checks import rows_to_fit
 from ._kmeans import KMeans
 from ._parameters import OwnParameters, check_parameters, metric_name
 from ._types import Algorithm, Auto, Floats, Init, Labels, MatrixLike, Metric, Seed
@@ -77,10 +73,8 @@ def kmeans_plusplus(
     lowers the cost most. `x_squared_norms` is checked for length and not used.
     """
     check_parameters("kmeans_plusplus", locals())
-    X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-    table = as_table(X, "X", partial(threads, n_threads))
+    table, sample_weight = rows_to_fit(X, sample_weight, n_clusters, n_threads)
     n_samples = table.matrix.shape[0]
-    _native.check_enough_rows(n_samples, int(n_clusters))
     if x_squared_norms is not None and (length := np.size(x_squared_norms)) != n_samples:
         raise ValueError(
             f"The length of x_squared_norms {length} should be equal to the length of n_samples {n_samples}."

@@ -7,25 +7,24 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from . import _native
+from ._base import CenterModel
 from ._bridge.callbacks import StartRows
 from ._bridge.data import Data
 from ._bridge.options import Options
 from ._bridge.progress import Progress
+from ._fitting import checked_input, count_runs, fit_callbacks, report_attributes
 from ._input.names import names_attribute
-from ._parameters import constraints_of
-from ._passes import PassModel
-from ._types import Algorithm, Auto, Callback, Center, Init, MatrixLike, Metric, Seed
+from ._parameters import check_estimator_parameters, constraints_of
+from ._types import Algorithm, Auto, Callback, Center, Init, MatrixLike, Metric, Seed, StopReason
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ._native import Report
 
-
-class KMeans(PassModel):
+class KMeans(CenterModel):
     """k-means with the answer of textbook Lloyd's method, to the bit. It replaces scikit-learn's `KMeans`.
 
     Parameters
@@ -106,6 +105,8 @@ class KMeans(PassModel):
     1.0
     """
 
+    stop_reason_: StopReason
+    history_: dict[str, NDArray[Any]]
     algorithm_: Algorithm
     interval_width_: float | None
 
@@ -166,26 +167,23 @@ class KMeans(PassModel):
         """
         options = self._options()
         for_fit = self.algorithm == "auto" and self.max_memory is None and self.max_samples is None
-        data = Data(*self._rows_to_fit(X, sample_weight), options.metric, self.n_threads, for_fit=for_fit)
+        data = Data(*checked_input(self, X, sample_weight), options.metric, self.n_threads, for_fit=for_fit)
         self._fit_data(data, options)
         return self
 
-    def _migrate(self, state: dict[str, Any], version: int) -> None:
-        super()._migrate(state, version)
-        if version < 3:
-            state.setdefault("max_samples", None)
-        if version < 5:
-            state.setdefault("local_search", 0)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Format 3 added `max_samples`, and format 5 `local_search`.
+        super().__setstate__({"max_samples": None, "local_search": 0} | state)
 
     def _fit_data(self, data: Data, options: Options, progress: Progress | None = None) -> None:
         labels = np.empty(data.n_samples, np.int32)
         rows = StartRows(data.matrix, data.n_features, data.names)
-        with self._callbacks(rows, options, progress) as callbacks:
+        with fit_callbacks(self, rows, options, self.callback, progress) as callbacks:
             report = data.native.fit(options, callbacks, labels)
-        self._take_report(report, labels_=labels, **names_attribute(data.names))
+        self._take_report(report, options, labels_=labels, **names_attribute(data.names))
 
     def _options(self) -> Options:
-        self._check_parameters()
+        check_estimator_parameters(self)
         algorithm = self.algorithm
         if algorithm == "elkan" and self.n_clusters == 1:
             message = "algorithm='elkan' doesn't make sense for a single cluster. Using 'lloyd' instead."
@@ -196,7 +194,7 @@ class KMeans(PassModel):
             metric=self._metric(),
             center=self.center,
             algorithm=algorithm,
-            n_init=self._run_count(random_runs=10),
+            n_init=count_runs(self, random_runs=10),
             max_iter=int(self.max_iter),
             tol=float(self.tol),
             interval_width=None if self.interval_width == "auto" else float(self.interval_width),
@@ -208,6 +206,6 @@ class KMeans(PassModel):
         _native.check_options(options)
         return options
 
-    def _report_attributes(self, report: Report) -> dict[str, Any]:
-        diagnostics = {"algorithm_": report["algorithm"], "interval_width_": report["interval_width"]}
-        return super()._report_attributes(report) | diagnostics
+    def _take_report(self, report: _native.Report, options: Options, **attributes: Any) -> None:
+        attributes |= {"algorithm_": report["algorithm"], "interval_width_": report["interval_width"]}
+        self._set_fitted(report["centers"], **report_attributes(report, options, stacklevel=4), **attributes)

@@ -16,9 +16,11 @@ from sklearn.exceptions import ConvergenceWarning
 
 from . import _native
 from ._bridge.callbacks import StartRows, given_start
+from ._bridge.options import Options
 from ._bridge.progress import Progress
 from ._bridge.random import as_integer
 from ._bridge.threads import thread_count, threads
+from ._fitting import cycle_advice
 from ._input.frames import unframed
 from ._input.lazy import inner_array, is_lazy, loaded, loaded_together
 from ._input.names import feature_names
@@ -120,7 +122,7 @@ def fit_many(
                 table = tables[error.problem - first]  # type: ignore[attr-defined]
                 raise ValueError(table.name_column(str(error), error.column)) from None
             progress.count("Problems", len(reports), len(problems))
-    _warn(reports, model)
+    _warn(reports, options)
     gather = list if isinstance(problems, Sequence) else _stacked
     return ManyFits(
         centers=gather([report["centers"] for report in reports]),
@@ -199,12 +201,12 @@ def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
     return joined(parts)
 
 
-def _warn(reports: list[_native.ProblemReport], model: KMeans) -> None:
+def _warn(reports: list[_native.ProblemReport], options: Options) -> None:
     """Gives each warning of `KMeans` once, for all the problems that it holds for."""
     unused = "There are fewer distinct clusters than n_clusters. Possibly due to duplicate points in X."
     for message, holds in [
-        (unused, [report["occupied"] < model.n_clusters for report in reports]),
-        (model._cycle_advice(), [report["stop_reason"] == "cycle" for report in reports]),
+        (unused, [report["occupied"] < options.n_clusters for report in reports]),
+        (cycle_advice(options), [report["stop_reason"] == "cycle" for report in reports]),
     ]:
         if count := sum(holds):
             where = f"In problem {holds.index(True)}" + f" and {count - 1} more" * (count > 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,15 +12,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._base import CenterModel
-from ._bridge.callbacks import Callbacks, StartRows
+from ._bridge.callbacks import Callbacks, StartRows, next_start
 from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._bridge.options import MiniBatchOptions
 from ._bridge.progress import Progress
 from ._bridge.random import as_generator
+from ._checks import rows_to_query
+from ._fitting import checked_input, count_runs, warn_if_empty
 from ._input.lazy import loaded_together
 from ._input.names import names_attribute
-from ._parameters import constraints_of
+from ._parameters import check_estimator_parameters, constraints_of
 from ._types import Auto, Floats, Init, MatrixLike, Metric, Seed
 
 if TYPE_CHECKING:
@@ -116,8 +119,8 @@ class MiniBatchKMeans(CenterModel):
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres from random batches of `X`. If some end with no row, it warns."""
-        self._check_parameters()
-        data = Data(*self._rows_to_fit(X, sample_weight), self._metric(), self.n_threads)
+        check_estimator_parameters(self)
+        data = Data(*checked_input(self, X, sample_weight), self._metric(), self.n_threads)
         options = self._options(n_init=self._count_starts(data, random_runs=3))
         random = as_generator(self.random_state)
         labels = np.empty(data.n_samples, np.int32) if self.compute_labels else None
@@ -131,9 +134,8 @@ class MiniBatchKMeans(CenterModel):
                     "Steps", step, total, f", cost {cost:.4g}"
                 )
             report = _native.minibatch_fit(data.native, options, float(total_weight), callbacks, labels)
-        self._warn_if_unused(
-            report["occupied"], "duplicate points in X, or to a late reassignment", stacklevel=2
-        )
+        cause = "duplicate points in X, or to a late reassignment"
+        warn_if_empty(report["occupied"], options.n_clusters, cause, stacklevel=2)
         attributes = {
             "n_steps_": report["n_steps"],
             "n_iter_": report["n_iter"],
@@ -145,11 +147,11 @@ class MiniBatchKMeans(CenterModel):
 
     def partial_fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Take in `X` as one batch. The first call picks the start from it."""
-        self._check_parameters()
+        check_estimator_parameters(self)
         if self.__sklearn_is_fitted__():
             state, random = self._resume()
             X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-            table, _ = self._query(X, state.centers.shape[1])
+            table, _ = rows_to_query(self, X, state.centers.shape[1])
             data = Data(table, sample_weight, self._metric(), self.n_threads)
             kept = {name: vars(self)[name] for name in ("feature_names_in_", "n_iter_") if name in vars(self)}
         else:
@@ -179,7 +181,7 @@ class MiniBatchKMeans(CenterModel):
             warnings.warn(
                 f"{problem} Setting it to min(3*n_clusters, n_samples)", RuntimeWarning, stacklevel=3
             )
-        return self._run_count(random_runs)
+        return count_runs(self, random_runs)
 
     def _options(self, n_init: int) -> MiniBatchOptions:
         patience = self.max_no_improvement
@@ -195,7 +197,10 @@ class MiniBatchKMeans(CenterModel):
         )
 
     def _callbacks(self, data: Data, random: np.random.RandomState) -> Callbacks:
-        return Callbacks(random, self._starts(StartRows(data.matrix, data.n_features, data.names), random))
+        rows = StartRows(data.matrix, data.n_features, data.names)
+        return Callbacks(
+            random, partial(next_start, self._init_with_names(), rows, int(self.n_clusters), random)
+        )
 
     def _keep(self, report: StreamReport, random: np.random.RandomState, **attributes: Any) -> None:
         stream = {

@@ -87,6 +87,10 @@ def check_parameters(caller: str, parameters: Mapping[str, Any], estimator: Any 
             validate(_constraints(estimator), {name: value}, caller)
 
 
+def check_estimator_parameters(model: Any) -> None:
+    check_parameters(type(model).__name__, vars(model), type(model))
+
+
 def _constraints(estimator: type[Any] | None) -> dict[str, Any]:
     return CONSTRAINTS if estimator is None else estimator._parameter_constraints
 

@@ -6,19 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils._param_validation import StrOptions
 
 from . import _native
 from ._bridge.data import Data
 from ._bridge.options import Options
 from ._bridge.random import as_integer
-from ._estimator import Estimator
-from ._input.lazy import loaded_together
+from ._checks import rows_to_fit, rows_to_query
+from ._estimator import Estimator, FittedAttribute
 from ._input.names import names_attribute
 from ._input.slices import slices
 from ._input.table import Table, as_table, plain_centers
-from ._parameters import NAMED_INIT, POSITIVE, constraints_of
+from ._parameters import NAMED_INIT, POSITIVE, check_estimator_parameters, constraints_of
 from ._types import Auto, Floats, InitName, MatrixLike, Seed
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 _ROWS_PER_CENTER = 256
 
 
-class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+class ProductQuantizer(Estimator):
     """Short codes for long rows: it cuts the columns into subspaces of equal width, and clusters each.
 
     A subspace gets the centres of `KMeans` on its columns, with these parameters, one run, and the seed that
@@ -63,6 +62,7 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     """
 
     _array_name = "codebooks_"
+    codebooks_ = FittedAttribute()
 
     n_iter_: int
 
@@ -91,23 +91,9 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         __init__, init=[NAMED_INIT], max_samples=[StrOptions({"auto"}), None, POSITIVE]
     )
 
-    @property
-    def codebooks_(self) -> Floats:
-        """The centres. Once they have been read or assigned, each query checks them for writes."""
-        codebooks: Floats = self._hand_out_array()
-        return codebooks
-
-    @codebooks_.setter
-    def codebooks_(self, codebooks: ArrayLike) -> None:
-        self._assign_array(codebooks)
-
-    @codebooks_.deleter
-    def codebooks_(self) -> None:
-        self._delete_array()
-
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the codebooks. A fit that fails or is interrupted leaves the estimator as it was."""
-        self._check_parameters()
+        check_estimator_parameters(self)
         n_subspaces, n_clusters = int(self.n_subspaces), int(self.n_clusters)
         max_samples = (
             min(_ROWS_PER_CENTER * n_clusters, 2**62) if self.max_samples == "auto" else self.max_samples
@@ -119,10 +105,8 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             tol=float(self.tol),
             max_samples=None if max_samples is None else int(max_samples),
         )
-        X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-        table = as_table(X, "X", self._threads())
+        table, sample_weight = rows_to_fit(X, sample_weight, n_clusters, self.n_threads)
         _native.check_subspaces(table.matrix.shape[1], n_subspaces)
-        _native.check_enough_rows(table.matrix.shape[0], n_clusters)
         data = Data(_dense(table), sample_weight, options.metric, self.n_threads)
         centers, n_iter = _native.train_subspaces(
             data.native, n_subspaces, options, self.init, as_integer(self.random_state)
@@ -137,16 +121,16 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def transform(self, X: MatrixLike) -> NDArray[np.unsignedinteger[Any]]:
         """The codes, of shape (n_samples, n_subspaces), in the smallest unsigned type that holds them."""
-        subspaces: _Subspaces = self._fitted()
+        subspaces: _Subspaces = self._prepared()
         n_subspaces, n_clusters, width = subspaces.shape
-        table, threads = self._query(X, n_subspaces * width)
+        table, threads = rows_to_query(self, X, n_subspaces * width)
         codes = np.empty((table.matrix.shape[0], n_subspaces), np.min_scalar_type(n_clusters - 1))
         _dense(table).passed_to(subspaces.native.encode, threads, codes)
         return codes
 
     def inverse_transform(self, X: MatrixLike) -> Floats:
         """The rows that the codes `X` stand for, of shape (n_samples, n_features)."""
-        subspaces: _Subspaces = self._fitted()
+        subspaces: _Subspaces = self._prepared()
         n_subspaces, n_clusters, width = subspaces.shape
         codes = _dense(as_table(X)).matrix
         if codes.shape[1] != n_subspaces:
@@ -166,19 +150,15 @@ class ProductQuantizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    @property
-    def _n_features_out(self) -> int:
-        return self._fitted_length()
-
-    def _prepare(self, array: Any, earlier: _Subspaces | None) -> _Subspaces:
+    def _prepare(self, array: Any, cached: _Subspaces | None) -> _Subspaces:
         codebooks = np.asanyarray(array)
         if codebooks.ndim != 3 or codebooks.size == 0:
             raise ValueError(
                 f"codebooks_ must have 3 dimensions and a value, but its shape is {codebooks.shape}."
             )
         centers = plain_centers(codebooks.reshape(-1, codebooks.shape[2]), "codebooks_")
-        if earlier and earlier.shape == codebooks.shape and earlier.holds(centers):
-            return earlier
+        if cached and cached.shape == codebooks.shape and cached.holds(centers):
+            return cached
         return _Subspaces(centers, len(codebooks))
 
 

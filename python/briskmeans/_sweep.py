@@ -12,6 +12,7 @@ from . import _native
 from ._bridge.data import Data
 from ._bridge.progress import Progress
 from ._bridge.random import as_generator, distinct_draws
+from ._checks import threads_of
 from ._clustering import totals
 from ._input.lazy import loaded_together
 from ._input.table import as_table
@@ -53,7 +54,7 @@ def sweep(
     check_parameters("sweep", {"sample_size": sample_size, "return_models": return_models})
     X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
     plain = KMeans(1, random_state=random_state, **params)
-    table = as_table(X, "X", plain._threads())
+    table = as_table(X, "X", threads_of(plain))
     models = [KMeans(k, random_state=random_state, **params) for k in _checked(ks, table.matrix.shape[0])]
     options = [model._options() for model in models]
     data = Data(table, sample_weight, options[0].metric, plain.n_threads)

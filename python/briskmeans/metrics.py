@@ -12,7 +12,7 @@ from ._bridge.data import Data
 from ._bridge.random import as_generator, distinct_draws
 from ._bridge.threads import threads
 from ._input.labels import numbered
-from ._input.lazy import loaded_together, refuse_open_order
+from ._input.lazy import loaded_in_stable_order, loaded_together
 from ._input.table import Table, as_table
 from ._parameters import check_parameters, metric_name
 from ._types import Labels, MatrixLike, Metric, Seed
@@ -66,8 +66,7 @@ def silhouette_samples(
     with the square of the rows. The memory never does.
     """
     check_parameters("silhouette_samples", {"metric": metric, "n_threads": n_threads})
-    refuse_open_order(X)
-    X, labels = loaded_together(X=X, labels=labels)
+    X, labels = loaded_in_stable_order(X, labels=labels)
     table = as_table(X, "X", partial(threads, n_threads))
     groups, n_groups = _groups(labels, table)
     if not 1 < n_groups < len(groups):

@@ -184,7 +184,7 @@ def work(model: Fitted, ax: Axes | None = None) -> Axes:
     history, n_samples = fitted.history_, fitted.history_["labels_changed"][0]
     wholes = {
         "rows_visited": n_samples,
-        "distances": n_samples * fitted._fitted_length(),
+        "distances": n_samples * fitted._n_features_out,
         "labels_changed": n_samples,
     }
     ax = _axes(ax)

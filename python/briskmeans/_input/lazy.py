@@ -49,6 +49,12 @@ def loaded_together(**arguments: Any) -> tuple[Any, ...]:
     return tuple(arguments.values())
 
 
+def loaded_in_stable_order(X: Any, **others: Any) -> tuple[Any, ...]:
+    """`loaded_together`, for a call that returns a value for each row of X."""
+    require_stable_order(X)
+    return loaded_together(X=X, **others)
+
+
 def has_open_order(X: Any) -> bool:
     """Whether Dask may give the rows of X in another order each time, as after a shuffle."""
     if not is_lazy(X):
@@ -58,7 +64,7 @@ def has_open_order(X: Any) -> bool:
     return bool(shuffles(inner_array(X)))
 
 
-def refuse_open_order(X: Any) -> None:
+def require_stable_order(X: Any) -> None:
     """For a call that gives a value for each row, which nobody could match to such rows afterwards."""
     if type(X) is not np.ndarray and has_open_order(X):
         raise ValueError(

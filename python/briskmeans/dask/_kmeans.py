@@ -14,6 +14,8 @@ from .. import _kmeans, _native
 from .._bridge.callbacks import StartRows
 from .._bridge.options import Options
 from .._bridge.threads import thread_count, threads
+from .._checks import check_features
+from .._fitting import fit_callbacks
 from .._input.names import feature_names, names_attribute
 from .._input.table import as_centers
 from .._types import Algorithm, Auto, Callback, Center, Floats, Init, Labels, MatrixLike, Metric, Seed
@@ -79,7 +81,7 @@ class KMeans(_kmeans.KMeans):
             blocks = Blocks.of(X)
             report = self._fit_on(scheduler, blocks, sample_weight, options)
             labels = self._queries(blocks, report["centers"]).labels()
-        self._take_report(report, labels_=labels, **names_attribute(feature_names(blocks.labels)))
+        self._take_report(report, options, labels_=labels, **names_attribute(feature_names(blocks.labels)))
         return self
 
     def predict(self, X: MatrixLike) -> Any:
@@ -129,7 +131,7 @@ class KMeans(_kmeans.KMeans):
     def _fit_on(self, scheduler: Scheduler, blocks: Blocks, sample_weight: Any, options: Options) -> Any:
         """The core's report of the fit."""
         start_rows = StartRows(blocks.whole, blocks.n_features, feature_names(blocks.labels))
-        with self._callbacks(start_rows, options) as callbacks:
+        with fit_callbacks(self, start_rows, options, self.callback) as callbacks:
             fitted = Workers(scheduler, load(scheduler, blocks, sample_weight), blocks, self._task_threads())
             # All rows, if those that are fitted are only a sample.
             whole = None
@@ -153,7 +155,7 @@ class KMeans(_kmeans.KMeans):
     def _fitted_blocks(self, X: MatrixLike) -> Blocks:
         check_is_fitted(self)
         blocks = Blocks.of(X)
-        self._check_features(blocks.labels, blocks.n_features, self._centers().shape[1])
+        check_features(self, blocks.labels, blocks.n_features, self._centers().shape[1])
         return blocks
 
 

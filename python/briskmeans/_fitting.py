@@ -1,0 +1,96 @@
+"""The steps that several clusterers' `fit` methods share, in the order in which a fit takes them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+
+from . import _native
+from ._base import CenterModel
+from ._bridge.callbacks import Callbacks, Listener, StartRows, given_start, next_start
+from ._bridge.options import Options
+from ._bridge.progress import Progress
+from ._bridge.random import as_generator, borrowed_generator
+from ._checks import rows_to_fit
+from ._input.names import feature_names
+from ._input.table import Table
+from ._types import Callback, MatrixLike
+
+
+def count_runs(model: CenterModel, random_runs: int) -> int:
+    """`n_init` as a number, by scikit-learn's rule: "auto" is `random_runs` for a random start, else 1."""
+    if model._has_explicit_init():
+        if model.n_init not in ("auto", 1):
+            message = f"performing only one init in {type(model).__name__} instead of n_init={model.n_init}."
+            warnings.warn(f"Explicit initial center position passed: {message}", RuntimeWarning, stacklevel=4)
+        return 1
+    if model.n_init == "auto":
+        return random_runs if callable(model.init) or model.init == "random" else 1
+    return 1 if model.init == "optimal" else int(model.n_init)
+
+
+def checked_input(
+    model: CenterModel, X: MatrixLike, sample_weight: ArrayLike | None
+) -> tuple[Table, ArrayLike | None]:
+    """`rows_to_fit`, which also refuses initial centres of the wrong shape before any value of X is read."""
+    table, sample_weight = rows_to_fit(X, sample_weight, model.n_clusters, model.n_threads)
+    if model._has_explicit_init():
+        rows = StartRows(table.matrix, table.matrix.shape[1], feature_names(table.labels))
+        given_start(model._init_with_names(), rows, int(model.n_clusters))
+    return table, sample_weight
+
+
+@contextmanager
+def fit_callbacks(
+    model: CenterModel,
+    rows: StartRows,
+    options: Options,
+    callback: Callback | None,
+    progress: Progress | None = None,
+) -> Iterator[Callbacks]:
+    """What the core calls during Lloyd's passes: random numbers, starts, the progress bar and `callback`.
+
+    `progress` is the bar of an enclosing call, such as `sweep`. Without it the fit has a bar of its own.
+    """
+    # A callable `init` may keep the generator that it is given, so it cannot get a borrowed one.
+    seed = model.random_state
+    generator = nullcontext(as_generator(seed)) if callable(model.init) else borrowed_generator(seed)
+    bar = Progress(bool(model.verbose)) if progress is None else nullcontext(progress)
+    with generator as random, bar as progress:
+        starts = partial(next_start, model._init_with_names(), rows, options.n_clusters, random)
+        yield Listener(progress, callback, options).callbacks(random, starts)
+
+
+def report_attributes(report: _native.Report, options: Options, stacklevel: int) -> dict[str, Any]:
+    """The fitted attributes that describe Lloyd's passes. It warns of empty clusters and of a cycle."""
+    warn_if_empty(report["occupied"], options.n_clusters, "duplicate points in X", stacklevel + 1)
+    if report["stop_reason"] == "cycle":
+        warnings.warn(cycle_advice(options), ConvergenceWarning, stacklevel=stacklevel + 1)
+    return {
+        "inertia_": report["inertia"],
+        "n_iter_": len(report["history"]["seconds"]),
+        "stop_reason_": report["stop_reason"],
+        "history_": report["history"],
+    }
+
+
+def warn_if_empty(n_occupied: int, n_clusters: int, cause: str, stacklevel: int) -> None:
+    if n_occupied < n_clusters:
+        found = f"({n_occupied}) found smaller than n_clusters ({n_clusters})"
+        message = f"Number of distinct clusters {found}. Possibly due to {cause}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel + 1)
+
+
+def cycle_advice(options: Options) -> str:
+    if options.center == "mean" and options.metric not in ("euclidean", "sqeuclidean", "cosine"):
+        return (
+            f"The centers entered a cycle, because means do not minimise the {options.metric} cost. "
+            "Use metric='manhattan' with center='median', which cannot cycle, or try other starts."
+        )
+    return "The centers entered a cycle within their rounding error. Set tol above 0, or try another start."
