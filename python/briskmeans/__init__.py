@@ -1,9 +1,11 @@
-"""k-means that gives the textbook answer, to the bit, fast. It replaces scikit-learn's by one import."""
+"""Fast k-means whose results equal textbook Lloyd's, bit for bit. It replaces scikit-learn's estimators."""
 
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
-from ._align import align
+from ._analysis.align import align
+from ._analysis.summary import summarize
+from ._analysis.sweep import sweep
 from ._balanced import BalancedKMeans
 from ._bisecting import BisectingKMeans
 from ._functions import k_means, kmeans_plusplus
@@ -12,8 +14,6 @@ from ._many import ManyFits, fit_many
 from ._minibatch import MiniBatchKMeans
 from ._native import __version__
 from ._product import ProductQuantizer
-from ._summary import summarize
-from ._sweep import sweep
 from ._versions import show_versions
 
 __all__ = [
@@ -35,7 +35,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _ModuleType:
-    """Submodules load on first use, since two of them need extras."""
+    """Import submodules on first use, because `dask` and `plot` need optional dependencies."""
     if name in ("dask", "metrics", "plot", "worst_case"):
         return _import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -25,6 +25,7 @@ from ._input.frames import unframed
 from ._input.lazy import inner_array, is_lazy, loaded, loaded_together
 from ._input.names import feature_names
 from ._input.slices import joined
+from ._input.sparse import dense
 from ._input.table import Table, as_table, as_weights
 from ._kmeans import KMeans
 from ._parameters import Parameters
@@ -167,8 +168,7 @@ def _by_problem(values: Any, name: str) -> Any:
     """An array whose first index is the problem. It is lazy if `values` are."""
     if is_lazy(values):
         return values.to_dask_array(lengths=True) if hasattr(values, "divisions") else inner_array(values)
-    cells = unframed(loaded(values), name)[0]
-    return cells.toarray() if scipy.sparse.issparse(cells) else np.asanyarray(cells)
+    return np.asanyarray(dense(unframed(loaded(values), name)[0]))
 
 
 def _is_for_each(init: Any) -> bool:

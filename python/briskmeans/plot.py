@@ -16,22 +16,25 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 
+from ._analysis.probing.sampling import random_rows
+from ._input.sparse import dense
+
 try:
     from matplotlib import colormaps, pyplot
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("briskmeans.plot needs matplotlib: install the extra 'plot'.") from error
 
-from ._clustering import Clustering
+from ._analysis.clustering import Clustering
+from ._analysis.pipeline import Steps
+from ._analysis.profile import Profile
 from ._parameters import check_parameters
-from ._pipeline import Steps
-from ._profile import Profile
 from .metrics import silhouette_samples
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from ._clustering import Fitted
+    from ._analysis.clustering import Fitted
     from ._types import Floats, MatrixLike
 
 __all__ = ["clusters", "profile", "silhouette", "sweep", "work"]
@@ -58,7 +61,7 @@ def clusters(
     """
     clustering = Clustering(model, X, labels=labels)
     data, centers = clustering.data, clustering.model._centers()
-    shown = _sample(data.n_samples, _MOST_POINTS)
+    shown = np.sort(random_rows(data.n_samples, _MOST_POINTS))
     rows, members = data.matrix[shown].astype(np.float64), clustering.labels[shown]
     if data.metric == "cosine":
         rows = _unit_rows(rows)
@@ -70,7 +73,7 @@ def clusters(
         points, marks = _project(rows, centers)
         names = ["first principal component", "second principal component"]
     else:
-        points, marks = rows.toarray() if scipy.sparse.issparse(rows) else rows, centers
+        points, marks = dense(rows), centers
     ax, k = _axes(ax), len(marks)
     if data.n_features == 1:
         points, marks = np.column_stack([points, members]), np.column_stack([marks, np.arange(k)])
@@ -112,7 +115,7 @@ def profile(
     shown, k = found.leading(int(max_features)), len(found.means)
     names = _readable(found.names[shown])
     cells = {
-        (row, cluster): found.spelled(feature, mean)
+        (row, cluster): found.format(feature, mean)
         for row, feature in enumerate(shown.tolist() if k <= _MOST_ANNOTATED_CLUSTERS else [])
         for cluster, mean in enumerate(found.means[:, feature].tolist())
         if not np.isnan(mean)
@@ -120,15 +123,15 @@ def profile(
     cell_width = max(0.6, 0.075 * max(map(len, cells.values()))) if cells else min(0.6, 12 / k)
     width = 2.2 + 0.085 * max(map(len, names)) + cell_width * k
     ax = _axes(ax, (max(width, 5), max(0.9 + 0.3 * len(shown), 2.6)))
-    contrasts = found.contrasts[:, shown].T
+    z_scores = found.z_scores[:, shown].T
     # One small cluster of outliers must not leave all others pale.
-    limit = min(np.abs(contrasts).max(), 3) or 1
-    image = ax.imshow(contrasts, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
+    limit = min(np.abs(z_scores).max(), 3) or 1
+    image = ax.imshow(z_scores, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="standard deviations\nfrom the overall mean", pad=0.02)
     ax.set_yticks(range(len(shown)), names, **_PLAIN_TEXT)
     ax.set(xlabel="cluster", xticks=range(0, k, _tick_step(k)))
     for (row, cluster), text in cells.items():
-        color = "white" if abs(contrasts[row, cluster]) > 0.6 * limit else "black"
+        color = "white" if abs(z_scores[row, cluster]) > 0.6 * limit else "black"
         ax.text(cluster, row, text, ha="center", va="center", size=8, color=color, **_PLAIN_TEXT)
     return ax
 
@@ -148,7 +151,7 @@ def silhouette(
     check_parameters("silhouette", {"sample_size": sample_size})
     clustering = Clustering(model, X, labels=labels)
     data, k = clustering.data, clustering.codebook.n_clusters
-    shown = _sample(data.n_samples, int(sample_size))
+    shown = np.sort(random_rows(data.n_samples, int(sample_size)))
     members = clustering.labels[shown]
     if not 1 < len(np.unique(members)) < len(members):
         raise ValueError("A silhouette needs rows of two clusters or more, and two rows of some cluster.")
@@ -267,10 +270,6 @@ def _curve(ax: Axes, ks: NDArray[Any], values: Floats, merits: Floats, name: str
 
 def _axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
     return pyplot.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
-
-
-def _sample(n_samples: int, count: int) -> NDArray[np.int64]:
-    return np.sort(np.random.default_rng(0).choice(n_samples, min(n_samples, count), replace=False))
 
 
 def _colors(labels: NDArray[Any], n_clusters: int) -> Any:

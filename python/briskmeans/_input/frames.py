@@ -37,7 +37,7 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
     labels = None
     if is_pandas_like_dataframe(X):
         labels, dtypes = list(X.columns), set(X.dtypes)
-        if len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and holds_reals(dtype) for dtype in dtypes):
+        if is_one_real_array(dtypes):
             # This is one array already, and Narwhals would take longer than a small `predict` to find that.
             return np.asarray(X), labels
         if dtypes and all(map(_is_sparse_around_zero, dtypes)):
@@ -78,6 +78,11 @@ def series_cells(values: Any, *, exact: bool) -> Any:
         return values
     parts = _spelled_out(series) if exact and _is_wide(series.dtype) else _parts(series)
     return joined([np.asarray(part.to_native()) for part in parts])
+
+
+def is_one_real_array(dtypes: set[Any]) -> bool:
+    """Whether a pandas frame with these column types converts to NumPy without a change of type."""
+    return len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and holds_reals(dtype) for dtype in dtypes)
 
 
 def _is_sparse_around_zero(dtype: Any) -> bool:

@@ -55,18 +55,18 @@ def loaded_in_stable_order(X: Any, **others: Any) -> tuple[Any, ...]:
     return loaded_together(X=X, **others)
 
 
-def has_open_order(X: Any) -> bool:
-    """Whether Dask may give the rows of X in another order each time, as after a shuffle."""
+def has_stable_order(X: Any) -> bool:
+    """Whether X has its rows in the same order each time it is computed. A shuffled Dask frame has not."""
     if not is_lazy(X):
-        return False
+        return True
     from .pairing import shuffles
 
-    return bool(shuffles(inner_array(X)))
+    return not (shuffles(inner_array(X)))
 
 
 def require_stable_order(X: Any) -> None:
     """For a call that gives a value for each row, which nobody could match to such rows afterwards."""
-    if type(X) is not np.ndarray and has_open_order(X):
+    if type(X) is not np.ndarray and not has_stable_order(X):
         raise ValueError(
             "Dask cannot promise the order of X's rows, which were shuffled, merged or sampled, so the "
             "results could not be matched to them. Call .persist() or .compute() on the frame before you "

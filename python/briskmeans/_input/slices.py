@@ -25,6 +25,11 @@ def slices(n_rows: int, row_cells: int = 1) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, n_rows, step))
 
 
+def row_slices(matrix: Any, cost: int = 1) -> Iterator[slice]:
+    """`slices` of an array or a CSR matrix. Each stored cell counts `cost` times."""
+    return slices(matrix.shape[0], cost * (matrix.size // matrix.shape[0] + 1))
+
+
 def joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
     """`np.concatenate(parts)`. It empties the list, so that each part is freed once it is copied."""
     if len(parts) == 1:

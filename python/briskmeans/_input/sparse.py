@@ -26,6 +26,10 @@ def as_csr(X: Any, name: str) -> Any:
     return in_background(lambda: _canonical(_without_objects(X)), X.nnz)
 
 
+def dense(matrix: Any) -> Any:
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+
+
 def _without_objects(X: Any) -> Any:
     """SciPy holds the GIL while it converts DOK or LIL. Reading them through generators lets go of it."""
     if X.format == "dok":

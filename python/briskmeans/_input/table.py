@@ -18,7 +18,7 @@ from .frames import holds_vectors, series_cells, unframed
 from .lazy import loaded, refuse_oversized
 from .mapped import is_mapped
 from .slices import OBJECT_CELLS, slices
-from .sparse import as_csr
+from .sparse import as_csr, dense
 
 T = TypeVar("T")
 
@@ -105,8 +105,7 @@ def as_centers(centers: Any, name: str) -> Table:
         table = as_table(centers, name)
     except ValueError as error:
         raise ValueError(f"Invalid {name}: {error}") from None
-    dense = table.matrix.toarray() if scipy.sparse.issparse(table.matrix) else table.matrix
-    array: Floats = np.asarray(dense, dtype=result_dtype(dense))
+    array: Floats = np.asarray(dense(table.matrix), result_dtype(table.matrix))
     for rows in slices(*array.shape):
         if not (finite := np.isfinite(array[rows])).all():
             row, column = np.argwhere(~finite)[0]

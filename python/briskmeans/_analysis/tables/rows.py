@@ -1,4 +1,7 @@
-"""The rows of whatever a Pipeline takes, copied into a container of the same type."""
+"""Copies rows of anything that a Pipeline takes into a container of the same type.
+
+A step may write to its input, so it never gets the user's own X.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +14,9 @@ import scipy.sparse
 from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe, is_pandas_like_series
 from numpy.typing import NDArray
 
-from .slices import in_background
+from ..._input.slices import in_background
 
+#: Indices of rows or of columns.
 Positions: TypeAlias = NDArray[np.intp]
 
 
@@ -37,8 +41,8 @@ def count_rows(X: Any) -> int:
     return len(X)
 
 
-def copied(X: Any) -> Any:
-    """A copy that a step may change in place."""
+def copy_rows(X: Any) -> Any:
+    """A copy of all rows, which a step may change in place."""
     if is_arrow(X):
         # Arrow's data is immutable.
         return X
@@ -49,26 +53,26 @@ def copied(X: Any) -> Any:
     return [copy(row) for row in X] if isinstance(X, Sequence) else deepcopy(X)
 
 
-def taken(X: Any, rows: Positions) -> Any:
+def take_rows(X: Any, rows: Positions) -> Any:
     """A copy of some rows, which a step may change in place."""
     if is_arrow(X):
-        return _taken_from_arrow(X, rows)
+        return _take_from_arrow(X, rows)
     if is_pandas(X):
         return X.take(rows)
     if scipy.sparse.issparse(X):
         return X.tocsr()[rows].asformat(X.format)
     if isinstance(X, Mapping):
-        return {name: taken(column, rows) for name, column in X.items()}
+        return {name: take_rows(column, rows) for name, column in X.items()}
     return [copy(X[row]) for row in rows.tolist()] if isinstance(X, Sequence) else X[rows]
 
 
-def _taken_from_arrow(X: Any, rows: Positions) -> Any:
+def _take_from_arrow(X: Any, rows: Positions) -> Any:
     arrow = get_pyarrow()
     try:
         return X.take(rows)
     except arrow.ArrowNotImplementedError:
-        # Arrow has no `take` for run-end encoded columns, or for views of strings.
+        # Arrow has no `take` for run-end encoded columns or string views.
         if hasattr(X, "schema"):
-            columns = [_taken_from_arrow(column, rows) for column in X.columns]
+            columns = [_take_from_arrow(column, rows) for column in X.columns]
             return type(X).from_arrays(columns, schema=X.schema)
         return arrow.array([X[row].as_py() for row in rows.tolist()], X.type)

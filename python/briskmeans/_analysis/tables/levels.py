@@ -1,18 +1,17 @@
-"""The distinct values of one column, and which of them each row has."""
+"""Factorises a column of any library and type into its distinct values, or *levels*, and their codes."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._input.slices import OBJECT_CELLS, slices
 from .rows import is_arrow, is_pandas
-from .slices import OBJECT_CELLS, slices
 
-#: The code of a missing value. As an index, it picks an item that is appended after those of the levels.
+#: The code of a missing value. As an index, it picks an extra item at the end of a list of the levels.
 MISSING = -1
 
 
@@ -23,24 +22,24 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, column: Any, limit: float = np.inf) -> Levels:
-        """`column` is a series or a 1-D array. Its later rows are left out once `limit` levels are known."""
+        """`column` is a series or a 1-D array. Once `limit` levels are known, later rows may get no code."""
         known: dict[Any, int] = {}
         parts = []
-        for part in _parts(column):
-            codes, values = _factorized(part)
+        for rows in slices(len(column), OBJECT_CELLS):
+            codes, values = _factorized((column.iloc if is_pandas(column) else column)[rows])
             numbers = [MISSING if is_missing(cell) else known.setdefault(cell, len(known)) for cell in values]
             parts.append(np.array([*numbers, MISSING], np.intp)[codes])
             if len(known) >= limit:
                 break
         return cls(np.concatenate(parts), list(known))
 
-    def spread(self, numbers: list[float]) -> NDArray[np.float64]:
-        """For each row, the item of `numbers` for its level, or NaN."""
+    def per_row(self, numbers: list[float]) -> NDArray[np.float64]:
+        """For each row, the item of `numbers` for its level, or NaN if its value is missing."""
         return np.array([*numbers, np.nan], np.float64)[self.codes]
 
 
 def is_missing(cell: Any) -> bool:
-    """None, NaN, NaT, or pandas' NA, whose comparisons give NA."""
+    """Whether a cell is None, NaN, NaT or pandas' NA. Comparing NA gives NA, and not a boolean."""
     return cell is None or not isinstance(equal := cell == cell, bool | np.bool_) or not equal
 
 
@@ -48,18 +47,13 @@ def cells_of(column: Any) -> list[Any]:
     """A column's values as Python objects. An encoded column is decoded, and keeps its missing values."""
     if not isinstance(column, np.ndarray):
         return list(column.to_pylist() if is_arrow(column) else column.to_list())
-    # `tolist` would turn fine times into integers, and give a short float digits that it does not have.
+    # `tolist` would turn nanosecond times into integers, and print float32's 0.1 as 0.10000000149.
     keeps_type = column.dtype.kind in "mMf" and not np.ma.isMaskedArray(column)
     return list(column if keeps_type else column.tolist())
 
 
-def _parts(column: Any) -> Iterator[Any]:
-    by_position = column.iloc if is_pandas(column) else column
-    return (by_position[rows] for rows in slices(len(column), OBJECT_CELLS))
-
-
 def _factorized(part: Any) -> tuple[NDArray[np.intp], list[Any]]:
-    """Codes and values, which may include missing ones."""
+    """The codes and the distinct values of a slice of a column. Missing values may be among the latter."""
     if is_pandas(part) and isinstance(part.dtype, np.dtype) and part.dtype.kind in "biuf":
         part = part.to_numpy()
     if type(part) is np.ndarray and part.dtype.kind in "biuf":

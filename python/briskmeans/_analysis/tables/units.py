@@ -1,4 +1,4 @@
-"""Values that have a mean: numbers as they are, and dates, durations and times of day in seconds."""
+"""Converts dates, durations and times of day to seconds, so that they have a mean, and formats such means."""
 
 from __future__ import annotations
 
@@ -24,19 +24,19 @@ class Unit(NamedTuple):
     kind: Literal["number", "date", "duration", "time"] = "number"
     zone: tzinfo | None = None
 
-    def spelled(self, value: float, precision: float) -> str:
+    def format(self, value: float, precision: float) -> str:
         """`value`, with enough digits to show a difference of `precision`."""
         if self.kind == "date":
-            return _spelled_date(value, precision, self.zone)
+            return _format_date(value, precision, self.zone)
         if self.kind == "time":
-            return _spelled_clock(_EPOCH + timedelta(seconds=value), precision)
+            return _format_clock(_EPOCH + timedelta(seconds=value), precision)
         if self.kind == "duration":
             name = next((name for name, length in _DURATIONS.items() if abs(value) >= length), "seconds")
-            return f"{_spelled_number(value / _DURATIONS[name], precision / _DURATIONS[name])} {name}"
-        return _spelled_number(value, precision)
+            return f"{_format_number(value / _DURATIONS[name], precision / _DURATIONS[name])} {name}"
+        return _format_number(value, precision)
 
 
-def measured(cell: Any) -> tuple[float, Unit] | None:
+def as_number(cell: Any) -> tuple[float, Unit] | None:
     """A cell as a number, or `None` if values of its type have no mean. Text in ISO 8601 is a date."""
     # A pandas Period counts as the moment at which it starts.
     cell = getattr(cell, "start_time", cell)
@@ -60,8 +60,8 @@ def measured(cell: Any) -> tuple[float, Unit] | None:
     return None
 
 
-def parsed(cell: Any) -> float:
-    """The number that a cell is or spells, or NaN."""
+def parse_number(cell: Any) -> float:
+    """`float(cell)`, or NaN if that fails."""
     with suppress(TypeError, ValueError):
         return float(cell)
     return np.nan
@@ -75,8 +75,8 @@ def in_seconds(times: NDArray[Any], zone: tzinfo | None = None) -> tuple[NDArray
     return (times - np.datetime64(0, "s")) / second, Unit("date", zone)
 
 
-def _spelled_number(value: float, precision: float) -> str:
-    """It has at least three digits, unless they are only the rounding error of a mean that is zero."""
+def _format_number(value: float, precision: float) -> str:
+    """At least three significant digits. A value far below `precision` is rounding error, and prints as 0."""
     if abs(value) < 1e-6 * precision < np.inf:
         return "0"
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -85,17 +85,17 @@ def _spelled_number(value: float, precision: float) -> str:
     return f"{value:,.0f}" if digits - 1 <= size < 15 else f"{value:,.{digits}g}"
 
 
-def _spelled_date(value: float, precision: float, zone: tzinfo | None) -> str:
+def _format_date(value: float, precision: float, zone: tzinfo | None) -> str:
     try:
         moment = (_EPOCH + timedelta(seconds=value)).astimezone(zone or timezone.utc)
     except OverflowError:
-        # Python's years end at 1 and 9999, and NumPy's do not.
+        # Python's dates are limited to the years 1 to 9999, and NumPy's are not.
         return str(np.datetime64(int(value // _DAY), "D"))
     if precision >= _DAY:
         return moment.date().isoformat()
-    return f"{moment.date()} {_spelled_clock(moment, precision)} {moment.tzname() if zone else ''}".rstrip()
+    return f"{moment.date()} {_format_clock(moment, precision)} {moment.tzname() if zone else ''}".rstrip()
 
 
-def _spelled_clock(moment: datetime, precision: float) -> str:
+def _format_clock(moment: datetime, precision: float) -> str:
     shown = "microseconds" if 0 < precision < 1 else "seconds" if precision < _MINUTE else "minutes"
     return moment.time().isoformat(shown)

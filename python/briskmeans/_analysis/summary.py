@@ -1,4 +1,4 @@
-"""A table that says what each cluster is."""
+"""`summarize`, which describes each cluster in the terms and units of the user's own columns."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._clustering import Clustering, Fitted, totals
-from ._input.slices import OBJECT_CELLS, slices
-from ._input.table import Table
-from ._parameters import check_parameters
-from ._profile import Profile
-from ._types import MatrixLike
+from .._input.slices import OBJECT_CELLS, slices
+from .._input.table import Table
+from .._parameters import check_parameters
+from .._types import MatrixLike
+from .clustering import Clustering, Fitted, cluster_totals
+from .profile import Profile
 
 
 def summarize(
@@ -28,36 +28,38 @@ def summarize(
 ) -> dict[str, NDArray[Any]]:
     """Describe the clusters that a fitted model, or a Pipeline that ends in one, makes of `X`.
 
-    For a Pipeline, `X` is what its first step takes. The features are then the columns that it reads, as
-    they are before any scaling, the levels of its categories, the terms of its texts, and the shares of
-    missing values. A Pipeline with a step that drops or reorders rows is refused.
+    For a Pipeline, `X` is the input of its first step. The features are then the columns that the Pipeline
+    uses, with their values before any scaling: numbers, the levels of categories, the terms of texts, and
+    the shares of missing values. A Pipeline with a step that drops or reorders rows is refused.
 
     Parameters
     ----------
     model : a fitted model or Pipeline
     X : array, data frame, sparse matrix, or whatever the Pipeline takes
     labels : array of shape (n_samples,), optional
-        Each row's cluster, such as a balanced fit's `labels_`. By default it is that of `predict(X)`.
+        Each row's cluster, such as a balanced fit's `labels_`. The default is `predict(X)`.
     sample_weight : array of shape (n_samples,), optional
-        They weight the sizes and the means, and never change a row's cluster.
+        Weights for the sizes and the means. They never change a row's cluster.
     feature_names : list of str, optional
-        Those of the columns of `X`, such as a vectoriser's `get_feature_names_out()`. By default they are
-        a frame's, or x0, x1, ...
+        Names for the columns of `X`, such as a vectoriser's `get_feature_names_out()`. The default is a
+        frame's column names, or x0, x1, ...
     n_top_features, n_central_rows : int
-        The most that are listed for a cluster.
+        The maximum number of features, and of central rows, to list for each cluster.
 
     Returns
     -------
-    dict of arrays with an item for each cluster, which `pandas.DataFrame` takes
-        `size`: its rows, or the sum of their weights. `share`: that as a share of all.
-        `spread`: the mean distance from its rows to its centre.
-        `nearest`, `nearest_distance`: the nearest other centre. Distances are those of `transform`.
-        `central_rows`: the positions in `X` of its rows that are nearest to its centre.
-        `features`: the names of those that most set it apart, by their distance from the overall mean in
-        standard deviations. For text these are the terms whose weight most exceeds their overall mean.
-        `means`, `overall_means`: of those features, in the cluster and in all of `X`. Dates, durations
-        and times are in seconds, and dates count from 1970 in UTC.
-        `description`: the same in words.
+    dict of arrays of length `n_clusters`
+        It can be passed to `pandas.DataFrame`. For each cluster, the keys give:
+
+        - `size`: its number of rows, or the sum of their weights. `share`: that as a share of the total.
+        - `spread`: the mean distance from its rows to its centre, as `transform` measures it.
+        - `nearest`, `nearest_distance`: the nearest other centre, and the distance to it.
+        - `central_rows`: the positions in `X` of its rows that are nearest to its centre.
+        - `features`: the names of the features whose means differ most from the overall means, in standard
+          deviations. For text, these are the terms whose weight most exceeds their overall mean.
+        - `means`, `overall_means`: the means of those features in the cluster, and in all of `X`. Dates,
+          durations and times are in seconds, and dates count from 1970 in UTC.
+        - `description`: those features and means as text.
 
     Examples
     --------
@@ -72,16 +74,15 @@ def summarize(
     profile = Profile.of(clustering, feature_names, int(n_top_features))
     sizes, distances = clustering.sizes, clustering.data.distances_to(clustering.codebook, clustering.labels)
     tops = [profile.ranked(cluster, int(n_top_features)) for cluster in range(len(sizes))]
-    nearest, gaps = _nearest_others(clustering)
+    n_central_rows = int(n_central_rows) if clustering.has_positions else 0
+    nearest, nearest_distances = _nearest_others(clustering)
     return {
         "size": sizes,
         "share": sizes / sizes.sum(),
         "spread": _spreads(clustering, distances),
         "nearest": nearest,
-        "nearest_distance": gaps,
-        "central_rows": _objects(
-            _central_rows(clustering, distances, int(n_central_rows) * clustering.has_positions)
-        ),
+        "nearest_distance": nearest_distances,
+        "central_rows": _objects(_central_rows(clustering, distances, n_central_rows)),
         "features": _objects(profile.names[top].tolist() for top in tops),
         "means": _objects(means[top].tolist() for means, top in zip(profile.means, tops, strict=True)),
         "overall_means": _objects(profile.overall_means[top].tolist() for top in tops),
@@ -90,17 +91,18 @@ def summarize(
 
 
 def _objects(items: Iterable[Any]) -> NDArray[np.object_]:
+    """A 1-D array, even if the items are lists of equal length."""
     return np.fromiter(items, object)
 
 
 def _spreads(clustering: Clustering, distances: NDArray[np.float64]) -> NDArray[np.float64]:
     labels, weights, k = clustering.labels, clustering.relative_weights, len(clustering.sizes)
     sums = sum(
-        totals(labels[rows], distances[rows] * (1 if weights is None else weights[rows]), k)
+        cluster_totals(labels[rows], distances[rows] * (1 if weights is None else weights[rows]), k)
         for rows in slices(len(labels))
     )
     with np.errstate(invalid="ignore"):
-        return np.asarray(sums / totals(labels, weights, k), np.float64)
+        return np.asarray(sums / cluster_totals(labels, weights, k), np.float64)
 
 
 def _nearest_others(clustering: Clustering) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
@@ -108,25 +110,28 @@ def _nearest_others(clustering: Clustering) -> tuple[NDArray[np.int32], NDArray[
     if len(centers) == 1:
         return np.array([-1], np.int32), np.array([np.nan])
     labels, distances = clustering.codebook.nearest(Table(centers), clustering.threads, 2)
-    # Of equal centres the lowest comes first, so a centre need not be its own nearest.
+    # Ties go to the lowest index, so a duplicate of a centre may rank before the centre itself.
     own = np.arange(len(centers))
     other = (labels[:, 0] == own).astype(np.intp)
     return labels[own, other], distances[own, other].astype(np.float64)
 
 
 def _central_rows(clustering: Clustering, distances: NDArray[np.float64], count: int) -> list[list[int]]:
-    """Of each cluster's rows that have weight, the nearest, and of equally near ones the first."""
+    """Each cluster's `count` nearest rows of positive weight. Ties go to the earlier row.
+
+    `kept` holds the best rows so far. Once a cluster has `count`, only rows below its threshold can enter.
+    """
     labels, weights, k = clustering.labels, clustering.data.weights, len(clustering.sizes)
-    kept, limits = np.empty(0, np.intp), np.full(k, np.inf if count else 0)
+    kept, thresholds = np.empty(0, np.intp), np.full(k, np.inf if count else 0)
     for rows in slices(len(labels), OBJECT_CELLS):
-        nearer = distances[rows] < limits[labels[rows]]
-        kept = np.r_[
-            kept, rows.start + np.flatnonzero(nearer if weights is None else nearer & (weights[rows] > 0))
-        ]
+        nearer = distances[rows] < thresholds[labels[rows]]
+        if weights is not None:
+            nearer &= weights[rows] > 0
+        kept = np.r_[kept, rows.start + np.flatnonzero(nearer)]
         kept = kept[np.lexsort((distances[kept], labels[kept]))]
         ranks = np.arange(len(kept)) - np.searchsorted(labels[kept], labels[kept])
         last = kept[ranks == count - 1]
-        limits[labels[last]] = distances[last]
+        thresholds[labels[last]] = distances[last]
         kept = kept[ranks < count]
     return [rows.tolist() for rows in np.split(kept, np.searchsorted(labels[kept], np.arange(1, k)))]
 
@@ -137,6 +142,6 @@ def _described(profile: Profile, cluster: int, features: NDArray[np.intp]) -> st
         if profile.kinds[feature] == "terms":
             return name
         own, overall = profile.means[cluster, feature], profile.overall_means[feature]
-        return f"{name} {profile.spelled(feature, own)} (overall {profile.spelled(feature, overall)})"
+        return f"{name} {profile.format(feature, own)} (overall {profile.format(feature, overall)})"
 
     return ", ".join(map(phrase, features.tolist()))

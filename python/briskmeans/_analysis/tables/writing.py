@@ -1,4 +1,7 @@
-"""Writes cells into a sample of a table. The sample keeps its container and its columns' types."""
+"""Overwrites cells in a sample of a table, for a probe.
+
+The sample keeps its container and its column types, because a transformer may depend on both.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +10,16 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from narwhals.dependencies import get_pyarrow
+from narwhals.dependencies import get_polars, get_pyarrow
 
-from .._input.columns import Columns
-from .._input.rows import Positions, is_arrow, is_pandas, taken
+from .columns import Columns
+from .rows import Positions, is_arrow, is_pandas, take_rows
 
 
 def with_cells(sample: Any, targets: Positions, table: Columns, columns: Positions, donors: Positions) -> Any:
-    """`sample`, where the cell at row i and column `targets[j]` is that of `table` at row `donors[i, j]` and
-    column `columns[j]`. One column of `donors` serves for all. `sample` itself may be changed.
+    """Set `sample[i, targets[j]] = table[donors[i, j], columns[j]]` for all i and j, and return the sample.
+
+    If `donors` has one column, that serves for every j. `sample` may be changed in place, or replaced.
     """
     if scipy.sparse.issparse(sample):
         return _with_sparse_cells(sample, table.matrix, columns, donors)
@@ -26,18 +30,18 @@ def with_cells(sample: Any, targets: Positions, table: Columns, columns: Positio
             for row, rows in zip(sample, donors.tolist(), strict=True)
         ]
     if table.labels is None:
-        # The array shares its memory with a container such as xarray's.
+        # `asanyarray` gives a view, so this also writes to a container such as xarray's.
         np.asanyarray(sample)[:, targets] = table.matrix[donors, columns]
         return sample
     if is_pandas(sample):
         return _with_pandas_cells(sample, targets, table, columns, donors)
     for target, column, rows in zip(targets.tolist(), columns.tolist(), donors.T, strict=True):
-        sample = _with_column(sample, target, taken(table.column(column), np.ascontiguousarray(rows)))
+        sample = _with_column(sample, target, take_rows(table.column(column), np.ascontiguousarray(rows)))
     return sample
 
 
 def with_texts(sample: Any, target: int, texts: list[Any]) -> Any:
-    """`sample`, with other values in a column of text. `sample` itself may be changed."""
+    """Put `texts` in the column `target`, and return the sample, which may be changed in place."""
     if isinstance(sample, Sequence):
         return [_with_row_cells(row, [target], [text]) for row, text in zip(sample, texts, strict=True)]
     if isinstance(sample, np.ndarray):
@@ -47,11 +51,11 @@ def with_texts(sample: Any, target: int, texts: list[Any]) -> Any:
         return sample
     if is_arrow(sample):
         return _with_column(sample, target, get_pyarrow().array(texts, sample.field(target).type))
-    old = sample.iloc[:, target] if is_pandas(sample) else sample.to_series(target)
     if is_pandas(sample):
+        old = sample.iloc[:, target]
         sample.isetitem(target, type(old)(texts, old.index, old.dtype))
         return sample
-    return _with_column(sample, target, type(old)(texts, dtype=old.dtype))
+    return _with_column(sample, target, get_polars().Series(texts, dtype=sample.dtypes[target]))
 
 
 def _with_column(frame: Any, target: int, column: Any) -> Any:
@@ -76,35 +80,35 @@ def _with_pandas_cells(
     if table.matrix is not None:
         sample.iloc[:, targets] = table.matrix[donors, columns]
         return sample
-    used, places = np.unique(donors, return_inverse=True)
-    values, places = table.native.take(used), places.reshape(donors.shape)
+    used, indices = np.unique(donors, return_inverse=True)
+    values, indices = table.native.take(used), indices.reshape(donors.shape)
     # Columns of one NumPy type are written together, which is far quicker for a wide frame.
     by_type: dict[Any, list[int]] = {}
     for index, dtype in enumerate(values.dtypes.iloc[columns]):
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             by_type.setdefault(dtype, []).append(index)
         else:
-            column = values.iloc[places[:, index], columns[index]]
+            column = values.iloc[indices[:, index], columns[index]]
             sample.isetitem(targets[index], column.set_axis(sample.index))
     for group in by_type.values():
         block = values.iloc[:, columns[group]].to_numpy()
-        sample.iloc[:, targets[group]] = np.take_along_axis(block, places[:, group], axis=0)
+        sample.iloc[:, targets[group]] = np.take_along_axis(block, indices[:, group], axis=0)
     return sample
 
 
 def _with_sparse_cells(sample: Any, matrix: Any, columns: Positions, donors: Positions) -> Any:
-    """The sample has the columns of `matrix`."""
+    """`with_cells` for a sparse sample, which has the same columns as `matrix`."""
     old, is_changed = sample.tocoo(), np.zeros(sample.shape[1], bool)
     is_changed[columns] = True
     if donors.shape[1] == 1:
         new = matrix[donors[:, 0]].tocoo()
-        values, rows, places = (part[is_changed[new.col]] for part in (new.data, new.row, new.col))
+        values, rows, indices = (part[is_changed[new.col]] for part in (new.data, new.row, new.col))
     else:
-        rows, places = np.arange(len(donors)).repeat(len(columns)), np.tile(columns, len(donors))
-        values = scipy.sparse.csr_matrix(matrix)[donors.ravel(), places].A1
-        values, rows, places = (part[values != 0] for part in (values, rows, places))
+        rows, indices = np.arange(len(donors)).repeat(len(columns)), np.tile(columns, len(donors))
+        values = scipy.sparse.csr_matrix(matrix)[donors.ravel(), indices].A1
+        values, rows, indices = (part[values != 0] for part in (values, rows, indices))
     kept = ~is_changed[old.col]
     values = np.r_[old.data[kept], values].astype(old.dtype)
     # Some of scikit-learn's steps take only 32-bit indices.
-    rows, places = (np.r_[a[kept], b].astype(a.dtype) for a, b in ((old.row, rows), (old.col, places)))
-    return type(old)((values, (rows, places)), old.shape).asformat(sample.format)
+    rows, indices = (np.r_[a[kept], b].astype(a.dtype) for a, b in ((old.row, rows), (old.col, indices)))
+    return type(old)((values, (rows, indices)), old.shape).asformat(sample.format)

@@ -1,4 +1,4 @@
-"""A fitted model, or a Pipeline that ends in one, and the clusters that it makes of some rows."""
+"""The common first step of `summarize`, `align` and the plots: transform X, check it, and label its rows."""
 
 from __future__ import annotations
 
@@ -10,25 +10,24 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.pipeline import Pipeline
 
-from ._base import CenterModel
-from ._bridge.data import Data
-from ._checks import rows_to_query
-from ._input.cells import holds_reals, refuse_unless_numbers
-from ._input.columns import Columns, is_table
-from ._input.lazy import has_open_order, loaded_together
-from ._input.levels import is_missing
-from ._input.slices import OBJECT_CELLS, slices
-from ._input.table import as_vector
-from ._pipeline import Steps
-from ._probing.run import Run
-from ._probing.taps import Tap, tapped
-from ._types import Labels, MatrixLike
+from .._base import CenterModel
+from .._bridge.data import Data
+from .._checks import rows_to_query
+from .._input.cells import holds_reals, refuse_unless_numbers
+from .._input.lazy import has_stable_order, loaded_together
+from .._input.slices import OBJECT_CELLS, slices
+from .._input.table import as_vector
+from .._types import Labels, MatrixLike
+from .pipeline import Steps
+from .probing.hooks import HookedSteps
+from .probing.output import PipelineOutput
+from .tables.levels import is_missing
 
 Fitted: TypeAlias = CenterModel | Pipeline
 
 
-def totals(labels: Labels, weights: NDArray[np.float64] | None, n_clusters: int) -> NDArray[Any]:
-    """Each cluster's rows, or the sum of their weights."""
+def cluster_totals(labels: Labels, weights: NDArray[np.float64] | None, n_clusters: int) -> NDArray[Any]:
+    """Each cluster's number of rows, or the sum of their weights."""
     sums: NDArray[Any] = np.zeros(n_clusters, np.int64 if weights is None else np.float64)
     for rows in slices(len(labels)):
         sums += np.bincount(labels[rows], None if weights is None else weights[rows], n_clusters)
@@ -36,7 +35,7 @@ def totals(labels: Labels, weights: NDArray[np.float64] | None, n_clusters: int)
 
 
 class Clustering:
-    """Rows as the model gets them, with their labels. `for_profile` also records what `Profile` needs."""
+    """The rows as the model gets them, and their labels. `for_profile` adds the hooks that probes need."""
 
     def __init__(
         self,
@@ -50,20 +49,16 @@ class Clustering:
         self.steps = Steps.of_ours(fitted)
         self.model: CenterModel = self.steps.model
         self.codebook = self.model._codebook()
-        #: Whether a position among the rows means anything to the user.
-        self.has_positions = not has_open_order(X)
+        #: Whether row numbers mean anything to the user. Those of a shuffled Dask frame do not.
+        self.has_positions = has_stable_order(X)
         X, sample_weight, labels = loaded_together(X=X, sample_weight=sample_weight, labels=labels)
-        # A vectoriser takes any iterable of texts, but a probe must pick rows.
+        # A vectoriser takes any iterable of texts, but a probe needs to index the rows.
         is_stream = isinstance(X, Iterable) and not hasattr(X, "__getitem__") and not hasattr(X, "shape")
         self.X = list(X) if is_stream else X
-        self.taps: list[Tap] = []
-        self.stand_ins = []
-        if for_profile and self.steps.transformers:
-            self.stand_ins = tapped(
-                self.steps.transformers, self.taps, Columns(self.X) if is_table(self.X) else None
-            )
-        self.run = Run(self.steps.transformers, self.X, self.stand_ins) if self.steps.transformers else None
-        rows = self.run.table if self.run else self.X
+        transformers = self.steps.transformers
+        self.hooked = HookedSteps(transformers, self.X) if transformers and for_profile else None
+        self.output = PipelineOutput(transformers, self.X, self.hooked) if transformers else None
+        rows = self.output.table if self.output else self.X
         self.table, self.threads = rows_to_query(self.model, rows, self.codebook.n_features)
         self.data = Data(self.table, sample_weight, self.codebook.metric, self.model.n_threads)
         if self.data.weights is not None and not self.data.weights.any():
@@ -73,16 +68,16 @@ class Clustering:
 
     @cached_property
     def labels(self) -> Labels:
-        """Those that were given, or else those of `predict`."""
+        """The labels of `predict`, unless the constructor was given labels."""
         return self.model._labels_of(self.table)
 
     @cached_property
     def sizes(self) -> NDArray[Any]:
-        return totals(self.labels, self.data.weights, self.codebook.n_clusters)
+        return cluster_totals(self.labels, self.data.weights, self.codebook.n_clusters)
 
     @cached_property
     def relative_weights(self) -> NDArray[np.float64] | None:
-        """The heaviest is 1, so that their unit cannot make a product overflow."""
+        """The weights divided by the largest, so that multiplying by them cannot overflow."""
         weights = self.data.weights
         if weights is None:
             return None
@@ -106,11 +101,11 @@ def _checked_labels(given: ArrayLike, n_samples: int, n_clusters: int) -> Labels
         if not holds_reals(part.dtype):
             refuse_unless_numbers(part, "labels")
         numbers = part.astype(np.float64)
-        is_right = (numbers >= 0) & (numbers < n_clusters) & (numbers == np.floor(numbers))
-        if not is_right.all():
-            row = int(is_right.argmin())
+        is_valid = (numbers >= 0) & (numbers < n_clusters) & (numbers == np.floor(numbers))
+        if not is_valid.all():
+            row = int(is_valid.argmin())
             found = "a missing value" if np.isnan(numbers[row]) else part[row]
-            wish = f"labels must be whole numbers from 0 to {n_clusters - 1}"
-            raise ValueError(f"{wish}, but row {rows.start + row} has {found}.")
+            requirement = f"labels must be whole numbers from 0 to {n_clusters - 1}"
+            raise ValueError(f"{requirement}, but row {rows.start + row} has {found}.")
         labels[rows] = numbers
     return labels

@@ -1,4 +1,4 @@
-"""A Pipeline taken apart: its transformers, and its model."""
+"""Splits a Pipeline into its transformers and its model, so that a bare model is just the case of none."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from ._base import CenterModel
+from .._base import CenterModel
 
 
 class Steps(NamedTuple):
@@ -25,6 +25,7 @@ class Steps(NamedTuple):
 
     @classmethod
     def of_ours(cls, fitted: Any) -> Steps:
+        """`of`, which also requires a fitted briskmeans clusterer."""
         steps = cls.of(fitted)
         if not isinstance(steps.model, CenterModel):
             kind = type(steps.model)
@@ -50,12 +51,12 @@ def flattened(estimator: Any) -> list[Any]:
         return flattened(estimator.estimator)
     if isinstance(estimator, Pipeline):
         return [leaf for _, step in estimator.steps for leaf in flattened(step)]
-    # A sampler, in a Pipeline of imbalanced-learn, acts only during a fit.
+    # An imbalanced-learn sampler acts only during a fit.
     is_sampler = hasattr(estimator, "fit_resample") and not hasattr(estimator, "transform")
     return [] if estimator is None or isinstance(estimator, str) or is_sampler else [estimator]
 
 
-def transformed(transformers: list[Any], X: Any) -> Any:
+def apply_steps(transformers: list[Any], X: Any) -> Any:
     for transformer in transformers:
         X = transformer.transform(X)
     return X

@@ -1,4 +1,4 @@
-"""Reads the columns of a table as the user holds it. Its cells need not be numbers, and may be missing."""
+"""One interface to the columns of any table. Its cells need not be numbers, and may be missing."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ import scipy.sparse
 from narwhals.dependencies import get_pyarrow, is_polars_dataframe
 from numpy.typing import NDArray
 
-from .cells import holds_reals
-from .lazy import loaded
-from .levels import MISSING, Levels, cells_of
-from .measures import Unit, in_seconds
+from ..._input.cells import holds_reals
+from ..._input.frames import is_one_real_array
+from ..._input.lazy import loaded
+from ..._input.slices import row_slices, slices
+from ..._input.table import as_table
+from .levels import MISSING, Levels, cells_of, is_missing
 from .rows import Positions, count_rows, is_arrow, is_pandas
-from .slices import slices
-from .table import as_table
+from .units import Unit, in_seconds
 
-#: Gives the name at a position. Names are made on demand, since few of a million terms or levels are shown.
+#: Maps a position to a name. Names are made on demand, because only a few of a million terms are shown.
 Namer: TypeAlias = Callable[[int], str]
 
 
@@ -38,7 +39,7 @@ class Columns:
         self.n_columns: int = self.matrix.shape[1] if self.labels is None else len(self.labels)
 
     @cached_property
-    def plain(self) -> NDArray[np.bool_]:
+    def is_numeric(self) -> NDArray[np.bool_]:
         """Which columns have a type of integers, floats or booleans."""
         if self.matrix is not None:
             return np.full(self.n_columns, holds_reals(self.matrix.dtype))
@@ -60,10 +61,10 @@ class Columns:
     def equals(self, position: int, other: Columns, other_position: int) -> bool:
         """Whether a column has the values of one of another table, row by row."""
         pairs = (self, position), (other, other_position)
-        if self.plain[position] and other.plain[other_position]:
-            first, second = (table._floats(np.array([place])) for table, place in pairs)
+        if self.is_numeric[position] and other.is_numeric[other_position]:
+            first, second = (table._floats(np.array([j])) for table, j in pairs)
             return np.array_equal(first, second, equal_nan=True)
-        own, others = (Levels.of(table.column(place)) for table, place in pairs)
+        own, others = (Levels.of(table.column(j)) for table, j in pairs)
         return own.values == others.values and np.array_equal(own.codes, others.codes)
 
     def column(self, position: int) -> Any:
@@ -77,11 +78,11 @@ class Columns:
         return self.native.column(position) if is_arrow(self.native) else self.native.to_series(position)
 
     def numbers(self, positions: Positions) -> Iterator[tuple[Positions, Any]]:
-        """The plain ones among some columns, in groups: their positions, and an array or a CSR matrix.
+        """The numeric ones among some columns, in groups: their positions, and an array or a CSR matrix.
 
         NaN is a missing value. The values may share memory with the table.
         """
-        positions = positions[self.plain[positions]]
+        positions = positions[self.is_numeric[positions]]
         if not len(positions):
             return
         if self.matrix is not None and not np.ma.isMaskedArray(self.matrix):
@@ -95,11 +96,11 @@ class Columns:
             yield positions[group], self._floats(positions[group])
 
     def seconds(self, position: int) -> tuple[NDArray[np.float64], Unit] | None:
-        """A column as numbers, if NumPy has a type for its dates or durations."""
+        """A column of dates or durations in seconds, or `None` if it is no `datetime64` or `timedelta64`."""
         column = self.column(position)
         if self.matrix is None and self._dtypes[position] not in (nw.Datetime, nw.Date, nw.Duration):
             return None
-        # The other libraries give NumPy their times in UTC, while pandas would give objects.
+        # Polars and Arrow convert times with a zone to UTC for NumPy, but pandas would give objects.
         has_zone = is_pandas(column) and getattr(column.dtype, "tz", None) is not None
         times = np.asarray(column.dt.tz_convert(None) if has_zone else column)
         if times.dtype.kind not in "mM":
@@ -109,7 +110,7 @@ class Columns:
         return in_seconds(times, getattr(first, "tzinfo", None))
 
     def missing(self, position: int) -> NDArray[np.bool_]:
-        """Which cells of a column that is not plain are missing."""
+        """Which cells of a non-numeric column are missing."""
         column = self.column(position)
         if is_pandas(column):
             return np.asarray(column.isna())
@@ -117,13 +118,28 @@ class Columns:
             return np.asarray(column.is_null())
         return np.asarray(Levels.of(column).codes == MISSING)
 
+    def rows_holding(self, marker: Any, positions: Positions) -> dict[int, Positions]:
+        """For each of some columns, the rows that hold `marker`, if any. A NaN marker finds all nulls."""
+        found: dict[int, Positions] = {}
+        is_nan = is_missing(marker)
+        for group, matrix in [] if isinstance(marker, str) else self.numbers(positions):
+            _, rows, columns = find_cells(matrix, lambda cells: cells != cells if is_nan else cells == marker)
+            order = np.argsort(columns, kind="stable")
+            marked, starts = np.unique(columns[order], return_index=True)
+            found.update(zip(group[marked].tolist(), np.split(rows[order], starts)[1:], strict=True))
+        for position in positions[~self.is_numeric[positions]].tolist():
+            codes, values = Levels.of(self.column(position))
+            if is_nan or marker in values:
+                found[position] = np.flatnonzero(codes == (MISSING if is_nan else values.index(marker)))
+        return {position: rows for position, rows in found.items() if len(rows)}
+
     @cached_property
     def _by_column(self) -> Any:
         return self.matrix.tocsc()
 
     @cached_property
     def _dtypes(self) -> list[Any]:
-        """A frame's types as Narwhals knows them. It takes neither equal labels nor Arrow's RecordBatch."""
+        """A frame's Narwhals types. Narwhals accepts neither duplicate labels nor Arrow's RecordBatch."""
         frame, labels = self.native, list(map(str, range(self.n_columns)))
         if is_pandas(frame):
             # With no rows, Narwhals need not look at the cells of a column of objects.
@@ -145,8 +161,29 @@ class Columns:
         return np.column_stack([np.asarray(column).astype(np.float64) for column in columns])
 
 
+def find_cells(matrix: Any, test: Callable[[Any], Any]) -> tuple[NDArray[np.float64], Positions, Positions]:
+    """The values, rows and columns of the cells that pass `test`. In a CSR matrix only stored cells count."""
+    found = []
+    for rows in row_slices(matrix):
+        if scipy.sparse.issparse(part := matrix[rows]):
+            hits = test((part := part.tocoo()).data)
+            values, row, column = part.data[hits], part.row[hits], part.col[hits]
+        else:
+            row, column = np.nonzero(test(part))
+            values = part[row, column]
+        found.append((values.astype(np.float64), rows.start + row.astype(np.intp), column))
+    values, row, column = map(np.concatenate, zip(*found, strict=True))
+    return values, row, column
+
+
+def select_columns(frame: Any, positions: list[int]) -> Any:
+    if is_pandas(frame):
+        return frame.iloc[:, positions]
+    return frame.select(positions) if is_arrow(frame) else frame[:, positions]
+
+
 def namer(names: Sequence[Any] | None) -> Namer:
-    """From a list of names, or from `None` for x0, x1, ..."""
+    """Look positions up in `names`. With `None`, the names are x0, x1, ..."""
     return "x{}".format if names is None else lambda position: str(names[position])
 
 
@@ -160,7 +197,7 @@ def labels_of(X: Any) -> list[Any] | None:
 
 
 def is_table(X: Any) -> bool:
-    """Whether it has columns, unlike a list of texts or of dicts."""
+    """Whether X has columns, unlike a list of texts or of dicts."""
     if hasattr(X, "shape"):
         return len(X.shape) == 2
     return isinstance(X, Sequence) and all(_is_row(row) and len(row) == len(X[0]) for row in X)
@@ -170,13 +207,8 @@ def _is_row(row: Any) -> bool:
     return isinstance(row, list | tuple) or (isinstance(row, np.ndarray) and row.ndim == 1)
 
 
-def _is_one_array(X: Any) -> bool:
-    dtypes = set(X.dtypes.tolist()) if is_pandas(X) else set()
-    return len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and holds_reals(dtype) for dtype in dtypes)
-
-
 def _matrix(X: Any, *, is_frame: bool) -> Any:
-    if is_frame and not _is_one_array(X):
+    if is_frame and not (is_pandas(X) and is_one_real_array(set(X.dtypes.tolist()))):
         return None
     if scipy.sparse.issparse(X):
         return as_table(X).matrix
