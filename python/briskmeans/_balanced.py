@@ -1,4 +1,4 @@
-"""k-means with limits on the clusters' sizes."""
+"""`BalancedKMeans`: k-means with lower and upper limits on the clusters' sizes."""
 
 from __future__ import annotations
 
@@ -24,40 +24,41 @@ from ._types import Auto, Callback, Center, Init, Labels, MatrixLike, Metric, Se
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_BEYOND_ANY_X = 2**31
+#: More rows than any X can have, so as a `size_max` it sets no limit.
+_UNLIMITED = 2**31
 
 
 class BalancedKMeans(CenterModel):
-    """k-means whose clusters keep within limits on their sizes. It replaces `KMeansConstrained`.
+    """k-means clustering with limits on the clusters' sizes. It replaces `KMeansConstrained`.
 
-    Every pass, and `labels_`, is the cheapest assignment that meets the limits. `predict` puts new rows in
-    the same territories, however many fall in each. `assign` keeps a batch to limits of its own.
+    Each pass, and `labels_`, uses the cheapest assignment that meets the limits. `predict` applies the fit's
+    cluster boundaries to new rows, however many fall in each cluster. `assign` applies limits to a new batch.
 
     Parameters
     ----------
     n_clusters : int
     size_min, size_max : int, array of shape (n_clusters,) or None
-        The least and the most rows of a cluster, or of each. With neither, the sizes are as equal as they can
-        be. They count rows: weights scale only costs and means.
+        The minimum and maximum number of rows, for every cluster or for each one. If both are None, the
+        sizes are as equal as possible. Limits count rows: weights affect only costs and means.
     init, n_init, max_iter, tol, verbose, random_state, copy_x, metric, center, n_threads, callback
-        As in `KMeans`. A start knows nothing of the limits.
+        As for `KMeans`. The initial centres are chosen without regard to the limits.
     n_jobs : int or None
-        Has no effect: `n_threads` limits the threads.
+        Has no effect. Use `n_threads` to limit the threads.
 
     Attributes
     ----------
     cluster_centers_, n_iter_, stop_reason_, history_, n_features_in_, feature_names_in_
-        As in `KMeans`.
+        As for `KMeans`.
     labels_ : ndarray of int32
         The cheapest labels within the limits, for the returned centres.
     inertia_ : float
         The weighted sum of the rows' costs under those labels.
     prices_ : ndarray of shape (n_clusters,)
-        What each cluster adds to a row's weighted cost in `predict`. They are the dual prices of the limits:
-        higher for a cluster that turned rows away. A model from `from_centers` has none, and assigning other
+        The dual prices of the limits, which `predict` adds to a row's weighted costs. A cluster that had to
+        turn rows away has a higher price. A model from `from_centers` has no prices, and assigning other
         `cluster_centers_` removes them.
     mean_weight_ : float
-        The mean weight of the fit's rows, which `predict` gives to rows without one.
+        The mean weight of the fitted rows. `predict` uses it if it is given no weights.
 
     Examples
     --------
@@ -130,8 +131,7 @@ class BalancedKMeans(CenterModel):
             tol=float(self.tol),
         )
         table, sample_weight = checked_input(self, X, sample_weight)
-        sizes = _sizes(self.size_min, self.size_max)
-        _native.check_sizes(sizes, table.matrix.shape[0], options.n_clusters)
+        sizes = _checked_sizes(self.size_min, self.size_max, table, options.n_clusters)
         data = Data(table, sample_weight, options.metric, self.n_threads, for_fit=True)
         labels = np.empty(data.n_samples, np.int32)
         rows = StartRows(data.matrix, data.n_features, data.names)
@@ -143,7 +143,7 @@ class BalancedKMeans(CenterModel):
         return self
 
     def predict(self, X: MatrixLike, sample_weight: ArrayLike | None = None) -> Labels:
-        """For each row, the cluster of the least `weight * cost + price`.
+        """Return, for each row, the cluster with the lowest `weight * cost + price`.
 
         For the rows and weights of the fit that is `labels_`, except for rows that tie, such as duplicates
         that a limit has split. Without `sample_weight`, every row has the weight `mean_weight_`.
@@ -160,17 +160,16 @@ class BalancedKMeans(CenterModel):
         *,
         sample_weight: ArrayLike | None = None,
     ) -> Labels:
-        """The cheapest labels for a batch of rows, within limits on how many each cluster gets.
+        """Return the cheapest labels for a batch of rows, within limits on how many each cluster gets.
 
-        The limits are this batch's own, and those of the fit play no part. With neither, the sizes are as
-        equal as they can be. A `size_max` of 0 closes a cluster.
+        The limits of the fit play no part. If both limits are None, the sizes are as equal as
+        possible. A `size_max` of 0 closes a cluster.
         """
         check_parameters(type(self).__name__, {"size_min": size_min, "size_max": size_max})
         codebook = self._codebook()
         X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
         table, _ = rows_to_query(self, X, codebook.n_features)
-        sizes = _sizes(size_min, size_max)
-        _native.check_sizes(sizes, table.matrix.shape[0], codebook.n_clusters)
+        sizes = _checked_sizes(size_min, size_max, table, codebook.n_clusters)
         data = Data(table, sample_weight, codebook.metric, self.n_threads, for_fit=True)
         labels = np.empty(data.n_samples, np.int32)
         _native.balanced_labels(data.native, codebook.native, sizes, labels)
@@ -189,32 +188,33 @@ class BalancedKMeans(CenterModel):
         return labels
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
-        names = [
-            name for name in ("size_min", "size_max", "prices_") if getattr(self, name, None) is not None
-        ]
+        names = [n for n in ("size_min", "size_max", "prices_") if getattr(self, n, None) is not None]
         vectors = {name: as_vector(getattr(self, name), name) for name in names}
         lists = {name: vector[order] for name, vector in vectors.items() if vector.ndim}
         return super()._renumbered(order) | lists
 
 
-def _sizes(size_min: SizeLimit, size_max: SizeLimit) -> tuple[Any, Any]:
-    return _counts(size_min, "size_min"), _counts(size_max, "size_max")
+def _checked_sizes(size_min: SizeLimit, size_max: SizeLimit, table: Table, k: int) -> tuple[Any, Any]:
+    """The limits as the core takes them. Impossible ones are refused before any value of X is read."""
+    sizes = _counts(size_min, "size_min"), _counts(size_max, "size_max")
+    _native.check_sizes(sizes, table.matrix.shape[0], k)
+    return sizes
 
 
 def _counts(limit: SizeLimit, name: str) -> int | NDArray[np.uintp] | None:
-    """A limit as the core takes it. An infinite or huge `size_max` is none."""
+    """One limit, as whole numbers. An infinite or huge `size_max` means no limit."""
     if limit is None:
         return None
-    wish = f"{name} must be a count of rows, or a list with one for each cluster"
+    requirement = f"{name} must be a count of rows, or a list with one for each cluster"
     try:
         counts = as_vector(limit, name).astype(np.float64)
     except (TypeError, ValueError):
-        raise ValueError(f"{wish}.") from None
+        raise ValueError(f"{requirement}.") from None
     if counts.ndim > 1:
-        raise ValueError(f"{wish}, but its shape is {counts.shape}.")
-    most = np.inf if name == "size_max" else _BEYOND_ANY_X
-    if (wrong := counts[~(counts >= 0) | (counts > most) | (counts != np.floor(counts))]).size:
+        raise ValueError(f"{requirement}, but its shape is {counts.shape}.")
+    maximum = np.inf if name == "size_max" else _UNLIMITED
+    if (invalid := counts[~(counts >= 0) | (counts > maximum) | (counts != np.floor(counts))]).size:
         no_limit = "np.inf" if name == "size_max" else "0"
-        raise ValueError(f"{wish}, but it has {wrong[0]:g}. For no limit, give {no_limit}.")
-    whole = np.minimum(counts, _BEYOND_ANY_X).astype(np.uintp)
+        raise ValueError(f"{requirement}, but it has {invalid[0]:g}. For no limit, give {no_limit}.")
+    whole = np.minimum(counts, _UNLIMITED).astype(np.uintp)
     return whole if whole.ndim else int(whole)

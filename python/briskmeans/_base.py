@@ -29,8 +29,6 @@ Model = TypeVar("Model", bound="CenterModel")
 
 
 class CenterModel(ClusterMixin, Estimator):
-    """Centres under a metric."""
-
     _array_name = "cluster_centers_"
     cluster_centers_ = FittedAttribute()
 
@@ -45,30 +43,32 @@ class CenterModel(ClusterMixin, Estimator):
     inertia_: float
     n_iter_: int
 
-    #: The `init` that `from_centers` made of a frame, and that frame's names. `init` itself is a plain array.
+    #: If `from_centers` got a frame: the array that it stored as `init`, and the frame's column names.
+    #: A later `fit` checks X against those names, as long as `init` still has those values.
     _named_init: tuple[Any, NDArray[np.object_]] | None = None
 
     @classmethod
     def from_centers(
         cls: type[Model], centers: MatrixLike, *, metric: Metric | None = None, **params: Any
     ) -> Model:
-        """A fitted model from stored centres, such as a codebook.
+        """Make a fitted model from existing centres, such as a stored codebook.
 
         Parameters
         ----------
         centers : array or data frame of shape (n_clusters, n_features)
-            They are copied. Under cosine, any that is not of unit length is scaled to it.
+            They are copied. Under cosine, they are scaled to unit length.
         metric, **params
-            The estimator's parameters. A later `fit` starts from `centers`, and minds their names.
+            The estimator's parameters. A later `fit` starts from `centers`, and requires X to have their
+            column names.
         """
         table = as_centers(centers, "centers")
         given, names = table.matrix, feature_names(table.labels)
         implied = {"n_clusters": len(given), "init": given.copy()}
-        # A subclass's constructor may take neither of them.
-        taken = signature(cls).parameters
-        passed = {name: value for name, value in implied.items() if name in taken}
+        # A subclass's constructor may not accept these two. They are then set as attributes.
+        accepted = signature(cls).parameters
+        passed = {name: value for name, value in implied.items() if name in accepted}
         model = cls(**{**passed, **params, **({} if metric is None else {"metric": metric})})
-        for name in implied.keys() - taken - params.keys():
+        for name in implied.keys() - accepted - params.keys():
             setattr(model, name, implied[name])
         if names is not None and model.init is implied["init"]:
             model._named_init = model.init, names
@@ -79,25 +79,32 @@ class CenterModel(ClusterMixin, Estimator):
         return model
 
     def predict(self, X: MatrixLike) -> Labels:
-        """The number of each row's nearest centre. A tie goes to the lowest."""
+        """Return the index of each row's nearest centre. Ties go to the lowest index."""
         codebook = self._codebook()
         return codebook.labels(*rows_to_query(self, X, codebook.n_features))
 
     def nearest(self, X: MatrixLike, n_nearest: int | None = None) -> tuple[Labels, Floats]:
-        """Each row's label, and its distance to that centre, without a table of all distances.
+        """Return each row's label and its distance to that centre, without a table of all distances.
 
-        With `n_nearest`, both have the shape (n_samples, n_nearest): the nearest centre comes first, and of
-        equally near ones the lowest.
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        n_nearest : int, optional
+            Return this number of centres for each row, nearest first. Ties go to the lowest index.
+
+        Returns
+        -------
+        labels, distances : ndarray of shape (n_samples,), or (n_samples, n_nearest) with `n_nearest`
         """
         codebook = self._codebook()
         return codebook.nearest(*rows_to_query(self, X, codebook.n_features), self._count_nearest(n_nearest))
 
     def transform(self, X: MatrixLike) -> Floats:
-        """The metric's distance from each row to each centre, of shape (n_samples, n_clusters)."""
+        """Return the distance from each row to each centre, of shape (n_samples, n_clusters)."""
         return self._distances(X)
 
     def score(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the inertia of `X`: the weighted sum of its rows' costs to their nearest centres."""
+        """Return minus the inertia of `X`, with each row assigned to its nearest centre."""
         codebook = self._codebook()
         X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         table, _ = rows_to_query(self, X, codebook.n_features)
@@ -114,7 +121,7 @@ class CenterModel(ClusterMixin, Estimator):
     ) -> Floats:
         """Fit, and return the distance from each row of `X` to each centre."""
         with suppress(AttributeError, LookupError, TypeError, ValueError):
-            # A table too large to allocate is refused now, and not after the fit. That checks all else.
+            # If the result cannot be allocated, raise MemoryError before the fit. `fit` reports other errors.
             np.empty((X.shape[0], min(X.shape[0], self.n_clusters)), np.float32)
         X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
         self.fit(X, sample_weight=sample_weight)
@@ -148,15 +155,16 @@ class CenterModel(ClusterMixin, Estimator):
         return int(n_nearest)
 
     def _distances(self, X: MatrixLike) -> Floats:
+        """`transform`, without the wrapper that `set_output` puts around it."""
         codebook = self._codebook()
         return codebook.distances(*rows_to_query(self, X, codebook.n_features))
 
     def _labels_of(self, table: Table) -> Labels:
-        """What `predict` gives for rows in memory that have been checked against the fit's features."""
+        """`predict`, for a table that `rows_to_query` has already checked."""
         return self._codebook().labels(table, threads_of(self))
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
-        """The attributes that change if each cluster `order[j]` gets the number `j`."""
+        """For `align`: the attributes that change when cluster `order[j]` becomes cluster `j`."""
         changed: dict[str, Any] = {"cluster_centers_": self._centers()[order]}
         if hasattr(self, "labels_"):
             changed["labels_"] = self._renumbered_labels(np.argsort(order).astype(np.int32))
@@ -188,7 +196,7 @@ class CenterModel(ClusterMixin, Estimator):
         return plain_centers(self._read_array(), "cluster_centers_")
 
     def _init_with_names(self) -> Init | Table:
-        """`init`, with the names that `from_centers` was given for it."""
+        """`init`, as a `Table` with column names if it came from a frame given to `from_centers`."""
         if self._named_init is None or not isinstance(self.init, np.ndarray):
             return self.init
         centers, names = self._named_init

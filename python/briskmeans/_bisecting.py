@@ -1,4 +1,4 @@
-"""The estimator that splits one cluster at a time."""
+"""`BisectingKMeans`, which builds a binary tree of clusters by splitting one cluster at a time."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class BisectingKMeans(CenterModel):
-    """Bisecting k-means. It replaces scikit-learn's `BisectingKMeans`.
+    """Bisecting k-means clustering. A drop-in replacement for scikit-learn's `BisectingKMeans`.
 
     It splits one cluster in two, by exact k-means, until there are `n_clusters`. `labels_` and `predict`
     follow the tree of splits, and so need not name the nearest centre. `nearest`, `transform` and `score`
@@ -40,16 +40,16 @@ class BisectingKMeans(CenterModel):
     n_clusters, random_state, verbose, copy_x, algorithm, metric, n_threads
         As for `KMeans`.
     init : str or callable
-        The start of a split, as for `KMeans`. A callable gets the cluster's rows, and 2 as `n_clusters`.
+        How to initialise each split, as for `KMeans`. A callable gets the cluster's rows and `n_clusters=2`.
     n_init : int
-        The runs of a split, of which the first with the lowest inertia wins.
+        The number of runs for each split. The first with the lowest inertia is kept.
     max_iter : int
-        The most passes of a run.
+        The maximum number of passes in a run.
     tol : float
-        A run ends when its centres' squared moves add up to at most `tol`. As in scikit-learn, that is in the
-        data's own units, and not a share of the variance.
+        A run stops when its centres' squared shifts add up to at most `tol`. As in scikit-learn, that is in
+        the data's own units, and not relative to the variance.
     bisecting_strategy : "biggest_inertia" or "largest_cluster"
-        Which cluster is split next: that of the largest weighted cost, or that of the most rows.
+        Which cluster is split next: the one with the largest inertia, or the one with the most rows.
 
     Attributes
     ----------
@@ -63,7 +63,8 @@ class BisectingKMeans(CenterModel):
         As for `KMeans`.
     """
 
-    #: The centre of each side of each split, and its child: a later split, or `-1 - label`.
+    #: For both sides of each split: "sides" has the centre, and "children" the index of the next split, or
+    #: `-1 - label` for a leaf.
     _tree_: dict[str, NDArray[Any]]
 
     def __init__(
@@ -99,7 +100,7 @@ class BisectingKMeans(CenterModel):
 
     @classmethod
     def from_centers(cls, centers: MatrixLike, **params: Any) -> NoReturn:
-        """Refuses, since centres alone do not give the tree."""
+        """Raise `TypeError`, because centres alone do not determine the tree."""
         raise TypeError("Centres alone do not give the tree of splits. Use KMeans.from_centers.")
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
@@ -142,7 +143,7 @@ class BisectingKMeans(CenterModel):
 
 
 class _TreeCodebook(Codebook):
-    """Leaves whose labels follow the tree."""
+    """The leaves' centres. `labels` descends the tree, and the other queries ignore it."""
 
     def __init__(self, centers: Floats, metric: str, sides: Floats, children: Labels) -> None:
         super().__init__(centers, metric)

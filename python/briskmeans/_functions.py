@@ -1,4 +1,4 @@
-"""scikit-learn's two functions."""
+"""`k_means` and `kmeans_plusplus`, with the signatures of scikit-learn's functions."""
 
 from __future__ import annotations
 
@@ -35,9 +35,17 @@ def k_means(
     return_n_iter: bool = False,
     **params: Unpack[OwnParameters],
 ) -> tuple[Floats, Labels, float] | tuple[Floats, Labels, float, int]:
-    """Fit a `KMeans`, and return its centres, labels and inertia, and with `return_n_iter` its passes.
+    """Fit a `KMeans`, and return its results as a tuple.
 
-    `params` are the other parameters of `KMeans`, such as `metric`.
+    The parameters are those of `KMeans` and its `fit`. `params` may hold any others, such as `metric`.
+
+    Returns
+    -------
+    centers : ndarray of shape (n_clusters, n_features)
+    labels : ndarray of shape (n_samples,)
+    inertia : float
+    n_iter : int
+        Only with `return_n_iter=True`.
     """
     check_parameters("k_means", {"return_n_iter": return_n_iter})
     model = KMeans(
@@ -67,10 +75,16 @@ def kmeans_plusplus(
     metric: Metric = "euclidean",
     n_threads: int | None = None,
 ) -> tuple[Floats, NDArray[np.intp]]:
-    """The rows that greedy k-means++ picks, and their numbers.
+    """Choose initial centres by greedy k-means++.
 
     Each step draws `n_local_trials` rows, by default `2 + int(log(n_clusters))`, and keeps the one that
     lowers the cost most. `x_squared_norms` is checked for length and not used.
+
+    Returns
+    -------
+    centers : ndarray of shape (n_clusters, n_features)
+    indices : ndarray of shape (n_clusters,)
+        The centres' positions among the rows of `X`.
     """
     check_parameters("kmeans_plusplus", locals())
     table, sample_weight = rows_to_fit(X, sample_weight, n_clusters, n_threads)

@@ -1,4 +1,4 @@
-"""The estimator."""
+"""`KMeans`: Lloyd's method, with the parameters of scikit-learn's estimator."""
 
 from __future__ import annotations
 
@@ -25,79 +25,87 @@ if TYPE_CHECKING:
 
 
 class KMeans(CenterModel):
-    """k-means with the answer of textbook Lloyd's method, to the bit. It replaces scikit-learn's `KMeans`.
+    """k-means clustering. A drop-in replacement for scikit-learn's `KMeans`.
+
+    The result equals that of textbook Lloyd's method, bit for bit, for every `algorithm` and `n_threads`.
 
     Parameters
     ----------
     n_clusters : int
-        The number of centres, at most the number of rows.
+        The number of clusters. It cannot exceed the number of rows.
     init : str, array of shape (n_clusters, n_features) or callable
-        The start. "k-means++" reads the data once for each centre, and "k-means||" a fixed number of times.
-        "random" draws rows. "hierarchical" suits many clusters, since its cost grows with their square root.
-        "optimal" finds the lowest possible inertia of the rows that are fitted, for one feature under a
-        Euclidean metric.
-        A callable is called as `init(X, n_clusters, random_state=...)`.
-        If centres and `X` both have column names, they must be the same.
+        How to choose the initial centres:
+
+        - "k-means++" reads the data once for each centre.
+        - "k-means||" reads the data a fixed number of times.
+        - "random" draws rows at random.
+        - "hierarchical" suits many clusters, since its cost grows with the square root of their number.
+        - "optimal" finds the lowest possible inertia of the fitted rows. It needs one feature and a
+          Euclidean metric.
+        - An array gives the centres. If it and `X` both have column names, they must be the same.
+        - A callable is called as `init(X, n_clusters, random_state=...)`.
     n_init : int or "auto"
-        The runs, of which the first with the lowest inertia wins. "auto" is 10 for "random" or a callable,
-        and else 1.
+        The number of runs, each from new initial centres. The first with the lowest inertia is kept.
+        "auto" is 10 for "random" or a callable, and otherwise 1.
     max_iter : int
-        The most passes of a run.
+        The maximum number of passes in a run.
     tol : float
-        A run ends when the centres' squared moves add up to at most `tol` times the mean column variance.
+        A run stops when the centres' squared shifts add up to at most `tol` times the mean column variance.
     verbose : int
         1 shows a progress bar.
     random_state : int, RandomState, Generator or None
-        The seed of the starts, consumed as scikit-learn consumes it.
+        Seeds the initial centres. Random numbers are consumed in the same order as in scikit-learn.
     copy_x : bool
         Has no effect: `X` is never written to.
     algorithm : str
         "auto", "tiles", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang" or "kdtree".
-        Changes the time and the memory, and never the result. "auto" picks by the data's shape and by trials.
+        It affects time and memory, but never the result. "auto" chooses by the data's shape and by trials.
     metric : "euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra" or "cosine"
-        Also "l2", and "l1" or "cityblock". Cosine is spherical k-means.
+        The aliases "l2", "l1" and "cityblock" work too. Cosine gives spherical k-means.
     center : "mean" or "median"
-        Medians, with the Manhattan metric, give k-medians.
+        "median" gives k-medians, and needs the Manhattan metric.
     n_threads : int or None
-        None or -1 takes all that affinity, quotas, `OMP_NUM_THREADS` and threadpoolctl allow.
+        The number of threads. None or -1 uses as many as CPU affinity, container quotas, `OMP_NUM_THREADS`
+        and threadpoolctl allow.
     interval_width : float or "auto"
-        The width of "pkmeans"' margin intervals. Narrow ones skip more rows, and take more memory.
+        The width of the margin intervals of "pkmeans". Narrow ones skip more rows, and take more memory.
         "auto" is a tenth of the smallest positive range of a column.
     max_memory : int or None
-        The bytes that bounds and encoded rows may take. With fewer, a fit is slower and its result the same.
-        None is the larger of 256 MiB and the size of `X`, plus 64 bytes a row.
+        The memory budget for bounds and encoded rows, in bytes. A smaller one makes a fit slower, but does
+        not change its result. None is the larger of 256 MiB and the size of `X`, plus 64 bytes a row.
     callback : callable or None
         Called after each pass with a dict of `run`, `iteration` (both from 1) and the keys of `history_`.
         After each move of a local search it gets those of the move's last pass, with `move` (from 1) and
-        `inertia` (the lowest so far). A true return value ends the fit, with the best so far.
+        `inertia` (the lowest so far). A true return value stops the fit, which keeps its best result.
     max_samples : int or None
-        Make the runs on a seeded sample of at most so many rows. `labels_` and `inertia_` still cover all
-        rows, and `history_` is that of the sample.
+        Fit on a random sample of at most `max_samples` rows. `labels_` and `inertia_` still cover all rows,
+        while `history_` describes the sample.
     local_search : int
-        Go on from the best run with moves of whole centres, until so many in a row have lowered the inertia
-        by no more than `tol` of it. 10 is quick, and 2000 with `tol=0` is thorough. 0 makes no move.
+        After the best run, keep relocating centres until `local_search` consecutive moves have each lowered
+        the inertia by no more than `tol` times its value. 0 turns the search off, 10 is quick, and 2000
+        with `tol=0` is thorough.
 
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
-        Float32 for float32 data, and else float64.
+        Float32 for float32 data, and otherwise float64.
     labels_ : ndarray of int32
         Always equal to `predict(X)`.
     inertia_ : float
-        The weighted sum of the rows' costs: squared distances under "euclidean", and else distances.
+        The weighted sum of the rows' costs: squared distances under "euclidean", and otherwise distances.
     n_iter_ : int
-        The passes of the best run, before any local search.
+        The number of passes in the best run, before any local search.
     stop_reason_ : "converged", "tol", "cycle", "max_iter", "callback" or "local_search"
     history_ : dict of arrays of length `n_iter_`
-        `rows_visited`, `distances`, `labels_changed`, `center_shift` and `seconds`. The counts of work and
-        the times are diagnostics, which may change in any release.
+        `rows_visited`, `distances`, `labels_changed`, `center_shift` and `seconds` for each pass. The counts
+        of work and the times are diagnostics, which may change in any release.
     algorithm_ : str
-        The algorithm that ran: also a diagnostic.
+        The algorithm that ran. This is a diagnostic too.
     interval_width_ : float or None
         The width that "pkmeans" used.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
-        Only if `X` had names.
+        Defined only if `X` had column names that are all strings.
 
     Examples
     --------
@@ -110,7 +118,7 @@ class KMeans(CenterModel):
     algorithm_: Algorithm
     interval_width_: float | None
 
-    #: For a subclass whose constructor sets only the parameters that it knows.
+    #: Defaults for a user's subclass whose constructor predates these parameters.
     max_samples: int | None = None
     local_search: int = 0
 

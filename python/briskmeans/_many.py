@@ -1,4 +1,7 @@
-"""Many small fits in one call."""
+"""`fit_many`, for problems that are each too small to keep several threads busy.
+
+The core runs one fit on each thread. Python converts the problems and passes them to it in batches.
+"""
 
 from __future__ import annotations
 
@@ -34,15 +37,16 @@ from ._types import Floats, Seed
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-#: The most problems that the core borrows at once. Each borrow is checked against all the others.
+#: The maximum number of problems in a batch. rust-numpy checks each borrowed array against the others, so
+#: the cost of a batch is quadratic in this.
 _BATCH = 256
-#: A batch ends early once it has this number of cells for each thread, since they may have been copied.
+#: A batch ends early at this number of cells for each thread, which bounds the memory of converted copies.
 _BATCH_CELLS = 1 << 26
 
 
 @dataclass(frozen=True)
 class ManyFits:
-    """What `fit_many` found, indexed by problem."""
+    """The results of `fit_many`, indexed by problem."""
 
     #: For a 3-D `X` an array of shape (n_problems, n_clusters, n_features), and for a list a list.
     centers: Any
@@ -66,7 +70,7 @@ def fit_many(
     random_state: Seed = None,
     **params: Unpack[Parameters],
 ) -> ManyFits:
-    """Fit each of many problems, across all cores.
+    """Fit k-means to each of many independent problems, in parallel.
 
     Each result equals that of `KMeans(n_clusters, random_state=seed, **params)` on its problem and weights.
     All problems have the same `seed`: `random_state` if that is an integer, and else `randint(2**32)` of it.
@@ -74,11 +78,16 @@ def fit_many(
     Parameters
     ----------
     X : array of shape (n_problems, n_samples, n_features), or list of arrays, frames or sparse matrices
-        Those in a list may differ in shape and type.
+        The problems in a list may differ in shape and type.
     sample_weight : array of shape (n_problems, n_samples), or list of weights or None, optional
     **params
-        Those of `KMeans`, but for `callback` and a callable `init`. Centres as `init` serve every problem,
-        and a 3-D array or a list of them gives each its own. `max_memory` is the budget of one problem.
+        Parameters of `KMeans`, except `callback` and a callable `init`. A 2-D `init` is used for every
+        problem, while a 3-D array or a list of arrays has one for each. `max_memory` applies to each problem.
+
+    Returns
+    -------
+    ManyFits
+        The `centers`, `labels`, `inertia` and `n_iter` of each problem.
 
     Examples
     --------
@@ -93,14 +102,14 @@ def fit_many(
         )
     X = list(X) if isinstance(X, Iterator) else X
     if not _has_lazy_items(X) and not _has_lazy_items(sample_weight):
-        # Otherwise each problem is computed in its turn, with its own weights.
+        # Lazy items of a list are computed later instead, each problem together with its own weights.
         X, sample_weight = loaded_together(problems=X, sample_weight=sample_weight)
     problems = _problems(X)
-    weights = _one_for_each(sample_weight, len(problems), "sample_weight")
-    starts = _one_for_each(loaded(model.init), len(problems), "init") if _is_for_each(model.init) else None
+    weights = _per_problem(sample_weight, len(problems), "sample_weight")
+    starts = _per_problem(loaded(model.init), len(problems), "init") if _is_per_problem(model.init) else None
     init = model.init if isinstance(model.init, str) else "random"
     seed, find_threads = as_integer(random_state), partial(threads, model.n_threads)
-    most_cells = _BATCH_CELLS * thread_count(model.n_threads)
+    max_cells = _BATCH_CELLS * thread_count(model.n_threads)
     reports: list[_native.ProblemReport] = []
     with Progress(bool(model.verbose)) as progress:
         while (first := len(reports)) < len(problems):
@@ -108,12 +117,12 @@ def fit_many(
             batch: list[Problem] = []
             cells = 0
             for number in range(first, min(first + _BATCH, len(problems))):
-                with _naming(number):
+                with _errors_name_problem(number):
                     rows, own_weights = loaded_together(X=problems[number], sample_weight=weights[number])
                     tables.append(table := as_table(rows, "X", find_threads))
                     start = model.init if starts is None else starts[number]
                     batch.append(_problem(table, own_weights, start, options.n_clusters))
-                if (cells := cells + table.matrix.size) >= most_cells:
+                if (cells := cells + table.matrix.size) >= max_cells:
                     break
             try:
                 reports += _native.fit_many(batch, first, options, init, seed, find_threads)
@@ -138,7 +147,7 @@ def _has_lazy_items(values: Any) -> bool:
 
 
 def _problems(X: Any) -> Any:
-    """A sequence, or a 3-D array."""
+    """X as a sequence or a 3-D array, which is not empty."""
     if not isinstance(X, Sequence):
         X = inner_array(X) if is_lazy(X) else loaded(X)
         shape = getattr(X, "shape", ())
@@ -152,7 +161,7 @@ def _problems(X: Any) -> Any:
     return X
 
 
-def _one_for_each(values: Any, count: int, name: str) -> Any:
+def _per_problem(values: Any, count: int, name: str) -> Any:
     if values is None or np.isscalar(values):
         return [values] * count
     if not isinstance(values, Sequence):
@@ -171,7 +180,7 @@ def _by_problem(values: Any, name: str) -> Any:
     return np.asanyarray(dense(unframed(loaded(values), name)[0]))
 
 
-def _is_for_each(init: Any) -> bool:
+def _is_per_problem(init: Any) -> bool:
     if isinstance(init, Sequence) and not isinstance(init, str):
         return len(init) > 0 and np.ndim(init[0]) == 2
     return len(getattr(init, "shape", ())) == 3
@@ -187,7 +196,7 @@ def _problem(table: Table, weights: Any, init: Any, n_clusters: int) -> Problem:
 
 
 @contextmanager
-def _naming(problem: int) -> Iterator[None]:
+def _errors_name_problem(problem: int) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
@@ -202,12 +211,12 @@ def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
 
 
 def _warn(reports: list[_native.ProblemReport], options: Options) -> None:
-    """Gives each warning of `KMeans` once, for all the problems that it holds for."""
+    """Give each of `KMeans`' warnings at most once, naming the first problem that it applies to."""
     unused = "There are fewer distinct clusters than n_clusters. Possibly due to duplicate points in X."
-    for message, holds in [
+    for message, applies in [
         (unused, [report["occupied"] < options.n_clusters for report in reports]),
         (cycle_advice(options), [report["stop_reason"] == "cycle" for report in reports]),
     ]:
-        if count := sum(holds):
-            where = f"In problem {holds.index(True)}" + f" and {count - 1} more" * (count > 1)
+        if count := sum(applies):
+            where = f"In problem {applies.index(True)}" + f" and {count - 1} more" * (count > 1)
             warnings.warn(f"{where}: {message}", ConvergenceWarning, stacklevel=3)

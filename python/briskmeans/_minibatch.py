@@ -1,4 +1,4 @@
-"""The streaming estimator."""
+"""`MiniBatchKMeans`, for data that arrives in batches or is too large for full passes."""
 
 from __future__ import annotations
 
@@ -32,52 +32,54 @@ if TYPE_CHECKING:
 
 
 class StreamState(NamedTuple):
-    """What the core goes on from."""
+    """The state from which the core resumes in `partial_fit`."""
 
     centers: Floats
-    #: The weight that each centre has had.
+    #: The total weight of the rows that each centre has been given so far.
     counts: NDArray[np.float64]
     rows_since_reassignment: int = 0
 
 
 class MiniBatchKMeans(CenterModel):
-    """Mini-batch k-means. It replaces scikit-learn's `MiniBatchKMeans`.
+    """Mini-batch k-means clustering. A drop-in replacement for scikit-learn's `MiniBatchKMeans`.
 
-    Each step labels a batch exactly, and moves each centre to the mean of all rows that it has ever had.
-    A seed fixes the result on any number of threads, and a model pickled between two calls of `partial_fit`
-    goes on to the same bits.
+    Each step labels a batch exactly, and moves each centre to the mean of all rows ever assigned to it.
+    A seed fixes the result on any number of threads. Pickling a model between two calls of `partial_fit`
+    does not change its results.
 
     Parameters
     ----------
     n_clusters, init, verbose, random_state, metric, n_threads
         As for `KMeans`.
     max_iter : int
-        The most passes' worth of rows that `fit` draws.
+        The maximum number of rows that `fit` draws, in multiples of `n_samples`.
     batch_size : int
-        The rows that `fit` draws, by weight, for a step.
+        The number of rows in each step of `fit`. They are drawn in proportion to their weights.
     compute_labels : bool
-        Whether to label all rows at the end. If not, `inertia_` is an estimate from the last batches.
+        Whether to label all rows at the end. If False, `inertia_` is estimated from the last batches.
     tol : float
-        `fit` ends when a step's squared moves add up to at most `tol` times the mean column variance.
-        0 turns that off.
+        `fit` stops when a step's squared shifts add up to at most `tol` times the mean column variance.
+        0 turns this test off.
     max_no_improvement : int or None
-        `fit` ends after so many steps in which the smoothed cost did not fall.
+        `fit` stops after this number of consecutive steps in which the smoothed cost did not fall.
     init_size : int or None
-        The rows that a start is picked from. None is three batches, or if that is too few, three a centre.
+        The number of rows from which the initial centres are chosen. None is `3 * batch_size`, or
+        `3 * n_clusters` if the former is less than `n_clusters`.
     n_init : int or "auto"
-        The starts that `fit` tries. Only the best is run. "auto" is 3 for "random" or a callable, and else 1.
+        The number of initialisations that `fit` tries. Only the best is run. "auto" is 3 for "random" or a
+        callable, and otherwise 1.
     reassignment_ratio : float
-        A centre that has had less than this share of the busiest centre's weight moves to a random row.
-        Higher values find better clusters more slowly.
+        A centre whose total weight is less than this share of the largest total moves to a random row.
+        Higher values converge more slowly, but find better clusters.
 
     Attributes
     ----------
     cluster_centers_, labels_, inertia_, n_features_in_, feature_names_in_
-        As for `KMeans`. After `partial_fit`, labels and inertia are those of the last batch.
+        As for `KMeans`. After `partial_fit`, the labels and the inertia are those of the last batch.
     n_steps_ : int
-        The batches taken in.
+        The number of batches processed.
     n_iter_ : int
-        The passes' worth of rows that `fit` drew, rounded up.
+        The number of rows that `fit` drew, divided by `n_samples` and rounded up.
     """
 
     n_steps_: int
@@ -118,7 +120,7 @@ class MiniBatchKMeans(CenterModel):
     _parameter_constraints = constraints_of(__init__)
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the centres from random batches of `X`. If some end with no row, it warns."""
+        """Find the centres from random batches of `X`. It warns if a cluster ends up empty."""
         check_estimator_parameters(self)
         data = Data(*checked_input(self, X, sample_weight), self._metric(), self.n_threads)
         options = self._options(n_init=self._count_starts(data, random_runs=3))
@@ -136,17 +138,13 @@ class MiniBatchKMeans(CenterModel):
             report = _native.minibatch_fit(data.native, options, float(total_weight), callbacks, labels)
         cause = "duplicate points in X, or to a late reassignment"
         warn_if_empty(report["occupied"], options.n_clusters, cause, stacklevel=2)
-        attributes = {
-            "n_steps_": report["n_steps"],
-            "n_iter_": report["n_iter"],
-            "inertia_": report["inertia"],
-        }
-        labelled = {} if labels is None else {"labels_": labels}
-        self._keep(report, random, **attributes, **labelled, **names_attribute(data.names))
+        attributes = names_attribute(data.names) | ({} if labels is None else {"labels_": labels})
+        attributes.update(n_steps_=report["n_steps"], n_iter_=report["n_iter"], inertia_=report["inertia"])
+        self._save_state(report, random, **attributes)
         return self
 
     def partial_fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Take in `X` as one batch. The first call picks the start from it."""
+        """Update the centres with `X` as one batch. The first call also initialises them from it."""
         check_estimator_parameters(self)
         if self.__sklearn_is_fitted__():
             state, random = self._resume()
@@ -158,14 +156,14 @@ class MiniBatchKMeans(CenterModel):
             data = Data(X, sample_weight, self._metric(), self.n_threads)
             state, random = None, as_generator(self.random_state)
             kept = names_attribute(data.names)
-            self._count_starts(data, random_runs=1)  # for its warnings
+            self._count_starts(data, random_runs=1)  # Only for its warnings.
         report = _native.minibatch_step(
             data.native, self._options(n_init=1), state, self._callbacks(data, random)
         )
         if self.compute_labels:
             codebook = Codebook(report["centers"], data.metric)
             kept["labels_"], kept["inertia_"] = data.labels_and_inertia(codebook)
-        self._keep(report, random, n_steps_=getattr(self, "n_steps_", 0) + 1, **kept)
+        self._save_state(report, random, n_steps_=getattr(self, "n_steps_", 0) + 1, **kept)
         return self
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
@@ -202,7 +200,7 @@ class MiniBatchKMeans(CenterModel):
             random, partial(next_start, self._init_with_names(), rows, int(self.n_clusters), random)
         )
 
-    def _keep(self, report: StreamReport, random: np.random.RandomState, **attributes: Any) -> None:
+    def _save_state(self, report: StreamReport, random: np.random.RandomState, **attributes: Any) -> None:
         stream = {
             "counts": report["counts"],
             "random": random.get_state(legacy=False),
@@ -211,7 +209,7 @@ class MiniBatchKMeans(CenterModel):
         self._set_fitted(report["centers"], _stream_=stream, **attributes)
 
     def _resume(self) -> tuple[StreamState, np.random.RandomState]:
-        """The state and a copy of the generator, so that a step that fails changes nothing."""
+        """The saved state, and a copy of the saved generator, so that a step that fails changes nothing."""
         centers, stream = self._centers(), getattr(self, "_stream_", None)
         if stream is None:
             return StreamState(centers, np.zeros(len(centers))), as_generator(self.random_state)

@@ -1,4 +1,4 @@
-"""The parameters' valid values."""
+"""The valid values of every parameter, in one table, so that a name means the same in every function."""
 
 from __future__ import annotations
 
@@ -31,19 +31,13 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "center": [StrOptions(set(get_args(Center)))],
     "compute_labels": ["boolean"],
     "copy_x": ["boolean"],
-    "init": [
-        NAMED_INIT,
-        callable,
-        "array-like",
-        "sparse matrix",
-        HasMethods("__arrow_c_stream__"),
-    ],
+    "init": [NAMED_INIT, callable, "array-like", "sparse matrix", HasMethods("__arrow_c_stream__")],
     "init_size": [POSITIVE, None],
     "interval_width": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
     "local_search": [_COUNT],
     "max_features": [POSITIVE],
     "max_iter": [POSITIVE],
-    "max_memory": [None, Interval(Real, 0, None, closed="left")],
+    "max_memory": [None, _NOT_NEGATIVE],
     "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
     "max_samples": [None, POSITIVE],
     "metric": [StrOptions(set(get_args(Metric)))],
@@ -69,9 +63,9 @@ CONSTRAINTS: dict[str, list[Any]] = {
 
 
 def constraints_of(constructor: Any, **own: list[Any]) -> dict[str, list[Any]]:
-    """The constraints on the parameters of one of this package's estimators, and on no others.
+    """An estimator's `_parameter_constraints`: those in `CONSTRAINTS` for its constructor. `own` overrides.
 
-    `own` are those that differ from the usual ones.
+    Other names are left out, because a user's subclass may use them for parameters of its own.
     """
     return {name: CONSTRAINTS[name] for name in signature(constructor).parameters if name != "self"} | own
 
@@ -97,7 +91,7 @@ def _constraints(estimator: type[Any] | None) -> dict[str, Any]:
 
 @lru_cache(64)
 def _rules(estimator: type[Any] | None) -> dict[str, list[Any]]:
-    """Built once, since building them takes longer than a small fit."""
+    """The constraints as objects. They are cached, because building them takes longer than a small fit."""
     checked = {name: rules for name, rules in _constraints(estimator).items() if rules != "no_validation"}
     return {name: [make_constraint(rule) for rule in rules] for name, rules in checked.items()}
 
@@ -122,7 +116,7 @@ class OwnParameters(TypedDict, total=False):
 
 
 class Parameters(OwnParameters, total=False):
-    """The parameters of `KMeans`, but for `n_clusters` and `random_state`."""
+    """The parameters of `KMeans`, except `n_clusters` and `random_state`."""
 
     init: Init
     n_init: int | Auto

@@ -1,4 +1,4 @@
-"""The product quantiser."""
+"""`ProductQuantizer`, which compresses vectors with one k-means codebook for each group of columns."""
 
 from __future__ import annotations
 
@@ -27,30 +27,30 @@ _ROWS_PER_CENTER = 256
 
 
 class ProductQuantizer(Estimator):
-    """Short codes for long rows: it cuts the columns into subspaces of equal width, and clusters each.
+    """Product quantisation: split the columns into subspaces of equal width, and cluster each one.
 
-    A subspace gets the centres of `KMeans` on its columns, with these parameters, one run, and the seed that
-    `fit_many` would take. A row's code is its nearest centre in each subspace, under the Euclidean metric.
+    A subspace's codebook equals the centres from one run of `KMeans` on its columns, seeded as in `fit_many`.
+    A row's code is the index of its nearest centre in each subspace, under the Euclidean metric.
 
     Parameters
     ----------
     n_subspaces : int
         The length of a code. It must divide the number of features.
     n_clusters : int
-        The centres of each subspace. Up to 256, a code takes one byte for each.
+        The number of centres in each subspace. With up to 256, a code takes one byte for each subspace.
     init : str
-        The name of a start, as for `KMeans`.
+        The name of an initialisation, as for `KMeans`.
     max_iter, tol, random_state, n_threads
         As for `KMeans`.
     max_samples : int, "auto" or None
-        The most rows that are fitted, as for `KMeans`. "auto" is 256 for each centre, and None is all.
+        The maximum number of rows to fit on, as for `KMeans`. "auto" is `256 * n_clusters`, and None is all.
 
     Attributes
     ----------
     codebooks_ : ndarray of shape (n_subspaces, n_clusters, n_features // n_subspaces)
-        Float32 for float32 data, and else float64.
+        Float32 for float32 data, and otherwise float64.
     n_iter_ : int
-        The most passes of any subspace.
+        The largest number of passes that any subspace took.
     n_features_in_, feature_names_in_
         As for `KMeans`.
 
@@ -95,9 +95,8 @@ class ProductQuantizer(Estimator):
         """Find the codebooks. A fit that fails or is interrupted leaves the estimator as it was."""
         check_estimator_parameters(self)
         n_subspaces, n_clusters = int(self.n_subspaces), int(self.n_clusters)
-        max_samples = (
-            min(_ROWS_PER_CENTER * n_clusters, 2**62) if self.max_samples == "auto" else self.max_samples
-        )
+        default_samples = min(_ROWS_PER_CENTER * n_clusters, 2**62)
+        max_samples = default_samples if self.max_samples == "auto" else self.max_samples
         options = Options(
             n_clusters,
             "euclidean",
@@ -120,7 +119,7 @@ class ProductQuantizer(Estimator):
         return self
 
     def transform(self, X: MatrixLike) -> NDArray[np.unsignedinteger[Any]]:
-        """The codes, of shape (n_samples, n_subspaces), in the smallest unsigned type that holds them."""
+        """Return the codes, of shape (n_samples, n_subspaces), in the smallest unsigned type that fits."""
         subspaces: _Subspaces = self._prepared()
         n_subspaces, n_clusters, width = subspaces.shape
         table, threads = rows_to_query(self, X, n_subspaces * width)
@@ -129,7 +128,7 @@ class ProductQuantizer(Estimator):
         return codes
 
     def inverse_transform(self, X: MatrixLike) -> Floats:
-        """The rows that the codes `X` stand for, of shape (n_samples, n_features)."""
+        """Return the rows that the codes `X` stand for, of shape (n_samples, n_features)."""
         subspaces: _Subspaces = self._prepared()
         n_subspaces, n_clusters, width = subspaces.shape
         codes = _dense(as_table(X)).matrix

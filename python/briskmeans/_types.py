@@ -19,7 +19,7 @@ class _Sparse(Protocol):
 
 #: An array, a list of lists, a data frame, a column of vectors or a SciPy sparse matrix.
 MatrixLike: TypeAlias = Any
-#: NumPy's `ArrayLike` takes any string, and so would let a misspelt start pass.
+#: This is not NumPy's `ArrayLike`, which includes `str`, so that a type checker catches a misspelt `init`.
 Centers: TypeAlias = _SupportsArray | _Sparse | Sequence[Sequence[float] | _SupportsArray]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Labels: TypeAlias = NDArray[np.int32]

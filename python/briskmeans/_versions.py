@@ -1,4 +1,4 @@
-"""What to put in a bug report."""
+"""`show_versions`, which prints what a bug report needs."""
 
 from __future__ import annotations
 

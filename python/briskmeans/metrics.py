@@ -1,4 +1,4 @@
-"""Scores of a labelling."""
+"""Scores for a clustering, from the data alone or against known classes."""
 
 from __future__ import annotations
 
@@ -40,9 +40,9 @@ def silhouette_score(
     random_state: Seed = None,
     n_threads: int | None = None,
 ) -> float:
-    """The mean of `silhouette_samples`, from -1 to 1. It replaces scikit-learn's.
+    """The mean silhouette coefficient, from -1 to 1. It replaces scikit-learn's `silhouette_score`.
 
-    With `sample_size` it is that of a sample among itself: the rows that scikit-learn would draw.
+    With `sample_size`, it uses only a sample of the rows: the same sample that scikit-learn would draw.
     """
     check_parameters("silhouette_score", {"metric": metric, "n_threads": n_threads})
     X, labels = loaded_together(X=X, labels=labels)
@@ -60,10 +60,11 @@ def silhouette_score(
 def silhouette_samples(
     X: MatrixLike, labels: ArrayLike, *, metric: Metric = "euclidean", n_threads: int | None = None
 ) -> NDArray[np.float64]:
-    """For each row, how much nearer the rows of its own group are than those of the next, from -1 to 1.
+    """Each row's silhouette coefficient, `(b - a) / max(a, b)`, from -1 to 1.
 
-    Under "sqeuclidean" and "cosine" the time grows with rows times groups. Under the other metrics it grows
-    with the square of the rows. The memory never does.
+    `a` is the row's mean distance to the rest of its cluster, and `b` that to the nearest other cluster.
+    The time is O(n_samples * n_clusters) under "sqeuclidean" and "cosine", and O(n_samples^2) under the
+    other metrics. No table of all pairs is ever stored.
     """
     check_parameters("silhouette_samples", {"metric": metric, "n_threads": n_threads})
     X, labels = loaded_in_stable_order(X, labels=labels)
@@ -71,16 +72,14 @@ def silhouette_samples(
     groups, n_groups = _groups(labels, table)
     if not 1 < n_groups < len(groups):
         raise ValueError(f"Number of labels is {n_groups}. Valid values are 2 to n_samples - 1 (inclusive)")
-    data, values = (
-        Data(table, None, metric_name(metric, "silhouette_samples"), n_threads),
-        np.empty(len(groups)),
-    )
+    data = Data(table, None, metric_name(metric, "silhouette_samples"), n_threads)
+    values = np.empty(len(groups))
     _native.silhouettes(data.native, groups, n_groups, values)
     return values
 
 
 def accuracy(truth: ArrayLike, labels: ArrayLike) -> float:
-    """The share of rows that are right under the best one-to-one matching of clusters to classes."""
+    """The share of correct labels under the best one-to-one matching of clusters to classes."""
     return _matching_scores(truth, labels)[0]
 
 
@@ -93,15 +92,8 @@ def f1_score(truth: ArrayLike, labels: ArrayLike) -> float:
     return _matching_scores(truth, labels)[1]
 
 
-def _counted(values: ArrayLike, name: str) -> tuple[Labels, int]:
-    """The number of each value's group, and how many groups there are."""
-    groups = numbered(values, name)
-    _native.check_limits(len(groups), 1)
-    return groups.astype(np.int32), int(groups.max()) + 1
-
-
 def _groups(labels: ArrayLike, table: Table) -> tuple[Labels, int]:
-    groups, n_groups = _counted(labels, "labels")
+    groups, n_groups = numbered(labels, "labels")
     if len(groups) != table.matrix.shape[0]:
         raise ValueError(f"X has {table.matrix.shape[0]} rows, but there are {len(groups)} labels.")
     return groups, n_groups
@@ -109,7 +101,7 @@ def _groups(labels: ArrayLike, table: Table) -> tuple[Labels, int]:
 
 def _matching_scores(truth: ArrayLike, labels: ArrayLike) -> tuple[float, float]:
     truth, labels = loaded_together(truth=truth, labels=labels)
-    classes, clusters = _counted(truth, "truth"), _counted(labels, "labels")
+    classes, clusters = numbered(truth, "truth"), numbered(labels, "labels")
     if len(classes[0]) != len(clusters[0]):
         raise ValueError(f"truth has {len(classes[0])} values, but labels has {len(clusters[0])}.")
     return _native.matching_scores(classes, clusters)

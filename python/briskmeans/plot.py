@@ -1,7 +1,7 @@
-"""Pictures of a fit. Each function draws on `ax`, or on a new figure, and returns the Axes.
+"""Plots of a fit. Each function draws on `ax`, or on a new figure, and returns the Axes.
 
-Where a function takes a model and `X`, it also takes a Pipeline that ends in a model, and what that takes.
-The clusters are those of `labels` if it is given, and else those of `predict(X)`.
+Where a function takes a model and `X`, it also takes a Pipeline that ends in a model, and its input.
+The clusters are those of `labels` if it is given, and otherwise those of `predict(X)`.
 """
 
 from __future__ import annotations
@@ -39,12 +39,12 @@ if TYPE_CHECKING:
 
 __all__ = ["clusters", "profile", "silhouette", "sweep", "work"]
 
-_MOST_POINTS = 20_000
-#: More numbers than these would hide the picture, or each other.
-_MOST_NUMBERED = 200
-_MOST_ANNOTATED_CLUSTERS = 20
-_LONGEST_NAME = 40
-#: Users' names are not markup, whatever matplotlib's settings.
+_MAX_POINTS = 20_000
+#: With more clusters, their numbers would hide the points and each other.
+_MAX_NUMBERED_CLUSTERS = 200
+_MAX_ANNOTATED_CLUSTERS = 20
+_MAX_NAME_LENGTH = 40
+#: A column name with `$` or `_` must not be parsed as TeX, whatever matplotlib's settings.
 _PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 #: The scores of a sweep, with 1 if higher is better and -1 if lower is.
@@ -54,14 +54,14 @@ _SCORES = {"silhouette": 1, "calinski_harabasz": 1, "davies_bouldin": -1}
 def clusters(
     model: Fitted, X: MatrixLike, ax: Axes | None = None, *, labels: ArrayLike | None = None
 ) -> Axes:
-    """The rows of `X`, coloured by cluster, and the centres with their numbers.
+    """Plot the rows of `X`, coloured by cluster, and the centres with their numbers.
 
     More than two features are projected on two principal components. At most 20,000 rows are drawn, and
     at most 200 clusters are numbered.
     """
     clustering = Clustering(model, X, labels=labels)
     data, centers = clustering.data, clustering.model._centers()
-    shown = np.sort(random_rows(data.n_samples, _MOST_POINTS))
+    shown = np.sort(random_rows(data.n_samples, _MAX_POINTS))
     rows, members = data.matrix[shown].astype(np.float64), clustering.labels[shown]
     if data.metric == "cosine":
         rows = _unit_rows(rows)
@@ -70,25 +70,20 @@ def clusters(
     if clustering.steps.transformers:
         names = [f"{name} (transformed)" for name in names]
     if data.n_features > 2:
-        points, marks = _project(rows, centers)
+        points, markers = _project(rows, centers)
         names = ["first principal component", "second principal component"]
     else:
-        points, marks = dense(rows), centers
-    ax, k = _axes(ax), len(marks)
+        points, markers = dense(rows), centers
+    ax, k = _axes(ax), len(markers)
     if data.n_features == 1:
-        points, marks = np.column_stack([points, members]), np.column_stack([marks, np.arange(k)])
+        points, markers = np.column_stack([points, members]), np.column_stack([markers, np.arange(k)])
         names = [names[0], "cluster"]
         ax.yaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.scatter(
-        points[:, 0],
-        points[:, 1],
-        s=float(np.clip(20_000 / len(points), 2, 24)),
-        c=_colors(members, k),
-        linewidths=0,
-    )
-    ax.scatter(marks[:, 0], marks[:, 1], s=20, c="black", marker="X", edgecolors="white", linewidths=0.3)
-    if k <= _MOST_NUMBERED:
-        _number(ax, marks)
+    size = float(np.clip(20_000 / len(points), 2, 24))
+    ax.scatter(points[:, 0], points[:, 1], s=size, c=_colors(members, k), linewidths=0)
+    ax.scatter(markers[:, 0], markers[:, 1], s=20, c="black", marker="X", edgecolors="white", linewidths=0.3)
+    if k <= _MAX_NUMBERED_CLUSTERS:
+        _draw_numbers(ax, markers)
     ax.set_xlabel(names[0], **_PLAIN_TEXT)
     ax.set_ylabel(names[1], **_PLAIN_TEXT)
     return ax
@@ -104,10 +99,10 @@ def profile(
     feature_names: Sequence[str] | None = None,
     max_features: int = 20,
 ) -> Axes:
-    """A heat map of clusters by features: those of `summarize`, with the same meaning of the arguments.
+    """Plot a heat map of clusters by features. The features and the arguments are those of `summarize`.
 
-    The colour is how far a cluster's mean is from the overall one. Up to 20 clusters, a cell also shows the
-    mean. Of more than `max_features`, it draws those that most set some cluster apart.
+    The colour is how far a cluster's mean is from the overall one. With up to 20 clusters, a cell also shows
+    the mean. If there are more than `max_features` features, it shows those that most set some cluster apart.
     """
     check_parameters("profile", {"max_features": max_features})
     clustering = Clustering(model, X, sample_weight, labels, for_profile=True)
@@ -116,7 +111,7 @@ def profile(
     names = _readable(found.names[shown])
     cells = {
         (row, cluster): found.format(feature, mean)
-        for row, feature in enumerate(shown.tolist() if k <= _MOST_ANNOTATED_CLUSTERS else [])
+        for row, feature in enumerate(shown.tolist() if k <= _MAX_ANNOTATED_CLUSTERS else [])
         for cluster, mean in enumerate(found.means[:, feature].tolist())
         if not np.isnan(mean)
     }
@@ -124,7 +119,7 @@ def profile(
     width = 2.2 + 0.085 * max(map(len, names)) + cell_width * k
     ax = _axes(ax, (max(width, 5), max(0.9 + 0.3 * len(shown), 2.6)))
     z_scores = found.z_scores[:, shown].T
-    # One small cluster of outliers must not leave all others pale.
+    # The colour scale is capped, or one small cluster of outliers would leave all others pale.
     limit = min(np.abs(z_scores).max(), 3) or 1
     image = ax.imshow(z_scores, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="standard deviations\nfrom the overall mean", pad=0.02)
@@ -144,7 +139,7 @@ def silhouette(
     labels: ArrayLike | None = None,
     sample_size: int = 10_000,
 ) -> Axes:
-    """Each cluster's rows in the order of their silhouettes, under the model's metric, and the mean of all.
+    """Plot each cluster's sorted silhouette coefficients, under the model's metric, and their overall mean.
 
     It draws a random sample of at most `sample_size` rows.
     """
@@ -158,14 +153,14 @@ def silhouette(
     metric, n_threads = clustering.model.metric, data.n_threads
     values = silhouette_samples(data.matrix[shown], members, metric=metric, n_threads=n_threads)
     ax = _axes(ax, (6.4, float(np.clip(0.1 * k, 4.8, 10))))
-    # Each cluster has room for its number, however few its rows.
+    # The gap leaves room for each cluster's tick label, however few rows the cluster has.
     sizes, gap = np.bincount(members, minlength=k), 0.3 * len(members) / max(k, 10)
     tops = np.cumsum(sizes + gap) - sizes - gap
     for cluster, color in enumerate(_colors(np.arange(k), k)):
         if sizes[cluster]:
-            falling = np.sort(values[members == cluster])[::-1]
-            edges = tops[cluster] + np.arange(len(falling) + 1)
-            ax.stairs(falling, edges, orientation="horizontal", fill=True, color=color, linewidth=0)
+            descending = np.sort(values[members == cluster])[::-1]
+            edges = tops[cluster] + np.arange(len(descending) + 1)
+            ax.stairs(descending, edges, orientation="horizontal", fill=True, color=color, linewidth=0)
     ax.axvline(mean := values.mean(), color="black", linestyle="--", linewidth=1)
     step = _tick_step(k)
     ax.set_yticks((tops + sizes / 2)[::step], map(str, range(0, k, step)))
@@ -179,13 +174,13 @@ def silhouette(
 
 
 def work(model: Fitted, ax: Axes | None = None) -> Axes:
-    """Each pass's rows visited, distances computed and labels changed, as shares of the most possible."""
+    """Plot each pass's rows visited, distances computed and labels changed, as shares of their maxima."""
     fitted = Steps.of_ours(model).model
     if not hasattr(fitted, "history_"):
         raise ValueError("This model has no history_. Only a fit of KMeans or BalancedKMeans records one.")
     # The first pass labels every row.
     history, n_samples = fitted.history_, fitted.history_["labels_changed"][0]
-    wholes = {
+    maxima = {
         "rows_visited": n_samples,
         "distances": n_samples * fitted._n_features_out,
         "labels_changed": n_samples,
@@ -193,8 +188,8 @@ def work(model: Fitted, ax: Axes | None = None) -> Axes:
     ax = _axes(ax)
     passes = np.arange(1, len(history["labels_changed"]) + 1)
     # The first two often coincide, so the second is dashed.
-    for (name, whole), style in zip(wholes.items(), ("o-", ".--", ".-"), strict=True):
-        ax.plot(passes, history[name] / whole, style, markersize=5, label=name.replace("_", " "))
+    for (name, maximum), style in zip(maxima.items(), ("o-", ".--", ".-"), strict=True):
+        ax.plot(passes, history[name] / maximum, style, markersize=5, label=name.replace("_", " "))
     title = getattr(fitted, "algorithm_", type(fitted).__name__)
     ax.set(xlabel="pass", ylabel="share of all rows or distances", ylim=(0, None), title=title)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -204,10 +199,10 @@ def work(model: Fitted, ax: Axes | None = None) -> Axes:
 
 
 def sweep(result: Mapping[str, NDArray[Any]], ax: Axes | None = None) -> Axes:
-    """The inertia and the scores of a `briskmeans.sweep` against k, with a star at the k that each suggests.
+    """Plot the inertia and the scores from `briskmeans.sweep` against k, and star the k that each suggests.
 
-    A score is drawn from its worst to its best, which it suggests, and whose value the legend gives.
-    The inertia suggests its elbow: the farthest below the line between its ends.
+    Each score is scaled from its worst value to its best. It suggests the best, which the legend gives.
+    The inertia suggests its elbow: the point farthest below the straight line between the curve's ends.
     """
     ax, order = _axes(ax), np.argsort(np.asarray(result["k"]))
     ks, inertia = (np.asarray(result[name])[order] for name in ("k", "inertia"))
@@ -231,25 +226,26 @@ def sweep(result: Mapping[str, NDArray[Any]], ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _number(ax: Axes, marks: Floats) -> None:
-    """Puts each cluster's number on its centre, or beside it where numbers would overlap."""
-    size = 10 if len(marks) <= 20 else 6
+def _draw_numbers(ax: Axes, centers: Floats) -> None:
+    """Put each cluster's number on its centre, or beside it where numbers would overlap."""
+    size = 10 if len(centers) <= 20 else 6
     spans = np.array([np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())])
     # In this unit a number's circle is 1 wide.
     unit = spans / (np.array([ax.bbox.width, ax.bbox.height]) * 72 / ax.figure.dpi) * 1.8 * size
-    places = (marks - marks[0]) / unit + 1e-3 * np.random.default_rng(0).normal(size=marks.shape)
+    places = (centers - centers[0]) / unit + 1e-3 * np.random.default_rng(0).normal(size=centers.shape)
+    # Overlapping circles push each other apart. The noise above separates equal centres.
     for _ in range(30):
         gaps = places[:, None] - places
         lengths = np.linalg.norm(gaps, axis=2, keepdims=True) + 1e-12
         places += (0.3 * np.maximum(1 - lengths, 0) * gaps / lengths).sum(axis=1)
-    colors = _colors(np.arange(len(marks)), len(marks))
-    for number, ((x, y), color) in enumerate(zip(marks[0] + places * unit, colors, strict=True)):
+    colors = _colors(np.arange(len(centers)), len(centers))
+    for number, ((x, y), color) in enumerate(zip(centers[0] + places * unit, colors, strict=True)):
         circle = {"boxstyle": "circle,pad=0.2", "facecolor": (1, 1, 1, 0.85), "edgecolor": color}
         ax.text(x, y, str(number), ha="center", va="center", size=size, bbox=circle)
 
 
 def _scaled(values: Floats) -> Floats:
-    """From 0 for the lowest to 1 for the highest."""
+    """Scale the values so that the lowest is 0 and the highest is 1."""
     finite = values[np.isfinite(values)]
     if len(finite) == 0 or np.ptp(finite) == 0:
         return np.where(np.isnan(values), np.nan, 1)
@@ -257,11 +253,11 @@ def _scaled(values: Floats) -> Floats:
 
 
 def _curve(ax: Axes, ks: NDArray[Any], values: Floats, merits: Floats, name: str, color: str) -> Any:
-    """A line, with a star at the highest of the `merits` if any is a number."""
+    """Draw a line, with a star where `merits` is highest, unless all are NaN."""
     (line,) = ax.plot(ks, values, marker=".", color=color, label=name)
     if not np.isnan(merits).all():
         best = np.nanargmax(merits)
-        # Stars at one place get smaller, so that each can be seen.
+        # Each star is smaller than the last, so that all stay visible if they coincide.
         size = 22 - 2.5 * len(ax.lines)
         ax.plot(ks[best], values[best], marker="*", markersize=size, color=color, zorder=3, clip_on=False)
         line.set_label(f"{name}: k = {ks[best]}")
@@ -282,7 +278,7 @@ def _tick_step(n_clusters: int) -> int:
 
 
 def _readable(names: Iterable[Any]) -> list[str]:
-    """Each name on one short line. Names that would then look alike keep the part where they differ."""
+    """Fit each name on one short line. Names that would then look alike keep the part where they differ."""
     lines = [" ".join(_CONTROL.sub(" ", str(name)).split()) for name in names]
     groups: dict[str, set[str]] = {}
     for line in lines:
@@ -290,15 +286,15 @@ def _readable(names: Iterable[Any]) -> list[str]:
     return [_shortened(line, groups[_shortened(line)] - {line}) for line in lines]
 
 
-def _shortened(name: str, rivals: Collection[str] = ()) -> str:
-    """A long name keeps its start, and either its end or the place where it parts from its closest rival."""
-    half = _LONGEST_NAME // 2
-    if len(name) <= _LONGEST_NAME:
+def _shortened(name: str, similar: Collection[str] = ()) -> str:
+    """A long name keeps its start, and either its end or the part where it differs from `similar` names."""
+    half = _MAX_NAME_LENGTH // 2
+    if len(name) <= _MAX_NAME_LENGTH:
         return name
-    shared = max((_shared_length(name, rival) for rival in rivals), default=len(name))
+    shared = max((_shared_length(name, other) for other in similar), default=len(name))
     start = min(max(shared - half // 2, half), len(name) - half)
     rest = name[start:] if start + half == len(name) else f"{name[start : start + half - 1]}…"
-    return f"{name[: half - 1]}…{rest}" if shared >= half else f"{name[: _LONGEST_NAME - 1]}…"
+    return f"{name[: half - 1]}…{rest}" if shared >= half else f"{name[: _MAX_NAME_LENGTH - 1]}…"
 
 
 def _shared_length(name: str, other: str) -> int:

@@ -1,4 +1,7 @@
-"""What a cell of the input may hold: one number, with no mask over it."""
+"""Refuses cells that NumPy would silently turn into numbers: text, dates and masked values.
+
+`np.asarray` parses "1.5", counts a date from 1970, and drops a mask while it keeps the value under it.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +20,12 @@ from .encodings import decoded
 from .slices import OBJECT_CELLS, joined, slices
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
-#: These can neither be masked nor hold something that is.
-_BARE = (Number, np.generic, str, bytes, type(None))
+#: Values of these types cannot be masked, and cannot contain a masked value.
+_SCALARS = (Number, np.generic, str, bytes, type(None))
 
 
 def holds_reals(dtype: np.dtype[Any]) -> bool:
-    """The types of ml_dtypes have no kind of their own, but convert without loss."""
+    """The second test is for ml_dtypes' types, such as bfloat16, which have no `kind` of their own."""
     return dtype.kind in "biuf" or np.can_cast(dtype, np.float64)
 
 
@@ -38,8 +41,8 @@ def missing_cells(cells: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
-    """`name` says which column this is. `None` and pandas' NA pass, since they become NaN."""
-    gaps = type(None), type(getattr(get_pandas(), "NA", None))
+    """`name` is the column's name in the error. `None` and pandas' NA pass, since they become NaN."""
+    missing = type(None), type(getattr(get_pandas(), "NA", None))
     cells = column if column.dtype == object else column[:1]
     kinds = (dict.fromkeys(map(type, cells[rows])) for rows in slices(len(cells), OBJECT_CELLS))
     for kind in chain.from_iterable(kinds):
@@ -49,7 +52,7 @@ def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
         if issubclass(kind, _TIMES):
             raise ValueError(f"{name} holds dates or times. Convert it to numbers, or drop it.")
         if not (
-            issubclass(kind, (Number, *gaps))
+            issubclass(kind, (Number, *missing))
             or (issubclass(kind, np.generic) and holds_reals(np.dtype(kind)))
         ):
             # scikit-learn's checks look for the second sentence.
@@ -60,7 +63,7 @@ def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
 
 
 def unmasked_array(values: Any, name: str) -> NDArray[Any]:
-    """`np.asarray(values)`, which on its own would drop any mask and keep what lies under it."""
+    """`np.asarray(values)`, but it refuses masked values at any depth, and converts long lists in slices."""
     if not isinstance(values, Sequence):
         refuse_masked(values, name, convert=False)
         values = np.asanyarray(values)
@@ -69,7 +72,7 @@ def unmasked_array(values: Any, name: str) -> NDArray[Any]:
     refuse_masked(values, name)
     if isinstance(values, list | tuple):
         parts = [np.asarray(values[rows]) for rows in _object_slices(values)]
-        # What is ragged, or holds text or times, is left to NumPy's rules for the whole list.
+        # A list that is ragged or holds text or times is converted whole, to get NumPy's own type or error.
         if len({part.shape[1:] for part in parts}) == 1 and all(part.dtype.kind in "biufO" for part in parts):
             return joined(parts)
     return np.asarray(values)
@@ -77,7 +80,7 @@ def unmasked_array(values: Any, name: str) -> NDArray[Any]:
 
 def _may_hold_series(items: Sequence[Any]) -> bool:
     kinds = chain.from_iterable(set(map(type, items[rows])) for rows in slices(len(items), OBJECT_CELLS))
-    return not all(issubclass(kind, (*_BARE, list, tuple, np.ndarray)) for kind in kinds)
+    return not all(issubclass(kind, (*_SCALARS, list, tuple, np.ndarray)) for kind in kinds)
 
 
 def _object_slices(items: Any) -> Iterator[slice]:
@@ -87,7 +90,7 @@ def _object_slices(items: Any) -> Iterator[slice]:
 
 
 def refuse_masked(values: Any, name: str, *, convert: bool = True) -> None:
-    """With `convert`, this also looks at the array that an object gives for itself."""
+    """With `convert`, this also checks the array that an object's `__array__` returns."""
     if (position := _first_masked(values, convert)) is not None:
         row, column = (*position, 0, 0)[:2]
         raise ValueError(f"Input {name} has a masked value at row {row}, column {column}.")
@@ -99,24 +102,24 @@ def _first_masked(values: Any, convert: bool) -> tuple[int, ...] | None:
     if isinstance(values, np.ndarray):
         if values.dtype != object or values.ndim == 0:
             return None
-    elif isinstance(values, _BARE):
+    elif isinstance(values, _SCALARS):
         return None
     elif not isinstance(values, Sequence) or isinstance(values, memoryview):
         wraps = convert and hasattr(values, "__array__")
         return _first_masked(np.asanyarray(values), convert) if wraps else None
     items = values if isinstance(values, list | tuple | np.ndarray) else list(values)
-    if all(_is_bare(items[rows]) for rows in _object_slices(items)):
+    if all(_has_no_masks(items[rows]) for rows in _object_slices(items)):
         return None
     inner = ((index, _first_masked(item, convert)) for index, item in enumerate(values))
     return next(((index, *position) for index, position in inner if position is not None), None)
 
 
-def _is_bare(items: Any) -> bool:
-    """Whether these are all plain numbers, or rows of them. It spares large input a loop in Python."""
+def _has_no_masks(items: Any) -> bool:
+    """A quick test that these are all scalars or rows of scalars. It saves large input a loop in Python."""
     kinds = set(map(type, items.flat if isinstance(items, np.ndarray) else items))
     if kinds == {np.ndarray}:
-        # A masked cell in a row of objects is refused later, as no number.
+        # A masked cell in a row of objects is refused later, because it is not a number.
         return True
     if kinds <= {list, tuple}:
         kinds = set(map(type, chain.from_iterable(items)))
-    return all(issubclass(kind, _BARE) for kind in kinds)
+    return all(issubclass(kind, _SCALARS) for kind in kinds)

@@ -1,4 +1,4 @@
-"""All that briskmeans assumes about Dask beyond its public API.
+"""Every use of Dask's private API, in one place, so that a new release of Dask can break only this file.
 
 tests/dask_kmeans/test_dask_internals.py checks each assumption against the installed Dask. The imports are
 inside the functions, because a user who passes Dask arrays may have neither pandas nor `distributed`.
@@ -10,7 +10,7 @@ import pickle
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-#: Each of Dask's shuffles and joins has tasks that call one of these, and nothing else has.
+#: A graph has a shuffle or a join if and only if one of its tasks calls one of these.
 SHUFFLE_FUNCTIONS = frozenset(
     {
         "dask.bag.core.collect",
@@ -21,12 +21,12 @@ SHUFFLE_FUNCTIONS = frozenset(
         "distributed.shuffle._shuffle.shuffle_unpack",
     }
 )
-#: Those of a frame's `sample` and `random_split`, which draw within each partition.
+#: The functions behind a frame's `sample` and `random_split`, which draw within each partition.
 SAMPLE_FUNCTIONS = frozenset({"dask.dataframe.dask_expr._expr.pd_split", "dask.dataframe.methods.sample"})
 
 
 def unfused(graph: Mapping[Any, Any]) -> dict[Any, Any]:
-    """The tasks of a graph, with those that the optimiser has fused into one under their own keys again."""
+    """The tasks of a graph, with each fused task split back into its parts, under their own keys."""
     from dask.task_spec import Alias
 
     tasks, pending = {}, list(graph.items())
@@ -34,7 +34,7 @@ def unfused(graph: Mapping[Any, Any]) -> dict[Any, Any]:
         key, task = pending.pop()
         if _function_name(task) == "dask._task_spec._execute_subgraph":
             inner, output = task.args[:2]
-            # Fused array operations have inner keys without a block's index, which all blocks share.
+            # A fused array operation stays whole: its inner keys have no block index, so they are not unique.
             if all(isinstance(inner_key, tuple) for inner_key in inner):
                 pending += inner.items()
                 if key == output:
@@ -62,7 +62,7 @@ def are_from_one_frame(frames: Sequence[Any]) -> bool:
     """Whether Dask frames or series are computed from one frame, partition by partition."""
     from dask.dataframe.dask_expr._expr import are_co_aligned
 
-    # For Dask two reads of one file are aligned too, but its optimiser may give them different partitions.
+    # Dask also calls two reads of one file aligned, but its optimiser may partition them differently.
     expressions = [frame.expr for frame in frames]
     return bool(set.intersection(*map(_sources, expressions))) and are_co_aligned(*expressions)
 
@@ -83,15 +83,15 @@ def _sources(expression: Any) -> set[str]:
 async def run_directly(
     client: Any, address: Any, function: Callable[..., Any], arguments: tuple[Any, ...]
 ) -> Any:
-    """The request of `Client.run`, without the scheduler in between, which connects anew each time."""
+    """`Client.run` on one worker, bypassing the scheduler, which would open a new connection each time."""
     reply = await client.rpc(address).run(function=pickle.dumps(function), args=pickle.dumps(arguments))
     return reply.get("result")
 
 
 def task_state(worker: Any, key: str) -> str | None:
-    """Such as "executing", or "memory" even if the value is spilled.
+    """A task's state on a worker, such as "executing". It is "memory" even if the value is spilled.
 
-    Any thread may ask. `key in worker.data` can miss a value while the worker reads it back from disk.
+    Any thread may call this. `key in worker.data` can miss a value while the worker reads it back from disk.
     """
     return getattr(worker.state.tasks.get(key), "state", None)
 
@@ -102,7 +102,10 @@ def unspilled_values(worker: Any) -> Mapping[str, Any]:
 
 
 def wake_stranded_tasks(prefix: str, dask_scheduler: Any) -> None:
-    """If no worker runs when a task is ready, Dask waits for the one that it prefers, even a dead one."""
+    """Reschedule our tasks that became ready while no worker was running.
+
+    Dask would keep them waiting for their preferred worker, even if that has died.
+    """
     stranded = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
     if dask_scheduler.running:
         ours = (key for key in stranded if str(key).startswith(prefix))
@@ -110,7 +113,7 @@ def wake_stranded_tasks(prefix: str, dask_scheduler: Any) -> None:
 
 
 def new_work_dir(scratch_space: str, prefix: str) -> Any:
-    """A directory at `.dir_path` that goes with this object. After a crash, the next worker deletes it."""
+    """A directory at `.dir_path` that is deleted with this object, or after a crash by the next worker."""
     from distributed.diskutils import WorkSpace
 
     return WorkSpace(scratch_space).new_work_dir(prefix=prefix)

@@ -16,7 +16,7 @@ from .slices import in_background
 
 
 def decoded(X: Any) -> Any:
-    """A frame or a column of pandas or Arrow, with no encoded numbers in it.
+    """A frame or a column of pandas or Arrow, with its encoded numbers decoded.
 
     Anything else is returned as it is. Polars encodes only text, and keeps its nulls.
     """
@@ -78,7 +78,7 @@ def _dense(sparse: Any) -> Any:
 
 
 def _is_encoded_in_arrow(kind: Any) -> bool:
-    """Whether this type is encoded or a list view, or is a list, a struct or an extension of one that is."""
+    """Whether this type is or contains a dictionary, a run-end encoding or a list view."""
     pa = get_pyarrow()
     if isinstance(kind, pa.BaseExtensionType):
         return _is_encoded_in_arrow(kind.storage_type)
@@ -114,6 +114,6 @@ def _arrow_column(array: Any) -> Any:
 def _taken(values: Any, indices: Any) -> Any:
     pa = get_pyarrow()
     if pa.types.is_string(values.type) or pa.types.is_string_view(values.type):
-        # Arrow cannot take from string views, and ordinary strings may not add up to more than 2 GB.
+        # Arrow has no `take` for string views, and an array of ordinary strings is limited to 2 GB.
         values = values.cast(pa.large_string())
     return _arrow_column(values).take(indices)

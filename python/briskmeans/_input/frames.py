@@ -1,4 +1,4 @@
-"""The values and the column labels of a data frame of any library, read through Narwhals."""
+"""Extracts the values and column labels from a data frame or a series of any library, through Narwhals."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from .cells import holds_reals, refuse_unless_numbers
 from .encodings import decoded
 from .slices import OBJECT_CELLS, in_background, joined, slices
 
-#: A column of vectors may begin with missing ones.
-_PROBED_CELLS = 100
+#: How many cells are inspected to tell whether a column holds vectors. The first ones may be missing.
+_INSPECTED_CELLS = 100
 #: A series up to this long is converted too quickly to delay Ctrl-C.
 _MOST_ROWS_AT_ONCE = 1000
-#: NumPy has no type for these. Polars refuses to convert the integers. Decimals would become objects, which
-#: set off the garbage collector, and Polars panics if Ctrl-C arrives while it makes one.
+#: NumPy has no type for these *wide* numbers, so they are converted by way of text. Polars refuses to convert
+#: the integers. Decimals would become Python objects, and Polars panics if Ctrl-C arrives while it makes one.
 _WIDE_NUMBERS = (nw.Int128, nw.UInt128, nw.Decimal)
 #: The real types that SciPy's sparse matrices can have.
 _SCIPY_TYPES = "?fdg" + np.typecodes["AllInteger"]
@@ -38,11 +38,11 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
     if is_pandas_like_dataframe(X):
         labels, dtypes = list(X.columns), set(X.dtypes)
         if is_one_real_array(dtypes):
-            # This is one array already, and Narwhals would take longer than a small `predict` to find that.
+            # A fast path: Narwhals would take longer than a small `predict`.
             return np.asarray(X), labels
-        if dtypes and all(map(_is_sparse_around_zero, dtypes)):
+        if dtypes and all(map(_is_zero_filled_sparse, dtypes)):
             return in_background(partial(_as_coo, X), X.size), labels
-        # pandas allows equal labels, and Narwhals does not.
+        # pandas allows duplicate labels, and Narwhals does not.
         X = X.copy(deep=False)
         X.columns = range(len(labels))
     frame = nw.from_native(_chunked(X), pass_through=True, allow_series=True)
@@ -67,7 +67,7 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
 def series_cells(values: Any, *, exact: bool) -> Any:
     """The cells of a series as an array, if they need converting. Anything else is returned as it is.
 
-    Numbers that NumPy has no type for become floats, or with `exact` their digits.
+    Numbers that NumPy has no type for become floats, or with `exact` text.
     """
     if isinstance(getattr(values, "dtype", None), np.dtype):
         # These cells are in an array already.
@@ -76,7 +76,7 @@ def series_cells(values: Any, *, exact: bool) -> Any:
     series = nw.from_native(_chunked(values), pass_through=True, series_only=True)
     if not isinstance(series, nw.Series):
         return values
-    parts = _spelled_out(series) if exact and _is_wide(series.dtype) else _parts(series)
+    parts = _wide_as_text(series) if exact and _is_wide(series.dtype) else _parts(series)
     return joined([np.asarray(part.to_native()) for part in parts])
 
 
@@ -85,7 +85,7 @@ def is_one_real_array(dtypes: set[Any]) -> bool:
     return len(dtypes) == 1 and all(isinstance(dtype, np.dtype) and holds_reals(dtype) for dtype in dtypes)
 
 
-def _is_sparse_around_zero(dtype: Any) -> bool:
+def _is_zero_filled_sparse(dtype: Any) -> bool:
     """Whether SciPy can hold a pandas column of this type without making it dense."""
     fill = getattr(dtype, "fill_value", None)
     # The fill value may be pandas' NA, which has no truth value.
@@ -100,7 +100,7 @@ def _as_coo(frame: Any) -> Any:
 
 
 def _chunked(X: Any) -> Any:
-    """Of Arrow's arrays, Narwhals knows only the chunked ones."""
+    """Wrap a plain Arrow array, because Narwhals accepts only chunked ones."""
     pyarrow = get_pyarrow()
     return pyarrow.chunked_array([X]) if pyarrow is not None and isinstance(X, pyarrow.Array) else X
 
@@ -109,12 +109,12 @@ def holds_vectors(column: NDArray[Any]) -> bool:
     """Whether each cell of a column is a whole row."""
     if column.dtype != object or column.ndim != 1:
         return column.ndim == 2
-    first = next((cell for cell in column[:_PROBED_CELLS].tolist() if isinstance(cell, Sized)), "")
+    first = next((cell for cell in column[:_INSPECTED_CELLS].tolist() if isinstance(cell, Sized)), "")
     return not isinstance(first, str | bytes | dict)
 
 
 def _holds_rows(column: nw.Series[Any]) -> bool:
-    return isinstance(column.dtype, nw.Struct) or holds_vectors(_series_values(column[:_PROBED_CELLS]))
+    return isinstance(column.dtype, nw.Struct) or holds_vectors(_series_values(column[:_INSPECTED_CELLS]))
 
 
 def _series_values(series: nw.Series[Any]) -> NDArray[Any]:
@@ -123,11 +123,11 @@ def _series_values(series: nw.Series[Any]) -> NDArray[Any]:
         and isinstance(dtype := series.dtype, nw.Array)
         and series.null_count()
     ):
-        # Polars may give the values that lie under a missing vector of fixed size. A missing list has none.
+        # For a null in a fixed-size Array, Polars may return whatever is stored under it. Not so for a List.
         series = series.cast(nw.List(dtype.inner))
     chunks = series.to_native().chunks if series.implementation.is_pyarrow() else []
     if len(chunks) == 1 and hasattr(chunks[0].type, "list_size") and not chunks[0].null_count:
-        # Arrow's vectors of one size are a table already, which needs no copy.
+        # One chunk of fixed-size lists is already a row-major matrix, and needs no copy.
         return np.asarray(chunks[0].flatten()).reshape(len(series), chunks[0].type.list_size)
     if len(parts := _parts(series)) == 1:
         return in_background(parts[0].to_numpy, len(series) * getattr(series.dtype, "size", 1))
@@ -137,16 +137,16 @@ def _series_values(series: nw.Series[Any]) -> NDArray[Any]:
 
 def _vectors_as_rows(vectors: nw.Series[Any]) -> NDArray[Any]:
     if vectors.implementation.is_polars() and isinstance(dtype := vectors.dtype, nw.List):
-        # This spares an object for each row.
+        # The cast avoids a Python object for each row.
         return vectors.cast(nw.Array(dtype.inner, len(vectors[0]))).to_numpy()
     return np.array(list(vectors.to_numpy()))
 
 
 def _parts(series: nw.Series[Any]) -> list[nw.Series[Any]]:
-    """A long series of objects in slices, since making and freeing them holds the GIL. Any other whole."""
+    """Slice a long series if converting it makes Python objects, which holds the GIL and delays Ctrl-C."""
     if _is_wide(series.dtype):
         # Parsing the digits gives the nearest float, which a direct cast does not promise.
-        return [part.cast(_with_wide_as(series.dtype, nw.Float64)) for part in _spelled_out(series)]
+        return [part.cast(_with_wide_as(series.dtype, nw.Float64)) for part in _wide_as_text(series)]
     if len(series) <= _MOST_ROWS_AT_ONCE or (head := series[:1].to_numpy()).dtype.kind not in "OU":
         return [series]
     return [series[rows] for rows in slices(len(series), OBJECT_CELLS + length_hint(head[0]))]
@@ -156,14 +156,15 @@ def _is_wide(dtype: nw.dtypes.DType) -> bool:
     return bool(dtype != _with_wide_as(dtype, nw.String))
 
 
-def _spelled_out(series: nw.Series[Any]) -> Iterator[nw.Series[Any]]:
-    """One slice or more, with text in place of the wide numbers."""
+def _wide_as_text(series: nw.Series[Any]) -> Iterator[nw.Series[Any]]:
+    """The series in at least one slice, with its wide numbers cast to text."""
     dtype = _with_wide_as(series.dtype, nw.String)
     width = max(series[:1].list.len().sum(), 1) if dtype == nw.List else getattr(dtype, "size", 1)
     return (series[rows].cast(dtype) for rows in slices(max(len(series), 1), OBJECT_CELLS * int(width)))
 
 
 def _with_wide_as(dtype: Any, replacement: type[nw.dtypes.DType]) -> Any:
+    """`dtype` with `replacement` for each wide number in it, at any depth."""
     if isinstance(dtype, nw.Struct):
         return nw.Struct({field.name: _with_wide_as(field.dtype, replacement) for field in dtype.fields})
     if isinstance(dtype, nw.Array):
@@ -176,7 +177,7 @@ def _with_wide_as(dtype: Any, replacement: type[nw.dtypes.DType]) -> Any:
 def _has_one_width(series: nw.Series[Any]) -> bool:
     """Whether every cell is a vector of numbers, and all are equally long."""
     dtype = series.dtype
-    if not isinstance(dtype, nw.List | nw.Array) or not _is_plain(dtype.inner) or series.null_count():
+    if not isinstance(dtype, nw.List | nw.Array) or not _is_numpy_number(dtype.inner) or series.null_count():
         return False
     return isinstance(dtype, nw.Array) or series.list.len().n_unique() == 1
 
@@ -193,8 +194,8 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
     dtypes = frame.schema.dtypes()
     if not dtypes:
         return np.empty(frame.shape)
-    # pandas would go through objects, since its frames of one NumPy type never come here.
-    if len(set(dtypes)) == 1 and _is_plain(dtypes[0]) and not frame.implementation.is_pandas_like():
+    # A pandas frame that gets here has extension types, which `to_numpy` would convert to objects.
+    if len(set(dtypes)) == 1 and _is_numpy_number(dtypes[0]) and not frame.implementation.is_pandas_like():
         return in_background(frame.to_numpy, len(frame) * len(dtypes))
     pairs = zip(frame.iter_columns(), labels, strict=True)
     columns = [
@@ -203,7 +204,7 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
     ]
     # Narwhals may not know float16. Decimals and objects count as float64.
     plain = all(
-        _is_plain(dtype) or dtype == nw.Boolean or column.dtype == np.float16
+        _is_numpy_number(dtype) or dtype == nw.Boolean or column.dtype == np.float16
         for dtype, column in zip(dtypes, columns, strict=True)
     )
     float32 = plain and np.result_type(*{column.dtype for column in columns}) == np.float32
@@ -215,7 +216,7 @@ def _frame_values(frame: nw.DataFrame[Any], labels: list[Any], name: str) -> NDA
     return table
 
 
-def _is_plain(dtype: nw.dtypes.DType | type[nw.dtypes.DType]) -> bool:
+def _is_numpy_number(dtype: nw.dtypes.DType | type[nw.dtypes.DType]) -> bool:
     return (dtype.is_integer() or dtype.is_float()) and dtype not in _WIDE_NUMBERS
 
 

@@ -1,4 +1,7 @@
-"""Arguments whose values have yet to be computed or unwrapped, such as Dask collections."""
+"""Computes lazy arguments, such as Dask collections, for the functions that work in memory.
+
+Dask is optional, so `pairing.py`, which imports it, is loaded only once an argument turns out to be lazy.
+"""
 
 from __future__ import annotations
 
@@ -21,29 +24,29 @@ def is_lazy(X: Any) -> bool:
 
 
 def refuse_oversized(X: Any) -> None:
-    """Refuses a table whose shape is known to be beyond the limits, before the work of loading it."""
+    """Refuse a table whose shape is known to be beyond the limits, before the work of loading it."""
     shape = getattr(X, "shape", None)
     if isinstance(shape, tuple) and list(map(type, shape)) == [int, int]:
         _native.check_limits(*shape)
 
 
 def loaded(X: Any) -> Any:
-    """What a lazy or wrapped array holds. Anything else is returned as it is."""
+    """The computed value of a lazy or wrapped array. Anything else is returned as it is."""
     X = inner_array(X)
     if is_lazy(X):
         return X.compute()
-    # NumPy does not know PyTorch's bfloat16. Float64 gives the results that the type read in place would.
+    # NumPy does not know PyTorch's bfloat16. Float64 gives the same results as bfloat16 read in place.
     return X.double() if str(getattr(X, "dtype", "")) == "torch.bfloat16" else X
 
 
 def loaded_together(**arguments: Any) -> tuple[Any, ...]:
-    """The values of arguments that belong together row by row. Those that are not lazy stay as they are.
+    """Compute arguments whose rows correspond, such as X and its weights. Any that are not lazy are kept.
 
     Every function that takes two such arguments calls this before it reads either. It raises a `ValueError`
-    if Dask cannot promise their rows in one order.
+    if Dask cannot promise that their rows come in the same order.
     """
     for value in arguments.values():
-        # The first two tests spare the commonest calls the slower third.
+        # `is_lazy` is slow compared with a small query, so the commonest values skip it.
         if value is not None and type(value) is not np.ndarray and is_lazy(value):
             return _computed(arguments)
     return tuple(arguments.values())
@@ -61,11 +64,11 @@ def has_stable_order(X: Any) -> bool:
         return True
     from .pairing import shuffles
 
-    return not (shuffles(inner_array(X)))
+    return not shuffles(inner_array(X))
 
 
 def require_stable_order(X: Any) -> None:
-    """For a call that gives a value for each row, which nobody could match to such rows afterwards."""
+    """For a call that returns a value for each row. In an unstable order, those could not be matched to X."""
     if type(X) is not np.ndarray and not has_stable_order(X):
         raise ValueError(
             "Dask cannot promise the order of X's rows, which were shuffled, merged or sampled, so the "

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 Names: TypeAlias = NDArray[np.object_] | None
 
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 
 
 def feature_names(labels: list[Any] | None) -> Names:
@@ -34,7 +34,7 @@ def names_attribute(names: Names) -> dict[str, Any]:
 
 
 def check_fitted_names(fitted: Names, names: Names, estimator: str) -> None:
-    """Refuse other names than those of the fit, and warn if only one side has any."""
+    """Refuse names that differ from those of the fit, and warn if only one side has any."""
     if fitted is None and names is not None:
         warnings.warn(f"X has feature names, but {estimator} was fitted without feature names", stacklevel=5)
     elif fitted is not None and names is None:
@@ -44,16 +44,16 @@ def check_fitted_names(fitted: Names, names: Names, estimator: str) -> None:
         refuse_other_names(fitted, names, "The feature names should match those that were passed during fit.")
 
 
-def refuse_other_names(fitted: NDArray[np.object_], names: NDArray[np.object_], wish: str) -> None:
+def refuse_other_names(fitted: NDArray[np.object_], names: NDArray[np.object_], requirement: str) -> None:
     if not np.array_equal(fitted, names):
         differences = _listed("Feature names unseen at fit time", set(names) - set(fitted))
         differences += _listed("Feature names seen at fit time, yet now missing", set(fitted) - set(names))
         differences = differences or "Feature names must be in the same order as they were in fit.\n"
-        raise ValueError(f"{wish}\n{differences}")
+        raise ValueError(f"{requirement}\n{differences}")
 
 
 def check_start_names(labels: list[Any] | None, names: Names) -> None:
-    """Refuse a start whose columns have names, and other ones than the data's. Both have as many."""
+    """Refuse initial centres whose column names differ from those of X. The widths must be equal."""
     if labels is None or names is None or not all(isinstance(label, str) for label in labels):
         return
     for column, (label, name) in enumerate(zip(labels, names, strict=True)):
@@ -65,5 +65,5 @@ def check_start_names(labels: list[Any] | None, names: Names) -> None:
 
 
 def _listed(title: str, names: set[str]) -> str:
-    shown = [*sorted(names)[:_MOST_LISTED], *["..."] * (len(names) > _MOST_LISTED)]
+    shown = [*sorted(names)[:_MAX_LISTED], *["..."] * (len(names) > _MAX_LISTED)]
     return f"{title}:\n" + "".join(f"- {name}\n" for name in shown) if names else ""

@@ -1,12 +1,12 @@
 """When the rows of Dask collections can be paired by position, and how to compute them so that they are.
 
 Dask optimises each collection on its own. So two that come from one frame may each get their own copy of a
-shuffle or of a random step, and two copies need not give the rows in one order. The rule, for the local
-functions and for `briskmeans.dask` alike:
+shuffle or of a random step, and two copies need not give the rows in one order. There are two rules, for the
+local functions and for `briskmeans.dask` alike:
 
 1. Frames and series that are columns of one frame are computed as one expression.
-2. Any others are computed in one graph, in which each step that they share runs once. They must then all come
-   through the very same shuffles, so an argument that is in memory allows none.
+2. Any others are computed in one graph, in which each step that they share runs once. They must then all
+   depend on exactly the same shuffles. So if one argument is in memory, no other may be shuffled.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ def is_frame(X: Any) -> bool:
 
 
 def shuffles(X: Any) -> set[Any]:
-    """The keys of the tasks that leave the order of X's rows open."""
+    """The keys of the tasks that may order X's rows differently each time they run."""
     if not is_dask_collection(X):
         return set()
     tasks = unfused(X.__dask_graph__())
@@ -63,7 +63,7 @@ def is_one_expression(*frames: Any) -> bool:
 
 
 def map_together(function: Callable[..., Any], *frames: Any, meta: Any) -> Any:
-    """`function` of the partitions of `frames` that have the same number, as they are."""
+    """Apply `function` to the i-th partitions of all `frames`, for each i, without aligning their indexes."""
     options = {"enforce_metadata": False, "transform_divisions": False, "align_dataframes": False}
     return frames[0].map_partitions(function, *frames[1:], meta=meta, **options)
 
@@ -83,7 +83,7 @@ def zipped_partitions(frames: Sequence[Any]) -> list[Any]:
 
 
 def refuse_other_shuffles(arguments: Mapping[str, Any]) -> None:
-    """The condition of rule 2."""
+    """Rule 2: refuse arguments that do not depend on the same shuffles."""
     first, *others = map(shuffles, arguments.values())
     if any(other != first for other in others):
         *names, last = arguments
@@ -96,7 +96,10 @@ def refuse_other_shuffles(arguments: Mapping[str, Any]) -> None:
 
 
 def blocks_in_one_graph(collections: Sequence[Any]) -> list[Any]:
-    """Rule 2: the lazy blocks of each, nested as its keys are. Compute them at once, unoptimised."""
+    """Rule 2: each collection's blocks as `Delayed`s, nested as its keys are.
+
+    The caller must compute all of them in one call, with `optimize_graph=False`.
+    """
     collections = [value.optimize() if is_frame(value) else value for value in collections]
     graphs = [value.__dask_graph__() for value in collections]
     pairs = [(graph, unfused(graph)) for graph in graphs]
@@ -118,7 +121,7 @@ def blocks_in_one_graph(collections: Sequence[Any]) -> list[Any]:
 
 
 def computed_together(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The values of those `arguments` that are lazy. Each argument has one item for each row."""
+    """The computed values of the lazy `arguments`. Every argument must have one item for each row."""
     lazy = {name: value for name, value in arguments.items() if is_dask_collection(value)}
     collections = list(lazy.values())
     if len(arguments) > 1 and (frames := as_one_expression(list(arguments.values()))):

@@ -1,4 +1,8 @@
-"""Long work in a form that Ctrl-C can end. Python hears it only between two calls into compiled code."""
+"""Keeps long conversions interruptible by Ctrl-C.
+
+Python handles a signal only between calls into compiled code. So long work is either cut into slices, or run
+on another thread while the main thread waits.
+"""
 
 from __future__ import annotations
 
@@ -13,9 +17,9 @@ from numpy.typing import NDArray
 T = TypeVar("T")
 
 _CELLS = 1 << 20
-#: A Python object takes up to as long to make, convert or sort as this many numbers take to copy.
+#: The cost of making, converting or sorting one Python object, in copies of a number.
 OBJECT_CELLS = 32
-#: On Windows no signal ends a wait.
+#: On Windows a signal does not interrupt a wait, so the wait is a poll with this period.
 _WAIT_SECONDS = 0.05
 
 

@@ -1,4 +1,4 @@
-"""From any SciPy sparse matrix to the CSR form that the core borrows."""
+"""Converts any SciPy sparse matrix to canonical CSR: sorted indices, no duplicates, and float values."""
 
 from __future__ import annotations
 
@@ -18,20 +18,20 @@ from .slices import in_background
 
 
 def as_csr(X: Any, name: str) -> Any:
-    """A CSR matrix of floats whose columns rise. It shares what it can with `X`, through views of its own."""
+    """The result shares memory with `X` where it can, but `X` is never changed, not even by sorting."""
     if X.ndim != 2 or 0 in X.shape or X.dtype.kind == "c":
         check_array(X, accept_sparse=True, input_name=name)
     if isinstance(getattr(X, "data", None), np.ma.MaskedArray):
         refuse_masked(X.data, f"{name}.data")
-    return in_background(lambda: _canonical(_without_objects(X)), X.nnz)
+    return in_background(lambda: _canonical(_from_dok_or_lil(X)), X.nnz)
 
 
 def dense(matrix: Any) -> Any:
     return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
 
 
-def _without_objects(X: Any) -> Any:
-    """SciPy holds the GIL while it converts DOK or LIL. Reading them through generators lets go of it."""
+def _from_dok_or_lil(X: Any) -> Any:
+    """Convert DOK and LIL through generators, which let other threads run. SciPy would hold the GIL."""
     if X.format == "dok":
         places = _flattened(X.keys(), np.int64, 2 * X.nnz)
         values = np.fromiter((value for value in X.values()), X.dtype, X.nnz)
@@ -49,21 +49,22 @@ def _csr_like(X: Any, entries: tuple[Any, ...]) -> Any:
 
 
 def _flattened(rows: Iterable[Iterable[Any]], dtype: DTypeLike, count: int) -> NDArray[Any]:
-    """Without `count` the array would grow by copies of itself, which hold the GIL."""
+    """Without `count`, NumPy would grow the array by copying it, and hold the GIL meanwhile."""
     return np.fromiter(chain.from_iterable(row for row in rows), dtype, count)
 
 
 def _canonical(X: Any) -> Any:
     matrix = copy(X.tocsr())
     if X.format == "coo" and matrix.nnz < X.nnz:
-        matrix = _sum_repeats(X)
+        matrix = _sum_duplicates(X)
     indices, indptr = _as_indices(matrix.indices), _as_indices(matrix.indptr)
     if not _native.is_canonical_csr(indices, indptr, matrix.shape, len(matrix.data)):
         return _canonical(matrix.tocoo())
     dtype = np.float32 if matrix.data.dtype.newbyteorder("=") == np.float32 else np.float64
     values = np.require(matrix.data[: indptr[-1]], dtype, ["C", "A", "E"])
     if X.format == "coo" or matrix.data.dtype != dtype:
-        # A callable `init` relies on the class, since `*` and `sum` differ between arrays and matrices.
+        # A callable `init` gets this matrix, and `*` and `sum` differ between `csr_array` and `csr_matrix`.
+        # So the class must be predictable: `csr_array` in these two cases, and else that of `X.tocsr()`.
         matrix = scipy.sparse.csr_array(matrix.shape)
     matrix.data, matrix.indices, matrix.indptr = values, indices[: indptr[-1]], indptr[:]
     return matrix
@@ -73,8 +74,8 @@ def _as_indices(indices: NDArray[Any]) -> NDArray[Any]:
     return np.require(indices, np.int32 if indices.dtype == np.int32 else np.int64, ["C", "A", "E"])
 
 
-def _sum_repeats(coo: Any) -> Any:
-    """SciPy's `tocsr` sums repeated entries in another order than its `toarray`, which this follows."""
+def _sum_duplicates(coo: Any) -> Any:
+    """Add duplicates in the order that `toarray` does. `tocsr` uses another, and so rounds differently."""
     order = np.lexsort((coo.col, coo.row))
     indptr = np.concatenate([[0], np.cumsum(np.bincount(coo.row, minlength=coo.shape[0]))])
     matrix = scipy.sparse.csr_array((coo.data[order], coo.col[order], indptr), shape=coo.shape)

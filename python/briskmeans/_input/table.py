@@ -1,4 +1,7 @@
-"""From data as users hold it to arrays that the core can borrow. Rust checks the values."""
+"""Converts X, centres and weights from any supported container to NumPy or CSR arrays.
+
+This checks shapes and types. The core checks the values of X, in the pass that reads them anyway.
+"""
 
 from __future__ import annotations
 
@@ -24,30 +27,27 @@ T = TypeVar("T")
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _READ_IN_PLACE = (*_FLOATS, np.dtype(np.float16), np.dtype(np.uint8), np.dtype(np.int8))
-# A longer row that is scattered in memory costs more to read again and again than to copy once.
-_MOST_SCATTERED_FEATURES = 16
-#: For what is not read, the method that makes it readable: AnnData's file-backed matrices, pydata's arrays.
+#: Wider rows that are not contiguous are copied once, which is cheaper than gathering them in every pass.
+_MAX_STRIDED_FEATURES = 16
+#: Unsupported matrices, keyed by the method that converts them: AnnData's file-backed ones, and pydata's.
 _CONVERSIONS = {"to_memory": "stays in its file", "to_scipy_sparse": "is not one of SciPy's sparse matrices"}
 
 
 @dataclass(slots=True)
 class Table:
-    #: A 2-D array of a type that is read in place, or a CSR matrix whose columns rise.
+    #: A 2-D array of a type that the core reads in place, or a CSR matrix with sorted indices.
     matrix: Any
     #: The columns' labels, if the input was a frame.
     labels: list[Any] | None = None
 
     def borrowed(self) -> Any:
         """The matrix as the core takes it."""
-        matrix = self.matrix
-        return (
-            matrix
-            if isinstance(matrix, np.ndarray)
-            else (matrix.data, matrix.indices, matrix.indptr, matrix.shape)
-        )
+        if isinstance(matrix := self.matrix, np.ndarray):
+            return matrix
+        return matrix.data, matrix.indices, matrix.indptr, matrix.shape
 
     def passed_to(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Calls the core with the matrix and `arguments`. An error about a column gains its label."""
+        """Call the core with the matrix and `arguments`. An error about a column gets the column's label."""
         try:
             return function(self.borrowed(), *arguments)
         except ValueError as error:
@@ -56,7 +56,7 @@ class Table:
             raise ValueError(self.name_column(str(error), error.column)) from None
 
     def name_column(self, message: str, column: int) -> str:
-        """A sentence that ends with a column's number, with the column's label added."""
+        """Add the column's label to a `message` that ends with the column's number."""
         if self.labels is None or self.labels[column] == column:
             return message
         return f"{message.removesuffix('.')} ({self.labels[column]!r})."
@@ -68,7 +68,7 @@ def as_table(
     """X in a form that the core can borrow. If that takes a copy, `threads` says which threads make it."""
     if isinstance(X, Table):
         return X
-    # The commonest input needs none of the steps below, which take as long as a small query.
+    # A fast path for the commonest input. The checks below would take as long as a small query.
     if (
         type(X) is np.ndarray
         and X.dtype in _FLOATS
@@ -86,7 +86,7 @@ def as_table(
         return Table(as_csr(array, name), labels)
     if array.ndim != 2 or array.size == 0 or not _is_read_in_place(array.dtype) or not array.flags.aligned:
         return Table(_converted(array, name), labels)
-    if array.flags.c_contiguous or array.shape[1] <= _MOST_SCATTERED_FEATURES or is_mapped(array):
+    if array.flags.c_contiguous or array.shape[1] <= _MAX_STRIDED_FEATURES or is_mapped(array):
         # A view keeps its shape and type, whatever a callback does to the caller's array.
         return Table(array.view(), labels)
     copy = np.empty(array.shape, array.dtype)
@@ -100,7 +100,7 @@ def result_dtype(*arrays: Any) -> np.dtype[Any]:
 
 
 def as_centers(centers: Any, name: str) -> Table:
-    """A dense, finite array of floats."""
+    """Centres that a user gave, as a dense array of finite floats."""
     try:
         table = as_table(centers, name)
     except ValueError as error:
@@ -122,7 +122,7 @@ def plain_centers(centers: Any, name: str) -> Floats:
 
 
 def as_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.float64] | None:
-    """One float64 for each row. It is a copy, so that no one can change it while the core relies on it."""
+    """One float64 for each row. It is a copy, so that no other thread can change it during a fit."""
     if sample_weight is None:
         return None
     weights = as_vector(sample_weight, "sample_weight")
@@ -138,9 +138,9 @@ def as_weights(sample_weight: ArrayLike | None, n_samples: int) -> NDArray[np.fl
 
 
 def as_vector(values: Any, name: str, *, exact: bool = False) -> NDArray[Any]:
-    """An array of any shape and type, from a series or the like.
+    """Weights, labels or limits as an array. The caller checks its shape and type.
 
-    With `exact`, no two numbers are rounded to one.
+    With `exact`, decimals and 128-bit integers become text, so that distinct values stay distinct.
     """
     return unmasked_array(series_cells(loaded(values), exact=exact), name)
 
@@ -164,6 +164,7 @@ def _unwrapped(X: Any, name: str) -> tuple[Any, list[Any] | None]:
 
 
 def _stacked(vectors: NDArray[Any], name: str) -> Any:
+    """A matrix, from an array of objects that are its rows."""
     if all(map(scipy.sparse.issparse, vectors)):
         return scipy.sparse.vstack([vector.reshape(1, -1) for vector in vectors])
     lengths = [len(vector) if isinstance(vector, Sized) else None for vector in vectors]
@@ -180,23 +181,24 @@ def _is_read_in_place(dtype: np.dtype[Any]) -> bool:
 
 
 def _converted(array: NDArray[Any], name: str) -> NDArray[Any]:
+    """A copy that the core can read, or an error that says why there is none."""
     if array.dtype.names:
         raise ValueError(f"{name} is a structured array. Convert it with structured_to_unstructured.")
     if array.ndim != 2 or array.size == 0 or array.dtype.kind == "c":
-        # It raises the errors that users know from scikit-learn.
+        # This always raises, with the message that users know from scikit-learn.
         check_array(array, dtype=None, ensure_all_finite=False, input_name=name)
     if not holds_reals(array.dtype):
         columns = list(enumerate(array.T))
         if array.dtype != object:
-            # A list with one string in it becomes all text, so the culprit is a column that is no number.
-            columns.sort(key=lambda column: _reads_as_numbers(column[1]))
+            # One string in a list makes NumPy turn every cell into text. Name a column with real text first.
+            columns.sort(key=lambda column: _parses_as_numbers(column[1]))
         for position, column in columns:
             refuse_unless_numbers(column, f"Column {position} of {name}")
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     return _copied(array, native if _is_read_in_place(native) else _FLOATS[0])
 
 
-def _reads_as_numbers(column: NDArray[Any]) -> bool:
+def _parses_as_numbers(column: NDArray[Any]) -> bool:
     try:
         column.astype(np.float64)
     except (TypeError, ValueError):

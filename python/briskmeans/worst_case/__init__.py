@@ -1,4 +1,4 @@
-"""Inputs on which Lloyd's method is slow, and two ways out. docs/worst-cases.md shows them at work."""
+"""Inputs on which Lloyd's method is slow, and two variants that avoid that. See docs/worst-cases.md."""
 
 from ._instance import Instance
 from ._plane import plane

@@ -1,4 +1,4 @@
-"""Weighted points with a start, in exact rationals."""
+"""`Instance`: weighted points and initial centres, kept as fractions because float64 cannot hold them all."""
 
 from __future__ import annotations
 
@@ -39,12 +39,12 @@ def checked_count(name: str, value: int, most: int) -> int:
 
 
 class Instance:
-    """Weighted points and a start for them.
+    """Weighted points and initial centres.
 
     Attributes
     ----------
     data, init, sample_weight : ndarray of float64
-        The arguments of a fit. `data` and `init` raise a ValueError for an instance that is exact only.
+        The arguments of a fit. `data` and `init` raise a ValueError if the instance is not slow in float64.
     exact_data, exact_init : ndarray of Fraction
         The same with no rounding, as `rational_lloyd` reads them.
     """
@@ -63,7 +63,7 @@ class Instance:
         weights = self.sample_weight
         if weights.shape != (len(self.exact_data),) or not ((weights >= 1) & (weights % 1 == 0)).all():
             raise ValueError("sample_weight must hold a positive whole number for each row.")
-        #: Why float64 cannot follow the run, if it cannot.
+        #: Why a run in float64 would differ from the exact run, or `None` if it would not.
         self._obstacle: str | None = None
 
     @property

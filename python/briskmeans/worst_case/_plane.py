@@ -1,7 +1,8 @@
 """Exponentially many passes in the plane, by Vattani's mechanism (2011), with small integer coordinates.
 
-A gadget has three resting states. When it falls asleep it captures two points of the next larger gadget,
-which advances that one by a state and wakes itself again. So each gadget restarts the one below it twice.
+The points form a chain of *gadgets*: copies of 7 points and 2 centres, each 13 times the size of the last.
+A gadget has three stable states. On reaching the last it captures two points of the next larger gadget. That
+advances the larger gadget by one state, and resets the smaller. So each gadget resets the one below it twice.
 """
 
 from __future__ import annotations

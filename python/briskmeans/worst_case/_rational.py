@@ -1,4 +1,7 @@
-"""k-means with no rounding at all. A tie goes to the lowest index, and an empty cluster's centre stays."""
+"""k-means in exact rational arithmetic, for the instances that float64 cannot run.
+
+A tie goes to the lowest index, and an empty cluster's centre stays where it is.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ class Run:
     Attributes
     ----------
     changes : int
-        The passes or steps that changed a label, the first included. `KMeans.n_iter_` counts one more.
+        How many passes or steps changed a label, the first included. `KMeans.n_iter_` counts one more.
     labels : ndarray
         The final labels.
     centers : ndarray of Fraction, of shape (changes + 1, n_clusters, n_features)
@@ -33,7 +36,10 @@ class Run:
 
 
 class Clustering:
-    """Points as integers over one denominator, and each centre as an integer sum over its weight."""
+    """A run in progress. It computes in integers, which are far faster than fractions.
+
+    A point is `_points[i] / _denominator`, and a centre is `_sums[j] / (_sizes[j] * _denominator)`.
+    """
 
     def __init__(self, instance: Instance) -> None:
         values = (*instance.exact_data.flat, *instance.exact_init.flat)
@@ -48,7 +54,7 @@ class Clustering:
         self.history = [instance.exact_init]
 
     def scores(self) -> Exact:
-        """Each row's squared distances to the centres, less its squared length, times one factor."""
+        """`|x - c|^2 - |x|^2` for each row x and centre c, all times one positive factor."""
         factors = lcm(*self._sizes) // self._sizes
         scores: Exact = ((self._sums**2).sum(axis=1) - 2 * self._sizes * self._products) * factors**2
         return scores
@@ -78,8 +84,8 @@ def rational_lloyd(instance: Instance) -> Run:
 def single_moves(instance: Instance) -> Run:
     """Har-Peled and Sadri's variant, in exact arithmetic: after the first pass, each step moves one row.
 
-    That is the first row with a centre strictly nearer than its own. The steps are polynomial in the
-    number of rows and their spread.
+    That is the first row with a centre strictly nearer than its own. The number of steps is
+    polynomial in the number of rows and their spread.
     """
     clustering = Clustering(instance)
     clustering.relabel(clustering.scores().argmin(axis=1))

@@ -2,8 +2,8 @@
 
 A run *signals* if a final centre lies where no centre has been. `_add_switch` (their Lemma 3.4) makes
 every centre signal, and adds a second start. `_add_reset` (Lemma 3.3) uses the signal to put the centres on
-that second start, so that the old points run twice. Unlike the paper, each trigger has its own height in
-place of a common sphere, and the perturbation is explicit. Symbols in comments are the paper's.
+that second start, so that the old points run twice. Unlike the paper, the trigger points (P) each have their
+own height in place of a common sphere, and the perturbation is explicit. Symbols in comments are the paper's.
 """
 
 from __future__ import annotations
@@ -32,6 +32,8 @@ def arthur_vassilvitskii(level: int) -> Instance:
 
 
 class _Ending(NamedTuple):
+    """The final state of an instance's run."""
+
     centers: Exact
     sizes: Exact
     #: The least squared distance from each final centre to any earlier one.
@@ -51,6 +53,7 @@ def _squares(points: Exact) -> Exact:
 
 
 def _power_of_two_above_root(square: Fraction) -> Fraction:
+    """A rational upper bound on `sqrt(square)`."""
     power = Fraction(1)
     while power * power < square:
         power *= 2
@@ -58,6 +61,7 @@ def _power_of_two_above_root(square: Fraction) -> Fraction:
 
 
 def _with_mirrors(points: Exact, height: int) -> Exact:
+    """The points, followed by their reflections in the coordinate number `height`."""
     mirrors = points.copy()
     mirrors[:, height] *= -1
     return np.vstack([points, mirrors])

@@ -1,4 +1,4 @@
-"""The spread of points, a transform that makes it constant, and Gaussian noise."""
+"""Two transforms of an instance: one makes its spread constant and keeps it slow, and one adds noise."""
 
 from __future__ import annotations
 
@@ -21,16 +21,16 @@ def spread(X: ArrayLike) -> float:
     if len(points) < 2:
         raise ValueError("X must have at least 2 rows.")
     # The ratio does not depend on the scale, and at this one no square overflows.
-    least, most = _extreme_distances(np.ldexp(points, 480 - np.frexp(np.abs(points).max())[1]))
-    return most / least if least > 0 else np.inf
+    smallest, largest = _extreme_distances(np.ldexp(points, 480 - np.frexp(np.abs(points).max())[1]))
+    return largest / smallest if smallest > 0 else np.inf
 
 
 def constant_spread(instance: Instance) -> Instance:
     """The same run on points whose spread is about sqrt(2) (Arthur and Vassilvitskii's Proposition 3.6).
 
     Each point becomes two twins, far to either side on an axis of its own. Twins share a cluster, so the
-    centres stay where they were. The far distance is added to every other, which uses up float64:
-    it follows `plane(g)` up to `g = 6`, and `rational_lloyd` follows any.
+    centres stay where they were. That offset adds to every squared distance, which uses up precision:
+    float64 reproduces the run of `plane(g)` only up to `g = 6`, while `rational_lloyd` does for any `g`.
     """
     points, count = instance.exact_data, len(instance.exact_data)
     sides = np.kron(np.eye(count, dtype=object), [1, -1]) * ceil(10 * _diameter(instance))
@@ -52,11 +52,11 @@ def _diameter(instance: Instance) -> float:
 
 
 def _extreme_distances(points: NDArray[np.float64]) -> tuple[float, float]:
-    """The least and the greatest distance between two rows, without a table of all pairs."""
-    least, most = np.inf, 0.0
+    """The smallest and the largest distance between two rows, without a table of all pairs."""
+    smallest, largest = np.inf, 0.0
     for rows in slices(len(points), points.size):
         distances = cdist(points[rows], points[rows.start :])
-        most = max(most, float(distances.max()))
+        largest = max(largest, float(distances.max()))
         np.fill_diagonal(distances, np.inf)
-        least = min(least, float(distances.min()))
-    return least, most
+        smallest = min(smallest, float(distances.min()))
+    return smallest, largest
