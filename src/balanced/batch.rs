@@ -1,8 +1,12 @@
-//! Some rows of one cluster, encoded side by side, so that a filter can bound their extras for any other centre.
+//! Lower bounds on the move costs of a batch of one cluster's rows, so that few exact costs are needed.
+//!
+//! A batch is scored many times, against one centre or all. So its rows are encoded once, into tiles of their own. Each row
+//! also gets a linear function that turns its score for any centre into a lower bound on its move cost to that centre.
+//! If the filter has no tiles, or is too coarse, the referee's estimates give the bounds instead.
 
 use fearless_simd::{f32x16, prelude::*};
 
-use super::costs::Charges;
+use super::costs::RowCosts;
 use super::screen::{ROUNDING, Screen};
 use crate::base::alloc::{ensure_len, reserve, zeros};
 use crate::base::error::Result;
@@ -12,45 +16,47 @@ use crate::search::encoded_rows::EncodeScratch;
 use crate::search::tile_centers::TileCenters;
 use crate::search::tile_search::BATCH_LINES;
 
-/// The tiles that are scored in one call, and the most scores of one.
+/// The max_bound tiles in one call of the kernel.
 const TILES_AT_ONCE: usize = 32;
+/// The max_bound pairs of a tile and a centre in one call of the kernel.
 const SCORES_AT_ONCE: usize = 256;
 
-/// A row with a lower bound on its extra, in units.
+/// A row with a lower bound on its move cost, in integer units.
 #[derive(Clone, Copy)]
-pub(super) struct Bounded {
+pub(super) struct BoundedRow {
     pub bound: f64,
     pub row: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Band {
-    /// Some may have left the cluster since.
+pub(super) struct RowBatch {
+    /// Some of these rows may have left the cluster since the batch was made.
     pub rows: Vec<u32>,
-    /// At most each row's margin at the prices of the screening, in units.
+    /// A lower bound on the rows' margins under the prices that labelled them, in integer units.
     pub margin: f64,
-    /// Empty if the referee's estimates serve in their place.
+    /// The encoded rows. Empty if the referee gives the bounds.
     tiles: Vec<Line>,
-    /// For each tile, a slope and a base: `extra >= slope * score - base`, in the units of scores.
-    lines: Vec<[Line; 2]>,
+    /// For each tile, its rows' `[slope, base]`, with `move cost >= slope * score - base` in the units of scores.
+    linear_bounds: Vec<[Line; 2]>,
 }
 
-impl Band {
+impl RowBatch {
     pub fn is_encoded(&self) -> bool {
         !self.tiles.is_empty()
     }
 
     /// Leaves the bounds to the referee, which is slower and far more precise.
     pub fn drop_tiles(&mut self) {
-        (self.tiles, self.lines) = Default::default();
+        (self.tiles, self.linear_bounds) = Default::default();
     }
 
-    /// Drops the bounds of the rows that have left `own`. As its price rises, they would bring every centre near.
-    pub fn forget_leavers(&mut self, own: u32, labels: &[u32]) {
+    /// Stops bounding the rows that have left the cluster `own`. As its price rises, their reduced costs turn negative,
+    /// and would make every other cluster seem near.
+    pub fn forget_departed(&mut self, own: u32, labels: &[u32]) {
         if !self.is_encoded() {
             return self.rows.retain(|&row| labels[row as usize] == own);
         }
-        for ([slope, base], rows) in self.lines.iter_mut().zip(self.rows.chunks(TILE)) {
+        for ([slope, base], rows) in self.linear_bounds.iter_mut().zip(self.rows.chunks(TILE)) {
             for lane in 0..TILE {
                 if rows.get(lane).is_none_or(|&row| labels[row as usize] != own) {
                     (slope.0[lane], base.0[lane]) = (0.0, -f32::MAX);
@@ -60,56 +66,60 @@ impl Band {
     }
 }
 
-/// One thread's means of bounding extras.
-pub(super) struct Bounder<'a> {
+/// Computes bounds on move costs. Each thread has one, for its scratch space.
+pub(super) struct MoveBounder<'a> {
     pub screen: &'a Screen<'a>,
-    pub charges: Charges<'a>,
+    pub costs: RowCosts<'a>,
     pub filter_distances: u64,
     encode: EncodeScratch,
     scores: Vec<Line>,
     least: Vec<Line>,
 }
 
-impl<'a> Bounder<'a> {
-    pub fn new(screen: &'a Screen<'a>, charges: Charges<'a>) -> Self {
+impl<'a> MoveBounder<'a> {
+    pub fn new(screen: &'a Screen<'a>, costs: RowCosts<'a>) -> Self {
         let (filter_distances, encode, scores, least) = Default::default();
-        Self { screen, charges, filter_distances, encode, scores, least }
+        Self { screen, costs, filter_distances, encode, scores, least }
     }
 
-    pub fn band(&mut self, own: u32, rows: Vec<u32>, margin: f64) -> Result<Band> {
-        let mut band = Band { rows, margin, ..Band::default() };
+    /// Makes a batch of `rows` from the cluster `own`.
+    ///
+    /// A move cost is the weighted cost for the other centre minus that for `own`. `tangent` bounds the first from below, as
+    /// a linear function of the score. The score for `own` bounds the second from above.
+    pub fn new_batch(&mut self, own: u32, rows: Vec<u32>, margin: f64) -> Result<RowBatch> {
+        let mut batch = RowBatch { rows, margin, ..RowBatch::default() };
         let screen = self.screen;
-        let needs_filter = !band.rows.iter().all(|&row| self.charges.keeps_costs_of(row));
-        let Some(centers) = screen.tile_centers().filter(|_| needs_filter) else { return Ok(band) };
-        band.tiles = screen.context.encode_tiles(&band.rows, &mut self.encode)?;
-        let mut lines = zeros::<[Line; 2]>(band.rows.len().div_ceil(TILE))?;
+        let needs_filter = !batch.rows.iter().all(|&row| self.costs.is_cached(row));
+        let Some(centers) = screen.tile_centers().filter(|_| needs_filter) else { return Ok(batch) };
+        batch.tiles = screen.context.encode_tiles(&batch.rows, &mut self.encode)?;
+        let mut linear_bounds = zeros::<[Line; 2]>(batch.rows.len().div_ceil(TILE))?;
         let stride = screen.context.encoded_rows.stride;
-        self.score(centers, &band, &[own], |first, scores| {
+        self.score(centers, &batch, &[own], |first, scores| {
             vectorized!(screen.context.exec.cpu, |simd| {
                 for (tile, scores) in (first..).zip(scores) {
-                    let rows = band.rows[tile * TILE..].iter().map(|&row| row as usize);
+                    let rows = batch.rows[tile * TILE..].iter().map(|&row| row as usize);
                     let [light, heavy] = screen.relative_weights(rows).map(|shares| shares.load(simd));
-                    let bounds = centers.bounds(simd, &band.tiles[tile * stride..][..stride]);
+                    let bounds = centers.bounds(simd, &batch.tiles[tile * stride..][..stride]);
                     let upper = bounds.upper(scores.load(simd));
                     let (slope, offset) = bounds.tangent(upper);
-                    lines[tile][0].store(slope * light * (1.0 - ROUNDING));
-                    lines[tile][1]
+                    linear_bounds[tile][0].store(slope * light * (1.0 - ROUNDING));
+                    linear_bounds[tile][1]
                         .store((bounds.power(upper) + offset) * heavy * (1.0 + ROUNDING) + f32::MIN_POSITIVE);
                 }
             });
         })?;
-        band.lines = lines;
-        Ok(band)
+        batch.linear_bounds = linear_bounds;
+        Ok(batch)
     }
 
-    /// Lowers each centre's `least` to the least of the band's bounds for it.
-    pub fn lower(&mut self, own: u32, band: &Band, least: &mut [f64]) -> Result<()> {
+    /// Lowers each `least[j]`, where necessary, until it is a lower bound on the batch's move costs to centre `j`.
+    pub fn bound_all_targets(&mut self, own: u32, batch: &RowBatch, least: &mut [f64]) -> Result<()> {
         let screen = self.screen;
-        let Some(centers) = screen.tile_centers().filter(|_| band.is_encoded()) else {
-            for &row in &band.rows {
-                self.charges.load(row)?;
-                for (least, &mut extra) in least.iter_mut().zip(self.charges.bound_extras(own)?) {
-                    *least = if extra < *least { extra } else { *least };
+        let Some(centers) = screen.tile_centers().filter(|_| batch.is_encoded()) else {
+            for &row in &batch.rows {
+                self.costs.load(row)?;
+                for (least, &mut bound) in least.iter_mut().zip(self.costs.bound_move_costs(own)?) {
+                    *least = if bound < *least { bound } else { *least };
                 }
             }
             return Ok(());
@@ -118,9 +128,11 @@ impl<'a> Bounder<'a> {
         for (list, least) in screen.all_centers.chunks(SCORES_AT_ONCE).zip(least.chunks_mut(SCORES_AT_ONCE)) {
             let lanes = ensure_len(&mut lanes, list.len())?;
             lanes.fill(Line([f32::MAX; TILE]));
-            self.score(centers, band, list, |first, scores| {
+            self.score(centers, batch, list, |first, scores| {
                 vectorized!(screen.context.exec.cpu, |simd| {
-                    for (scores, [slope, base]) in scores.chunks_exact(list.len()).zip(&band.lines[first..]) {
+                    for (scores, [slope, base]) in
+                        scores.chunks_exact(list.len()).zip(&batch.linear_bounds[first..])
+                    {
                         let (slope, base) = (slope.load(simd), base.load(simd));
                         for (lanes, scores) in lanes.iter_mut().zip(scores) {
                             lanes.store(scores.load(simd).mul_sub(slope, base).min(lanes.load(simd)));
@@ -139,47 +151,52 @@ impl<'a> Bounder<'a> {
         Ok(())
     }
 
-    /// Appends the band's rows whose bound for the centre `to` is at most `limit`.
-    pub fn list(
+    /// Appends to `list` the batch's rows whose lower bound on the move cost to `to` is at most `limit`.
+    pub fn list_rows(
         &mut self,
         own: u32,
         to: u32,
-        band: &Band,
+        batch: &RowBatch,
         limit: f64,
-        list: &mut Vec<Bounded>,
+        list: &mut Vec<BoundedRow>,
     ) -> Result<()> {
         let screen = self.screen;
-        reserve(list, band.rows.len())?;
-        let Some(centers) = screen.tile_centers().filter(|_| band.is_encoded()) else {
-            for &row in &band.rows {
-                self.charges.load(row)?;
-                let bound = self.charges.bound_extra(own, to)?;
-                list.extend((bound <= limit).then_some(Bounded { bound, row }));
+        reserve(list, batch.rows.len())?;
+        let Some(centers) = screen.tile_centers().filter(|_| batch.is_encoded()) else {
+            for &row in &batch.rows {
+                self.costs.load(row)?;
+                let bound = self.costs.bound_move_cost(own, to)?;
+                list.extend((bound <= limit).then_some(BoundedRow { bound, row }));
             }
             return Ok(());
         };
-        let most = screen.scores_within(limit);
-        self.score(centers, band, &[to], |first, scores| {
+        let max_bound = screen.scores_within(limit);
+        self.score(centers, batch, &[to], |first, scores| {
             vectorized!(screen.context.exec.cpu, |simd| {
-                for ((scores, [slope, base]), rows) in
-                    scores.iter().zip(&band.lines[first..]).zip(band.rows[first * TILE..].chunks(TILE))
+                for ((scores, [slope, base]), rows) in scores
+                    .iter()
+                    .zip(&batch.linear_bounds[first..])
+                    .zip(batch.rows[first * TILE..].chunks(TILE))
                 {
                     let bounds: f32x16<_> = scores.load(simd).mul_sub(slope.load(simd), base.load(simd));
-                    let within = !bounds.simd_gt(most).to_bitmask() & ((1 << rows.len()) - 1);
+                    let within = !bounds.simd_gt(max_bound).to_bitmask() & ((1 << rows.len()) - 1);
                     let bounds = bounds.to_array();
-                    let bounded =
-                        |lane: usize| Bounded { bound: screen.bound_in_units(bounds[lane]), row: rows[lane] };
+                    let bounded = |lane: usize| BoundedRow {
+                        bound: screen.bound_in_units(bounds[lane]),
+                        row: rows[lane],
+                    };
                     list.extend(set_bits(within).map(bounded));
                 }
             });
         })
     }
 
-    /// Gives `take` the scores of a few tiles at a time, tile after tile, with the number of the first.
+    /// Scores the batch against the centres in `list`, a few tiles at a time. `take` gets the index of the first of those
+    /// tiles, and `list.len()` lines of scores for each.
     fn score(
         &mut self,
         centers: &TileCenters,
-        band: &Band,
+        batch: &RowBatch,
         list: &[u32],
         mut take: impl FnMut(usize, &[Line]),
     ) -> Result<()> {
@@ -191,8 +208,8 @@ impl<'a> Bounder<'a> {
             std::array::from_fn(|tile| Visit { tile: tile as u32, ahead: tile as u32 + 2, start: 0, end });
         let mut lowest = [[Line::default(); 2]; TILES_AT_ONCE];
         let mut poller = context.exec.poller();
-        self.filter_distances += (band.rows.len() * list.len()) as u64;
-        for (first, tiles) in (0..).step_by(size).zip(band.tiles.chunks(size * stride)) {
+        self.filter_distances += (batch.rows.len() * list.len()) as u64;
+        for (first, tiles) in (0..).step_by(size).zip(batch.tiles.chunks(size * stride)) {
             let visits = &visits[..tiles.len() / stride];
             let scores = ensure_len(&mut self.scores, visits.len() * list.len())?;
             centers.score(

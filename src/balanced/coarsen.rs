@@ -1,4 +1,4 @@
-//! A smaller problem whose prices are near those of a level: a quarter of its rows, under limits to match.
+//! The next coarser level: a quarter of the rows, with size limits scaled so that its prices approximate the finer level's.
 
 use super::limits::SizeRange;
 use crate::base::alloc::{collect, zeros};
@@ -8,53 +8,49 @@ use crate::data::rows::RowSet;
 use crate::exec::executor::Executor;
 
 /// A level has this many times the rows of its sample.
-pub(super) const GROWTH: usize = 4;
+pub(super) const COARSENING: usize = 4;
 
-/// One row of each [`GROWTH`] in turn. That spreads them over sorted rows, and chance keeps them off any period.
+/// A stratified sample: one random row out of each [`COARSENING`] consecutive rows.
+///
+/// The strata spread the sample over sorted data, and the random offset avoids any period in the data.
 pub(super) fn draw(rows: &RowSet, exec: &Executor) -> Result<Vec<u32>> {
-    let mut drawn = zeros(rows.len() / GROWTH)?;
+    let mut drawn = zeros(rows.len() / COARSENING)?;
     exec.par_fill(&mut drawn, |index| {
-        rows.get(GROWTH * index + mix(rows.len() as u64, index as u64) as usize % GROWTH) as u32
+        rows.get(COARSENING * index + mix(rows.len() as u64, index as u64) as usize % COARSENING) as u32
     })?;
     Ok(drawn)
 }
 
-pub(super) fn sizes(drawn: &[u32], labels: &[u32], n_clusters: usize, exec: &Executor) -> Result<Vec<usize>> {
-    let mut sizes = zeros::<usize>(n_clusters)?;
-    exec.for_each(4 << 10, drawn.chunks(1 << 10), |rows| {
-        rows.iter().for_each(|&row| sizes[labels[row as usize] as usize] += 1);
-        Ok(())
-    })?;
-    Ok(sizes)
-}
-
-/// Limits that the sample can meet. `sizes` and `sampled` count the rows of the level and of the sample, under the
-/// same labels.
+/// Size limits that the sample can meet. `sizes` and `sampled` are the cluster sizes of the level and of its sample,
+/// under the same labels.
 ///
-/// A cluster that by chance has too many rows in the sample keeps that excess, as far as it keeps its rows. So only
-/// the rows that change label add noise to the prices.
+/// Dividing each limit by 4 would treat sampling noise as imbalance. So the part of a limit that a cluster's present
+/// rows fill is scaled by that cluster's own sampling rate, `sampled / size`. Only the rows that must change label then
+/// add noise to the prices.
 pub(super) fn ranges(ranges: &[SizeRange], sizes: &[usize], sampled: &[usize]) -> Result<Vec<SizeRange>> {
+    // Each cluster's `[min, max - min]`, corrected for its sampling rate but still in rows of the finer level.
     let unbiased = collect(ranges.iter().zip(sizes).zip(sampled).map(|((range, &size), &sampled)| {
         let [min, max] = [range.min, range.max].map(|limit| {
-            let kept = limit.min(size);
-            (limit - kept) as u64 + (GROWTH * sampled) as u64 * kept as u64 / size.max(1) as u64
+            let present = limit.min(size);
+            (limit - present) as u64 + (COARSENING * sampled) as u64 * present as u64 / size.max(1) as u64
         });
         [min, max - min]
     }))?;
-    let [least, slack] = [0, 1].map(|part| unbiased.iter().map(|range| range[part]).sum::<u64>());
+    let [least, width] = [0, 1].map(|part| unbiased.iter().map(|range| range[part]).sum::<u64>());
     let n_sampled = sampled.iter().sum::<usize>() as u64;
-    // The scale is `n_sampled / whole`. The minimums round down and the slacks up, so their sums enclose `n_sampled`.
-    let whole = (GROWTH as u64 * n_sampled).clamp(least, least + slack);
-    // It rounds the running totals, so tight limits stay tight. Were each range rounded outwards, all crowded
-    // clusters would take the extra row, and the prices would be too even.
-    let (mut least_rest, mut slack_rest) = (0, whole - 1);
+    // Limits are scaled by `n_sampled / divisor`. That is 1/4, unless the sample could then not meet them.
+    let divisor = (COARSENING as u64 * n_sampled).clamp(least, least + width);
+    // The running totals are rounded, the minimums down and the widths up, so the sums of the limits enclose `n_sampled`
+    // and tight limits stay tight. If each range were rounded outwards on its own, every crowded cluster would get a
+    // spare row, and the prices would come out too even.
+    let (mut least_rest, mut width_rest) = (0, divisor - 1);
     let scaled = |count: u64, rest: &mut u64| {
         let total = count * n_sampled + *rest;
-        *rest = total % whole;
-        (total / whole) as usize
+        *rest = total % divisor;
+        (total / divisor) as usize
     };
-    collect(unbiased.iter().map(|&[least, slack]| {
+    collect(unbiased.iter().map(|&[least, width]| {
         let min = scaled(least, &mut least_rest);
-        SizeRange { min, max: min + scaled(slack, &mut slack_rest) }
+        SizeRange { min, max: min + scaled(width, &mut width_rest) }
     }))
 }

@@ -1,36 +1,40 @@
-//! The rows that are cheapest to move from one cluster to one other.
+//! One edge of the residual graph: the rows that are cheapest to move from one cluster to one other.
+//!
+//! Each augmenting path over the edge takes its cheapest row away, so the edge keeps a short priority queue of the next
+//! ones, with a lower bound for all other rows. When the queue can no longer prove which row is cheapest, it is refilled.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::batch::Bounded;
-use super::integers::Units;
+use super::batch::BoundedRow;
+use super::integers::IntCost;
 use crate::base::alloc::{out_of_memory, reserve};
 use crate::base::error::Result;
 
-/// A row's extra, and the row.
-type Queued<U> = Reverse<(U, u32)>;
+/// A move cost and its row, ordered for a min-heap.
+type Queued<I> = Reverse<(I, u32)>;
 
-pub(super) struct Exit<U> {
+pub(super) struct Edge<I> {
     pub to: u32,
     /// The row that is cheapest to move, or `None` if it takes a refill to know.
     pub row: Option<u32>,
-    /// That row's extra, or else a lower bound on it.
-    pub extra: U,
-    /// At most the extra of each row that is awake and not queued.
-    horizon: U,
-    /// Rows that have left are dropped when they come to the top.
-    queue: BinaryHeap<Queued<U>>,
-    /// The rows of the next refill. It doubles, so the queue's memory follows the rows that have gone through it.
+    /// The move cost of `row`. Without a `row`, it is a lower bound on the least move cost.
+    pub move_cost: I,
+    /// A lower bound on the move cost of each active row of the cluster that is not in `queue`.
+    unqueued_bound: I,
+    /// Rows that have left the cluster are dropped when they come to the top.
+    queue: BinaryHeap<Queued<I>>,
+    /// How many rows the next refill aims to queue. It doubles with each full refill, so only busy edges take much memory.
     capacity: usize,
 }
 
-impl<U: Units> Exit<U> {
-    pub fn new(to: u32, horizon: U, capacity: usize) -> Self {
-        Self { to, row: None, extra: horizon, horizon, queue: BinaryHeap::new(), capacity }
+impl<I: IntCost> Edge<I> {
+    pub fn new(to: u32, unqueued_bound: I, capacity: usize) -> Self {
+        Self { to, row: None, move_cost: unqueued_bound, unqueued_bound, queue: BinaryHeap::new(), capacity }
     }
 
-    pub fn renew_top(&mut self, cluster: u32, labels: &[u32]) {
+    /// Finds the cheapest row again, after the last one has left `cluster`.
+    pub fn drop_departed(&mut self, cluster: u32, labels: &[u32]) {
         while self.queue.peek().is_some_and(|&Reverse((_, row))| labels[row as usize] != cluster) {
             self.queue.pop();
         }
@@ -38,112 +42,118 @@ impl<U: Units> Exit<U> {
     }
 
     fn read_top(&mut self) {
-        (self.extra, self.row) = match self.queue.peek() {
-            Some(&Reverse((extra, row))) if extra <= self.horizon => (extra, Some(row)),
-            _ => (self.horizon, None),
+        (self.move_cost, self.row) = match self.queue.peek() {
+            Some(&Reverse((move_cost, row))) if move_cost <= self.unqueued_bound => (move_cost, Some(row)),
+            _ => (self.unqueued_bound, None),
         };
     }
 
-    pub fn lower_horizon(&mut self, bound: U) {
-        self.horizon = self.horizon.min(bound);
-        if self.horizon < self.extra {
-            (self.extra, self.row) = (self.horizon, None);
+    /// Accounts for newly active rows, whose move costs are at least `bound`.
+    pub fn lower_unqueued_bound(&mut self, bound: I) {
+        self.unqueued_bound = self.unqueued_bound.min(bound);
+        if self.unqueued_bound < self.move_cost {
+            (self.move_cost, self.row) = (self.unqueued_bound, None);
         }
     }
 
     #[inline(always)]
-    pub fn is_within_horizon(&self, bound: U) -> bool {
-        bound < self.horizon
+    pub fn would_queue(&self, bound: I) -> bool {
+        bound < self.unqueued_bound
     }
 
-    pub fn offer(&mut self, row: u32, extra: U) -> Result<()> {
-        if !self.is_within_horizon(extra) {
+    /// Accounts for a row that has arrived in the cluster.
+    pub fn offer(&mut self, row: u32, move_cost: I) -> Result<()> {
+        if !self.would_queue(move_cost) {
             return Ok(());
         }
+        // Arrivals must not grow the queue without limit. The least move cost so far bounds all the dropped rows.
         if self.queue.len() >= 2 * self.capacity {
             self.queue.clear();
-            (self.horizon, self.row) = (self.extra, None);
+            (self.unqueued_bound, self.row) = (self.move_cost, None);
         }
-        self.queue.try_reserve(1).map_err(|_| out_of_memory::<Queued<U>>(self.queue.len()))?;
-        self.queue.push(Reverse((extra, row)));
-        if extra <= self.extra {
-            (self.extra, self.row) = (extra, Some(row));
+        self.queue.try_reserve(1).map_err(|_| out_of_memory::<Queued<I>>(self.queue.len()))?;
+        self.queue.push(Reverse((move_cost, row)));
+        if move_cost <= self.move_cost {
+            (self.move_cost, self.row) = (move_cost, Some(row));
         }
         Ok(())
     }
 
-    pub fn begin_refill(&mut self) -> Refill<U> {
+    pub fn begin_refill(&mut self) -> Refill<I> {
         let mut kept = std::mem::take(&mut self.queue).into_vec();
         kept.clear();
-        Refill { kept, capacity: self.capacity, least: U::NEVER, horizon: U::NEVER }
+        Refill { kept, capacity: self.capacity, least: I::INFINITY, unqueued_bound: I::INFINITY }
     }
 
-    pub fn end_refill(&mut self, refill: Refill<U>) {
+    pub fn end_refill(&mut self, refill: Refill<I>) {
         self.capacity *= 1 + usize::from(refill.kept.len() >= self.capacity);
-        self.horizon = refill.horizon;
+        self.unqueued_bound = refill.unqueued_bound;
         self.queue = refill.kept.into();
         self.read_top();
     }
 }
 
-/// A new queue on its way. Invariant: `least <= horizon`, and `horizon` is at most the extra of each row that was
-/// passed over.
-pub(super) struct Refill<U> {
-    kept: Vec<Queued<U>>,
+/// An edge's next queue, while the cluster's batches are read.
+///
+/// `least` is the least move cost found. Invariant: `least <= unqueued_bound`, and `unqueued_bound` is at most the move cost
+/// of each row that was read or skipped and is not in `kept`.
+pub(super) struct Refill<I> {
+    kept: Vec<Queued<I>>,
     capacity: usize,
-    least: U,
-    horizon: U,
+    least: I,
+    unqueued_bound: I,
 }
 
-impl<U: Units> Refill<U> {
-    /// Passes over all rows from this `bound` on, if none of them can be the cheapest.
-    pub fn stops_at(&mut self, bound: U) -> bool {
+impl<I: IntCost> Refill<I> {
+    /// Whether the remaining rows, whose move costs are at least `bound`, can be skipped because none is cheaper than `least`.
+    pub fn stops_at(&mut self, bound: I) -> bool {
         let stops = self.least <= bound;
         if stops {
-            self.horizon = self.horizon.min(bound);
+            self.unqueued_bound = self.unqueued_bound.min(bound);
         }
         stops
     }
 
-    /// A row whose bound is above this need not be offered.
+    /// A row whose lower bound is above this need not be offered.
     pub fn limit(&self) -> f64 {
-        U::rounded_up(self.horizon)
+        I::rounded_up(self.unqueued_bound)
     }
 
-    /// Finds the extras of the rows with the lowest bounds, and of any other that might be the cheapest.
+    /// Computes the exact move costs of the `capacity` rows with the lowest bounds, and of any other row that might be the
+    /// cheapest.
     pub fn offer(
         &mut self,
-        rows: &mut [Bounded],
-        mut extra_of: impl FnMut(u32) -> Result<U>,
-        fetch: impl Fn(u32),
+        rows: &mut [BoundedRow],
+        mut move_cost_of: impl FnMut(u32) -> Result<I>,
+        prefetch: impl Fn(u32),
     ) -> Result<()> {
         if self.capacity < rows.len() {
             rows.select_nth_unstable_by(self.capacity, |a, b| a.bound.total_cmp(&b.bound));
         }
-        rows.iter().take(self.capacity).for_each(|bounded| fetch(bounded.row));
-        let mut passed_over = f64::INFINITY;
-        let mut least = U::rounded_up(self.least);
-        for (index, &Bounded { bound, row }) in rows.iter().enumerate() {
+        rows.iter().take(self.capacity).for_each(|bounded| prefetch(bounded.row));
+        let mut least_skipped = f64::INFINITY;
+        let mut least = I::rounded_up(self.least);
+        for (index, &BoundedRow { bound, row }) in rows.iter().enumerate() {
             if index >= self.capacity && bound > least {
-                passed_over = if bound < passed_over { bound } else { passed_over };
+                least_skipped = if bound < least_skipped { bound } else { least_skipped };
                 continue;
             }
-            let extra = extra_of(row)?;
-            if extra < self.least {
-                (self.least, least) = (extra, U::rounded_up(extra));
+            let move_cost = move_cost_of(row)?;
+            if move_cost < self.least {
+                (self.least, least) = (move_cost, I::rounded_up(move_cost));
             }
-            if extra < self.horizon {
+            if move_cost < self.unqueued_bound {
                 reserve(&mut self.kept, 1)?;
-                self.kept.push(Reverse((extra, row)));
+                self.kept.push(Reverse((move_cost, row)));
             }
             if self.kept.len() >= 2 * self.capacity {
                 let Reverse((first_dropped, _)) =
                     *self.kept.select_nth_unstable_by(self.capacity, |a, b| a.0.cmp(&b.0)).1;
                 self.kept.truncate(self.capacity);
-                self.horizon = self.horizon.min(first_dropped);
+                self.unqueued_bound = self.unqueued_bound.min(first_dropped);
             }
         }
-        self.horizon = self.horizon.min(U::below(passed_over).max(self.least));
+        self.unqueued_bound = self.unqueued_bound.min(I::rounded_down(least_skipped).max(self.least));
         Ok(())
     }
 }

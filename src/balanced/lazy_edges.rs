@@ -1,35 +1,43 @@
-//! What is known of the rows that could leave one cluster.
+//! The edges out of one cluster, computed only as far as the shortest paths need them.
 //!
-//! A row's *extra* for another centre is its charge there less its charge here. Rows *wake* in bands of rising
-//! margin. Each other cluster is *far*, a *neighbour* or has an [`Exit`], and comes closer only when a search needs
-//! it. Prices only rise, so these stay true for each row `i` of the cluster and each other centre `j`:
+//! The edge to cluster `j` needs the least move cost to `j` over this cluster's rows. Computing all edges would take the
+//! whole cost matrix, but a path uses only rows near a boundary, and only edges to adjacent clusters. So there are two
+//! kinds of laziness:
+//!
+//! - Rows start *inactive*, and are covered by their margins alone. They are activated in batches, smallest margin first.
+//! - Other clusters start *far*, and share one bound. The closest become *near*, with a bound each. A near cluster gets
+//!   an [`Edge`], with exact move costs, when a search reaches its bound.
+//!
+//! Invariant, for each row `i` of this cluster and each other cluster `j`:
 //!
 //! ```text
-//! extra(i, j) + price[j] >= floors[Asleep]        if i is asleep, and else:
-//! extra(i, j) + price[j] >= floors[Far]           if j is far
-//! extra(i, j) + price[j] >= neighbor_floor        if j is a neighbour, and then also extra(i, j) >= least[j]
-//! extra(i, j) >= exit[j].horizon                  if j has an exit whose queue does not hold i
+//! i is inactive:                  move_cost(i, j) + price[j] >= inactive_bound
+//! i is active, j is far:          move_cost(i, j) + price[j] >= far_bound
+//! i is active, j is near:         move_cost(i, j) + price[j] >= near_bound,  and move_cost(i, j) >= near[j].least
+//! i is active, j has an edge:     move_cost(i, j) >= edges[j].unqueued_bound,  or i is in the edge's queue
 //! ```
+//!
+//! Prices only rise while the paths run, so a change of prices never breaks a bound.
 
-use super::batch::{Band, Bounded, Bounder};
-use super::costs::Prices;
-use super::edge::Exit;
-use super::integers::Units;
+use super::batch::{BoundedRow, MoveBounder, RowBatch};
+use super::edge::Edge;
+use super::integers::IntCost;
+use super::prices::Prices;
 use super::screen::Screen;
 use crate::base::alloc::{collect, filled, push};
 use crate::base::error::Result;
 
-/// A cluster's first limit on neighbours. It doubles whenever a survey cannot lift the far floor enough.
-const FIRST_NEIGHBORS: usize = 128;
-/// From this limit on, the clusters that the search has reached stay far.
-const AMPLE_NEIGHBORS: usize = 512;
+/// The first value of `max_near`.
+const INITIAL_MAX_NEAR: usize = 128;
+/// Once `max_near` has grown to this, clusters that the search has settled are no longer chosen as near.
+const MANY_NEAR: usize = 512;
 
-/// A row with its margin, in the order of the margins, which are not negative.
+/// A margin in the high 32 bits and its row in the low 32. Margins are not negative, so these sort by margin.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub(super) struct Sleeper(u64);
+pub(super) struct RowByMargin(u64);
 
-impl Sleeper {
+impl RowByMargin {
     #[inline(always)]
     pub fn new(row: usize, margin: f32) -> Self {
         Self(u64::from(margin.to_bits()) << 32 | row as u64)
@@ -40,306 +48,328 @@ impl Sleeper {
     }
 }
 
-/// The lower bounds on the ways out that have no exit.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Floor {
-    Far,
-    Asleep,
-}
-
 #[derive(Clone, Copy)]
-struct Neighbor {
+struct NearCluster {
     center: u32,
+    /// A lower bound on the move cost of any active row to `center`.
     least: f64,
 }
 
-pub(super) struct Border<'a, U> {
+pub(super) struct LazyEdges<'a, I> {
     cluster: u32,
-    /// The prices of the screening.
-    first_prices: &'a [U],
-    asleep: &'a mut [Sleeper],
-    asleep_margin: f64,
-    bands: Vec<Band>,
-    next_band_len: usize,
-    /// The rows that have come from other clusters.
-    arrivals: Band,
-    pub exits: Vec<Exit<U>>,
-    /// The rows that a new exit queues. In a small cluster few will ever take the same one.
-    first_capacity: usize,
-    neighbors: Vec<Neighbor>,
-    most_neighbors: usize,
-    pub neighbor_floor: U,
-    floors: [U; 2],
+    /// The prices under which the rows were labelled, and to which their margins refer.
+    initial_prices: &'a [I],
+    inactive: &'a mut [RowByMargin],
+    /// A lower bound on the margins of the inactive rows, in integer units.
+    inactive_margin: f64,
+    batches: Vec<RowBatch>,
+    next_batch_len: usize,
+    /// The rows that paths have brought from other clusters. They count as active.
+    arrivals: RowBatch,
+    pub edges: Vec<Edge<I>>,
+    /// The queue capacity of a new edge. It is low in a small cluster, where few rows will ever take the same edge.
+    initial_capacity: usize,
+    near: Vec<NearCluster>,
+    /// The limit on `near.len()`. It doubles whenever it keeps `far_bound` too low for a search to go on.
+    max_near: usize,
+    pub near_bound: I,
+    pub far_bound: I,
+    pub inactive_bound: I,
 }
 
-impl<'a, U: Units> Border<'a, U> {
-    pub fn new(cluster: usize, rows: &'a mut [Sleeper], first_prices: &'a [U], screen: &Screen) -> Self {
+impl<'a, I: IntCost> LazyEdges<'a, I> {
+    pub fn new(
+        cluster: usize,
+        rows: &'a mut [RowByMargin],
+        initial_prices: &'a [I],
+        screen: &Screen,
+    ) -> Self {
         let least = rows.iter().min().map_or(0.0, |row| screen.bound_in_units(row.margin()).max(0.0));
-        let (bands, arrivals, exits, neighbors) = Default::default();
+        let (batches, arrivals, edges, near) = Default::default();
         Self {
             cluster: cluster as u32,
-            first_prices,
-            neighbor_floor: U::NEVER,
-            floors: [
-                U::NEVER,
-                if rows.is_empty() { U::NEVER } else { first_prices[cluster] + U::below(least) },
-            ],
-            first_capacity: (rows.len().isqrt() / 2).clamp(2, 16),
-            asleep: rows,
-            asleep_margin: least,
-            bands,
-            next_band_len: 0,
+            initial_prices,
+            near_bound: I::INFINITY,
+            far_bound: I::INFINITY,
+            inactive_bound: if rows.is_empty() {
+                I::INFINITY
+            } else {
+                initial_prices[cluster] + I::rounded_down(least)
+            },
+            initial_capacity: (rows.len().isqrt() / 2).clamp(2, 16),
+            inactive: rows,
+            inactive_margin: least,
+            batches,
+            next_batch_len: 0,
             arrivals,
-            exits,
-            neighbors,
-            most_neighbors: FIRST_NEIGHBORS,
+            edges,
+            near,
+            max_near: INITIAL_MAX_NEAR,
         }
     }
 
-    #[inline(always)]
-    pub fn floor(&self, floor: Floor) -> U {
-        self.floors[floor as usize]
+    pub fn n_near(&self) -> usize {
+        self.near.len()
     }
 
-    pub fn n_neighbors(&self) -> usize {
-        self.neighbors.len()
+    pub fn n_batches(&self) -> usize {
+        self.batches.len()
     }
 
-    pub fn n_bands(&self) -> usize {
-        self.bands.len()
+    /// How many batches a rise of this cluster's price by `rise` makes necessary.
+    pub fn batches_within(&self, rise: I) -> usize {
+        self.batches.iter().filter(|batch| I::rounded_down(batch.margin) <= rise).count()
     }
 
-    /// The bands that a rise of the cluster's price reaches.
-    pub fn bands_within(&self, rise: U) -> usize {
-        self.bands.iter().filter(|band| U::below(band.margin) <= rise).count()
-    }
-
-    /// Chooses the neighbours anew, and returns a floor for the far clusters that are `wanted`. After enough calls
-    /// that is above `needed`. The stored floor holds for all far clusters, and may stay below.
-    pub fn survey(
+    /// Recomputes the bounds for all clusters without an edge, and makes the `max_near` closest ones near.
+    ///
+    /// Returns a bound like `far_bound` that covers only the far clusters that are `wanted`. Repeated calls raise it above
+    /// `needed`, since `max_near` grows. `far_bound` itself covers all far clusters, and may stay lower.
+    pub fn choose_near(
         &mut self,
-        needed: U,
+        needed: I,
         wanted: impl Fn(u32) -> bool,
-        prices: &Prices<U>,
+        prices: &Prices<I>,
         labels: &[u32],
-        bounder: &mut Bounder,
-    ) -> Result<U> {
-        let mut least = filled(prices.pool(), f64::INFINITY)?;
-        for band in self.bands.iter_mut().chain([&mut self.arrivals]) {
-            band.forget_leavers(self.cluster, labels);
-            bounder.lower(self.cluster, band, &mut least)?;
+        bounder: &mut MoveBounder,
+    ) -> Result<I> {
+        let mut least = filled(prices.n_clusters(), f64::INFINITY)?;
+        for batch in self.batches.iter_mut().chain([&mut self.arrivals]) {
+            batch.forget_departed(self.cluster, labels);
+            bounder.bound_all_targets(self.cluster, batch, &mut least)?;
         }
-        let mut others = collect((0..least.len()).map(|to| (least[to] + prices.below[to], to as u32)))?;
-        self.exits.iter().for_each(|exit| others[exit.to as usize].1 = self.cluster);
+        let mut others = collect((0..least.len()).map(|to| (least[to] + prices.lower[to], to as u32)))?;
+        // Remove this cluster, and those that have an edge.
+        self.edges.iter().for_each(|edge| others[edge.to as usize].1 = self.cluster);
         others.retain(|other| other.1 != self.cluster);
-        let mut floor: U = split_nearest(&mut others, self.most_neighbors);
-        // So many centres seem to tie if the filter is too coarse, as for far ones. Each would get an exit.
-        if floor <= prices.exact[self.cluster as usize] && self.bands.iter().any(Band::is_encoded) {
-            self.bands.iter_mut().for_each(Band::drop_tiles);
-            return self.survey(needed, wanted, prices, labels, bounder);
+        let mut bound: I = split_nearest(&mut others, self.max_near);
+        // More than `max_near` clusters seem to have a reduced cost of zero, and each would get an edge. The likely cause
+        // is a filter too coarse for this data, as when the centres are very distant. So let the referee give the bounds.
+        if bound <= prices.exact[self.cluster as usize] && self.batches.iter().any(RowBatch::is_encoded) {
+            self.batches.iter_mut().for_each(RowBatch::drop_tiles);
+            return self.choose_near(needed, wanted, prices, labels, bounder);
         }
-        self.floors[Floor::Far as usize] = floor;
-        // Where a search crosses a gap in the data, all the clusters that it has reached are within `needed`. As
-        // each other's neighbours they would take k² memory.
-        if floor <= needed && self.most_neighbors >= AMPLE_NEIGHBORS {
-            let passed_over = others.iter().filter(|other| !wanted(other.1)).map(|other| other.0);
-            self.floors[Floor::Far as usize] = U::below(passed_over.fold(f64::INFINITY, f64::min));
+        self.far_bound = bound;
+        // When a search must cross a gap in the data, all the clusters that it has settled are within `needed` of each
+        // other. Making them all near would take k² memory.
+        if bound <= needed && self.max_near >= MANY_NEAR {
+            let unwanted = others.iter().filter(|other| !wanted(other.1)).map(|other| other.0);
+            self.far_bound = I::rounded_down(unwanted.fold(f64::INFINITY, f64::min));
             others.retain(|other| wanted(other.1));
-            floor = split_nearest(&mut others, self.most_neighbors);
-            self.floors[Floor::Far as usize] = self.floor(Floor::Far).min(floor);
+            bound = split_nearest(&mut others, self.max_near);
+            self.far_bound = self.far_bound.min(bound);
         }
-        others.truncate(self.most_neighbors);
-        self.most_neighbors *= 1 + usize::from(floor <= needed);
-        // The scans go from the end, and are quickest if they meet the nearest first.
+        others.truncate(self.max_near);
+        self.max_near *= 1 + usize::from(bound <= needed);
+        // `open_edges` scans from the end, and is quickest if it meets the nearest first.
         others.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
-        self.neighbor_floor = others.last().map_or(U::NEVER, |nearest| U::below(nearest.0));
-        self.neighbors =
-            collect(others.iter().map(|&(_, center)| Neighbor { center, least: least[center as usize] }))?;
-        Ok(floor)
+        self.near_bound = others.last().map_or(I::INFINITY, |nearest| I::rounded_down(nearest.0));
+        self.near =
+            collect(others.iter().map(|&(_, center)| NearCluster { center, least: least[center as usize] }))?;
+        Ok(bound)
     }
 
-    /// Makes a band of the least margins. The first has all rows without a margin, and a few times the root of the
-    /// rows' number, which covers the noise of a sample.
-    pub fn wake(&mut self, prices: &Prices<U>, labels: &[u32], bounder: &mut Bounder) -> Result<()> {
-        if self.bands.is_empty() {
-            let n_doubtful = self.asleep.iter().filter(|row| row.margin() == 0.0).count();
-            self.next_band_len = 8 * self.asleep.len().isqrt() + n_doubtful;
+    /// Activates the next batch of rows, smallest margin first.
+    ///
+    /// The first batch has every row of zero margin plus `8 sqrt(size)`, which covers the error of prices from a sample.
+    /// Each later one is four times larger.
+    pub fn activate_batch(
+        &mut self,
+        prices: &Prices<I>,
+        labels: &[u32],
+        bounder: &mut MoveBounder,
+    ) -> Result<()> {
+        if self.batches.is_empty() {
+            let n_zero_margin = self.inactive.iter().filter(|row| row.margin() == 0.0).count();
+            self.next_batch_len = 8 * self.inactive.len().isqrt() + n_zero_margin;
         }
-        let count = self.next_band_len.min(self.asleep.len());
-        self.next_band_len = 4 * count;
-        let margin = std::mem::replace(&mut self.asleep_margin, f64::INFINITY);
-        self.floors[Floor::Asleep as usize] = U::NEVER;
-        if count < self.asleep.len() {
-            self.asleep_margin =
-                bounder.screen.bound_in_units(self.asleep.select_nth_unstable(count).1.margin());
-            self.floors[Floor::Asleep as usize] =
-                self.first_prices[self.cluster as usize] + U::below(self.asleep_margin);
+        let count = self.next_batch_len.min(self.inactive.len());
+        self.next_batch_len = 4 * count;
+        let margin = std::mem::replace(&mut self.inactive_margin, f64::INFINITY);
+        self.inactive_bound = I::INFINITY;
+        if count < self.inactive.len() {
+            self.inactive_margin =
+                bounder.screen.bound_in_units(self.inactive.select_nth_unstable(count).1.margin());
+            self.inactive_bound =
+                self.initial_prices[self.cluster as usize] + I::rounded_down(self.inactive_margin);
         }
-        let woken = self.asleep.split_off_mut(..count).expect("there are so many");
-        let band =
-            bounder.band(self.cluster, collect(woken.iter().map(|sleeper| sleeper.0 as u32))?, margin)?;
-        push(&mut self.bands, band)?;
-        if self.bands.len() == 1 && self.exits.is_empty() {
-            return self.survey(-U::NEVER, |_| true, prices, labels, bounder).map(drop);
+        let activated = self.inactive.split_off_mut(..count).expect("count is at most their number");
+        let batch = bounder.new_batch(
+            self.cluster,
+            collect(activated.iter().map(|entry| entry.0 as u32))?,
+            margin,
+        )?;
+        push(&mut self.batches, batch)?;
+        if self.batches.len() == 1 && self.edges.is_empty() {
+            return self.choose_near(-I::INFINITY, |_| true, prices, labels, bounder).map(drop);
         }
-        let mut least = filled(prices.pool(), f64::INFINITY)?;
-        bounder.lower(self.cluster, &self.bands[self.bands.len() - 1], &mut least)?;
-        for exit in &mut self.exits {
-            exit.lower_horizon(take_bound(&mut least, exit.to));
+        let mut least = filled(prices.n_clusters(), f64::INFINITY)?;
+        bounder.bound_all_targets(self.cluster, &self.batches[self.batches.len() - 1], &mut least)?;
+        for edge in &mut self.edges {
+            edge.lower_unqueued_bound(take_bound(&mut least, edge.to));
         }
-        self.take_in(&mut least, prices);
+        self.lower_bounds_for_new_rows(&mut least, prices);
         Ok(())
     }
 
-    /// Lowers the neighbours and two floors for new rows with these `bounds`, which are infinite for the exits.
-    fn take_in(&mut self, bounds: &mut [f64], prices: &Prices<U>) {
+    /// Restores the invariant for near and far clusters after rows have become active.
+    ///
+    /// `bounds[j]` is a lower bound on those rows' move costs to `j`, or infinity if `j` has an edge. It is overwritten.
+    fn lower_bounds_for_new_rows(&mut self, bounds: &mut [f64], prices: &Prices<I>) {
         let lower = |least: f64, other: f64| if other < least { other } else { least };
         let mut nearest = f64::INFINITY;
-        for neighbor in &mut self.neighbors {
+        for neighbor in &mut self.near {
             let bound = std::mem::replace(&mut bounds[neighbor.center as usize], f64::INFINITY);
             neighbor.least = lower(neighbor.least, bound);
             nearest = lower(nearest, neighbor.total(prices));
         }
-        self.neighbor_floor = U::below(nearest);
-        if 1 + self.neighbors.len() + self.exits.len() < bounds.len() {
+        self.near_bound = I::rounded_down(nearest);
+        if 1 + self.near.len() + self.edges.len() < bounds.len() {
             bounds[self.cluster as usize] = f64::INFINITY;
             let far = bounds
                 .iter()
-                .zip(&prices.below)
+                .zip(&prices.lower)
                 .map(|(bound, price)| bound + price)
                 .fold(f64::INFINITY, lower);
-            self.floors[Floor::Far as usize] = self.floor(Floor::Far).min(U::below(far));
+            self.far_bound = self.far_bound.min(I::rounded_down(far));
         }
     }
 
-    /// Gives an exit to each `wanted` neighbour that may be within `needed`. Returns a floor for the other wanted
-    /// ones, which is above that.
-    pub fn open_exits(&mut self, needed: U, prices: &Prices<U>, wanted: impl Fn(u32) -> bool) -> Result<U> {
-        let limit = U::rounded_up(needed);
+    /// Opens an edge to each `wanted` near cluster whose move cost plus price may be at most `needed`.
+    ///
+    /// Returns a bound like `near_bound` for the wanted clusters that stay near. It is above `needed`.
+    pub fn open_edges(&mut self, needed: I, prices: &Prices<I>, wanted: impl Fn(u32) -> bool) -> Result<I> {
+        let limit = I::rounded_up(needed);
         let [mut nearest, mut nearest_wanted] = [f64::INFINITY; 2];
-        for index in (0..self.neighbors.len()).rev() {
-            let total = self.neighbors[index].total(prices);
-            // Most are beyond both.
+        for index in (0..self.near.len()).rev() {
+            let total = self.near[index].total(prices);
+            // Most clusters neither get an edge nor lower a minimum, which saves the call of `wanted`.
             if total >= nearest_wanted && total > limit {
                 continue;
             }
-            if wanted(self.neighbors[index].center) {
+            if wanted(self.near[index].center) {
                 if total <= limit {
-                    let Neighbor { center, least } = self.neighbors.remove(index);
-                    push(&mut self.exits, Exit::new(center, U::below(least), self.first_capacity))?;
+                    let NearCluster { center, least } = self.near.remove(index);
+                    push(&mut self.edges, Edge::new(center, I::rounded_down(least), self.initial_capacity))?;
                     continue;
                 }
                 nearest_wanted = total;
             }
             nearest = if total < nearest { total } else { nearest };
         }
-        self.neighbor_floor = U::below(nearest);
-        Ok(U::below(nearest_wanted).max(needed + U::ONE))
+        self.near_bound = I::rounded_down(nearest);
+        Ok(I::rounded_down(nearest_wanted).max(needed + I::ONE))
     }
 
-    /// At most the extra of any row of a band for the centre `to`.
-    fn band_bound(&self, band: &Band, to: u32) -> U {
-        U::below(band.margin) + self.first_prices[self.cluster as usize] - self.first_prices[to as usize]
+    /// A lower bound on the move cost to `to` of any row of `batch`, from the batch's margin alone.
+    fn batch_bound(&self, batch: &RowBatch, to: u32) -> I {
+        I::rounded_down(batch.margin) + self.initial_prices[self.cluster as usize]
+            - self.initial_prices[to as usize]
     }
 
-    /// Queues the cheapest rows for one of the exits. It reads no more bands than it takes to be sure of the first.
-    pub fn refill(&mut self, index: usize, labels: &[u32], bounder: &mut Bounder) -> Result<()> {
-        let (own, to) = (self.cluster, self.exits[index].to);
-        let mut refill = self.exits[index].begin_refill();
-        let mut listed: Vec<Bounded> = Vec::new();
-        let bands = self.bands.iter().map(|band| (band, self.band_bound(band, to)));
-        for (band, bound) in bands.clone().take(1).chain([(&self.arrivals, -U::NEVER)]).chain(bands.skip(1)) {
+    /// Refills the queue of `edges[index]`. It reads batches only until it is sure of the cheapest row.
+    pub fn refill(&mut self, index: usize, labels: &[u32], bounder: &mut MoveBounder) -> Result<()> {
+        let (own, to) = (self.cluster, self.edges[index].to);
+        let mut refill = self.edges[index].begin_refill();
+        let mut listed: Vec<BoundedRow> = Vec::new();
+        let batches = self.batches.iter().map(|batch| (batch, self.batch_bound(batch, to)));
+        for (batch, bound) in
+            batches.clone().take(1).chain([(&self.arrivals, -I::INFINITY)]).chain(batches.skip(1))
+        {
             if refill.stops_at(bound) {
                 break;
             }
             listed.clear();
-            bounder.list(own, to, band, refill.limit(), &mut listed)?;
+            bounder.list_rows(own, to, batch, refill.limit(), &mut listed)?;
             listed.retain(|listed| labels[listed.row as usize] == own);
             refill.offer(
                 &mut listed,
-                |row| bounder.charges.extra(row, own, to),
+                |row| bounder.costs.move_cost(row, own, to),
                 |row| bounder.screen.context.rows.prefetch(row as usize),
             )?;
         }
-        self.exits[index].end_refill(refill);
+        self.edges[index].end_refill(refill);
         Ok(())
     }
 
-    /// Takes in a row that has come from another cluster.
-    pub fn admit(&mut self, row: u32, prices: &Prices<U>, bounder: &mut Bounder) -> Result<()> {
-        let charges = &mut bounder.charges;
+    /// Accounts for a row that a path has brought from another cluster.
+    pub fn add_row(&mut self, row: u32, prices: &Prices<I>, bounder: &mut MoveBounder) -> Result<()> {
+        let costs = &mut bounder.costs;
         push(&mut self.arrivals.rows, row)?;
-        charges.load(row)?;
-        let own_charge: U = charges.charge(self.cluster)?;
-        charges.bound_extras(self.cluster)?;
-        for exit in &mut self.exits {
-            if exit.is_within_horizon(take_bound(charges.bounds(), exit.to)) {
-                exit.offer(row, charges.charge::<U>(exit.to)? - own_charge)?;
+        costs.load(row)?;
+        let own_cost: I = costs.int_cost(self.cluster)?;
+        costs.bound_move_costs(self.cluster)?;
+        for edge in &mut self.edges {
+            if edge.would_queue(take_bound(&mut costs.move_bounds, edge.to)) {
+                edge.offer(row, costs.int_cost::<I>(edge.to)? - own_cost)?;
             }
         }
-        self.take_in(charges.bounds(), prices);
+        self.lower_bounds_for_new_rows(&mut costs.move_bounds, prices);
         Ok(())
     }
 
-    /// Notes that a row has another label.
-    pub fn dismiss(&mut self, row: u32, labels: &[u32]) {
+    /// Accounts for a row that a path has taken away. `labels` must already have its new label.
+    pub fn remove_row(&mut self, row: u32, labels: &[u32]) {
         if let Some(position) = self.arrivals.rows.iter().rposition(|&arrival| arrival == row) {
             self.arrivals.rows.swap_remove(position);
         }
-        for exit in self.exits.iter_mut().filter(|exit| exit.row == Some(row)) {
-            exit.renew_top(self.cluster, labels);
+        for edge in self.edges.iter_mut().filter(|edge| edge.row == Some(row)) {
+            edge.drop_departed(self.cluster, labels);
         }
     }
 
-    /// Gives `take` each row that may be as cheap in another cluster, and some that have left this one. It is the
-    /// last use of a border.
+    /// Passes to `take` every row that may have a reduced cost of zero, and perhaps some that have left this cluster.
+    ///
+    /// It frees the edges, so it must be the last call.
     pub fn list_ties(
         &mut self,
-        prices: &Prices<U>,
+        prices: &Prices<I>,
         labels: &[u32],
-        bounder: &mut Bounder,
-        take: impl Fn(&[Bounded]),
+        bounder: &mut MoveBounder,
+        take: impl Fn(&[BoundedRow]),
     ) -> Result<()> {
         let (own, price) = (self.cluster, prices.exact[self.cluster as usize]);
-        while self.floor(Floor::Asleep) <= price {
-            self.wake(prices, labels, bounder)?;
+        while self.inactive_bound <= price {
+            self.activate_batch(prices, labels, bounder)?;
         }
-        while self.floor(Floor::Far) <= price {
-            self.survey(price, |_| true, prices, labels, bounder)?;
+        while self.far_bound <= price {
+            self.choose_near(price, |_| true, prices, labels, bounder)?;
         }
-        self.open_exits(price, prices, |_| true)?;
+        self.open_edges(price, prices, |_| true)?;
         let mut listed = Vec::new();
-        for exit in self.exits.iter().filter(|exit| exit.extra + prices.exact[exit.to as usize] <= price) {
-            let tight = price - prices.exact[exit.to as usize];
-            let bands = self.bands.iter().filter(|band| self.band_bound(band, exit.to) <= tight);
-            for band in bands.chain([&self.arrivals]) {
+        for edge in self.edges.iter().filter(|edge| edge.move_cost + prices.exact[edge.to as usize] <= price)
+        {
+            let tight = price - prices.exact[edge.to as usize];
+            let batches = self.batches.iter().filter(|batch| self.batch_bound(batch, edge.to) <= tight);
+            for batch in batches.chain([&self.arrivals]) {
                 listed.clear();
-                bounder.list(own, exit.to, band, U::rounded_up(tight), &mut listed)?;
+                bounder.list_rows(own, edge.to, batch, I::rounded_up(tight), &mut listed)?;
                 take(&listed);
             }
         }
-        // With ties in bulk, all clusters together would hold k² of them.
-        (self.exits, self.neighbors) = Default::default();
+        // If most clusters tie with each other, keeping the edges of all would take k² memory.
+        (self.edges, self.near) = Default::default();
         Ok(())
     }
 }
 
-/// Puts the `count` lowest totals first, and returns a floor for the rest.
-fn split_nearest<U: Units>(totals: &mut [(f64, u32)], count: usize) -> U {
+/// Puts the `count` lowest totals first, and returns a lower bound on the rest.
+fn split_nearest<I: IntCost>(totals: &mut [(f64, u32)], count: usize) -> I {
     if totals.len() <= count {
-        return U::NEVER;
+        return I::INFINITY;
     }
-    U::below(totals.select_nth_unstable_by(count, |a, b| a.0.total_cmp(&b.0)).1.0)
+    I::rounded_down(totals.select_nth_unstable_by(count, |a, b| a.0.total_cmp(&b.0)).1.0)
 }
 
-/// Leaves infinity in its place, so that the bounds that remain are those of the other centres.
-fn take_bound<U: Units>(bounds: &mut [f64], center: u32) -> U {
-    U::below(std::mem::replace(&mut bounds[center as usize], f64::INFINITY))
+/// Returns `bounds[center]` as an integer, and leaves infinity in its place.
+fn take_bound<I: IntCost>(bounds: &mut [f64], center: u32) -> I {
+    I::rounded_down(std::mem::replace(&mut bounds[center as usize], f64::INFINITY))
 }
 
-impl Neighbor {
+impl NearCluster {
+    /// A lower bound on the move cost to this cluster plus its price.
     #[inline(always)]
-    fn total<U>(&self, prices: &Prices<U>) -> f64 {
-        self.least + prices.below[self.center as usize]
+    fn total<I>(&self, prices: &Prices<I>) -> f64 {
+        self.least + prices.lower[self.center as usize]
     }
 }

@@ -1,4 +1,4 @@
-//! The least and the most rows of each cluster.
+//! The limits on cluster sizes as a user gives them, and the check that the rows can meet them.
 
 use crate::base::alloc::collect;
 use crate::base::error::{Error, Result, require_shape};
@@ -48,6 +48,7 @@ pub(crate) struct SizeOptions {
     pub max: Option<SizeLimit>,
 }
 
+/// The least and the greatest number of rows that one cluster may have.
 #[derive(Clone, Copy)]
 pub(crate) struct SizeRange {
     pub min: usize,
@@ -55,7 +56,7 @@ pub(crate) struct SizeRange {
 }
 
 impl SizeOptions {
-    /// Each cluster's range, within `0..=n_rows`. Refuses limits that so many rows cannot meet.
+    /// Each cluster's range, clamped to `0..=n_rows`. Refuses limits that `n_rows` rows cannot meet.
     pub fn ranges(&self, n_rows: usize, n_clusters: usize) -> Result<Vec<SizeRange>> {
         let equal = self.min.is_none() && self.max.is_none();
         let default_min = SizeLimit::All(if equal { n_rows / n_clusters } else { 0 });
@@ -69,11 +70,11 @@ impl SizeOptions {
         }
         let refusal = |limit: &SizeLimit, bound: &str, verb: &str| {
             let sizes = match limit {
-                SizeLimit::All(count) => format!("of {bound} {} rows", grouped(*count as u128)),
+                SizeLimit::All(count) => format!("of {bound} {} rows", with_commas(*count as u128)),
                 SizeLimit::Each(_) => format!("of {bound} these sizes"),
             };
             let [clusters, total, rows] =
-                [n_clusters as u128, limit.total(n_clusters), n_rows as u128].map(grouped);
+                [n_clusters as u128, limit.total(n_clusters), n_rows as u128].map(with_commas);
             Err(Error::InvalidOption(format!(
                 "{clusters} clusters {sizes} {verb} {total}, but X has {rows}."
             )))
@@ -97,7 +98,11 @@ impl SizeOptions {
     }
 }
 
-/// With a comma between thousands.
-fn grouped(count: u128) -> String {
-    if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
+/// Formats a count with a comma between thousands.
+fn with_commas(count: u128) -> String {
+    if count < 1000 {
+        count.to_string()
+    } else {
+        format!("{},{:03}", with_commas(count / 1000), count % 1000)
+    }
 }

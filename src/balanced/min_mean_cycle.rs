@@ -1,18 +1,19 @@
-//! Changes of prices that leave every edge of a graph as much slack as they can.
+//! Changes node prices so that the least slack (reduced cost) of a graph's edges is as large as it can be.
 //!
-//! Raising each node's price by `rise[node]` changes an edge's slack by `rise[to] - rise[from]`, and so keeps the sum
-//! around any cycle. The least slack can therefore be as large as the least mean of a cycle, and no larger: Karp, "A
-//! characterization of the minimum cycle mean in a digraph" (1978).
+//! Raising each node's price by `rise[node]` changes an edge's slack by `rise[to] - rise[from]`, which keeps the sum around
+//! any cycle. So the least slack can be made as large as the minimum cycle mean, and no larger: Karp, "A characterization
+//! of the minimum cycle mean in a digraph" (1978).
 //!
-//! That alone would leave other edges as tight as the worst, which has no slack at all if two rows tie. So the tightest
-//! cycles are then merged into single nodes, whose prices move together, and the rest is solved again:
+//! One such round may leave all edges as tight as those of the worst cycle, whose mean is zero if two rows tie. So the
+//! tightest cycles are contracted into single nodes, whose prices then move together, and the rest is solved again:
 //!
 //! ```text
 //! mean = 0
 //! loop:
-//!     merge the cycles whose edges all have a slack of at most MERGED_RANGE * mean
-//!     stop if nothing was merged after a rise, or if no edge can gain slack
-//!     mean = the least mean of a cycle; raise the prices until each edge has that slack
+//!     contract the cycles whose edges all have a slack of at most CONTRACTED_RANGE * mean
+//!     stop if mean > 0 and nothing was contracted
+//!     mean = the minimum cycle mean; stop if it is 0
+//!     raise the prices so that each edge has at least that slack
 //! ```
 
 use crate::base::alloc::{collect, filled, push, zeros};
@@ -20,9 +21,9 @@ use crate::base::error::Result;
 use crate::base::float::power_of_two;
 use crate::exec::executor::{Executor, Poller};
 
-/// Merging only the one tightest cycle would take a round for each node.
-const MERGED_RANGE: f64 = 8.0;
-/// The least mean is found to within this share, which is far above the rounding of a path's sum.
+/// Cycles within this factor of the tightest are contracted with it. One cycle at a time would take a round per node.
+const CONTRACTED_RANGE: f64 = 8.0;
+/// The relative precision of the minimum cycle mean. It is far above the rounding error of a path's sum.
 const TOLERANCE: f64 = power_of_two(-20);
 const NONE: usize = usize::MAX;
 
@@ -32,14 +33,14 @@ pub(super) struct Edge {
     pub to: usize,
     /// Never negative.
     pub slack: f64,
-    /// If not, the slack only has to stay at least zero, and the edge does not count in a cycle's mean.
+    /// If false, the slack only has to stay at least zero, and the edge does not count in the divisor of a cycle's mean.
     pub wants_slack: bool,
 }
 
-/// Calls `raise` with each node and its rise, once for each round. The result does not depend on the edges' order.
+/// Calls `raise(node, rise)` for each node in each round. The result does not depend on the order of `edges`.
 ///
-/// The rises of different rounds may be too unlike in size for a float to hold their sum.
-pub(super) fn widen(
+/// The caller adds up the rises, since those of different rounds may differ too much in size for a float to hold their sum.
+pub(super) fn maximize_slack(
     mut edges: Vec<Edge>,
     n_nodes: usize,
     exec: &Executor,
@@ -50,7 +51,7 @@ pub(super) fn widen(
     let mut graph = Graph::new(&mut edges, n_nodes, poller)?;
     let mut mean = 0.0;
     loop {
-        let components = graph.strong_components(MERGED_RANGE * mean, poller)?;
+        let components = graph.strong_components(CONTRACTED_RANGE * mean, poller)?;
         let n_components = components.iter().max().map_or(0, |last| last + 1);
         if mean > 0.0 && n_components == graph.n_nodes() {
             return Ok(());
@@ -62,7 +63,7 @@ pub(super) fn widen(
         });
         graph = Graph::new(&mut edges, n_components, poller)?;
         let rises;
-        (mean, rises) = graph.least_mean(poller)?;
+        (mean, rises) = graph.min_cycle_mean(poller)?;
         if mean == 0.0 {
             return Ok(());
         }
@@ -78,9 +79,9 @@ pub(super) fn widen(
 }
 
 struct Graph<'a> {
-    /// By their first node, and then by rising slack.
+    /// Sorted by `from`, and then by slack.
     edges: &'a [Edge],
-    /// Where each node's edges begin, and last their number.
+    /// A node's edges are `edges[starts[node]..starts[node + 1]]`.
     starts: Vec<usize>,
 }
 
@@ -96,10 +97,12 @@ impl<'a> Graph<'a> {
         self.starts.len() - 1
     }
 
-    /// The least mean of a cycle, and rises that give each edge that slack. By Dinkelbach's method: a cycle that rules
-    /// out one value gives the next, lower one to try.
-    fn least_mean(&self, poller: &mut Poller) -> Result<(f64, Vec<f64>)> {
-        // A cycle has at most three edges that want no slack: to and from the pool, and from the node for far clusters.
+    /// The minimum cycle mean, and rises that give each edge that slack.
+    ///
+    /// This is Dinkelbach's method: try a value, and if some cycle has a lower mean, try just below that mean next.
+    fn min_cycle_mean(&self, poller: &mut Poller) -> Result<(f64, Vec<f64>)> {
+        // Start at or above the mean of any cycle. A cycle has at most three edges that want no slack: into and out of the
+        // sink, and out of the node that stands for far clusters.
         let mut mean = 4.0 * self.edges.iter().map(|edge| edge.slack).fold(0.0, f64::max);
         let mut rises = zeros(self.n_nodes())?;
         while let Some(lower) = self.find_rises(mean, &mut rises, poller)? {
@@ -108,7 +111,8 @@ impl<'a> Graph<'a> {
         Ok((mean, rises))
     }
 
-    /// Bellman and Ford's method. It returns the mean of a cycle if no `rises` give each edge the `wanted` slack.
+    /// Looks for `rises` that give each edge the `wanted` slack, by the Bellman-Ford method. Returns `None` if it has found
+    /// them, and else the mean of a cycle that rules them out.
     fn find_rises(&self, wanted: f64, rises: &mut [f64], poller: &mut Poller) -> Result<Option<f64>> {
         rises.fill(0.0);
         let mut last_edges = filled(self.n_nodes(), NONE)?;
@@ -137,7 +141,7 @@ impl<'a> Graph<'a> {
         Ok(None)
     }
 
-    /// The least mean of the cycles that some edges form, of which at most one leads into each node.
+    /// The least mean of any cycle in the predecessor graph, in which `edges_into[node]` is the one edge into `node`, or `NONE`.
     fn least_cycle_among(&self, edges_into: &[usize]) -> Result<Option<f64>> {
         let mut first_walk = filled(self.n_nodes(), NONE)?;
         let mut least = None;
@@ -162,9 +166,9 @@ impl<'a> Graph<'a> {
         Ok(least)
     }
 
-    /// Each node's strong component among the edges of at most `most_slack`, by Gabow's path-based search. The
-    /// components are numbered in the order of their first nodes.
-    fn strong_components(&self, most_slack: f64, poller: &mut Poller) -> Result<Vec<usize>> {
+    /// Each node's strongly connected component among the edges of at most `max_slack`, by Gabow's path-based search.
+    /// The components are numbered in the order of their first nodes.
+    fn strong_components(&self, max_slack: f64, poller: &mut Poller) -> Result<Vec<usize>> {
         let mut next_edges = collect(self.starts.iter().copied())?;
         // A node's position in `open`, which holds the nodes that have been met and have no component yet.
         let mut positions = filled(self.n_nodes(), NONE)?;
@@ -182,7 +186,7 @@ impl<'a> Graph<'a> {
                     push(&mut open, node)?;
                 }
                 let index = next_edges[node];
-                if index < self.starts[node + 1] && self.edges[index].slack <= most_slack {
+                if index < self.starts[node + 1] && self.edges[index].slack <= max_slack {
                     next_edges[node] += 1;
                     let to = self.edges[index].to;
                     if positions[to] == NONE {

@@ -1,17 +1,53 @@
-//! The cheapest assignment within limits on the clusters' sizes: a transportation problem.
+//! Size limits: the cheapest assignment of rows to centres in which each cluster's size stays within its limits.
 //!
-//! As in Bradley, Bennett and Demiriz, "Constrained k-means clustering" (2000). Here each cluster has a price,
-//! and each row goes to a cluster of the least charge plus price. That is the cheapest assignment if
+//! This is the assignment step of Bradley, Bennett and Demiriz, "Constrained k-means clustering" (2000). They hand it to
+//! a general solver. This module never builds the n x k cost matrix, and its work follows the rows that must move.
+//!
+//! # The problem
+//!
+//! Let `cost(i, j)` be row `i`'s weight times the referee's cost for centre `j`. (docs/contract.md calls it the charge.)
 //!
 //! ```text
-//! min[j] <= size[j] <= max[j],    price[j] > 0 only if size[j] = max[j],    price[j] < 0 only if size[j] = min[j]
+//! minimise the sum over i of cost(i, label[i]),    subject to min[j] <= size[j] <= max[j] for each cluster j
 //! ```
 //!
-//! [`shortest_paths`] finds such prices from any others, in a time that grows with how far the sizes are off. So a pass starts
-//! from the last one's prices, and where those are far off a [`coarsen`] corrects them. [`ties`] makes the result
-//! independent of any start. [`integers`] makes it exact for values of any range.
+//! That is a transportation problem, or a min-cost flow: each row sends one unit to a cluster, and each cluster `j` sends
+//! between `min[j]` and `max[j]` units on to one *sink* node. (This is the sink of a flow network, not that of a search.)
 //!
-//! The prices that a model keeps come from [`model_prices`], and [`predict`] labels new rows by them.
+//! # The optimality condition
+//!
+//! Give each cluster a dual price. The labels are optimal if they meet the limits, and complementary slackness holds:
+//!
+//! 1. Each row is in a cluster `j` that minimises `cost(i, j) + price[j]`.
+//! 2. `price[j] > 0` only if `size[j] = max[j]`, and `price[j] < 0` only if `size[j] = min[j]`.
+//!
+//! So a positive price keeps rows out of a full cluster, and a negative one draws rows into a cluster that needs them.
+//! Three terms recur, for a row `i` in cluster `a` and another cluster `b`:
+//!
+//! - The *move cost* is `cost(i, b) - cost(i, a)`. It does not depend on the prices.
+//! - The *reduced cost* is the move cost plus `price[b] - price[a]`. Condition 1 says that none is negative.
+//! - The row's *margin* is its least reduced cost over all `b`. The solver stores a lower bound on it.
+//!
+//! # The steps of one assignment
+//!
+//! 1. Start from the prices of the previous pass, since the centres have usually moved little.
+//! 2. Label each row by condition 1. A filter decides most rows and bounds their margins, and the referee decides the
+//!    rest: [`label`], [`screen`].
+//! 3. If the sizes are far from the limits, solve the same problem on a quarter of the rows, recursively, take its
+//!    prices, and label again: [`multiscale`], [`coarsen`].
+//! 4. Remove the imbalance that is left by successive shortest paths. Each augmenting path moves a chain of rows and
+//!    raises prices, so that condition 1 stays true: [`rebalance`], [`shortest_paths`]. The paths need the cheapest row
+//!    to move between two clusters, which is found lazily, from lower bounds: [`lazy_edges`], [`edge`], [`batch`].
+//! 5. Of the optimal assignments, pick the one that the contract names, so that the result does not depend on the start
+//!    or on any filter: [`ties`].
+//!
+//! Costs and prices are integers, so that their sums are exact: [`integers`], [`costs`], [`prices`]. If step 5 finds
+//! that truncating the costs to integers may have made a false tie, all steps are repeated with wider integers.
+//!
+//! # Around the solver
+//!
+//! [`limits`] checks the user's limits, and [`source`] and [`fit`] put the solver into Lloyd's loop. After a fit,
+//! [`model_prices`] chooses the prices that the model keeps, with [`min_mean_cycle`]. [`predict`] labels new rows by them.
 
 mod batch;
 mod coarsen;
@@ -26,22 +62,25 @@ mod min_mean_cycle;
 mod model_prices;
 mod multiscale;
 pub(crate) mod predict;
+mod prices;
 mod rebalance;
 mod screen;
 mod shortest_paths;
 mod source;
 mod ties;
 
-use self::costs::{Charges, CostScale, Prices, Tariff, room_for_costs};
-use self::integers::{Units, Wide, Widest};
-use self::lazy_edges::Sleeper;
+use self::costs::{CostMatrix, CostScale, RowCosts, new_cache};
+use self::integers::{IntCost, Wide, Widest};
+use self::lazy_edges::RowByMargin;
 use self::limits::SizeRange;
 use self::multiscale::{LabelSummary, Level, RowState, TIED};
-use self::shortest_paths::quota;
+use self::prices::Prices;
+use self::shortest_paths::target_size;
 use crate::base::alloc::{Buffer, filled, zeros};
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::centers::Centers;
+use crate::data::counting_sort::count_labels;
 use crate::data::rows::RowSet;
 use crate::data::stats::Stats;
 use crate::exec::config::CheckMode;
@@ -50,37 +89,29 @@ use crate::search::context::SearchContext;
 use crate::search::grouping::Grouping;
 use crate::search::search::PackedCenters;
 
+/// Solves the assignments of one run. It keeps the prices and its buffers from pass to pass.
 pub(crate) struct Balancer<'a> {
     ranges: &'a [SizeRange],
-    /// The last pass's prices less the pool's, for costs below `2^cost_bits`.
+    /// The dual prices of the last pass. They are scaled for costs below `2^cost_bits`: see [`CostScale`].
     prices: Vec<Widest>,
     cost_bits: i32,
-    /// How many types of [`Units`] have proved too narrow. Later passes do not try those again.
+    /// How many of the [`IntCost`] types have proved too narrow. Later passes start with the next one.
     n_too_narrow: usize,
+    /// False once the costs have proved too close together for any filter. The referee then labels all rows.
     filters_help: bool,
     last: LabelSummary,
-    /// This and the rest are the parts of a [`RowState`].
-    n_bands: Vec<usize>,
+    /// This field and the next three are the storage of a [`RowState`].
+    n_batches: Vec<usize>,
     pub labels: Buffer<u32>,
     margins: Buffer<f32>,
-    sleepers: Buffer<Sleeper>,
+    by_cluster: Buffer<RowByMargin>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct BalancingWork {
     pub work: WorkCounts,
-    /// The referee's costs that a finer encoding might have spared.
+    /// The costs that the referee computed for rows that the filter left undecided. A shift codec might save them.
     pub disputes: u64,
-}
-
-/// What one assignment is for.
-#[derive(Clone, Copy)]
-struct Problem<'a> {
-    context: SearchContext<'a>,
-    stats: &'a Stats,
-    centers: &'a Centers,
-    packed: &'a PackedCenters,
-    lowest_prices: bool,
 }
 
 impl<'a> Balancer<'a> {
@@ -91,21 +122,21 @@ impl<'a> Balancer<'a> {
             cost_bits: 0,
             n_too_narrow: 0,
             filters_help: true,
-            n_bands: zeros(ranges.len())?,
+            n_batches: zeros(ranges.len())?,
             last: LabelSummary::default(),
             labels: Buffer::zeroed(n_rows)?,
             margins: Buffer::zeroed(n_rows)?,
-            sleepers: Buffer::zeroed(n_rows)?,
+            by_cluster: Buffer::zeroed(n_rows)?,
         })
     }
 
-    /// For centres that have nothing to do with the last.
+    /// Drops the warm start, before a run whose centres are unrelated to the last ones.
     pub fn forget_prices(&mut self) {
         self.prices.fill(Widest::ZERO);
         self.last = LabelSummary::default();
     }
 
-    /// Sets the labels to the cheapest.
+    /// Sets `labels` to the optimal assignment for `centers`.
     pub fn assign(
         &mut self,
         context: SearchContext,
@@ -115,9 +146,9 @@ impl<'a> Balancer<'a> {
         self.solve(context, stats, centers, false)
     }
 
-    /// The prices for a model: under them, each row that does not tie has its cheapest label with room to spare.
+    /// Solves once more, and returns the prices that a model keeps: see [`model_prices`].
     ///
-    /// They are in the units of a weight times a cost, and depend on no filter and no earlier pass.
+    /// They are in the user's units of weight times cost, and depend on no filter and no earlier pass.
     pub fn model_prices(
         &mut self,
         context: SearchContext,
@@ -127,10 +158,11 @@ impl<'a> Balancer<'a> {
         self.solve(context, stats, centers, true)?;
         let SearchContext { rows, exec, .. } = context;
         let scale = CostScale::new(stats, centers, Widest::PRECISION, exec)?;
-        let tariff = Tariff { rows, centers, scale, kept_costs: &[], exec };
-        model_prices::choose(tariff, self.ranges, &self.labels, &self.prices)
+        let matrix = CostMatrix { rows, centers, scale, cache: &[], exec };
+        model_prices::choose(matrix, self.ranges, &self.labels, &self.prices)
     }
 
+    /// Tries integer types of rising width, until one is wide enough.
     fn solve(
         &mut self,
         context: SearchContext,
@@ -146,12 +178,11 @@ impl<'a> Balancer<'a> {
                 true => PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?,
                 false => PackedCenters::None,
             };
-            let problem = Problem { context, stats, centers, packed, lowest_prices };
-            if attempts[self.n_too_narrow](self, problem, &mut done)? {
+            if attempts[self.n_too_narrow](self, context, stats, centers, packed, lowest_prices, &mut done)? {
                 break;
             }
             self.n_too_narrow += 1;
-            // Where 100 bits cannot tell most rows' charges apart, a filter's 24 tell nothing.
+            // If half of the rows tie with integers of 100 bits or more, a filter with 24 bits will decide little.
             self.filters_help &=
                 self.margins.iter().filter(|&&margin| margin == TIED).count() < context.rows.len() / 2;
         }
@@ -159,75 +190,81 @@ impl<'a> Balancer<'a> {
         Ok(done)
     }
 
-    /// Returns whether `U` was wide enough, as [`Widest`] always is.
-    fn solve_in<U: Units>(&mut self, problem: Problem, done: &mut BalancingWork) -> Result<bool> {
-        let Problem { context, stats, centers, packed, lowest_prices } = problem;
+    /// Solves with costs of the type `I`. Returns whether that was wide enough, as [`Widest`] always is.
+    fn solve_in<I: IntCost>(
+        &mut self,
+        context: SearchContext,
+        stats: &Stats,
+        centers: &Centers,
+        packed: &PackedCenters,
+        lowest_prices: bool,
+        done: &mut BalancingWork,
+    ) -> Result<bool> {
         let SearchContext { rows, exec, .. } = context;
-        let scale = CostScale::new(stats, centers, U::PRECISION, exec)?;
-        // The last prices are only a start, so any shift will do that stays within the integer and its spare bits.
-        let finer =
+        let scale = CostScale::new(stats, centers, I::PRECISION, exec)?;
+        // Convert the last prices to this pass's scale. They are only a warm start, so the shift can be clamped to
+        // what the integer and its spare bits hold.
+        let shift =
             (std::mem::replace(&mut self.cost_bits, scale.cost_bits) - scale.cost_bits).clamp(-2000, 16);
-        self.prices.iter_mut().for_each(|price| *price = *price << finer.max(0) >> (-finer).max(0));
-        let tariff = Tariff { rows, centers, scale, kept_costs: &room_for_costs(rows, centers.len())?, exec };
+        self.prices.iter_mut().for_each(|price| *price = *price << shift.max(0) >> (-shift).max(0));
+        let matrix = CostMatrix { rows, centers, scale, cache: &new_cache(rows, centers.len())?, exec };
         let state = &mut RowState {
             labels: &mut self.labels,
             margins: &mut self.margins,
-            sleepers: &mut self.sleepers,
-            n_bands: &mut self.n_bands,
+            by_cluster: &mut self.by_cluster,
+            n_batches: &mut self.n_batches,
         };
         let mut level = Level {
-            tariff,
+            matrix,
             rows: RowSet::Range(0..rows.len()),
             step: 1,
             ranges: self.ranges,
             lowest_prices,
             context,
             packed,
-            work: done.work,
-            disputes: done.disputes,
+            done: *done,
         };
-        let mut prices = Prices::<U>::near(&self.prices)?;
+        let mut prices = Prices::<I>::from_duals(&self.prices)?;
         let solved = level.solve(std::mem::take(&mut self.last), &mut prices, state)?;
-        *done = BalancingWork { work: level.work, disputes: level.disputes };
+        *done = level.done;
         for (cluster, price) in self.prices.iter_mut().enumerate() {
-            *price = prices.relative(cluster).to_widest();
+            *price = prices.dual(cluster).to_widest();
         }
         let Some(summary) = solved else { return Ok(false) };
         self.last = summary;
         if exec.check == CheckMode::Audit {
             let scale = CostScale::new(stats, centers, Widest::PRECISION, exec)?;
-            audit(Tariff { scale, ..tariff }, self.ranges, &self.prices, &self.labels)?;
+            audit(CostMatrix { scale, ..matrix }, self.ranges, &self.prices, &self.labels)?;
         }
         Ok(true)
     }
 }
 
-/// Checks the certificate at the top of this file, with no filter and no cut of the charges.
+/// Checks the optimality condition at the top of this file, on exact costs and with no filter.
 ///
 /// # Panics
-/// If it fails, which is a fault in this crate.
-fn audit(tariff: Tariff, ranges: &[SizeRange], prices: &[Widest], labels: &[u32]) -> Result<()> {
-    let work = tariff.rows.size() * ranges.len();
-    tariff.exec.par_fold(
+/// If the condition fails, which is a fault in this crate.
+fn audit(matrix: CostMatrix, ranges: &[SizeRange], prices: &[Widest], labels: &[u32]) -> Result<()> {
+    let work = matrix.rows.size() * ranges.len();
+    matrix.exec.par_fold(
         work,
         blocks(0..labels.len(), 64),
-        || Charges::new(tariff),
-        |charges, block| {
+        || RowCosts::new(matrix),
+        |costs, block| {
             for row in block {
-                charges.load(row as u32)?;
-                let own = charges.charge::<Widest>(labels[row])? + prices[labels[row] as usize];
+                costs.load(row as u32)?;
+                let own = costs.int_cost::<Widest>(labels[row])? + prices[labels[row] as usize];
                 for (center, &price) in prices.iter().enumerate() {
-                    let other = charges.charge::<Widest>(center as u32)? + price;
+                    let other = costs.int_cost::<Widest>(center as u32)? + price;
                     assert!(own <= other, "audit: row {row} is cheaper in cluster {center}");
                 }
             }
             Ok(())
         },
     )?;
-    let mut sizes = zeros::<usize>(ranges.len())?;
-    labels.iter().for_each(|&label| sizes[label as usize] += 1);
+    let sizes = count_labels(labels.iter().copied(), ranges.len(), matrix.exec)?;
     for (cluster, (&size, &range)) in sizes.iter().zip(ranges).enumerate() {
-        assert_eq!(size, quota(range, size, prices[cluster]), "audit: the size of cluster {cluster}");
+        assert_eq!(size, target_size(range, size, prices[cluster]), "audit: the size of cluster {cluster}");
     }
     Ok(())
 }

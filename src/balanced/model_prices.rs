@@ -1,12 +1,18 @@
-//! The prices that a fitted model keeps, so that it labels new rows as the fit labelled its own.
+//! Chooses the prices that a fitted model keeps, so that `predict` gives the fit's rows the fit's labels.
 //!
-//! A row's *slack* for another cluster is its charge plus price there, less that in its own. The solver's prices leave
-//! many rows with none, and rounding would then decide their labels. So this finds the least slack from each cluster to
-//! each other, and has [`slack`](super::min_mean_cycle) widen them.
+//! The solver's prices leave many rows with a reduced cost of exactly zero, and float rounding would decide their labels.
+//! Other prices are optimal too, and this module finds those that keep the reduced costs farthest from zero:
 //!
-//! The graph's nodes are the clusters, the pool, and one that stands for all far clusters. Each cluster keeps its
-//! [`NEAREST`] edges out and as many in. Any other edge has at least the slack of the last of both lists, so a detour
-//! through that one node, with half of each, is a stricter condition. That keeps the memory linear in k.
+//! 1. For each pair of clusters, find the least reduced cost of a move from one to the other. That is the *slack* of their edge.
+//! 2. Change the prices to maximise the least slack, with [`min_mean_cycle`](super::min_mean_cycle).
+//! 3. Round them to floats.
+//!
+//! All k² edges would take too much memory. So each cluster keeps only its [`NEAREST`] outgoing and incoming edges of least
+//! positive slack, and one extra *far* node stands for the others. An omitted edge `a -> b` has at least the slack of the
+//! last edge in `a`'s outgoing list, and of the last in `b`'s incoming list. So the detour `a -> far -> b`, with half of each
+//! of those slacks, is a stricter constraint than the edge that it replaces.
+//!
+//! The nodes are numbered: the k clusters, then the sink, then the far node.
 
 use std::collections::BinaryHeap;
 use std::sync::Mutex;
@@ -14,10 +20,11 @@ use std::sync::Mutex;
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::costs::{Charges, Tariff, median};
-use super::integers::{Units, Widest, from_float, to_float};
+use super::costs::{CostMatrix, RowCosts};
+use super::integers::{IntCost, Widest, from_float, to_float};
 use super::limits::SizeRange;
-use super::min_mean_cycle::{Edge, widen};
+use super::min_mean_cycle::{Edge, maximize_slack};
+use super::prices::median;
 use crate::base::alloc::{collect, filled, out_of_memory, push, reserve, zeros};
 use crate::base::error::{Error, Result};
 use crate::base::float::{power_of_two, times_power_of_two, two_sum};
@@ -26,58 +33,60 @@ use crate::update::members::Members;
 
 const NEAREST: usize = 32;
 
-/// The row of the cluster `from` that is cheapest to move to the cluster `to`, as its charges for the two.
+/// The cheapest move of a row from the cluster `from` to the cluster `to`.
+///
+/// Its floats are not negative, and are stored as bits, which have the same order and implement `Ord`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Move {
-    /// The bits of floats that are not negative, which are in their order.
     slack: u64,
     from: usize,
     to: usize,
-    charges: [u64; 2],
+    /// The row's weighted costs for `from` and for `to`.
+    costs: [u64; 2],
 }
 
-/// `prices` are the solver's lowest for these `labels`, less the pool's. The result is in the user's units.
+/// `prices` are the solver's lowest dual prices for these `labels`. The result is in the user's units.
 pub(super) fn choose(
-    tariff: Tariff,
+    matrix: CostMatrix,
     ranges: &[SizeRange],
     labels: &[u32],
     prices: &[Widest],
 ) -> Result<Vec<f64>> {
-    let Tariff { scale, exec, .. } = tariff;
+    let CostMatrix { scale, exec, .. } = matrix;
     let n_clusters = ranges.len();
     // Rows without weight count towards the sizes too.
     let members = Members::sorted(labels, n_clusters, |_| true, exec)?;
-    let Moves { moves, mut edges } = find_moves(tariff, &members, &ExactPrices::new(prices)?)?;
-    let (pool, size) = (n_clusters, |cluster| members.of(cluster).len());
-    // Limits that fix every size say nothing about the sign of a price.
-    let has_pool = (0..n_clusters).any(|cluster| size(cluster) < ranges[cluster].max)
+    let (moves, mut edges) = find_moves(matrix, &members, &ExactPrices::new(prices)?)?;
+    let (sink, size) = (n_clusters, |cluster| members.of(cluster).len());
+    // The edges to and from the sink keep each price's sign right. If the limits fix every size, any sign will do.
+    let has_sink = (0..n_clusters).any(|cluster| size(cluster) < ranges[cluster].max)
         && (0..n_clusters).any(|cluster| size(cluster) > ranges[cluster].min);
-    for (cluster, range) in ranges.iter().enumerate().filter(|_| has_pool) {
+    for (cluster, range) in ranges.iter().enumerate().filter(|_| has_sink) {
         let slack = to_float(prices[cluster]).abs();
         if size(cluster) < range.max {
-            push(&mut edges, Edge { from: cluster, to: pool, slack, wants_slack: false })?;
+            push(&mut edges, Edge { from: cluster, to: sink, slack, wants_slack: false })?;
         }
         if size(cluster) > range.min {
-            push(&mut edges, Edge { from: pool, to: cluster, slack, wants_slack: false })?;
+            push(&mut edges, Edge { from: sink, to: cluster, slack, wants_slack: false })?;
         }
     }
     let mut prices =
         collect((0..n_clusters + 2).map(|node| prices.get(node).copied().unwrap_or(Widest::ZERO)))?;
-    widen(edges, prices.len(), exec, |node, rise| prices[node] += from_float(rise))?;
-    for (cluster, range) in ranges.iter().enumerate().filter(|_| has_pool) {
+    maximize_slack(edges, prices.len(), exec, |node, rise| prices[node] += from_float(rise))?;
+    for (cluster, range) in ranges.iter().enumerate().filter(|_| has_sink) {
         // The rises are rounded, which must not give a price the wrong sign.
-        let (price, zero) = (prices[cluster], prices[pool]);
+        let (price, zero) = (prices[cluster], prices[sink]);
         if (price > zero && size(cluster) < range.max) || (price < zero && size(cluster) > range.min) {
             prices[cluster] = zero;
         }
     }
-    let mut rounded = round(&prices[..n_clusters], has_pool.then_some(prices[pool]), &moves, tariff)?;
+    let mut rounded = round(&prices[..n_clusters], has_sink.then_some(prices[sink]), &moves, matrix)?;
     rounded.iter_mut().for_each(|price| *price = times_power_of_two(*price, -scale.weighted_exponent()));
-    // The checks of a fit keep every price in range, unless the rows were written to after them.
+    // The checks of a fit keep every price in range, unless another thread has written to the rows since.
     if rounded.iter().all(|price| price.is_finite()) { Ok(rounded) } else { Err(Error::Changed) }
 }
 
-/// Prices, with their distances from the median one as floats.
+/// Exact prices, and their differences from the median price as floats, which suffice for most slacks.
 struct ExactPrices<'a> {
     exact: &'a [Widest],
     median: Widest,
@@ -90,7 +99,9 @@ impl<'a> ExactPrices<'a> {
         Ok(Self { exact, median, from_median: collect(exact.iter().map(|&price| to_float(price - median)))? })
     }
 
-    /// To within 2^-30 of itself. It is negative only if a row has been written to meanwhile, and then counts as zero.
+    /// The reduced cost of a move with these weighted costs, to a relative error of 2^-30.
+    ///
+    /// It uses floats unless they cancel. A negative result, which only a write to the rows can cause, counts as zero.
     fn slack(&self, from: usize, to: usize, [own, other]: [f64; 2]) -> f64 {
         let [own_price, other_price] = [self.from_median[from], self.from_median[to]];
         let slack = (other + other_price) - (own + own_price);
@@ -101,26 +112,19 @@ impl<'a> ExactPrices<'a> {
     }
 }
 
-struct Moves {
-    /// Those that the lists hold, by which a rounding of the prices is judged.
-    moves: Vec<Move>,
-    edges: Vec<Edge>,
-}
-
-/// What the threads have found so far.
+/// The edges that the threads have found so far. An edge is *tight* if its slack is zero.
 #[derive(Default)]
-struct Lists {
-    /// For each cluster, the moves out of it and into it that have the least positive slack.
+struct EdgeLists {
+    /// For each cluster, the [`NEAREST`] outgoing and incoming moves of least positive slack, in max-heaps.
     nearest: Vec<[BinaryHeap<Move>; 2]>,
-    /// The edges without slack.
     tight: Vec<Edge>,
-    /// For each cluster, the first few moves out of it that have no slack.
+    /// For each cluster, up to [`NEAREST`] of its tight outgoing moves.
     tight_moves: Vec<Move>,
-    /// The hash of each set of a cluster and the clusters that its tight edges lead to, and the first cluster that had that set.
+    /// The hash of each distinct `set` that [`add_tight`](Self::add_tight) has seen, with the first cluster that had it.
     tight_sets: HashTable<(u128, usize)>,
 }
 
-impl Lists {
+impl EdgeLists {
     fn add(&mut self, found: Move) -> Result<()> {
         let (outward, inward) = (0, 1);
         for (cluster, side) in [(found.from, outward), (found.to, inward)] {
@@ -135,7 +139,10 @@ impl Lists {
         Ok(())
     }
 
-    /// Clusters with the same set reach each other, so they can share their edges. Equal centres would else take k².
+    /// Adds the tight edges out of `from`. `set` holds their ends and `from` itself.
+    ///
+    /// Two clusters with the same set have tight edges to each other, so the second needs only its edge to the first.
+    /// Otherwise k equal centres would take k² edges.
     fn add_tight(&mut self, from: usize, set: &[usize]) -> Result<()> {
         let hash = xxh3_128(bytemuck::cast_slice(set));
         let edge = |from, to| Edge { from, to, slack: 0.0, wants_slack: true };
@@ -152,19 +159,21 @@ impl Lists {
     }
 }
 
-fn find_moves(tariff: Tariff, members: &Members, prices: &ExactPrices) -> Result<Moves> {
+/// Returns the moves by which [`round`] judges a rounding of the prices, and the graph's edges, except those of the sink.
+fn find_moves(matrix: CostMatrix, members: &Members, prices: &ExactPrices) -> Result<(Vec<Move>, Vec<Edge>)> {
     let n_clusters = prices.exact.len();
-    let lists = Mutex::new(Lists { nearest: filled(n_clusters, Default::default())?, ..Lists::default() });
+    let lists =
+        Mutex::new(EdgeLists { nearest: filled(n_clusters, Default::default())?, ..EdgeLists::default() });
     let clusters = (0..n_clusters).filter(|&cluster| !members.of(cluster).is_empty());
-    let work = tariff.rows.size().saturating_mul(n_clusters);
-    tariff.exec.par_fold(
+    let work = matrix.rows.size().saturating_mul(n_clusters);
+    matrix.exec.par_fold(
         work,
         clusters,
-        || Charges::new(tariff),
-        |charges, from| {
-            let cheapest = cheapest_moves(charges, from, members.of(from), n_clusters)?;
+        || RowCosts::new(matrix),
+        |costs, from| {
+            let cheapest = cheapest_moves(costs, from, members.of(from), n_clusters)?;
             let slacks =
-                collect(cheapest.iter().enumerate().map(|(to, &charges)| prices.slack(from, to, charges)))?;
+                collect(cheapest.iter().enumerate().map(|(to, &costs)| prices.slack(from, to, costs)))?;
             let mut tight = collect(0..n_clusters)?;
             tight.retain(|&to| slacks[to] == 0.0);
             let lists = &mut lock(&lists);
@@ -172,7 +181,7 @@ fn find_moves(tariff: Tariff, members: &Members, prices: &ExactPrices) -> Result
                 slack: slacks[to].to_bits(),
                 from,
                 to,
-                charges: cheapest[to].map(f64::to_bits),
+                costs: cheapest[to].map(f64::to_bits),
             };
             for to in (0..n_clusters).filter(|&to| slacks[to] > 0.0) {
                 lists.add(move_to(to))?;
@@ -183,10 +192,11 @@ fn find_moves(tariff: Tariff, members: &Members, prices: &ExactPrices) -> Result
             lists.add_tight(from, &tight)
         },
     )?;
-    let Lists { nearest, tight: mut edges, tight_moves: mut moves, .. } = std::mem::take(&mut *lock(&lists));
+    let EdgeLists { nearest, tight: mut edges, tight_moves: mut moves, .. } =
+        std::mem::take(&mut *lock(&lists));
     let far = n_clusters + 1;
     for (cluster, lists) in nearest.into_iter().enumerate() {
-        tariff.exec.checkpoint()?;
+        matrix.exec.checkpoint()?;
         reserve(&mut edges, 2 * NEAREST + 2)?;
         reserve(&mut moves, 2 * NEAREST)?;
         for (list, (from, to)) in lists.into_iter().zip([(cluster, far), (far, cluster)]) {
@@ -208,12 +218,13 @@ fn find_moves(tariff: Tariff, members: &Members, prices: &ExactPrices) -> Result
             moves.extend(list);
         }
     }
-    Ok(Moves { moves, edges })
+    Ok((moves, edges))
 }
 
-/// For each centre, the charges of the first of the `rows` that is cheapest to move there from the centre `own`.
+/// For each centre `to`, the weighted costs for `own` and `to` of the row with the least move cost. Of equal rows it takes
+/// the first.
 fn cheapest_moves(
-    charges: &mut Charges,
+    costs: &mut RowCosts,
     own: usize,
     rows: &[u32],
     n_clusters: usize,
@@ -222,18 +233,18 @@ fn cheapest_moves(
     let mut cheapest = zeros::<[f64; 2]>(n_clusters)?;
     let mut least = filled(n_clusters, f64::INFINITY)?;
     for &row in rows {
-        charges.load(row)?;
-        let bounds = charges.bound_extras(own as u32)?;
-        // Hardly any row of a large cluster beats those before it, and this test is vectorised. The row's own centre
-        // always counts, and its `least` is zero once a first row has been taken.
+        costs.load(row)?;
+        let bounds = costs.bound_move_costs(own as u32)?;
+        // In a large cluster few rows improve any minimum, and this vectorised count skips the others. The centre `own`
+        // always counts as one. `least[own]` is zero once the first row has been taken.
         let n_better = bounds.iter().zip(&least).filter(|(bound, least)| bound <= least).count();
         if n_better <= 1 && least[own] == 0.0 {
             continue;
         }
-        let own_charge = charges.uncut(own as u32)?;
+        let own_cost = costs.weighted_cost(own as u32)?;
         for to in 0..n_clusters {
-            if charges.bounds()[to] <= least[to] {
-                let pair = [own_charge, charges.uncut(to as u32)?];
+            if costs.move_bounds[to] <= least[to] {
+                let pair = [own_cost, costs.weighted_cost(to as u32)?];
                 if least[to] == f64::INFINITY || difference(pair) < difference(cheapest[to]) {
                     (cheapest[to], least[to]) = (pair, pair[1] - pair[0]);
                 }
@@ -243,25 +254,25 @@ fn cheapest_moves(
     Ok(cheapest)
 }
 
-/// The prices as floats. Only their differences decide a label, so any price can be the zero.
+/// Rounds the prices to floats. Only their differences decide a label, so any value can be subtracted from all first.
 ///
-/// That is the pool's, unless another zero keeps more rows in their clusters under float arithmetic. A cluster that
-/// holds a far outlier has a price so large that it has no bits left for the costs of the other rows. Then the median
-/// price is the zero, or a value beside it from which the largest price is exact.
-fn round(prices: &[Widest], pool: Option<Widest>, moves: &[Move], tariff: Tariff) -> Result<Vec<f64>> {
+/// Three values are tried: the sink's price, the median price, and a value near the median from which the farthest price
+/// is exactly a float. The first that keeps the most of the `moves` unprofitable in float arithmetic wins. The last two
+/// serve when a cluster holds a far outlier: its price is then so large that adding it wipes out the costs of other rows.
+fn round(prices: &[Widest], sink: Option<Widest>, moves: &[Move], matrix: CostMatrix) -> Result<Vec<f64>> {
     let exact = ExactPrices::new(prices)?;
     let farthest =
         prices.iter().copied().max_by_key(|&price| (price - exact.median).abs()).unwrap_or(exact.median);
     let beside_median = farthest - from_float(to_float(farthest - exact.median));
     let mut best = (usize::MAX, Vec::new());
-    for zero in pool.into_iter().chain([exact.median, beside_median]) {
+    for zero in sink.into_iter().chain([exact.median, beside_median]) {
         let rounded = collect(prices.iter().map(|&price| to_float(price - zero)))?;
         let mut n_lost = 0;
-        tariff.exec.for_each(64, moves, |&Move { from, to, charges, .. }| {
-            let charges @ [own, other] = charges.map(f64::from_bits);
-            // A row that ties to within the rounding of its own charges is lost under any zero.
+        matrix.exec.for_each(64, moves, |&Move { from, to, costs, .. }| {
+            let costs @ [own, other] = costs.map(f64::from_bits);
+            // A row that ties to within the rounding of its own costs does not count, since no choice would save it.
             let is_lost = own + rounded[from] >= other + rounded[to]
-                && exact.slack(from, to, charges) > own.min(other) * power_of_two(-40);
+                && exact.slack(from, to, costs) > own.min(other) * power_of_two(-40);
             n_lost += usize::from(is_lost);
             Ok(())
         })?;

@@ -1,10 +1,10 @@
-//! The labels of new rows under a model's prices.
+//! Labels new rows under a model's prices. No limits apply, so each row is decided on its own.
 //!
-//! A row goes to the centre of the least `weight * cost + price` in float64. Of equal values it takes the lower cost,
-//! and then the lower index. The [`Screen`] settles most rows, and the referee the rest.
+//! A row goes to the centre with the least `weight * cost + price` in float64. Ties go to the lower cost, and then to the
+//! lower index. The [`Screen`] decides most rows, and the referee the rest.
 
 use super::costs::CostScale;
-use super::integers::Units;
+use super::integers::IntCost;
 use super::screen::{Screen, ScreenScratch};
 use crate::base::error::{Error, Result, require, require_shape};
 use crate::base::float::{power_of_two, times_power_of_two};
@@ -47,9 +47,9 @@ impl ModelPrices {
     ) -> Result<()> {
         let SearchContext { rows, exec, .. } = context;
         let scale = CostScale::new(stats, centers, i128::PRECISION, exec)?;
-        // The screen gives rows without weights the weight 1, so their prices shrink in its place.
-        let unit = if rows.weights.is_some() { 1.0 } else { self.mean_weight };
-        let in_units = |price: f64| times_power_of_two(price / unit, scale.weighted_exponent());
+        // Rows without weights count as having `mean_weight`. The screen gives them 1, so divide the prices instead.
+        let default_weight = if rows.weights.is_some() { 1.0 } else { self.mean_weight };
+        let in_units = |price: f64| times_power_of_two(price / default_weight, scale.weighted_exponent());
         let lowest = self.prices.iter().copied().fold(f64::INFINITY, f64::min);
         let largest = self.prices.iter().fold(0.0, |largest, price| price.abs().max(largest));
         let packed = &match rows.len() {
@@ -58,8 +58,8 @@ impl ModelPrices {
         };
         let screen =
             Screen::new(context, packed, scale, self.prices.iter().map(|price| in_units(price - lowest)))?;
-        // A sure margin also covers the rounding of a sum with the largest price, and the underflow of a product.
-        let sure =
+        // To decide a row, a margin must also exceed the rounding of a sum with the largest price, and any underflow.
+        let decisive =
             screen.scores_within(in_units(largest * power_of_two(-50) + f64::MIN_POSITIVE))..f32::INFINITY;
         let row_work = rows.row_size() * centers.len();
         let size = TILE * ((1 << 18) / row_work).clamp(1, 256);
@@ -76,8 +76,8 @@ impl ModelPrices {
                     for ((row, label), (found, margin)) in
                         tile.zip(labels).zip(found.into_iter().zip(margins))
                     {
-                        let weight = rows.weight(row) * unit;
-                        *label = if sure.contains(&margin) {
+                        let weight = rows.weight(row) * default_weight;
+                        *label = if decisive.contains(&margin) {
                             found
                         } else if rows.is_zero_row(row) {
                             self.cheapest(
@@ -97,7 +97,7 @@ impl ModelPrices {
 
     fn by_referee(&self, referee: &mut Referee, row: usize, weight: f64) -> Result<u32> {
         referee.load(row)?;
-        // Rounding keeps the order of two values, so these bounds on a cost give bounds on its value.
+        // Rounding is monotonic, so bounds on a cost give bounds on `weight * cost + price`.
         let value = |estimate: f64, factor: f64, price: f64| weight * (estimate * factor) + price;
         let estimates = referee.estimate_all()?.iter().zip(&self.prices);
         let upper = estimates
@@ -110,7 +110,7 @@ impl ModelPrices {
         self.cheapest(weight, candidates)
     }
 
-    /// The rule itself, for some centres in rising order and a row's costs for them.
+    /// Applies the rule at the top of this file to `(centre, cost)` pairs, which must come in order of index.
     fn cheapest(&self, weight: f64, candidates: impl Iterator<Item = Result<(usize, f64)>>) -> Result<u32> {
         let (mut best, mut least) = (0, (f64::INFINITY, f64::INFINITY));
         for candidate in candidates {

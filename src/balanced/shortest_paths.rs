@@ -1,118 +1,137 @@
-//! Mends the sizes by successive shortest paths, with the prices as potentials.
+//! Successive shortest paths: moves rows between clusters until the sizes fit, and keeps the assignment optimal for its sizes.
 //!
-//! The nodes are the clusters and the pool. Each cluster has a *quota* within its limits, which the pool hands out.
+//! Each cluster has a *target* size within its limits, which is the flow on its edge to the sink. A cluster's *excess* is
+//! `size - target`, and the sink's is the sum of the targets minus the number of rows. The excesses add up to zero, and the
+//! problem is solved when each is zero.
+//!
+//! The rows are not nodes. The residual graph has only the clusters and the sink, with reduced costs as lengths:
+//!
+//! | Edge | Exists if | Length | One unit of flow |
+//! |---|---|---|---|
+//! | `a -> b` | `a` has a row | the least move cost of a row of `a` to `b`, `+ price[b] - price[a]` | moves that row |
+//! | `a -> sink` | `target[a] < max[a]` | `price[sink] - price[a]` | raises `target[a]` |
+//! | `sink -> b` | `target[b] > min[b]` | `price[b] - price[sink]` | lowers `target[b]` |
+//!
+//! Invariant: no length is negative. That is the [optimality condition](super), with the targets in place of the sizes.
 //!
 //! ```text
-//! while some node has a surplus:
-//!     find the shortest path from it to a node with a deficit, by Dijkstra's method
-//!     raise the price of each node that was reached by the distance that was left
-//!     move a row along each edge between clusters, and a unit of quota along each edge of the pool
+//! while some node has a positive excess:
+//!     run Dijkstra's method from it, until it meets a node of negative excess, at some distance D
+//!     raise the price of each settled node by D - its distance     (the path's edges now have length 0)
+//!     send one unit of flow along the path
 //! ```
 //!
-//! Invariant: each row is in a cluster of the least charge plus price, a cluster that is dearer than the pool has
-//! its most as its quota, and one that is cheaper its least. So no edge has a negative length.
+//! Most edges between clusters are known only by a lower bound ([`LazyEdges`]). So Dijkstra's queue holds such bounds
+//! beside the nodes. When a bound comes up, it is tightened and queued again. A bound beyond `D` never comes up, and so
+//! most edges are never computed.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 
-use super::batch::Bounder;
-use super::costs::Prices;
-use super::integers::Units;
-use super::lazy_edges::{Border, Floor};
+use super::batch::MoveBounder;
+use super::integers::IntCost;
+use super::lazy_edges::LazyEdges;
 use super::limits::SizeRange;
+use super::prices::Prices;
 use crate::base::alloc::{collect, filled, out_of_memory, push};
 use crate::base::error::{Error, Result};
 use crate::exec::executor::Poller;
 
-/// What a search does on reaching a distance. Of equal distances the first kind goes first.
+/// An entry of Dijkstra's queue. At equal distances the variants come up in this order, so the search ends as early as it
+/// can. The last four are lower bounds on edges out of a settled cluster.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
-    /// A node with a deficit.
+    /// A node of negative excess, which ends the search.
     End(u32),
-    Reach(u32),
-    /// The others are lower bounds, at which a cluster's border must be looked at more closely.
+    Settle(u32),
+    /// The bound of one edge whose cheapest row is not known.
     Refill {
         cluster: u32,
         to: u32,
     },
-    OpenExits(u32),
-    Lift {
-        cluster: u32,
-        floor: Floor,
-    },
+    /// The bound for a cluster's near clusters.
+    OpenEdges(u32),
+    /// The bound for a cluster's far clusters.
+    ChooseNear(u32),
+    /// The bound for a cluster's inactive rows.
+    ActivateBatch(u32),
 }
 
 /// What the current search knows of a node.
 #[derive(Clone, Copy)]
-struct Mark<U> {
-    distance: U,
+struct NodeState<I> {
+    distance: I,
     from: u32,
-    /// The row that would move here. `None` on an edge of the pool.
+    /// The row that would move here from the node `from`. It is `None` on an edge to or from the sink.
     row: Option<u32>,
-    reached: bool,
-    /// A floor for those of its far clusters that have not been reached.
-    far_floor: U,
+    settled: bool,
+    /// Like [`LazyEdges::far_bound`], but only for the far clusters that this search has not settled.
+    far_bound: I,
 }
 
-impl<U: Units> Mark<U> {
+impl<I: IntCost> NodeState<I> {
     fn unseen() -> Self {
-        Self { distance: U::NEVER, from: 0, row: None, reached: false, far_floor: -U::NEVER }
+        Self { distance: I::INFINITY, from: 0, row: None, settled: false, far_bound: -I::INFINITY }
     }
 }
 
-/// The quota that suits a cluster's price.
-pub(super) fn quota<U: Units>(range: SizeRange, size: usize, relative_price: U) -> usize {
-    match relative_price.cmp(&U::ZERO) {
+/// The size nearest to `size` that the optimality condition allows at this price.
+pub(super) fn target_size<I: IntCost>(range: SizeRange, size: usize, dual_price: I) -> usize {
+    match dual_price.cmp(&I::ZERO) {
         Ordering::Less => range.min,
         Ordering::Equal => size.clamp(range.min, range.max),
         Ordering::Greater => range.max,
     }
 }
 
-pub(super) struct Solver<'a, 'b, 'c, U> {
-    pub borders: &'a mut [Border<'b, U>],
+pub(super) struct Solver<'a, 'b, 'c, I> {
+    pub out_edges: &'a mut [LazyEdges<'b, I>],
     pub ranges: &'a [SizeRange],
     pub labels: &'a mut [u32],
-    pub prices: &'a mut Prices<U>,
-    pub bounder: &'a mut Bounder<'c>,
+    pub prices: &'a mut Prices<I>,
+    pub bounder: &'a mut MoveBounder<'c>,
     pub poller: Poller<'a>,
 }
 
-struct Search<U> {
-    quotas: Vec<usize>,
-    /// A cluster's size less its quota, and last the quotas' sum less the number of rows.
-    surpluses: Vec<i64>,
-    marks: Vec<Mark<U>>,
+/// The flow to the sink, which lasts from path to path, and the state of Dijkstra's method.
+struct Search<I> {
+    targets: Vec<usize>,
+    /// The excess of each cluster and, last, of the sink.
+    excesses: Vec<i64>,
+    nodes: Vec<NodeState<I>>,
+    /// The nodes whose state the next search must reset.
     seen: Vec<u32>,
-    events: BinaryHeap<Reverse<(U, Event)>>,
-    /// The distance of the last event, and the least that is known of a deficit.
-    now: U,
-    end: U,
+    events: BinaryHeap<Reverse<(I, Event)>>,
+    /// The distance of the last event.
+    now: I,
+    /// The least distance yet found to a node of negative excess. Nothing at or beyond it is queued.
+    end: I,
 }
 
-impl<U: Units> Search<U> {
+impl<I: IntCost> Search<I> {
     #[inline]
-    fn schedule(&mut self, distance: U, event: Event) -> Result<()> {
+    fn schedule(&mut self, distance: I, event: Event) -> Result<()> {
         if distance < self.end {
-            self.events.try_reserve(1).map_err(|_| out_of_memory::<(U, Event)>(self.events.len()))?;
-            // A lower bound can be a little below zero.
+            self.events.try_reserve(1).map_err(|_| out_of_memory::<(I, Event)>(self.events.len()))?;
+            // A lower bound on an edge's length can be negative, although the length is not.
             self.events.push(Reverse((distance.max(self.now), event)));
         }
         Ok(())
     }
 
     #[inline]
-    fn relax(&mut self, from: usize, to: usize, row: Option<u32>, distance: U) -> Result<()> {
-        let mark = &mut self.marks[to];
-        if distance >= mark.distance.min(self.end) || mark.reached {
+    fn relax(&mut self, from: usize, to: usize, row: Option<u32>, distance: I) -> Result<()> {
+        let state = &mut self.nodes[to];
+        if distance >= state.distance.min(self.end) || state.settled {
             return Ok(());
         }
-        if mark.distance == U::NEVER {
+        if state.distance == I::INFINITY {
             push(&mut self.seen, to as u32)?;
         }
-        *mark = Mark { distance: distance.max(self.now), from: from as u32, row, ..Mark::unseen() };
-        if self.surpluses[to] >= 0 {
-            return self.schedule(distance, Event::Reach(to as u32));
+        *state =
+            NodeState { distance: distance.max(self.now), from: from as u32, row, ..NodeState::unseen() };
+        if self.excesses[to] >= 0 {
+            return self.schedule(distance, Event::Settle(to as u32));
         }
         self.schedule(distance, Event::End(to as u32))?;
         self.end = distance;
@@ -120,190 +139,201 @@ impl<U: Units> Search<U> {
     }
 }
 
-impl<U: Units> Solver<'_, '_, '_, U> {
+impl<I: IntCost> Solver<'_, '_, '_, I> {
     /// Brings `sizes` within the limits.
     ///
-    /// Many prices prove the result, and which are found depends on the filters. With `lowest_prices`, each is as far
-    /// below that of cluster 0 as it can be, so that they depend on the charges alone.
+    /// Many sets of prices prove the result, and which one is found depends on the filters. With `lowest_prices`, each
+    /// `price[j] - price[0]` is then made as low as it can be. Those prices are unique, and depend on the costs alone.
     pub fn solve(&mut self, sizes: &mut [usize], lowest_prices: bool) -> Result<()> {
-        let pool = self.prices.pool();
-        let quotas =
-            collect((0..pool).map(|node| quota(self.ranges[node], sizes[node], self.prices.relative(node))))?;
-        let mut surpluses =
-            collect(sizes.iter().zip(&quotas).map(|(&size, &quota)| size as i64 - quota as i64))?;
-        let pool_surplus = -surpluses.iter().sum::<i64>();
-        push(&mut surpluses, pool_surplus)?;
+        let sink = self.prices.sink();
+        let targets = collect(
+            (0..sink).map(|node| target_size(self.ranges[node], sizes[node], self.prices.dual(node))),
+        )?;
+        let mut excesses = collect(
+            sizes.iter().zip(&targets).map(|(&size, &target_size)| size as i64 - target_size as i64),
+        )?;
+        let sink_excess = -excesses.iter().sum::<i64>();
+        push(&mut excesses, sink_excess)?;
         let (seen, events) = Default::default();
         let mut search = Search {
-            quotas,
-            surpluses,
-            marks: filled(pool + 1, Mark::unseen())?,
+            targets,
+            excesses,
+            nodes: filled(sink + 1, NodeState::unseen())?,
             seen,
             events,
-            now: U::ZERO,
-            end: U::NEVER,
+            now: I::ZERO,
+            end: I::INFINITY,
         };
-        for source in (0..=pool).rev() {
-            while search.surpluses[source] > 0 {
-                let sink = self.find_path(source, usize::MAX, &mut search)?;
-                self.follow_path(source, sink, &mut search)?;
+        for start in (0..=sink).rev() {
+            while search.excesses[start] > 0 {
+                let end = self.find_path(start, usize::MAX, &mut search)?;
+                self.augment(start, end, &mut search)?;
             }
         }
         if lowest_prices {
-            // No node has a deficit now, so the search reaches them all. Only a cluster with room leads to the pool.
-            let has_room = search.quotas.iter().zip(self.ranges).any(|(&quota, range)| quota < range.max);
-            self.find_path(0, pool + usize::from(has_room), &mut search)?;
+            // No excess is negative any more, so this search settles every node that it can reach, and lowers each
+            // `price[j] - price[0]` by the distance to `j`. It can reach the sink only through a cluster with room.
+            let has_room =
+                search.targets.iter().zip(self.ranges).any(|(&target_size, range)| target_size < range.max);
+            self.find_path(0, sink + usize::from(has_room), &mut search)?;
         }
-        sizes.copy_from_slice(&search.quotas);
+        sizes.copy_from_slice(&search.targets);
         Ok(())
     }
 
-    /// Returns the nearest node with a deficit, or the last of `most_nodes`, and raises the prices.
-    fn find_path(&mut self, source: usize, mut most_nodes: usize, search: &mut Search<U>) -> Result<usize> {
-        search.seen.drain(..).for_each(|node| search.marks[node as usize] = Mark::unseen());
+    /// Runs Dijkstra's method from `start`, and raises the prices. Returns the node at which it stopped: the nearest of
+    /// negative excess, or the last of `max_settled` nodes.
+    fn find_path(&mut self, start: usize, mut max_settled: usize, search: &mut Search<I>) -> Result<usize> {
+        search.seen.drain(..).for_each(|node| search.nodes[node as usize] = NodeState::unseen());
         search.events.clear();
-        (search.now, search.end) = (U::ZERO, U::NEVER);
-        search.relax(source, source, None, U::ZERO)?;
-        let sink = loop {
-            // The limits can be met, so only a row that was written to meanwhile leaves no path.
+        (search.now, search.end) = (I::ZERO, I::INFINITY);
+        search.relax(start, start, None, I::ZERO)?;
+        let end = loop {
+            // The limits can be met, so there is a path unless another thread has written to the rows.
             let Reverse((distance, event)) = search.events.pop().ok_or(Error::Changed)?;
             search.now = distance;
             self.poller.tick(256)?;
             match event {
                 Event::End(node) => break node as usize,
-                Event::Reach(node) if search.marks[node as usize].reached => (),
-                Event::Reach(node) => {
-                    search.marks[node as usize].reached = true;
-                    most_nodes -= 1;
-                    if most_nodes == 0 {
+                Event::Settle(node) if search.nodes[node as usize].settled => (),
+                Event::Settle(node) => {
+                    search.nodes[node as usize].settled = true;
+                    max_settled -= 1;
+                    if max_settled == 0 {
                         break node as usize;
                     }
-                    self.leave(node as usize, search)?;
+                    self.scan(node as usize, search)?;
                 }
                 Event::Refill { cluster, to } => self.refill(cluster as usize, to, search)?,
-                Event::OpenExits(cluster) => self.open_exits(cluster as usize, search)?,
-                Event::Lift { cluster, floor } => self.lift(cluster as usize, floor, search)?,
+                Event::OpenEdges(cluster) => self.open_edges(cluster as usize, search)?,
+                Event::ChooseNear(cluster) => self.choose_near(cluster as usize, search)?,
+                Event::ActivateBatch(cluster) => self.activate_batch(cluster as usize, search)?,
             }
         };
         for &node in &search.seen {
-            let mark = search.marks[node as usize];
-            if mark.reached {
-                self.prices.raise(node as usize, search.now - mark.distance);
+            let state = search.nodes[node as usize];
+            if state.settled {
+                self.prices.raise(node as usize, search.now - state.distance);
             }
         }
-        Ok(sink)
+        Ok(end)
     }
 
-    /// What turns an extra plus a price into the distance at an edge's end.
-    fn offset(&self, node: usize, search: &Search<U>) -> U {
-        search.marks[node].distance - self.prices.exact[node]
+    /// For an edge from `node` to `b`, the distance at `b` is `offset + move cost + price[b]`.
+    fn offset(&self, node: usize, search: &Search<I>) -> I {
+        search.nodes[node].distance - self.prices.exact[node]
     }
 
-    /// Follows all edges from a node that has been reached.
-    fn leave(&mut self, node: usize, search: &mut Search<U>) -> Result<()> {
-        let (pool, prices, offset) = (self.prices.pool(), &self.prices.exact, self.offset(node, search));
-        if node == pool {
-            self.poller.tick(8 * pool)?;
+    /// Relaxes the known edges out of a settled node, and queues the lower bounds for its other edges.
+    fn scan(&mut self, node: usize, search: &mut Search<I>) -> Result<()> {
+        let (sink, prices, offset) = (self.prices.sink(), &self.prices.exact, self.offset(node, search));
+        if node == sink {
+            self.poller.tick(8 * sink)?;
             for (cluster, range) in self.ranges.iter().enumerate() {
-                if search.quotas[cluster] > range.min {
-                    search.relax(pool, cluster, None, offset + prices[cluster])?;
+                if search.targets[cluster] > range.min {
+                    search.relax(sink, cluster, None, offset + prices[cluster])?;
                 }
             }
             return Ok(());
         }
-        if search.quotas[node] < self.ranges[node].max {
-            search.relax(node, pool, None, offset + prices[pool])?;
+        if search.targets[node] < self.ranges[node].max {
+            search.relax(node, sink, None, offset + prices[sink])?;
         }
-        let border = &self.borders[node];
-        self.poller.tick(16 * border.exits.len())?;
-        (0..border.exits.len()).try_for_each(|index| self.take_exit(node, index, offset, search))?;
-        if border.neighbor_floor < U::NEVER {
-            search.schedule(offset + border.neighbor_floor, Event::OpenExits(node as u32))?;
+        let out = &self.out_edges[node];
+        self.poller.tick(16 * out.edges.len())?;
+        (0..out.edges.len()).try_for_each(|index| self.relax_edge(node, index, offset, search))?;
+        if out.near_bound < I::INFINITY {
+            search.schedule(offset + out.near_bound, Event::OpenEdges(node as u32))?;
         }
-        // The first floor to be reached schedules the next.
-        let far = (border.floor(Floor::Far).max(search.marks[node].far_floor), Floor::Far);
-        let (bound, floor) = far.min((border.floor(Floor::Asleep), Floor::Asleep));
-        if bound < U::NEVER {
-            search.schedule(offset + bound, Event::Lift { cluster: node as u32, floor })?;
+        // Only the lower of these two bounds is queued. Its event scans the node again, which queues the next.
+        let far = (out.far_bound.max(search.nodes[node].far_bound), Event::ChooseNear(node as u32));
+        let (bound, event) = far.min((out.inactive_bound, Event::ActivateBatch(node as u32)));
+        if bound < I::INFINITY {
+            search.schedule(offset + bound, event)?;
         }
         Ok(())
     }
 
+    /// Relaxes an edge if its cheapest row is known, and else queues its lower bound.
     #[inline(always)]
-    fn take_exit(&self, cluster: usize, index: usize, offset: U, search: &mut Search<U>) -> Result<()> {
-        let exit = &self.borders[cluster].exits[index];
-        let distance = offset + exit.extra + self.prices.exact[exit.to as usize];
-        if exit.row.is_some() {
-            search.relax(cluster, exit.to as usize, exit.row, distance)
-        } else if exit.extra < U::NEVER && distance < search.marks[exit.to as usize].distance {
-            search.schedule(distance, Event::Refill { cluster: cluster as u32, to: exit.to })
+    fn relax_edge(&self, cluster: usize, index: usize, offset: I, search: &mut Search<I>) -> Result<()> {
+        let edge = &self.out_edges[cluster].edges[index];
+        let distance = offset + edge.move_cost + self.prices.exact[edge.to as usize];
+        if edge.row.is_some() {
+            search.relax(cluster, edge.to as usize, edge.row, distance)
+        } else if edge.move_cost < I::INFINITY && distance < search.nodes[edge.to as usize].distance {
+            search.schedule(distance, Event::Refill { cluster: cluster as u32, to: edge.to })
         } else {
             Ok(())
         }
     }
 
-    fn refill(&mut self, cluster: usize, to: u32, search: &mut Search<U>) -> Result<()> {
-        let border = &mut self.borders[cluster];
-        let index = border.exits.iter().position(|exit| exit.to == to && exit.row.is_none());
-        let Some(index) = index.filter(|_| !search.marks[to as usize].reached) else { return Ok(()) };
-        border.refill(index, self.labels, self.bounder)?;
-        self.take_exit(cluster, index, self.offset(cluster, search), search)
+    fn refill(&mut self, cluster: usize, to: u32, search: &mut Search<I>) -> Result<()> {
+        let out = &mut self.out_edges[cluster];
+        let index = out.edges.iter().position(|edge| edge.to == to && edge.row.is_none());
+        let Some(index) = index.filter(|_| !search.nodes[to as usize].settled) else { return Ok(()) };
+        out.refill(index, self.labels, self.bounder)?;
+        self.relax_edge(cluster, index, self.offset(cluster, search), search)
     }
 
-    /// A cluster that has been reached needs no exit for this search, and most never get one.
-    fn open_exits(&mut self, cluster: usize, search: &mut Search<U>) -> Result<()> {
+    /// Opens only edges to clusters that are not settled, since no other edge can shorten a path of this search.
+    fn open_edges(&mut self, cluster: usize, search: &mut Search<I>) -> Result<()> {
         let offset = self.offset(cluster, search);
-        let border = &mut self.borders[cluster];
-        let first = border.exits.len();
+        let out = &mut self.out_edges[cluster];
+        let first = out.edges.len();
         let next =
-            border.open_exits(search.now - offset, self.prices, |to| !search.marks[to as usize].reached)?;
-        self.poller.tick(border.n_neighbors())?;
-        (first..border.exits.len()).try_for_each(|index| self.take_exit(cluster, index, offset, search))?;
-        if next < U::NEVER {
-            search.schedule(offset + next, Event::OpenExits(cluster as u32))
+            out.open_edges(search.now - offset, self.prices, |to| !search.nodes[to as usize].settled)?;
+        self.poller.tick(out.n_near())?;
+        (first..out.edges.len()).try_for_each(|index| self.relax_edge(cluster, index, offset, search))?;
+        if next < I::INFINITY {
+            search.schedule(offset + next, Event::OpenEdges(cluster as u32))
         } else {
             Ok(())
         }
     }
 
-    fn lift(&mut self, cluster: usize, floor: Floor, search: &mut Search<U>) -> Result<()> {
+    fn choose_near(&mut self, cluster: usize, search: &mut Search<I>) -> Result<()> {
         let needed = search.now - self.offset(cluster, search);
-        let Self { prices, labels, bounder, .. } = self;
-        let border = &mut self.borders[cluster];
-        let wanted = |to: u32| !search.marks[to as usize].reached;
-        search.marks[cluster].far_floor = match floor {
-            Floor::Far => border.survey(needed, wanted, prices, labels, bounder)?,
-            Floor::Asleep => border.wake(prices, labels, bounder).map(|()| -U::NEVER)?,
-        };
-        self.leave(cluster, search)
+        let unsettled = |to: u32| !search.nodes[to as usize].settled;
+        search.nodes[cluster].far_bound =
+            self.out_edges[cluster].choose_near(needed, unsettled, self.prices, self.labels, self.bounder)?;
+        self.scan(cluster, search)
     }
 
-    fn follow_path(&mut self, source: usize, sink: usize, search: &mut Search<U>) -> Result<()> {
-        let pool = self.prices.pool();
-        // A single edge of the pool moves no row, so it can carry any amount.
-        let amount = match search.marks[sink] {
-            Mark { from, row: None, .. } if from as usize == source => {
-                let cluster = source.min(sink);
+    fn activate_batch(&mut self, cluster: usize, search: &mut Search<I>) -> Result<()> {
+        self.out_edges[cluster].activate_batch(self.prices, self.labels, self.bounder)?;
+        // This search's bound for the far clusters did not cover the new rows.
+        search.nodes[cluster].far_bound = -I::INFINITY;
+        self.scan(cluster, search)
+    }
+
+    /// Sends flow along the path that [`find_path`](Self::find_path) has found.
+    fn augment(&mut self, start: usize, end: usize, search: &mut Search<I>) -> Result<()> {
+        let sink = self.prices.sink();
+        // A path that is one edge to or from the sink moves no row, so it can carry many units at once.
+        let amount = match search.nodes[end] {
+            NodeState { from, row: None, .. } if from as usize == start => {
+                let cluster = start.min(end);
                 let SizeRange { min, max } = self.ranges[cluster];
                 let room =
-                    if sink == pool { max - search.quotas[cluster] } else { search.quotas[cluster] - min };
-                search.surpluses[source].min(-search.surpluses[sink]).min(room as i64)
+                    if end == sink { max - search.targets[cluster] } else { search.targets[cluster] - min };
+                search.excesses[start].min(-search.excesses[end]).min(room as i64)
             }
             _ => 1,
         };
-        search.surpluses[source] -= amount;
-        search.surpluses[sink] += amount;
-        let mut node = sink;
-        while node != source {
-            let Mark { from, row, .. } = search.marks[node];
+        search.excesses[start] -= amount;
+        search.excesses[end] += amount;
+        let mut node = end;
+        while node != start {
+            let NodeState { from, row, .. } = search.nodes[node];
             match row {
                 Some(row) => {
                     self.labels[row as usize] = node as u32;
-                    self.borders[from as usize].dismiss(row, self.labels);
-                    self.borders[node].admit(row, self.prices, self.bounder)?;
+                    self.out_edges[from as usize].remove_row(row, self.labels);
+                    self.out_edges[node].add_row(row, self.prices, self.bounder)?;
                 }
-                None if node == pool => search.quotas[from as usize] += amount as usize,
-                None => search.quotas[node] -= amount as usize,
+                None if node == sink => search.targets[from as usize] += amount as usize,
+                None => search.targets[node] -= amount as usize,
             }
             node = from as usize;
         }

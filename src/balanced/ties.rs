@@ -1,131 +1,141 @@
-//! Of all cheapest assignments, finds the one that the contract names, whatever prices led to it.
+//! Picks the optimal assignment that the contract names, so that the labels do not depend on how the solver got there.
 //!
-//! An assignment is cheapest exactly when each row is in a cluster of its least charge plus price, and only
-//! clusters at the pool's price have another size. So only *tied* rows can differ. Those with the same cheapest
-//! clusters are of one *kind*, and hold places that any of them could take.
+//! Given optimal prices, an assignment is optimal exactly if it meets the [optimality condition](super) under them. So two
+//! optimal assignments differ only in *tied* rows, which have several cheapest clusters, and in the sizes of clusters whose
+//! dual price is zero. The contract wants the lexicographically first: each row in turn gets its nearest feasible centre.
+//!
+//! Tied rows with the same set of cheapest clusters are interchangeable, and form a *class*. The state is a flow that says
+//! how many of each class's unplaced rows each cluster holds. It starts as the solver's assignment.
 //!
 //! ```text
 //! for each tied row, in order:
-//!     for each of its cheapest clusters, by cost and then by index:
-//!         if its kind holds a place there, or later rows can shift to give it one: take that place
+//!     for each of its cheapest clusters, by the referee's cost and then by index:
+//!         if its class has flow into that cluster, or can get some by a cycle in the residual graph:
+//!             put the row there, and remove that unit of flow
 //! ```
 //!
-//! Shifts run in cycles, and rows that have their place leave the graph. So clusters that once had no cycle
-//! between them never get one, and each failed search splits a *component* for good.
+//! A cycle moves only later rows, and uses only edges of reduced cost zero. Sending flow around a cycle or removing flow
+//! never makes a node reachable that was not. So when a search fails, the nodes that it reached can never again share a
+//! cycle with the others. They become a *component* of their own, and later searches stay within one component.
 
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::costs::{Charges, Choice, Prices};
-use super::integers::Units;
+use super::costs::RowCosts;
+use super::integers::IntCost;
 use super::limits::SizeRange;
+use super::prices::Prices;
 use crate::base::alloc::{filled, out_of_memory, push, reserve, zeros};
 use crate::base::error::Result;
+use crate::exact::referee::CenterCost;
 use crate::exec::executor::Poller;
 
-/// The places of one kind in one cluster.
+/// The edge from a class to one of its cheapest clusters.
 #[derive(Clone, Copy)]
-struct Holding {
-    kind: u32,
+struct ClassEdge {
+    class: u32,
     cluster: u32,
-    count: u32,
-    /// Whether it is in its cluster's list.
+    /// How many of the class's unplaced rows the cluster holds.
+    flow: u32,
+    /// Whether this edge is in [`TieBreaker::incoming`].
     listed: bool,
 }
 
-/// The tied rows, by kind.
+/// The tied rows, grouped into classes.
 #[derive(Default)]
 pub(super) struct Ties {
-    /// Each row with its kind, in order.
+    /// Each `(row, class)`, in order of row.
     rows: Vec<(u32, u32)>,
-    /// Kind after kind, and within one by cluster.
-    holdings: Vec<Holding>,
+    /// Sorted by class, and then by cluster.
+    edges: Vec<ClassEdge>,
+    /// Each class's range in `edges`.
     spans: Vec<std::ops::Range<usize>>,
-    /// The hash of each kind's clusters, and its number.
-    kinds: HashTable<(u64, u32)>,
+    /// Finds a class by its clusters. An entry is their hash and the class's number.
+    classes: HashTable<(u64, u32)>,
+    /// Scratch space.
     clusters: Vec<u32>,
 }
 
 impl Ties {
-    /// Notes a row that is in the cluster `label`, if it has several `cheapest`.
-    pub fn add(&mut self, row: u32, label: u32, cheapest: &[Choice]) -> Result<()> {
-        let own = cheapest.iter().position(|choice| choice.center == label);
+    /// Adds a row that the solver put in the cluster `label`. It ignores a row with only one cheapest cluster.
+    pub fn add(&mut self, row: u32, label: u32, cheapest: &[CenterCost]) -> Result<()> {
+        let own = cheapest.iter().position(|choice| choice.center == label as usize);
         let Some(own) = own.filter(|_| cheapest.len() > 1) else { return Ok(()) };
-        let Self { holdings, spans, kinds, clusters, .. } = self;
+        let Self { edges, spans, classes, clusters, .. } = self;
         clusters.clear();
         reserve(clusters, cheapest.len())?;
-        clusters.extend(cheapest.iter().map(|choice| choice.center));
+        clusters.extend(cheapest.iter().map(|choice| choice.center as u32));
         let hash = xxh3_64(bytemuck::cast_slice(clusters));
-        let is_same = |&(_, kind): &(u64, u32)| {
-            holdings[spans[kind as usize].clone()].iter().map(|holding| &holding.cluster).eq(&*clusters)
+        let is_same = |&(_, class): &(u64, u32)| {
+            edges[spans[class as usize].clone()].iter().map(|edge| &edge.cluster).eq(&*clusters)
         };
-        let kind = if let Some(&(_, kind)) = kinds.find(hash, is_same) {
-            kind
+        let class = if let Some(&(_, class)) = classes.find(hash, is_same) {
+            class
         } else {
-            let kind = spans.len() as u32;
-            kinds.try_reserve(1, |entry| entry.0).map_err(|_| out_of_memory::<(u64, u32)>(spans.len()))?;
-            kinds.insert_unique(hash, (hash, kind), |entry| entry.0);
-            push(spans, holdings.len()..holdings.len() + clusters.len())?;
-            reserve(holdings, clusters.len())?;
-            holdings.extend(clusters.iter().map(|&cluster| Holding {
-                kind,
+            let class = spans.len() as u32;
+            classes.try_reserve(1, |entry| entry.0).map_err(|_| out_of_memory::<(u64, u32)>(spans.len()))?;
+            classes.insert_unique(hash, (hash, class), |entry| entry.0);
+            push(spans, edges.len()..edges.len() + clusters.len())?;
+            reserve(edges, clusters.len())?;
+            edges.extend(clusters.iter().map(|&cluster| ClassEdge {
+                class,
                 cluster,
-                count: 0,
+                flow: 0,
                 listed: false,
             }));
-            kind
+            class
         };
-        holdings[spans[kind as usize].start + own].count += 1;
-        push(&mut self.rows, (row, kind))
+        edges[spans[class as usize].start + own].flow += 1;
+        push(&mut self.rows, (row, class))
     }
 }
 
-/// How a search came to a node: a row goes from the holding `leaves` to the holding `enters`, or else the pool
-/// changes a size.
+/// How the search reached a node. `reroute` is `None` on an edge to or from the sink, which changes a cluster's size.
 #[derive(Clone, Copy)]
 struct Step {
     from: usize,
-    shift: Option<Shift>,
+    reroute: Option<Reroute>,
 }
 
+/// One unit of a class's flow goes from one of its edges to another. Both fields are indices into [`Ties::edges`].
 #[derive(Clone, Copy)]
-struct Shift {
+struct Reroute {
     leaves: usize,
     enters: usize,
 }
 
-pub(super) struct TieBreaker<'a, U> {
+pub(super) struct TieBreaker<'a, I> {
     ties: Ties,
     ranges: &'a [SizeRange],
-    prices: &'a Prices<U>,
+    prices: &'a Prices<I>,
     sizes: &'a mut [usize],
-    /// For each cluster, its holdings with a place, and some that have lost theirs.
-    lists: Vec<Vec<usize>>,
+    /// For each cluster, its edges that have flow. Those that have lost it are removed when a search meets them.
+    incoming: Vec<Vec<usize>>,
     components: Vec<usize>,
     n_components: usize,
     steps: Vec<Option<Step>>,
-    /// The nodes of the last search, in the order in which it came to them.
+    /// The queue of the breadth-first search. Afterwards it holds all nodes that the search reached.
     reached: Vec<usize>,
     poller: Poller<'a>,
 }
 
-impl<'a, U: Units> TieBreaker<'a, U> {
+impl<'a, I: IntCost> TieBreaker<'a, I> {
     pub fn new(
         ties: Ties,
         ranges: &'a [SizeRange],
-        prices: &'a Prices<U>,
+        prices: &'a Prices<I>,
         sizes: &'a mut [usize],
         poller: Poller<'a>,
     ) -> Result<Self> {
         let n_nodes = ranges.len() + 1;
-        let (lists, components, steps) =
+        let (incoming, components, steps) =
             (filled(n_nodes, Vec::new())?, zeros(n_nodes)?, filled(n_nodes, None)?);
         let mut breaker = Self {
             ties,
             ranges,
             prices,
             sizes,
-            lists,
+            incoming,
             components,
             n_components: 1,
             steps,
@@ -133,70 +143,72 @@ impl<'a, U: Units> TieBreaker<'a, U> {
             poller,
         };
         reserve(&mut breaker.reached, n_nodes)?;
-        (0..breaker.ties.holdings.len()).try_for_each(|holding| breaker.gain(holding, 0))?;
+        (0..breaker.ties.edges.len()).try_for_each(|edge| breaker.add_flow(edge, 0))?;
         Ok(breaker)
     }
 
-    pub fn place_rows(mut self, labels: &mut [u32], charges: &mut Charges) -> Result<()> {
+    /// Writes the final label of each tied row.
+    pub fn place_rows(mut self, labels: &mut [u32], costs: &mut RowCosts) -> Result<()> {
         let rows = std::mem::take(&mut self.ties.rows);
-        let mut wishes: Vec<(f64, usize)> = Vec::new();
-        for (row, kind) in rows {
-            let span = self.ties.spans[kind as usize].clone();
+        let mut options: Vec<(f64, usize)> = Vec::new();
+        for (row, class) in rows {
+            let span = self.ties.spans[class as usize].clone();
             self.poller.tick(32 * span.len())?;
-            let holder = self.ties.holdings[span.clone()].iter().find(|holding| holding.count > 0);
-            let component = self.components[holder.expect("each row left has a place").cluster as usize];
-            charges.load(row)?;
+            let with_flow = self.ties.edges[span.clone()].iter().find(|edge| edge.flow > 0);
+            let component =
+                self.components[with_flow.expect("each unplaced row has a unit of flow").cluster as usize];
+            costs.load(row)?;
             if 8 * span.len() > self.ranges.len() {
-                // Many costs are quicker all at once.
-                charges.bound_extras(0)?;
+                // This computes the costs for all centres at once, which is quicker than many single costs.
+                costs.bound_move_costs(0)?;
             }
-            wishes.clear();
-            reserve(&mut wishes, span.len())?;
-            for holding in span {
-                let cluster = self.ties.holdings[holding].cluster;
+            options.clear();
+            reserve(&mut options, span.len())?;
+            for edge in span {
+                let cluster = self.ties.edges[edge].cluster;
                 if self.components[cluster as usize] == component {
-                    wishes.push((charges.cost(cluster)?, holding));
+                    options.push((costs.cost(cluster)?, edge));
                 }
             }
             let taken = loop {
-                let first = (0..wishes.len()).min_by(|&a, &b| wishes[a].0.total_cmp(&wishes[b].0));
-                let (_, holding) = wishes.remove(first.expect("a holder grants the wish"));
-                let Holding { cluster, count, .. } = self.ties.holdings[holding];
-                if count > 0 || (self.components[cluster as usize] == component && self.make_room(holding)?) {
-                    break holding;
+                let first = (0..options.len()).min_by(|&a, &b| options[a].0.total_cmp(&options[b].0));
+                let (_, edge) = options.remove(first.expect("an edge with flow is among the options"));
+                let ClassEdge { cluster, flow, .. } = self.ties.edges[edge];
+                if flow > 0 || (self.components[cluster as usize] == component && self.reroute_to(edge)?) {
+                    break edge;
                 }
             };
-            self.ties.holdings[taken].count -= 1;
-            labels[row as usize] = self.ties.holdings[taken].cluster;
+            self.ties.edges[taken].flow -= 1;
+            labels[row as usize] = self.ties.edges[taken].cluster;
         }
         Ok(())
     }
 
-    fn gain(&mut self, holding: usize, places: u32) -> Result<()> {
-        let entry = &mut self.ties.holdings[holding];
-        entry.count += places;
-        if entry.count > 0 && !std::mem::replace(&mut entry.listed, true) {
-            push(&mut self.lists[entry.cluster as usize], holding)?;
+    fn add_flow(&mut self, edge: usize, amount: u32) -> Result<()> {
+        let entry = &mut self.ties.edges[edge];
+        entry.flow += amount;
+        if entry.flow > 0 && !std::mem::replace(&mut entry.listed, true) {
+            push(&mut self.incoming[entry.cluster as usize], edge)?;
         }
         Ok(())
     }
 
-    /// Tries to move one of a kind's places to the `wanted` holding.
-    fn make_room(&mut self, wanted: usize) -> Result<bool> {
-        let Holding { kind, cluster, .. } = self.ties.holdings[wanted];
-        let (start, pool) = (cluster as usize, self.prices.pool());
-        let Some(given_up) = self.search(start, kind)? else {
+    /// Tries to move a unit of a class's flow to its edge `wanted`, around a cycle. Returns whether there was one.
+    fn reroute_to(&mut self, wanted: usize) -> Result<bool> {
+        let ClassEdge { class, cluster, .. } = self.ties.edges[wanted];
+        let (start, sink) = (cluster as usize, self.prices.sink());
+        let Some(donor) = self.search(start, class)? else {
             self.reached.iter().for_each(|&node| self.components[node] = self.n_components);
             self.n_components += 1;
             return Ok(false);
         };
-        let mut node = self.ties.holdings[given_up].cluster as usize;
-        self.shift(Shift { leaves: given_up, enters: wanted })?;
+        let mut node = self.ties.edges[donor].cluster as usize;
+        self.reroute(Reroute { leaves: donor, enters: wanted })?;
         while node != start {
-            let Step { from, shift } = self.steps[node].expect("the search came here");
-            match shift {
-                Some(shift) => self.shift(shift)?,
-                None if node == pool => self.sizes[from] += 1,
+            let Step { from, reroute } = self.steps[node].expect("the search came here");
+            match reroute {
+                Some(reroute) => self.reroute(reroute)?,
+                None if node == sink => self.sizes[from] += 1,
                 None => self.sizes[node] -= 1,
             }
             node = from;
@@ -204,56 +216,55 @@ impl<'a, U: Units> TieBreaker<'a, U> {
         Ok(true)
     }
 
-    fn shift(&mut self, Shift { leaves, enters }: Shift) -> Result<()> {
-        self.ties.holdings[leaves].count -= 1;
-        self.gain(enters, 1)
+    fn reroute(&mut self, Reroute { leaves, enters }: Reroute) -> Result<()> {
+        self.ties.edges[leaves].flow -= 1;
+        self.add_flow(enters, 1)
     }
 
-    /// Passes a surplus on from `start`, breadth first, to a holding of `kind` that has a place.
-    fn search(&mut self, start: usize, kind: u32) -> Result<Option<usize>> {
-        let Self { ties: Ties { holdings, spans, .. }, steps, reached, components, prices, .. } = self;
-        let (pool, own) = (prices.pool(), spans[kind as usize].clone());
+    /// Searches breadth first for a way to pass one row on from the cluster `start` to a cluster into which `class` has flow.
+    /// Returns the class's edge into that cluster.
+    fn search(&mut self, start: usize, class: u32) -> Result<Option<usize>> {
+        let Self { ties: Ties { edges, spans, .. }, steps, reached, components, prices, .. } = self;
+        let (sink, own) = (prices.sink(), spans[class as usize].clone());
         reached.drain(..).for_each(|node| steps[node] = None);
-        steps[start] = Some(Step { from: start, shift: None });
+        steps[start] = Some(Step { from: start, reroute: None });
         reached.push(start);
         let mut next = 0;
         while let Some(&from) = reached.get(next) {
             next += 1;
-            let mut reach = |node: usize, shift: Option<Shift>, holdings: &[Holding]| {
+            let mut reach = |node: usize, reroute: Option<Reroute>, edges: &[ClassEdge]| {
                 if steps[node].is_some() || components[node] != components[start] {
                     return None;
                 }
-                steps[node] = Some(Step { from, shift });
+                steps[node] = Some(Step { from, reroute });
                 reached.push(node);
-                let found =
-                    holdings[own.clone()].binary_search_by_key(&node, |holding| holding.cluster as usize);
-                found.ok().map(|index| own.start + index).filter(|&holding| holdings[holding].count > 0)
+                let found = edges[own.clone()].binary_search_by_key(&node, |edge| edge.cluster as usize);
+                found.ok().map(|index| own.start + index).filter(|&edge| edges[edge].flow > 0)
             };
-            if from == pool {
-                self.poller.tick(8 * pool)?;
-                let spare = (0..pool).filter(|&node| {
-                    prices.relative(node) == U::ZERO && self.sizes[node] > self.ranges[node].min
-                });
-                if let found @ Some(_) = spare.into_iter().find_map(|node| reach(node, None, holdings)) {
+            if from == sink {
+                self.poller.tick(8 * sink)?;
+                let mut can_shrink = (0..sink)
+                    .filter(|&node| prices.dual(node) == I::ZERO && self.sizes[node] > self.ranges[node].min);
+                if let found @ Some(_) = can_shrink.find_map(|node| reach(node, None, edges)) {
                     return Ok(found);
                 }
                 continue;
             }
-            if prices.relative(from) == U::ZERO && self.sizes[from] < self.ranges[from].max {
-                reach(pool, None, holdings);
+            if prices.dual(from) == I::ZERO && self.sizes[from] < self.ranges[from].max {
+                reach(sink, None, edges);
             }
-            let list = &mut self.lists[from];
+            let list = &mut self.incoming[from];
             for position in (0..list.len()).rev() {
                 let leaves = list[position];
-                if holdings[leaves].count == 0 {
-                    holdings[list.swap_remove(position)].listed = false;
+                if edges[leaves].flow == 0 {
+                    edges[list.swap_remove(position)].listed = false;
                     continue;
                 }
-                let span = spans[holdings[leaves].kind as usize].clone();
+                let span = spans[edges[leaves].class as usize].clone();
                 self.poller.tick(8 * span.len())?;
                 for enters in span {
                     if let found @ Some(_) =
-                        reach(holdings[enters].cluster as usize, Some(Shift { leaves, enters }), holdings)
+                        reach(edges[enters].cluster as usize, Some(Reroute { leaves, enters }), edges)
                     {
                         return Ok(found);
                     }
