@@ -126,16 +126,13 @@ class MiniBatchKMeans(CenterModel):
         options = self._options(n_init=self._count_starts(data, random_runs=3))
         random = as_generator(self.random_state)
         labels = np.empty(data.n_samples, np.int32) if self.compute_labels else None
-        # The core refuses weights whose total overflows.
-        with np.errstate(over="ignore"):
-            total_weight = data.n_samples if data.weights is None else data.weights.sum()
         callbacks = self._callbacks(data, random)
         with Progress(bool(self.verbose)) as progress:
             if progress.shown:
                 callbacks.on_step = lambda step, total, cost: progress.count(
                     "Steps", step, total, f", cost {cost:.4g}"
                 )
-            report = _native.minibatch_fit(data.native, options, float(total_weight), callbacks, labels)
+            report = _native.minibatch_fit(data.native, options, callbacks, labels)
         cause = "duplicate points in X, or to a late reassignment"
         warn_if_empty(report["occupied"], options.n_clusters, cause, stacklevel=2)
         attributes = names_attribute(data.names) | ({} if labels is None else {"labels_": labels})

@@ -227,10 +227,9 @@ impl MiniBatchKMeans {
     ) -> Result<(MiniBatchOutcome, Vec<u32>)> {
         let exec = source.exec;
         let options = MiniBatchOptions { n_init: self.start.runs(self.options.n_init), ..self.options };
-        let total_weight = source.stats.total_weight.to_f64();
         let mut labels = zeros(source.rows.len())?;
         let starts: Starts = &mut |_| self.start.to_start(exec);
-        let outcome = fit_batches(source, &options, total_weight, starts, callbacks, Some(&mut labels))?;
+        let outcome = fit_batches(source, &options, starts, callbacks, Some(&mut labels))?;
         Ok((outcome, labels))
     }
 

@@ -33,7 +33,6 @@ fn state_dict(py: Python, centers: CenterArray, state: StreamState) -> PyResult<
 pub(super) fn minibatch_fit<'py>(
     data: &Bound<'py, Data>,
     options: MiniBatchOptions,
-    total_weight: f64,
     callbacks: PyCallbacks,
     mut labels: Option<PyReadwriteArray1<'py, i32>>,
 ) -> PyResult<Bound<'py, PyDict>> {
@@ -42,14 +41,7 @@ pub(super) fn minibatch_fit<'py>(
         data.get().with_source(data.py(), AssignOptions::default(), |source, reentry| {
             let exec = source.exec;
             let mut callbacks = callbacks.bind(reentry);
-            let outcome = fit_batches(
-                source,
-                &options,
-                total_weight,
-                &mut callbacks.starts(exec),
-                &mut callbacks,
-                labels,
-            )?;
+            let outcome = fit_batches(source, &options, &mut callbacks.starts(exec), &mut callbacks, labels)?;
             Ok((CenterArray::new(&outcome.state.centers, outcome.state.float32, exec)?, outcome))
         })?;
     let report = state_dict(data.py(), centers, outcome.state)?;

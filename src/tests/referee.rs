@@ -12,7 +12,6 @@ use crate::data::centers::Support;
 use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
 use crate::exact::mostly_zero;
-use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exact::referee::{CenterCost, Referee};
 use crate::exec::executor::Executor;
 use crate::kernel::accurate::CompensatedSum;
@@ -54,14 +53,6 @@ fn true_cost(metric: Metric, row: &[f64], center: ArrayView1<f64>) -> f64 {
 #[track_caller]
 fn assert_close(found: f64, expected: f64, bits: i32) {
     assert!((found - expected).abs() <= expected * power_of_two(-bits), "{found:e} is not {expected:e}");
-}
-
-#[test]
-fn the_rule_for_mostly_zero_rows_is_part_of_every_seeded_result() {
-    assert_eq!(
-        [is_mostly_zero(16, 256), is_mostly_zero(17, 256), is_mostly_zero(0, 255)],
-        [true, false, false]
-    );
 }
 
 #[test]

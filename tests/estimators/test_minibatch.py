@@ -54,6 +54,12 @@ def test_a_starved_centre_is_reassigned(x, ratio, moves):
     assert (model.cluster_centers_.max() < 100) == moves
 
 
+def test_a_starved_centre_never_draws_a_zero_row():
+    x = np.vstack([[[1.0, 0], [1, 0.1]], np.zeros((500, 2))])
+    model = MiniBatchKMeans(2, init=[[1, 0], [-1, 0]], metric="cosine", random_state=0).partial_fit(x)
+    assert (model.cluster_centers_[:, 0] > 0.9).all()
+
+
 def test_early_stopping(x):
     def steps(**params):
         return MiniBatchKMeans(10, batch_size=100, max_iter=5, random_state=0, **params).fit(x).n_steps_

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal, assert_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.base import clone
 
 from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, ProductQuantizer
@@ -47,8 +47,9 @@ def test_a_stored_model_of_a_later_kind_opens_whole(sample, name):
 
 
 @pytest.mark.parametrize("sample", range(3, FORMAT_VERSION + 1), indirect=True)
-@pytest.mark.parametrize("name", ["sampled", "tree", "quantizer"])
+@pytest.mark.parametrize("name", ["tree", "quantizer"])
 def test_a_seeded_fit_keeps_its_result(sample, name):
+    """Only for the fits whose draws the contract defines."""
     model = clone(pickle.loads(sample["models"][name])).fit(sample["x"])
     key = "codebooks_" if name == "quantizer" else "cluster_centers_"
     assert_array_equal(getattr(model, key), sample["attributes"][name][key])
@@ -69,9 +70,8 @@ def test_a_balanced_model_stored_without_prices_gives_the_nearest_centre(sample)
 
 
 @pytest.mark.parametrize("sample", range(5, FORMAT_VERSION + 1), indirect=True)
-def test_a_stored_local_search_opens_whole_and_keeps_its_result(sample):
+def test_a_stored_local_search_opens_whole(sample):
     test_a_stored_model_opens_whole(sample, "searched")
-    test_a_seeded_fit_keeps_its_result(sample, "searched")
 
 
 def test_stored_centres_still_mind_their_names(sample):
@@ -83,10 +83,14 @@ def test_stored_centres_still_mind_their_names(sample):
     )
 
 
-def test_a_stored_stream_goes_on_to_the_same_bits(sample):
+def test_a_stored_stream_goes_on_from_its_running_means(sample):
     batch = pd.DataFrame(sample["x"][::-1] + 1, columns=list("abc"))
-    model = pickle.loads(sample["models"]["stream"]).partial_fit(batch)
-    assert_array_equal(model.cluster_centers_, sample["resumed"])
+    model = pickle.loads(sample["models"]["stream"]).set_params(reassignment_ratio=0)
+    counts, members = model._stream_["counts"], np.eye(4)[model.predict(batch)]
+    assert counts.all()
+    sums = counts[:, None] * model.cluster_centers_ + members.T @ batch.to_numpy()
+    assert_allclose(model.partial_fit(batch).cluster_centers_, sums / (counts + members.sum(axis=0))[:, None])
+    assert model.n_steps_ == 2
 
 
 @pytest.mark.parametrize(

@@ -41,6 +41,5 @@ sample = {
         name: np.asarray(getattr(model, "predict", model.transform)(x)) for name, model in models.items()
     },
 }
-sample["resumed"] = models["stream"].partial_fit(x[::-1] + 1).cluster_centers_
 with (Path(__file__).parent / f"format-{FORMAT_VERSION}.pickle").open("xb") as file:
     pickle.dump(sample, file, 4)

@@ -1,14 +1,11 @@
-//! Mini-batch k-means: Sculley, "Web-scale k-means clustering" (2010), with scikit-learn's rules for the
-//! start, for starved centres and for stopping.
+//! Mini-batch k-means, for data that is too large for full passes or that arrives as a stream.
 //!
-//! Each step labels a batch exactly, and moves each centre to the running mean of all rows
-//! that it has had since it was last reassigned.
+//! It follows Sculley, "Web-scale k-means clustering" (2010), with scikit-learn's rules for the start, for stopping, and for
+//! reassigning centres that get too few rows. Each *step* labels a random batch exactly, and moves each centre to the running
+//! mean of the rows that it has had since it was last reassigned.
 //!
-//! Invariant: `cost(i, label[i]) <= cost(i, j)` for every row `i` of a batch and every centre `j`
-//! before the step.
-//!
-//! The order of the random draws is part of every seeded result: the validation sample; then for each start
-//! its sample and its picks; then for each step its batch and its reassignments.
+//! Random numbers are drawn in scikit-learn's order: the validation sample, then each start's sample and picks, then each
+//! step's batch and reassignments.
 
 mod sampling;
 mod steps;
@@ -31,7 +28,7 @@ use crate::source::prepared::PreparedData;
 pub(crate) struct MiniBatchOptions {
     pub n_clusters: usize,
     pub n_init: usize,
-    /// In passes' worth of rows.
+    /// The fit draws at most `max_iter * n_rows` rows in all.
     pub max_iter: usize,
     pub batch_size: usize,
     pub tol: f64,
@@ -50,7 +47,8 @@ impl MiniBatchOptions {
         require(ratio >= 0.0 && ratio.is_finite(), "reassignment_ratio must be finite and not negative.")
     }
 
-    /// The rows that a start is picked from: three batches, or if that is too few, three for each centre.
+    /// The size of the sample from which a start is picked. By default it is three batches. If it would be less than
+    /// `n_clusters`, it is three rows per centre.
     fn sample_size(&self, n_rows: usize) -> usize {
         let size = self.init_size.unwrap_or(3 * self.batch_size.min(n_rows));
         (if size >= self.n_clusters { size } else { 3 * self.n_clusters }).min(n_rows)
@@ -60,11 +58,11 @@ impl MiniBatchOptions {
 pub(crate) struct MiniBatchOutcome {
     pub state: StreamState,
     pub n_steps: usize,
-    /// The passes' worth of rows that were drawn, rounded up.
+    /// The number of rows drawn, divided by `n_rows` and rounded up.
     pub n_iter: usize,
-    /// Of all rows if they were labelled, and else an estimate from the last batches.
+    /// Exact if all rows were labelled, and else an estimate from the last batches.
     pub inertia: f64,
-    /// The clusters that have an active row.
+    /// The number of clusters that have a row of positive weight.
     pub occupied: usize,
 }
 
@@ -92,13 +90,10 @@ pub(crate) fn start_stream(
     }
 }
 
-/// Fits random batches of all rows. If there is room for `labels`, it labels the rows at the end.
-///
-/// `total_weight` is that of the rows. The caller adds it up, since its last bit shows in later steps.
+/// Fits random batches from the best of `n_init` starts. If `labels` is given, it labels all rows at the end.
 pub(crate) fn fit_batches(
     source: &mut LocalSource,
     options: &MiniBatchOptions,
-    total_weight: f64,
     starts: Starts,
     callbacks: &mut dyn Callbacks,
     labels: Option<&mut [u32]>,
@@ -121,7 +116,8 @@ pub(crate) fn fit_batches(
     let (mut state, _) = best.expect("there is at least one start");
     let batch_size = options.batch_size.min(rows.len());
     let (n_steps, mean_cost) = take_steps(source, &mut state, options, batch_size, callbacks)?;
-    // The steps counted rows. A later batch counts weight.
+    // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit` adds to them.
+    let total_weight = stats.total_weight.to_f64();
     state.counts.iter_mut().for_each(|count| *count *= total_weight / rows.len() as f64);
 
     let centers = &state.centers;
@@ -130,7 +126,7 @@ pub(crate) fn fit_batches(
             (label_and_score(source, centers, labels)?, count_occupied(&rows, labels, centers.len(), exec)?)
         }
         None => {
-            // The sample mostly shows that every cluster has a row, which spares a read of them all.
+            // Usually the sample already has a row in every cluster, and the other rows need not be read.
             let in_sample = count_occupied_by(&mut validation, centers)?;
             let occupied =
                 if in_sample == centers.len() { in_sample } else { count_occupied_by(source, centers)? };

@@ -1,4 +1,4 @@
-//! The random rows of a mini-batch fit. All are drawn with replacement, and only the weights' ratios count.
+//! Draws the batches and samples of a mini-batch fit, with replacement. Only the ratios of the weights matter.
 
 use crate::base::alloc::{Buffer, collect, zeros};
 use crate::base::error::Result;
@@ -7,7 +7,7 @@ use crate::data::rows::Rows;
 use crate::data::selection::Selection;
 use crate::exec::executor::Executor;
 
-/// Draws rows by weight, which then count equally.
+/// Draws rows with probability proportional to their weight.
 pub(super) struct BatchSampler {
     n_rows: usize,
     /// `None` without weights.
@@ -33,10 +33,11 @@ impl BatchSampler {
     }
 }
 
-/// Active rows, weighted so that they stand for all: what a start is picked from, and judged on.
+/// A weighted sample of the active rows that represents them all. Starts are picked from one, and compared on another.
 ///
-/// Unequal weights draw half by weight, which finds the few heavy rows, and half evenly, which finds enough
-/// distinct ones. So a row of weight `w` has the chance `p = w + mean(w)`, and weighs `w / p` in the sample.
+/// With unequal weights it is an importance sample. Drawing by weight finds the few heavy rows, and drawing uniformly finds
+/// enough distinct rows, so it mixes the two: a row of weight `w` is drawn with probability proportional to
+/// `p = w + mean(w)`, and gets the weight `w / p`.
 pub(super) fn draw_sample(
     rows: &Rows,
     size: usize,
@@ -68,11 +69,11 @@ pub(super) fn draw_sample(
     Ok(rows.select(drawn, exec)?.with_weights(Some(weights)))
 }
 
-/// The least and the greatest weight of the rows that count.
-fn weight_range(rows: &Rows, counts: impl Fn(usize) -> bool, exec: &Executor) -> Result<(f64, f64)> {
+/// The least and the greatest weight of the rows for which `include` holds.
+fn weight_range(rows: &Rows, include: impl Fn(usize) -> bool, exec: &Executor) -> Result<(f64, f64)> {
     let mut range = (f64::INFINITY, 0.0_f64);
     exec.for_each(4, 0..rows.len(), |row| {
-        if counts(row) {
+        if include(row) {
             range = (range.0.min(rows.weight(row)), range.1.max(rows.weight(row)));
         }
         Ok(())
@@ -80,7 +81,7 @@ fn weight_range(rows: &Rows, counts: impl Fn(usize) -> bool, exec: &Executor) ->
     Ok(range)
 }
 
-/// The running sum of each row's chance. It is rounded, in the rows' order.
+/// The cumulative sums of the rows' unnormalised probabilities, in float64 and in row order.
 struct PrefixSums(Buffer<f64>);
 
 impl PrefixSums {

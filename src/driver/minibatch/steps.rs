@@ -1,4 +1,4 @@
-//! The steps of a mini-batch fit, and its rules for stopping.
+//! The loop of a mini-batch fit: it draws batches and takes steps until a stop rule holds.
 
 use super::MiniBatchOptions;
 use super::sampling::BatchSampler;
@@ -15,7 +15,7 @@ use crate::metric::Metric;
 use crate::source::local::LocalSource;
 use crate::source::protocol::{Request, Source};
 
-/// Steps until a stop rule holds. Returns their number, and the smoothed mean cost of a row.
+/// Returns the number of steps, and the smoothed mean cost of a row.
 pub(super) fn take_steps(
     source: &mut LocalSource,
     state: &mut StreamState,
@@ -39,7 +39,7 @@ pub(super) fn take_steps(
         let cost = inertia / batch_size as f64;
         let mut stop =
             callbacks.on_step(&StepRecord { step, max_steps, cost })?.is_break() || step == max_steps;
-        // The first cost is that of the start.
+        // The first batch measures the start and not a step, so it is left out of the stop rules.
         if step > 1 {
             trend.record(cost);
             stop |= options.max_no_improvement.is_some_and(|limit| trend.steps_since_lowest >= limit);
@@ -53,9 +53,9 @@ pub(super) fn take_steps(
     }
 }
 
-/// The moving average of the batches' mean cost.
+/// The exponential moving average of the batches' mean costs.
 struct CostTrend {
-    /// The share of the newest cost.
+    /// The weight of the newest cost in the average.
     smoothing: f64,
     smoothed: Option<f64>,
     lowest: f64,
@@ -75,7 +75,7 @@ impl CostTrend {
     }
 }
 
-/// [`mean_variance`] of rows that have not been assigned. One cluster gives the sums that it needs.
+/// [`mean_variance`] needs cluster sums, which a mini-batch fit does not have. So this first puts all rows in one cluster.
 fn variance(source: &mut LocalSource) -> Result<f64> {
     let exec = source.exec;
     let center = Centers::from_rows(&source.rows, RowSet::Range(0..1), exec)?;

@@ -1,4 +1,4 @@
-//! The state of mini-batch k-means between steps, and one step.
+//! One step of mini-batch k-means, and the state that it carries to the next. `fit` and `partial_fit` share both.
 
 use crate::base::alloc::{collect, zeros};
 use crate::base::error::{Error, Result, require_shape};
@@ -9,20 +9,21 @@ use crate::query::labelling::Labelling;
 use crate::source::local::LocalSource;
 use crate::update::running_mean::update_running_means;
 
-/// Starved centres are looked for after so many rows for each centre, or while any centre has had no row.
+/// Starved centres are reassigned once this many rows per centre have been seen since the last time, and in every step
+/// while some centre has had no row.
 const ROWS_PER_REASSIGNMENT: usize = 10;
 
-/// All that a later step depends on, but for the random generator.
+/// All that a later step depends on, except the random generator.
 pub(crate) struct StreamState {
     pub centers: Centers,
     /// Whether the centres are rounded to float32. The first batch decides it.
     pub float32: bool,
-    /// The effective weight that each centre has had.
+    /// The total weight of the rows that each centre has had.
     pub counts: Vec<f64>,
     pub rows_since_reassignment: usize,
 }
 
-/// The centres before a step, and the inertia of its rows for them.
+/// The centres before a step, and the batch's inertia under them.
 pub(crate) struct Before {
     pub centers: Centers,
     pub inertia: f64,
@@ -33,9 +34,9 @@ impl StreamState {
         Ok(Self { counts: zeros(centers.len())?, centers, float32, rows_since_reassignment: 0 })
     }
 
-    /// Takes in a `batch` of the source's rows, or else all of them.
+    /// Updates the centres with a `batch` of the source's rows, or with all of them if it is `None`.
     ///
-    /// A batch was drawn by weight, so its rows count equally.
+    /// A `batch` was drawn by weight, so its rows count equally.
     pub fn step(
         &mut self,
         source: &mut LocalSource,
@@ -66,7 +67,7 @@ impl StreamState {
         Ok(before)
     }
 
-    /// The centres with `count < ratio * max(count)`.
+    /// The *starved* centres: those with `count < ratio * max(count)`.
     fn starved(&self, ratio: f64) -> Result<Vec<usize>> {
         // A power of two brings the counts near 1, where their product with the ratio cannot underflow.
         let busiest = self.counts.iter().copied().fold(0.0, f64::max);
@@ -77,8 +78,8 @@ impl StreamState {
         Ok(starved)
     }
 
-    /// Moves starved centres to random rows of the batch: at most one for every two rows, the
-    /// most starved first.
+    /// Moves starved centres to distinct random rows of the batch that count towards a centre. At most half as many centres
+    /// as there are such rows are moved, the lowest counts first.
     fn reassign(
         &mut self,
         source: &LocalSource,
@@ -91,15 +92,13 @@ impl StreamState {
         if starved.is_empty() {
             return Ok(());
         }
-        // Without weights, cosine's zero rows take part in the draw, and the centres that draw one stay.
-        let is_eligible = |row: usize| rows.weights.is_none() || rows.is_active(row);
         let eligible = match batch {
             Some(batch) => {
                 let mut eligible = collect(batch.iter().copied())?;
-                eligible.retain(|&row| is_eligible(row as usize));
+                eligible.retain(|&row| rows.is_active(row as usize));
                 eligible
             }
-            None => rows.filter(is_eligible, exec)?,
+            None => rows.filter(|row| rows.is_active(row), exec)?,
         };
         starved.sort_unstable_by(|&a, &b| self.counts[a].total_cmp(&self.counts[b]).then(a.cmp(&b)));
         starved.truncate(eligible.len() / 2);
@@ -107,24 +106,21 @@ impl StreamState {
         if starved.is_empty() {
             return Ok(());
         }
-        let draws = random.distinct(eligible.len(), starved.len())?;
-        let mut moves =
-            collect(starved.into_iter().zip(draws).map(|(center, draw)| (center, eligible[draw as usize])))?;
-        moves.retain(|&(_, row)| !rows.is_zero_row(row as usize));
+        let mut drawn = random.distinct(eligible.len(), starved.len())?;
+        drawn.iter_mut().for_each(|draw| *draw = eligible[*draw as usize]);
 
-        let targets = Centers::from_raw_rows(rows, &collect(moves.iter().map(|&(_, row)| row))?, exec)?;
+        let targets = Centers::from_raw_rows(rows, &drawn, exec)?;
         let targets = targets.into_codebook(rows.metric, stats.float32, exec)?;
-        exec.for_each(targets.stride(), moves.iter().zip(targets.iter()), |(&(center, _), target)| {
+        exec.for_each(targets.stride(), starved.iter().zip(targets.iter()), |(&center, target)| {
             let values = self.centers.get_mut(center);
             values.copy_from_slice(target);
             round_to_dtype(values, self.float32);
             if is_finite(values) { Ok(()) } else { Err(Error::CenterNotFinite { center }) }
         })?;
-        // With no weight at all, a moved centre would be starved again at once. It gets the
-        // least of the others'.
-        moves.iter().for_each(|&(center, _)| self.counts[center] = f64::INFINITY);
+        // With a count of zero, a moved centre would be starved again at once. It gets the least count of the others.
+        starved.iter().for_each(|&center| self.counts[center] = f64::INFINITY);
         let least = self.counts.iter().copied().fold(f64::INFINITY, f64::min);
-        moves.iter().for_each(|&(center, _)| self.counts[center] = least);
+        starved.iter().for_each(|&center| self.counts[center] = least);
         Ok(())
     }
 }
