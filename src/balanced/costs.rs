@@ -9,10 +9,10 @@ use super::integers::{IntCost, Precision};
 use super::prices::Prices;
 use crate::base::alloc::{collect, ensure_len, filled, get_or_make, reserve, zeros};
 use crate::base::error::Result;
-use crate::base::float::{magnitude_bits, power_of_two, power_of_two_factors};
+use crate::base::float::{PowerOfTwo, magnitude_bits, power_of_two};
 use crate::data::centers::Centers;
 use crate::data::rows::{RowSet, Rows};
-use crate::data::stats::Stats;
+use crate::data::stats::{Stats, extend_box};
 use crate::exact::referee::{CLEAR_GAP, CenterCost, Referee};
 use crate::exec::executor::Executor;
 use crate::kernel::float64;
@@ -20,17 +20,15 @@ use crate::metric::Metric;
 use crate::metric::cosine::ZERO_ROW_COST;
 
 /// The powers of two that take weights and costs to the range of one integer type.
-///
-/// Each is stored as two factors, since it can be too large or too small for one float.
 #[derive(Clone, Copy)]
 pub(super) struct CostScale {
     pub precision: Precision,
     /// Every cost of the referee is below `2^cost_bits`, and every weight is below `2^weight_bits`.
     pub cost_bits: i32,
     weight_bits: i32,
-    cost_factors: [f64; 2],
-    weight_factors: [f64; 2],
-    relative_weight_factors: [f64; 2],
+    cost_factor: PowerOfTwo,
+    weight_factor: PowerOfTwo,
+    relative_weight_factor: PowerOfTwo,
 }
 
 impl CostScale {
@@ -43,9 +41,9 @@ impl CostScale {
             precision,
             cost_bits,
             weight_bits,
-            cost_factors: power_of_two_factors(scaled_cost_bits - cost_bits),
-            weight_factors: power_of_two_factors(precision.max_exponent - scaled_cost_bits - weight_bits),
-            relative_weight_factors: power_of_two_factors(-weight_bits),
+            cost_factor: PowerOfTwo::new(scaled_cost_bits - cost_bits),
+            weight_factor: PowerOfTwo::new(precision.max_exponent - scaled_cost_bits - weight_bits),
+            relative_weight_factor: PowerOfTwo::new(-weight_bits),
         })
     }
 
@@ -68,17 +66,12 @@ impl CostScale {
     /// The weight, scaled by a power of two so that all are below 1. Filters use it, since it suits float32.
     #[inline(always)]
     pub fn relative_weight(&self, weight: f64) -> f64 {
-        weight * self.relative_weight_factors[0] * self.relative_weight_factors[1]
-    }
-
-    #[inline(always)]
-    fn scaled_weight(&self, weight: f64) -> f64 {
-        weight * self.weight_factors[0] * self.weight_factors[1]
+        self.relative_weight_factor.times(weight)
     }
 
     #[inline(always)]
     fn weigh(&self, scaled_weight: f64, cost: f64) -> f64 {
-        cost * self.cost_factors[0] * self.cost_factors[1] * scaled_weight
+        self.cost_factor.times(cost) * scaled_weight
     }
 
     /// A lower bound on a move cost, from the referee's estimates for the row's `own` centre and for the centre `to`.
@@ -99,9 +92,7 @@ fn cost_bound(stats: &Stats, centers: &Centers, exec: &Executor) -> Result<f64> 
     low[..stats.n_features()].copy_from_slice(&stats.min);
     high[..stats.n_features()].copy_from_slice(&stats.max);
     exec.for_each(centers.stride(), centers.iter(), |center| {
-        for ((low, high), &value) in low.iter_mut().zip(&mut high).zip(center) {
-            (*low, *high) = (value.min(*low), value.max(*high));
-        }
+        extend_box(&mut low, &mut high, center, center);
         Ok(())
     })?;
     let diagonal = float64::cost(exec.cpu, stats.metric, &low, &high);
@@ -142,7 +133,7 @@ impl CostMatrix<'_> {
         let work = missing.len().saturating_mul(centers.values().len());
         exec.par_fold(
             work,
-            missing.chunks(centers.points_to_a_part().min(64)),
+            missing.chunks(centers.max_points_per_call().min(64)),
             Vec::new,
             |scratch, part| {
                 let points = rows.gather(exec.cpu, RowSet::List(part), scratch)?;
@@ -189,7 +180,7 @@ impl<'a> RowCosts<'a> {
     pub fn load(&mut self, row: u32) -> Result<()> {
         let CostMatrix { rows, scale, .. } = self.matrix;
         self.weight = rows.weight(row as usize);
-        self.scaled_weight = scale.scaled_weight(self.weight);
+        self.scaled_weight = scale.weight_factor.times(self.weight);
         self.is_zero_row = rows.is_zero_row(row as usize);
         self.has_all_costs = false;
         self.cache = self.matrix.cache.get(row as usize);

@@ -1,8 +1,7 @@
-//! Allocations that grow with the rows, the clusters or the features: an error rather than an
-//! abort when they fail.
+//! Fallible allocation, so that running out of memory is an error and not an abort.
 //!
-//! `vec!`, `collect`, `push` and stable sorts abort instead, so they serve only small, fixed sizes.
-//! `tests::memory` fails every large request in turn.
+//! Whatever grows with the rows, the clusters or the features is allocated here. `vec!`, `Iterator::collect`, `Vec::push` and
+//! stable sorts abort on failure, so they serve only small, fixed sizes. `tests::memory` fails every large request in turn.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -15,7 +14,7 @@ use super::error::{Error, Result};
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// The error for `len` items that found no memory.
+/// The error for a failed allocation of `len` items.
 pub(crate) fn out_of_memory<T>(len: usize) -> Error {
     Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) }
 }
@@ -50,7 +49,7 @@ pub(crate) fn push<T>(vector: &mut Vec<T>, item: T) -> Result<()> {
     Ok(())
 }
 
-/// The first `len` items of a scratch vector, which only ever grows. It is all zeros after it has grown.
+/// The first `len` items of a scratch vector. If the vector is too short, it is replaced by one of zeros.
 #[inline]
 pub(crate) fn ensure_len<T: Zeroable>(scratch: &mut Vec<T>, len: usize) -> Result<&mut [T]> {
     #[cold]
@@ -65,7 +64,7 @@ pub(crate) fn ensure_len<T: Zeroable>(scratch: &mut Vec<T>, len: usize) -> Resul
     Ok(&mut scratch[..len])
 }
 
-/// [`OnceLock::get_or_init`] for a value that needs memory. Threads that race may each make one.
+/// [`OnceLock::get_or_init`] with a `make` that can fail. Threads that race may each call it, and one result is kept.
 #[inline]
 pub(crate) fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
@@ -74,8 +73,10 @@ pub(crate) fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T
     }
 }
 
-/// Zeros that start on a cache line. Large ones ask for huge pages, since faulting in small pages
-/// can cost more than the pass that fills them, and freeing them delays an interrupt.
+/// A zeroed array that is aligned to a cache line.
+///
+/// A large one asks for huge pages. Faulting in small pages can cost more than the pass that fills them, and freeing them
+/// delays the response to an interrupt.
 pub(crate) struct Buffer<T> {
     memory: Memory,
     start: usize,

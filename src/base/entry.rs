@@ -1,4 +1,4 @@
-//! The element of a sparse row.
+//! Sparse rows as lists of non-zeros, the form that metrics and cluster sums share whatever the storage.
 
 /// A non-zero of a row.
 #[derive(Clone, Copy)]
@@ -7,7 +7,8 @@ pub(crate) struct Entry {
     pub value: f64,
 }
 
-/// Visits each column in which one of two rows has a non-zero, in rising order, with the values of both.
+/// Merges two sparse rows: calls `visit(column, a's value, b's value)` for each column in which either has an entry,
+/// in rising order.
 #[inline(always)]
 pub(crate) fn for_each_column(mut a: &[Entry], mut b: &[Entry], mut visit: impl FnMut(u32, f64, f64)) {
     while let (Some(x), Some(y)) = (a.first(), b.first()) {

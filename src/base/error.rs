@@ -1,4 +1,4 @@
-//! Every way in which a call can fail.
+//! The crate's one error type, and the short checks that return it.
 
 /// The result of a fallible call.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -83,7 +83,7 @@ fn gibibytes(bytes: usize) -> f64 {
     bytes as f64 / f64::from(1 << 30)
 }
 
-/// Passes on a result that the checks of the data have shown to be finite, unless the data has changed since.
+/// Returns `result` if it is finite. The checks of the data rule out anything else, unless X was written to since.
 pub(crate) fn require_unchanged(result: f64) -> Result<f64> {
     if result.is_finite() { Ok(result) } else { Err(Error::Changed) }
 }

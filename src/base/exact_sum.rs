@@ -1,4 +1,4 @@
-//! An exact sum of magnitudes, which therefore does not depend on their order.
+//! Exact sums of floats. They do not depend on the order of the terms, and so not on threads or partitions either.
 
 use bytemuck::{Pod, Zeroable};
 use num_bigint::BigInt;
@@ -10,7 +10,7 @@ use super::float::{MIN_EXPONENT, split_float};
 
 /// `numerator / denominator * 2^exponent`, rounded to the nearest float, ties to even.
 pub(crate) fn round_ratio(numerator: BigInt, denominator: BigInt, exponent: i32) -> f64 {
-    // Most of a sum's bits are zeros below its lowest term.
+    // A sum in units of 2^-1074 usually ends in about a thousand zero bits. Dropping them speeds up the division.
     let zeros = numerator.trailing_zeros().unwrap_or(0) as i32;
     let numerator = numerator >> zeros;
     let exponent = exponent + zeros;
@@ -18,12 +18,14 @@ pub(crate) fn round_ratio(numerator: BigInt, denominator: BigInt, exponent: i32)
     ratio.to_f64().unwrap_or(f64::NAN)
 }
 
-/// The float nearest to so many units of 2^-1074.
+/// The float nearest to `units * 2^-1074`.
 pub(crate) fn round_units(units: BigInt) -> f64 {
     round_ratio(units, 1.into(), MIN_EXPONENT)
 }
 
-/// Bin `i` counts units of 2^(32 i - 1074). A term adds under 2^85, so 2^43 terms fit.
+/// The exact sum of the absolute values of finite floats, as 64 bins.
+///
+/// Bin `i` counts units of `2^(32 i - 1074)`. A term adds less than 2^85 to one bin, so 2^43 terms fit without a carry.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct ExactSum([[u128; 32]; 2]);
@@ -46,11 +48,9 @@ impl ExactSum {
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.0
-            .as_flattened_mut()
-            .iter_mut()
-            .zip(other.0.as_flattened())
-            .for_each(|(bin, other)| *bin += other);
+        for (bin, other) in self.0.as_flattened_mut().iter_mut().zip(other.0.as_flattened()) {
+            *bin += other;
+        }
     }
 
     pub fn is_zero(&self) -> bool {
@@ -67,7 +67,7 @@ impl ExactSum {
         round_units(self.to_integer())
     }
 
-    /// The sum times two to the power of `exponent`, rounded once.
+    /// The sum times `2^exponent`, rounded once.
     pub fn to_f64_scaled(&self, exponent: i32) -> f64 {
         round_ratio(self.to_integer(), 1.into(), MIN_EXPONENT + exponent)
     }

@@ -1,7 +1,8 @@
-//! The bits of floats, and the size of one rounding. docs/error-budgets.md builds every error
-//! bound from these.
+//! Floating-point building blocks: unit roundoffs, exact scaling by powers of two, and error-free addition.
+//!
+//! docs/error-budgets.md builds every error bound from these.
 
-/// The unit roundoff of float32: `|fl(x) - x| <= U32 |x|`, short of underflow.
+/// The unit roundoff of float32. With `fl(x)` for `x` rounded, `|fl(x) - x| <= U32 |x|` unless `x` underflows.
 pub(crate) const U32: f32 = f32::EPSILON / 2.0;
 /// The unit roundoff of float64.
 pub(crate) const U64: f64 = f64::EPSILON / 2.0;
@@ -15,15 +16,27 @@ pub(crate) const ROUND_DOWN: f32 = 1.0 - 4.0 * U32;
 /// The exponent of the least positive float64.
 pub(crate) const MIN_EXPONENT: i32 = -1074;
 
-/// Two to the power of `exponent`, from -1074 to 1023.
+/// `2^exponent`, for an exponent from -1074 to 1023.
 pub(crate) const fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(if exponent >= -1022 { ((exponent + 1023) as u64) << 52 } else { 1 << (exponent + 1074) })
 }
 
-/// Two floats whose product is `2^exponent`, for an exponent that may exceed that of any one float.
-pub(crate) fn power_of_two_factors(exponent: i32) -> [f64; 2] {
-    let first = exponent.clamp(-1022, 1023);
-    [power_of_two(first), power_of_two(exponent - first)]
+/// Multiplication by a fixed power of two, which may itself be too large or too small for a float.
+#[derive(Clone, Copy)]
+pub(crate) struct PowerOfTwo([f64; 2]);
+
+impl PowerOfTwo {
+    pub const ONE: Self = Self([1.0; 2]);
+
+    pub fn new(exponent: i32) -> Self {
+        let first = exponent.clamp(-1022, 1023);
+        Self([power_of_two(first), power_of_two(exponent - first)])
+    }
+
+    #[inline(always)]
+    pub fn times(self, value: f64) -> f64 {
+        value * self.0[0] * self.0[1]
+    }
 }
 
 /// `value * 2^exponent`, for any exponent.
@@ -33,7 +46,7 @@ pub(crate) fn times_power_of_two(value: f64, exponent: i32) -> f64 {
     if step == exponent { product } else { times_power_of_two(product, exponent - step) }
 }
 
-/// The magnitude of a finite `value` as `digits * 2^exponent`.
+/// `(digits, exponent)` with `|value| = digits * 2^exponent`, for a finite `value`.
 #[inline(always)]
 pub(crate) fn split_float(value: f64) -> (u64, i32) {
     let biased = (value.to_bits() >> 52 & 0x7ff) as i32;
@@ -47,14 +60,16 @@ pub(crate) fn magnitude_bits(value: f64) -> i32 {
     exponent + (u64::BITS - digits.leading_zeros()) as i32
 }
 
-/// Floats of either precision.
+/// A slice of float64 or of float32.
 #[derive(Clone, Copy)]
 pub(crate) enum Values<'a> {
     F64(&'a [f64]),
     F32(&'a [f32]),
 }
 
-/// `a + b` as its rounded value and the exact error of that (Knuth). Such pairs are in the order of the exact sums.
+/// Knuth's error-free addition: `a + b` rounded, and the exact error of that rounding.
+///
+/// Comparing two such pairs as tuples compares the exact sums.
 #[inline(always)]
 pub(crate) fn two_sum(a: f64, b: f64) -> (f64, f64) {
     let rounded = a + b;

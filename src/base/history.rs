@@ -1,4 +1,4 @@
-//! What a fit reports about its passes.
+//! The records of a fit's progress. They are defined here because every layer from the algorithms to the API handles them.
 
 use serde::{Deserialize, Serialize};
 
@@ -61,7 +61,7 @@ pub struct StepRecord {
     pub cost: f64,
 }
 
-/// The work of one thread, or of many added up.
+/// Counts of work, which threads and workers keep separately and then add up.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct WorkCounts {
     pub rows_visited: u64,

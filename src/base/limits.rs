@@ -1,4 +1,4 @@
-//! The largest input, on which the error bounds and the widths of indices rest.
+//! The limits on the size of the input. The error bounds and the 32-bit indices rely on them.
 
 use super::error::{Error, Result};
 

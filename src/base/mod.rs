@@ -1,4 +1,4 @@
-//! What needs nothing else: errors, allocation, floats, exact sums, random numbers and the records of a fit.
+//! The bottom layer, which imports no other: errors, allocation, floats, exact sums, random numbers and progress records.
 
 pub(crate) mod alloc;
 pub(crate) mod entry;

@@ -1,4 +1,6 @@
-//! Random numbers: the caller's generator, and draws that depend on a seed and an index alone.
+//! Random numbers of two kinds: a sequence from the caller's generator, and hashes of a seed and an index.
+//!
+//! Threads and workers use the hashes, since those do not depend on the order in which they are drawn.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -27,7 +29,7 @@ pub(crate) trait Random {
     }
 }
 
-/// The index in `0..bound` for a number in [0, 1).
+/// Maps a uniform number in [0, 1) to a uniform index in `0..bound`.
 pub(crate) fn index_below(bound: usize, uniform: f64) -> u32 {
     ((uniform * bound as f64) as usize).min(bound - 1) as u32
 }

@@ -1,4 +1,7 @@
-//! The centres, as padded float64, with the layouts and lengths that the referee builds on demand.
+//! The centres in the form that the referee reads: float64, each padded with zeros to a multiple of eight values.
+//!
+//! Two derived forms are cached on first use, and dropped by any write: a transposed copy if there are few features, and
+//! each centre's [`Support`] for sparse rows.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -12,11 +15,12 @@ use super::rows::{RowSet, Rows};
 use crate::base::alloc::{Buffer, filled, get_or_make, reserve, zeros};
 use crate::base::entry::Entry;
 use crate::base::error::{Error, Result};
+use crate::base::float::Values;
 use crate::exec::executor::{Executor, Poller, blocks};
-use crate::kernel::Cpu;
 use crate::kernel::accurate::CompensatedSum;
 use crate::kernel::float64::{self, FEW_FEATURES, Points, padded};
 use crate::kernel::scattered::Point;
+use crate::kernel::{Cpu, vectorized};
 use crate::metric::Metric;
 
 #[derive(Serialize, Deserialize)]
@@ -30,12 +34,12 @@ pub(crate) struct Centers {
     supports: OnceLock<Vec<OnceLock<Support>>>,
 }
 
-/// What a sparse row needs to know of a centre.
+/// A summary of a centre's non-zeros, with which a sparse row's cost needs no read of the whole centre.
 #[derive(Clone)]
 pub(crate) struct Support {
     pub squared_length: CompensatedSum,
     pub non_zeros: usize,
-    /// The non-zeros, if walking them beats reading the whole centre.
+    /// The non-zeros, if they are at most an eighth of the values.
     pub entries: Option<Vec<Entry>>,
 }
 
@@ -57,7 +61,7 @@ impl Centers {
         Ok(centers)
     }
 
-    /// Copies rows as the metric sees them.
+    /// Copies rows. Under cosine the copies have unit length.
     pub fn from_rows(rows: &Rows, row_set: RowSet, exec: &Executor) -> Result<Self> {
         let mut centers = Self::zeroed(row_set.len(), rows.n_features())?;
         exec.for_each(centers.stride(), centers.iter_mut().enumerate(), |(index, center)| {
@@ -68,7 +72,7 @@ impl Centers {
         Ok(centers)
     }
 
-    /// Copies rows as the user gave them: under cosine, not yet of unit length.
+    /// Copies rows as the user gave them, without scaling them to unit length under cosine.
     pub fn from_raw_rows(rows: &Rows, list: &[u32], exec: &Executor) -> Result<Self> {
         Self::from_rows(&Rows { lengths: None, ..*rows }, RowSet::List(list), exec)
     }
@@ -77,7 +81,7 @@ impl Centers {
         Self::from_rows(&self.as_rows(), RowSet::Range(0..self.len()), exec)
     }
 
-    /// The centres as rows, with their values as they are.
+    /// A view of the centres as rows, which is not scaled to unit length under any metric.
     pub fn as_rows(&self) -> Rows<'_> {
         let shape = (self.len(), self.n_features).strides((self.stride(), 1));
         let view = ArrayView2::from_shape(shape, &self.values).expect("the shape is the length");
@@ -96,7 +100,7 @@ impl Centers {
             .expect("the shape is the length"))
     }
 
-    /// Makes these a start: of unit length under cosine, then rounded to the result's type.
+    /// Prepares these centres to start a run: scales them to unit length under cosine, and rounds them to the result's type.
     pub fn into_start(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
         exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             if metric == Metric::Cosine {
@@ -109,18 +113,17 @@ impl Centers {
         Ok(self)
     }
 
-    /// Makes these a model's centres. Under cosine, one that is of unit length to within
-    /// rounding keeps its bits.
+    /// Prepares these centres for a model. Under cosine it scales them to unit length, except for those whose length is
+    /// already 1 to within rounding, which keep their bits.
     pub fn into_codebook(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
         if metric != Metric::Cosine {
             return Ok(self);
         }
-        // Float32 centres are often stored widened, so their tolerance holds for any that are
-        // still float32 values.
-        let exact_tolerance = (self.n_features as f64 / 8.0 + 8.0) * f64::EPSILON;
+        // Float32 centres are often stored as float64, so any centre whose values fit float32 gets float32's tolerance.
+        let float64_tolerance = (self.n_features as f64 / 8.0 + 8.0) * f64::EPSILON;
         exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             let was_float32 = center.iter().all(|&value| f64::from(value as f32) == value);
-            let tolerance = if was_float32 { 4.0 * f64::from(f32::EPSILON) } else { exact_tolerance };
+            let tolerance = if was_float32 { 4.0 * f64::from(f32::EPSILON) } else { float64_tolerance };
             if (float64::squared_length(exec.cpu, center).sqrt() - 1.0).abs() > tolerance {
                 normalize(exec.cpu, index, center)?;
                 round_to_dtype(center, float32);
@@ -140,13 +143,9 @@ impl Centers {
     pub fn equals_matrix(&self, matrix: Matrix, exec: &Executor) -> Result<bool> {
         #[inline(always)]
         fn differs<T: Copy + Into<f64>>(center: &[f64], values: &[T]) -> bool {
-            center
-                .iter()
-                .zip(values)
-                .fold(0, |bits, (own, &value)| bits | (own.to_bits() ^ value.into().to_bits()))
-                != 0
+            let pairs = center.iter().zip(values);
+            pairs.fold(0, |bits, (own, &value)| bits | (own.to_bits() ^ value.into().to_bits())) != 0
         }
-        use crate::base::float::Values;
         if matrix.shape() != (self.len(), self.n_features) {
             return Ok(false);
         }
@@ -155,7 +154,7 @@ impl Centers {
         let mut equal = true;
         exec.for_each(self.stride(), self.iter().enumerate(), |(index, center)| {
             let values = rows.read_floats(exec.cpu, RowSet::Range(index..index + 1), &mut scratch)?;
-            equal &= !crate::kernel::vectorized!(exec.cpu, |_simd| match values {
+            equal &= !vectorized!(exec.cpu, |_simd| match values {
                 Values::F64(values) => differs(center, values),
                 Values::F32(values) => differs(center, values),
             });
@@ -164,7 +163,7 @@ impl Centers {
         Ok(equal)
     }
 
-    /// Whether these are equal to as many `others`.
+    /// Whether `others`, which must have the same shape, has the same values.
     pub fn equals(&self, others: &Self, exec: &Executor) -> Result<bool> {
         let mut poller = exec.poller();
         for (center, other) in self.iter().zip(others.iter()) {
@@ -205,7 +204,7 @@ impl Centers {
         self.values.chunks_exact(self.stride())
     }
 
-    /// The caller keeps the padding zero.
+    /// The caller must leave the padding zero.
     pub fn values_mut(&mut self) -> &mut [f64] {
         self.transposed = OnceLock::new();
         self.supports = OnceLock::new();
@@ -222,6 +221,7 @@ impl Centers {
         self.values_mut().chunks_exact_mut(stride)
     }
 
+    /// The centres in the layout that suits the referee's kernels at this width.
     pub fn points(&self) -> Result<Points<'_>> {
         if self.n_features > FEW_FEATURES {
             return Ok(Points::Padded { values: &self.values, stride: self.stride() });
@@ -234,7 +234,7 @@ impl Centers {
         Ok(Points::Transposed { columns, n_features: self.n_features })
     }
 
-    /// The cost from a padded `point` to each centre. `costs` has room for a multiple of eight.
+    /// Writes the cost from a padded `point` to each centre. The length of `costs` must be padded to a multiple of eight.
     #[inline]
     pub fn costs_from(
         &self,
@@ -260,8 +260,8 @@ impl Centers {
         Ok(())
     }
 
-    /// Gives `visit` the costs of some padded `points`, each time with a point's number and a few centres. Those stay
-    /// in the first cache while they meet each point. Pass at most [`Self::points_to_a_part`] points.
+    /// Computes the costs from several padded `points` to all centres, a block of centres at a time, so that the block stays
+    /// in the L1 cache. It calls `visit(point's index, block, costs)`. Pass at most [`Self::max_points_per_call`] points.
     pub fn costs_from_each(
         &self,
         cpu: Cpu,
@@ -282,8 +282,8 @@ impl Centers {
         Ok(())
     }
 
-    /// How many points of this width fit in the second cache.
-    pub fn points_to_a_part(&self) -> usize {
+    /// How many points of this width fit in the L2 cache.
+    pub fn max_points_per_call(&self) -> usize {
         ((1 << 15) / self.stride()).max(1)
     }
 

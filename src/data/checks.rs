@@ -1,4 +1,4 @@
-//! The refusals of rows that have no shape to fit, or hold a value that is not finite.
+//! Checks of the input's shape, and the search for the value to name when the input is not finite.
 
 use std::ops::Range;
 
@@ -21,8 +21,9 @@ pub(crate) fn check_shape(rows: &Rows) -> Result<()> {
     }
 }
 
-/// The error for the first value in a block that is not finite, or else for an interrupt.
-pub(super) fn first_non_finite(rows: &Rows, block: Range<usize>, exec: &Executor) -> Option<Error> {
+/// The error for a block in which a value was found not to be finite. It names the first such value, or is
+/// [`Error::Changed`] if there is none any more.
+pub(super) fn first_non_finite(rows: &Rows, block: Range<usize>, exec: &Executor) -> Error {
     let checked = exec.for_each(rows.row_size(), block, |row| {
         let mut fault = None;
         rows.matrix.for_each_stored(rows.matrix_row(row), |column, value| {
@@ -32,5 +33,5 @@ pub(super) fn first_non_finite(rows: &Rows, block: Range<usize>, exec: &Executor
         });
         fault.map_or(Ok(()), Err)
     });
-    checked.err()
+    checked.err().unwrap_or(Error::Changed)
 }

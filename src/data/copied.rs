@@ -1,4 +1,4 @@
-//! Rows that have left their matrix, to travel or to serve as candidates. Sparse rows stay sparse.
+//! An owned copy of a few rows, which can be sent between workers or outlive its matrix. Sparse rows stay sparse.
 
 use ndarray::ArrayView2;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use crate::base::float::Values;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 
-/// The values are those that the metric sees: of unit length under cosine.
+/// Under cosine the copies have unit length.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct CopiedRows {
     len: usize,

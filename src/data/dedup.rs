@@ -1,4 +1,6 @@
-//! Deduplication: equal rows become one that counts several times. Only assignment and cluster sums see it.
+//! Deduplication, which saves passes the work on repeated rows: equal rows become one row with a count of copies.
+//!
+//! Only assignment and the cluster sums see the result.
 
 use std::ops::Range;
 
@@ -13,50 +15,55 @@ use crate::base::error::Result;
 use crate::exec::executor::{Executor, blocks};
 use crate::kernel::Cpu;
 
+/// The size of the sample that decides whether deduplication is tried.
 const SAMPLE: usize = 2048;
-/// Shards of so many rows are deduplicated on all threads, and then what is left of them on one.
-const SHARD: usize = 1 << 17;
+/// Blocks of this many rows are deduplicated in parallel. Their distinct rows are then merged on one thread.
+const BLOCK: usize = 1 << 17;
 
-/// One row of each distinct value of unweighted `rows`, if that at least halves them.
+/// An order with one row for each distinct value, if `rows` have no weights and that at least halves their number.
 pub(crate) fn deduplicate(rows: &Rows, exec: &Executor) -> Result<Option<Order>> {
-    if rows.len() < SAMPLE || rows.weights.is_some() || !sample_repeats(rows, exec)? {
+    if rows.len() < SAMPLE || rows.weights.is_some() || !sample_has_duplicates(rows, exec)? {
         return Ok(None);
     }
     let mut position = Buffer::<u32>::zeroed(rows.len())?;
-    let mut shards = collect(blocks(0..rows.len(), SHARD).map(|_| Distinct::new(rows.n_features())))?;
-    let tasks = blocks(0..rows.len(), SHARD).zip(position.chunks_mut(SHARD)).zip(&mut shards);
-    exec.par_for_each(4 * rows.size(), tasks, |((range, position), shard)| {
-        shard.reserve(SAMPLE)?;
-        shard.insert_rows(exec.cpu, rows, range, position)?;
-        shard.table = HashTable::new();
+    let mut parts = collect(blocks(0..rows.len(), BLOCK).map(|_| Distinct::new(rows.n_features())))?;
+    let tasks = blocks(0..rows.len(), BLOCK).zip(position.chunks_mut(BLOCK)).zip(&mut parts);
+    exec.par_for_each(4 * rows.size(), tasks, |((range, position), part)| {
+        part.reserve(SAMPLE)?;
+        part.insert_rows(exec.cpu, rows, range, position)?;
+        part.table = HashTable::new();
         Ok(())
     })?;
-    let survivors = shards.iter().map(|shard| shard.rows.len()).sum();
+    let survivors = parts.iter().map(|part| part.rows.len()).sum();
     if survivors > rows.len() / 4 * 3 {
         return Ok(None);
     }
     let mut all = Distinct::new(rows.n_features());
-    let mut renames = Vec::new();
-    // A table that grew on the way could not be interrupted while it moved its entries.
+    let mut renumberings = Vec::new();
+    // Reserve everything now, because rehashing a growing table cannot be interrupted.
     all.reserve(survivors)?;
-    reserve(&mut renames, shards.len())?;
-    for shard in shards {
+    reserve(&mut renumberings, parts.len())?;
+    for part in parts {
         exec.checkpoint()?;
-        let survivors =
-            shard.values.chunks_exact(rows.n_features()).zip(shard.rows.iter().zip(&shard.copies));
-        renames.push(collect(survivors.map(|(values, (&row, &copies))| all.insert(values, row, copies)))?);
+        let survivors = part.values.chunks_exact(rows.n_features()).zip(part.rows.iter().zip(&part.copies));
+        renumberings
+            .push(collect(survivors.map(|(values, (&row, &copies))| all.insert(values, row, copies)))?);
     }
     if all.rows.len() > rows.len() / 2 {
         return Ok(None);
     }
-    exec.par_for_each(rows.len(), position.chunks_mut(SHARD).zip(renames), |(position, rename)| {
-        position.iter_mut().for_each(|position| *position = rename[*position as usize]);
-        Ok(())
-    })?;
+    exec.par_for_each(
+        rows.len(),
+        position.chunks_mut(BLOCK).zip(renumberings),
+        |(position, renumbering)| {
+            position.iter_mut().for_each(|position| *position = renumbering[*position as usize]);
+            Ok(())
+        },
+    )?;
     Ok(Some(Order { selection: rows.select(all.rows, exec)?, copies: Some(all.copies), positions: position }))
 }
 
-fn sample_repeats(rows: &Rows, exec: &Executor) -> Result<bool> {
+fn sample_has_duplicates(rows: &Rows, exec: &Executor) -> Result<bool> {
     let sample =
         rows.select(collect((0..SAMPLE).map(|index| (index * rows.len() / SAMPLE) as u32))?, exec)?;
     let mut distinct = Distinct::new(rows.n_features());
@@ -65,6 +72,8 @@ fn sample_repeats(rows: &Rows, exec: &Executor) -> Result<bool> {
     Ok(distinct.rows.len() < SAMPLE - SAMPLE / 16)
 }
 
+/// A hash set of rows. `table` holds positions in the other fields, which have each distinct row's bits, the number of
+/// its first occurrence, and its count of copies.
 struct Distinct {
     n_features: usize,
     table: HashTable<u32>,

@@ -1,30 +1,31 @@
-//! The read of all values behind a [`Stats`](super::stats::Stats).
+//! Finds each column's range and least magnitude, and any value that is not finite, in one read of the rows.
+//!
+//! This is the expensive part of [`Stats`](super::stats::Stats). A caller that reads all rows anyway, to encode them, can feed
+//! a [`Reader`] on the way.
 
 use std::ops::Range;
 
 use bytemuck::Pod;
 use num_traits::Float;
 
+use super::checks::first_non_finite;
 use super::point_buffer::rows_per_buffer;
 use super::rows::{RowSet, Rows};
-use crate::base::alloc::{Buffer, collect, ensure_len};
+use crate::base::alloc::{Buffer, ensure_len};
 use crate::base::error::Result;
 use crate::base::float::Values;
 use crate::exec::executor::{Executor, blocks};
 use crate::kernel::{Cpu, vectorized};
 
-/// Several short rows are read as one long one of about this many values, to fill the vectors.
+/// Several short rows are read as one long row of about this many values, to fill the vectors.
 const LONG_ROW: usize = 256;
 
-/// The columns between two checkpoints.
-const CHUNK: usize = 1 << 16;
-
-/// For each column, or each place in a long row, the extremes of its values.
+/// The extremes of each column, or of each position in a long row.
 pub(super) struct Extremes<T = f64> {
     pub min: Buffer<T>,
-    /// NaN from the first value that is not finite.
+    /// NaN once a value that is not finite has been seen.
     pub max: Buffer<T>,
-    /// Of the magnitudes that are not zero.
+    /// The least absolute value that is not zero.
     pub min_magnitude: Buffer<T>,
 }
 
@@ -32,11 +33,7 @@ impl<T: Float + Pod> Extremes<T> {
     fn new(len: usize, exec: &Executor) -> Result<Self> {
         let filled = |value| {
             let mut buffer = Buffer::zeroed(len)?;
-            exec.for_each(len.min(CHUNK), buffer.chunks_mut(CHUNK), |chunk| {
-                chunk.fill(value);
-                Ok(())
-            })?;
-            Ok(buffer)
+            exec.fill(&mut buffer, |_| value).map(|()| buffer)
         };
         Ok(Self {
             min: filled(T::infinity())?,
@@ -45,7 +42,7 @@ impl<T: Float + Pod> Extremes<T> {
         })
     }
 
-    /// Takes in a value for each place from `first` on.
+    /// Accounts for `values[i]` at position `first + i`.
     #[inline(always)]
     #[allow(clippy::eq_op, reason = "the difference is NaN unless the value is finite")]
     fn include(&mut self, first: usize, values: &[T]) {
@@ -74,36 +71,26 @@ impl<T: Float + Pod> Extremes<T> {
 }
 
 impl Extremes {
-    /// The rows of a task.
-    fn block_size(rows: &Rows) -> usize {
-        if rows.matrix.is_compressed() { 1 << 16 } else { ((1 << 16) / rows.n_features()).max(1) }
-    }
-
     /// Reads all rows, on all threads.
     pub fn read(rows: &Rows, exec: &Executor) -> Result<Vec<Reader>> {
-        let tasks = blocks(0..rows.len(), Self::block_size(rows));
+        let size = if rows.matrix.is_compressed() { 1 << 16 } else { ((1 << 16) / rows.n_features()).max(1) };
+        let tasks = blocks(0..rows.len(), size);
         exec.par_fold(rows.size(), tasks, Reader::default, |reader, block| reader.read(rows, block, exec))
     }
 
-    /// The extremes of each column, or the first block with a value that is not finite.
-    pub fn of(
-        rows: &Rows,
-        readers: Vec<Reader>,
-        exec: &Executor,
-    ) -> Result<std::result::Result<Self, Range<usize>>> {
-        let mut readers = collect(readers.into_iter().map(|reader| reader.0))?;
-        let mut all = Self::new(rows.n_features(), exec)?;
-        for reader in readers.iter_mut().flatten() {
-            reader.include_zeros(exec)?;
-            all.merge(&reader.float64, exec)?;
-            all.merge(&reader.float32, exec)?;
+    /// Merges the threads' readers into the extremes of each column. Refuses the first value that is not finite.
+    pub fn of(rows: &Rows, readers: Vec<Reader>, exec: &Executor) -> Result<Self> {
+        let faults = readers.iter().filter_map(|reader| reader.0.as_ref()?.faulty_block.clone());
+        if let Some(block) = faults.min_by_key(|block| block.start) {
+            return Err(first_non_finite(rows, block, exec));
         }
-        Ok(readers
-            .into_iter()
-            .flatten()
-            .filter_map(|reader| reader.faulty_block)
-            .min_by_key(|block| block.start)
-            .map_or(Ok(all), Err))
+        let mut all = Self::new(rows.n_features(), exec)?;
+        for mut part in readers.into_iter().filter_map(|reader| reader.0) {
+            part.include_zeros(exec)?;
+            all.merge(&part.float64, exec)?;
+            all.merge(&part.float32, exec)?;
+        }
+        Ok(all)
     }
 
     fn merge<T: Pod + Into<f64>>(&mut self, part: &Extremes<T>, exec: &Executor) -> Result<()> {
@@ -120,32 +107,33 @@ impl Extremes {
     }
 }
 
-/// What one thread has seen of the rows.
+/// What one thread has seen of the rows. It allocates nothing until it reads its first block.
 #[derive(Default)]
-pub(crate) struct Reader(Option<Share>);
+pub(crate) struct Reader(Option<Accumulator>);
 
 impl Reader {
-    /// Takes in a block of rows. Blocks must come in rising order.
+    /// Reads a block of rows. Blocks must come in rising order.
     pub fn read(&mut self, rows: &Rows, block: Range<usize>, exec: &Executor) -> Result<()> {
         match &mut self.0 {
-            Some(share) => share.read(rows, block, exec),
-            None => self.0.insert(Share::new(rows, exec)?).read(rows, block, exec),
+            Some(accumulator) => accumulator.read(rows, block, exec),
+            None => self.0.insert(Accumulator::new(rows, exec)?).read(rows, block, exec),
         }
     }
 }
 
-/// Float32 and narrower types are read as float32, at twice the rate.
-struct Share {
+/// Only one of `float64` and `float32` is used. Float32 and narrower types are read as float32, which is twice as fast.
+struct Accumulator {
     float64: Extremes<f64>,
     float32: Extremes<f32>,
+    /// The first block that had a value that is not finite.
     faulty_block: Option<Range<usize>>,
     scratch: Vec<f64>,
-    /// The entries of each column in the sparse rows so far, and the number of those rows.
+    /// For sparse storage, each column's number of non-zeros in the `n_rows` rows read so far.
     counts: Vec<u32>,
     n_rows: usize,
 }
 
-impl Share {
+impl Accumulator {
     fn new(rows: &Rows, exec: &Executor) -> Result<Self> {
         let n_features = rows.n_features();
         let rows_at_once =
@@ -180,7 +168,7 @@ impl Share {
         Ok(())
     }
 
-    /// Returns whether all were finite.
+    /// Reads sparse rows. Returns whether all their values are finite.
     fn read_entries(&mut self, rows: &Rows, block: Range<usize>, exec: &Executor) -> Result<bool> {
         let counts = ensure_len(&mut self.counts, rows.n_features())?;
         let mut entries = Vec::new();
@@ -199,7 +187,7 @@ impl Share {
         Ok(finite)
     }
 
-    /// Takes in a zero for each column that some sparse row has left out.
+    /// Accounts for the implicit zeros of sparse rows.
     fn include_zeros(&mut self, exec: &Executor) -> Result<()> {
         exec.for_each(8, self.counts.iter().enumerate(), |(column, &count)| {
             if (count as usize) < self.n_rows {

@@ -1,4 +1,4 @@
-//! The element types of the Rust API.
+//! The element types that the Rust API accepts. The trait is sealed, so that its methods are not public.
 
 use ndarray::ArrayView2;
 
@@ -10,18 +10,14 @@ pub trait Float: Copy + Send + Sync + Into<f64> + bytemuck::Pod + sealed::Sealed
 impl Float for f32 {}
 impl Float for f64 {}
 
+#[allow(private_interfaces, reason = "no other crate can name this trait")]
 pub(crate) mod sealed {
-    use super::ArrayView2;
-
-    pub enum View<'a> {
-        F32(ArrayView2<'a, f32>),
-        F64(ArrayView2<'a, f64>),
-    }
+    use super::{ArrayView2, Matrix};
 
     pub trait Sealed: Sized {
         const IS_F32: bool;
         fn narrow(value: f64) -> Self;
-        fn view(array: ArrayView2<'_, Self>) -> View<'_>;
+        fn matrix(array: ArrayView2<'_, Self>) -> Matrix<'_>;
     }
 
     impl Sealed for f32 {
@@ -32,8 +28,8 @@ pub(crate) mod sealed {
             value as Self
         }
 
-        fn view(array: ArrayView2<'_, Self>) -> View<'_> {
-            View::F32(array)
+        fn matrix(array: ArrayView2<'_, Self>) -> Matrix<'_> {
+            Matrix::F32(array)
         }
     }
 
@@ -45,15 +41,12 @@ pub(crate) mod sealed {
             value
         }
 
-        fn view(array: ArrayView2<'_, Self>) -> View<'_> {
-            View::F64(array)
+        fn matrix(array: ArrayView2<'_, Self>) -> Matrix<'_> {
+            Matrix::F64(array)
         }
     }
 }
 
 pub(crate) fn matrix<T: Float>(array: ArrayView2<'_, T>) -> Matrix<'_> {
-    match T::view(array) {
-        sealed::View::F32(view) => Matrix::F32(view),
-        sealed::View::F64(view) => Matrix::F64(view),
-    }
+    T::matrix(array)
 }

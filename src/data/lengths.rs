@@ -1,4 +1,4 @@
-//! The rows' lengths, by which cosine divides them.
+//! Measures the rows' lengths once, so that cosine can scale rows as it reads them and never copies X.
 
 use super::checks::{check_shape, first_non_finite};
 use super::point_buffer::rows_per_buffer;
@@ -6,7 +6,7 @@ use super::row_reader::RowReader;
 use super::rows::{RowSet, Rows};
 use crate::base::alloc::{ensure_len, zeros};
 use crate::base::entry::Entry;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::exec::executor::{Executor, blocks};
 use crate::kernel::float64::{costs_to_own, padded};
 use crate::metric::cosine::Length;
@@ -19,6 +19,7 @@ pub(crate) fn measure_lengths(rows: &Rows, exec: &Executor) -> Result<Vec<Length
     let mut lengths = zeros(rows.len())?;
     let size = 8 * rows_per_buffer(rows.row_size());
     let tasks = blocks(0..rows.len(), size).zip(lengths.chunks_mut(size));
+    // A squared length is the cost from the origin. `labels` gives every row that one centre.
     let origin = zeros(if rows.is_sparse() { 0 } else { padded(rows.n_features()) })?;
     let labels = zeros(size)?;
     let new_state = <(RowReader, Vec<Entry>, Vec<f64>)>::default;
@@ -45,7 +46,7 @@ pub(crate) fn measure_lengths(rows: &Rows, exec: &Executor) -> Result<Vec<Length
         Ok(())
     })?;
     match lengths.iter().position(|length: &Length| !length.is_finite()) {
-        Some(row) => Err(first_non_finite(rows, row..row + 1, exec).unwrap_or(Error::Changed)),
+        Some(row) => Err(first_non_finite(rows, row..row + 1, exec)),
         None => Ok(lengths),
     }
 }

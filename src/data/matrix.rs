@@ -1,9 +1,10 @@
-//! Borrowed storage: dense arrays of six types and any strides, compressed sparse rows, and stacks of either.
+//! The user's array, borrowed as it is: dense in six types and any strides, CSR, or a [`Stack`] of either.
 //!
-//! Another thread may write to it meanwhile, so an index that is read from it is never trusted.
+//! Another thread may write to the array during a call, so an index that is read from it is always checked.
 
 use std::ops::Range;
 
+use bytemuck::cast_slice_mut;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndarray::{ArrayBase, Ix2, ViewRepr};
@@ -12,12 +13,10 @@ use super::c_order::copy_in_c_order;
 use super::float::Float;
 use super::rows::RowSet;
 use super::stack::Stack;
-use crate::base::alloc::ensure_len;
 use crate::base::error::{Error, Result};
 use crate::base::float::Values;
 use crate::exec::executor::Executor;
 use crate::kernel::{Cpu, Lookahead, prefetch_from, vectorized};
-use bytemuck::cast_slice_mut;
 
 /// `ArrayView2` with its element type spelled out, which keeps the lifetime covariant.
 type View<'a, T> = ArrayBase<ViewRepr<&'a T>, Ix2, T>;
@@ -34,8 +33,8 @@ pub(crate) enum Matrix<'a> {
     Stacked(&'a Stack<'a>),
 }
 
-/// Within a row, columns rise and do not repeat. There are as many columns as values, and all
-/// belong to a row.
+/// Compressed sparse rows in canonical form: within a row, columns rise and do not repeat. `columns` and `values` have the
+/// same length, with no unused entries.
 #[derive(Clone, Copy)]
 pub(crate) struct Csr<'a> {
     pub values: Values<'a>,
@@ -83,6 +82,7 @@ impl Csr<'_> {
     }
 }
 
+/// A dense element type, which can be converted to float32 or float64 in bulk.
 trait Element: Copy + Into<f64> {
     #[inline(always)]
     fn widen<T: Float>(values: &[Self], wide: &mut [T]) {
@@ -93,7 +93,7 @@ trait Element: Copy + Into<f64> {
 impl Element for f64 {}
 impl Element for f32 {}
 impl Element for bf16 {
-    /// It is the high half of a float32.
+    /// A bfloat16 is the high half of a float32.
     #[inline(always)]
     fn widen<T: Float>(values: &[Self], wide: &mut [T]) {
         for (wide, value) in wide.iter_mut().zip(values) {
@@ -113,7 +113,8 @@ impl Element for f16 {
     }
 }
 
-/// Without an arm for stacks, the matrix must be the [part](Matrix::locate) of one.
+/// Evaluates the dense, the sparse or the stacked arm for a matrix. Without a stacked arm, the matrix must not be a stack:
+/// pass the result of [`Matrix::locate`].
 macro_rules! by_storage {
     ($matrix:expr, |$view:ident| $dense:expr, |$csr:pat_param| $sparse:expr) => {
         by_storage!($matrix, |$view| $dense, |$csr| $sparse, |_| unreachable!("stacks do not nest"))
@@ -139,7 +140,7 @@ impl<'a> Matrix<'a> {
         if let Self::Stacked(stack) = self { stack.locate(row) } else { (self, row) }
     }
 
-    /// An array that is stored as all of this matrix is.
+    /// The matrix itself, or a stack's first part, which has the type of all its parts.
     #[inline(always)]
     pub(super) fn storage(&self) -> &Self {
         self.locate(0).0
@@ -180,7 +181,7 @@ impl<'a> Matrix<'a> {
         matches!(self.storage(), Self::F32(_) | Self::Sparse(Csr { values: Values::F32(_), .. }))
     }
 
-    /// The most significant bits that a value can have.
+    /// An upper bound on the significant bits of a value.
     pub fn precision(&self) -> u32 {
         match self.storage() {
             Self::F16(_) | Self::BF16(_) | Self::U8(_) | Self::I8(_) => f16::MANTISSA_DIGITS,
@@ -216,7 +217,7 @@ impl<'a> Matrix<'a> {
         );
     }
 
-    /// Some consecutive rows and columns of a dense matrix.
+    /// A rectangular block of a dense matrix, without a copy.
     pub fn part(self, rows: Range<usize>, columns: Range<usize>) -> Result<Self> {
         let span = ndarray::s![rows, columns];
         Ok(match self {
@@ -232,13 +233,8 @@ impl<'a> Matrix<'a> {
 
     /// Writes a dense matrix to `bytes`, which are aligned for its type.
     pub fn copy_in_c_order(&self, bytes: &mut [u8], exec: &Executor) -> Result<()> {
-        by_storage!(self, |view| copy_in_c_order(*view, bytes, exec), |_| Err(not_one_array()), |_| Err(
-            not_one_array()
-        ))
-    }
-
-    pub(super) fn is_contiguous(&self) -> bool {
-        by_storage!(self, |view| view.is_standard_layout(), |_| false, |_| false)
+        let refusal = || Err(not_one_array());
+        by_storage!(self, |view| copy_in_c_order(*view, bytes, exec), |_| refusal(), |_| refusal())
     }
 
     /// All values, if they are floats in C order.
@@ -250,33 +246,7 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Consecutive rows of a contiguous matrix: float64 is lent, and other types go to `scratch`.
-    pub(super) fn read_contiguous<'s>(
-        &self,
-        cpu: Cpu,
-        rows: Range<usize>,
-        scratch: &'s mut Vec<f64>,
-    ) -> Result<&'s [f64]>
-    where
-        'a: 's,
-    {
-        let span = rows.start * self.shape().1..rows.end * self.shape().1;
-        if let Self::F64(view) = self {
-            return Ok(&view.to_slice().unwrap_or_default()[span]);
-        }
-        let wide = ensure_len(scratch, span.len())?;
-        by_storage!(
-            self,
-            |view| {
-                let values = &view.to_slice().unwrap_or_default()[span];
-                vectorized!(cpu, |_simd| Element::widen(values, wide));
-            },
-            |_| unreachable!("sparse rows are not contiguous")
-        );
-        Ok(wide)
-    }
-
-    /// Writes the rows of `row_set`, which count within `selection`, to `wide`, `stride` apart.
+    /// Converts the rows of `row_set` into `wide`, `stride` values apart. With a `selection`, `row_set` indexes into that.
     pub(super) fn copy_rows<T: Float>(
         &self,
         cpu: Cpu,
@@ -297,7 +267,7 @@ impl<'a> Matrix<'a> {
                     &values[source(0) * n_features..][..wide.len()],
                     wide
                 )),
-                // The literal arms spare the shortest rows the set-up of a vector loop.
+                // With a constant width the copy is unrolled, and the shortest rows avoid the set-up of a vector loop.
                 (Some(values), 2) => copy_contiguous(values, 2, source, stride, wide),
                 (Some(values), 3) => copy_contiguous(values, 3, source, stride, wide),
                 (Some(values), _) =>
@@ -334,6 +304,7 @@ impl<'a> Matrix<'a> {
         );
     }
 
+    /// A prefetcher for consecutive rows, which spreads its work over `steps` calls. It does nothing unless they are in C order.
     pub(super) fn look_ahead(&self, rows: Range<usize>, steps: usize) -> Lookahead {
         let (part, first) = self.locate(rows.start);
         let (n_rows, n_features) = part.shape();

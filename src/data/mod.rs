@@ -1,4 +1,4 @@
-//! Matrices, views of their rows, statistics and centres.
+//! The input as later layers see it. They read rows through [`rows::Rows`], whatever their type, layout or storage.
 
 mod c_order;
 pub(crate) mod centers;

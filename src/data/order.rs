@@ -1,7 +1,7 @@
-//! The rows that assignment works on, where those are not simply all rows as given: without cosine's zero
-//! rows, deduplicated, or sorted in space.
+//! A rearrangement of the rows for assignment: without cosine's zero rows, deduplicated, or sorted.
 //!
-//! Labels and exact sums do not depend on the order of rows. Seeding and relocation do, and never see this.
+//! Labels and exact sums do not depend on the order of the rows, so passes may choose it. Seeding and relocation do depend
+//! on it, and always see the rows as given.
 
 use super::rows::Rows;
 use super::selection::Selection;
@@ -15,14 +15,14 @@ const LEFT_OUT: u32 = u32::MAX;
 pub(crate) struct Order {
     /// The row at each position.
     pub selection: Selection,
-    /// How many equal rows each position stands for, if not one.
+    /// How many equal rows each position stands for. `None` means one each.
     pub copies: Option<Vec<u32>>,
-    /// The position of each given row.
+    /// The position of each given row, or [`LEFT_OUT`].
     pub positions: Buffer<u32>,
 }
 
 impl Order {
-    /// Takes the rows in `list`, each at most once.
+    /// The order of the rows in `list`, which must not repeat a row.
     pub fn new(rows: &Rows, list: Vec<u32>, exec: &Executor) -> Result<Self> {
         let mut positions = Buffer::zeroed(rows.len())?;
         let slots: &mut [u32] = &mut positions;
@@ -44,7 +44,7 @@ impl Order {
         Self::new(rows, rows.filter(|row| !rows.is_zero_row(row), exec)?, exec).map(Some)
     }
 
-    /// Joins `next`, an order of the rows as `first` left them, to `first`.
+    /// Composes two orders. `next` rearranges the rows that `first` produces.
     ///
     /// If `first` has copies, `next` must only permute its rows.
     pub fn chain(first: Option<Self>, next: Option<Self>, exec: &Executor) -> Result<Option<Self>> {
@@ -67,7 +67,7 @@ impl Order {
         Ok(Some(Self { positions: first.positions, ..next }))
     }
 
-    /// Writes each given row's value at its position.
+    /// Writes `values[row]` to `placed[position of row]`, for each row that has a position.
     pub fn place(&self, values: &[u32], placed: &mut [u32], exec: &Executor) -> Result<()> {
         exec.for_each(8, self.positions.iter().zip(values), |(&position, &value)| {
             if position != LEFT_OUT {

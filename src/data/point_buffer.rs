@@ -1,4 +1,4 @@
-//! A batch of rows, laid out for the referee's kernels and small enough to stay in the first cache.
+//! Copies a few rows at a time into the layout of the referee's kernels, in a buffer that stays in the L1 cache.
 
 use super::rows::{RowSet, Rows};
 use crate::base::error::Result;

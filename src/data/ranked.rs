@@ -1,4 +1,4 @@
-//! The rows of the highest keys among those of any number of workers, with their values.
+//! The top-m rows by some key, with their values, in a form that merges across workers.
 //!
 //! The key is a cost for relocation, and a random draw for sampling.
 
@@ -16,7 +16,7 @@ use crate::exec::executor::Executor;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct RankedRow {
-    /// Among all rows, not only one worker's.
+    /// The row's number among the rows of all workers.
     pub row: u64,
     pub key: f64,
     pub label: u64,
@@ -32,7 +32,7 @@ impl RankedRow {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct RankedRows {
-    /// In their [order](RankedRow::order).
+    /// Sorted by [`RankedRow::order`].
     #[serde(with = "crate::base::wire")]
     pub rows: Vec<RankedRow>,
     /// The values of each of `rows`.

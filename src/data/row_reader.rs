@@ -1,4 +1,5 @@
-//! Reading many rows in float64, with no copy if they are stored as floats in C order.
+//! Hands lists of rows to the referee's kernels, with prefetching. Float rows in C order are read in place, and all others
+//! through a small buffer.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use crate::exec::executor::{Poller, blocks};
 use crate::kernel::Cpu;
 use crate::kernel::scattered::{Place, Scattered};
 
-/// A row is fetched about so many values before it is read, and at most so many rows.
+/// The prefetch distance is about `VALUES_AHEAD` values, and at most `ROWS_AHEAD` rows.
 const VALUES_AHEAD: usize = 1024;
 const ROWS_AHEAD: usize = 32;
 
@@ -21,7 +22,7 @@ pub(crate) struct RowReader {
 }
 
 impl RowReader {
-    /// Gives `visit` the rows of `row_set` part by part, with the part's positions in it.
+    /// Calls `visit(positions in row_set, rows)` for consecutive parts of `row_set`.
     #[inline]
     pub fn read(
         &mut self,
@@ -49,27 +50,28 @@ impl RowReader {
     ) -> Result<Scattered<'s>> {
         let n_features = rows.n_features();
         let matrix_row = |position: usize| rows.matrix_row(row_set.get(position));
-        // The kernels only divide, so a part with a very long or very short row is copied at unit length.
+        // Under cosine the kernels divide each row by its length. A very long or very short row needs a factor too, so a
+        // part that has one is normalised into the buffer instead.
         let lengths = rows
             .lengths
             .filter(|lengths| !part.clone().any(|position| lengths[matrix_row(position)].is_rescaled()));
         let copied = Rows { lengths: rows.lengths.filter(|_| lengths.is_none()), ..*rows };
-        let lent = rows.matrix.contiguous_floats().filter(|_| copied.lengths.is_none());
-        let distance = if lent.is_some() { VALUES_AHEAD.div_ceil(n_features).min(ROWS_AHEAD) } else { 0 };
+        let in_place = rows.matrix.contiguous_floats().filter(|_| copied.lengths.is_none());
+        let distance = if in_place.is_some() { VALUES_AHEAD.div_ceil(n_features).min(ROWS_AHEAD) } else { 0 };
         let places = ensure_len(&mut self.places, part.len() + distance)?;
         if let Some(lengths) = lengths {
             for (place, position) in places.iter_mut().zip(part.clone()) {
                 place.divisor = lengths[matrix_row(position)].factor_and_divisor().1;
             }
         }
-        let values = if let Some(values) = lent {
+        let values = if let Some(values) = in_place {
             for (place, position) in places.iter_mut().zip(part.start..row_set.len()) {
                 place.start = matrix_row(position) * n_features;
             }
             values
         } else {
             places.iter_mut().enumerate().for_each(|(index, place)| place.start = index * n_features);
-            // This fetches scattered rows. The processor fetches consecutive ones by itself.
+            // Prefetch the next part if its rows are scattered. The processor prefetches consecutive rows by itself.
             rows.look_ahead(row_set.part(part.end..row_set.len().min(part.end + part.len())), 1);
             copied.read_floats(cpu, row_set.part(part.clone()), &mut self.copies)?
         };

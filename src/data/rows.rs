@@ -16,7 +16,7 @@ use crate::kernel::{Cpu, Lookahead, vectorized};
 use crate::metric::Metric;
 use crate::metric::cosine::Length;
 
-/// Some rows, by number.
+/// A range or a list of row numbers.
 #[derive(Clone)]
 pub(crate) enum RowSet<'a> {
     Range(Range<usize>),
@@ -24,7 +24,7 @@ pub(crate) enum RowSet<'a> {
 }
 
 impl RowSet<'_> {
-    /// The rows at some positions.
+    /// The rows at a range of positions in this set.
     #[inline]
     pub fn part(&self, positions: Range<usize>) -> Self {
         match self {
@@ -58,18 +58,18 @@ pub(crate) struct Rows<'a> {
     pub metric: Metric,
     pub weights: Option<Weights<'a>>,
     pub weight_scale: WeightScale,
-    /// By matrix row, under cosine only.
+    /// The length of each matrix row. It is `Some` only under cosine.
     pub lengths: Option<&'a [Length]>,
-    /// The matrix row behind each row, unless they are the same.
+    /// The matrix row behind each row. `None` means all matrix rows, in order.
     pub selection: Option<&'a [u32]>,
-    /// Names the selection, so that a cache can tell which rows it was made from. It is 0 without one.
+    /// Identifies the selection, so that a cache can tell which rows it was made from. It is 0 without a selection.
     pub view_id: u64,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Weights<'a> {
     ByMatrixRow(&'a [f64]),
-    /// A selection's own.
+    /// Weights that belong to a selection, indexed by its rows.
     ByRow(&'a [f64]),
 }
 
@@ -97,23 +97,23 @@ impl<'a> Rows<'a> {
         self.matrix.shape().1
     }
 
-    /// Whether work on a row can be confined to its non-zeros.
+    /// Whether the sparse paths apply, which read only a row's non-zeros. Other CSR input is read as dense rows.
     pub fn is_sparse(&self) -> bool {
         let (n_rows, n_features) = self.matrix.shape();
         self.metric.is_squared() && n_features > 16 && self.matrix.stored() <= n_rows * n_features / 8
     }
 
-    /// The elements that reading every row touches.
+    /// The work of reading all rows, in the units of [`Executor`].
     pub fn size(&self) -> usize {
         self.len() * self.row_size()
     }
 
-    /// The share of the matrix's bytes that these rows take.
+    /// The matrix's bytes, scaled by the fraction of its rows in this view.
     pub fn bytes(&self) -> usize {
         (self.matrix.bytes() as u128 * self.len() as u128 / self.matrix.shape().0.max(1) as u128) as usize
     }
 
-    /// The elements that reading a row touches, on average.
+    /// The work of reading an average row.
     pub fn row_size(&self) -> usize {
         8 + if self.is_sparse() {
             8 * (self.matrix.stored() / self.matrix.shape().0.max(1))
@@ -176,8 +176,8 @@ impl<'a> Rows<'a> {
         self.weight_scale.apply(self.effective_weight(row))
     }
 
-    /// The rows of `row_set`, padded. `scratch` must have served no other purpose, so that its
-    /// padding is zero.
+    /// Copies the rows of `row_set`, each padded to a multiple of eight values. The padding is not written, so `scratch` must
+    /// not have been used for anything else.
     pub fn gather<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]> {
         let stride = padded(self.n_features());
         let values = ensure_len(scratch, row_set.len() * stride)?;
@@ -185,20 +185,27 @@ impl<'a> Rows<'a> {
         Ok(values)
     }
 
-    /// The rows of `row_set`, with nothing between them.
+    /// The rows of `row_set` without padding. Consecutive float64 rows in C order are borrowed, and others go to `scratch`.
     pub fn read<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]>
     where
         'a: 's,
     {
         let n_features = self.n_features();
-        if let (RowSet::Range(range), None, None) = (&row_set, self.selection, self.lengths)
-            && self.matrix.is_contiguous()
-        {
-            return self.matrix.read_contiguous(cpu, range.clone(), scratch);
+        if let Some((Values::F64(values), span)) = self.in_place(&row_set) {
+            return Ok(&values[span]);
         }
         let values = ensure_len(scratch, row_set.len() * n_features)?;
         self.copy(cpu, &row_set, n_features, values);
         Ok(values)
+    }
+
+    /// The matrix's values and the span of `row_set` in them, if those rows can be read without a copy.
+    fn in_place(&self, row_set: &RowSet) -> Option<(Values<'a>, Range<usize>)> {
+        let (RowSet::Range(range), None, None) = (row_set, self.selection, self.lengths) else { return None };
+        Some((
+            self.matrix.contiguous_floats()?,
+            range.start * self.n_features()..range.end * self.n_features(),
+        ))
     }
 
     /// Whether [`read_floats`](Self::read_floats) gives float32.
@@ -206,7 +213,7 @@ impl<'a> Rows<'a> {
         !matches!(self.matrix.storage(), Matrix::F64(_) | Matrix::Sparse(_)) && self.lengths.is_none()
     }
 
-    /// As [`read`](Self::read), but values that float32 holds are not widened further.
+    /// Like [`read`](Self::read), but gives float32 if that holds the values exactly.
     pub fn read_floats<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<Values<'s>>
     where
         'a: 's,
@@ -215,10 +222,8 @@ impl<'a> Rows<'a> {
             return self.read(cpu, row_set, scratch).map(Values::F64);
         }
         let n_features = self.n_features();
-        if let (RowSet::Range(range), None, Matrix::F32(view)) = (&row_set, self.selection, self.matrix)
-            && let Some(values) = view.to_slice()
-        {
-            return Ok(Values::F32(&values[range.start * n_features..range.end * n_features]));
+        if let Some((Values::F32(values), span)) = self.in_place(&row_set) {
+            return Ok(Values::F32(&values[span]));
         }
         let len = row_set.len() * n_features;
         let values = &mut bytemuck::cast_slice_mut(ensure_len(scratch, len.div_ceil(2))?)[..len];
@@ -226,7 +231,8 @@ impl<'a> Rows<'a> {
         Ok(Values::F32(values))
     }
 
-    /// Gets ready to read the rows of `row_set` next: at once if they are scattered, and else in `steps`.
+    /// Prefetches the rows of `row_set`. Scattered rows are prefetched at once. For consecutive rows it returns a prefetcher
+    /// that spreads the work over `steps` calls.
     pub fn look_ahead(&self, row_set: RowSet, steps: usize) -> Lookahead {
         match (&row_set, self.selection) {
             (RowSet::Range(range), None) => self.matrix.look_ahead(range.clone(), steps),
@@ -237,8 +243,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Writes the rows of `row_set` to `values`, `stride` apart. What lies between them must be
-    /// zero, and stays so.
+    /// Writes the rows of `row_set` to `values`, `stride` apart. The padding between them must be zero, and stays zero.
     pub fn copy(&self, cpu: Cpu, row_set: &RowSet, stride: usize, values: &mut [f64]) {
         self.matrix.copy_rows(cpu, row_set, self.selection, stride, values);
         if let Some(lengths) = self.lengths {

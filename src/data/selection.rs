@@ -1,10 +1,10 @@
-//! Views of some rows, which compose.
+//! Views of a subset of the rows, so that samples, batches and the clusters of bisecting need no copy of X.
 //!
 //! Invariant: `rows.view(&rows.select(list)?)` behaves as a copy of those rows would, with their
 //! weights. `rows` may itself be a view, and `list` may repeat rows and be in any order. Nothing of the
 //! matrix is copied.
 //!
-//! That holds because a selection stores matrix rows, and never rows of the view that it was made from.
+//! Views of views work because a selection always stores matrix rows, and not rows of the view that it was made from.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -15,7 +15,7 @@ use crate::exec::executor::Executor;
 
 static NEXT_VIEW_ID: AtomicU64 = AtomicU64::new(1);
 
-/// What a view owns. It borrows nothing, so it can be kept between calls.
+/// The row numbers and weights that a view borrows. It does not borrow the matrix, so it can be kept between calls.
 pub(crate) struct Selection {
     view_id: u64,
     matrix_rows: Vec<u32>,
@@ -44,7 +44,7 @@ impl Selection {
 }
 
 impl<'a> Rows<'a> {
-    /// Selects the rows in `list`, which count within this view.
+    /// Selects the rows in `list`, which are numbered within this view.
     pub fn select(&self, mut list: Vec<u32>, exec: &Executor) -> Result<Selection> {
         let weights = match self.weights {
             None => SelectedWeights::None,

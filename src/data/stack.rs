@@ -1,4 +1,4 @@
-//! Matrices of one type and width, read as one without a copy: the partitions that a worker holds.
+//! Presents the partitions that a Dask worker holds as one matrix, without a copy.
 
 use std::mem::discriminant;
 
@@ -19,7 +19,7 @@ pub(crate) struct Stack<'a> {
 }
 
 impl<'a> Stack<'a> {
-    /// There is at least one part, and none is empty or itself a stack.
+    /// There must be at least one part, and none may be empty or itself a stack.
     pub fn new(parts: &'a [Matrix<'a>]) -> Result<Self> {
         let kind = |part: &Matrix<'a>| (discriminant(part), part.is_float32());
         let n_features = parts[0].shape().1;
@@ -46,7 +46,8 @@ impl<'a> Stack<'a> {
         (&self.parts[part], row - self.starts[part])
     }
 
-    /// [`Matrix::copy_rows`] for the `source` row of each index, with one call for each run of consecutive rows.
+    /// [`Matrix::copy_rows`] for the rows `source(0)`, `source(1)` and so on. If they are `consecutive`, each part is copied
+    /// in one call.
     pub(super) fn copy_rows<T: Float>(
         &self,
         cpu: Cpu,

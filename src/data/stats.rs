@@ -1,11 +1,14 @@
-//! One read of the rows that checks them, and finds the ranges from which all scales are chosen.
+//! The statistics of the rows: their bounding box, precision and weights.
+//!
+//! One read finds them and checks that all values are valid. The scales of the filters and of the exact sums, and the checks
+//! against overflow, all derive from them.
 
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
 use super::centers::Centers;
-use super::checks::{check_shape, first_non_finite};
+use super::checks::check_shape;
 use super::extremes::{Extremes, Reader};
 use super::rows::Rows;
 use super::weight_scale::WeightScale;
@@ -25,7 +28,7 @@ pub(crate) struct Stats {
     pub metric: Metric,
     /// Whether centres are rounded to float32.
     pub float32: bool,
-    /// Of each column.
+    /// The bounding box: each column's least and greatest value.
     #[serde(with = "crate::base::wire")]
     pub min: Buffer<f64>,
     #[serde(with = "crate::base::wire")]
@@ -36,11 +39,12 @@ pub(crate) struct Stats {
     max_range: f64,
     /// The sum of the columns' squared ranges.
     pub squared_diagonal: f64,
-    /// Every value is a multiple of two to this power.
+    /// Every value is a multiple of `2^lowest_bit`.
     pub lowest_bit: i32,
-    /// The lowest bit of any positive weight, and the bit above the heaviest. `None` without weights.
+    /// `(low, high)`, where every weight is a multiple of `2^low` and below `2^high`. `None` without weights.
     pub weight_bits: Option<(i32, i32)>,
     pub total_weight: ExactSum,
+    /// Whether any row [counts towards a centre](Rows::is_active).
     pub any_active: bool,
     /// The mean of the columns' weighted variances. It takes another read, so it is found only
     /// if `tol` needs it.
@@ -54,10 +58,9 @@ impl Stats {
         Self::from_readers(rows, Extremes::read(rows, exec)?, exec)
     }
 
-    /// The statistics of rows of a valid shape, each of which one of the `readers` has read.
+    /// The statistics of rows that the `readers` have read between them. The shape must already have been checked.
     pub fn from_readers(rows: &Rows, readers: Vec<Reader>, exec: &Executor) -> Result<Self> {
-        let fault = |block| first_non_finite(rows, block, exec).unwrap_or(Error::Changed);
-        let Extremes { min, max, min_magnitude } = Extremes::of(rows, readers, exec)?.map_err(fault)?;
+        let Extremes { min, max, min_magnitude } = Extremes::of(rows, readers, exec)?;
         let min_magnitude =
             min_magnitude.iter().copied().reduce(f64::min).filter(|min_magnitude| min_magnitude.is_finite());
         let precision = if rows.lengths.is_some() { f64::MANTISSA_DIGITS } else { rows.matrix.precision() };
@@ -84,18 +87,14 @@ impl Stats {
     }
 
     fn summarise_box(&mut self, exec: &Executor) -> Result<()> {
-        let mut magnitude = 0.0_f64;
-        let mut range = 0.0_f64;
-        let mut squares = 0.0;
+        let (mut magnitude, mut range, mut squares) = (0.0_f64, 0.0_f64, 0.0);
         exec.for_each(4, self.min.iter().zip(&*self.max), |(min, max)| {
             magnitude = magnitude.max(min.abs().max(max.abs()));
             range = range.max(max - min);
             squares += (max - min).powi(2);
             Ok(())
         })?;
-        self.magnitude = magnitude;
-        self.max_range = range;
-        self.squared_diagonal = squares;
+        (self.magnitude, self.max_range, self.squared_diagonal) = (magnitude, range, squares);
         Ok(())
     }
 
@@ -104,7 +103,7 @@ impl Stats {
             self.total_weight.add(self.n_rows as f64);
             return Ok(());
         }
-        // Weights that are all zero leave these as they are, and so change nothing in a merge.
+        // These start as the identities of `merge`, so a partition whose weights are all zero changes nothing there.
         let mut lowest = f64::MAX_EXP;
         let mut heaviest = 0.0_f64;
         exec.for_each(4, 0..rows.len(), |row| {
@@ -126,7 +125,7 @@ impl Stats {
 
     pub fn merge(mut self, other: Self, exec: &Executor) -> Result<Self> {
         require_shape("features", other.n_features(), self.n_features())?;
-        widen(&mut self.min, &mut self.max, &other.min, &other.max);
+        extend_box(&mut self.min, &mut self.max, &other.min, &other.max);
         self.summarise_box(exec)?;
         self.n_rows += other.n_rows;
         self.float32 &= other.float32;
@@ -160,7 +159,7 @@ impl Stats {
         self.weight_bits.map_or(WeightScale::ONE, |(_, top)| WeightScale::new(self.n_rows, top, max_cost))
     }
 
-    /// Lets rows of any range be fitted, since they are part of some whose range has passed.
+    /// Turns off [`check_range`](Self::check_range), for a subset of rows that have passed it as a whole.
     pub fn accept_any_range(&mut self) {
         self.max_range = 0.0;
     }
@@ -177,7 +176,7 @@ impl Stats {
         }
     }
 
-    /// Refuses rows so close together that every squared gap underflows.
+    /// Refuses rows that differ, but so little that every squared difference underflows.
     pub fn check_range(&self) -> Result<()> {
         let range = self.max_range;
         if range > 0.0 && range * range < f64::MIN_POSITIVE { Err(Error::TooSmall { range }) } else { Ok(()) }
@@ -189,7 +188,8 @@ impl Stats {
         self.check_sum(self.max_cost_with(start, Metric::Euclidean, exec)?, start.len())
     }
 
-    /// Refuses costs that could overflow when they are summed over the rows' weight, or `count` times.
+    /// Refuses data on which a sum of costs up to `max_cost` could overflow: either the weighted sum over all rows, or a plain
+    /// sum of `count` costs.
     pub fn check_sum(&self, max_cost: f64, count: usize) -> Result<()> {
         let total = max_cost * self.total_weight.to_f64().max(count as f64);
         if (total * 2.0).is_finite() && (self.magnitude * 4.0).is_finite() {
@@ -213,7 +213,7 @@ impl Stats {
             max.copy_from_slice(&self.max[columns.clone()]);
             for center in centers.iter() {
                 poller.tick(columns.len())?;
-                widen(min, max, &center[columns.clone()], &center[columns.clone()]);
+                extend_box(min, max, &center[columns.clone()], &center[columns.clone()]);
             }
             let ranges = min.iter().zip(&*max);
             cost = with_distance!(metric, |D| {
@@ -225,7 +225,8 @@ impl Stats {
     }
 }
 
-fn widen(min: &mut [f64], max: &mut [f64], lows: &[f64], highs: &[f64]) {
+/// Extends the box `min..=max` to contain the box `lows..=highs`.
+pub(crate) fn extend_box(min: &mut [f64], max: &mut [f64], lows: &[f64], highs: &[f64]) {
     for ((min, max), (&low, &high)) in min.iter_mut().zip(max).zip(lows.iter().zip(highs)) {
         *min = if low < *min { low } else { *min };
         *max = if high > *max { high } else { *max };

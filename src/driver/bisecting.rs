@@ -21,7 +21,7 @@ use crate::base::alloc::{collect, push, reserve, zeros};
 use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::data::rows::Rows;
-use crate::exec::callbacks::{Callbacks, Unheard};
+use crate::exec::callbacks::{Callbacks, Silent};
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::query::labelling::{Labelling, cluster_costs, count_occupied};
@@ -169,7 +169,7 @@ fn fit_two(
     source.parts().with_group(collect(members.iter().copied())?, exec, |part| {
         let matrix_rows = part.rows.selection;
         let centers =
-            best_passes(part, options, &mut |_| starts(matrix_rows), &mut Unheard(callbacks))?.centers;
+            best_passes(part, options, &mut |_| starts(matrix_rows), &mut Silent(callbacks))?.centers;
         part.send(&Request::Assign { centers: centers.clone(), new_run: false })?;
         if part.rows.metric == Metric::Cosine
             && part.sums().iter().any(|record| FixedPoint::size(record) == 0)
@@ -204,7 +204,7 @@ fn overall_mean(source: &mut LocalSource, callbacks: &mut dyn Callbacks) -> Resu
     let LocalSource { rows, exec, .. } = *source;
     let first = (0..rows.len() as u32).find(|&row| rows.is_active(row as usize)).unwrap_or(0);
     let starts: Starts = &mut |_| Centers::from_raw_rows(&rows, &[first], exec).map(Start::Given);
-    Ok(best_passes(source, &FitOptions::new(1), starts, &mut Unheard(callbacks))?.centers)
+    Ok(best_passes(source, &FitOptions::new(1), starts, &mut Silent(callbacks))?.centers)
 }
 
 /// Puts the members of label 0 before the others, each in their order, and returns their number.

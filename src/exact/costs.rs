@@ -1,4 +1,6 @@
-//! The referee's costs for many rows at once.
+//! The referee's cost of each of many rows for one given centre, as inertia, seeding and relocation need it.
+//!
+//! Dense rows go through a kernel in bulk, which is quicker than asking a [`Referee`] row by row.
 
 use std::ops::Range;
 
@@ -11,10 +13,11 @@ use crate::data::point_buffer::rows_per_buffer;
 use crate::data::row_reader::RowReader;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::{Executor, Poller, blocks};
-use crate::kernel::float64::{self};
+use crate::kernel::float64;
 use crate::metric::cosine::ZERO_ROW_COST;
 
-/// Each row's label, perhaps by way of its position in an `Order`. A row that was left out has label 0.
+/// Each row's label. With `positions`, those of an [`Order`](crate::data::order::Order), row `i` has the label
+/// `labels[positions[i]]`, or 0 if the order left it out. With no `labels` at all, every row has the label 0.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Labels<'a> {
     pub labels: &'a [u32],
@@ -36,7 +39,7 @@ impl Labels<'_> {
     }
 }
 
-/// A block of rows, with their labels and the costs of those.
+/// A block of rows, with each row's label and its cost for that centre.
 pub(crate) struct CostBlock<'a, 'r> {
     pub block: Range<usize>,
     pub labels: &'a [u32],
@@ -52,7 +55,7 @@ pub(crate) struct CostEvaluator<'a> {
     exec: &'a Executor<'a>,
     referee: Referee<'a>,
     reader: RowReader,
-    /// The labels of rows for a table of one centre.
+    /// The labels that give every row the same centre.
     zeros: Vec<u32>,
     costs: Vec<f64>,
     poller: Poller<'a>,
@@ -100,7 +103,7 @@ impl<'a> CostEvaluator<'a> {
         }
     }
 
-    /// The referee's costs of some rising rows for one centre.
+    /// The cost of each row in `list`, which is in rising order, for one centre.
     pub fn costs_to_center(&mut self, list: &[u32], center: usize) -> Result<&[f64]> {
         let rows = self.rows;
         let cpu = self.exec.cpu;
@@ -112,16 +115,10 @@ impl<'a> CostEvaluator<'a> {
             }
             return Ok(&self.costs[..list.len()]);
         }
+        let center = self.centers.get(center);
         let zeros = ensure_len(&mut self.zeros, rows_per_buffer(rows.n_features()))?;
         self.reader.read(cpu, rows, RowSet::List(list), &mut self.poller, |part, points| {
-            float64::costs_to_own(
-                cpu,
-                rows.metric,
-                points,
-                self.centers.get(center),
-                zeros,
-                &mut costs[part],
-            );
+            float64::costs_to_own(cpu, rows.metric, points, center, zeros, &mut costs[part]);
             Ok(())
         })?;
         Ok(&self.costs[..list.len()])
@@ -139,15 +136,8 @@ impl<'a> CostEvaluator<'a> {
             }
         } else {
             self.reader.read(cpu, rows, RowSet::Range(block.clone()), &mut self.poller, |part, points| {
-                let centers = self.centers.values();
-                float64::costs_to_own(
-                    cpu,
-                    rows.metric,
-                    points,
-                    centers,
-                    &labels[part.clone()],
-                    &mut costs[part.clone()],
-                );
+                let (own, found) = (&labels[part.clone()], &mut costs[part.clone()]);
+                float64::costs_to_own(cpu, rows.metric, points, self.centers.values(), own, found);
                 // A mostly zero row must cost the same bits however it is stored.
                 if rows.metric.is_squared() && is_mostly_zero(0, n_features) {
                     for (index, point) in part.zip(points.iter()) {

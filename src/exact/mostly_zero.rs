@@ -4,15 +4,15 @@
 //! |x - c|^2 = (|c|^2 - shared) + gaps
 //! ```
 //!
-//! `shared` sums `c^2`, and `gaps` sums `(x - c)^2`, over the row's non-zeros. Both sums of `c^2` take the same
-//! rounded squares, so only the errors of their additions are left where they cancel.
+//! Over the columns in which `x` is not zero, `shared` sums `c^2` and `gaps` sums `(x - c)^2`. The subtraction can cancel.
+//! But `|c|^2` and `shared` add the same rounded squares, so only the errors of their additions remain, and those are bounded.
 
 use crate::base::entry::Entry;
 use crate::base::float::{U64, two_sum};
 use crate::data::centers::Support;
 use crate::kernel::accurate::{ACCURATE_ERROR, CompensatedSum};
 
-/// The share of the result that the additions may get wrong. The terms' own rounding fits in the other half.
+/// The relative error allowed for the additions. The other half of `ACCURATE_ERROR` covers the rounding of the terms.
 const TOLERANCE: f64 = ACCURATE_ERROR / 2.0;
 /// Below this, the terms that underflow could matter.
 const LEAST_RESULT: f64 = 1e-290;
@@ -24,9 +24,10 @@ pub(crate) fn is_mostly_zero(non_zeros: usize, n_features: usize) -> bool {
     n_features >= 256 && non_zeros <= n_features / 16
 }
 
-/// From a row to `N` centres, whose values in the column of an entry `values_at` gives. Each result is the same for any `N`.
+/// The squared distances from a row to `N` centres, each within [`ACCURATE_ERROR`] and independent of `N`. `values_at` gives
+/// the centres' values in a column.
 ///
-/// It is within [`ACCURATE_ERROR`]. There is none if too much cancels, or if `|c|^2` overflows.
+/// A result is `None` if cancellation, underflow or overflow prevents that accuracy.
 #[inline(always)]
 pub(crate) fn squared_distances<const N: usize>(
     row: &[Entry],
@@ -54,8 +55,8 @@ pub(crate) fn squared_distances<const N: usize>(
     if found.iter().all(Option::is_some) {
         return found;
     }
-    // One large column, such as a year beside TF-IDF, is most of both `|c|^2` and `shared`. So the terms are added
-    // again, to `|c|^2` and with compensation.
+    // Too much has cancelled, as when one large column, such as a year beside TF-IDF, dominates both `|c|^2` and `shared`.
+    // Try again with compensated summation, starting from `|c|^2`.
     let mut sums = supports.map(|support| support.squared_length.rounded);
     let mut rests = supports.map(|support| support.squared_length.rest);
     for entry in row {

@@ -26,10 +26,10 @@ use crate::kernel::scattered::Point;
 use crate::metric::Metric;
 use crate::metric::euclidean;
 
-/// The relative gap between an estimate and the cost. Each is within its own error of real arithmetic.
+/// A bound on the relative difference between an estimate and the cost: the sum of their errors against real arithmetic.
 pub(crate) const ESTIMATE_ERROR: f64 = ACCURATE_ERROR + REFEREE_ERROR;
 
-/// Two estimates that differ by more than this share are in the order of their costs.
+/// If two estimates have a greater relative difference than this, their costs are in the same order.
 ///
 /// `2 * ESTIMATE_ERROR` would suffice.
 pub(crate) const CLEAR_GAP: f64 = 4.0 * ESTIMATE_ERROR;
@@ -47,13 +47,15 @@ pub(crate) struct Referee<'a> {
     centers: &'a Centers,
     exec: &'a Executor<'a>,
     sparse: bool,
+    /// Whether the current row is in `entries`, as its non-zeros. If not, it is in `dense`.
     by_entries: bool,
     dense: Vec<f64>,
     entries: Vec<Entry>,
-    /// All zeros between calls.
+    /// Scratch space in which a row from `entries` is made dense. It is all zeros between calls.
     densified: Vec<f64>,
+    /// The last result of [`estimate_all`](Self::estimate_all).
     costs: Vec<f64>,
-    /// The costs computed so far.
+    /// The number of costs computed so far.
     pub evaluations: u64,
     poller: Poller<'a>,
 }
@@ -93,14 +95,15 @@ impl<'a> Referee<'a> {
         self.rows.prefetch(row);
     }
 
-    /// Loads a row by its non-zeros, under a squared metric.
+    /// Loads a row as its non-zeros. The metric must be a squared one.
     pub fn load_entries(&mut self, row: usize) -> Result<()> {
         self.entries.clear();
         self.by_entries = true;
         self.rows.push_entries(row, &mut self.entries)
     }
 
-    /// Loads a row, by its non-zeros if it is mostly zero however it is stored. Returns whether it is.
+    /// Like [`load`](Self::load), but a mostly zero row is loaded as its non-zeros even from dense storage. Returns whether
+    /// the row is mostly zero.
     pub fn load_by_values(&mut self, row: usize) -> Result<bool> {
         let n_features = self.rows.n_features();
         self.load(row)?;
@@ -137,7 +140,7 @@ impl<'a> Referee<'a> {
         Ok(self.rows.metric.cost_factor() * euclidean::sparse_squared(&self.entries, entries))
     }
 
-    /// The `cost` between the row, made dense if it is not, and a centre.
+    /// Applies a dense `cost` function to the current row and a centre.
     fn densely(&mut self, center: usize, cost: fn(Cpu, Metric, &[f64], &[f64]) -> f64) -> Result<f64> {
         let cpu = self.exec.cpu;
         let metric = self.rows.metric;
@@ -153,8 +156,8 @@ impl<'a> Referee<'a> {
         Ok(cost)
     }
 
-    /// The cost, or for a mostly zero row that was loaded by its non-zeros, nearly that in time
-    /// proportional to them.
+    /// The cost. For a mostly zero row that was loaded as its non-zeros, it is instead a value within [`ESTIMATE_ERROR`] of
+    /// the cost, in time proportional to the non-zeros.
     #[inline]
     pub fn estimate(&mut self, center: usize) -> Result<f64> {
         if self.holds_mostly_zero_row()
@@ -172,7 +175,7 @@ impl<'a> Referee<'a> {
                 return Ok(cost);
             }
             let support = &self.centers.support(center, self.exec)?.entries;
-            // Even if all terms fall in one lane, they are no more than a plain sum takes.
+            // With this few terms the plain sum is accurate enough, even if they all fall in one of its eight lanes.
             if support
                 .as_ref()
                 .is_some_and(|entries| entries.len() + self.entries.len() <= MAX_PLAIN_FEATURES / 8)
@@ -252,7 +255,7 @@ impl<'a> Referee<'a> {
         Ok(self.estimates())
     }
 
-    /// Drops the centres from `start` on whose estimate proves a greater cost than the estimate `highest` does.
+    /// Removes from `list[start..]` the centres whose cost is provably above that of a centre with the estimate `highest`.
     pub fn drop_beyond(&self, highest: f64, list: &mut Vec<CenterCost>, start: usize) {
         let mut kept = start;
         for index in start..list.len() {
@@ -262,9 +265,9 @@ impl<'a> Referee<'a> {
         list.truncate(kept);
     }
 
-    /// The first `count` of some centres by `(cost, index)`. They come and go with their estimates.
+    /// The first `count` centres of `list` by `(cost, index)`. The `cost` fields hold estimates, both before and after.
     pub fn sort_nearest<'l>(&mut self, list: &'l mut [CenterCost], count: usize) -> Result<&'l [CenterCost]> {
-        // A cost is not negative, so its bits are in its order.
+        // Costs are not negative, so their bits sort as they do.
         let key = |listed: &CenterCost| u128::from(listed.cost.to_bits()) << 64 | listed.center as u128;
         self.poller.tick(16 * list.len())?;
         if !self.by_entries {
@@ -277,6 +280,7 @@ impl<'a> Referee<'a> {
             return Ok(&list[..count]);
         }
         list.sort_unstable_by_key(key);
+        // Where estimates are too close to prove their order, sort by the costs, and then put the estimates back.
         let mut sorted = 0;
         for close in list.chunk_by_mut(|a, b| b.cost - a.cost <= CLEAR_GAP * b.cost) {
             if close.len() > 1 {
@@ -300,9 +304,7 @@ impl<'a> Referee<'a> {
     /// A row that was overwritten with NaN gets centre 0.
     pub fn nearest(&mut self) -> Result<CenterCost> {
         let count = self.estimate_all()?.len();
-        let least = self.costs[..count]
-            .iter()
-            .fold(f64::INFINITY, |least, &cost| if cost < least { cost } else { least });
+        let least = least_of(self.estimates());
         // Centres come in rising order, and only a lower cost replaces the best.
         let mut best = CenterCost { center: 0, cost: f64::INFINITY };
         for center in 0..count {
@@ -323,9 +325,12 @@ impl<'a> Referee<'a> {
     /// After [`nearest`](Self::nearest), the least estimate of any centre but `winner`.
     pub fn runner_up(&self, winner: usize) -> f64 {
         let (before, after) = self.estimates().split_at(winner);
-        before
-            .iter()
-            .chain(&after[1..])
-            .fold(f64::INFINITY, |least, &cost| if cost < least { cost } else { least })
+        least_of(before.iter().chain(&after[1..]))
     }
+}
+
+/// The least of some costs, ignoring NaN. The comparison is quicker than `f64::min`.
+#[inline(always)]
+fn least_of<'c>(costs: impl IntoIterator<Item = &'c f64>) -> f64 {
+    costs.into_iter().fold(f64::INFINITY, |least, &cost| if cost < least { cost } else { least })
 }

@@ -1,4 +1,10 @@
-//! The threads of one call. The caller's thread works too, and is the one that polls for interrupts.
+//! Runs the loops of one call, on one thread or many, and lets an interrupt stop them.
+//!
+//! The caller's thread works beside the *helper* threads, and is the only one that polls for interrupts, because Python
+//! handles signals on no other. Every long loop passes a *checkpoint* about once a millisecond, which fails after an interrupt.
+//!
+//! All `work` arguments are rough counts of operations on single values. They decide when threads pay, and when the next
+//! checkpoint is due.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -13,11 +19,13 @@ use crate::base::error::{Error, Result};
 use crate::base::exact_sum::ExactSum;
 use crate::kernel::Cpu;
 
-/// Below this many element operations, waking a helper costs more than it saves.
+/// Below this much work, waking a helper costs more than it saves.
 const MIN_SHARED_WORK: usize = 1 << 17;
 const POLL_MILLISECONDS: u64 = 25;
-/// The element operations between two checkpoints of a [`Poller`]: about a millisecond at most.
+/// The work between two checkpoints of a [`Poller`]. It takes about a millisecond at most.
 const CHECKPOINT_WORK: usize = 1 << 18;
+/// The items in one task of [`Executor::fill`] or [`Executor::par_fill`].
+const FILL_CHUNK: usize = 1 << 14;
 
 /// Says whether the call should stop. It runs on the caller's thread only.
 pub(crate) type Interrupt<'a> = &'a (dyn Fn() -> bool + Sync);
@@ -29,19 +37,19 @@ pub(crate) struct Executor<'a> {
     threads: OnceLock<Threads>,
     helpers: OnceLock<PoolLease>,
     interrupt: Option<Interrupt<'a>>,
-    /// The executor whose interrupts are this one's, if it was made by [`alone`](Self::alone).
+    /// For an executor made by [`alone`](Self::alone), the one that handles its checkpoints.
     parent: Option<&'a Executor<'a>>,
     stopped: AtomicBool,
     /// Whether the helpers are at work.
     sharing: AtomicBool,
     caller: ThreadId,
     began: Instant,
+    /// When to call `interrupt` next, in milliseconds after `began`.
     next_poll: AtomicU64,
 }
 
 impl<'a> Executor<'a> {
-    /// `find_threads` is asked only if there is work to share: finding the limits takes longer
-    /// than a small call.
+    /// `find_threads` is called only if there is work to share, since finding the thread limits takes longer than a small call.
     pub fn new(
         RuntimeConfig { cpu, check }: RuntimeConfig,
         find_threads: &'a (dyn Fn() -> Threads + Sync),
@@ -63,12 +71,12 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// The caller's thread alone, which nothing interrupts.
+    /// An executor with no helpers and no interrupts.
     pub fn single_threaded(config: RuntimeConfig) -> Self {
         Self::new(config, &Threads::one, None)
     }
 
-    /// The current thread alone, with this call's interrupts.
+    /// An executor with no helpers, which stops when this one is interrupted.
     pub fn alone(&self) -> Executor<'_> {
         Executor {
             parent: Some(self),
@@ -100,8 +108,7 @@ impl<'a> Executor<'a> {
         Poller { exec: self, work: 0 }
     }
 
-    /// Visits the items in order on this thread, with checkpoints. `work` is the element
-    /// operations of one visit.
+    /// Visits the items in order on this thread, with checkpoints. `work` is that of one visit.
     #[inline]
     pub fn for_each<Item>(
         &self,
@@ -116,27 +123,26 @@ impl<'a> Executor<'a> {
         })
     }
 
-    /// Sets each item to the `value` of its index, on this thread, with checkpoints. A value must be cheap.
+    /// Sets `items[index] = value(index)` in order on this thread, with checkpoints. `value` must be cheap.
     #[inline]
     pub fn fill<T>(&self, items: &mut [T], mut value: impl FnMut(usize) -> T) -> Result<()> {
-        const CHUNK: usize = 1 << 14;
-        self.for_each(4 * CHUNK, (0..).step_by(CHUNK).zip(items.chunks_mut(CHUNK)), |(first, chunk)| {
-            chunk.iter_mut().enumerate().for_each(|(offset, item)| *item = value(first + offset));
-            Ok(())
-        })
-    }
-
-    /// [`fill`](Self::fill) on all threads.
-    pub fn par_fill<T: Send>(&self, items: &mut [T], value: impl Fn(usize) -> T + Sync) -> Result<()> {
-        const CHUNK: usize = 1 << 14;
-        self.par_for_each(
-            2 * items.len(),
-            (0..).step_by(CHUNK).zip(items.chunks_mut(CHUNK)),
+        self.for_each(
+            4 * FILL_CHUNK,
+            (0..).step_by(FILL_CHUNK).zip(items.chunks_mut(FILL_CHUNK)),
             |(first, chunk)| {
                 chunk.iter_mut().enumerate().for_each(|(offset, item)| *item = value(first + offset));
                 Ok(())
             },
         )
+    }
+
+    /// [`fill`](Self::fill) on all threads.
+    pub fn par_fill<T: Send>(&self, items: &mut [T], value: impl Fn(usize) -> T + Sync) -> Result<()> {
+        let (work, chunks) = (2 * items.len(), (0..).step_by(FILL_CHUNK).zip(items.chunks_mut(FILL_CHUNK)));
+        self.par_for_each(work, chunks, |(first, chunk)| {
+            chunk.iter_mut().enumerate().for_each(|(offset, item)| *item = value(first + offset));
+            Ok(())
+        })
     }
 
     /// The exact sum of the magnitudes of `values`, on this thread, with checkpoints.
@@ -149,11 +155,11 @@ impl<'a> Executor<'a> {
         Ok(sum)
     }
 
-    /// Runs every task, handing them out in order. Each thread that takes part has a state, and
-    /// all are returned.
+    /// Runs the tasks on all threads, handing them out in order. Each thread that takes part has its own state, and all
+    /// the states are returned.
     ///
-    /// `work` estimates the element operations of all tasks together. A task that can be long
-    /// keeps a [`Poller`]. If a task calls this in turn, those tasks stay on its thread.
+    /// `work` is that of all tasks together. There is a checkpoint before each task, and a long task must keep a
+    /// [`Poller`] too. A nested call runs its tasks on the thread that makes it.
     pub fn par_fold<Task, State: Send>(
         &self,
         work: usize,
@@ -211,7 +217,7 @@ impl<'a> Executor<'a> {
             }
             job();
             pool::spin_until(|| busy.load(Relaxed) == 0);
-            // A helper's last task may be long, and only this thread can hear an interrupt for it.
+            // A helper's last task may be long, so keep polling for interrupts, which no other thread can do.
             while busy.load(Relaxed) > 0 && self.checkpoint().is_ok() {
                 thread::park_timeout(Duration::from_millis(POLL_MILLISECONDS));
             }
@@ -220,7 +226,7 @@ impl<'a> Executor<'a> {
     }
 }
 
-/// Counts a helper out when it is dropped, which a panic does too. The last one wakes the caller.
+/// Decrements the count of busy helpers when dropped, even by a panic. The last one wakes the caller.
 struct Busy<'a> {
     count: &'a AtomicUsize,
     caller: &'a Thread,
@@ -241,7 +247,7 @@ pub(crate) struct Poller<'a> {
 }
 
 impl Poller<'_> {
-    /// Counts so many element operations. Fails once the call has been interrupted.
+    /// Counts `work`, and passes a checkpoint if one is due.
     #[inline(always)]
     pub fn tick(&mut self, work: usize) -> Result<()> {
         self.work += work;
@@ -253,12 +259,12 @@ impl Poller<'_> {
     }
 }
 
-/// Locks past a poisoning: the panic that caused it is already on its way to the caller.
+/// Locks a mutex even if it is poisoned: the panic that poisoned it is already on its way to the caller.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// `range` in consecutive blocks of `size`.
+/// Splits `range` into consecutive blocks of `size`. The last may be shorter.
 pub(crate) fn blocks(range: Range<usize>, size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
     range.clone().step_by(size).map(move |start| start..(start + size).min(range.end))
 }

@@ -10,20 +10,20 @@ use std::time::{Duration, Instant};
 
 use rayon::{ThreadPool, ThreadPoolBuilder, Yield};
 
-/// How long a thread stays awake for the next piece of work. Waking one costs as much as a short pass.
+/// How long a thread spins before it sleeps. Waking a thread costs as much as a short pass.
 const SPIN_TIME: Duration = Duration::from_micros(400);
 
-/// The idle threads that are kept for later calls, unless the process may use more cores than this.
+/// The most idle threads that are kept for later calls. A process with more cores keeps one per core.
 const MAX_IDLE: usize = 32;
 
-/// The longest idle comes first.
+/// The pools that no call is using, least recently used first.
 static IDLE: Mutex<Vec<Pool>> = Mutex::new(Vec::new());
 
 /// The threads that a call may use.
 pub(crate) struct Threads {
-    /// The caller's own included.
+    /// The number of threads, including the caller's.
     pub count: usize,
-    /// The cores of the helpers. If there are none, they get the caller's.
+    /// The cores on which the helpers may run. If it is empty, they get the caller's.
     pub cores: Vec<usize>,
 }
 
@@ -47,8 +47,8 @@ pub(crate) fn default_threads() -> usize {
         .fold(available_threads(), usize::min)
 }
 
-/// What affinity and container quotas allow. Reading the quotas takes longer than a small query, so the answer
-/// stands for a second, unless the number of this thread's cores changes.
+/// The threads that affinity and container quotas allow. Reading the quotas takes longer than a small query, so the answer
+/// is cached for a second, or until this thread's number of cores changes.
 fn available_threads() -> usize {
     thread_local! {
         static KNOWN: Cell<Option<(Instant, usize, usize)>> = const { Cell::new(None) };
@@ -70,10 +70,11 @@ struct Pool {
     cores: Vec<usize>,
 }
 
+/// One call's exclusive use of a pool. Dropping it returns the pool to [`IDLE`].
 pub(crate) struct PoolLease(Option<Pool>);
 
 impl PoolLease {
-    /// A pool of all but the caller's thread, or none if the system has no threads to give.
+    /// Leases `threads.count - 1` helpers. If the system refuses to start them, the lease has no pool.
     pub fn new(threads: &Threads) -> Self {
         let helpers = threads.count.saturating_sub(1);
         if helpers == 0 {
@@ -86,7 +87,7 @@ impl PoolLease {
     // `try_lock`, since a fork can copy the mutex in its locked state.
     fn take_idle(helpers: usize, cores: &[usize]) -> Option<Pool> {
         let mut idle = IDLE.try_lock().ok()?;
-        forget_parents(&mut idle);
+        forget_inherited_pools(&mut idle);
         let fits = |pool: &Pool| pool.threads.current_num_threads() == helpers && pool.cores == cores;
         let position = idle.iter().rposition(fits)?;
         Some(idle.remove(position))
@@ -112,15 +113,15 @@ impl Drop for PoolLease {
         let Ok(mut idle) = IDLE.try_lock() else { return };
         let max_idle = MAX_IDLE.max(pool.cores.len());
         idle.push(pool);
-        forget_parents(&mut idle);
+        forget_inherited_pools(&mut idle);
         while idle.iter().map(|pool| pool.threads.current_num_threads()).sum::<usize>() > max_idle {
             idle.remove(0);
         }
     }
 }
 
-/// The threads of a parent process do not exist here, so its pools can be neither used nor dropped.
-fn forget_parents(idle: &mut Vec<Pool>) {
+/// After a fork, the parent's threads do not exist in the child, so its pools can be neither used nor dropped.
+fn forget_inherited_pools(idle: &mut Vec<Pool>) {
     idle.extract_if(.., |pool| pool.process != std::process::id()).for_each(std::mem::forget);
 }
 
@@ -155,7 +156,7 @@ mod affinity {
     pub fn set(_cores: &[usize]) {}
 }
 
-/// Stays awake until `ready`, or for a short while.
+/// Spins until `ready`, for at most [`SPIN_TIME`].
 pub(crate) fn spin_until(ready: impl Fn() -> bool) {
     let began = Instant::now();
     while !ready() && began.elapsed() < SPIN_TIME {
@@ -163,7 +164,7 @@ pub(crate) fn spin_until(ready: impl Fn() -> bool) {
     }
 }
 
-/// Keeps a helper awake until its next job.
+/// Keeps one helper spinning until its next job arrives, for at most [`SPIN_TIME`].
 pub(crate) fn spin_in(pool: &ThreadPool) {
     pool.spawn(|| spin_until(|| rayon::yield_now() == Some(Yield::Executed)));
 }

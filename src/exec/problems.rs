@@ -1,4 +1,4 @@
-//! Many independent problems in one call.
+//! Schedules many independent problems, such as the fits of `fit_many`, on the threads of one call.
 
 use std::sync::Mutex;
 
@@ -7,9 +7,10 @@ use crate::base::alloc::collect;
 use crate::base::error::{Error, Result};
 
 impl Executor<'_> {
-    /// Solves each problem, given its element operations, and fails as the first that fails does.
+    /// Calls `solve` for each problem, whose size is its entry of `work`. The error, if any, is that of the lowest index.
     ///
-    /// Small problems get a thread each. One that would then keep the other threads waiting gets them all.
+    /// Small problems run side by side, on one thread each. A problem so large that the other threads would wait for it runs
+    /// on its own, on all threads.
     pub fn solve_each<T: Send>(
         &self,
         work: &[usize],
@@ -19,14 +20,15 @@ impl Executor<'_> {
         let large = total / (2 * self.threads().count);
         let mut solved =
             collect(work.iter().enumerate().map(|(problem, &work)| (problem, work > large, None)))?;
-        for alike in solved.chunk_by_mut(|a, b| !a.1 && !b.1) {
-            if let [(problem, _, solution)] = alike {
+        // A group is one large problem, or a run of small ones.
+        for group in solved.chunk_by_mut(|a, b| !a.1 && !b.1) {
+            if let [(problem, _, solution)] = group {
                 *solution = Some(solve(*problem, self)?);
                 continue;
             }
             // Problems are handed out in order, so all before a failed one run to their end.
             let first_failure = Mutex::new(None::<(usize, Error)>);
-            let outcome = self.par_for_each(total, alike.iter_mut(), |(problem, _, solution)| {
+            let outcome = self.par_for_each(total, group.iter_mut(), |(problem, _, solution)| {
                 *solution = Some(solve(*problem, &self.alone()).inspect_err(|error| {
                     let mut first = lock(&first_failure);
                     if first.as_ref().is_none_or(|(earlier, _)| *problem < *earlier) {

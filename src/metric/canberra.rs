@@ -1,4 +1,4 @@
-//! The Canberra distance, which is a true metric on signed data too.
+//! The Canberra distance: the sum of `|x - c| / (|x| + |c|)`. It obeys the triangle inequality on signed data too.
 
 use fearless_simd::{Select, Simd, SimdFloat};
 
@@ -16,7 +16,7 @@ impl Distance for Canberra {
         x.simd_eq(c).select(gap, gap / (x.abs() + c.abs()))
     }
 
-    /// The divisor must be finite.
+    /// A term is at most 1, provided that its divisor does not overflow.
     #[inline(always)]
     fn max_term(min: f64, max: f64) -> f64 {
         if (2.0 * min.abs().max(max.abs())).is_finite() { 1.0 } else { f64::INFINITY }

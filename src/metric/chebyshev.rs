@@ -1,4 +1,4 @@
-//! The Chebyshev distance.
+//! The Chebyshev distance: the largest `|x - c|` of any column.
 
 use fearless_simd::{Simd, SimdFloat};
 

@@ -1,19 +1,22 @@
-//! Cosine is Euclidean k-means on rows and centres of unit length.
+//! Cosine k-means is Euclidean k-means on rows and centres of unit length. This module scales points to that length.
+//!
+//! Any point but zero has a direction, even if its squared length would underflow or overflow. Such a point is multiplied by a
+//! power of two before it is measured.
 
 use bytemuck::Zeroable;
 
 use crate::base::float::power_of_two;
 
-/// What a row with no direction pays, whatever the centre.
+/// The cost of a row of zeros, which has no direction, for every centre.
 pub(crate) const ZERO_ROW_COST: f64 = 1.0;
 
-/// A point whose squares could underflow is first multiplied by this, and one whose squares overflow is divided.
+/// A very short point is multiplied by this before it is measured, and a very long one is divided by it.
 const RESCALE: f64 = power_of_two(600);
-/// From this squared length on, squares that underflow are far below its rounding.
+/// A point with a smaller squared length is very short. From here on, terms that underflow are far below the sum's rounding.
 const MIN_PLAIN_SQUARE: f64 = power_of_two(-900);
 
-/// The rescaled length of a short point is at most 2^150. That of a long one is from 2^-88 to 2^436, and is stored times
-/// this, so that `MIN_LONG` tells the two apart.
+/// After rescaling, a very short point's length is at most 2^150, and a very long one's is from 2^-88 to 2^436. The latter
+/// is stored times `LONG`, which puts it above `MIN_LONG`, so that the two cases can be told apart.
 const LONG: f64 = power_of_two(400);
 const MIN_LONG: f64 = power_of_two(200);
 
@@ -24,7 +27,7 @@ const MIN_LONG: f64 = power_of_two(200);
 pub(crate) struct Length(f64);
 
 impl Length {
-    /// What a point with this `squared` length must be multiplied by before it is measured.
+    /// The factor by which to multiply a point before measuring it, given its `squared` length as computed without one.
     #[inline(always)]
     pub fn factor_for(squared: f64) -> f64 {
         match squared {
@@ -34,7 +37,7 @@ impl Length {
         }
     }
 
-    /// `squared` is the squared length of the point times that `factor`.
+    /// `squared` is the squared length of the point after its multiplication by `factor`.
     #[inline(always)]
     pub fn new(squared: f64, factor: f64) -> Self {
         Self(match factor {
@@ -54,7 +57,7 @@ impl Length {
         self.0.is_finite()
     }
 
-    /// Whether a value must be multiplied before it is divided.
+    /// Whether the factor of [`factor_and_divisor`](Self::factor_and_divisor) is not 1.
     #[inline(always)]
     pub fn is_rescaled(self) -> bool {
         self.0 < 0.0
@@ -71,7 +74,7 @@ impl Length {
         }
     }
 
-    /// Scales the point's `values` to unit length, or zeroes them if it has none.
+    /// Scales the point's `values` to unit length, or zeroes them if the length is zero.
     #[inline(always)]
     pub fn normalize(self, values: &mut [f64]) {
         if self.is_zero() {

@@ -1,10 +1,10 @@
-//! What a metric must define, and what the rest of the crate assumes of it.
+//! The trait that a metric implements. Kernels are generic over it, so a new metric needs no kernel of its own.
 
 use fearless_simd::{Simd, SimdFloat};
 
-/// A distance over vector lanes of either precision: `d(x, c) = root(join_j term(x_j, c_j))`.
+/// A distance `d(x, c) = root(join over columns j of term(x[j], c[j]))`, on vectors of float32 or float64.
 ///
-/// The algorithms and filters rely on these, and `BRISKMEANS_CHECK=audit` tests what follows from them:
+/// The algorithms and filters rely on the following conditions, and `BRISKMEANS_CHECK=audit` tests what follows from them:
 ///
 /// - The joined terms are `d` itself, or else the [`SQUARED`](Self::SQUARED) Euclidean distance. No other
 ///   power is supported, such as the cube of Minkowski's distance: the roots and the limits of range
@@ -13,14 +13,14 @@ use fearless_simd::{Simd, SimdFloat};
 /// - A term is symmetric and never negative. It is zero between zeros, which makes padding harmless, and it
 ///   never falls as `x` moves away from `c`, which lets the k-d tree bound a box.
 /// - A computed term is within four unit roundoffs of the real one.
-/// - Unless [`RATIO`](Self::RATIO), `d` is a norm of `x - c` that is at most the Manhattan norm. Filters
-///   centre and scale the data, and bound the rounding of a coordinate, on that ground.
+/// - Unless [`RATIO`](Self::RATIO), `d` is a norm of `x - c` that is at most the Manhattan norm. That is what
+///   allows filters to centre and scale the data, and to bound the effect of rounding a coordinate.
 pub(crate) trait Distance {
-    /// Whether the joined terms are the squared Euclidean distance. It turns on 8-bit codes and the short
-    /// cuts for sparse rows, which expand that square.
+    /// Whether the joined terms are the squared Euclidean distance. Integer codecs and the sparse paths need that, since they
+    /// expand it to `|x|² - 2 x.c + |c|²`.
     const SQUARED: bool = false;
 
-    /// Whether a term is a ratio from 0 to 1 that scaling `x` and `c` leaves as it is, but shifting does not.
+    /// Whether a term is a ratio from 0 to 1, which is unchanged by scaling `x` and `c` but not by shifting them.
     const RATIO: bool = false;
 
     /// Whether [`join`](Self::join) is a sum. Any other join must not round.
@@ -41,7 +41,7 @@ pub(crate) trait Distance {
         a + b
     }
 
-    /// Joins one more term, for filters only: it may round less than the referee does.
+    /// `join(total, term(x, c))` for filters. It may fuse the operations, so the referee must not use it.
     #[inline(always)]
     fn accumulate<S: Simd, V: SimdFloat<S>>(total: V, x: V, c: V) -> V {
         Self::join(total, Self::term(x, c))

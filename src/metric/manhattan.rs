@@ -1,4 +1,4 @@
-//! The Manhattan distance.
+//! The Manhattan distance: the sum of `|x - c|`.
 
 use fearless_simd::{Simd, SimdFloat};
 

@@ -68,14 +68,14 @@ impl Metric {
         with_distance!(self, |D| D::RATIO)
     }
 
-    /// The cost per unit of joined terms: between unit vectors, 1 - cos is half the squared distance.
+    /// The cost is this times the joined terms. Between unit vectors, `1 - cos` is half the squared distance.
     ///
-    /// Filters know of this factor alone. Any other metric must put its factor in its term.
+    /// Filters handle only this one case. Any other metric must put its factor in its term.
     pub(crate) fn cost_factor(self) -> f64 {
         if self == Self::Cosine { 0.5 } else { 1.0 }
     }
 
-    /// The distance for a cost, in the form that obeys the triangle inequality, as bounds must.
+    /// Converts a cost to a distance that obeys the triangle inequality, which the algorithms' bounds need.
     #[inline]
     pub(crate) fn triangle_distance(self, cost: f64) -> f64 {
         match self {

@@ -167,7 +167,7 @@ fn by_wide_rows<T: Float>(
     let Query { rows, codebook, exec, .. } = query;
     let count = codebook.centers.len();
     let poller = &mut exec.poller();
-    for part in scratch.dense_rows.chunks(codebook.centers.points_to_a_part().min(MAX_PART)) {
+    for part in scratch.dense_rows.chunks(codebook.centers.max_points_per_call().min(MAX_PART)) {
         let list = counted_from(first, part);
         let points = rows.gather(exec.cpu, RowSet::List(&list[..part.len()]), &mut scratch.points)?;
         codebook.centers.costs_from_each(

@@ -1,8 +1,16 @@
-//! The fixed-point format of a cluster's exact sums, and the arithmetic on one cluster's record.
+//! Exact cluster sums in fixed point, so that a mean depends neither on the order of its rows nor on their past moves.
 //!
-//! A sum is a few `i64` limbs, lowest first. Limbs have room for a digit from every row, so they never
-//! carry, and a row that leaves takes out exactly what it put in. A record holds the limbs of each
-//! eight columns, then those of the weight, then the number of rows, then whether any has come or gone.
+//! A sum is a few `i64` *limbs*, lowest first. Each row adds a *digit* of `limb_bits` bits to each limb. A limb has room for the
+//! digits of all rows, so it never carries, and a row that leaves subtracts exactly what it added.
+//!
+//! One cluster's *record* is a slice of `i64`:
+//!
+//! ```text
+//! for each block of eight columns: `limbs` vectors of eight limbs, one lane per column
+//! `weight_limbs` limbs for the total weight, and padding
+//! the number of rows
+//! the touched flag, which is not zero if a row has been added or removed
+//! ```
 
 use fearless_simd::prelude::*;
 use num_bigint::BigInt;
@@ -23,7 +31,7 @@ use crate::kernel::{set_bits, vectorized};
 /// The label of a row that is in no cluster sum yet.
 pub(crate) const UNLABELLED: u32 = u32::MAX;
 
-/// The records of the two clusters between which a row moves, among records of `len` limbs.
+/// The records of the clusters `from` and `to`, among `records` of `len` limbs each. There is none for [`UNLABELLED`].
 #[inline(always)]
 pub(super) fn records_of_move(
     records: &mut [i64],
@@ -39,17 +47,19 @@ pub(super) fn records_of_move(
     (Some(from), to)
 }
 
+/// The format of a record, which is chosen from the data's range.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct FixedPoint {
     n_features: usize,
     limb_bits: u32,
     limbs: usize,
-    /// The exponent of the lowest limb's unit is this plus `weight_unit`.
+    /// A column's lowest limb counts units of `2^(value_unit + weight_unit)`, and the weight's counts `2^weight_unit`.
     value_unit: i32,
     weight_unit: i32,
-    /// Zero without weights, when the number of rows serves.
+    /// Zero without weights, since the number of rows is then the total weight.
     weight_limbs: usize,
-    /// For the vector path. Empty if the data's range would make it underflow or overflow.
+    /// For each limb, the constant with which [`digits::move_point`] splits a float into digits. It is empty if the data's
+    /// range would make that underflow or overflow.
     rounders: Vec<f64>,
 }
 
@@ -75,7 +85,7 @@ impl FixedPoint {
         }
     }
 
-    /// The same format with the weights alone.
+    /// The format of a record that holds only the weight and the number of rows.
     pub fn without_columns(&self) -> Self {
         Self { n_features: 0, ..self.clone() }
     }
@@ -95,12 +105,12 @@ impl FixedPoint {
         record[record.len() - 2]
     }
 
-    /// Whether rows have come or gone.
+    /// Whether a row has been added or removed.
     pub fn is_touched(record: &[i64]) -> bool {
         record[record.len() - 1] != 0
     }
 
-    /// Whether rows have come or gone since this was last asked.
+    /// Returns the touched flag, and clears it.
     #[inline]
     pub fn take_touched(record: &mut [i64]) -> bool {
         std::mem::take(&mut record[record.len() - 1]) != 0
@@ -110,12 +120,12 @@ impl FixedPoint {
         record.iter_mut().zip(other).for_each(|(limb, other)| *limb = limb.wrapping_add(*other));
     }
 
-    /// Whether [`move_point`](Self::move_point) is exact for the data's range.
-    pub fn takes_points(&self) -> bool {
+    /// Whether [`move_point`](Self::move_point) is exact for the data's range. If not, use [`move_entries`](Self::move_entries).
+    pub fn has_vector_path(&self) -> bool {
         !self.rounders.is_empty()
     }
 
-    /// Moves a row from one record to another.
+    /// Moves a dense row from one record to another.
     #[inline(always)]
     pub fn move_point<S: Simd>(&self, simd: S, point: Point, mut transfer: Transfer) {
         digits::move_point(simd, point, &self.rounders, &mut transfer);
@@ -125,8 +135,8 @@ impl FixedPoint {
         self.add_weight(transfer.to, transfer.weight, transfer.copies.into());
     }
 
-    /// The same for many rows without weights or copies, among the `records` of all clusters. With short rows
-    /// it takes half the time, since all that they share is decided once.
+    /// Moves many dense rows that have no weights or copies, among the `records` of all clusters. For short rows it is twice
+    /// as fast as [`move_point`](Self::move_point), since the number of limbs is matched once, outside the loop.
     #[inline(always)]
     pub fn move_plain_points<S: Simd>(
         &self,
@@ -156,7 +166,7 @@ impl FixedPoint {
         }
     }
 
-    /// The same for a row's non-zeros, in integer arithmetic, which has no limit of range.
+    /// Moves a row given as its non-zeros. It uses integer arithmetic, which works for data of any range.
     pub fn move_entries(&self, entries: &[Entry], Transfer { from, to, weight, copies }: Transfer) {
         if let Some(from) = from {
             self.add_entries(from, entries, weight, -i64::from(copies));
@@ -164,6 +174,7 @@ impl FixedPoint {
         self.add_entries(to, entries, weight, copies.into());
     }
 
+    /// Adds a weighted row to a record `times` times. A negative `times` subtracts it.
     #[inline(never)]
     pub fn add_entries(&self, record: &mut [i64], entries: &[Entry], weight: f64, times: i64) {
         let (weight_digits, weight_exponent) = split_float(weight);
@@ -173,16 +184,13 @@ impl FixedPoint {
             let limbs = &mut record[column / 8 * 8 * self.limbs + column % 8..][..8 * self.limbs - 7];
             let shift = exponent + weight_exponent - self.value_unit - self.weight_unit;
             let times = if value < 0.0 { -times } else { times };
-            self.deposit(
-                limbs.iter_mut().step_by(8),
-                u128::from(digits) * u128::from(weight_digits),
-                shift,
-                times,
-            );
+            let product = u128::from(digits) * u128::from(weight_digits);
+            self.deposit(limbs.iter_mut().step_by(8), product, shift, times);
         }
         self.add_weight(record, weight, times);
     }
 
+    /// Adds `times` to the number of rows, and sets the touched flag.
     #[inline(always)]
     pub(super) fn count(record: &mut [i64], times: i64) {
         let [.., size, touched] = record else { unreachable!("a record ends with two counters") };
@@ -232,18 +240,17 @@ impl FixedPoint {
     }
 
     pub fn scaled_weight(&self, record: &[i64], scale: WeightScale) -> f64 {
-        round_ratio(
-            self.integer(self.weight_limbs(record).iter().copied()),
-            1.into(),
-            self.weight_unit + scale.exponent,
-        )
+        let weight = self.integer(self.weight_limbs(record).iter().copied());
+        round_ratio(weight, 1.into(), self.weight_unit + scale.exponent)
     }
 
     /// Writes the correctly rounded mean of a record that is not empty.
+    ///
+    /// A double-double division decides the rounding of nearly every column, and big integers decide the rest.
     pub fn mean(&self, record: &[i64], mean: &mut [f64], exec: &Executor) -> Result<()> {
         let mut poller = exec.poller();
         let weight = self.weight_limbs(record);
-        let ordinary = self.limbs.max(weight.len()) <= MAX_DOUBLE_DOUBLE_LIMBS;
+        let fits_double_double = self.limbs.max(weight.len()) <= MAX_DOUBLE_DOUBLE_LIMBS;
         let columns = record[..self.column_limbs()].as_chunks::<8>().0.chunks_exact(self.limbs);
         vectorized!(exec.cpu, |simd| {
             let mut broadcast = [[0; 8]; MAX_DOUBLE_DOUBLE_LIMBS];
@@ -255,7 +262,7 @@ impl FixedPoint {
             );
             for (limbs, mean) in columns.zip(mean.as_chunks_mut::<8>().0) {
                 let mut undecided = 0xff;
-                if ordinary {
+                if fits_double_double {
                     let quotient;
                     (quotient, undecided) = DoubleDouble::from_limbs(simd, limbs, self.limb_bits)
                         .divide(divisor, power_of_two(self.value_unit));

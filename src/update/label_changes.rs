@@ -1,4 +1,4 @@
-//! How threads move the rows that changed label from one cluster sum to another.
+//! Keeps the cluster sums up to date during a pass, on all threads. Only the rows that changed label are read.
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -13,14 +13,14 @@ use crate::exec::executor::{Executor, blocks, lock};
 use crate::kernel::digits::Transfer;
 use crate::kernel::vectorized;
 
-/// The largest cluster sums, in limbs, of which a thread may keep a copy: about its second-level cache.
+/// A thread keeps private sums only if they have at most this many limbs, which is about the size of its L2 cache.
 const MAX_PRIVATE_LIMBS: usize = 3 << 16;
 
 /// The cluster sums during a pass, with a lock for each cluster.
 pub(crate) struct SharedSums<'a> {
     format: &'a FixedPoint,
     records: Vec<Mutex<&'a mut [i64]>>,
-    /// How many times each row counts, if not once.
+    /// How many equal rows each row stands for after deduplication. `None` means one each.
     copies: Option<&'a [u32]>,
 }
 
@@ -35,7 +35,7 @@ impl<'a> SharedSums<'a> {
         self.move_rows(rows, |_| UNLABELLED, labels, exec)
     }
 
-    /// The same for the rows whose label is not their `old` one, whose sum they leave.
+    /// Moves each row whose label differs from `old(row)` to the sum of its label. Returns the number of those rows.
     pub fn move_rows(
         &self,
         rows: &Rows,
@@ -54,7 +54,7 @@ impl<'a> SharedSums<'a> {
         Ok(n_rows)
     }
 
-    /// Locks the lower cluster first, so that two threads never wait for each other.
+    /// Locks the lower cluster first, so that two threads cannot deadlock.
     fn lock(&self, from: u32, to: u32) -> (Option<Record<'_, 'a>>, Record<'_, 'a>) {
         let record = |cluster: u32| lock(&self.records[cluster as usize]);
         if from < to {
@@ -68,13 +68,14 @@ impl<'a> SharedSums<'a> {
 
 type Record<'g, 'a> = MutexGuard<'g, &'a mut [i64]>;
 
-/// One thread's changes of label.
+/// Collects one thread's changes of label, and applies them to the sums.
 ///
-/// A few go straight to the shared sums. Once there are enough to pay for it, the rest go to a
-/// private copy, so that threads do not fight over cache lines.
+/// The first few go straight to the shared sums. Once there are enough to pay for a merge, the rest go to private sums, so
+/// that threads do not contend for locks and cache lines.
 #[derive(Default)]
 pub(crate) struct LabelChanges {
     rows: Vec<u32>,
+    /// The old and the new label of each of `rows`.
     moves: Vec<(u32, u32)>,
     n_applied: usize,
     private: Option<ClusterSums>,
@@ -91,7 +92,7 @@ impl LabelChanges {
         reserve(&mut self.moves, n_rows)
     }
 
-    /// Gives a row its label, and records the change if it is one.
+    /// Sets `*label = to`, and records the move if that changes it. [`reserve`](Self::reserve) must have made room.
     #[inline(always)]
     pub fn relabel(&mut self, row: usize, label: &mut u32, to: u32) {
         if *label != to {
@@ -101,7 +102,7 @@ impl LabelChanges {
         }
     }
 
-    /// Applies what has been recorded.
+    /// Applies the recorded moves to the sums, and forgets them.
     pub fn apply(&mut self, rows: &Rows, shared: &SharedSums, exec: &Executor) -> Result<()> {
         if self.rows.is_empty() {
             return Ok(());
@@ -120,7 +121,7 @@ impl LabelChanges {
         let mut mover = Mover { rows, shared, private, record_len: format.record_len(), changed };
         let mut poller = exec.poller();
         let is_plain = rows.weights.is_none() && rows.lengths.is_none() && shared.copies.is_none();
-        if rows.is_sparse() || !format.takes_points() {
+        if rows.is_sparse() || !format.has_vector_path() {
             for (&row, &labels) in changed_rows.iter().zip(&*moves) {
                 poller.tick(4 * rows.row_size())?;
                 entries.clear();
@@ -163,6 +164,7 @@ impl LabelChanges {
     }
 }
 
+/// Finds the two records for a row's move: in the private sums if there are any, and else in the shared ones, under locks.
 struct Mover<'a, 's> {
     rows: &'a Rows<'a>,
     shared: &'a SharedSums<'s>,

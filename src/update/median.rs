@@ -1,4 +1,6 @@
-//! k-medians: the weighted median of each column, and the midpoint where it is not unique.
+//! The centres of k-medians: the weighted median of each column, and the midpoint where it is not unique.
+//!
+//! A median cannot be updated row by row as a sum can, so a cluster's columns are copied out and selected from each time.
 
 use super::members::Members;
 use crate::base::alloc::Buffer;
@@ -7,17 +9,17 @@ use crate::base::random::mix;
 use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
 
-/// A band of columns is copied at once, since its values share each row's cache line.
-const WIDEST_BAND: usize = 8;
-/// The bytes of a band that need no budget.
+/// Up to this many columns are copied at once, since they share a cache line in each row.
+const MAX_COLUMNS: usize = 8;
+/// The copied columns may take this many bytes whatever the budget.
 const FREE_BYTES: usize = 1 << 20;
-/// The standard library cannot be interrupted, so it selects among this many values at most.
+/// `select_nth_unstable` cannot be interrupted, so it gets at most this many values.
 const MAX_AT_ONCE: usize = 1 << 20;
 
 pub(crate) struct Medians<'a> {
     pub rows: Rows<'a>,
     pub members: Members,
-    /// The bytes that the bands of all threads may take, where they are wider than one column.
+    /// The bytes that all threads together may take for copied columns. One column each is copied even beyond that.
     pub budget: usize,
 }
 
@@ -25,19 +27,14 @@ impl Medians<'_> {
     /// Writes the median of a cluster that is not empty.
     pub fn median(&self, cluster: usize, median: &mut [f64], exec: &Executor) -> Result<()> {
         let members = self.members.of(cluster);
+        let with_weight = |value, row| [value, self.rows.weight(row)];
         match self.rows.weights {
-            None => self.by_bands(members, median, |value, _| [value], plain_median, exec),
-            Some(_) => self.by_bands(
-                members,
-                median,
-                |value, row| [value, self.rows.weight(row)],
-                weighted_median,
-                exec,
-            ),
+            None => self.by_column_blocks(members, median, |value, _| [value], plain_median, exec),
+            Some(_) => self.by_column_blocks(members, median, with_weight, weighted_median, exec),
         }
     }
 
-    fn by_bands<T: bytemuck::Pod>(
+    fn by_column_blocks<T: bytemuck::Pod>(
         &self,
         members: &[u32],
         median: &mut [f64],
@@ -48,20 +45,20 @@ impl Medians<'_> {
         let rows = &self.rows;
         let len = members.len();
         let affordable = (self.budget / rows.len()).max(FREE_BYTES / len) / size_of::<T>();
-        let width = affordable.clamp(1, WIDEST_BAND).min(rows.n_features());
-        let mut band = Buffer::<T>::zeroed(len * width)?;
+        let width = affordable.clamp(1, MAX_COLUMNS).min(rows.n_features());
+        let mut columns = Buffer::<T>::zeroed(len * width)?;
         let mut poller = exec.poller();
-        let band = &mut band[..];
+        let columns = &mut columns[..];
         for (first, medians) in (0..).step_by(width).zip(median[..rows.n_features()].chunks_mut(width)) {
             for (index, row) in members.iter().map(|&row| row as usize).enumerate() {
                 poller.tick(16 * width)?;
                 for offset in 0..medians.len() {
                     // Adding zero turns -0 into 0, whose order would otherwise depend on the selection.
-                    band[offset * len + index] =
+                    columns[offset * len + index] =
                         item(rows.matrix.get(rows.matrix_row(row), first + offset) + 0.0, row);
                 }
             }
-            for (median, column) in medians.iter_mut().zip(band.chunks_exact_mut(len)) {
+            for (median, column) in medians.iter_mut().zip(columns.chunks_exact_mut(len)) {
                 poller.tick(16 * len)?;
                 *median = median_of(column, exec)?;
             }
@@ -83,7 +80,8 @@ fn plain_median(values: &mut [[f64; 1]], exec: &Executor) -> Result<f64> {
 fn weighted_median(items: &mut [[f64; 2]], exec: &Executor) -> Result<f64> {
     let weigh =
         |items: &[[f64; 2]]| exec.exact_sum(items.iter().map(|item| item[1])).map(|sum| sum.to_integer());
-    // Narrows to the first value at which twice the weight so far reaches the total.
+    // Bisect for the first value, in sorted order, at which twice the cumulative weight reaches the total. `missing` is the
+    // total minus twice the weight of `items[..low]`.
     let mut missing = weigh(items)?;
     let mut low = 0;
     let mut high = items.len();
@@ -105,7 +103,7 @@ fn weighted_median(items: &mut [[f64; 2]], exec: &Executor) -> Result<f64> {
     }
 }
 
-/// The least or the greatest of some items' values, as `pick` is `min` or `max`.
+/// Reduces the items' values with `pick`, which is `f64::min` or `f64::max`.
 fn extreme<const N: usize>(
     items: &[[f64; N]],
     pick: impl Fn(f64, f64) -> f64,
@@ -119,7 +117,8 @@ fn extreme<const N: usize>(
     Ok(extreme)
 }
 
-/// Quickselect by the items' first values: afterwards none before `index` is greater, and none after it less.
+/// An interruptible quickselect by the items' first values. Afterwards none before `index` is greater than the one at
+/// `index`, and none after it is less.
 fn select<const N: usize>(mut items: &mut [[f64; N]], mut index: usize, exec: &Executor) -> Result<()> {
     while items.len() > MAX_AT_ONCE {
         let len = items.len() as u64;
@@ -131,12 +130,12 @@ fn select<const N: usize>(mut items: &mut [[f64; N]], mut index: usize, exec: &E
             items = &mut items[..less];
             continue;
         }
-        let up_to = less + partition(&mut items[less..], |value| value.total_cmp(&pivot).is_eq(), exec)?;
-        if index < up_to {
+        let n_at_most = less + partition(&mut items[less..], |value| value.total_cmp(&pivot).is_eq(), exec)?;
+        if index < n_at_most {
             return Ok(());
         }
-        items = &mut items[up_to..];
-        index -= up_to;
+        items = &mut items[n_at_most..];
+        index -= n_at_most;
     }
     items.select_nth_unstable_by(index, |a, b| a[0].total_cmp(&b[0]));
     Ok(())
@@ -145,14 +144,14 @@ fn select<const N: usize>(mut items: &mut [[f64; N]], mut index: usize, exec: &E
 /// Puts first the items whose values pass a test, and returns their number.
 fn partition<const N: usize>(
     items: &mut [[f64; N]],
-    passes: impl Fn(f64) -> bool,
+    goes_first: impl Fn(f64) -> bool,
     exec: &Executor,
 ) -> Result<usize> {
     let mut count = 0;
     exec.for_each(2, 0..items.len(), |index| {
-        let passed = passes(items[index][0]);
+        let is_first = goes_first(items[index][0]);
         items.swap(count, index);
-        count += usize::from(passed);
+        count += usize::from(is_first);
         Ok(())
     })?;
     Ok(count)

@@ -1,4 +1,4 @@
-//! The rows of each cluster.
+//! The list of each cluster's rows, for the code that works cluster by cluster.
 
 use crate::base::alloc::{Buffer, zeros};
 use crate::base::error::Result;
@@ -7,19 +7,19 @@ use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
 
 pub(crate) struct Members {
-    /// By cluster, and within a cluster in their given order.
+    /// Sorted by cluster, and within a cluster by row.
     rows: Buffer<u32>,
     /// Where each cluster ends in `rows`.
     ends: Vec<usize>,
 }
 
 impl Members {
-    /// The active rows.
+    /// Groups the [active](Rows::is_active) rows by label.
     pub fn new(rows: &Rows, labels: &[u32], n_clusters: usize, exec: &Executor) -> Result<Self> {
         Self::sorted(labels, n_clusters, |row| rows.is_active(row), exec)
     }
 
-    /// A counting sort by `labels` of the rows to `keep`.
+    /// Groups by label the rows for which `keep` holds.
     pub fn sorted(
         labels: &[u32],
         n_clusters: usize,

@@ -23,8 +23,8 @@ pub(crate) struct Relocations {
 impl Relocations {
     /// In index order, each empty cluster takes the costliest row whose own cluster can spare it.
     ///
-    /// `costliest` lists the active rows of positive cost. A cluster turns down at most its last row,
-    /// so as many candidates as clusters are enough.
+    /// `costliest` lists the active rows of positive cost. A cluster withholds only its last row, so k candidates
+    /// are always enough.
     pub fn choose(sums: &ClusterSums, costliest: RankedRows) -> Result<Self> {
         let mut sizes = collect(sums.iter().map(FixedPoint::size))?;
         let empty = sums.iter().enumerate().filter(|(_, record)| FixedPoint::size(record) == 0);
@@ -64,7 +64,7 @@ impl Relocations {
             let (from, to) = if back { (to as u32, label as u32) } else { (label as u32, to as u32) };
             let (from, to) = records_of_move(records, format.record_len(), from, to);
             let transfer = Transfer { from, to, weight: effective_weight, copies: 1 };
-            if rows.is_sparse() || !format.takes_points() {
+            if rows.is_sparse() || !format.has_vector_path() {
                 entries.clear();
                 rows.push_entries(rank, &mut entries)?;
                 format.move_entries(&entries, transfer);

@@ -27,8 +27,9 @@ pub enum Center {
 pub(crate) struct CenterUpdate {
     pub centers: Centers,
     pub moved: bool,
-    /// The sum of the squared moves, added in an order that only the shape decides.
+    /// The sum of the centres' squared moves. The order of its additions depends on k and the width alone, not on threads.
     pub shift: f64,
+    /// Equal to [`hash_centers`] of `centers`.
     pub hash: u128,
 }
 
@@ -69,7 +70,7 @@ pub(crate) fn hash_centers(centers: &Centers, exec: &Executor) -> Result<u128> {
 }
 
 impl UpdateRule<'_> {
-    /// Moves the `stale` centres, and copies the others.
+    /// Recomputes the `stale` centres, whose clusters have gained or lost a row, and copies the others.
     pub fn apply(&self, old: &Centers, stale: &[bool], exec: &Executor) -> Result<CenterUpdate> {
         let size = part_size(old);
         let stride = old.stride();
@@ -99,8 +100,7 @@ impl UpdateRule<'_> {
         Ok(CenterUpdate { centers, moved, shift: require_unchanged(shift)?, hash })
     }
 
-    /// Writes a cluster's centre. Returns false for a mean with no direction, which leaves the
-    /// centre in place.
+    /// Writes a cluster's new centre. Returns false for a zero mean under cosine, in which case the old centre must stay.
     fn write_center(&self, cluster: usize, center: &mut [f64], exec: &Executor) -> Result<bool> {
         match &self.medians {
             Some(medians) => medians.median(cluster, center, exec)?,

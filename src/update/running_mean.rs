@@ -18,7 +18,7 @@ use crate::kernel::float64;
 use crate::kernel::vectorized;
 use crate::metric::Metric;
 
-/// The centres after they have taken in labelled rows. `counts` is the effective weight that each has had.
+/// Returns the centres after a batch of labelled rows, and adds the rows' weights to `counts`.
 pub(crate) fn update_running_means(
     rows: &Rows,
     labels: &[u32],
@@ -39,7 +39,7 @@ pub(crate) fn update_running_means(
             if members.of(cluster).is_empty() {
                 continue;
             }
-            *count = scratch.take_in(rows, members.of(cluster), center, *count, exec)?;
+            *count = scratch.add_to_mean(rows, members.of(cluster), center, *count, exec)?;
             if rows.metric == Metric::Cosine && float64::normalize(exec.cpu, center).is_zero() {
                 center.copy_from_slice(old.get(cluster));
             }
@@ -61,8 +61,8 @@ struct Scratch {
 }
 
 impl Scratch {
-    /// Moves the mean of a weight of `count` so that it takes in the `members`, and returns the new weight.
-    fn take_in(
+    /// Updates `mean`, which is of rows of total weight `count`, to include the `members`. Returns the new total weight.
+    fn add_to_mean(
         &mut self,
         rows: &Rows,
         members: &[u32],
@@ -78,20 +78,21 @@ impl Scratch {
             return Err(Error::TooLarge);
         }
         let sparse = rows.is_sparse();
-        // Shares of the total, rather than sums, cannot overflow.
+        // Dividing each weight by the total first keeps the sum from overflowing. Adding zero turns -0 into 0, so that sparse
+        // rows, which skip their zeros, give the bits of dense ones.
         vectorized!(exec.cpu, |_simd| {
             mean.iter_mut().for_each(|value| *value = *value * (count / total) + 0.0);
             for row in members {
                 poller.tick(work)?;
-                let share = rows.effective_weight(row) / total;
+                let fraction = rows.effective_weight(row) / total;
                 if sparse {
                     rows.push_entries(row, &mut self.entries)?;
                     self.entries
                         .drain(..)
-                        .for_each(|entry| mean[entry.column as usize] += share * entry.value);
+                        .for_each(|entry| mean[entry.column as usize] += fraction * entry.value);
                 } else {
                     let point = rows.gather(exec.cpu, RowSet::Range(row..row + 1), &mut self.dense)?;
-                    mean.iter_mut().zip(point).for_each(|(value, point)| *value += share * point);
+                    mean.iter_mut().zip(point).for_each(|(value, point)| *value += fraction * point);
                 }
             }
             Ok(total)

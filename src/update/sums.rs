@@ -1,4 +1,4 @@
-//! The exact sums of every cluster. Those of disjoint rows merge in any order.
+//! The exact sums of all clusters, one [`FixedPoint`] record each. Sums over disjoint rows merge in any order.
 
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +27,7 @@ impl ClusterSums {
         &self.records[cluster * self.format.record_len()..][..self.format.record_len()]
     }
 
-    /// Which clusters have rows, and have gained or lost one since this was last asked.
+    /// For each cluster, whether its centre needs recomputing: it has rows, and has gained or lost one since the last call.
     pub fn take_stale(&mut self) -> Result<Vec<bool>> {
         let records = self.records.chunks_exact_mut(self.format.record_len());
         collect(records.map(|record| FixedPoint::take_touched(record) && FixedPoint::size(record) > 0))

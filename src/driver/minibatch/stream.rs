@@ -2,7 +2,7 @@
 
 use crate::base::alloc::{collect, zeros};
 use crate::base::error::{Error, Result, require_shape};
-use crate::base::float::{magnitude_bits, power_of_two_factors};
+use crate::base::float::{PowerOfTwo, magnitude_bits};
 use crate::base::random::Random;
 use crate::data::centers::{Centers, is_finite, round_to_dtype};
 use crate::query::labelling::Labelling;
@@ -71,10 +71,9 @@ impl StreamState {
     fn starved(&self, ratio: f64) -> Result<Vec<usize>> {
         // A power of two brings the counts near 1, where their product with the ratio cannot underflow.
         let busiest = self.counts.iter().copied().fold(0.0, f64::max);
-        let [first, second] = power_of_two_factors(-magnitude_bits(busiest));
-        let scaled = |count: f64| count * first * second;
+        let scale = PowerOfTwo::new(-magnitude_bits(busiest));
         let mut starved = collect(0..self.counts.len())?;
-        starved.retain(|&center| scaled(self.counts[center]) < ratio.min(1.0) * scaled(busiest));
+        starved.retain(|&center| scale.times(self.counts[center]) < ratio.min(1.0) * scale.times(busiest));
         Ok(starved)
     }
 
