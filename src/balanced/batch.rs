@@ -1,8 +1,9 @@
 //! Lower bounds on the move costs of a batch of one cluster's rows, so that few exact costs are needed.
 //!
-//! A batch is scored many times, against one centre or all. So its rows are encoded once, into tiles of their own. Each row
-//! also gets a linear function that turns its score for any centre into a lower bound on its move cost to that centre.
-//! If the filter has no tiles, or is too coarse, the referee's estimates give the bounds instead.
+//! A batch is scored many times, against one centre or all. So its rows are encoded once, into tiles of their
+//! own. Each row also gets a linear function that turns its score for any centre into a lower bound on its
+//! move cost to that centre. If the filter has no tiles, or is too coarse, the referee's estimates give the
+//! bounds instead.
 
 use fearless_simd::{f32x16, prelude::*};
 
@@ -36,7 +37,8 @@ pub(super) struct RowBatch {
     pub margin: f64,
     /// The encoded rows. Empty if the referee gives the bounds.
     tiles: Vec<Line>,
-    /// For each tile, its rows' `[slope, base]`, with `move cost >= slope * score - base` in the units of scores.
+    /// For each tile, its rows' `[slope, base]`, with `move cost >= slope * score - base` in the units of
+    /// scores.
     linear_bounds: Vec<[Line; 2]>,
 }
 
@@ -50,8 +52,8 @@ impl RowBatch {
         (self.tiles, self.linear_bounds) = Default::default();
     }
 
-    /// Stops bounding the rows that have left the cluster `own`. As its price rises, their reduced costs turn negative,
-    /// and would make every other cluster seem near.
+    /// Stops bounding the rows that have left the cluster `own`. As its price rises, their reduced costs turn
+    /// negative, and would make every other cluster seem near.
     pub fn forget_departed(&mut self, own: u32, labels: &[u32]) {
         if !self.is_encoded() {
             return self.rows.retain(|&row| labels[row as usize] == own);
@@ -84,8 +86,8 @@ impl<'a> MoveBounder<'a> {
 
     /// Makes a batch of `rows` from the cluster `own`.
     ///
-    /// A move cost is the weighted cost for the other centre minus that for `own`. `tangent` bounds the first from below, as
-    /// a linear function of the score. The score for `own` bounds the second from above.
+    /// A move cost is the weighted cost for the other centre minus that for `own`. `tangent` bounds the first
+    /// from below, as a linear function of the score. The score for `own` bounds the second from above.
     pub fn new_batch(&mut self, own: u32, rows: Vec<u32>, margin: f64) -> Result<RowBatch> {
         let mut batch = RowBatch { rows, margin, ..RowBatch::default() };
         let screen = self.screen;
@@ -98,7 +100,7 @@ impl<'a> MoveBounder<'a> {
             vectorized!(screen.context.exec.cpu, |simd| {
                 for (tile, scores) in (first..).zip(scores) {
                     let rows = batch.rows[tile * TILE..].iter().map(|&row| row as usize);
-                    let [light, heavy] = screen.relative_weights(rows).map(|shares| shares.load(simd));
+                    let [light, heavy] = screen.relative_weights(rows).map(|weights| weights.load(simd));
                     let bounds = centers.bounds(simd, &batch.tiles[tile * stride..][..stride]);
                     let upper = bounds.upper(scores.load(simd));
                     let (slope, offset) = bounds.tangent(upper);
@@ -112,8 +114,9 @@ impl<'a> MoveBounder<'a> {
         Ok(batch)
     }
 
-    /// Lowers each `least[j]`, where necessary, until it is a lower bound on the batch's move costs to centre `j`.
-    pub fn bound_all_targets(&mut self, own: u32, batch: &RowBatch, least: &mut [f64]) -> Result<()> {
+    /// Lowers each `least[j]`, where necessary, until it is a lower bound on the batch's move costs to centre
+    /// `j`.
+    pub fn bound_all_centers(&mut self, own: u32, batch: &RowBatch, least: &mut [f64]) -> Result<()> {
         let screen = self.screen;
         let Some(centers) = screen.tile_centers().filter(|_| batch.is_encoded()) else {
             for &row in &batch.rows {
@@ -191,8 +194,8 @@ impl<'a> MoveBounder<'a> {
         })
     }
 
-    /// Scores the batch against the centres in `list`, a few tiles at a time. `take` gets the index of the first of those
-    /// tiles, and `list.len()` lines of scores for each.
+    /// Scores the batch against the centres in `list`, a few tiles at a time. `take` gets the index of the
+    /// first of those tiles, and `list.len()` lines of scores for each.
     fn score(
         &mut self,
         centers: &TileCenters,

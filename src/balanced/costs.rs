@@ -1,7 +1,9 @@
-//! The cost matrix of the transportation problem. It is too large to store, so its entries are computed on demand.
+//! The cost matrix of the transportation problem. It is too large to store, so its entries are computed on
+//! demand.
 //!
-//! An entry is the float64 product of a row's weight and the referee's cost, truncated to an [`IntCost`]. Both factors are
-//! first scaled by powers of two, which changes no bit of the product, so that the greatest possible entry just fits.
+//! An entry is the float64 product of a row's weight and the referee's cost, truncated to an [`IntCost`].
+//! Both factors are first scaled by powers of two, which changes no bit of the product, so that the greatest
+//! possible entry just fits.
 
 use std::sync::OnceLock;
 
@@ -47,7 +49,8 @@ impl CostScale {
         })
     }
 
-    /// A referee's cost of 1, at a [relative weight](Self::relative_weight) of 1, is scaled to `2^exponent()`.
+    /// A referee's cost of 1, at a [relative weight](Self::relative_weight) of 1, is scaled to
+    /// `2^exponent()`.
     pub fn exponent(&self) -> i32 {
         self.precision.max_exponent - self.cost_bits
     }
@@ -57,7 +60,8 @@ impl CostScale {
         self.exponent() - self.weight_bits
     }
 
-    /// What a bound on the difference of two costs must allow for their truncation to integers, and for underflow.
+    /// What a bound on the difference of two costs must allow for their truncation to integers, and for
+    /// underflow.
     #[inline(always)]
     pub fn truncation_error(&self) -> f64 {
         8.0 * power_of_two(self.precision.unit_exponent)
@@ -74,7 +78,8 @@ impl CostScale {
         self.cost_factor.times(cost) * scaled_weight
     }
 
-    /// A lower bound on a move cost, from the referee's estimates for the row's `own` centre and for the centre `to`.
+    /// A lower bound on a move cost, from the referee's estimates for the row's `own` centre and for the
+    /// centre `to`.
     #[inline(always)]
     fn bound_move_cost(&self, scaled_weight: f64, own: f64, to: f64) -> f64 {
         // `CLEAR_GAP` covers the error of the estimates and the rounding of this expression.
@@ -102,10 +107,11 @@ fn cost_bound(stats: &Stats, centers: &Centers, exec: &Executor) -> Result<f64> 
 /// The referee's costs of one row for all centres, once they have been computed.
 pub(super) type CachedCosts = OnceLock<Vec<f64>>;
 
-/// Empty cache entries for as many of the first rows as fit in `MAX_BYTES`, or for none if a cache does not pay.
+/// Empty cache entries for as many of the first rows as fit in `MAX_BYTES`, or for none if a cache does not
+/// pay.
 ///
-/// With one or two rows per cluster, as in a matching of centres, each row moves many times, and each move needs the
-/// row's costs for all centres. For wide rows that is nearly all of the work.
+/// With one or two rows per cluster, as in a matching of centres, each row moves many times, and each move
+/// needs the row's costs for all centres. For wide rows that is nearly all of the work.
 pub(super) fn new_cache(rows: &Rows, n_clusters: usize) -> Result<Vec<CachedCosts>> {
     const MIN_FEATURES: usize = 32;
     const MAX_BYTES: usize = 128 << 20;
@@ -113,7 +119,8 @@ pub(super) fn new_cache(rows: &Rows, n_clusters: usize) -> Result<Vec<CachedCost
     filled(if pays { rows.len().min(MAX_BYTES / 8 / n_clusters) } else { 0 }, OnceLock::new())
 }
 
-/// All that defines the entries of the matrix. Threads share it, and each reads entries through its own [`RowCosts`].
+/// All that defines the entries of the matrix. Threads share it, and each reads entries through its own
+/// [`RowCosts`].
 #[derive(Clone, Copy)]
 pub(super) struct CostMatrix<'a> {
     pub rows: &'a Rows<'a>,
@@ -226,20 +233,21 @@ impl<'a> RowCosts<'a> {
         self.cost(center).map(|cost| self.to_int_cost(cost))
     }
 
-    /// Whether centres that tie with integer costs provably tie with exact costs too. They do if the truncation took
-    /// nothing from any of the costs, or the same from all.
+    /// Whether centres that tie with integer costs provably tie with exact costs too. They do if the
+    /// truncation took nothing from any of the costs, or the same from all.
     pub fn tie_is_exact(&self, choices: &[CenterCost]) -> bool {
         // A product of zero from two positive factors has underflowed.
         let is_whole = |choice: &CenterCost| match self.weigh(choice.cost) {
             0.0 => choice.cost == 0.0 || self.weight == 0.0,
-            charge => charge.fract() == 0.0,
+            weighted => weighted.fract() == 0.0,
         };
         self.matrix.scale.precision.is_exact()
             || choices.iter().all(is_whole)
             || choices.iter().all(|choice| choice.cost == choices[0].cost)
     }
 
-    /// A lower bound on the move cost from `own` to each centre. That is quicker than computing the integer costs.
+    /// A lower bound on the move cost from `own` to each centre. That is quicker than computing the integer
+    /// costs.
     pub fn bound_move_costs(&mut self, own: u32) -> Result<&mut [f64]> {
         let CostMatrix { centers, scale, .. } = self.matrix;
         let lower = ensure_len(&mut self.move_bounds, centers.len())?;

@@ -1,7 +1,8 @@
 //! One edge of the residual graph: the rows that are cheapest to move from one cluster to one other.
 //!
-//! Each augmenting path over the edge takes its cheapest row away, so the edge keeps a short priority queue of the next
-//! ones, with a lower bound for all other rows. When the queue can no longer prove which row is cheapest, it is refilled.
+//! Each augmenting path over the edge takes its cheapest row away, so the edge keeps a short priority queue
+//! of the next ones, with a lower bound for all other rows. When the queue can no longer prove which row is
+//! cheapest, it is refilled.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -24,7 +25,8 @@ pub(super) struct Edge<I> {
     unqueued_bound: I,
     /// Rows that have left the cluster are dropped when they come to the top.
     queue: BinaryHeap<Queued<I>>,
-    /// How many rows the next refill aims to queue. It doubles with each full refill, so only busy edges take much memory.
+    /// How many rows the next refill aims to queue. It doubles with each full refill, so only busy edges take
+    /// much memory.
     capacity: usize,
 }
 
@@ -66,7 +68,8 @@ impl<I: IntCost> Edge<I> {
         if !self.would_queue(move_cost) {
             return Ok(());
         }
-        // Arrivals must not grow the queue without limit. The least move cost so far bounds all the dropped rows.
+        // Arrivals must not grow the queue without limit. The least move cost so far bounds all the dropped
+        // rows.
         if self.queue.len() >= 2 * self.capacity {
             self.queue.clear();
             (self.unqueued_bound, self.row) = (self.move_cost, None);
@@ -95,8 +98,8 @@ impl<I: IntCost> Edge<I> {
 
 /// An edge's next queue, while the cluster's batches are read.
 ///
-/// `least` is the least move cost found. Invariant: `least <= unqueued_bound`, and `unqueued_bound` is at most the move cost
-/// of each row that was read or skipped and is not in `kept`.
+/// `least` is the least move cost found. Invariant: `least <= unqueued_bound`, and `unqueued_bound` is at
+/// most the move cost of each row that was read or skipped and is not in `kept`.
 pub(super) struct Refill<I> {
     kept: Vec<Queued<I>>,
     capacity: usize,
@@ -105,7 +108,8 @@ pub(super) struct Refill<I> {
 }
 
 impl<I: IntCost> Refill<I> {
-    /// Whether the remaining rows, whose move costs are at least `bound`, can be skipped because none is cheaper than `least`.
+    /// Whether the remaining rows, whose move costs are at least `bound`, can be skipped because none is
+    /// cheaper than `least`.
     pub fn stops_at(&mut self, bound: I) -> bool {
         let stops = self.least <= bound;
         if stops {
@@ -119,8 +123,8 @@ impl<I: IntCost> Refill<I> {
         I::rounded_up(self.unqueued_bound)
     }
 
-    /// Computes the exact move costs of the `capacity` rows with the lowest bounds, and of any other row that might be the
-    /// cheapest.
+    /// Computes the exact move costs of the `capacity` rows with the lowest bounds, and of any other row that
+    /// might be the cheapest.
     pub fn offer(
         &mut self,
         rows: &mut [BoundedRow],

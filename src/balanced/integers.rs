@@ -1,9 +1,10 @@
-//! The integer types in which the solver adds costs and prices, so that sums are exact and ties can be recognised.
+//! The integer types in which the solver adds costs and prices, so that sums are exact and ties can be
+//! recognised.
 //!
-//! A weighted cost is a float64, and a fixed-point integer that holds every float64 takes over 2,000 bits. Nearly all data
-//! needs far fewer. So the solver is generic over [`IntCost`]. It starts with `i128`, in which the greatest possible cost has
-//! 100 bits and anything below one *unit*, the integer 1, is truncated. It moves to [`Wide`] and then to [`Widest`] only if the
-//! truncation could have decided a label.
+//! A weighted cost is a float64, and a fixed-point integer that holds every float64 takes over 2,000 bits.
+//! Nearly all data needs far fewer. So the solver is generic over [`IntCost`]. It starts with `i128`, in
+//! which the greatest possible cost has 100 bits and anything below one *unit*, the integer 1, is truncated.
+//! It moves to [`Wide`] and then to [`Widest`] only if the truncation could have decided a label.
 
 use std::ops::{Add, Neg, Sub};
 
@@ -13,7 +14,8 @@ use bnum::{Int, Uint};
 use crate::base::float::{MIN_EXPONENT, power_of_two, split_float};
 use crate::exact::referee::CLEAR_GAP;
 
-/// 512 bits (`Int` counts bytes). That is enough for ordinary rows beside a fill value as large as `f32::MAX`.
+/// 512 bits (`Int` counts bytes). That is enough for ordinary rows beside a fill value as large as
+/// `f32::MAX`.
 pub(super) type Wide = Int<64>;
 /// 2,112 bits, which hold every cost exactly.
 pub(super) type Widest = Int<264>;
@@ -96,8 +98,8 @@ impl IntCost for i128 {
         }
     }
 
-    /// Converts the two halves with one instruction each. In a negative number they have opposite signs, so the rounding
-    /// error of the low half is not small relative to the sum. The added 2^12 covers it.
+    /// Converts the two halves with one instruction each. In a negative number they have opposite signs, so
+    /// the rounding error of the low half is not small relative to the sum. The added 2^12 covers it.
     #[inline(always)]
     fn rounded_up(self) -> f64 {
         let approximate = (self >> 63) as i64 as f64 * power_of_two(63) + (self as i64 & i64::MAX) as f64;
@@ -114,8 +116,8 @@ impl IntCost for i128 {
 }
 
 impl<const BYTES: usize> IntCost for Int<BYTES> {
-    /// Costs stay below `2^990`, so that a sum of prices is finite as a float. [`Widest`] spends its other bits below 1,
-    /// down to the least subnormal.
+    /// Costs stay below `2^990`, so that a sum of prices is finite as a float. [`Widest`] spends its other
+    /// bits below 1, down to the least subnormal.
     const PRECISION: Precision = match Self::BITS - SPARE_BITS - 4 {
         bits @ ..990 => Precision { max_exponent: bits as i32, unit_exponent: 0 },
         _ => Precision { max_exponent: 990, unit_exponent: MIN_EXPONENT },

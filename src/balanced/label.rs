@@ -1,6 +1,7 @@
 //! Labels a level's rows under fixed prices, which establishes condition 1 of [the solver](super).
 //!
-//! The [`Screen`] decides a row if it can prove a positive margin. The referee decides the others, and finds the ties.
+//! The [`Screen`] decides a row if it can prove a positive margin. The referee decides the others, and finds
+//! the ties.
 
 use super::costs::RowCosts;
 use super::integers::IntCost;
@@ -15,7 +16,8 @@ use crate::exec::executor::blocks;
 use crate::kernel::tile::TILE;
 
 impl Level<'_> {
-    /// Puts each row in a cluster that minimises its cost plus price, and stores its margin. Returns the cluster sizes.
+    /// Puts each row in a cluster that minimises its cost plus price, and stores its margin. Returns the
+    /// cluster sizes.
     pub fn label_by_price<I: IntCost>(
         &mut self,
         prices: &Prices<I>,

@@ -1,12 +1,13 @@
 //! The edges out of one cluster, computed only as far as the shortest paths need them.
 //!
-//! The edge to cluster `j` needs the least move cost to `j` over this cluster's rows. Computing all edges would take the
-//! whole cost matrix, but a path uses only rows near a boundary, and only edges to adjacent clusters. So there are two
-//! kinds of laziness:
+//! The edge to cluster `j` needs the least move cost to `j` over this cluster's rows. Computing all edges
+//! would take the whole cost matrix, but a path uses only rows near a boundary, and only edges to adjacent
+//! clusters. So there are two kinds of laziness:
 //!
-//! - Rows start *inactive*, and are covered by their margins alone. They are activated in batches, smallest margin first.
-//! - Other clusters start *far*, and share one bound. The closest become *near*, with a bound each. A near cluster gets
-//!   an [`Edge`], with exact move costs, when a search reaches its bound.
+//! - Rows start *inactive*, and are covered by their margins alone. They are activated in batches, smallest
+//!   margin first.
+//! - Other clusters start *far*, and share one bound. The closest become *near*, with a bound each. A near
+//!   cluster gets an [`Edge`], with exact move costs, when a search reaches its bound.
 //!
 //! Invariant, for each row `i` of this cluster and each other cluster `j`:
 //!
@@ -67,11 +68,13 @@ pub(super) struct LazyEdges<'a, I> {
     /// The rows that paths have brought from other clusters. They count as active.
     arrivals: RowBatch,
     pub edges: Vec<Edge<I>>,
-    /// The queue capacity of a new edge. It is low in a small cluster, where few rows will ever take the same edge.
+    /// The queue capacity of a new edge. It is low in a small cluster, where few rows will ever take the same
+    /// edge.
     initial_capacity: usize,
     near: Vec<NearCluster>,
     /// The limit on `near.len()`. It doubles whenever it keeps `far_bound` too low for a search to go on.
     max_near: usize,
+    /// These three are the bounds of the invariant at the top of this file.
     pub near_bound: I,
     pub far_bound: I,
     pub inactive_bound: I,
@@ -123,8 +126,9 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
 
     /// Recomputes the bounds for all clusters without an edge, and makes the `max_near` closest ones near.
     ///
-    /// Returns a bound like `far_bound` that covers only the far clusters that are `wanted`. Repeated calls raise it above
-    /// `needed`, since `max_near` grows. `far_bound` itself covers all far clusters, and may stay lower.
+    /// Returns a bound like `far_bound` that covers only the far clusters that are `wanted`. Repeated calls
+    /// raise it above `needed`, since `max_near` grows. `far_bound` itself covers all far clusters, and may
+    /// stay lower.
     pub fn choose_near(
         &mut self,
         needed: I,
@@ -136,22 +140,23 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
         let mut least = filled(prices.n_clusters(), f64::INFINITY)?;
         for batch in self.batches.iter_mut().chain([&mut self.arrivals]) {
             batch.forget_departed(self.cluster, labels);
-            bounder.bound_all_targets(self.cluster, batch, &mut least)?;
+            bounder.bound_all_centers(self.cluster, batch, &mut least)?;
         }
         let mut others = collect((0..least.len()).map(|to| (least[to] + prices.lower[to], to as u32)))?;
         // Remove this cluster, and those that have an edge.
         self.edges.iter().for_each(|edge| others[edge.to as usize].1 = self.cluster);
         others.retain(|other| other.1 != self.cluster);
         let mut bound: I = split_nearest(&mut others, self.max_near);
-        // More than `max_near` clusters seem to have a reduced cost of zero, and each would get an edge. The likely cause
-        // is a filter too coarse for this data, as when the centres are very distant. So let the referee give the bounds.
+        // More than `max_near` clusters seem to have a reduced cost of zero, and each would get an edge. The
+        // likely cause is a filter too coarse for this data, as when the centres are very distant. So let the
+        // referee give the bounds.
         if bound <= prices.exact[self.cluster as usize] && self.batches.iter().any(RowBatch::is_encoded) {
             self.batches.iter_mut().for_each(RowBatch::drop_tiles);
             return self.choose_near(needed, wanted, prices, labels, bounder);
         }
         self.far_bound = bound;
-        // When a search must cross a gap in the data, all the clusters that it has settled are within `needed` of each
-        // other. Making them all near would take k² memory.
+        // When a search must cross a gap in the data, all the clusters that it has settled are within
+        // `needed` of each other. Making them all near would take k² memory.
         if bound <= needed && self.max_near >= MANY_NEAR {
             let unwanted = others.iter().filter(|other| !wanted(other.1)).map(|other| other.0);
             self.far_bound = I::rounded_down(unwanted.fold(f64::INFINITY, f64::min));
@@ -171,8 +176,8 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
 
     /// Activates the next batch of rows, smallest margin first.
     ///
-    /// The first batch has every row of zero margin plus `8 sqrt(size)`, which covers the error of prices from a sample.
-    /// Each later one is four times larger.
+    /// The first batch has every row of zero margin plus `8 sqrt(size)`, which covers the error of prices
+    /// from a sample. Each later one is four times larger.
     pub fn activate_batch(
         &mut self,
         prices: &Prices<I>,
@@ -194,34 +199,31 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
                 self.initial_prices[self.cluster as usize] + I::rounded_down(self.inactive_margin);
         }
         let activated = self.inactive.split_off_mut(..count).expect("count is at most their number");
-        let batch = bounder.new_batch(
-            self.cluster,
-            collect(activated.iter().map(|entry| entry.0 as u32))?,
-            margin,
-        )?;
-        push(&mut self.batches, batch)?;
+        let rows = collect(activated.iter().map(|entry| entry.0 as u32))?;
+        push(&mut self.batches, bounder.new_batch(self.cluster, rows, margin)?)?;
         if self.batches.len() == 1 && self.edges.is_empty() {
             return self.choose_near(-I::INFINITY, |_| true, prices, labels, bounder).map(drop);
         }
         let mut least = filled(prices.n_clusters(), f64::INFINITY)?;
-        bounder.bound_all_targets(self.cluster, &self.batches[self.batches.len() - 1], &mut least)?;
+        bounder.bound_all_centers(self.cluster, &self.batches[self.batches.len() - 1], &mut least)?;
         for edge in &mut self.edges {
             edge.lower_unqueued_bound(take_bound(&mut least, edge.to));
         }
-        self.lower_bounds_for_new_rows(&mut least, prices);
+        self.cover_new_rows(&mut least, prices);
         Ok(())
     }
 
     /// Restores the invariant for near and far clusters after rows have become active.
     ///
-    /// `bounds[j]` is a lower bound on those rows' move costs to `j`, or infinity if `j` has an edge. It is overwritten.
-    fn lower_bounds_for_new_rows(&mut self, bounds: &mut [f64], prices: &Prices<I>) {
+    /// `bounds[j]` is a lower bound on those rows' move costs to `j`, or infinity if `j` has an edge. It is
+    /// overwritten.
+    fn cover_new_rows(&mut self, bounds: &mut [f64], prices: &Prices<I>) {
         let lower = |least: f64, other: f64| if other < least { other } else { least };
         let mut nearest = f64::INFINITY;
-        for neighbor in &mut self.near {
-            let bound = std::mem::replace(&mut bounds[neighbor.center as usize], f64::INFINITY);
-            neighbor.least = lower(neighbor.least, bound);
-            nearest = lower(nearest, neighbor.total(prices));
+        for near in &mut self.near {
+            let bound = std::mem::replace(&mut bounds[near.center as usize], f64::INFINITY);
+            near.least = lower(near.least, bound);
+            nearest = lower(nearest, near.total(prices));
         }
         self.near_bound = I::rounded_down(nearest);
         if 1 + self.near.len() + self.edges.len() < bounds.len() {
@@ -273,6 +275,8 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
         let mut refill = self.edges[index].begin_refill();
         let mut listed: Vec<BoundedRow> = Vec::new();
         let batches = self.batches.iter().map(|batch| (batch, self.batch_bound(batch, to)));
+        // Arrivals have no margin, so they are never skipped. They follow the first batch, which usually has
+        // the cheapest row.
         for (batch, bound) in
             batches.clone().take(1).chain([(&self.arrivals, -I::INFINITY)]).chain(batches.skip(1))
         {
@@ -304,7 +308,7 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
                 edge.offer(row, costs.int_cost::<I>(edge.to)? - own_cost)?;
             }
         }
-        self.lower_bounds_for_new_rows(&mut costs.move_bounds, prices);
+        self.cover_new_rows(&mut costs.move_bounds, prices);
         Ok(())
     }
 
@@ -318,7 +322,8 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
         }
     }
 
-    /// Passes to `take` every row that may have a reduced cost of zero, and perhaps some that have left this cluster.
+    /// Passes to `take` every row that may have a reduced cost of zero, and perhaps some that have left this
+    /// cluster.
     ///
     /// It frees the edges, so it must be the last call.
     pub fn list_ties(

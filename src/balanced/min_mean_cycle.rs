@@ -1,11 +1,12 @@
 //! Changes node prices so that the least slack (reduced cost) of a graph's edges is as large as it can be.
 //!
-//! Raising each node's price by `rise[node]` changes an edge's slack by `rise[to] - rise[from]`, which keeps the sum around
-//! any cycle. So the least slack can be made as large as the minimum cycle mean, and no larger: Karp, "A characterization
-//! of the minimum cycle mean in a digraph" (1978).
+//! Raising each node's price by `rise[node]` changes an edge's slack by `rise[to] - rise[from]`, which keeps
+//! the sum around any cycle. So the least slack can be made as large as the minimum cycle mean, and no
+//! larger: Karp, "A characterization of the minimum cycle mean in a digraph" (1978).
 //!
-//! One such round may leave all edges as tight as those of the worst cycle, whose mean is zero if two rows tie. So the
-//! tightest cycles are contracted into single nodes, whose prices then move together, and the rest is solved again:
+//! One such round may leave all edges as tight as those of the worst cycle, whose mean is zero if two rows
+//! tie. So the tightest cycles are contracted into single nodes, whose prices then move together, and the
+//! rest is solved again:
 //!
 //! ```text
 //! mean = 0
@@ -21,7 +22,8 @@ use crate::base::error::Result;
 use crate::base::float::power_of_two;
 use crate::exec::executor::{Executor, Poller};
 
-/// Cycles within this factor of the tightest are contracted with it. One cycle at a time would take a round per node.
+/// Cycles within this factor of the tightest are contracted with it. One cycle at a time would take a round
+/// per node.
 const CONTRACTED_RANGE: f64 = 8.0;
 /// The relative precision of the minimum cycle mean. It is far above the rounding error of a path's sum.
 const TOLERANCE: f64 = power_of_two(-20);
@@ -33,13 +35,15 @@ pub(super) struct Edge {
     pub to: usize,
     /// Never negative.
     pub slack: f64,
-    /// If false, the slack only has to stay at least zero, and the edge does not count in the divisor of a cycle's mean.
+    /// If false, the slack only has to stay at least zero, and the edge does not count in the divisor of a
+    /// cycle's mean.
     pub wants_slack: bool,
 }
 
 /// Calls `raise(node, rise)` for each node in each round. The result does not depend on the order of `edges`.
 ///
-/// The caller adds up the rises, since those of different rounds may differ too much in size for a float to hold their sum.
+/// The caller adds up the rises, since those of different rounds may differ too much in size for a float to
+/// hold their sum.
 pub(super) fn maximize_slack(
     mut edges: Vec<Edge>,
     n_nodes: usize,
@@ -99,10 +103,11 @@ impl<'a> Graph<'a> {
 
     /// The minimum cycle mean, and rises that give each edge that slack.
     ///
-    /// This is Dinkelbach's method: try a value, and if some cycle has a lower mean, try just below that mean next.
+    /// This is Dinkelbach's method: try a value, and if some cycle has a lower mean, try just below that mean
+    /// next.
     fn min_cycle_mean(&self, poller: &mut Poller) -> Result<(f64, Vec<f64>)> {
-        // Start at or above the mean of any cycle. A cycle has at most three edges that want no slack: into and out of the
-        // sink, and out of the node that stands for far clusters.
+        // Start at or above the mean of any cycle. A cycle has at most three edges that want no slack: into
+        // and out of the sink, and out of the node that stands for far clusters.
         let mut mean = 4.0 * self.edges.iter().map(|edge| edge.slack).fold(0.0, f64::max);
         let mut rises = zeros(self.n_nodes())?;
         while let Some(lower) = self.find_rises(mean, &mut rises, poller)? {
@@ -111,8 +116,8 @@ impl<'a> Graph<'a> {
         Ok((mean, rises))
     }
 
-    /// Looks for `rises` that give each edge the `wanted` slack, by the Bellman-Ford method. Returns `None` if it has found
-    /// them, and else the mean of a cycle that rules them out.
+    /// Looks for `rises` that give each edge the `wanted` slack, by the Bellman-Ford method. Returns `None`
+    /// if it has found them, and else the mean of a cycle that rules them out.
     fn find_rises(&self, wanted: f64, rises: &mut [f64], poller: &mut Poller) -> Result<Option<f64>> {
         rises.fill(0.0);
         let mut last_edges = filled(self.n_nodes(), NONE)?;
@@ -141,7 +146,8 @@ impl<'a> Graph<'a> {
         Ok(None)
     }
 
-    /// The least mean of any cycle in the predecessor graph, in which `edges_into[node]` is the one edge into `node`, or `NONE`.
+    /// The least mean of any cycle in the predecessor graph, in which `edges_into[node]` is the one edge into
+    /// `node`, or `NONE`.
     fn least_cycle_among(&self, edges_into: &[usize]) -> Result<Option<f64>> {
         let mut first_walk = filled(self.n_nodes(), NONE)?;
         let mut least = None;
@@ -166,8 +172,8 @@ impl<'a> Graph<'a> {
         Ok(least)
     }
 
-    /// Each node's strongly connected component among the edges of at most `max_slack`, by Gabow's path-based search.
-    /// The components are numbered in the order of their first nodes.
+    /// Each node's strongly connected component among the edges of at most `max_slack`, by Gabow's path-based
+    /// search. The components are numbered in the order of their first nodes.
     fn strong_components(&self, max_slack: f64, poller: &mut Poller) -> Result<Vec<usize>> {
         let mut next_edges = collect(self.starts.iter().copied())?;
         // A node's position in `open`, which holds the nodes that have been met and have no component yet.

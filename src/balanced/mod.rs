@@ -1,28 +1,33 @@
-//! Size limits: the cheapest assignment of rows to centres in which each cluster's size stays within its limits.
+//! Size limits: the cheapest assignment of rows to centres in which each cluster's size stays within its
+//! limits.
 //!
-//! This is the assignment step of Bradley, Bennett and Demiriz, "Constrained k-means clustering" (2000). They hand it to
-//! a general solver. This module never builds the n x k cost matrix, and its work follows the rows that must move.
+//! This is the assignment step of Bradley, Bennett and Demiriz, "Constrained k-means clustering" (2000). They
+//! hand it to a general solver. This module never stores the n x k cost matrix, and computes exact costs only
+//! near the clusters' boundaries.
 //!
 //! # The problem
 //!
-//! Let `cost(i, j)` be row `i`'s weight times the referee's cost for centre `j`. (docs/contract.md calls it the charge.)
+//! Let `cost(i, j)` be row `i`'s weight times the referee's cost for centre `j`. (docs/contract.md calls it
+//! the charge.)
 //!
 //! ```text
 //! minimise the sum over i of cost(i, label[i]),    subject to min[j] <= size[j] <= max[j] for each cluster j
 //! ```
 //!
-//! That is a transportation problem, or a min-cost flow: each row sends one unit to a cluster, and each cluster `j` sends
-//! between `min[j]` and `max[j]` units on to one *sink* node. (This is the sink of a flow network, not that of a search.)
+//! That is a transportation problem, or a min-cost flow: each row sends one unit to a cluster, and each
+//! cluster `j` sends between `min[j]` and `max[j]` units on to one *sink* node. (This is the sink of a flow
+//! network, not that of a search.)
 //!
 //! # The optimality condition
 //!
-//! Give each cluster a dual price. The labels are optimal if they meet the limits, and complementary slackness holds:
+//! Give each cluster a dual price. The labels are optimal if they meet the limits, and complementary
+//! slackness holds:
 //!
 //! 1. Each row is in a cluster `j` that minimises `cost(i, j) + price[j]`.
 //! 2. `price[j] > 0` only if `size[j] = max[j]`, and `price[j] < 0` only if `size[j] = min[j]`.
 //!
-//! So a positive price keeps rows out of a full cluster, and a negative one draws rows into a cluster that needs them.
-//! Three terms recur, for a row `i` in cluster `a` and another cluster `b`:
+//! So a positive price keeps rows out of a full cluster, and a negative one draws rows into a cluster that
+//! needs them. Three terms recur, for a row `i` in cluster `a` and another cluster `b`:
 //!
 //! - The *move cost* is `cost(i, b) - cost(i, a)`. It does not depend on the prices.
 //! - The *reduced cost* is the move cost plus `price[b] - price[a]`. Condition 1 says that none is negative.
@@ -31,23 +36,26 @@
 //! # The steps of one assignment
 //!
 //! 1. Start from the prices of the previous pass, since the centres have usually moved little.
-//! 2. Label each row by condition 1. A filter decides most rows and bounds their margins, and the referee decides the
-//!    rest: [`label`], [`screen`].
-//! 3. If the sizes are far from the limits, solve the same problem on a quarter of the rows, recursively, take its
-//!    prices, and label again: [`multiscale`], [`coarsen`].
-//! 4. Remove the imbalance that is left by successive shortest paths. Each augmenting path moves a chain of rows and
-//!    raises prices, so that condition 1 stays true: [`rebalance`], [`shortest_paths`]. The paths need the cheapest row
-//!    to move between two clusters, which is found lazily, from lower bounds: [`lazy_edges`], [`edge`], [`batch`].
-//! 5. Of the optimal assignments, pick the one that the contract names, so that the result does not depend on the start
-//!    or on any filter: [`ties`].
+//! 2. Label each row by condition 1. A filter decides most rows and bounds their margins, and the referee
+//!    decides the rest: [`label`], [`screen`].
+//! 3. If the sizes are far from the limits, solve the same problem on a quarter of the rows, recursively,
+//!    take its prices, and label again: [`multiscale`], [`coarsen`].
+//! 4. Use successive shortest paths to remove the remaining imbalance. Each augmenting path moves a chain of
+//!    rows and raises prices, so that condition 1 stays true: [`rebalance`], [`shortest_paths`]. The paths
+//!    need the cheapest row to move between two clusters, which is found lazily, from lower bounds:
+//!    [`lazy_edges`], [`edge`], [`batch`].
+//! 5. Of the optimal assignments, pick the one that the contract names, so that the result does not depend on
+//!    the start or on any filter: [`ties`].
 //!
-//! Costs and prices are integers, so that their sums are exact: [`integers`], [`costs`], [`prices`]. If step 5 finds
-//! that truncating the costs to integers may have made a false tie, all steps are repeated with wider integers.
+//! Costs and prices are integers, so that their sums are exact: [`integers`], [`costs`], [`prices`]. If step
+//! 5 finds that truncating the costs to integers may have made a false tie, all steps are repeated with wider
+//! integers.
 //!
 //! # Around the solver
 //!
-//! [`limits`] checks the user's limits, and [`source`] and [`fit`] put the solver into Lloyd's loop. After a fit,
-//! [`model_prices`] chooses the prices that the model keeps, with [`min_mean_cycle`]. [`predict`] labels new rows by them.
+//! [`limits`] checks the user's limits, and [`source`] and [`fit`] put the solver into Lloyd's loop. After a
+//! fit, [`model_prices`] chooses the prices that the model keeps, with [`min_mean_cycle`]. [`predict`] labels
+//! new rows by them.
 
 mod batch;
 mod coarsen;
@@ -110,7 +118,8 @@ pub(crate) struct Balancer<'a> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct BalancingWork {
     pub work: WorkCounts,
-    /// The costs that the referee computed for rows that the filter left undecided. A shift codec might save them.
+    /// The costs that the referee computed for rows that the filter left undecided. A shift codec might save
+    /// them.
     pub disputes: u64,
 }
 
@@ -182,7 +191,8 @@ impl<'a> Balancer<'a> {
                 break;
             }
             self.n_too_narrow += 1;
-            // If half of the rows tie with integers of 100 bits or more, a filter with 24 bits will decide little.
+            // If half of the rows tie with integers of 100 bits or more, a filter with 24 bits will decide
+            // little.
             self.filters_help &=
                 self.margins.iter().filter(|&&margin| margin == TIED).count() < context.rows.len() / 2;
         }
@@ -202,8 +212,8 @@ impl<'a> Balancer<'a> {
     ) -> Result<bool> {
         let SearchContext { rows, exec, .. } = context;
         let scale = CostScale::new(stats, centers, I::PRECISION, exec)?;
-        // Convert the last prices to this pass's scale. They are only a warm start, so the shift can be clamped to
-        // what the integer and its spare bits hold.
+        // Convert the last prices to this pass's scale. They are only a warm start, so the shift can be
+        // clamped to what the integer and its spare bits hold.
         let shift =
             (std::mem::replace(&mut self.cost_bits, scale.cost_bits) - scale.cost_bits).clamp(-2000, 16);
         self.prices.iter_mut().for_each(|price| *price = *price << shift.max(0) >> (-shift).max(0));

@@ -1,16 +1,19 @@
 //! Chooses the prices that a fitted model keeps, so that `predict` gives the fit's rows the fit's labels.
 //!
-//! The solver's prices leave many rows with a reduced cost of exactly zero, and float rounding would decide their labels.
-//! Other prices are optimal too, and this module finds those that keep the reduced costs farthest from zero:
+//! The solver's prices leave many rows with a reduced cost of exactly zero, and float rounding would decide
+//! their labels. Other prices are optimal too, and this module finds those that keep the reduced costs
+//! farthest from zero:
 //!
-//! 1. For each pair of clusters, find the least reduced cost of a move from one to the other. That is the *slack* of their edge.
+//! 1. For each pair of clusters, find the least reduced cost of a move from one to the other. That is the
+//!    *slack* of their edge.
 //! 2. Change the prices to maximise the least slack, with [`min_mean_cycle`](super::min_mean_cycle).
 //! 3. Round them to floats.
 //!
-//! All k² edges would take too much memory. So each cluster keeps only its [`NEAREST`] outgoing and incoming edges of least
-//! positive slack, and one extra *far* node stands for the others. An omitted edge `a -> b` has at least the slack of the
-//! last edge in `a`'s outgoing list, and of the last in `b`'s incoming list. So the detour `a -> far -> b`, with half of each
-//! of those slacks, is a stricter constraint than the edge that it replaces.
+//! All k² edges would take too much memory. So each cluster keeps only its [`NEAREST`] outgoing and incoming
+//! edges of least positive slack, and one extra *far* node stands for the others. An omitted edge `a -> b`
+//! has at least the slack of the last edge in `a`'s outgoing list, and of the last in `b`'s incoming list. So
+//! the detour `a -> far -> b`, with half of each of those slacks, is a stricter constraint than the edge that
+//! it replaces.
 //!
 //! The nodes are numbered: the k clusters, then the sink, then the far node.
 
@@ -58,7 +61,8 @@ pub(super) fn choose(
     let members = Members::sorted(labels, n_clusters, |_| true, exec)?;
     let (moves, mut edges) = find_moves(matrix, &members, &ExactPrices::new(prices)?)?;
     let (sink, size) = (n_clusters, |cluster| members.of(cluster).len());
-    // The edges to and from the sink keep each price's sign right. If the limits fix every size, any sign will do.
+    // The edges to and from the sink keep each price's sign right. If the limits fix every size, any sign
+    // will do.
     let has_sink = (0..n_clusters).any(|cluster| size(cluster) < ranges[cluster].max)
         && (0..n_clusters).any(|cluster| size(cluster) > ranges[cluster].min);
     for (cluster, range) in ranges.iter().enumerate().filter(|_| has_sink) {
@@ -101,7 +105,8 @@ impl<'a> ExactPrices<'a> {
 
     /// The reduced cost of a move with these weighted costs, to a relative error of 2^-30.
     ///
-    /// It uses floats unless they cancel. A negative result, which only a write to the rows can cause, counts as zero.
+    /// It uses floats unless they cancel. A negative result, which only a write to the rows can cause, counts
+    /// as zero.
     fn slack(&self, from: usize, to: usize, [own, other]: [f64; 2]) -> f64 {
         let [own_price, other_price] = [self.from_median[from], self.from_median[to]];
         let slack = (other + other_price) - (own + own_price);
@@ -120,7 +125,8 @@ struct EdgeLists {
     tight: Vec<Edge>,
     /// For each cluster, up to [`NEAREST`] of its tight outgoing moves.
     tight_moves: Vec<Move>,
-    /// The hash of each distinct `set` that [`add_tight`](Self::add_tight) has seen, with the first cluster that had it.
+    /// The hash of each distinct `set` that [`add_tight`](Self::add_tight) has seen, with the first cluster
+    /// that had it.
     tight_sets: HashTable<(u128, usize)>,
 }
 
@@ -141,8 +147,8 @@ impl EdgeLists {
 
     /// Adds the tight edges out of `from`. `set` holds their ends and `from` itself.
     ///
-    /// Two clusters with the same set have tight edges to each other, so the second needs only its edge to the first.
-    /// Otherwise k equal centres would take k² edges.
+    /// Two clusters with the same set have tight edges to each other, so the second needs only its edge to
+    /// the first. Otherwise k equal centres would take k² edges.
     fn add_tight(&mut self, from: usize, set: &[usize]) -> Result<()> {
         let hash = xxh3_128(bytemuck::cast_slice(set));
         let edge = |from, to| Edge { from, to, slack: 0.0, wants_slack: true };
@@ -159,7 +165,8 @@ impl EdgeLists {
     }
 }
 
-/// Returns the moves by which [`round`] judges a rounding of the prices, and the graph's edges, except those of the sink.
+/// Returns the moves by which [`round`] judges a rounding of the prices, and the graph's edges, except those
+/// of the sink.
 fn find_moves(matrix: CostMatrix, members: &Members, prices: &ExactPrices) -> Result<(Vec<Move>, Vec<Edge>)> {
     let n_clusters = prices.exact.len();
     let lists =
@@ -221,8 +228,8 @@ fn find_moves(matrix: CostMatrix, members: &Members, prices: &ExactPrices) -> Re
     Ok((moves, edges))
 }
 
-/// For each centre `to`, the weighted costs for `own` and `to` of the row with the least move cost. Of equal rows it takes
-/// the first.
+/// For each centre `to`, the weighted costs for `own` and `to` of the row with the least move cost. Of equal
+/// rows it takes the first.
 fn cheapest_moves(
     costs: &mut RowCosts,
     own: usize,
@@ -235,8 +242,8 @@ fn cheapest_moves(
     for &row in rows {
         costs.load(row)?;
         let bounds = costs.bound_move_costs(own as u32)?;
-        // In a large cluster few rows improve any minimum, and this vectorised count skips the others. The centre `own`
-        // always counts as one. `least[own]` is zero once the first row has been taken.
+        // In a large cluster few rows improve any minimum, and this vectorised count skips the others. The
+        // centre `own` always counts as one. `least[own]` is zero once the first row has been taken.
         let n_better = bounds.iter().zip(&least).filter(|(bound, least)| bound <= least).count();
         if n_better <= 1 && least[own] == 0.0 {
             continue;
@@ -254,11 +261,13 @@ fn cheapest_moves(
     Ok(cheapest)
 }
 
-/// Rounds the prices to floats. Only their differences decide a label, so any value can be subtracted from all first.
+/// Rounds the prices to floats. Only their differences decide a label, so any value can be subtracted from
+/// all first.
 ///
-/// Three values are tried: the sink's price, the median price, and a value near the median from which the farthest price
-/// is exactly a float. The first that keeps the most of the `moves` unprofitable in float arithmetic wins. The last two
-/// serve when a cluster holds a far outlier: its price is then so large that adding it wipes out the costs of other rows.
+/// Three values are tried: the sink's price, the median price, and a value near the median from which the
+/// farthest price is exactly a float. The first that keeps the most of the `moves` unprofitable in float
+/// arithmetic wins. The last two serve when a cluster holds a far outlier: its price is then so large that
+/// adding it wipes out the costs of other rows.
 fn round(prices: &[Widest], sink: Option<Widest>, moves: &[Move], matrix: CostMatrix) -> Result<Vec<f64>> {
     let exact = ExactPrices::new(prices)?;
     let farthest =
@@ -270,7 +279,8 @@ fn round(prices: &[Widest], sink: Option<Widest>, moves: &[Move], matrix: CostMa
         let mut n_lost = 0;
         matrix.exec.for_each(64, moves, |&Move { from, to, costs, .. }| {
             let costs @ [own, other] = costs.map(f64::from_bits);
-            // A row that ties to within the rounding of its own costs does not count, since no choice would save it.
+            // A row that ties to within the rounding of its own costs does not count, since no choice would
+            // save it.
             let is_lost = own + rounded[from] >= other + rounded[to]
                 && exact.slack(from, to, costs) > own.min(other) * power_of_two(-40);
             n_lost += usize::from(is_lost);

@@ -1,8 +1,8 @@
 //! Coarse-to-fine solving, which keeps the number of augmenting paths small.
 //!
-//! A path moves one row's worth of imbalance, so paths alone are slow from poor prices. The prices of a sample are close to
-//! those of all rows, and cost a fraction to find. A *level* is one such problem: the finest has all rows, and each other
-//! has a quarter of the rows of the one before ([`coarsen`]).
+//! A path moves one row's worth of imbalance, so paths alone are slow from poor prices. The prices of a
+//! sample are close to those of all rows, and cost a fraction to find. A *level* is one such problem: the
+//! finest has all rows, and each other has a quarter of the rows of the one before ([`coarsen`]).
 //!
 //! The *imbalance* measures how far a level is from a solution. It is the total absolute excess of
 //! [`shortest_paths`](super::shortest_paths), so each augmenting path lowers it by at least 2:
@@ -28,10 +28,11 @@ use crate::search::search::PackedCenters;
 
 /// A level with fewer rows than this is solved directly.
 const MIN_SAMPLED_ROWS: usize = 256;
-/// So is a level with more clusters per row than this. A sample's paths would spend their time on empty clusters.
+/// So is a level with more clusters per row than this. A sample's paths would spend their time on empty
+/// clusters.
 const MAX_CLUSTERS_PER_ROW: usize = 4;
-/// From this mean cluster size on, the last pass's imbalance predicts the next one's. If that calls for a sample, the
-/// pass goes straight to it, without labelling all rows first.
+/// From this mean cluster size on, the last pass's imbalance predicts the next one's. If that calls for a
+/// sample, the pass goes straight to it, without labelling all rows first.
 const MIN_TRUSTED_SIZE: usize = 100;
 /// The imbalance per cluster that the prices of a sample typically leave.
 const SAMPLE_NOISE: usize = 6;
@@ -43,21 +44,24 @@ const WORK_PER_IMBALANCE: usize = 400_000;
 /// Stored in place of the margin of a row that may have several cheapest centres.
 pub(super) const TIED: f32 = -1.0;
 
-/// The buffers that all levels of a pass share. Labels and margins are indexed by a row's number among all rows.
+/// The buffers that all levels of a pass share. Labels and margins are indexed by a row's number among all
+/// rows.
 pub(super) struct RowState<'a> {
     pub labels: &'a mut [u32],
     /// A lower bound on each row's margin, in the units of the filter's scores, or [`TIED`].
     pub margins: &'a mut [f32],
     /// Room for a level's rows, sorted by cluster.
     pub by_cluster: &'a mut [RowByMargin],
-    /// For each cluster, the batches of rows that the last solved level needed: see [`lazy_edges`](super::lazy_edges).
+    /// For each cluster, the batches of rows that the last solved level needed: see
+    /// [`lazy_edges`](super::lazy_edges).
     pub n_batches: &'a mut [usize],
 }
 
 pub(super) struct Level<'a> {
     pub matrix: CostMatrix<'a>,
     pub rows: RowSet<'a>,
-    /// 1 for the finest level, 4 for its sample, and so on. The level's `p`-th row lies in `p * step..(p + 1) * step`.
+    /// 1 for the finest level, 4 for its sample, and so on. The level's `p`-th row lies in
+    /// `p * step..(p + 1) * step`.
     pub step: usize,
     pub ranges: &'a [SizeRange],
     /// See [`Solver::solve`](super::shortest_paths::Solver::solve).
@@ -71,7 +75,8 @@ pub(super) struct Level<'a> {
 #[derive(Default)]
 pub(super) struct LabelSummary {
     sizes: Vec<usize>,
-    /// Whether the labels are for this pass's centres and prices. If not, they are left over from the last pass.
+    /// Whether the labels are for this pass's centres and prices. If not, they are left over from the last
+    /// pass.
     is_current: bool,
     /// The imbalance at the start of the labels' pass. It may be an estimate from a sample.
     imbalance: usize,
@@ -91,7 +96,8 @@ impl Level<'_> {
         Ok(self.break_ties(state, prices, &mut summary.sizes)?.then_some(summary))
     }
 
-    /// Finds optimal labels for the integer costs, with ties broken arbitrarily. It recurses on a sample if that pays.
+    /// Finds optimal labels for the integer costs, with ties broken arbitrarily. It recurses on a sample if
+    /// that pays.
     fn fit_sizes<I: IntCost>(
         &mut self,
         mut known: LabelSummary,
@@ -130,7 +136,8 @@ impl Level<'_> {
         Ok(LabelSummary { sizes, is_current: false, imbalance })
     }
 
-    /// Whether a sample saves more than the labelling that must follow it, and removes more imbalance than it leaves.
+    /// Whether a sample saves more than the labelling that must follow it, and removes more imbalance than it
+    /// leaves.
     fn sample_pays(&self, imbalance: usize) -> bool {
         let (n_rows, n_clusters) = (self.rows.len(), self.ranges.len());
         let labelling_work =
@@ -146,8 +153,8 @@ impl Level<'_> {
         imbalance > self.rows.len() / 5 * 2
     }
 
-    /// Labels the rows under the last pass's prices. If those are far off, as after a long move of the centres, it tries
-    /// zero prices too, and keeps whichever leave less imbalance.
+    /// Labels the rows under the last pass's prices. If those are far off, as after a long move of the
+    /// centres, it tries zero prices too, and keeps whichever leave less imbalance.
     fn label_from_best_start<I: IntCost>(
         &mut self,
         prices: &mut Prices<I>,
@@ -171,15 +178,16 @@ impl Level<'_> {
         let targets = (0..sizes.len())
             .map(|cluster| target_size(self.ranges[cluster], sizes[cluster], prices.dual(cluster)));
         let of_clusters: usize =
-            targets.clone().zip(sizes).map(|(target_size, &size)| target_size.abs_diff(size)).sum();
+            targets.clone().zip(sizes).map(|(target, &size)| target.abs_diff(size)).sum();
         of_clusters + targets.sum::<usize>().abs_diff(self.rows.len())
     }
 
-    /// Applies the contract's choice among ties. Returns false, and does not, if some tie may be due to truncation.
+    /// Applies the contract's choice among ties. Returns false, and does not, if some tie may be due to
+    /// truncation.
     ///
-    /// Truncation takes less than one unit off a cost. A row that is not tied has a margin of at least one unit, so its centre
-    /// is the cheapest under the exact costs too. If every tie is also an exact tie, the prices prove the labels optimal
-    /// for the exact costs.
+    /// Truncation takes less than one unit off a cost. A row that is not tied has a margin of at least one
+    /// unit, so its centre is the cheapest under the exact costs too. If every tie is also an exact tie, the
+    /// prices prove the labels optimal for the exact costs.
     fn break_ties<I: IntCost>(
         &mut self,
         state: &mut RowState,

@@ -1,7 +1,7 @@
 //! Labels new rows under a model's prices. No limits apply, so each row is decided on its own.
 //!
-//! A row goes to the centre with the least `weight * cost + price` in float64. Ties go to the lower cost, and then to the
-//! lower index. The [`Screen`] decides most rows, and the referee the rest.
+//! A row goes to the centre with the least `weight * cost + price` in float64. Ties go to the lower cost, and
+//! then to the lower index. The [`Screen`] decides most rows, and the referee the rest.
 
 use super::costs::CostScale;
 use super::integers::IntCost;
@@ -9,7 +9,7 @@ use super::screen::{Screen, ScreenScratch};
 use crate::base::error::{Error, Result, require, require_shape};
 use crate::base::float::{power_of_two, times_power_of_two};
 use crate::data::centers::Centers;
-use crate::data::rows::RowSet;
+use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exact::referee::{CLEAR_GAP, Referee};
 use crate::exec::executor::blocks;
@@ -47,7 +47,8 @@ impl ModelPrices {
     ) -> Result<()> {
         let SearchContext { rows, exec, .. } = context;
         let scale = CostScale::new(stats, centers, i128::PRECISION, exec)?;
-        // Rows without weights count as having `mean_weight`. The screen gives them 1, so divide the prices instead.
+        // Rows without weights count as having `mean_weight`. The screen gives them 1, so divide the prices
+        // instead.
         let default_weight = if rows.weights.is_some() { 1.0 } else { self.mean_weight };
         let in_units = |price: f64| times_power_of_two(price / default_weight, scale.weighted_exponent());
         let lowest = self.prices.iter().copied().fold(f64::INFINITY, f64::min);
@@ -58,7 +59,8 @@ impl ModelPrices {
         };
         let screen =
             Screen::new(context, packed, scale, self.prices.iter().map(|price| in_units(price - lowest)))?;
-        // To decide a row, a margin must also exceed the rounding of a sum with the largest price, and any underflow.
+        // To decide a row, a margin must also exceed the rounding of a sum with the largest price, and any
+        // underflow.
         let decisive =
             screen.scores_within(in_units(largest * power_of_two(-50) + f64::MIN_POSITIVE))..f32::INFINITY;
         let row_work = rows.row_size() * centers.len();
@@ -79,13 +81,8 @@ impl ModelPrices {
                         let weight = rows.weight(row) * default_weight;
                         *label = if decisive.contains(&margin) {
                             found
-                        } else if rows.is_zero_row(row) {
-                            self.cheapest(
-                                weight,
-                                (0..centers.len()).map(|center| Ok((center, ZERO_ROW_COST))),
-                            )?
                         } else {
-                            self.by_referee(referee, row, weight)?
+                            self.by_referee(referee, rows, row, weight)?
                         };
                     }
                 }
@@ -95,7 +92,10 @@ impl ModelPrices {
         Ok(())
     }
 
-    fn by_referee(&self, referee: &mut Referee, row: usize, weight: f64) -> Result<u32> {
+    fn by_referee(&self, referee: &mut Referee, rows: &Rows, row: usize, weight: f64) -> Result<u32> {
+        if rows.is_zero_row(row) {
+            return self.cheapest(weight, (0..self.prices.len()).map(|center| Ok((center, ZERO_ROW_COST))));
+        }
         referee.load(row)?;
         // Rounding is monotonic, so bounds on a cost give bounds on `weight * cost + price`.
         let value = |estimate: f64, factor: f64, price: f64| weight * (estimate * factor) + price;

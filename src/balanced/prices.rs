@@ -1,4 +1,5 @@
-//! The dual prices while the solver works on them: exact, and as floats for comparisons with the filters' bounds.
+//! The dual prices while the solver works on them: exact, and as floats for comparisons with the filters'
+//! bounds.
 
 use super::integers::{IntCost, Widest};
 use crate::base::alloc::{collect, filled, zeros};
@@ -7,7 +8,8 @@ use crate::exact::referee::CLEAR_GAP;
 
 /// A price, or node potential, for each cluster and, last, for the sink.
 ///
-/// Only differences matter. Giving the sink a price too lets the solver lower all dual prices by raising that one.
+/// Only differences matter. Giving the sink a price too lets the solver lower all dual prices by raising that
+/// one.
 pub(super) struct Prices<I> {
     pub exact: Vec<I>,
     /// A lower bound on each price, with room for the rounding of one addition.
@@ -19,7 +21,8 @@ impl<I: IntCost> Prices<I> {
         Ok(Self { exact: filled(n_clusters + 1, I::ZERO)?, lower: zeros(n_clusters + 1)? })
     }
 
-    /// A warm start from earlier dual prices, which are clamped to twice the greatest cost and rounded to `I`.
+    /// A warm start from earlier dual prices, which are clamped to twice the greatest cost and rounded to
+    /// `I`.
     pub fn from_duals(duals: &[Widest]) -> Result<Self> {
         let limit = Widest::MAX_COST + Widest::MAX_COST;
         let mut prices = Self::zero(duals.len())?;
@@ -30,7 +33,8 @@ impl<I: IntCost> Prices<I> {
         Ok(prices)
     }
 
-    /// Shifts all prices so that their median is zero. Most floats then stay precise even if a few prices are huge.
+    /// Shifts all prices so that their median is zero. Most floats then stay precise even if a few prices are
+    /// huge.
     pub fn recenter(&mut self) -> Result<()> {
         let median = median(&self.exact)?;
         (0..self.exact.len()).for_each(|node| self.raise(node, -median));

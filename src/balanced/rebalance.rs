@@ -1,5 +1,5 @@
-//! Brings a level's sizes within its limits. This file has the parallel work before and after the serial [`Solver`]:
-//! it sets up each cluster's [`LazyEdges`], and afterwards finds the rows that may be tied.
+//! Brings a level's sizes within its limits. This file has the parallel work before and after the serial
+//! [`Solver`]: it sets up each cluster's [`LazyEdges`], and afterwards finds the rows that may be tied.
 
 use std::sync::Mutex;
 
@@ -17,7 +17,8 @@ use crate::data::counting_sort::sort_by_label;
 use crate::exec::executor::lock;
 
 impl Level<'_> {
-    /// Moves rows and raises prices until the sizes fit. On the finest level it also marks the rows that may be [`TIED`].
+    /// Moves rows and raises prices until the sizes fit. On the finest level it also marks the rows that may
+    /// be [`TIED`].
     pub fn rebalance<I: IntCost>(
         &mut self,
         prices: &mut Prices<I>,
@@ -32,8 +33,9 @@ impl Level<'_> {
             self.new_out_edges(&initial_prices, sizes, labels, margins, by_cluster, screen)?;
         let matrix = self.matrix;
         let new_bounder = || MoveBounder::new(screen, RowCosts::new(matrix));
-        // A cluster will probably need as many batches as last time, and here they can be made on all threads. Each
-        // gets at least one, unless costs are cached: the clusters are then tiny, and the paths may reach few of them.
+        // A cluster will probably need as many batches as last time, and here they can be made on all
+        // threads. Each gets at least one, unless costs are cached: the clusters are then tiny, and the paths
+        // may reach few of them.
         let least_batches = usize::from(matrix.cache.is_empty());
         let tasks = out_edges.iter_mut().zip(&**n_batches);
         let mut bounders =

@@ -1,10 +1,12 @@
-//! Successive shortest paths: moves rows between clusters until the sizes fit, and keeps the assignment optimal for its sizes.
+//! Successive shortest paths: moves rows between clusters until the sizes fit, and keeps the assignment
+//! optimal for its sizes.
 //!
-//! Each cluster has a *target* size within its limits, which is the flow on its edge to the sink. A cluster's *excess* is
-//! `size - target`, and the sink's is the sum of the targets minus the number of rows. The excesses add up to zero, and the
-//! problem is solved when each is zero.
+//! Each cluster has a *target* size within its limits, which is the flow on its edge to the sink. A cluster's
+//! *excess* is `size - target`, and the sink's is the sum of the targets minus the number of rows. The
+//! excesses add up to zero, and the problem is solved when each is zero.
 //!
-//! The rows are not nodes. The residual graph has only the clusters and the sink, with reduced costs as lengths:
+//! The rows are not nodes. The residual graph has only the clusters and the sink, with reduced costs as
+//! lengths:
 //!
 //! | Edge | Exists if | Length | One unit of flow |
 //! |---|---|---|---|
@@ -12,7 +14,8 @@
 //! | `a -> sink` | `target[a] < max[a]` | `price[sink] - price[a]` | raises `target[a]` |
 //! | `sink -> b` | `target[b] > min[b]` | `price[b] - price[sink]` | lowers `target[b]` |
 //!
-//! Invariant: no length is negative. That is the [optimality condition](super), with the targets in place of the sizes.
+//! Invariant: no length is negative. That is the [optimality condition](super), with the targets in place of
+//! the sizes.
 //!
 //! ```text
 //! while some node has a positive excess:
@@ -21,9 +24,9 @@
 //!     send one unit of flow along the path
 //! ```
 //!
-//! Most edges between clusters are known only by a lower bound ([`LazyEdges`]). So Dijkstra's queue holds such bounds
-//! beside the nodes. When a bound comes up, it is tightened and queued again. A bound beyond `D` never comes up, and so
-//! most edges are never computed.
+//! Most edges between clusters are known only by a lower bound ([`LazyEdges`]). So Dijkstra's queue holds
+//! such bounds beside the nodes. When a bound comes up, it is tightened and queued again. A bound beyond `D`
+//! never comes up, and so most edges are never computed.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
@@ -37,8 +40,8 @@ use crate::base::alloc::{collect, filled, out_of_memory, push};
 use crate::base::error::{Error, Result};
 use crate::exec::executor::Poller;
 
-/// An entry of Dijkstra's queue. At equal distances the variants come up in this order, so the search ends as early as it
-/// can. The last four are lower bounds on edges out of a settled cluster.
+/// An entry of Dijkstra's queue. At equal distances the variants come up in this order, so the search ends as
+/// early as it can. The last four are lower bounds on edges out of a settled cluster.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
     /// A node of negative excess, which ends the search.
@@ -142,16 +145,16 @@ impl<I: IntCost> Search<I> {
 impl<I: IntCost> Solver<'_, '_, '_, I> {
     /// Brings `sizes` within the limits.
     ///
-    /// Many sets of prices prove the result, and which one is found depends on the filters. With `lowest_prices`, each
-    /// `price[j] - price[0]` is then made as low as it can be. Those prices are unique, and depend on the costs alone.
+    /// Many sets of prices prove the result, and which one is found depends on the filters. With
+    /// `lowest_prices`, each `price[j] - price[0]` is then made as low as it can be. Those prices are unique,
+    /// and depend on the costs alone.
     pub fn solve(&mut self, sizes: &mut [usize], lowest_prices: bool) -> Result<()> {
         let sink = self.prices.sink();
         let targets = collect(
             (0..sink).map(|node| target_size(self.ranges[node], sizes[node], self.prices.dual(node))),
         )?;
-        let mut excesses = collect(
-            sizes.iter().zip(&targets).map(|(&size, &target_size)| size as i64 - target_size as i64),
-        )?;
+        let mut excesses =
+            collect(sizes.iter().zip(&targets).map(|(&size, &target)| size as i64 - target as i64))?;
         let sink_excess = -excesses.iter().sum::<i64>();
         push(&mut excesses, sink_excess)?;
         let (seen, events) = Default::default();
@@ -171,18 +174,18 @@ impl<I: IntCost> Solver<'_, '_, '_, I> {
             }
         }
         if lowest_prices {
-            // No excess is negative any more, so this search settles every node that it can reach, and lowers each
-            // `price[j] - price[0]` by the distance to `j`. It can reach the sink only through a cluster with room.
-            let has_room =
-                search.targets.iter().zip(self.ranges).any(|(&target_size, range)| target_size < range.max);
+            // No excess is negative any more, so this search settles every node that it can reach, and lowers
+            // each `price[j] - price[0]` by the distance to `j`. It can reach the sink only through a cluster
+            // with room.
+            let has_room = search.targets.iter().zip(self.ranges).any(|(&target, range)| target < range.max);
             self.find_path(0, sink + usize::from(has_room), &mut search)?;
         }
         sizes.copy_from_slice(&search.targets);
         Ok(())
     }
 
-    /// Runs Dijkstra's method from `start`, and raises the prices. Returns the node at which it stopped: the nearest of
-    /// negative excess, or the last of `max_settled` nodes.
+    /// Runs Dijkstra's method from `start`, and raises the prices. Returns the node at which it stopped: the
+    /// nearest of negative excess, or the last of `max_settled` nodes.
     fn find_path(&mut self, start: usize, mut max_settled: usize, search: &mut Search<I>) -> Result<usize> {
         search.seen.drain(..).for_each(|node| search.nodes[node as usize] = NodeState::unseen());
         search.events.clear();
@@ -245,7 +248,8 @@ impl<I: IntCost> Solver<'_, '_, '_, I> {
         if out.near_bound < I::INFINITY {
             search.schedule(offset + out.near_bound, Event::OpenEdges(node as u32))?;
         }
-        // Only the lower of these two bounds is queued. Its event scans the node again, which queues the next.
+        // Only the lower of these two bounds is queued. Its event scans the node again, which queues the
+        // next.
         let far = (out.far_bound.max(search.nodes[node].far_bound), Event::ChooseNear(node as u32));
         let (bound, event) = far.min((out.inactive_bound, Event::ActivateBatch(node as u32)));
         if bound < I::INFINITY {
@@ -276,7 +280,8 @@ impl<I: IntCost> Solver<'_, '_, '_, I> {
         self.relax_edge(cluster, index, self.offset(cluster, search), search)
     }
 
-    /// Opens only edges to clusters that are not settled, since no other edge can shorten a path of this search.
+    /// Opens only edges to clusters that are not settled, since no other edge can shorten a path of this
+    /// search.
     fn open_edges(&mut self, cluster: usize, search: &mut Search<I>) -> Result<()> {
         let offset = self.offset(cluster, search);
         let out = &mut self.out_edges[cluster];
@@ -286,10 +291,9 @@ impl<I: IntCost> Solver<'_, '_, '_, I> {
         self.poller.tick(out.n_near())?;
         (first..out.edges.len()).try_for_each(|index| self.relax_edge(cluster, index, offset, search))?;
         if next < I::INFINITY {
-            search.schedule(offset + next, Event::OpenEdges(cluster as u32))
-        } else {
-            Ok(())
+            search.schedule(offset + next, Event::OpenEdges(cluster as u32))?;
         }
+        Ok(())
     }
 
     fn choose_near(&mut self, cluster: usize, search: &mut Search<I>) -> Result<()> {

@@ -1,11 +1,14 @@
-//! Picks the optimal assignment that the contract names, so that the labels do not depend on how the solver got there.
+//! Picks the optimal assignment that the contract names, so that the labels do not depend on how the solver
+//! got there.
 //!
-//! Given optimal prices, an assignment is optimal exactly if it meets the [optimality condition](super) under them. So two
-//! optimal assignments differ only in *tied* rows, which have several cheapest clusters, and in the sizes of clusters whose
-//! dual price is zero. The contract wants the lexicographically first: each row in turn gets its nearest feasible centre.
+//! Given optimal prices, an assignment is optimal exactly if it meets the [optimality condition](super) under
+//! them. So two optimal assignments differ only in *tied* rows, which have several cheapest clusters, and in
+//! the sizes of clusters whose dual price is zero. The contract wants the lexicographically first: each row
+//! in turn gets its nearest feasible centre.
 //!
-//! Tied rows with the same set of cheapest clusters are interchangeable, and form a *class*. The state is a flow that says
-//! how many of each class's unplaced rows each cluster holds. It starts as the solver's assignment.
+//! Tied rows with the same set of cheapest clusters are interchangeable, and form a *class*. The state is a
+//! flow that says how many of each class's unplaced rows each cluster holds. It starts as the solver's
+//! assignment.
 //!
 //! ```text
 //! for each tied row, in order:
@@ -14,9 +17,10 @@
 //!             put the row there, and remove that unit of flow
 //! ```
 //!
-//! A cycle moves only later rows, and uses only edges of reduced cost zero. Sending flow around a cycle or removing flow
-//! never makes a node reachable that was not. So when a search fails, the nodes that it reached can never again share a
-//! cycle with the others. They become a *component* of their own, and later searches stay within one component.
+//! A cycle moves only later rows, and uses only edges of reduced cost zero. Sending flow around a cycle or
+//! removing flow never makes a node reachable that was not. So when a search fails, the nodes that it reached
+//! can never again share a cycle with the others. They become a *component* of their own, and later searches
+//! stay within one component.
 
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_64;
@@ -57,7 +61,8 @@ pub(super) struct Ties {
 }
 
 impl Ties {
-    /// Adds a row that the solver put in the cluster `label`. It ignores a row with only one cheapest cluster.
+    /// Adds a row that the solver put in the cluster `label`. It ignores a row with only one cheapest
+    /// cluster.
     pub fn add(&mut self, row: u32, label: u32, cheapest: &[CenterCost]) -> Result<()> {
         let own = cheapest.iter().position(|choice| choice.center == label as usize);
         let Some(own) = own.filter(|_| cheapest.len() > 1) else { return Ok(()) };
@@ -90,14 +95,16 @@ impl Ties {
     }
 }
 
-/// How the search reached a node. `reroute` is `None` on an edge to or from the sink, which changes a cluster's size.
+/// How the search reached a node. `reroute` is `None` on an edge to or from the sink, which changes a
+/// cluster's size.
 #[derive(Clone, Copy)]
 struct Step {
     from: usize,
     reroute: Option<Reroute>,
 }
 
-/// One unit of a class's flow goes from one of its edges to another. Both fields are indices into [`Ties::edges`].
+/// One unit of a class's flow goes from one of its edges to another. Both fields are indices into
+/// [`Ties::edges`].
 #[derive(Clone, Copy)]
 struct Reroute {
     leaves: usize,
@@ -109,7 +116,8 @@ pub(super) struct TieBreaker<'a, I> {
     ranges: &'a [SizeRange],
     prices: &'a Prices<I>,
     sizes: &'a mut [usize],
-    /// For each cluster, its edges that have flow. Those that have lost it are removed when a search meets them.
+    /// For each cluster, its edges that have flow. Those that have lost it are removed when a search meets
+    /// them.
     incoming: Vec<Vec<usize>>,
     components: Vec<usize>,
     n_components: usize,
@@ -193,7 +201,8 @@ impl<'a, I: IntCost> TieBreaker<'a, I> {
         Ok(())
     }
 
-    /// Tries to move a unit of a class's flow to its edge `wanted`, around a cycle. Returns whether there was one.
+    /// Tries to move a unit of a class's flow to its edge `wanted`, around a cycle. Returns whether there was
+    /// one.
     fn reroute_to(&mut self, wanted: usize) -> Result<bool> {
         let ClassEdge { class, cluster, .. } = self.ties.edges[wanted];
         let (start, sink) = (cluster as usize, self.prices.sink());
@@ -221,8 +230,8 @@ impl<'a, I: IntCost> TieBreaker<'a, I> {
         self.add_flow(enters, 1)
     }
 
-    /// Searches breadth first for a way to pass one row on from the cluster `start` to a cluster into which `class` has flow.
-    /// Returns the class's edge into that cluster.
+    /// Searches breadth first for a way to pass one row on from the cluster `start` to a cluster into which
+    /// `class` has flow. Returns the class's edge into that cluster.
     fn search(&mut self, start: usize, class: u32) -> Result<Option<usize>> {
         let Self { ties: Ties { edges, spans, .. }, steps, reached, components, prices, .. } = self;
         let (sink, own) = (prices.sink(), spans[class as usize].clone());

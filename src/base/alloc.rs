@@ -1,7 +1,8 @@
 //! Fallible allocation, so that running out of memory is an error and not an abort.
 //!
-//! Whatever grows with the rows, the clusters or the features is allocated here. `vec!`, `Iterator::collect`, `Vec::push` and
-//! stable sorts abort on failure, so they serve only small, fixed sizes. `tests::memory` fails every large request in turn.
+//! Whatever grows with the rows, the clusters or the features is allocated here. `vec!`, `Iterator::collect`,
+//! `Vec::push` and stable sorts abort on failure, so they serve only small, fixed sizes. `tests::memory`
+//! fails every large request in turn.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -64,7 +65,8 @@ pub(crate) fn ensure_len<T: Zeroable>(scratch: &mut Vec<T>, len: usize) -> Resul
     Ok(&mut scratch[..len])
 }
 
-/// [`OnceLock::get_or_init`] with a `make` that can fail. Threads that race may each call it, and one result is kept.
+/// [`OnceLock::get_or_init`] with a `make` that can fail. Threads that race may each call it, and one result
+/// is kept.
 #[inline]
 pub(crate) fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
@@ -75,8 +77,8 @@ pub(crate) fn get_or_make<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T
 
 /// A zeroed array that is aligned to a cache line.
 ///
-/// A large one asks for huge pages. Faulting in small pages can cost more than the pass that fills them, and freeing them
-/// delays the response to an interrupt.
+/// A large one asks for huge pages. Faulting in small pages can cost more than the pass that fills them, and
+/// freeing them delays the response to an interrupt.
 pub(crate) struct Buffer<T> {
     memory: Memory,
     start: usize,

@@ -7,8 +7,8 @@ pub(crate) struct Entry {
     pub value: f64,
 }
 
-/// Merges two sparse rows: calls `visit(column, a's value, b's value)` for each column in which either has an entry,
-/// in rising order.
+/// Merges two sparse rows: calls `visit(column, a's value, b's value)` for each column in which either has an
+/// entry, in rising order.
 #[inline(always)]
 pub(crate) fn for_each_column(mut a: &[Entry], mut b: &[Entry], mut visit: impl FnMut(u32, f64, f64)) {
     while let (Some(x), Some(y)) = (a.first(), b.first()) {

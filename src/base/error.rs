@@ -83,7 +83,8 @@ fn gibibytes(bytes: usize) -> f64 {
     bytes as f64 / f64::from(1 << 30)
 }
 
-/// Returns `result` if it is finite. The checks of the data rule out anything else, unless X was written to since.
+/// Returns `result` if it is finite. The checks of the data rule out anything else, unless X was written to
+/// since.
 pub(crate) fn require_unchanged(result: f64) -> Result<f64> {
     if result.is_finite() { Ok(result) } else { Err(Error::Changed) }
 }

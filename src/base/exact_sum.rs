@@ -1,4 +1,5 @@
-//! Exact sums of floats. They do not depend on the order of the terms, and so not on threads or partitions either.
+//! Exact sums of floats. They do not depend on the order of the terms, and so not on threads or partitions
+//! either.
 
 use bytemuck::{Pod, Zeroable};
 use num_bigint::BigInt;
@@ -10,7 +11,8 @@ use super::float::{MIN_EXPONENT, split_float};
 
 /// `numerator / denominator * 2^exponent`, rounded to the nearest float, ties to even.
 pub(crate) fn round_ratio(numerator: BigInt, denominator: BigInt, exponent: i32) -> f64 {
-    // A sum in units of 2^-1074 usually ends in about a thousand zero bits. Dropping them speeds up the division.
+    // A sum in units of 2^-1074 usually ends in about a thousand zero bits. Dropping them speeds up the
+    // division.
     let zeros = numerator.trailing_zeros().unwrap_or(0) as i32;
     let numerator = numerator >> zeros;
     let exponent = exponent + zeros;
@@ -25,7 +27,8 @@ pub(crate) fn round_units(units: BigInt) -> f64 {
 
 /// The exact sum of the absolute values of finite floats, as 64 bins.
 ///
-/// Bin `i` counts units of `2^(32 i - 1074)`. A term adds less than 2^85 to one bin, so 2^43 terms fit without a carry.
+/// Bin `i` counts units of `2^(32 i - 1074)`. A term adds less than 2^85 to one bin, so 2^43 terms fit
+/// without a carry.
 #[derive(Clone, Copy, Default, Serialize, Deserialize, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct ExactSum([[u128; 32]; 2]);

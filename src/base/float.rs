@@ -2,7 +2,8 @@
 //!
 //! docs/error-budgets.md builds every error bound from these.
 
-/// The unit roundoff of float32. With `fl(x)` for `x` rounded, `|fl(x) - x| <= U32 |x|` unless `x` underflows.
+/// The unit roundoff of float32. With `fl(x)` for `x` rounded, `|fl(x) - x| <= U32 |x|` unless `x`
+/// underflows.
 pub(crate) const U32: f32 = f32::EPSILON / 2.0;
 /// The unit roundoff of float64.
 pub(crate) const U64: f64 = f64::EPSILON / 2.0;

@@ -1,4 +1,5 @@
-//! The records of a fit's progress. They are defined here because every layer from the algorithms to the API handles them.
+//! The records of a fit's progress. They are defined here because every layer from the algorithms to the API
+//! handles them.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,5 @@
-//! The bottom layer, which imports no other: errors, allocation, floats, exact sums, random numbers and progress records.
+//! The bottom layer, which imports no other: errors, allocation, floats, exact sums, random numbers and
+//! progress records.
 
 pub(crate) mod alloc;
 pub(crate) mod entry;

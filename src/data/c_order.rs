@@ -6,7 +6,8 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use crate::base::error::{Result, require_shape};
 use crate::exec::executor::Executor;
 
-/// Column-major input is copied in blocks of `ROWS` by `COLUMNS`, so that both reads and writes use whole cache lines.
+/// Column-major input is copied in blocks of `ROWS` by `COLUMNS`, so that both reads and writes use whole
+/// cache lines.
 const COLUMNS: usize = 16;
 const ROWS: usize = 512;
 

@@ -1,7 +1,8 @@
-//! The centres in the form that the referee reads: float64, each padded with zeros to a multiple of eight values.
+//! The centres in the form that the referee reads: float64, each padded with zeros to a multiple of eight
+//! values.
 //!
-//! Two derived forms are cached on first use, and dropped by any write: a transposed copy if there are few features, and
-//! each centre's [`Support`] for sparse rows.
+//! Two derived forms are cached on first use, and dropped by any write: a transposed copy if there are few
+//! features, and each centre's [`Support`] for sparse rows.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -100,7 +101,8 @@ impl Centers {
             .expect("the shape is the length"))
     }
 
-    /// Prepares these centres to start a run: scales them to unit length under cosine, and rounds them to the result's type.
+    /// Prepares these centres to start a run: scales them to unit length under cosine, and rounds them to the
+    /// result's type.
     pub fn into_start(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
         exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             if metric == Metric::Cosine {
@@ -113,13 +115,14 @@ impl Centers {
         Ok(self)
     }
 
-    /// Prepares these centres for a model. Under cosine it scales them to unit length, except for those whose length is
-    /// already 1 to within rounding, which keep their bits.
+    /// Prepares these centres for a model. Under cosine it scales them to unit length, except for those whose
+    /// length is already 1 to within rounding, which keep their bits.
     pub fn into_codebook(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
         if metric != Metric::Cosine {
             return Ok(self);
         }
-        // Float32 centres are often stored as float64, so any centre whose values fit float32 gets float32's tolerance.
+        // Float32 centres are often stored as float64, so any centre whose values fit float32 gets float32's
+        // tolerance.
         let float64_tolerance = (self.n_features as f64 / 8.0 + 8.0) * f64::EPSILON;
         exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             let was_float32 = center.iter().all(|&value| f64::from(value as f32) == value);
@@ -234,7 +237,8 @@ impl Centers {
         Ok(Points::Transposed { columns, n_features: self.n_features })
     }
 
-    /// Writes the cost from a padded `point` to each centre. The length of `costs` must be padded to a multiple of eight.
+    /// Writes the cost from a padded `point` to each centre. The length of `costs` must be padded to a
+    /// multiple of eight.
     #[inline]
     pub fn costs_from(
         &self,
@@ -260,8 +264,9 @@ impl Centers {
         Ok(())
     }
 
-    /// Computes the costs from several padded `points` to all centres, a block of centres at a time, so that the block stays
-    /// in the L1 cache. It calls `visit(point's index, block, costs)`. Pass at most [`Self::max_points_per_call`] points.
+    /// Computes the costs from several padded `points` to all centres, a block of centres at a time, so that
+    /// the block stays in the L1 cache. It calls `visit(point's index, block, costs)`. Pass at most
+    /// [`Self::max_points_per_call`] points.
     pub fn costs_from_each(
         &self,
         cpu: Cpu,

@@ -1,4 +1,5 @@
-//! An owned copy of a few rows, which can be sent between workers or outlive its matrix. Sparse rows stay sparse.
+//! An owned copy of a few rows, which can be sent between workers or outlive its matrix. Sparse rows stay
+//! sparse.
 
 use ndarray::ArrayView2;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,7 @@
 //! The counting sort by label, for all code that needs the rows of each cluster side by side.
 //!
-//! It is two functions, because a caller may already know the cluster sizes, or may need them to allocate the output.
+//! It is two functions, because a caller may already know the cluster sizes, or may need them to allocate the
+//! output.
 
 use crate::base::alloc::zeros;
 use crate::base::error::Result;
@@ -23,7 +24,8 @@ pub(crate) fn count_labels(
 
 /// Writes the values of the `(label, value)` pairs to `sorted`, in order of label. The sort is stable.
 ///
-/// `sizes` must count the pairs of each label. Returns the position in `sorted` at which each label's values end.
+/// `sizes` must count the pairs of each label. Returns the position in `sorted` at which each label's values
+/// end.
 #[inline]
 pub(crate) fn sort_by_label<T>(
     pairs: impl Iterator<Item = (u32, T)>,

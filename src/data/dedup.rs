@@ -1,4 +1,5 @@
-//! Deduplication, which saves passes the work on repeated rows: equal rows become one row with a count of copies.
+//! Deduplication, which saves passes the work on repeated rows: equal rows become one row with a count of
+//! copies.
 //!
 //! Only assignment and the cluster sums see the result.
 
@@ -20,7 +21,8 @@ const SAMPLE: usize = 2048;
 /// Blocks of this many rows are deduplicated in parallel. Their distinct rows are then merged on one thread.
 const BLOCK: usize = 1 << 17;
 
-/// An order with one row for each distinct value, if `rows` have no weights and that at least halves their number.
+/// An order with one row for each distinct value, if `rows` have no weights and that at least halves their
+/// number.
 pub(crate) fn deduplicate(rows: &Rows, exec: &Executor) -> Result<Option<Order>> {
     if rows.len() < SAMPLE || rows.weights.is_some() || !sample_has_duplicates(rows, exec)? {
         return Ok(None);
@@ -72,8 +74,8 @@ fn sample_has_duplicates(rows: &Rows, exec: &Executor) -> Result<bool> {
     Ok(distinct.rows.len() < SAMPLE - SAMPLE / 16)
 }
 
-/// A hash set of rows. `table` holds positions in the other fields, which have each distinct row's bits, the number of
-/// its first occurrence, and its count of copies.
+/// A hash set of rows. `table` holds positions in the other fields, which have each distinct row's bits, the
+/// number of its first occurrence, and its count of copies.
 struct Distinct {
     n_features: usize,
     table: HashTable<u32>,

@@ -1,7 +1,7 @@
 //! Finds each column's range and least magnitude, and any value that is not finite, in one read of the rows.
 //!
-//! This is the expensive part of [`Stats`](super::stats::Stats). A caller that reads all rows anyway, to encode them, can feed
-//! a [`Reader`] on the way.
+//! This is the expensive part of [`Stats`](super::stats::Stats). A caller that reads all rows anyway, to
+//! encode them, can feed a [`Reader`] on the way.
 
 use std::ops::Range;
 
@@ -78,7 +78,8 @@ impl Extremes {
         exec.par_fold(rows.size(), tasks, Reader::default, |reader, block| reader.read(rows, block, exec))
     }
 
-    /// Merges the threads' readers into the extremes of each column. Refuses the first value that is not finite.
+    /// Merges the threads' readers into the extremes of each column. Refuses the first value that is not
+    /// finite.
     pub fn of(rows: &Rows, readers: Vec<Reader>, exec: &Executor) -> Result<Self> {
         let faults = readers.iter().filter_map(|reader| reader.0.as_ref()?.faulty_block.clone());
         if let Some(block) = faults.min_by_key(|block| block.start) {
@@ -121,7 +122,8 @@ impl Reader {
     }
 }
 
-/// Only one of `float64` and `float32` is used. Float32 and narrower types are read as float32, which is twice as fast.
+/// Only one of `float64` and `float32` is used. Float32 and narrower types are read as float32, which is
+/// twice as fast.
 struct Accumulator {
     float64: Extremes<f64>,
     float32: Extremes<f32>,

@@ -33,8 +33,8 @@ pub(crate) enum Matrix<'a> {
     Stacked(&'a Stack<'a>),
 }
 
-/// Compressed sparse rows in canonical form: within a row, columns rise and do not repeat. `columns` and `values` have the
-/// same length, with no unused entries.
+/// Compressed sparse rows in canonical form: within a row, columns rise and do not repeat. `columns` and
+/// `values` have the same length, with no unused entries.
 #[derive(Clone, Copy)]
 pub(crate) struct Csr<'a> {
     pub values: Values<'a>,
@@ -113,8 +113,8 @@ impl Element for f16 {
     }
 }
 
-/// Evaluates the dense, the sparse or the stacked arm for a matrix. Without a stacked arm, the matrix must not be a stack:
-/// pass the result of [`Matrix::locate`].
+/// Evaluates the dense, the sparse or the stacked arm for a matrix. Without a stacked arm, the matrix must
+/// not be a stack: pass the result of [`Matrix::locate`].
 macro_rules! by_storage {
     ($matrix:expr, |$view:ident| $dense:expr, |$csr:pat_param| $sparse:expr) => {
         by_storage!($matrix, |$view| $dense, |$csr| $sparse, |_| unreachable!("stacks do not nest"))
@@ -246,7 +246,8 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Converts the rows of `row_set` into `wide`, `stride` values apart. With a `selection`, `row_set` indexes into that.
+    /// Converts the rows of `row_set` into `wide`, `stride` values apart. With a `selection`, `row_set`
+    /// indexes into that.
     pub(super) fn copy_rows<T: Float>(
         &self,
         cpu: Cpu,
@@ -267,7 +268,8 @@ impl<'a> Matrix<'a> {
                     &values[source(0) * n_features..][..wide.len()],
                     wide
                 )),
-                // With a constant width the copy is unrolled, and the shortest rows avoid the set-up of a vector loop.
+                // With a constant width the copy is unrolled, and the shortest rows avoid the set-up of a
+                // vector loop.
                 (Some(values), 2) => copy_contiguous(values, 2, source, stride, wide),
                 (Some(values), 3) => copy_contiguous(values, 3, source, stride, wide),
                 (Some(values), _) =>
@@ -304,7 +306,8 @@ impl<'a> Matrix<'a> {
         );
     }
 
-    /// A prefetcher for consecutive rows, which spreads its work over `steps` calls. It does nothing unless they are in C order.
+    /// A prefetcher for consecutive rows, which spreads its work over `steps` calls. It does nothing unless
+    /// they are in C order.
     pub(super) fn look_ahead(&self, rows: Range<usize>, steps: usize) -> Lookahead {
         let (part, first) = self.locate(rows.start);
         let (n_rows, n_features) = part.shape();

@@ -1,4 +1,5 @@
-//! The input as later layers see it. They read rows through [`rows::Rows`], whatever their type, layout or storage.
+//! The input as later layers see it. They read rows through [`rows::Rows`], whatever their type, layout or
+//! storage.
 
 mod c_order;
 pub(crate) mod centers;

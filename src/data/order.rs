@@ -1,7 +1,7 @@
 //! A rearrangement of the rows for assignment: without cosine's zero rows, deduplicated, or sorted.
 //!
-//! Labels and exact sums do not depend on the order of the rows, so passes may choose it. Seeding and relocation do depend
-//! on it, and always see the rows as given.
+//! Labels and exact sums do not depend on the order of the rows, so passes may choose it. Seeding and
+//! relocation do depend on it, and always see the rows as given.
 
 use super::rows::Rows;
 use super::selection::Selection;

@@ -1,4 +1,5 @@
-//! Copies a few rows at a time into the layout of the referee's kernels, in a buffer that stays in the L1 cache.
+//! Copies a few rows at a time into the layout of the referee's kernels, in a buffer that stays in the L1
+//! cache.
 
 use super::rows::{RowSet, Rows};
 use crate::base::error::Result;

@@ -1,5 +1,5 @@
-//! Hands lists of rows to the referee's kernels, with prefetching. Float rows in C order are read in place, and all others
-//! through a small buffer.
+//! Hands lists of rows to the referee's kernels, with prefetching. Float rows in C order are read in place,
+//! and all others through a small buffer.
 
 use std::ops::Range;
 
@@ -50,8 +50,8 @@ impl RowReader {
     ) -> Result<Scattered<'s>> {
         let n_features = rows.n_features();
         let matrix_row = |position: usize| rows.matrix_row(row_set.get(position));
-        // Under cosine the kernels divide each row by its length. A very long or very short row needs a factor too, so a
-        // part that has one is normalised into the buffer instead.
+        // Under cosine the kernels divide each row by its length. A very long or very short row needs a
+        // factor too, so a part that has one is normalised into the buffer instead.
         let lengths = rows
             .lengths
             .filter(|lengths| !part.clone().any(|position| lengths[matrix_row(position)].is_rescaled()));
@@ -71,7 +71,8 @@ impl RowReader {
             values
         } else {
             places.iter_mut().enumerate().for_each(|(index, place)| place.start = index * n_features);
-            // Prefetch the next part if its rows are scattered. The processor prefetches consecutive rows by itself.
+            // Prefetch the next part if its rows are scattered. The processor prefetches consecutive rows by
+            // itself.
             rows.look_ahead(row_set.part(part.end..row_set.len().min(part.end + part.len())), 1);
             copied.read_floats(cpu, row_set.part(part.clone()), &mut self.copies)?
         };

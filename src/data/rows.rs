@@ -62,7 +62,8 @@ pub(crate) struct Rows<'a> {
     pub lengths: Option<&'a [Length]>,
     /// The matrix row behind each row. `None` means all matrix rows, in order.
     pub selection: Option<&'a [u32]>,
-    /// Identifies the selection, so that a cache can tell which rows it was made from. It is 0 without a selection.
+    /// Identifies the selection, so that a cache can tell which rows it was made from. It is 0 without a
+    /// selection.
     pub view_id: u64,
 }
 
@@ -97,7 +98,8 @@ impl<'a> Rows<'a> {
         self.matrix.shape().1
     }
 
-    /// Whether the sparse paths apply, which read only a row's non-zeros. Other CSR input is read as dense rows.
+    /// Whether the sparse paths apply, which read only a row's non-zeros. Other CSR input is read as dense
+    /// rows.
     pub fn is_sparse(&self) -> bool {
         let (n_rows, n_features) = self.matrix.shape();
         self.metric.is_squared() && n_features > 16 && self.matrix.stored() <= n_rows * n_features / 8
@@ -176,8 +178,8 @@ impl<'a> Rows<'a> {
         self.weight_scale.apply(self.effective_weight(row))
     }
 
-    /// Copies the rows of `row_set`, each padded to a multiple of eight values. The padding is not written, so `scratch` must
-    /// not have been used for anything else.
+    /// Copies the rows of `row_set`, each padded to a multiple of eight values. The padding is not written,
+    /// so `scratch` must not have been used for anything else.
     pub fn gather<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]> {
         let stride = padded(self.n_features());
         let values = ensure_len(scratch, row_set.len() * stride)?;
@@ -185,7 +187,8 @@ impl<'a> Rows<'a> {
         Ok(values)
     }
 
-    /// The rows of `row_set` without padding. Consecutive float64 rows in C order are borrowed, and others go to `scratch`.
+    /// The rows of `row_set` without padding. Consecutive float64 rows in C order are borrowed, and others go
+    /// to `scratch`.
     pub fn read<'s>(&self, cpu: Cpu, row_set: RowSet, scratch: &'s mut Vec<f64>) -> Result<&'s [f64]>
     where
         'a: 's,
@@ -231,8 +234,8 @@ impl<'a> Rows<'a> {
         Ok(Values::F32(values))
     }
 
-    /// Prefetches the rows of `row_set`. Scattered rows are prefetched at once. For consecutive rows it returns a prefetcher
-    /// that spreads the work over `steps` calls.
+    /// Prefetches the rows of `row_set`. Scattered rows are prefetched at once. For consecutive rows it
+    /// returns a prefetcher that spreads the work over `steps` calls.
     pub fn look_ahead(&self, row_set: RowSet, steps: usize) -> Lookahead {
         match (&row_set, self.selection) {
             (RowSet::Range(range), None) => self.matrix.look_ahead(range.clone(), steps),
@@ -243,7 +246,8 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Writes the rows of `row_set` to `values`, `stride` apart. The padding between them must be zero, and stays zero.
+    /// Writes the rows of `row_set` to `values`, `stride` apart. The padding between them must be zero, and
+    /// stays zero.
     pub fn copy(&self, cpu: Cpu, row_set: &RowSet, stride: usize, values: &mut [f64]) {
         self.matrix.copy_rows(cpu, row_set, self.selection, stride, values);
         if let Some(lengths) = self.lengths {

@@ -4,7 +4,8 @@
 //! weights. `rows` may itself be a view, and `list` may repeat rows and be in any order. Nothing of the
 //! matrix is copied.
 //!
-//! Views of views work because a selection always stores matrix rows, and not rows of the view that it was made from.
+//! Views of views work because a selection always stores matrix rows, and not rows of the view that it was
+//! made from.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -15,7 +16,8 @@ use crate::exec::executor::Executor;
 
 static NEXT_VIEW_ID: AtomicU64 = AtomicU64::new(1);
 
-/// The row numbers and weights that a view borrows. It does not borrow the matrix, so it can be kept between calls.
+/// The row numbers and weights that a view borrows. It does not borrow the matrix, so it can be kept between
+/// calls.
 pub(crate) struct Selection {
     view_id: u64,
     matrix_rows: Vec<u32>,

@@ -46,8 +46,8 @@ impl<'a> Stack<'a> {
         (&self.parts[part], row - self.starts[part])
     }
 
-    /// [`Matrix::copy_rows`] for the rows `source(0)`, `source(1)` and so on. If they are `consecutive`, each part is copied
-    /// in one call.
+    /// [`Matrix::copy_rows`] for the rows `source(0)`, `source(1)` and so on. If they are `consecutive`, each
+    /// part is copied in one call.
     pub(super) fn copy_rows<T: Float>(
         &self,
         cpu: Cpu,

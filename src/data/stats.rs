@@ -1,7 +1,7 @@
 //! The statistics of the rows: their bounding box, precision and weights.
 //!
-//! One read finds them and checks that all values are valid. The scales of the filters and of the exact sums, and the checks
-//! against overflow, all derive from them.
+//! One read finds them and checks that all values are valid. The scales of the filters and of the exact sums,
+//! and the checks against overflow, all derive from them.
 
 use std::sync::OnceLock;
 
@@ -58,7 +58,8 @@ impl Stats {
         Self::from_readers(rows, Extremes::read(rows, exec)?, exec)
     }
 
-    /// The statistics of rows that the `readers` have read between them. The shape must already have been checked.
+    /// The statistics of rows that the `readers` have read between them. The shape must already have been
+    /// checked.
     pub fn from_readers(rows: &Rows, readers: Vec<Reader>, exec: &Executor) -> Result<Self> {
         let Extremes { min, max, min_magnitude } = Extremes::of(rows, readers, exec)?;
         let min_magnitude =
@@ -103,7 +104,8 @@ impl Stats {
             self.total_weight.add(self.n_rows as f64);
             return Ok(());
         }
-        // These start as the identities of `merge`, so a partition whose weights are all zero changes nothing there.
+        // These start as the identities of `merge`, so a partition whose weights are all zero changes nothing
+        // there.
         let mut lowest = f64::MAX_EXP;
         let mut heaviest = 0.0_f64;
         exec.for_each(4, 0..rows.len(), |row| {
@@ -188,8 +190,8 @@ impl Stats {
         self.check_sum(self.max_cost_with(start, Metric::Euclidean, exec)?, start.len())
     }
 
-    /// Refuses data on which a sum of costs up to `max_cost` could overflow: either the weighted sum over all rows, or a plain
-    /// sum of `count` costs.
+    /// Refuses data on which a sum of costs up to `max_cost` could overflow: either the weighted sum over all
+    /// rows, or a plain sum of `count` costs.
     pub fn check_sum(&self, max_cost: f64, count: usize) -> Result<()> {
         let total = max_cost * self.total_weight.to_f64().max(count as f64);
         if (total * 2.0).is_finite() && (self.magnitude * 4.0).is_finite() {

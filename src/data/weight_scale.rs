@@ -6,7 +6,8 @@
 
 use crate::base::float::{PowerOfTwo, magnitude_bits};
 
-/// Sums of weights times costs stay below `2^TOP_BITS`. That leaves room to divide by a random draw as small as 2^-53.
+/// Sums of weights times costs stay below `2^TOP_BITS`. That leaves room to divide by a random draw as small
+/// as 2^-53.
 const TOP_BITS: i32 = 960;
 
 #[derive(Clone, Copy)]

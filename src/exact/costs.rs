@@ -16,8 +16,9 @@ use crate::exec::executor::{Executor, Poller, blocks};
 use crate::kernel::float64;
 use crate::metric::cosine::ZERO_ROW_COST;
 
-/// Each row's label. With `positions`, those of an [`Order`](crate::data::order::Order), row `i` has the label
-/// `labels[positions[i]]`, or 0 if the order left it out. With no `labels` at all, every row has the label 0.
+/// Each row's label. With `positions`, those of an [`Order`](crate::data::order::Order), row `i` has the
+/// label `labels[positions[i]]`, or 0 if the order left it out. With no `labels` at all, every row has the
+/// label 0.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Labels<'a> {
     pub labels: &'a [u32],

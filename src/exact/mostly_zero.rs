@@ -4,28 +4,31 @@
 //! |x - c|^2 = (|c|^2 - shared) + gaps
 //! ```
 //!
-//! Over the columns in which `x` is not zero, `shared` sums `c^2` and `gaps` sums `(x - c)^2`. The subtraction can cancel.
-//! But `|c|^2` and `shared` add the same rounded squares, so only the errors of their additions remain, and those are bounded.
+//! Over the columns in which `x` is not zero, `shared` sums `c^2` and `gaps` sums `(x - c)^2`. The
+//! subtraction can cancel. But `|c|^2` and `shared` add the same rounded squares, so only the errors of their
+//! additions remain, and those are bounded.
 
 use crate::base::entry::Entry;
 use crate::base::float::{U64, two_sum};
 use crate::data::centers::Support;
 use crate::kernel::accurate::{ACCURATE_ERROR, CompensatedSum};
 
-/// The relative error allowed for the additions. The other half of `ACCURATE_ERROR` covers the rounding of the terms.
+/// The relative error allowed for the additions. The other half of `ACCURATE_ERROR` covers the rounding of
+/// the terms.
 const TOLERANCE: f64 = ACCURATE_ERROR / 2.0;
 /// Below this, the terms that underflow could matter.
 const LEAST_RESULT: f64 = 1e-290;
 
-/// Whether a row with `non_zeros` values that are not zero has its costs [estimated](super::referee::Referee::estimate).
+/// Whether a row with `non_zeros` values that are not zero has its costs
+/// [estimated](super::referee::Referee::estimate).
 ///
 /// The rule looks at values and not at storage, so sparse and dense storage report the same bits.
 pub(crate) fn is_mostly_zero(non_zeros: usize, n_features: usize) -> bool {
     n_features >= 256 && non_zeros <= n_features / 16
 }
 
-/// The squared distances from a row to `N` centres, each within [`ACCURATE_ERROR`] and independent of `N`. `values_at` gives
-/// the centres' values in a column.
+/// The squared distances from a row to `N` centres, each within [`ACCURATE_ERROR`] and independent of `N`.
+/// `values_at` gives the centres' values in a column.
 ///
 /// A result is `None` if cancellation, underflow or overflow prevents that accuracy.
 #[inline(always)]
@@ -55,8 +58,8 @@ pub(crate) fn squared_distances<const N: usize>(
     if found.iter().all(Option::is_some) {
         return found;
     }
-    // Too much has cancelled, as when one large column, such as a year beside TF-IDF, dominates both `|c|^2` and `shared`.
-    // Try again with compensated summation, starting from `|c|^2`.
+    // Too much has cancelled, as when one large column, such as a year beside TF-IDF, dominates both `|c|^2`
+    // and `shared`. Try again with compensated summation, starting from `|c|^2`.
     let mut sums = supports.map(|support| support.squared_length.rounded);
     let mut rests = supports.map(|support| support.squared_length.rest);
     for entry in row {

@@ -26,7 +26,8 @@ use crate::kernel::scattered::Point;
 use crate::metric::Metric;
 use crate::metric::euclidean;
 
-/// A bound on the relative difference between an estimate and the cost: the sum of their errors against real arithmetic.
+/// A bound on the relative difference between an estimate and the cost: the sum of their errors against real
+/// arithmetic.
 pub(crate) const ESTIMATE_ERROR: f64 = ACCURATE_ERROR + REFEREE_ERROR;
 
 /// If two estimates have a greater relative difference than this, their costs are in the same order.
@@ -102,8 +103,8 @@ impl<'a> Referee<'a> {
         self.rows.push_entries(row, &mut self.entries)
     }
 
-    /// Like [`load`](Self::load), but a mostly zero row is loaded as its non-zeros even from dense storage. Returns whether
-    /// the row is mostly zero.
+    /// Like [`load`](Self::load), but a mostly zero row is loaded as its non-zeros even from dense storage.
+    /// Returns whether the row is mostly zero.
     pub fn load_by_values(&mut self, row: usize) -> Result<bool> {
         let n_features = self.rows.n_features();
         self.load(row)?;
@@ -156,8 +157,8 @@ impl<'a> Referee<'a> {
         Ok(cost)
     }
 
-    /// The cost. For a mostly zero row that was loaded as its non-zeros, it is instead a value within [`ESTIMATE_ERROR`] of
-    /// the cost, in time proportional to the non-zeros.
+    /// The cost. For a mostly zero row that was loaded as its non-zeros, it is instead a value within
+    /// [`ESTIMATE_ERROR`] of the cost, in time proportional to the non-zeros.
     #[inline]
     pub fn estimate(&mut self, center: usize) -> Result<f64> {
         if self.holds_mostly_zero_row()
@@ -175,7 +176,8 @@ impl<'a> Referee<'a> {
                 return Ok(cost);
             }
             let support = &self.centers.support(center, self.exec)?.entries;
-            // With this few terms the plain sum is accurate enough, even if they all fall in one of its eight lanes.
+            // With this few terms the plain sum is accurate enough, even if they all fall in one of its eight
+            // lanes.
             if support
                 .as_ref()
                 .is_some_and(|entries| entries.len() + self.entries.len() <= MAX_PLAIN_FEATURES / 8)
@@ -255,7 +257,8 @@ impl<'a> Referee<'a> {
         Ok(self.estimates())
     }
 
-    /// Removes from `list[start..]` the centres whose cost is provably above that of a centre with the estimate `highest`.
+    /// Removes from `list[start..]` the centres whose cost is provably above that of a centre with the
+    /// estimate `highest`.
     pub fn drop_beyond(&self, highest: f64, list: &mut Vec<CenterCost>, start: usize) {
         let mut kept = start;
         for index in start..list.len() {
@@ -265,7 +268,8 @@ impl<'a> Referee<'a> {
         list.truncate(kept);
     }
 
-    /// The first `count` centres of `list` by `(cost, index)`. The `cost` fields hold estimates, both before and after.
+    /// The first `count` centres of `list` by `(cost, index)`. The `cost` fields hold estimates, both before
+    /// and after.
     pub fn sort_nearest<'l>(&mut self, list: &'l mut [CenterCost], count: usize) -> Result<&'l [CenterCost]> {
         // Costs are not negative, so their bits sort as they do.
         let key = |listed: &CenterCost| u128::from(listed.cost.to_bits()) << 64 | listed.center as u128;
@@ -280,7 +284,8 @@ impl<'a> Referee<'a> {
             return Ok(&list[..count]);
         }
         list.sort_unstable_by_key(key);
-        // Where estimates are too close to prove their order, sort by the costs, and then put the estimates back.
+        // Where estimates are too close to prove their order, sort by the costs, and then put the estimates
+        // back.
         let mut sorted = 0;
         for close in list.chunk_by_mut(|a, b| b.cost - a.cost <= CLEAR_GAP * b.cost) {
             if close.len() > 1 {

@@ -17,7 +17,8 @@ pub(crate) trait Callbacks: Random {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Called after each move of a local search, with the number and the record of its last pass. `Break` ends the fit.
+    /// Called after each move of a local search, with the number and the record of its last pass. `Break`
+    /// ends the fit.
     fn on_move(
         &mut self,
         _record: &MoveRecord,
@@ -35,7 +36,8 @@ pub(crate) trait Callbacks: Random {
 
 impl Callbacks for CounterRandom {}
 
-/// Draws from the caller's generator but reports no progress. It is for inner fits, such as the splits of bisecting.
+/// Draws from the caller's generator but reports no progress. It is for inner fits, such as the splits of
+/// bisecting.
 pub(crate) struct Silent<'a>(pub &'a mut dyn Callbacks);
 
 impl Random for Silent<'_> {

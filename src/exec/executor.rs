@@ -1,10 +1,11 @@
 //! Runs the loops of one call, on one thread or many, and lets an interrupt stop them.
 //!
-//! The caller's thread works beside the *helper* threads, and is the only one that polls for interrupts, because Python
-//! handles signals on no other. Every long loop passes a *checkpoint* about once a millisecond, which fails after an interrupt.
+//! The caller's thread works beside the *helper* threads, and is the only one that polls for interrupts,
+//! because Python handles signals on no other. Every long loop passes a *checkpoint* about once a
+//! millisecond, which fails after an interrupt.
 //!
-//! All `work` arguments are rough counts of operations on single values. They decide when threads pay, and when the next
-//! checkpoint is due.
+//! All `work` arguments are rough counts of operations on single values. They decide when threads pay, and
+//! when the next checkpoint is due.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -49,7 +50,8 @@ pub(crate) struct Executor<'a> {
 }
 
 impl<'a> Executor<'a> {
-    /// `find_threads` is called only if there is work to share, since finding the thread limits takes longer than a small call.
+    /// `find_threads` is called only if there is work to share, since finding the thread limits takes longer
+    /// than a small call.
     pub fn new(
         RuntimeConfig { cpu, check }: RuntimeConfig,
         find_threads: &'a (dyn Fn() -> Threads + Sync),
@@ -155,11 +157,11 @@ impl<'a> Executor<'a> {
         Ok(sum)
     }
 
-    /// Runs the tasks on all threads, handing them out in order. Each thread that takes part has its own state, and all
-    /// the states are returned.
+    /// Runs the tasks on all threads, handing them out in order. Each thread that takes part has its own
+    /// state, and all the states are returned.
     ///
-    /// `work` is that of all tasks together. There is a checkpoint before each task, and a long task must keep a
-    /// [`Poller`] too. A nested call runs its tasks on the thread that makes it.
+    /// `work` is that of all tasks together. There is a checkpoint before each task, and a long task must
+    /// keep a [`Poller`] too. A nested call runs its tasks on the thread that makes it.
     pub fn par_fold<Task, State: Send>(
         &self,
         work: usize,

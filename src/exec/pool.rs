@@ -47,8 +47,8 @@ pub(crate) fn default_threads() -> usize {
         .fold(available_threads(), usize::min)
 }
 
-/// The threads that affinity and container quotas allow. Reading the quotas takes longer than a small query, so the answer
-/// is cached for a second, or until this thread's number of cores changes.
+/// The threads that affinity and container quotas allow. Reading the quotas takes longer than a small query,
+/// so the answer is cached for a second, or until this thread's number of cores changes.
 fn available_threads() -> usize {
     thread_local! {
         static KNOWN: Cell<Option<(Instant, usize, usize)>> = const { Cell::new(None) };
@@ -120,7 +120,8 @@ impl Drop for PoolLease {
     }
 }
 
-/// After a fork, the parent's threads do not exist in the child, so its pools can be neither used nor dropped.
+/// After a fork, the parent's threads do not exist in the child, so its pools can be neither used nor
+/// dropped.
 fn forget_inherited_pools(idle: &mut Vec<Pool>) {
     idle.extract_if(.., |pool| pool.process != std::process::id()).for_each(std::mem::forget);
 }

@@ -7,10 +7,11 @@ use crate::base::alloc::collect;
 use crate::base::error::{Error, Result};
 
 impl Executor<'_> {
-    /// Calls `solve` for each problem, whose size is its entry of `work`. The error, if any, is that of the lowest index.
+    /// Calls `solve` for each problem, whose size is its entry of `work`. The error, if any, is that of the
+    /// lowest index.
     ///
-    /// Small problems run side by side, on one thread each. A problem so large that the other threads would wait for it runs
-    /// on its own, on all threads.
+    /// Small problems run side by side, on one thread each. A problem so large that the other threads would
+    /// wait for it runs on its own, on all threads.
     pub fn solve_each<T: Send>(
         &self,
         work: &[usize],

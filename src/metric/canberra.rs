@@ -1,4 +1,5 @@
-//! The Canberra distance: the sum of `|x - c| / (|x| + |c|)`. It obeys the triangle inequality on signed data too.
+//! The Canberra distance: the sum of `|x - c| / (|x| + |c|)`. It obeys the triangle inequality on signed data
+//! too.
 
 use fearless_simd::{Select, Simd, SimdFloat};
 

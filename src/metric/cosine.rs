@@ -1,7 +1,8 @@
-//! Cosine k-means is Euclidean k-means on rows and centres of unit length. This module scales points to that length.
+//! Cosine k-means is Euclidean k-means on rows and centres of unit length. This module scales points to that
+//! length.
 //!
-//! Any point but zero has a direction, even if its squared length would underflow or overflow. Such a point is multiplied by a
-//! power of two before it is measured.
+//! Any point but zero has a direction, even if its squared length would underflow or overflow. Such a point
+//! is multiplied by a power of two before it is measured.
 
 use bytemuck::Zeroable;
 
@@ -12,11 +13,13 @@ pub(crate) const ZERO_ROW_COST: f64 = 1.0;
 
 /// A very short point is multiplied by this before it is measured, and a very long one is divided by it.
 const RESCALE: f64 = power_of_two(600);
-/// A point with a smaller squared length is very short. From here on, terms that underflow are far below the sum's rounding.
+/// A point with a smaller squared length is very short. From here on, terms that underflow are far below the
+/// sum's rounding.
 const MIN_PLAIN_SQUARE: f64 = power_of_two(-900);
 
-/// After rescaling, a very short point's length is at most 2^150, and a very long one's is from 2^-88 to 2^436. The latter
-/// is stored times `LONG`, which puts it above `MIN_LONG`, so that the two cases can be told apart.
+/// After rescaling, a very short point's length is at most 2^150, and a very long one's is from 2^-88 to
+/// 2^436. The latter is stored times `LONG`, which puts it above `MIN_LONG`, so that the two cases can be
+/// told apart.
 const LONG: f64 = power_of_two(400);
 const MIN_LONG: f64 = power_of_two(200);
 
@@ -27,7 +30,8 @@ const MIN_LONG: f64 = power_of_two(200);
 pub(crate) struct Length(f64);
 
 impl Length {
-    /// The factor by which to multiply a point before measuring it, given its `squared` length as computed without one.
+    /// The factor by which to multiply a point before measuring it, given its `squared` length as computed
+    /// without one.
     #[inline(always)]
     pub fn factor_for(squared: f64) -> f64 {
         match squared {

@@ -1,10 +1,12 @@
-//! The trait that a metric implements. Kernels are generic over it, so a new metric needs no kernel of its own.
+//! The trait that a metric implements. Kernels are generic over it, so a new metric needs no kernel of its
+//! own.
 
 use fearless_simd::{Simd, SimdFloat};
 
 /// A distance `d(x, c) = root(join over columns j of term(x[j], c[j]))`, on vectors of float32 or float64.
 ///
-/// The algorithms and filters rely on the following conditions, and `BRISKMEANS_CHECK=audit` tests what follows from them:
+/// The algorithms and filters rely on the following conditions, and `BRISKMEANS_CHECK=audit` tests what
+/// follows from them:
 ///
 /// - The joined terms are `d` itself, or else the [`SQUARED`](Self::SQUARED) Euclidean distance. No other
 ///   power is supported, such as the cube of Minkowski's distance: the roots and the limits of range
@@ -16,11 +18,12 @@ use fearless_simd::{Simd, SimdFloat};
 /// - Unless [`RATIO`](Self::RATIO), `d` is a norm of `x - c` that is at most the Manhattan norm. That is what
 ///   allows filters to centre and scale the data, and to bound the effect of rounding a coordinate.
 pub(crate) trait Distance {
-    /// Whether the joined terms are the squared Euclidean distance. Integer codecs and the sparse paths need that, since they
-    /// expand it to `|x|² - 2 x.c + |c|²`.
+    /// Whether the joined terms are the squared Euclidean distance. Integer codecs and the sparse paths need
+    /// that, since they expand it to `|x|² - 2 x.c + |c|²`.
     const SQUARED: bool = false;
 
-    /// Whether a term is a ratio from 0 to 1, which is unchanged by scaling `x` and `c` but not by shifting them.
+    /// Whether a term is a ratio from 0 to 1, which is unchanged by scaling `x` and `c` but not by shifting
+    /// them.
     const RATIO: bool = false;
 
     /// Whether [`join`](Self::join) is a sum. Any other join must not round.

@@ -1,7 +1,9 @@
-//! Exact cluster sums in fixed point, so that a mean depends neither on the order of its rows nor on their past moves.
+//! Exact cluster sums in fixed point, so that a mean depends neither on the order of its rows nor on their
+//! past moves.
 //!
-//! A sum is a few `i64` *limbs*, lowest first. Each row adds a *digit* of `limb_bits` bits to each limb. A limb has room for the
-//! digits of all rows, so it never carries, and a row that leaves subtracts exactly what it added.
+//! A sum is a few `i64` *limbs*, lowest first. Each row adds a *digit* of `limb_bits` bits to each limb. A
+//! limb has room for the digits of all rows, so it never carries, and a row that leaves subtracts exactly
+//! what it added.
 //!
 //! One cluster's *record* is a slice of `i64`:
 //!
@@ -31,7 +33,8 @@ use crate::kernel::{set_bits, vectorized};
 /// The label of a row that is in no cluster sum yet.
 pub(crate) const UNLABELLED: u32 = u32::MAX;
 
-/// The records of the clusters `from` and `to`, among `records` of `len` limbs each. There is none for [`UNLABELLED`].
+/// The records of the clusters `from` and `to`, among `records` of `len` limbs each. There is none for
+/// [`UNLABELLED`].
 #[inline(always)]
 pub(super) fn records_of_move(
     records: &mut [i64],
@@ -53,13 +56,14 @@ pub(crate) struct FixedPoint {
     n_features: usize,
     limb_bits: u32,
     limbs: usize,
-    /// A column's lowest limb counts units of `2^(value_unit + weight_unit)`, and the weight's counts `2^weight_unit`.
+    /// A column's lowest limb counts units of `2^(value_unit + weight_unit)`, and the weight's counts
+    /// `2^weight_unit`.
     value_unit: i32,
     weight_unit: i32,
     /// Zero without weights, since the number of rows is then the total weight.
     weight_limbs: usize,
-    /// For each limb, the constant with which [`digits::move_point`] splits a float into digits. It is empty if the data's
-    /// range would make that underflow or overflow.
+    /// For each limb, the constant with which [`digits::move_point`] splits a float into digits. It is empty
+    /// if the data's range would make that underflow or overflow.
     rounders: Vec<f64>,
 }
 
@@ -120,7 +124,8 @@ impl FixedPoint {
         record.iter_mut().zip(other).for_each(|(limb, other)| *limb = limb.wrapping_add(*other));
     }
 
-    /// Whether [`move_point`](Self::move_point) is exact for the data's range. If not, use [`move_entries`](Self::move_entries).
+    /// Whether [`move_point`](Self::move_point) is exact for the data's range. If not, use
+    /// [`move_entries`](Self::move_entries).
     pub fn has_vector_path(&self) -> bool {
         !self.rounders.is_empty()
     }
@@ -135,8 +140,9 @@ impl FixedPoint {
         self.add_weight(transfer.to, transfer.weight, transfer.copies.into());
     }
 
-    /// Moves many dense rows that have no weights or copies, among the `records` of all clusters. For short rows it is twice
-    /// as fast as [`move_point`](Self::move_point), since the number of limbs is matched once, outside the loop.
+    /// Moves many dense rows that have no weights or copies, among the `records` of all clusters. For short
+    /// rows it is twice as fast as [`move_point`](Self::move_point), since the number of limbs is matched
+    /// once, outside the loop.
     #[inline(always)]
     pub fn move_plain_points<S: Simd>(
         &self,
@@ -246,7 +252,8 @@ impl FixedPoint {
 
     /// Writes the correctly rounded mean of a record that is not empty.
     ///
-    /// A double-double division decides the rounding of nearly every column, and big integers decide the rest.
+    /// A double-double division decides the rounding of nearly every column, and big integers decide the
+    /// rest.
     pub fn mean(&self, record: &[i64], mean: &mut [f64], exec: &Executor) -> Result<()> {
         let mut poller = exec.poller();
         let weight = self.weight_limbs(record);

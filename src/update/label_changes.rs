@@ -1,4 +1,5 @@
-//! Keeps the cluster sums up to date during a pass, on all threads. Only the rows that changed label are read.
+//! Keeps the cluster sums up to date during a pass, on all threads. Only the rows that changed label are
+//! read.
 
 use std::sync::{Mutex, MutexGuard};
 
@@ -13,7 +14,8 @@ use crate::exec::executor::{Executor, blocks, lock};
 use crate::kernel::digits::Transfer;
 use crate::kernel::vectorized;
 
-/// A thread keeps private sums only if they have at most this many limbs, which is about the size of its L2 cache.
+/// A thread keeps private sums only if they have at most this many limbs, which is about the size of its L2
+/// cache.
 const MAX_PRIVATE_LIMBS: usize = 3 << 16;
 
 /// The cluster sums during a pass, with a lock for each cluster.
@@ -35,7 +37,8 @@ impl<'a> SharedSums<'a> {
         self.move_rows(rows, |_| UNLABELLED, labels, exec)
     }
 
-    /// Moves each row whose label differs from `old(row)` to the sum of its label. Returns the number of those rows.
+    /// Moves each row whose label differs from `old(row)` to the sum of its label. Returns the number of
+    /// those rows.
     pub fn move_rows(
         &self,
         rows: &Rows,
@@ -70,8 +73,8 @@ type Record<'g, 'a> = MutexGuard<'g, &'a mut [i64]>;
 
 /// Collects one thread's changes of label, and applies them to the sums.
 ///
-/// The first few go straight to the shared sums. Once there are enough to pay for a merge, the rest go to private sums, so
-/// that threads do not contend for locks and cache lines.
+/// The first few go straight to the shared sums. Once there are enough to pay for a merge, the rest go to
+/// private sums, so that threads do not contend for locks and cache lines.
 #[derive(Default)]
 pub(crate) struct LabelChanges {
     rows: Vec<u32>,
@@ -92,7 +95,8 @@ impl LabelChanges {
         reserve(&mut self.moves, n_rows)
     }
 
-    /// Sets `*label = to`, and records the move if that changes it. [`reserve`](Self::reserve) must have made room.
+    /// Sets `*label = to`, and records the move if that changes it. [`reserve`](Self::reserve) must have made
+    /// room.
     #[inline(always)]
     pub fn relabel(&mut self, row: usize, label: &mut u32, to: u32) {
         if *label != to {
@@ -164,7 +168,8 @@ impl LabelChanges {
     }
 }
 
-/// Finds the two records for a row's move: in the private sums if there are any, and else in the shared ones, under locks.
+/// Finds the two records for a row's move: in the private sums if there are any, and else in the shared ones,
+/// under locks.
 struct Mover<'a, 's> {
     rows: &'a Rows<'a>,
     shared: &'a SharedSums<'s>,

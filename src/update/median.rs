@@ -1,6 +1,7 @@
 //! The centres of k-medians: the weighted median of each column, and the midpoint where it is not unique.
 //!
-//! A median cannot be updated row by row as a sum can, so a cluster's columns are copied out and selected from each time.
+//! A median cannot be updated row by row as a sum can, so a cluster's columns are copied out and selected
+//! from each time.
 
 use super::members::Members;
 use crate::base::alloc::Buffer;
@@ -19,7 +20,8 @@ const MAX_AT_ONCE: usize = 1 << 20;
 pub(crate) struct Medians<'a> {
     pub rows: Rows<'a>,
     pub members: Members,
-    /// The bytes that all threads together may take for copied columns. One column each is copied even beyond that.
+    /// The bytes that all threads together may take for copied columns. One column each is copied even beyond
+    /// that.
     pub budget: usize,
 }
 
@@ -80,8 +82,8 @@ fn plain_median(values: &mut [[f64; 1]], exec: &Executor) -> Result<f64> {
 fn weighted_median(items: &mut [[f64; 2]], exec: &Executor) -> Result<f64> {
     let weigh =
         |items: &[[f64; 2]]| exec.exact_sum(items.iter().map(|item| item[1])).map(|sum| sum.to_integer());
-    // Bisect for the first value, in sorted order, at which twice the cumulative weight reaches the total. `missing` is the
-    // total minus twice the weight of `items[..low]`.
+    // Bisect for the first value, in sorted order, at which twice the cumulative weight reaches the total.
+    // `missing` is the total minus twice the weight of `items[..low]`.
     let mut missing = weigh(items)?;
     let mut low = 0;
     let mut high = items.len();
@@ -117,8 +119,8 @@ fn extreme<const N: usize>(
     Ok(extreme)
 }
 
-/// An interruptible quickselect by the items' first values. Afterwards none before `index` is greater than the one at
-/// `index`, and none after it is less.
+/// An interruptible quickselect by the items' first values. Afterwards none before `index` is greater than
+/// the one at `index`, and none after it is less.
 fn select<const N: usize>(mut items: &mut [[f64; N]], mut index: usize, exec: &Executor) -> Result<()> {
     while items.len() > MAX_AT_ONCE {
         let len = items.len() as u64;

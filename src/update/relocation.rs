@@ -23,8 +23,8 @@ pub(crate) struct Relocations {
 impl Relocations {
     /// In index order, each empty cluster takes the costliest row whose own cluster can spare it.
     ///
-    /// `costliest` lists the active rows of positive cost. A cluster withholds only its last row, so k candidates
-    /// are always enough.
+    /// `costliest` lists the active rows of positive cost. A cluster withholds only its last row, so k
+    /// candidates are always enough.
     pub fn choose(sums: &ClusterSums, costliest: RankedRows) -> Result<Self> {
         let mut sizes = collect(sums.iter().map(FixedPoint::size))?;
         let empty = sums.iter().enumerate().filter(|(_, record)| FixedPoint::size(record) == 0);

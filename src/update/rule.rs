@@ -27,7 +27,8 @@ pub enum Center {
 pub(crate) struct CenterUpdate {
     pub centers: Centers,
     pub moved: bool,
-    /// The sum of the centres' squared moves. The order of its additions depends on k and the width alone, not on threads.
+    /// The sum of the centres' squared moves. The order of its additions depends on k and the width alone,
+    /// not on threads.
     pub shift: f64,
     /// Equal to [`hash_centers`] of `centers`.
     pub hash: u128,
@@ -100,7 +101,8 @@ impl UpdateRule<'_> {
         Ok(CenterUpdate { centers, moved, shift: require_unchanged(shift)?, hash })
     }
 
-    /// Writes a cluster's new centre. Returns false for a zero mean under cosine, in which case the old centre must stay.
+    /// Writes a cluster's new centre. Returns false for a zero mean under cosine, in which case the old
+    /// centre must stay.
     fn write_center(&self, cluster: usize, center: &mut [f64], exec: &Executor) -> Result<bool> {
         match &self.medians {
             Some(medians) => medians.median(cluster, center, exec)?,

@@ -61,7 +61,8 @@ struct Scratch {
 }
 
 impl Scratch {
-    /// Updates `mean`, which is of rows of total weight `count`, to include the `members`. Returns the new total weight.
+    /// Updates `mean`, which is of rows of total weight `count`, to include the `members`. Returns the new
+    /// total weight.
     fn add_to_mean(
         &mut self,
         rows: &Rows,
@@ -78,8 +79,8 @@ impl Scratch {
             return Err(Error::TooLarge);
         }
         let sparse = rows.is_sparse();
-        // Dividing each weight by the total first keeps the sum from overflowing. Adding zero turns -0 into 0, so that sparse
-        // rows, which skip their zeros, give the bits of dense ones.
+        // Dividing each weight by the total first keeps the sum from overflowing. Adding zero turns -0 into
+        // 0, so that sparse rows, which skip their zeros, give the bits of dense ones.
         vectorized!(exec.cpu, |_simd| {
             mean.iter_mut().for_each(|value| *value = *value * (count / total) + 0.0);
             for row in members {

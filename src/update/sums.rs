@@ -1,4 +1,5 @@
-//! The exact sums of all clusters, one [`FixedPoint`] record each. Sums over disjoint rows merge in any order.
+//! The exact sums of all clusters, one [`FixedPoint`] record each. Sums over disjoint rows merge in any
+//! order.
 
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +28,8 @@ impl ClusterSums {
         &self.records[cluster * self.format.record_len()..][..self.format.record_len()]
     }
 
-    /// For each cluster, whether its centre needs recomputing: it has rows, and has gained or lost one since the last call.
+    /// For each cluster, whether its centre needs recomputing: it has rows, and has gained or lost one since
+    /// the last call.
     pub fn take_stale(&mut self) -> Result<Vec<bool>> {
         let records = self.records.chunks_exact_mut(self.format.record_len());
         collect(records.map(|record| FixedPoint::take_touched(record) && FixedPoint::size(record) > 0))

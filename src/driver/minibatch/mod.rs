@@ -1,11 +1,11 @@
 //! Mini-batch k-means, for data that is too large for full passes or that arrives as a stream.
 //!
-//! It follows Sculley, "Web-scale k-means clustering" (2010), with scikit-learn's rules for the start, for stopping, and for
-//! reassigning centres that get too few rows. Each *step* labels a random batch exactly, and moves each centre to the running
-//! mean of the rows that it has had since it was last reassigned.
+//! It follows Sculley, "Web-scale k-means clustering" (2010), with scikit-learn's rules for the start, for
+//! stopping, and for reassigning centres that get too few rows. Each *step* labels a random batch exactly,
+//! and moves each centre to the running mean of the rows that it has had since it was last reassigned.
 //!
-//! Random numbers are drawn in scikit-learn's order: the validation sample, then each start's sample and picks, then each
-//! step's batch and reassignments.
+//! Random numbers are drawn in scikit-learn's order: the validation sample, then each start's sample and
+//! picks, then each step's batch and reassignments.
 
 mod sampling;
 mod steps;
@@ -47,8 +47,8 @@ impl MiniBatchOptions {
         require(ratio >= 0.0 && ratio.is_finite(), "reassignment_ratio must be finite and not negative.")
     }
 
-    /// The size of the sample from which a start is picked. By default it is three batches. If it would be less than
-    /// `n_clusters`, it is three rows per centre.
+    /// The size of the sample from which a start is picked. By default it is three batches. If it would be
+    /// less than `n_clusters`, it is three rows per centre.
     fn sample_size(&self, n_rows: usize) -> usize {
         let size = self.init_size.unwrap_or(3 * self.batch_size.min(n_rows));
         (if size >= self.n_clusters { size } else { 3 * self.n_clusters }).min(n_rows)
@@ -116,7 +116,8 @@ pub(crate) fn fit_batches(
     let (mut state, _) = best.expect("there is at least one start");
     let batch_size = options.batch_size.min(rows.len());
     let (n_steps, mean_cost) = take_steps(source, &mut state, options, batch_size, callbacks)?;
-    // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit` adds to them.
+    // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit` adds
+    // to them.
     let total_weight = stats.total_weight.to_f64();
     state.counts.iter_mut().for_each(|count| *count *= total_weight / rows.len() as f64);
 

@@ -1,4 +1,5 @@
-//! Draws the batches and samples of a mini-batch fit, with replacement. Only the ratios of the weights matter.
+//! Draws the batches and samples of a mini-batch fit, with replacement. Only the ratios of the weights
+//! matter.
 
 use crate::base::alloc::{Buffer, collect, zeros};
 use crate::base::error::Result;
@@ -33,11 +34,12 @@ impl BatchSampler {
     }
 }
 
-/// A weighted sample of the active rows that represents them all. Starts are picked from one, and compared on another.
+/// A weighted sample of the active rows that represents them all. Starts are picked from one, and compared on
+/// another.
 ///
-/// With unequal weights it is an importance sample. Drawing by weight finds the few heavy rows, and drawing uniformly finds
-/// enough distinct rows, so it mixes the two: a row of weight `w` is drawn with probability proportional to
-/// `p = w + mean(w)`, and gets the weight `w / p`.
+/// With unequal weights it is an importance sample. Drawing by weight finds the few heavy rows, and drawing
+/// uniformly finds enough distinct rows, so it mixes the two: a row of weight `w` is drawn with probability
+/// proportional to `p = w + mean(w)`, and gets the weight `w / p`.
 pub(super) fn draw_sample(
     rows: &Rows,
     size: usize,

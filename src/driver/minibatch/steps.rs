@@ -75,7 +75,8 @@ impl CostTrend {
     }
 }
 
-/// [`mean_variance`] needs cluster sums, which a mini-batch fit does not have. So this first puts all rows in one cluster.
+/// [`mean_variance`] needs cluster sums, which a mini-batch fit does not have. So this first puts all rows in
+/// one cluster.
 fn variance(source: &mut LocalSource) -> Result<f64> {
     let exec = source.exec;
     let center = Centers::from_rows(&source.rows, RowSet::Range(0..1), exec)?;

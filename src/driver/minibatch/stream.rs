@@ -1,4 +1,5 @@
-//! One step of mini-batch k-means, and the state that it carries to the next. `fit` and `partial_fit` share both.
+//! One step of mini-batch k-means, and the state that it carries to the next. `fit` and `partial_fit` share
+//! both.
 
 use crate::base::alloc::{collect, zeros};
 use crate::base::error::{Error, Result, require_shape};
@@ -9,8 +10,8 @@ use crate::query::labelling::Labelling;
 use crate::source::local::LocalSource;
 use crate::update::running_mean::update_running_means;
 
-/// Starved centres are reassigned once this many rows per centre have been seen since the last time, and in every step
-/// while some centre has had no row.
+/// Starved centres are reassigned once this many rows per centre have been seen since the last time, and in
+/// every step while some centre has had no row.
 const ROWS_PER_REASSIGNMENT: usize = 10;
 
 /// All that a later step depends on, except the random generator.
@@ -77,8 +78,8 @@ impl StreamState {
         Ok(starved)
     }
 
-    /// Moves starved centres to distinct random rows of the batch that count towards a centre. At most half as many centres
-    /// as there are such rows are moved, the lowest counts first.
+    /// Moves starved centres to distinct random rows of the batch that count towards a centre. At most half
+    /// as many centres as there are such rows are moved, the lowest counts first.
     fn reassign(
         &mut self,
         source: &LocalSource,
@@ -116,7 +117,8 @@ impl StreamState {
             round_to_dtype(values, self.float32);
             if is_finite(values) { Ok(()) } else { Err(Error::CenterNotFinite { center }) }
         })?;
-        // With a count of zero, a moved centre would be starved again at once. It gets the least count of the others.
+        // With a count of zero, a moved centre would be starved again at once. It gets the least count of the
+        // others.
         starved.iter().for_each(|&center| self.counts[center] = f64::INFINITY);
         let least = self.counts.iter().copied().fold(f64::INFINITY, f64::min);
         starved.iter().for_each(|&center| self.counts[center] = least);
