@@ -6,6 +6,7 @@ use std::fmt::Debug;
 
 use ndarray::{Array2, aview1, s};
 
+use super::long_search;
 use super::tools::{Compressed, config, fit_matrix, noise, with_source};
 use super::workers::{Host, fit, merged_stats};
 use crate::analysis::groups::{Groups, check_groups, within_sum_of_squares};
@@ -48,6 +49,10 @@ use crate::update::rule::Center;
 /// The tests' shapes are such that one byte for each row, cluster or feature is a large request.
 const LARGE: usize = 512;
 
+/// The quick suite refuses at most this many of a call's large requests, evenly spaced. Each refusal runs the
+/// call again, so refusing them all, as the long search does, takes quadratic time.
+const QUICK_REFUSALS: usize = 16;
+
 thread_local! {
     /// How many of this thread's large requests succeed before one fails.
     static COUNTDOWN: Cell<Option<usize>> = const { Cell::new(None) };
@@ -84,8 +89,11 @@ fn fails(layout: Layout) -> bool {
 /// With any one large request refused, `call` says so, or manages without and gives its usual result.
 #[track_caller]
 fn survives<T: PartialEq + Debug>(call: impl Fn() -> Result<T>) {
+    COUNTDOWN.set(Some(usize::MAX));
     let expected = call().unwrap();
-    for successes in 0.. {
+    let n_requests = usize::MAX - COUNTDOWN.take().unwrap();
+    let step = if long_search() { 1 } else { n_requests.div_ceil(QUICK_REFUSALS).max(1) };
+    for successes in (0..).step_by(step) {
         COUNTDOWN.set(Some(successes));
         let outcome = call();
         let refused = COUNTDOWN.take().is_none();
@@ -102,7 +110,8 @@ fn survives<T: PartialEq + Debug>(call: impl Fn() -> Result<T>) {
     }
 }
 
-/// Many rows and clusters, in lanes; the same in codes; many features; and many sparse ones.
+/// Data and a number of clusters: many rows and clusters with few features, which are scored as floats; the
+/// same with enough features to be scored as integers; many features; and many sparse features.
 fn shapes() -> [(Array2<f64>, usize); 4] {
     [
         (noise((600, 2), 1.0), 520),
@@ -273,7 +282,7 @@ fn a_local_search() {
     }
 }
 
-/// The start's equal centres starve, and the sample for a picked start is a view with weights of its own.
+/// The start's equal centres get no rows and are reassigned, and the sample for a picked start is a view with weights of its own.
 #[test]
 fn mini_batches() {
     for_each_shape(|matrix, start| {
@@ -295,7 +304,7 @@ fn mini_batches() {
     });
 }
 
-/// Rounded rows tie, and a start in one corner makes the solver wake, list and refill.
+/// Rounded rows tie, and a start in one corner makes the solver move many rows and rebuild its lists of them.
 #[test]
 fn size_limits() {
     for (shape, k, metric) in [((900, 2), 3, Metric::Euclidean), ((150, 2), 70, Metric::Manhattan)] {

@@ -12,3 +12,8 @@ mod rules;
 mod tools;
 mod views;
 mod workers;
+
+/// Whether to run the long search, as CI does, and not only the quick suite's share of the cases.
+fn long_search() -> bool {
+    std::env::var_os("BRISKMEANS_TEST_SEEDS").is_some_and(|seeds| !seeds.is_empty())
+}

@@ -6,6 +6,7 @@ use proptest::sample::select;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+use super::long_search;
 use super::oracle::METRICS;
 use super::tools::{Compressed, config, fit_source, noise, seeded, with_source};
 use crate::api::call::Call;
@@ -168,7 +169,7 @@ fn check(case: Case) {
 }
 
 proptest! {
-    #![proptest_config(seeded(60))]
+    #![proptest_config(seeded(if long_search() { 60 } else { 12 }))]
 
     #[test]
     fn a_fit_of_a_view_of_a_view_equals_a_fit_of_a_copy(case in cases()) {
