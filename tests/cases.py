@@ -1,5 +1,6 @@
 """Seeded inputs that are hard in some way, and the comparison of a fit with the reference."""
 
+import os
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,11 +15,15 @@ from briskmeans._bridge.data import Data
 from briskmeans._fitting import fit_callbacks
 from briskmeans._native import simd_level
 
+# Setting the variable turns on the long search: every case of every test, with this many random seeds.
+LONG_SEARCH = bool(os.environ.get("BRISKMEANS_TEST_SEEDS"))
+SEEDS = range(int(os.environ["BRISKMEANS_TEST_SEEDS"]) if LONG_SEARCH else 1)
+
 ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "tiles", "kdtree"]
 METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra", "cosine"]
 X86_LEVELS = ["avx512", "avx512bw", "avx2"]
 VECTOR_LEVELS = {"neon": ["neon"], "portable": [], **{X86_LEVELS[i]: X86_LEVELS[i:] for i in range(3)}}
-# This processor's best level, and those below it.
+# This processor's best instruction set, and those below it.
 LEVELS = [*VECTOR_LEVELS[simd_level()], "portable"]
 
 
@@ -51,7 +56,7 @@ def subnormals(rng, n, d):
 
 
 def edge_of_codes(rng, n, d):
-    """Every code is at one end of its range, which is where 8-bit products overflow if they can."""
+    """Every value quantises to the largest or the smallest integer, where 8-bit products could overflow."""
     return np.where(
         rng.random((n, 1)) < 0.3, rng.choice([-1.0, 1.0], (n, 1)), rng.choice([-1.0, 1.0], (n, d))
     )
@@ -89,6 +94,8 @@ class Report(NamedTuple):
 
 @dataclass
 class Case:
+    """The input of one fit. `rules` has the parameters that decide the result, such as `metric` and `tol`."""
+
     x: np.ndarray
     start: np.ndarray
     weights: np.ndarray | None = None
@@ -131,6 +138,7 @@ class Case:
 
 
 def draw_case(seed, kind, metric="euclidean", *, n=None, d=None, k=None, **rules):
+    """A case with rows of this kind. The seed draws the shape unless given, the start, weights and `tol`."""
     rng = np.random.default_rng([seed, list(KINDS).index(kind), METRICS.index(metric)])
     d = d or int(rng.choice([1, 2, 3, 4, 7, 13, 16, 17, 33, 70, 260]))
     n = n or int(rng.choice([9, 70, 333, 700] if d < 100 else [40, 150]))

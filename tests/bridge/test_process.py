@@ -36,6 +36,7 @@ from briskmeans import (
 )
 from briskmeans._bridge.threads import thread_count
 from cases import assert_same_fit
+from interpreters import run_script
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and interval timers")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads the process's threads from /proc")
@@ -116,7 +117,8 @@ def with_decimal_weights(x, form):
 
 
 MEDIANS = {"metric": "manhattan", "center": "median"}
-WHOLE_CALLS = {
+#: Each prepares its input and returns a call. These calls spend all their time in the compiled core.
+CORE_CALLS = {
     "wide_sparse": lambda _: partial(
         KMeans(100, init="random", n_init=1, max_iter=1).fit, wide_sparse(500, 2**19, 20)
     ),
@@ -142,12 +144,7 @@ WHOLE_CALLS = {
     "balanced_many_clusters": lambda x: partial(BalancedKMeans(5000, init=x[:5000] / 99).fit, x[:20_000]),
     "balanced_ties": lambda x: partial(BalancedKMeans.from_centers(np.ones((9, 1))).assign, x.reshape(-1, 1)),
     "many": lambda x: partial(fit_many, x.reshape(8, -1, 48), 9000),
-    "many_small": lambda x: partial(fit_many, x.reshape(-1, 8, 6), 2),
     "quantizer": lambda x: partial(ProductQuantizer(12, 2000).fit, x),
-    "fortran": lambda x: partial(KMeans(2, max_iter=1).fit, np.broadcast_to(x[0], (5_000_000, 48))),
-    "mini_batch": lambda x: partial(MiniBatchKMeans(2).partial_fit, x.reshape(-1, 1)),
-    "sweep": lambda x: partial(sweep, x.reshape(-1, 4800)[:2000], [2], metric="canberra"),
-    "sweep_sample": lambda x: partial(sweep, x.reshape(-1, 1), [1], max_iter=1),
     "local_search": lambda x: partial(KMeans(2, max_iter=1, local_search=999).fit, x.reshape(-1, 2)),
     "local_search_small": lambda x: partial(KMeans(9, local_search=10**9).fit, x[:50]),
     "silhouette_pairs": lambda x: partial(metrics.silhouette_score, x, np.arange(len(x)) % 2),
@@ -160,6 +157,14 @@ WHOLE_CALLS = {
     "silhouette_sparse_means": lambda _: partial(
         metrics.silhouette_score, wide_sparse(200_000, 2**20, 40), np.arange(200_000) % 9000, metric="cosine"
     ),
+}
+#: These also do long work in Python, or in NumPy, SciPy or a data frame library.
+PYTHON_CALLS = {
+    "many_small": lambda x: partial(fit_many, x.reshape(-1, 8, 6), 2),
+    "fortran": lambda x: partial(KMeans(2, max_iter=1).fit, np.broadcast_to(x[0], (5_000_000, 48))),
+    "mini_batch": lambda x: partial(MiniBatchKMeans(2).partial_fit, x.reshape(-1, 1)),
+    "sweep": lambda x: partial(sweep, x.reshape(-1, 4800)[:2000], [2], metric="canberra"),
+    "sweep_sample": lambda x: partial(sweep, x.reshape(-1, 1), [1], max_iter=1),
     "many_classes": lambda _: partial(
         metrics.accuracy, *np.random.default_rng(0).integers(3000, size=(2, 3_000_000))
     ),
@@ -196,9 +201,15 @@ WHOLE_CALLS = {
 
 @posix_only
 @pytest.mark.alone
-@pytest.mark.parametrize("call", WHOLE_CALLS)
+@pytest.mark.shortened(
+    "wide_sparse", "medians", "balanced", "silhouette_pairs", "summarize", "decimal_column"
+)
+@pytest.mark.parametrize(
+    "call", [*(pytest.param(name, marks=pytest.mark.core) for name in CORE_CALLS), *PYTHON_CALLS]
+)
 def test_ctrl_c_would_be_heard_at_any_moment(call, x):
-    assert longest_silence(WHOLE_CALLS[call](x), patience=2.5) < 0.25
+    prepare = (CORE_CALLS | PYTHON_CALLS)[call]
+    assert longest_silence(prepare(x), patience=2.5) < 0.25
 
 
 PEAK_MEMORY = """
@@ -218,27 +229,37 @@ print(status("VmHWM") - before << 10, *x.shape, getattr(result, "n_clusters", 0)
 
 
 def peak_memory_of(rows, call):
-    script = PEAK_MEMORY.format(rows, call)
-    return [*map(int, subprocess.check_output([sys.executable, "-W", "ignore", "-c", script]).split())]
+    return [*map(int, run_script(PEAK_MEMORY.format(rows, call)).split())]
 
 
 def peak_memory(rows, estimator, params):
     return peak_memory_of(rows, f"{estimator}({params}, max_iter=1, random_state=0, n_threads=2).fit(x)")
 
 
+HARD_ON_MEMORY = {
+    "wide sparse seeding": ("sparse(3000, 100_000)", "50, init='k-means||'"),
+    "wide sparse manhattan": ("sparse(300, 250_000)", "2, metric='manhattan'"),
+    "wide sparse yinyang": (
+        "sparse(300, 250_000)",
+        "2, metric='chebyshev', init='k-means||', algorithm='yinyang'",
+    ),
+    "medians": ("rng.random((3_000_000, 8), np.float32)", "1, metric='manhattan', center='median'"),
+    "many empty clusters": (
+        "np.tile(rng.random((9, 20), np.float32), (1000, 1))",
+        "4000, init=np.zeros((4000, 20))",
+    ),
+    "a far centre": (
+        "rng.random((20_000, 8))",
+        "2000, init=np.vstack([x[:1999], [[1e12] * 8]]), algorithm='hamerly'",
+    ),
+}
+
+
 @linux_only
-@pytest.mark.parametrize(
-    ("rows", "params"),
-    [
-        ("sparse(3000, 100_000)", "50, init='k-means||'"),
-        ("sparse(300, 250_000)", "2, metric='manhattan'"),
-        ("sparse(300, 250_000)", "2, metric='chebyshev', init='k-means||', algorithm='yinyang'"),
-        ("rng.random((3_000_000, 8), np.float32)", "1, metric='manhattan', center='median'"),
-        ("np.tile(rng.random((9, 20), np.float32), (1000, 1))", "4000, init=np.zeros((4000, 20))"),
-        ("rng.random((20_000, 8))", "2000, init=np.vstack([x[:1999], [[1e12] * 8]]), algorithm='hamerly'"),
-    ],
-)
-def test_memory_stays_within_what_the_docs_say(rows, params):
+@pytest.mark.shortened("wide sparse manhattan", "medians", "many empty clusters", "a far centre")
+@pytest.mark.parametrize("name", HARD_ON_MEMORY)
+def test_memory_stays_within_what_the_docs_say(name):
+    rows, params = HARD_ON_MEMORY[name]
     peak, n_samples, n_features, n_clusters = peak_memory(rows, "KMeans", f"{params}, max_memory=10**7")
     per_thread = 2 * 10**7 + 40 * n_features
     assert peak < 10**7 + 21 * n_samples + 40 * (n_clusters + 1) * n_features + 2 * per_thread
@@ -253,6 +274,8 @@ MANY_CLUSTERS = {
 }
 
 
+@pytest.mark.core
+@pytest.mark.shortened("a few cross a gap", "a far start")
 @linux_only
 @pytest.mark.parametrize("name", MANY_CLUSTERS)
 def test_many_small_clusters_take_no_memory_for_each_pair(name):
@@ -323,10 +346,7 @@ print(sum(path.read_text() == "briskmeans\\n" for path in pathlib.Path("/proc/se
     ],
 )
 def test_limits_on_threads(limit, n_threads, helpers):
-    assert (
-        int(subprocess.check_output([sys.executable, "-c", COUNT_HELPERS.format(limit, n_threads)]))
-        == helpers
-    )
+    assert int(run_script(COUNT_HELPERS.format(limit, n_threads))) == helpers
 
 
 def helpers():
@@ -364,6 +384,7 @@ print([sorted(os.sched_getaffinity(task)) for task in tasks() - before])
 """
 
 
+@pytest.mark.shortened("bound")
 @linux_only
 @pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
 @pytest.mark.parametrize("case", ["bound", "taskset", "moved_later"])

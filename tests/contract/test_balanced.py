@@ -1,7 +1,5 @@
 """Assignments within size limits: against the reference, against SciPy, and with the prices' certificate."""
 
-import os
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -11,13 +9,12 @@ from scipy.spatial.distance import cdist
 
 import reference
 from briskmeans import BalancedKMeans, KMeans
-from cases import KINDS, METRICS, Case, assert_same_fit, blobs, draw_case
+from cases import KINDS, METRICS, SEEDS, Case, assert_same_fit, blobs, draw_case
 
 pytestmark = [
     pytest.mark.usefixtures("audit"),
     pytest.mark.filterwarnings("ignore:Number of distinct clusters", "ignore:The centers entered"),
 ]
-SEEDS = range(int(os.environ.get("BRISKMEANS_TEST_SEEDS", 2)))
 LIMITS = ["equal", "fixed", "tight", "least", "most"]
 
 
@@ -32,13 +29,14 @@ def draw_limits(rng, kind, n, k):
     }[kind]
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fit_equals_the_reference(kind, metric, seed, each_level):
     rng = np.random.default_rng([seed, len(kind), len(metric)])
     n, k = int(rng.choice([12, 40, 70])), int(rng.choice([1, 2, 3, 6]))
-    center = "median" if metric == "manhattan" and seed % 2 else "mean"
+    center = "median" if metric == "manhattan" and (seed + len(kind)) % 2 else "mean"
     case = draw_case(seed, kind, metric, n=n, k=k, max_iter=3, center=center)
     least, most = draw_limits(rng, rng.choice(LIMITS), n, k)
     expected = Case(case.x, case.start, case.weights, {**case.rules, "sizes": (least, most)})
@@ -67,6 +65,7 @@ RANGES = {
 }
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("limits", LIMITS)
 @pytest.mark.parametrize("name", RANGES)
 def test_values_of_any_range_get_the_cheapest_labels(name, limits, each_level):
@@ -103,15 +102,22 @@ def test_a_matching_of_wide_rows_is_scipys(n):
 
 
 def least_cost(table, least, most):
-    """A column for each place. Spare rows fill the places that may stay empty, and no others."""
+    """The least total cost within the limits, by SciPy's matching of rows to the places in the clusters."""
     n, k = table.shape
-    most = np.minimum(most, n - least.sum() + least)
-    places = np.r_[np.repeat(np.arange(k), least), np.repeat(np.arange(k), most - least)]
-    spare = np.where(np.arange(len(places)) < least.sum(), np.inf, 0)
-    square = np.r_[table[:, places], np.tile(spare, (len(places) - n, 1))]
+    n_free = n - least.sum()
+    required = table[:, np.repeat(np.arange(k), least)]
+    if (most - least >= n_free).all():
+        # No upper limit can bind, so each row without a required place goes to its cheapest cluster.
+        optional = np.tile(table.min(axis=1, keepdims=True), n_free)
+    else:
+        optional = table[:, np.repeat(np.arange(k), np.minimum(most - least, n_free))]
+    # Spare rows fill the optional places that stay empty, and no others.
+    spare = np.r_[np.full(required.shape[1], np.inf), np.zeros(optional.shape[1])]
+    square = np.r_[np.c_[required, optional], np.tile(spare, (len(spare) - n, 1))]
     return square[linear_sum_assignment(square)].sum()
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("limits", LIMITS)
 @pytest.mark.parametrize("kind", ["blobs", "ties", "duplicates", "heavy_tails", "noise"])
 def test_the_cost_is_scipys(kind, limits):
@@ -130,10 +136,11 @@ def test_the_cost_is_scipys(kind, limits):
     assert model.inertia_ == pytest.approx(least_cost(table, least, most), rel=1e-11)
 
 
+@pytest.mark.shortened("2-asarray-10", "3-csr_array-10", "12-asarray-200")
 @pytest.mark.parametrize("n_crossing", [10, 200])
 @pytest.mark.parametrize(("d", "form"), [(2, np.asarray), (12, np.asarray), (3, scipy.sparse.csr_array)])
 def test_many_small_clusters_across_a_gap(d, form, n_crossing):
-    """A few crossings leave too small a misfit for a sample, so each search reaches the whole crowd."""
+    """With few crossings, no sample corrects the prices first, so each path search reaches all clusters."""
     rng, n, k = np.random.default_rng(d), 1600, 800
     centers, least, most = rng.random((k, d)), np.full(k, 2), np.full(k, 2)
     centers[:150, 0] += 30
@@ -144,7 +151,7 @@ def test_many_small_clusters_across_a_gap(d, form, n_crossing):
     assert table[np.arange(n), labels].sum() == pytest.approx(least_cost(table, least, most), rel=1e-11)
 
 
-def test_a_search_that_wakes_rows_still_finds_far_clusters():
+def test_a_single_row_that_must_cross_a_gap_finds_its_far_cluster():
     rng = np.random.default_rng(0)
     centers = rng.random((200, 2)) + 30 * (np.arange(200)[:, None] == 0)
     x = centers.repeat(80, axis=0) + rng.normal(size=(16_000, 2)) / 1000
@@ -165,6 +172,7 @@ def test_a_sample_can_meet_very_uneven_limits(seed):
     assert_array_equal(np.bincount(model.labels_, minlength=k), sizes)
 
 
+@pytest.mark.shortened("blobs-2-100", "ties-12-10", "mostly_zero-12-10", "duplicates-40-33")
 @pytest.mark.parametrize(("d", "k"), [(2, 100), (12, 10), (40, 33)])
 @pytest.mark.parametrize(
     "kind", ["blobs", "ties", "duplicates", "heavy_tails", "dominant_column", "mostly_zero"]
@@ -187,6 +195,7 @@ def test_rows_enough_for_samples_and_threads(kind, d, k, each_level, monkeypatch
     assert_array_equal(expected.assign(case.x, least, most, sample_weight=case.weights), expected.labels_)
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", ["blobs", "ties", "one_ulp_apart", "outliers", "mostly_zero"])
 def test_limits_that_never_bind_give_the_bits_of_kmeans(kind, metric):
@@ -206,6 +215,7 @@ BULK = {
 }
 
 
+@pytest.mark.shortened("all rows equal", "weights mostly zero")
 @pytest.mark.parametrize("name", BULK)
 def test_bulk_ties_take_little_work(name):
     x, start, weights = BULK[name](blobs(np.random.default_rng(0), 30_000, 3))

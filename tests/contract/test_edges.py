@@ -22,7 +22,8 @@ def two_groups(n_features, dtype=np.float32):
     return x
 
 
-# The widest rows that codes take, that floats take, and one more.
+# Widths at and beyond the limits of the integer filters and of the float filters.
+@pytest.mark.shortened("65536", "65537", "524289")
 @pytest.mark.parametrize("n_features", [2**16, 2**16 + 1, 2**19 + 1, 2**20 - 16])
 def test_every_algorithm_on_wide_rows(n_features):
     x = two_groups(n_features)
@@ -31,6 +32,7 @@ def test_every_algorithm_on_wide_rows(n_features):
         assert (list(model.labels_), model.inertia_) == (HALVES, 4)
 
 
+@pytest.mark.shortened("sqeuclidean-csr_array-k-means||", "cosine-float64-k-means++")
 @pytest.mark.parametrize(
     ("metric", "form", "init"),
     [
@@ -81,6 +83,7 @@ def true_distance(row, center, metric):
     }[metric]
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(
     ("dtype", "n_features", "small"),

@@ -1,7 +1,6 @@
 """Every algorithm, metric, instruction set and thread count gives the reference's bits."""
 
 import itertools
-import os
 
 import numpy as np
 import pytest
@@ -9,11 +8,9 @@ import scipy.sparse
 
 import reference
 from briskmeans import KMeans, kmeans_plusplus
-from cases import KINDS, LEVELS, METRICS, Case, blobs, draw_case
+from cases import KINDS, LEVELS, METRICS, SEEDS, Case, blobs, draw_case
 
 pytestmark = pytest.mark.usefixtures("audit")
-# Set BRISKMEANS_TEST_SEEDS for a longer search.
-SEEDS = range(int(os.environ.get("BRISKMEANS_TEST_SEEDS", 2)))
 
 
 def check_everywhere(case, each_level):
@@ -24,6 +21,7 @@ def check_everywhere(case, each_level):
     assert len(inertias) == 1
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
@@ -37,6 +35,7 @@ def test_medians_equal_the_reference(kind, seed, each_level):
     check_everywhere(draw_case(seed, kind, "manhattan", center="median"), each_level)
 
 
+@pytest.mark.shortened("heavy_tails-11-20")
 @pytest.mark.parametrize(("d", "k"), [(2, 60), (11, 20), (48, 40)])
 @pytest.mark.parametrize("kind", ["blobs", "ties", "heavy_tails"])
 def test_rows_enough_for_every_thread(kind, d, k, each_level):
@@ -46,6 +45,7 @@ def test_rows_enough_for_every_thread(kind, d, k, each_level):
             case.check(algorithm=algorithm, n_threads=n_threads)
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
@@ -60,18 +60,26 @@ def test_seeding_equals_the_reference(kind, metric, seed, monkeypatch):
         np.testing.assert_array_equal(centers, case.x[expected], strict=True)
 
 
+@pytest.mark.shortened("2", "13")
 @pytest.mark.parametrize("d", [2, 13, 40])
-def test_seeding_on_several_threads(d, level):
+def test_seeding_on_several_threads(d, each_level):
     x = blobs(np.random.default_rng(d), 20_000, d, k=30).astype(np.float32)
     expected = reference.kmeans_plusplus(x, 12, np.random.RandomState(1))
-    for n_threads in (1, 2, 3):
-        assert list(kmeans_plusplus(x, 12, random_state=1, n_threads=n_threads)[1]) == expected
+    for _ in each_level:
+        for n_threads in (1, 2, 3):
+            assert list(kmeans_plusplus(x, 12, random_state=1, n_threads=n_threads)[1]) == expected
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
-def test_predictions_equal_the_reference(kind, metric, level):
+def test_predictions_equal_the_reference(kind, metric, each_level):
     case = draw_case(5, kind, metric)
+    for _ in each_level:
+        check_predictions(case, metric)
+
+
+def check_predictions(case, metric):
     model = KMeans.from_centers(case.expected.centers, metric=metric)
     np.testing.assert_array_equal(model.cluster_centers_, case.expected.centers)
     x = reference.prepare(case.x, np.ones(len(case.x)), metric)[0]
@@ -88,6 +96,7 @@ def test_predictions_equal_the_reference(kind, metric, level):
         assert model.score(form, sample_weight=case.weights) == pytest.approx(-case.expected.inertia, 1e-12)
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     ("d", "k", "metric", "algorithm", "encodings"),
@@ -112,6 +121,7 @@ def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm,
         assert case.report(algorithm=algorithm).encoding in encodings
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize(
     ("kind", "encoding"), [("noise", "int8"), ("edge_of_codes", "int8"), ("dominant_column", "f32_panels")]
 )
@@ -121,6 +131,7 @@ def test_codes_step_aside_where_they_decide_too_little(kind, encoding, level):
     assert case.report(algorithm="elkan8") == ("elkan8", encoding, False)
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize(
     ("kind", "encoding"),
     [
@@ -168,6 +179,7 @@ def test_a_scale_guessed_from_a_sample_that_misses_an_outlier(factor, level):
     Case(x, x[:9], rules={"max_iter": 3}).check()
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(("kind", "d"), [("blobs", 20), ("ties", 2), ("duplicates", 12), ("tiny", 30)])
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -187,6 +199,7 @@ def test_gaps_between_centres_spare_sorted_tiles_a_full_pass():
     assert second < first / 10
 
 
+@pytest.mark.shortened("euclidean-noise", "canberra-ties", "canberra-offset")
 @pytest.mark.parametrize("kind", ["blobs", "noise", "ties", "offset", "constant_columns"])
 @pytest.mark.parametrize("metric", ["euclidean", "canberra"])
 def test_byte_bounds_through_many_small_moves(kind, metric, each_level):
@@ -222,6 +235,7 @@ def test_centres_much_shorter_than_rows(level):
     )
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", METRICS)
 def test_deduplicated_rows(metric, level):
     rng = np.random.default_rng(3)
@@ -238,6 +252,7 @@ def test_relocation_sees_every_copy_of_a_row():
     assert case.report().deduplicated
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("d", [40, 600])
 def test_sparse_product(metric, d, level):
@@ -249,6 +264,7 @@ def test_sparse_product(metric, d, level):
         assert case.report(x).encoding == "sparse"
 
 
+@pytest.mark.shortened("2-64", "12-100")
 @pytest.mark.parametrize(("d", "k"), [(2, 64), (12, 100), (64, 100)])
 def test_a_smaller_budget_changes_nothing(d, k):
     case = draw_case(2, "blobs", n=3000, d=d, k=k, max_iter=5)

@@ -68,6 +68,7 @@ def test_against_brute_force(kind, weighting):
             assert_optimal(x, weights, k, min(sum(cost(*ends) for ends in pairwise(cuts)) for cuts in every))
 
 
+@pytest.mark.shortened("normal", "far_groups", "outliers")
 @pytest.mark.parametrize("kind", VALUES)
 def test_against_dynamic_programming(kind):
     rng, n = np.random.default_rng(1), 100

@@ -82,6 +82,7 @@ def test_a_fill_value_leaves_the_other_rows_their_labels(fill, limits):
     assert_array_equal(model.predict(x), model.labels_)
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_prices_and_labels_are_the_same_on_every_path(kind, metric, each_level, monkeypatch):

@@ -3,13 +3,13 @@ from distributed import Client
 
 from briskmeans.dask import _cluster, _workers
 from briskmeans.dask._placement import Capacity
-from clusters import X, two_workers
+from clusters import X, local_cluster
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """No test may add or remove a worker of this one: test_dask_recovery.py is for those that do."""
-    with two_workers(tmp_path_factory.mktemp("workers")) as cluster:
+    with local_cluster(tmp_path_factory.mktemp("workers")) as cluster:
         yield cluster
 
 
@@ -21,7 +21,7 @@ def client(cluster):
 
 @pytest.fixture(params=["direct calls", "calls", "tasks"])
 def routed(request, client, monkeypatch):
-    """The client, with each route for messages in turn."""
+    """The client, sending its messages straight to the workers, through the scheduler, or as tasks."""
     client.direct_to_workers = None if request.param == "direct calls" else False
     if request.param == "tasks":
         monkeypatch.setattr(_workers, "_MOST_CALL_BYTES", -1)
@@ -29,6 +29,6 @@ def routed(request, client, monkeypatch):
 
 
 @pytest.fixture
-def cramped(monkeypatch):
+def small_workers(monkeypatch):
     """Workers with room for only half of X, so that they keep it in several files."""
     monkeypatch.setattr(_cluster, "_capacity", lambda _: Capacity(1, X.nbytes // 2, may_spill=True))

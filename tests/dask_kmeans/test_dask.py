@@ -35,6 +35,7 @@ def odd_chunks(rng, x, parts):
     return da.from_array(x, (tuple(np.diff(cuts)), 5))
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", list(KINDS)[::2])
 def test_any_partitioning_equals_the_reference(kind, metric, audit):
@@ -53,11 +54,13 @@ def test_local_schedulers(executor):
             assert_same_fit(KMeans(**PARAMS).fit(da.from_array(X, 2000)), EXPECTED)
 
 
+@pytest.mark.shortened("3")
 @pytest.mark.parametrize("parts", [0, 3, 20])
 def test_seeding_and_fit_on_a_cluster(client, parts):
     assert_same_fit(KMeans(**PARAMS).fit(odd_chunks(np.random.default_rng(parts), X, parts)), EXPECTED)
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize(
     "params",
     [
@@ -141,6 +144,7 @@ def test_a_local_model_loads_without_dask():
     subprocess.run([sys.executable, "-c", load], input=pickle.dumps(local), check=True)
 
 
+@pytest.mark.shortened("euclidean", "cosine")
 @pytest.mark.parametrize("metric", METRICS)
 def test_the_nearest_few(client, metric):
     model, local = (

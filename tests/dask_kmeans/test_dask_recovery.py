@@ -10,7 +10,7 @@ from distributed import Future
 
 from briskmeans.dask import KMeans, _cluster, _workers
 from cases import assert_same_fit
-from clusters import EXPECTED, PARAMS, X, at_pass, eventually, rows_held, two_workers
+from clusters import EXPECTED, PARAMS, X, at_pass, eventually, local_cluster, rows_held
 
 pytestmark = pytest.mark.xdist_group("one cluster")
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("one cluster")
 @pytest.fixture
 def cluster(tmp_path):
     """One for each test: 15 s after a worker has left, a cluster may close its nanny and start another."""
-    with two_workers(tmp_path) as cluster:
+    with local_cluster(tmp_path) as cluster:
         yield cluster
 
 
@@ -26,6 +26,7 @@ def kill(client, name):
     client.sync(client.cluster.workers[name].process.process.kill)
 
 
+@pytest.mark.shortened("direct calls", "tasks")
 def test_a_worker_killed_in_mid_fit(routed):
     victim = routed.cluster.workers[0].worker_address
     model = KMeans(**PARAMS, callback=at_pass(3, lambda: kill(routed, 0)))
@@ -36,7 +37,7 @@ def test_a_worker_killed_in_mid_fit(routed):
     assert time.monotonic() - began < 30
 
 
-def test_a_worker_that_joins_gets_rows_and_one_that_retires_gives_them_up(client, cramped):
+def test_a_worker_that_joins_gets_rows_and_one_that_retires_gives_them_up(client, small_workers):
     def change(record):
         seen.append(rows_held(client))
         if record["iteration"] == 2:

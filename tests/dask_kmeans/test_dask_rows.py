@@ -15,6 +15,7 @@ import briskmeans
 from briskmeans.dask import KMeans
 from briskmeans.dask._scheduler import Scheduler
 from cases import assert_same_fit
+from clusters import local_cluster
 
 pytestmark = pytest.mark.xdist_group("rows")
 COLUMNS = list("ab")
@@ -73,11 +74,13 @@ def check_weights_and_labels(frame):
         assert_array_equal(result.distance, expected.nearest(result[COLUMNS] * 2)[1])
 
 
+@pytest.mark.shortened("filtered", "persisted", "shuffled", "broadcast")
 @pytest.mark.parametrize("step", STEPS)
 def test_weights_and_labels_of_one_frame(frame, step):
     check_weights_and_labels(STEPS[step](frame))
 
 
+@pytest.mark.shortened("filtered", "doubled")
 @pytest.mark.parametrize("step", IN_ORDER)
 def test_rows_in_order_pair_up_by_position(frame, step):
     frame = IN_ORDER[step](frame)
@@ -93,6 +96,7 @@ def test_rows_in_order_pair_up_by_position(frame, step):
         assert_same_fit(KMeans(**PARAMS).fit(x, sample_weight=weights), expected)
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("step", ["plain", "distinct"])
 @pytest.mark.parametrize("index", [TABLE.index + 7, TABLE.index // 3 + 1])
 def test_an_x_with_another_index_or_other_rows(step, index):
@@ -125,6 +129,7 @@ def check_refusals(frame):
             call()
 
 
+@pytest.mark.shortened("shuffled", "merged", "sorted")
 @pytest.mark.parametrize("step", SHUFFLED)
 def test_a_position_after_a_shuffle_is_refused(frame, step):
     check_refusals(SHUFFLED[step](frame))
@@ -137,11 +142,12 @@ def test_a_sample_depends_on_which_partitions_are_fused(frame):
             KMeans(**PARAMS).fit_predict(sampled).compute()
 
 
-def test_the_shuffles_of_a_cluster(frame):
-    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None):
-        for step in ("merged", "distinct"):
-            check_weights_and_labels(SHUFFLED[step](frame))
-            check_refusals(SHUFFLED[step](frame))
+@pytest.mark.shortened("merged")
+@pytest.mark.parametrize("step", ["merged", "distinct"])
+def test_the_shuffles_of_a_cluster(frame, step, tmp_path):
+    with local_cluster(tmp_path, n_workers=1, threads_per_worker=2) as cluster, Client(cluster):
+        check_weights_and_labels(SHUFFLED[step](frame))
+        check_refusals(SHUFFLED[step](frame))
 
 
 def test_what_the_rows_and_the_weights_share_is_computed_once(frame):

@@ -106,7 +106,8 @@ def test_annotations_keep_the_rows_on_their_workers(client):
     assert seen == [0, 3000]
 
 
-def test_values_that_dask_spills_in_mid_fit(routed, cramped):
+@pytest.mark.shortened("direct calls", "tasks")
+def test_values_that_dask_spills_in_mid_fit(routed, small_workers):
     def spill(dask_worker):
         while dask_worker.data.fast:
             dask_worker.data.evict()
@@ -173,6 +174,7 @@ def test_the_statistics_are_taken_once_if_the_sample_is_all_rows(monkeypatch, ma
     assert len(calls) == 1
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("direct", [True, False])
 @pytest.mark.parametrize("formats", [["dask", "msgpack"], ["pickle"]])
 def test_a_client_with_other_serializers(cluster, monkeypatch, formats, direct):
@@ -189,6 +191,7 @@ def test_a_client_with_other_serializers(cluster, monkeypatch, formats, direct):
             model.fit(da.from_array(spoiled, 1000))
 
 
+@pytest.mark.shortened("calls")
 def test_two_fits_at_once(routed):
     x = da.from_array(X, 800).persist()
     with ThreadPoolExecutor(2) as pool:
@@ -209,7 +212,7 @@ def test_a_fit_within_a_task(client):
 
 
 @pytest.mark.parametrize("ending", [None, ZeroDivisionError, KeyboardInterrupt, ValueError])
-def test_nothing_is_left_on_the_workers(client, cramped, ending):
+def test_nothing_is_left_on_the_workers(client, small_workers, ending):
     def end(_):
         during.append(leftovers(client))
         if ending:
@@ -228,6 +231,7 @@ def test_nothing_is_left_on_the_workers(client, cramped, ending):
     eventually(lambda: leftovers(client) == 0)
 
 
+@pytest.mark.shortened("direct calls")
 @pytest.mark.skipif(os.name != "posix", reason="needs interval timers")
 @pytest.mark.alone
 @pytest.mark.parametrize("routed", ["direct calls", "tasks"], indirect=True)
@@ -262,6 +266,7 @@ def interrupt_a_long_pass():
     assert time.monotonic() - began[0] < 1.25
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("form", [np.float32, scipy.sparse.csr_array])
 @pytest.mark.parametrize("params", [{}, {"init": "hierarchical", "metric": "cosine", "max_samples": 2900}])
 def test_rows_beyond_memory_are_kept_in_files(client, monkeypatch, form, params):
@@ -298,6 +303,7 @@ def test_dask_knows_the_size_of_the_caches(client):
     assert 2 * 64 < sum(seen) / len(x) < 2 * 64 + 32
 
 
+@pytest.mark.shortened("params1")
 @pytest.mark.parametrize("params", [{}, {"algorithm": "elkan"}, {"max_memory": 10**9}])
 def test_the_caches_keep_within_the_room(client, monkeypatch, params):
     monkeypatch.setattr(_cluster, "_capacity", lambda _: Capacity(1, 4_000_000, may_spill=True))

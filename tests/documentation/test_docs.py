@@ -4,17 +4,16 @@ import doctest
 import inspect
 import pkgutil
 import re
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import briskmeans
+from interpreters import run_script
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 GUIDE = ROOT / "docs" / "guide.md"
 PRINTS = {
     "equal_territories": "cities around",
@@ -33,15 +32,9 @@ def code_of(page):
     return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
 
 
-def run(script, folder):
-    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_an_example_runs(example, tmp_path):
-    assert PRINTS[example.stem] in run(example, tmp_path)
+    assert PRINTS[example.stem] in run_script(example.read_text("utf-8"), folder=tmp_path)
     assert all(f"(img/{picture.name})" in GUIDE.read_text("utf-8") for picture in tmp_path.glob("*.png"))
 
 
@@ -57,9 +50,8 @@ def test_the_guide_shows_short_examples_as_they_are():
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if page != GUIDE and code_of(page)], ids=lambda path: path.stem
 )
-def test_the_code_of_a_page_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text(code_of(page), "utf-8")
-    run("page.py", tmp_path)
+def test_the_code_of_a_page_runs(page):
+    run_script(code_of(page))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)

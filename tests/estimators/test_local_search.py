@@ -25,6 +25,8 @@ def moves_of(x=X, k=30, **params):
     return model, [record for record in records if "move" in record]
 
 
+@pytest.mark.core
+@pytest.mark.shortened("0-blobs", "2-ties", "4-offset", "5-mixed_scales", "9-mostly_zero")
 @pytest.mark.parametrize(("number", "kind"), list(enumerate(KINDS)))
 def test_nothing_but_the_seed_decides_the_result(number, kind, monkeypatch):
     """The referee keeps no bounds, so a bound that outlived a move would show."""
@@ -95,7 +97,7 @@ def test_it_ends_at_a_fixed_point_of_lloyds_method(rules, seed):
 
 
 @pytest.mark.parametrize(("patience", "tol"), [(1, 0), (7, 0), (25, 0), (7, 0.01)])
-def test_it_stops_after_so_many_moves_without_a_gain(patience, tol):
+def test_it_stops_once_that_number_of_moves_has_gained_nothing(patience, tol):
     model, moves = moves_of(local_search=patience, tol=tol)
     lowest = [KMeans(30, random_state=0, tol=tol).fit(X).inertia_, *(move["inertia"] for move in moves)]
     gains = "".join("+" if new < old * (1 - tol) else "-" for old, new in pairwise(lowest))

@@ -68,6 +68,8 @@ class Spoiling(np.random.RandomState):
         return super().random_sample(size)
 
 
+@pytest.mark.core
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "canberra", "cosine"])
 @pytest.mark.parametrize(("n_features", "sparse"), [(2, False), (20, False), (70, False), (300, True)])
 def test_values_that_are_overwritten(n_features, sparse, metric, level):

@@ -210,6 +210,7 @@ def holders_of(whole, encoding):
     return found
 
 
+@pytest.mark.shortened
 @each_dtype
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("kind", ROWS)

@@ -1,7 +1,6 @@
 """Data as users hold it gives the result of clean input, in place where that is promised."""
 
 import mmap
-import subprocess
 import sys
 import tracemalloc
 from decimal import Decimal
@@ -21,6 +20,7 @@ from briskmeans._input.mapped import is_mapped
 from briskmeans._input.table import as_table
 from briskmeans.metrics import accuracy
 from cases import METRICS, assert_same_fit, blobs
+from interpreters import run_script
 
 linux_only = pytest.mark.skipif(
     sys.platform != "linux", reason="Only Linux lists and caps a process's memory so."
@@ -325,7 +325,7 @@ np.savez(sys.argv[2], centers=model.cluster_centers_, labels=model.labels_)
 def test_a_map_five_times_the_memory_that_the_fit_may_take(tmp_path):
     x = np.random.default_rng(0).random((200_000, 400), np.float32)
     np.save(tmp_path / "x.npy", x)
-    subprocess.run([sys.executable, "-c", CAPPED_FIT, tmp_path / "x.npy", tmp_path / "fit.npz"], check=True)
+    run_script(CAPPED_FIT, tmp_path / "x.npy", tmp_path / "fit.npz")
     mapped, expected = np.load(tmp_path / "fit.npz"), KMeans(20, max_iter=4, random_state=0).fit(x)
     assert_array_equal(mapped["centers"], expected.cluster_centers_)
     assert_array_equal(mapped["labels"], expected.labels_)

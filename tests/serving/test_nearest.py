@@ -25,6 +25,8 @@ def check(model, x, costs, n_nearest):
     assert_allclose(distances, expected, rtol=2e-6, atol=1e-12 * (model.metric == "cosine"))
 
 
+@pytest.mark.core
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_order_is_the_referees(kind, metric, each_level):
@@ -85,6 +87,7 @@ def test_costs_that_would_overflow_are_refused():
         KMeans.from_centers(np.eye(30, 90) * 1e150).nearest(np.full((1, 90), -2e153), n_nearest=2)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_sparse_rows_of_a_million_features(metric):
     rng = np.random.default_rng(0)

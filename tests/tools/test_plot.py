@@ -164,6 +164,7 @@ def test_the_picture_of_a_sweep_without_scores():
     assert [text.get_text() for text in scores.get_legend().get_texts()] == ["inertia", "silhouette"]
 
 
+@pytest.mark.shortened
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("draw", [plot.clusters, plot.profile, plot.silhouette])
 @pytest.mark.parametrize(("k", "d"), [(3, 2), (12, 8), (100, 30)])

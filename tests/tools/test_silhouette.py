@@ -23,6 +23,7 @@ def expected(x, labels, metric):
     return sklearn.metrics.silhouette_samples(distances, labels, metric="precomputed")
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", ["blobs", "ties", "duplicates", "mostly_zero", "dominant_column", "huge"])
 @pytest.mark.parametrize(("n", "d", "k"), [(1100, 3, 2), (600, 20, 7), (300, 40, 120), (150, 300, 9)])

@@ -117,6 +117,7 @@ READERS = {
 }
 
 
+@pytest.mark.shortened
 @pytest.mark.parametrize("n", [12, 3000])
 @pytest.mark.parametrize("name", READERS)
 def test_the_features_are_the_columns_that_change_the_output(name, n):

@@ -12,6 +12,8 @@ def fit(instance, **params):
     return model.fit(instance.data, sample_weight=instance.sample_weight)
 
 
+@pytest.mark.core
+@pytest.mark.shortened
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @pytest.mark.parametrize("g", range(1, 13))
 def test_the_plane_takes_exponentially_many_passes(g, algorithm):
