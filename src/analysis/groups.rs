@@ -1,4 +1,5 @@
-//! Any grouping of the rows, with the exact means of its groups, and the scores that follow from those.
+//! Scores of any labelling of the rows, such as Calinski-Harabasz. They need the exact means of the labelled
+//! groups, which can differ from a model's centres.
 //!
 //! Distances are Euclidean under every metric. Under cosine they are between rows of unit length.
 
@@ -20,11 +21,11 @@ use crate::update::label_changes::SharedSums;
 use crate::update::sums::ClusterSums;
 
 pub(crate) struct Groups<'a> {
-    /// Under [`Metric::SqEuclidean`].
+    /// The rows, with their metric replaced by [`Metric::SqEuclidean`].
     pub rows: Rows<'a>,
     labels: &'a [u32],
     sums: ClusterSums,
-    /// Zero for a group without an active row.
+    /// Zero for a group without a row of positive weight.
     pub means: Centers,
     exec: &'a Executor<'a>,
 }
@@ -38,14 +39,14 @@ pub(crate) struct Scores {
     pub davies_bouldin: f64,
 }
 
-/// Refuses labels that are not one for each of `n_rows`, below `n_groups`.
+/// Refuses labels unless there are `n_rows` of them, and all are below `n_groups`.
 pub(crate) fn check_labels(labels: &[u32], n_rows: usize, n_groups: usize) -> Result<()> {
     require_shape("labels", labels.len(), n_rows)?;
     let highest = labels.iter().copied().max().unwrap_or(0);
     require((highest as usize) < n_groups, "A label is past the last group.")
 }
 
-/// The same, and rows whose sums of squares could overflow.
+/// The same, and also refuses rows whose sums of squares could overflow.
 pub(crate) fn check_groups(source: &LocalSource, labels: &[u32], n_groups: usize) -> Result<()> {
     check_labels(labels, source.rows.len(), n_groups)?;
     source.stats.check_sum(source.stats.max_cost(), 1)
@@ -84,7 +85,7 @@ impl<'a> Groups<'a> {
         Ok(Self { rows: Rows { metric: Metric::SqEuclidean, ..rows }, labels, sums, means, exec })
     }
 
-    /// The active rows of each group.
+    /// The number of rows of positive weight in each group.
     pub fn sizes(&self) -> impl ExactSizeIterator<Item = f64> {
         self.sums.iter().map(|record| FixedPoint::size(record) as f64)
     }
@@ -94,7 +95,7 @@ impl<'a> Groups<'a> {
         cluster_sums_of(|cost| cost, &self.rows, &self.means, self.labels, self.exec)
     }
 
-    /// Groups without an active row are left out.
+    /// Groups without a row of positive weight are left out.
     pub fn scores(&self) -> Result<Scores> {
         let n_rows = self.sizes().sum::<f64>();
         let n_groups = self.sizes().filter(|&size| size > 0.0).count() as f64;
@@ -126,8 +127,8 @@ impl<'a> Groups<'a> {
         Ok(sum)
     }
 
-    /// For each group `a`, the most that `(radius[a] + radius[b]) / |mean[a] - mean[b]|` is for any other `b`.
-    /// A radius is the mean distance from a group's rows to their mean.
+    /// For each group `a`, the most that `(radius[a] + radius[b]) / |mean[a] - mean[b]|` is for any other
+    /// `b`. A radius is the mean distance from a group's rows to their mean.
     fn worst_overlaps(&self, weights: &[f64]) -> Result<Vec<f64>> {
         let Self { ref rows, labels, ref means, exec, .. } = *self;
         let distances = cluster_sums_of(f64::sqrt, rows, means, labels, exec)?;

@@ -1,7 +1,7 @@
 //! Scores of a clustering against known classes, under the best one-to-one matching of the two.
 //!
-//! Only the pairs that share a row are stored, so the memory is linear in the rows. The matching is the Hungarian
-//! method with shortest augmenting paths, in which a class may also stay unmatched.
+//! Only the pairs that share a row are stored, so the memory is linear in the rows. The matching is the
+//! Hungarian method with shortest augmenting paths, in which a class may also stay unmatched.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -12,7 +12,7 @@ use crate::base::float::power_of_two;
 use crate::exec::executor::Executor;
 use crate::update::members::Members;
 
-/// Some groups of the same rows: a number below `count` for each row.
+/// A label below `count` for each row.
 #[derive(Clone, Copy)]
 pub(crate) struct Classification<'a> {
     pub labels: &'a [u32],
@@ -36,7 +36,8 @@ struct Overlap {
 }
 
 impl Overlap {
-    /// The rows count first. The shares of all classes together stay below one row, and so only settle ties.
+    /// What the matching maximises. The `shares` of all classes together count for less than one row, so they
+    /// only break ties.
     fn gain(self) -> i128 {
         i128::from(self.n_rows) << 80 | i128::from(self.shares)
     }
@@ -99,8 +100,9 @@ struct PathEnd {
 
 /// For each class, its overlap in the matching of the greatest total gain.
 ///
-/// Invariant: each class so far has the greatest *profit* that it can, which is an overlap's gain less the dual price of
-/// its cluster, or zero without one. A cluster without a class has the price zero.
+/// Classes are added one by one. Invariant: each class so far is matched so as to maximise its overlap's gain
+/// less the dual price of the cluster, where staying unmatched counts as zero. An unmatched cluster has the
+/// price zero.
 fn best_matching(
     overlaps: &[Vec<Overlap>],
     n_clusters: usize,

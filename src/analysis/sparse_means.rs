@@ -16,7 +16,8 @@ pub(crate) fn are_mostly_zero(rows: &Rows, exec: &Executor) -> Result<bool> {
     have_few_non_zeros(rows, |non_zeros| is_mostly_zero(non_zeros, rows.n_features()), exec)
 }
 
-/// Whether the non-zeros of the average row are few. What is not few must not become so by growing.
+/// Whether `is_few` holds for the mean number of non-zeros in a row. If it fails for a number, it must fail
+/// for all larger.
 pub(crate) fn have_few_non_zeros(
     rows: &Rows,
     is_few: impl Fn(usize) -> bool,
@@ -33,7 +34,7 @@ pub(crate) fn have_few_non_zeros(
     Ok(is_few(non_zeros / rows.len()))
 }
 
-/// Of a group's active rows, without their weights.
+/// The unweighted mean of a group's rows of positive weight.
 #[derive(Clone, Default)]
 pub(crate) struct SparseMean {
     /// In column order.
@@ -43,7 +44,7 @@ pub(crate) struct SparseMean {
     pub sum_of_squares: f64,
 }
 
-/// The non-zeros of one column so far, as in Welford's method. Equal values keep their own mean exactly.
+/// The running moments of one column's non-zeros, by Welford's method. If all are equal, their mean is exact.
 #[derive(Clone, Copy, Default, bytemuck::Zeroable)]
 struct Moments {
     count: f64,
@@ -82,7 +83,8 @@ pub(crate) fn sparse_means(
             })?;
             used.sort_unstable();
             let size = members.of(group).len() as f64;
-            // The zeros join as one more part of the column, whose mean is zero.
+            // This merges in the column's zeros, as a second group of values whose mean and variance are
+            // zero.
             let sum_of_squares = accurate::sum(used.iter().map(|&column| {
                 let Moments { count, mean, squares } = moments[column as usize];
                 squares + mean * ((size - count) / size) * count * mean

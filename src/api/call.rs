@@ -17,6 +17,7 @@ use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::Executor;
 use crate::exec::pool::Threads;
 use crate::metric::Metric;
+use crate::search::codec::Encoding;
 use crate::seed::init::Init;
 use crate::source::local::{LocalSource, Location};
 use crate::source::prepared::PreparedData;
@@ -35,7 +36,7 @@ pub(crate) struct Call {
 impl Call {
     pub fn new(metric: Metric, n_threads: Option<NonZeroUsize>) -> Result<Self> {
         Ok(Self {
-            config: RuntimeConfig::from_environment()?,
+            config: RuntimeConfig::from_environment(Encoding::names())?,
             metric,
             n_threads,
             options: AssignOptions::default(),

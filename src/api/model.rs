@@ -18,6 +18,7 @@ use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::query::codebook::Codebook;
+use crate::search::codec::Encoding;
 
 /// Centres under a metric, and after a balanced fit their prices.
 ///
@@ -102,7 +103,7 @@ impl<T: Float> Model<T> {
     /// # Errors
     /// If there is no centre, one is not finite, or one is zero under cosine.
     pub fn from_centers(centers: ArrayView2<T>, metric: Metric) -> Result<Self> {
-        let exec = &Executor::single_threaded(RuntimeConfig::from_environment()?);
+        let exec = &Executor::single_threaded(RuntimeConfig::from_environment(Encoding::names())?);
         let codebook = Centers::from_matrix(matrix(centers), exec)?.into_codebook(metric, T::IS_F32, exec)?;
         Self::new(&codebook, metric, None, exec)
     }

@@ -60,7 +60,7 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
-    /// [`Auto`](Self::Auto) has none of its own: `Plan::new` replaces it first.
+    /// [`Auto`](Self::Auto) has no spec of its own, since `Plan::new` replaces it by another algorithm first.
     pub(super) fn spec(self) -> Spec {
         match self {
             Self::Auto | Self::Lloyd => lloyd::SPEC,
@@ -84,18 +84,18 @@ pub(super) struct Spec {
     pub build: fn(&Setup) -> Result<Box<dyn Assigner>>,
 }
 
-/// What an algorithm asks of the filter, which decides the encoding.
+/// What an algorithm asks of the search, from which the codec follows.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum FilterUse {
-    /// `Search::nearest`, which works in any encoding.
+    /// `Search::nearest`, which works with any codec.
     Nearest,
-    /// `Search::bound_all`, which uses panels or else the referee.
-    AllBounds,
-    /// `Panels` themselves. Where rows are too wide for them, Hamerly's algorithm runs instead.
+    /// `Search::lower_bounds`, which uses panels or else the referee.
+    LowerBounds,
+    /// Panels. If the rows are too wide for them, Hamerly's algorithm runs instead.
     Panels,
-    /// Tiles. Where rows are sparse or too wide for them, Yinyang runs instead.
+    /// Tiles. If the rows are sparse or too wide for them, Yinyang runs instead.
     Tiles,
-    /// Float32 tiles of rows that are sorted in space.
+    /// Tiles that hold plain coordinates, of rows that are sorted in space.
     SortedTiles,
 }
 
@@ -112,17 +112,20 @@ pub(crate) trait Assigner: Send + Sync {
     /// Gives every row the label of its nearest centre. `labels` is padded to a multiple of 32.
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts>;
 
-    /// Before a pass over labelled rows that are not sorted yet: the row for each position, if another order would repay making it.
+    /// A new order of the rows, as the row for each position, if the passes to come would save more than
+    /// sorting costs. It is asked before each pass in which the rows have labels and are not sorted yet.
     fn better_order(&self, _labels: &[u32], _exec: &Executor) -> Result<Option<Vec<u32>>> {
         Ok(None)
     }
 
-    /// Whether the invariant holds for a row, given the referee's `distances` to all centres. The audit asks.
+    /// Whether the invariant holds for a row, given the referee's `distances` to all centres. Only the audit
+    /// calls this.
     fn holds(&self, _row: usize, _label: usize, _distances: &[f64]) -> bool {
         true
     }
 
-    /// How many of a pass's referee distances a sharper filter would have spared, if that can be told.
+    /// How many of the referee's distances in a pass a more precise codec would have saved. `None` if that is
+    /// unknown.
     fn disputes(&self, work: WorkCounts) -> Option<u64> {
         Some(work.referee_distances)
     }

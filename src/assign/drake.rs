@@ -26,9 +26,7 @@ use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
 use crate::exact::referee::{CenterCost, Referee};
-use crate::search::grouping::Grouping;
 use crate::search::scaling::Scaling;
-use crate::search::search::Search;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -38,7 +36,7 @@ struct Bound {
 }
 
 pub(super) const SPEC: Spec = Spec {
-    filter: FilterUse::AllBounds,
+    filter: FilterUse::LowerBounds,
     bytes: |shape| Drake::bytes(shape.n_rows, shape.n_clusters),
     build: |setup| Ok(Box::new(Drake::new(setup.shape.n_rows, setup.shape.n_clusters)?)),
 };
@@ -47,13 +45,15 @@ struct Drake {
     upper: Buffer<f32>,
     bounds: Buffer<Bound>,
     stride: usize,
-    /// The bounds in use. It shrinks to the most that a pass needed, but not below `min_count`.
+    /// The number of bounds in use for each row. It shrinks to the most that any row needed in a pass, down
+    /// to `min_count`.
     count: usize,
     min_count: usize,
 }
 
 impl Drake {
-    /// A share of the centres, but at least two, where there are so many besides a row's own.
+    /// The number of bounds for `1 / divisor` of the centres. It is at least 2, if a row has two other
+    /// centres.
     fn fraction(n_clusters: usize, divisor: usize) -> usize {
         (n_clusters / divisor).max(2).min(n_clusters - 1).max(1)
     }
@@ -75,8 +75,7 @@ impl Assigner for Drake {
         let scaling = pass.context.scaling;
         let stride = self.stride;
         let count = self.count;
-        let grouping = Grouping::by_index(pass.centers.len())?;
-        let search = Search::new(pass.context, pass.centers, &grouping)?;
+        let search = pass.search()?;
         let most_used = AtomicUsize::new(0);
         let size = pass.block_size().min(((1 << 18) / stride).next_multiple_of(32).max(32));
         let chunks = labels
@@ -114,7 +113,7 @@ impl Assigner for Drake {
             most_used.fetch_max(used, Relaxed);
             thread.rows_visited += thread.list.len() as u64;
             let ThreadState { search_scratch, referee, list, changes, .. } = thread;
-            search.bound_all(search_scratch, referee, block, list, |row, lower, referee| {
+            search.lower_bounds(search_scratch, referee, block, list, |row, lower, referee| {
                 let bounds = &mut all_bounds[row * stride..][..count];
                 let nearest = search_all(referee, scaling, lower, ranking, bounds)?;
                 upper[row] = scaling.upper_bound(nearest.cost);
@@ -140,14 +139,14 @@ impl Assigner for Drake {
             && others.all(|center| f64::from(bound_of(center).lower) <= distances[center])
     }
 
-    /// The referee computes every distance that the bounds leave, however sharp the filter.
+    /// The referee computes every distance that the bounds leave, whatever the codec.
     fn disputes(&self, _work: WorkCounts) -> Option<u64> {
         None
     }
 }
 
-/// The last bound loses the largest move, and each other its own centre's. Capping each by the next
-/// keeps them sorted.
+/// Lowers the last bound by the largest move, and each other bound by its own centre's move. Capping each
+/// bound by the next keeps them sorted.
 #[inline]
 fn apply_drift(bounds: &mut [Bound], drift: &Drift) {
     let Some((last, named)) = bounds.split_last_mut() else { return };
@@ -160,7 +159,8 @@ fn apply_drift(bounds: &mut [Bound], drift: &Drift) {
     }
 }
 
-/// The nearest of `best` and the centres of the bounds before `safe`. The losers take those bounds.
+/// The nearest of `best` and the centres of `bounds[..safe]`. Those bounds are renewed for the centres that
+/// lose.
 fn rerank_prefix(
     referee: &mut Referee,
     scaling: &Scaling,
@@ -183,7 +183,7 @@ fn rerank_prefix(
     Ok(best)
 }
 
-/// The nearest of all centres, given a `lower` bound for each. The next nearest take the `bounds`.
+/// The nearest of all centres, given a `lower` bound for each. `bounds` is filled with the next nearest.
 fn search_all(
     referee: &mut Referee,
     scaling: &Scaling,

@@ -9,13 +9,14 @@ use crate::kernel::scan::table_len;
 use crate::search::context::SearchContext;
 use crate::search::scaling::Scaling;
 
+/// How far the centres moved in the last update.
 pub(crate) struct Drift {
     /// An upper bound on each centre's move, padded with zeros for `lookup`.
     pub moves: Vec<f32>,
     pub largest: f32,
-    /// The centre that moved most.
+    /// The centre that moved farthest.
     pub fastest: u32,
-    /// The largest move of any other.
+    /// The largest move of any other centre.
     pub second_largest: f32,
 }
 
@@ -47,8 +48,8 @@ impl Drift {
     }
 }
 
-/// Gives `visit` each centre's item of `chunks`, with its costs to all centres. Its cost to
-/// itself is infinite.
+/// For each centre, gives `visit` that centre's item of `chunks` and its costs to all centres. The cost to
+/// itself is set to infinity.
 pub(super) fn for_each_center_costs<Chunk: Send>(
     context: &SearchContext,
     centers: &Centers,

@@ -23,12 +23,10 @@ use crate::base::history::WorkCounts;
 use crate::exact::referee::Referee;
 use crate::kernel::scan::RowList;
 use crate::kernel::{precondition, vectorized};
-use crate::search::grouping::Grouping;
 use crate::search::scaling::Scaling;
-use crate::search::search::Search;
 
 pub(super) const SPEC: Spec = Spec {
-    filter: FilterUse::AllBounds,
+    filter: FilterUse::LowerBounds,
     bytes: |shape| Elkan::bytes(shape.n_rows, shape.n_clusters),
     build: |setup| Ok(Box::new(Elkan::new(setup.shape.n_rows, setup.shape.n_clusters)?)),
 };
@@ -71,14 +69,13 @@ impl Assigner for Elkan {
             .chunks_mut(size)
             .zip(self.upper.chunks_mut(size).zip(self.lower.chunks_mut(size * stride)));
         let Some(drift) = pass.drift else {
-            let grouping = Grouping::by_index(count)?;
-            let search = Search::new(*context, pass.centers, &grouping)?;
+            let search = pass.search()?;
             return pass.for_each_block(size, chunks, |thread, (), block, (labels, (upper, lower))| {
                 let first = block.start;
                 thread.list.set(0..block.len())?;
                 thread.rows_visited += block.len() as u64;
                 let ThreadState { search_scratch, referee, list, changes, .. } = thread;
-                search.bound_all(search_scratch, referee, block, list, |row, bounds, referee| {
+                search.lower_bounds(search_scratch, referee, block, list, |row, bounds, referee| {
                     let likely = (0..count).min_by(|&a, &b| bounds[a].total_cmp(&bounds[b])).unwrap_or(0);
                     let label;
                     (label, upper[row]) = pruning.rerank(referee, likely, 0..count, bounds)?;
@@ -119,7 +116,7 @@ impl Assigner for Elkan {
             && pairs.all(|(&lower, &distance)| f64::from(lower) <= distance)
     }
 
-    /// The referee computes every distance that the bounds leave, however sharp the filter.
+    /// The referee computes every distance that the bounds leave, whatever the codec.
     fn disputes(&self, _work: WorkCounts) -> Option<u64> {
         None
     }
@@ -167,7 +164,8 @@ impl Pruning<'_> {
         &self.half_gaps[center * self.stride..][..self.stride]
     }
 
-    /// The nearest of `own` and `candidates` to the referee's row, and an upper bound on its distance.
+    /// The nearest of `own` and the `candidates` to the row that the referee has loaded, and an upper bound
+    /// on its distance. Each centre that the referee computes gets a new `lower` bound.
     #[inline]
     fn rerank(
         &self,

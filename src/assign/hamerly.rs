@@ -24,8 +24,9 @@
 //! upper[i] < half_gap[a]:    d(i, j) >= gap(a, j) - d(i, a) > 2 upper[i] - d(i, a) >= d(i, a)
 //! ```
 //!
-//! Any other row is searched. Where a search is dear, its `upper[i]` is first tightened by the referee's cost
-//! for `a`, and the test is tried again. `half_gap` is 0 for sparse rows, and below [`ROWS_FOR_GAPS`].
+//! Any other row is searched. Where a search is expensive, its `upper[i]` is first tightened by the referee's
+//! cost for `a`, and the test is tried again. `half_gap` is left at 0 for sparse rows, and where a centre has
+//! fewer than [`ROWS_FOR_GAPS`] rows.
 
 use std::ops::Range;
 
@@ -41,18 +42,19 @@ use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
 use crate::kernel::scan::{RowList, lookup, table_len};
 use crate::kernel::{precondition, vectorized};
-use crate::search::encoding::Encoding;
-use crate::search::search::Search;
+use crate::search::codec::Encoding;
 
-/// The gaps cost k^2 of the referee's distances, which pays only with this many rows to a centre.
+/// The gaps cost k^2 of the referee's distances, which pays only with at least this many rows for each
+/// centre.
 const ROWS_FOR_GAPS: usize = 128;
 
-/// Tightening costs one of the referee's distances. That is as dear as a search of so many centres.
+/// Tightening an upper bound costs one of the referee's distances. It pays from this number of centres on,
+/// where a search costs as much.
 fn centers_for_tightening(encoding: Encoding) -> usize {
-    match encoding {
-        Encoding::None => 0,
-        Encoding::F32Tiles | Encoding::Int16Tiles => 512,
-        Encoding::F32Panels | Encoding::Int8 | Encoding::Sparse => 64,
+    match (encoding.is_tiled(), encoding.has_panels()) {
+        (true, _) => 512,
+        (_, true) => 64,
+        _ => 0,
     }
 }
 
@@ -87,8 +89,7 @@ impl Assigner for Hamerly {
         let context = &pass.context;
         let count = pass.centers.len();
         let size = pass.block_size();
-        let grouping = Search::grouping(context, pass.centers)?;
-        let search = Search::new(*context, pass.centers, &grouping)?;
+        let search = pass.search()?;
         let mut half_gaps = zeros(table_len(count))?;
         if pass.drift.is_some() && count * ROWS_FOR_GAPS <= context.rows.len() && !context.rows.is_sparse() {
             for_each_center_costs(context, pass.centers, half_gaps.iter_mut(), |half_gap, costs| {
@@ -133,7 +134,7 @@ impl Assigner for Hamerly {
             && f64::from(self.lower[row]) <= runner_up(label, distances)
     }
 
-    /// Tightening a row's upper bound is no fault of the filter.
+    /// The distances that tightened upper bounds would be needed with any codec.
     fn disputes(&self, work: WorkCounts) -> Option<u64> {
         Some(work.referee_distances.saturating_sub(if self.tightened { work.rows_visited } else { 0 }))
     }

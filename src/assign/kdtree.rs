@@ -24,16 +24,19 @@ use super::spatial::MAX_SPATIAL_FEATURES;
 use crate::base::alloc::{Buffer, collect, ensure_len, reserve, zeros};
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
+use crate::data::rows::RowSet;
 use crate::exec::executor::Poller;
 use crate::kernel::tile::TILE;
 use crate::kernel::{precondition, set_bits, vectorized};
 use crate::metric::distance::{Distance, root};
 use crate::metric::with_distance;
 use crate::search::context::SearchContext;
-use crate::search::tile_centers::TileCenters;
-use crate::search::tile_search::{BATCH_SCORES, Wanted};
+use crate::search::sink::tile_search::Wanted;
+use crate::search::tiles::centers::TileCenters;
+use crate::search::tiles::scan::BATCH_SCORES;
 
-/// The leaves of a tree. Node 1 is its root, and node `i` has the children `2 i` and `2 i + 1`.
+/// Each block of rows has a tree of its own, with this many leaves. Node 1 is the root, and node `i` has the
+/// children `2 i` and `2 i + 1`.
 const LEAVES: usize = 128;
 /// The rows of a leaf.
 pub(super) const LEAF: usize = 2 * TILE;
@@ -72,7 +75,7 @@ struct KeptCandidates {
 }
 
 impl KdTree {
-    /// The tree, the order, and the sort that makes it.
+    /// This covers the boxes, the rows' order, and the working space of the sort.
     const BYTES_PER_ROW: usize = 36;
 
     fn new(n_rows: usize) -> Result<Self> {
@@ -83,7 +86,7 @@ impl KdTree {
 impl Assigner for KdTree {
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
         let n_features = pass.centers.n_features();
-        let centers = TileCenters::new(&pass.context, pass.centers)?;
+        let centers = pass.tile_centers()?;
         let count = pass.centers.len();
         let stride = count.next_multiple_of(8);
         let mut values = zeros(stride * n_features)?;
@@ -107,11 +110,11 @@ impl Assigner for KdTree {
                 block,
                 labels,
                 boxes,
-                centers: &centers,
+                centers,
                 near: &mut scratch.near,
                 poller: pass.context.exec.poller(),
             };
-            walk.thread.search_scratch.tiles.reset(BATCH_SCORES + count)?;
+            walk.thread.search_scratch.tiles.scan.reset(BATCH_SCORES + count)?;
             with_distance!(pass.context.rows.metric, |D| {
                 walk.descend::<D>(1, columns, &numbers, &mut scratch.levels)
             })?;
@@ -134,7 +137,7 @@ fn build(
 ) -> Result<()> {
     let n_features = pass.centers.n_features();
     boxes.fill(BoundingBox { low: [f32::MAX; _], high: [f32::MIN; _] });
-    let tiles = pass.context.tiles(block, &mut thread.search_scratch.encode)?;
+    let tiles = pass.context.tiles(RowSet::Range(block), &mut thread.search_scratch.encode)?;
     for (tiles, leaf) in tiles.chunks(LEAF / TILE * n_features).zip(&mut boxes[LEAVES..]) {
         for (line, axis) in tiles.iter().zip((0..n_features).cycle()) {
             leaf.low[axis] = line.0.into_iter().fold(leaf.low[axis], f32::min);
@@ -162,6 +165,8 @@ struct Walk<'a, 'w> {
 }
 
 impl Walk<'_, '_> {
+    /// Prunes the candidates for the box of `node`, and goes on to its descendants. `levels` has a buffer for
+    /// each depth.
     fn descend<D: Distance>(
         &mut self,
         node: usize,
@@ -180,7 +185,7 @@ impl Walk<'_, '_> {
             self.prune::<_, D>(simd, node, candidates, centers, &mut kept.values, &mut kept.centers)
         })?;
         let centers = &kept.centers[..];
-        // A box keeps no candidate only if its rows were overwritten with NaN.
+        // A box keeps at least one candidate, unless another thread overwrote its rows with NaN.
         if centers.len() <= 1 {
             let only = centers.first().copied().unwrap_or(0);
             if self.labels[rows.clone()].iter().fold(false, |any, &label| any | (label != only)) {
@@ -209,8 +214,8 @@ impl Walk<'_, '_> {
     /// keep each c with root(near[c]) <= upper
     /// ```
     ///
-    /// The box's points have at most the error of its largest coordinates, which counts once for `near` and
-    /// once for `far`. And `(1 + relative) / (1 - relative) <= 1 + 3 relative`.
+    /// `error` is that of a point with the box's largest coordinates, which covers all its rows. It counts
+    /// once for `near` and once for `far`. And `(1 + relative) / (1 - relative) <= 1 + 3 relative`.
     #[inline(always)]
     fn prune<'s, S: Simd, D: Distance>(
         &mut self,
@@ -266,13 +271,13 @@ impl Walk<'_, '_> {
         Ok(ColumnsView { values, stride, count: kept.len() })
     }
 
+    /// Queues a leaf's tiles for the search, which runs once a batch is full.
     fn add_leaf(&mut self, rows: Range<usize>, candidates: &[u32]) -> Result<()> {
-        let search = &mut self.thread.search_scratch.tiles;
-        let start = search.candidates.len();
-        search.candidates.extend(candidates);
-        (rows.start / TILE..rows.end.div_ceil(TILE))
-            .try_for_each(|tile| search.add(tile, tile + 8, start))?;
-        if search.candidates.len() < BATCH_SCORES { Ok(()) } else { self.search_leaves() }
+        let scan = &mut self.thread.search_scratch.tiles.scan;
+        let start = scan.candidates.len();
+        scan.candidates.extend(candidates);
+        (rows.start / TILE..rows.end.div_ceil(TILE)).try_for_each(|tile| scan.add(tile, tile + 8, start))?;
+        if scan.candidates.len() < BATCH_SCORES { Ok(()) } else { self.search_leaves() }
     }
 
     fn search_leaves(&mut self) -> Result<()> {
@@ -283,6 +288,6 @@ impl Walk<'_, '_> {
             self.labels,
             Wanted::Nothing,
         )?;
-        self.thread.search_scratch.tiles.reset(0)
+        self.thread.search_scratch.tiles.scan.reset(0)
     }
 }

@@ -6,7 +6,6 @@ use super::algorithm::{Assigner, FilterUse, Spec};
 use super::pass::Pass;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
-use crate::search::search::Search;
 
 pub(super) const SPEC: Spec =
     Spec { filter: FilterUse::Nearest, bytes: |_| 0, build: |_| Ok(Box::new(Lloyd)) };
@@ -15,8 +14,7 @@ pub(crate) struct Lloyd;
 
 impl Assigner for Lloyd {
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
-        let grouping = Search::grouping(&pass.context, pass.centers)?;
-        let search = Search::new(pass.context, pass.centers, &grouping)?;
+        let search = pass.search()?;
         let size = pass.block_size();
         pass.for_each_block(size, labels.chunks_mut(size), |thread, (), block, labels| {
             thread.list.set(0..block.len())?;

@@ -1,4 +1,6 @@
-//! The algorithms that label rows from pass to pass, and the cost model that picks one.
+//! The assignment step. From one pass to the next most rows keep their labels, so each algorithm here keeps
+//! bounds that let it skip rows and centres. What is left goes to the [search](crate::search). [`plan`] picks
+//! the algorithm.
 //!
 //! Each algorithm's file opens with its invariant, in this notation:
 //!
@@ -11,13 +13,13 @@
 //! # From real distances to the referee's
 //!
 //! The proofs show `d(i, a) < d(i, j)`, but labels follow the referee, whose distances are off by up to the
-//! share `e = REFEREE_ERROR`. So every bound, of a move and of a gap too, is made with that much to spare:
+//! share `e = REFEREE_ERROR`. So every bound, also on a move or a gap, is made with that share to spare:
 //!
 //! ```text
 //! upper >= (1 + e) d        lower <= (1 - e) d
 //! ```
 //!
-//! A move of real length `m` keeps it so: `upper + move >= (1 + e) (d + m)` and
+//! That stays true after a move of real length `m`: `upper + move >= (1 + e) (d + m)` and
 //! `lower - move <= (1 - e) (d - m)`. Then `upper < lower` gives `(1 + e) d(i, a) < (1 - e) d(i, j)`,
 //! and so does `upper < gap / 2` for a lower bound on the gap. The referee's costs are then in the
 //! same strict order.

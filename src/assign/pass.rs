@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use fearless_simd::{prelude::*, u32x16};
+
 use super::drift::Drift;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
@@ -13,16 +15,17 @@ use crate::kernel::scan::RowList;
 use crate::kernel::tile::TILE;
 use crate::kernel::vectorized;
 use crate::search::context::SearchContext;
-use crate::search::search::{Assignment, Search, SearchScratch};
-use crate::search::tile_centers::TileCenters;
-use crate::search::tile_search::Wanted;
+use crate::search::index::{Index, Search};
+use crate::search::sink::nearest::{Assignment, SearchScratch};
+use crate::search::sink::tile_search::Wanted;
+use crate::search::tiles::centers::TileCenters;
 use crate::update::label_changes::{LabelChanges, SharedSums};
-use fearless_simd::{prelude::*, u32x16};
 
 /// What an algorithm is given for one pass.
 pub(crate) struct Pass<'a> {
     pub context: SearchContext<'a>,
     pub centers: &'a Centers,
+    pub index: Index,
     /// `None` when no bound from an earlier pass can be used.
     pub drift: Option<&'a Drift>,
     pub sums: SharedSums<'a>,
@@ -38,13 +41,22 @@ pub(super) struct ThreadState<'a> {
     pub rows_visited: u64,
 }
 
-impl<'a> Pass<'a> {
+impl Pass<'_> {
+    /// The first call packs the centres.
+    pub(super) fn search(&self) -> Result<Search<'_>> {
+        self.index.search(self.context, self.centers)
+    }
+
+    pub(super) fn tile_centers(&self) -> Result<&TileCenters> {
+        Ok(self.search()?.tiles().expect("the plan gives this algorithm a codec for tiles"))
+    }
+
     pub(super) fn block_size(&self) -> usize {
         self.context.block_size(self.centers.len())
     }
 
-    /// Visits each block of `size` rows, with its chunk of the algorithm's state, and sums its
-    /// changes of label.
+    /// Visits each block of `size` rows on some thread, with that block's chunk of the algorithm's state.
+    /// After each block, the rows that changed label are moved between the cluster sums.
     pub(super) fn for_each_block<Chunk: Send, Scratch: Default + Send>(
         &self,
         size: usize,
@@ -94,8 +106,8 @@ impl ThreadState<'_> {
         )
     }
 
-    /// Runs the search of a block's tiles that has been set up, and relabels their rows. Those that changed
-    /// are left in `list`.
+    /// Runs the visits that have been added to the tile scan, and relabels their rows. The rows whose labels
+    /// changed are left in `list`, counted from the start of the block.
     #[inline(never)]
     pub(super) fn search_tiles(
         &mut self,
@@ -107,19 +119,19 @@ impl ThreadState<'_> {
     ) -> Result<()> {
         let search = &mut self.search_scratch.tiles;
         search.run(context, centers, &mut self.referee, RowSet::Range(block.clone()), wanted)?;
-        self.list.reset(search.visits.len() * TILE)?;
+        self.list.reset(search.scan.visits.len() * TILE)?;
         vectorized!(context.exec.cpu, |simd| {
-            for (index, (visit, found)) in search.visits.iter().zip(&search.found).enumerate() {
+            for (index, (visit, result)) in search.scan.visits.iter().zip(&search.results).enumerate() {
                 let old = u32x16::load_array_ref(simd, &labels.as_chunks().0[visit.tile as usize]);
-                let same = old.simd_eq(u32x16::load_array_ref(simd, &found.labels)).to_bitmask() as u16;
-                self.list.push_bits(simd, index * TILE, !same & found.rows);
-                self.rows_visited += u64::from(found.rows.count_ones());
+                let same = old.simd_eq(u32x16::load_array_ref(simd, &result.labels)).to_bitmask() as u16;
+                self.list.push_bits(simd, index * TILE, !same & result.rows);
+                self.rows_visited += u64::from(result.rows.count_ones());
             }
         });
         for entry in self.list.iter_mut() {
             let (index, lane) = (*entry as usize / TILE, *entry as usize % TILE);
-            let row = search.visits[index].tile as usize * TILE + lane;
-            self.changes.relabel(block.start + row, &mut labels[row], search.found[index].labels[lane]);
+            let row = search.scan.visits[index].tile as usize * TILE + lane;
+            self.changes.relabel(block.start + row, &mut labels[row], search.results[index].labels[lane]);
             *entry = row as u32;
         }
         Ok(())

@@ -21,9 +21,8 @@ use crate::base::float::U64;
 use crate::base::history::WorkCounts;
 use crate::data::stats::Stats;
 use crate::kernel::vectorized;
-use crate::search::search::Search;
 
-/// Twice the relative error of a difference, a sum, a quotient and the product with this.
+/// Twice the relative error of computing a key, which takes a difference, a sum, a quotient and a product.
 const ROUNDING: f64 = 8.0 * U64;
 
 const END: u16 = u16::MAX;
@@ -91,7 +90,7 @@ impl PKMeans {
 
 impl Assigner for PKMeans {
     fn assign(&mut self, pass: &Pass, labels: &mut [u32]) -> Result<WorkCounts> {
-        // After a move too large for a float32, all rows start afresh.
+        // After a move that overflows float32, no margin is known, and all rows are searched.
         let drift = pass.drift.filter(|drift| drift.largest.is_finite());
         if let Some(drift) = drift {
             self.lost = (self.lost + 2.0 * f64::from(drift.largest)) * (1.0 + ROUNDING);
@@ -104,8 +103,7 @@ impl Assigner for PKMeans {
         let total = self.lost;
         let size = self.block_size;
         let last_unsafe = (total / width * (1.0 + ROUNDING)) as u64;
-        let grouping = Search::grouping(&pass.context, pass.centers)?;
-        let search = Search::new(pass.context, pass.centers, &grouping)?;
+        let search = pass.search()?;
         let chunks = labels.chunks_mut(size).zip(&mut self.blocks);
         pass.for_each_block(size, chunks, |thread, opened: &mut Vec<u16>, block, (labels, buckets)| {
             if drift.is_some() {

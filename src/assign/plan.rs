@@ -1,12 +1,16 @@
-//! The cost model: the choice of an algorithm and an encoding, from the data's shape and the memory budget.
+//! The choice of an algorithm, from the data's shape and the memory budget, and the split of that budget.
 
 use super::algorithm::{Algorithm, AssignOptions, Assigner, FilterUse, Setup};
 use super::spatial::MAX_SPATIAL_FEATURES;
 use crate::base::error::{Error, Result};
 use crate::data::stats::Stats;
-use crate::search::encoding::Encoding;
+use crate::search::budget::encoded_share;
+use crate::search::choose::Use;
+use crate::search::codec::Encoding;
+use crate::search::index::{Index, SlotOrder};
 use crate::search::scaling::Scaling;
 
+/// All that the choice depends on.
 #[derive(Clone, Copy)]
 pub(crate) struct Shape {
     pub n_rows: usize,
@@ -14,17 +18,15 @@ pub(crate) struct Shape {
     pub n_clusters: usize,
     /// The bytes that bounds and encoded rows may take.
     pub budget: usize,
-    /// Whether the user set the budget, which then binds a named algorithm too.
+    /// Whether the user set the budget. If so, even an algorithm that the user named must keep within it.
     pub strict: bool,
-    /// Whether rows may be read out of order, which a file would punish.
+    /// Whether rows may be read out of order. In a mapped file that would be slow.
     pub in_memory: bool,
-    /// The encoding for a search of all centres.
-    pub search_encoding: Encoding,
-    /// The encoding for panels of centres.
-    pub panel_encoding: Encoding,
-    /// The encoding for tiles of rows.
+    /// The encodings that the rows would get for tiles, for panels, and for a search of scattered rows.
     pub tile_encoding: Encoding,
-    /// The time of a search by panels over that by tiles, if it was measured, and else infinite.
+    pub panel_encoding: Encoding,
+    pub scattered_encoding: Encoding,
+    /// The time of a search by panels over that by tiles. It is infinite if it was not measured.
     pub panel_time: f64,
     /// Whether bounds for single rows have been seen to skip little.
     pub row_bounds_failed: bool,
@@ -33,59 +35,58 @@ pub(crate) struct Shape {
 #[derive(Clone, Copy)]
 pub(crate) struct Plan {
     pub algorithm: Algorithm,
+    /// What the algorithm does with the encoded rows, and the encoding that was chosen for that.
+    pub usage: Use,
     pub encoding: Encoding,
     /// The bytes that encoded rows may take.
     pub encoded_budget: usize,
     pub shape: Shape,
 }
 
-/// The share of a budget that encoded rows have first claim to.
-pub(crate) fn encoded_share(budget: usize) -> usize {
-    budget / 4 * 3
-}
-
 impl Shape {
-    /// The fastest algorithm that fits the budget: tiles, but for the shapes that they suit least.
+    /// The fastest algorithm that fits the budget. That is `tiles`, except for the shapes that suit it least.
     ///
     /// `python -m benches.report engine.shapes` compares the choice with the best.
     fn fastest(&self) -> Algorithm {
         let Self { n_rows, n_features, n_clusters, .. } = *self;
-        // The first passes of tiles score every centre, and a tree never does.
+        // The first passes of `tiles` score every centre, which a k-d tree never does.
         let boxes_pay = n_features <= 3
             && n_clusters >= 64 << n_features
             && (n_features <= 2 || n_rows >= 64 * n_clusters)
             && self.in_memory;
-        // A search of all centres is so short that only the rows that it skips count.
+        // A search of all centres costs so little here that only skipping whole rows saves time.
         let search_is_short =
             n_features <= 5 && (8..=32).contains(&n_clusters) && n_features * n_clusters <= 128;
-        // Rows that are not cached cannot be sorted, and are encoded again for each visit.
-        // The scores of one visit to thousands of centres overflow the processor's caches.
-        let tiles_pay = self.tile_encoding != Encoding::None
+        // `tiles` needs most rows cached, since the others cannot be sorted and are encoded again in each
+        // pass. And with thousands of centres, the scores of one tile overflow the processor's caches.
+        let tiles_pay = self.tile_encoding.is_tiled()
             && n_clusters < 4096
             && (n_clusters < 48
                 || n_features <= 16
                 || self.encoded_bytes(self.tile_encoding) / 2 <= encoded_share(self.budget));
-        // Bounds for single rows skip more than those for strips, by less the more strips a cluster fills.
+        // Bounds for single rows skip more pairs than bounds for strips do. That advantage shrinks as
+        // clusters grow, since a strip of sorted rows then lies within one cluster. This is the ratio of the
+        // pairs that the two score.
         let row_bounds_cost = (0.7 + (n_rows / n_clusters) as f64 / 640.0).max(0.9);
         let panels_win = self.panel_time * row_bounds_cost < 1.0;
-        let pairs_are_slow = self.tile_encoding == Encoding::F32Tiles && n_features >= 64;
-        let byte_bounds_pay = (!tiles_pay || ((panels_win || pairs_are_slow) && !self.row_bounds_failed))
+        let tiles_are_slow = !self.tile_encoding.is_quantized && n_features >= 64;
+        let byte_bounds_pay = (!tiles_pay || ((panels_win || tiles_are_slow) && !self.row_bounds_failed))
             && n_clusters > 16
-            && matches!(self.search_encoding, Encoding::Int8 | Encoding::F32Panels)
+            && self.scattered_encoding.scores_pairs()
             && self.bytes(Algorithm::Elkan8) <= self.bytes_beside(self.panel_encoding);
         let choices = [
             (boxes_pay, Algorithm::KdTree),
             (search_is_short, Algorithm::Hamerly),
             (byte_bounds_pay, Algorithm::Elkan8),
             (tiles_pay, Algorithm::Tiles),
-            (self.search_encoding != Encoding::None, Algorithm::Yinyang),
+            (self.scattered_encoding != Encoding::NONE, Algorithm::Yinyang),
             (true, Algorithm::Hamerly),
         ];
         let mut paying = choices.into_iter().filter_map(|(pays, algorithm)| pays.then_some(algorithm));
         paying.find(|&algorithm| self.bytes(algorithm) <= self.budget).unwrap_or(Algorithm::Lloyd)
     }
 
-    /// The bytes of the budget that the rows leave once they are encoded.
+    /// The bytes of the budget that are left for bounds, once the rows are cached in this encoding.
     pub(super) fn bytes_beside(&self, encoding: Encoding) -> usize {
         self.budget - self.encoded_bytes(encoding).min(encoded_share(self.budget))
     }
@@ -100,13 +101,13 @@ impl Shape {
 }
 
 impl Plan {
-    pub fn new(asked: Algorithm, shape: Shape) -> Result<Self> {
+    pub fn new(asked: Algorithm, shape: Shape, choose: &dyn Fn(Use) -> Encoding) -> Result<Self> {
         let algorithm = match asked.spec().filter {
             _ if asked == Algorithm::Auto => shape.fastest(),
-            FilterUse::Tiles if shape.tile_encoding == Encoding::None => {
-                return Self::new(Algorithm::Yinyang, shape);
+            FilterUse::Tiles if !shape.tile_encoding.is_tiled() => {
+                return Self::new(Algorithm::Yinyang, shape, choose);
             }
-            FilterUse::Panels if shape.panel_encoding == Encoding::None => Algorithm::Hamerly,
+            FilterUse::Panels if !shape.panel_encoding.has_panels() => Algorithm::Hamerly,
             FilterUse::SortedTiles if shape.n_features > MAX_SPATIAL_FEATURES => {
                 let name = <&str>::from(asked);
                 let message = format!("algorithm='{name}' takes at most {MAX_SPATIAL_FEATURES} features.");
@@ -114,13 +115,11 @@ impl Plan {
             }
             _ => asked,
         };
-        let filter = algorithm.spec().filter;
-        let encoding = match filter {
-            FilterUse::Nearest => shape.search_encoding,
-            FilterUse::AllBounds if shape.search_encoding == Encoding::None => Encoding::None,
-            FilterUse::AllBounds | FilterUse::Panels => shape.panel_encoding,
-            FilterUse::Tiles => shape.tile_encoding,
-            FilterUse::SortedTiles => Encoding::F32Tiles,
+        let usage = match algorithm.spec().filter {
+            FilterUse::Nearest => Use::ScatteredRows(shape.n_clusters),
+            FilterUse::LowerBounds | FilterUse::Panels => Use::Panels,
+            FilterUse::Tiles => Use::Tiles,
+            FilterUse::SortedTiles => Use::Coordinates,
         };
         let bytes = shape.bytes(algorithm);
         let encoded_budget = if shape.strict || asked == Algorithm::Auto {
@@ -128,8 +127,14 @@ impl Plan {
         } else {
             encoded_share(shape.budget)
         };
-        let plan = Self { algorithm, encoding, encoded_budget, shape };
+        let plan = Self { algorithm, usage, encoding: choose(usage), encoded_budget, shape };
         if shape.strict && bytes > shape.budget { Err(plan.too_large()) } else { Ok(plan) }
+    }
+
+    /// An index for the centres of one pass, in the order that the algorithm's search needs.
+    pub fn index(&self, scaling: &Scaling) -> Index {
+        let is_free = self.algorithm.spec().filter == FilterUse::Nearest;
+        Index::new(scaling, if is_free { SlotOrder::Fastest } else { SlotOrder::ByNumber })
     }
 
     /// Whether the rows must be sorted in space.
@@ -146,7 +151,7 @@ impl Plan {
         self.bounds_bytes().saturating_add(self.shape.encoded_bytes(self.encoding).min(self.encoded_budget))
     }
 
-    /// The bytes of the budget that those leave.
+    /// The bytes of the budget that bounds and encoded rows leave unused.
     pub fn spare_bytes(&self) -> usize {
         self.shape.budget.saturating_sub(self.bytes())
     }

@@ -1,4 +1,5 @@
-//! An order in which rows that are close in number are close in space: the leaves of a k-d tree.
+//! Sorts rows into the order of a k-d tree's leaves, so that consecutive rows are close in space and their
+//! boxes are small.
 //!
 //! Every split falls on a power of two, so each aligned range of 2^i rows is a node.
 
@@ -17,7 +18,7 @@ pub(crate) const MAX_SPATIAL_FEATURES: usize = 4;
 
 /// Rows are sorted in chunks of this many, which keeps every split short enough to interrupt.
 const CHUNK: usize = 1 << 21;
-/// A node of this size is finished by one thread.
+/// One thread sorts the whole subtree of a node with this many rows.
 const SUBTREE: usize = 1 << 14;
 
 #[derive(Clone, Copy, Pod, Zeroable)]

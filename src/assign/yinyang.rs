@@ -7,8 +7,9 @@
 //! lower[g][i] - upper[i] <= d(i, j) - d(i, a)
 //! ```
 //!
-//! The bounds are those of a `Shortlist`, on distances from the encoded row. With `e` that row's error, each
-//! is within `e` of `d`, and `upper` holds `2 e` more. So `lower <= d(i, j) + e` and `upper >= d(i, a) + e`.
+//! The bounds come from a `Shortlist`, so they are on distances from the encoded row, and `upper` is the
+//! row's cutoff. With `e` for the row's encoding error, `lower <= d(i, j) + e` and `upper >= d(i, a) + e`. In
+//! their difference `e` cancels.
 //!
 //! A pass adds `move[a]` to `upper`, and takes the group's largest move from `lower`.
 //!
@@ -30,8 +31,11 @@ use crate::base::history::WorkCounts;
 use crate::kernel::scan::{RowList, lookup};
 use crate::kernel::{precondition, vectorized};
 use crate::search::context::SearchContext;
-use crate::search::grouping::Grouping;
-use crate::search::panels::Panels;
+use crate::search::index::{Index, SlotOrder};
+use crate::search::panels::block::PanelBlock;
+use crate::search::panels::centers::Panels;
+use crate::search::panels::grouping::Grouping;
+use crate::search::sink::nearest::SearchScratch;
 
 /// With more groups than this, scanning their bounds costs more than the finer bounds save.
 const MAX_GROUPS: usize = 128;
@@ -47,7 +51,7 @@ struct Yinyang {
     group_of: Vec<u32>,
     block_size: usize,
     upper: Buffer<f32>,
-    /// For each block, for each group, for each row.
+    /// Block after block. Within a block, `lower[group * rows_in_block + row]`.
     lower: Buffer<f32>,
 }
 
@@ -67,7 +71,7 @@ struct Scratch {
 }
 
 impl Yinyang {
-    /// The fewest panels to a group whose bounds fit beside the encoded rows.
+    /// The panels in each group: as few as let the bounds fit in the budget beside the encoded rows.
     fn span(shape: &Shape) -> usize {
         let groups = (shape.bytes_beside(shape.panel_encoding) / (4 * shape.n_rows.max(1)))
             .saturating_sub(1)
@@ -82,7 +86,7 @@ impl Yinyang {
     fn new(shape: &Shape) -> Result<Self> {
         let Shape { n_rows, n_clusters, .. } = *shape;
         let len = n_rows.next_multiple_of(32);
-        let mut grouping = Grouping::by_index(n_clusters)?;
+        let mut grouping = Grouping::by_number(n_clusters)?;
         grouping.span = Self::span(shape);
         let upper = Buffer::zeroed(len)?;
         let lower = Buffer::zeroed(len.saturating_mul(grouping.len()))?;
@@ -90,7 +94,8 @@ impl Yinyang {
     }
 
     fn regroup(&mut self, pass: &Pass) -> Result<()> {
-        // Sparse centres are all about as far from each other, and long.
+        // The centres of sparse rows are all about equally far apart, and so wide that grouping them would
+        // take long.
         if !pass.context.rows.is_sparse() {
             self.grouping = Grouping::by_proximity(pass.centers, self.grouping.span, pass.context.exec)?;
         }
@@ -116,7 +121,9 @@ impl Assigner for Yinyang {
             Some(drift) => collect(self.grouping.groups().map(|members| largest_move(drift, members)))?,
             None => Vec::new(),
         };
-        let panels = Panels::new(&pass.context, pass.centers, &self.grouping)?;
+        let index = Index::new(pass.context.scaling, SlotOrder::Given(self.grouping.clone()));
+        let panels =
+            index.search(pass.context, pass.centers)?.panels().expect("the plan gives this algorithm panels");
         let shared = YinyangPass {
             context: pass.context,
             drift: pass.drift,
@@ -147,7 +154,7 @@ impl Assigner for Yinyang {
 struct YinyangPass<'a> {
     context: SearchContext<'a>,
     drift: Option<&'a Drift>,
-    panels: Panels,
+    panels: &'a Panels,
     group_of: &'a [u32],
     group_moves: Vec<f32>,
 }
@@ -160,7 +167,7 @@ impl YinyangPass<'_> {
         block: Range<usize>,
         mut bounds: Bounds,
     ) -> Result<()> {
-        let cpu = self.panels.cpu;
+        let cpu = self.context.exec.cpu;
         let grouping = &self.panels.grouping;
         let len = bounds.upper.len();
         if let Some(drift) = self.drift {
@@ -178,55 +185,49 @@ impl YinyangPass<'_> {
             return Ok(());
         }
         thread.rows_visited += thread.list.len() as u64;
-        let encoded =
-            self.context.encoded_block(block.clone(), &thread.list, &mut thread.search_scratch.encode)?;
-        let shortlist = &mut thread.search_scratch.shortlist;
-
+        let ThreadState { referee, search_scratch, list, changes, .. } = thread;
+        let SearchScratch { encode, panels: scan, shortlist, .. } = search_scratch;
+        let encoded = &PanelBlock::new(&self.context, self.panels, block.clone(), list, encode)?;
         shortlist.begin(len)?;
         let scored_group = ensure_len(&mut scratch.scored_group, len)?;
-        let mut poller = self.context.exec.poller();
-        let work_per_row = grouping.span * self.context.rows.row_size();
+        let poller = &mut self.context.exec.poller();
         if self.drift.is_some() {
             // A row's own group comes first, since that lowers its `upper` most.
             if scratch.by_own_group.is_empty() {
                 scratch.by_own_group = filled(grouping.len(), Vec::new())?;
             }
-            for &row in thread.list.iter() {
+            for &row in list.iter() {
                 scored_group[row as usize] = self.group_of[bounds.labels[row as usize] as usize];
                 push(&mut scratch.by_own_group[scored_group[row as usize] as usize], row)?;
             }
             for (group, (rows, lower)) in
                 scratch.by_own_group.iter_mut().zip(bounds.lower.chunks_exact_mut(len)).enumerate()
             {
-                poller.tick(rows.len() * work_per_row)?;
-                shortlist.score_group(&self.panels, &encoded, group, rows, bounds.upper, lower)?;
+                shortlist.score_group(scan, encoded, group, rows, (bounds.upper, lower), poller)?;
                 rows.clear();
             }
         }
+        let unpruned = &mut scratch.unpruned;
         for (group, lower) in bounds.lower.chunks_exact_mut(len).enumerate() {
             if self.drift.is_some() {
-                scratch.unpruned.reset(len)?;
-                vectorized!(cpu, |simd| {
-                    list_unpruned(
-                        simd,
-                        group as u32,
-                        scored_group,
-                        bounds.upper,
-                        lower,
-                        &mut scratch.unpruned,
-                    )
-                });
-                scratch.unpruned.cut_at(block.len());
+                unpruned.reset(len)?;
+                vectorized!(cpu, |simd| list_unpruned(
+                    simd,
+                    group as u32,
+                    scored_group,
+                    bounds.upper,
+                    lower,
+                    unpruned
+                ));
+                unpruned.cut_at(block.len());
             } else {
-                scratch.unpruned.set(0..block.len())?;
+                unpruned.set(0..block.len())?;
             }
-            poller.tick(scratch.unpruned.len() * work_per_row)?;
-            shortlist.score_group(&self.panels, &encoded, group, &scratch.unpruned, bounds.upper, lower)?;
+            shortlist.score_group(scan, encoded, group, unpruned, (bounds.upper, lower), poller)?;
         }
-        let ThreadState { referee, list, changes, .. } = thread;
-        shortlist.rerank(referee, &self.panels, &encoded, list, bounds.upper, |row, winner| {
+        shortlist.settle(referee, encoded, list, bounds.upper, |row, winner| {
             let center = grouping.members[winner.slot as usize];
-            bounds.lower[self.group_of[center as usize] as usize * len + row] = winner.rest;
+            bounds.lower[self.group_of[center as usize] as usize * len + row] = winner.rest_of_group;
             changes.relabel(block.start + row, &mut bounds.labels[row], center);
         })
     }

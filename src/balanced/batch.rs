@@ -5,22 +5,21 @@
 //! move cost to that centre. If the filter has no tiles, or is too coarse, the referee's estimates give the
 //! bounds instead.
 
+use std::ops::Range;
+
 use fearless_simd::{f32x16, prelude::*};
 
 use super::costs::RowCosts;
-use super::screen::{ROUNDING, Screen};
+use super::screen::Screen;
 use crate::base::alloc::{ensure_len, reserve, zeros};
 use crate::base::error::Result;
-use crate::kernel::tile::{Batch, Line, TILE, Visit};
+use crate::exec::executor::blocks;
+use crate::kernel::tile::{Line, TILE};
 use crate::kernel::{set_bits, vectorized};
 use crate::search::encoded_rows::EncodeScratch;
-use crate::search::tile_centers::TileCenters;
-use crate::search::tile_search::BATCH_LINES;
-
-/// The max_bound tiles in one call of the kernel.
-const TILES_AT_ONCE: usize = 32;
-/// The max_bound pairs of a tile and a centre in one call of the kernel.
-const SCORES_AT_ONCE: usize = 256;
+use crate::search::sink::priced::{CENTERS_PER_VISIT, ROUNDING};
+use crate::search::tiles::centers::TileCenters;
+use crate::search::tiles::scan::{TileScan, Tiles};
 
 /// A row with a lower bound on its move cost, in integer units.
 #[derive(Clone, Copy)]
@@ -74,14 +73,14 @@ pub(super) struct MoveBounder<'a> {
     pub costs: RowCosts<'a>,
     pub filter_distances: u64,
     encode: EncodeScratch,
-    scores: Vec<Line>,
+    scan: TileScan,
     least: Vec<Line>,
 }
 
 impl<'a> MoveBounder<'a> {
     pub fn new(screen: &'a Screen<'a>, costs: RowCosts<'a>) -> Self {
-        let (filter_distances, encode, scores, least) = Default::default();
-        Self { screen, costs, filter_distances, encode, scores, least }
+        let (filter_distances, encode, scan, least) = Default::default();
+        Self { screen, costs, filter_distances, encode, scan, least }
     }
 
     /// Makes a batch of `rows` from the cluster `own`.
@@ -93,11 +92,11 @@ impl<'a> MoveBounder<'a> {
         let screen = self.screen;
         let needs_filter = !batch.rows.iter().all(|&row| self.costs.is_cached(row));
         let Some(centers) = screen.tile_centers().filter(|_| needs_filter) else { return Ok(batch) };
-        batch.tiles = screen.context.encode_tiles(&batch.rows, &mut self.encode)?;
+        batch.tiles = screen.search.context.encode_tiles(&batch.rows, &mut self.encode)?;
         let mut linear_bounds = zeros::<[Line; 2]>(batch.rows.len().div_ceil(TILE))?;
-        let stride = screen.context.encoded_rows.stride;
-        self.score(centers, &batch, &[own], |first, scores| {
-            vectorized!(screen.context.exec.cpu, |simd| {
+        let stride = screen.search.context.encoded_rows.stride;
+        self.score(centers, &batch, own as usize..own as usize + 1, |first, scores| {
+            vectorized!(screen.search.context.exec.cpu, |simd| {
                 for (tile, scores) in (first..).zip(scores) {
                     let rows = batch.rows[tile * TILE..].iter().map(|&row| row as usize);
                     let [light, heavy] = screen.relative_weights(rows).map(|weights| weights.load(simd));
@@ -128,11 +127,13 @@ impl<'a> MoveBounder<'a> {
             return Ok(());
         };
         let mut lanes = std::mem::take(&mut self.least);
-        for (list, least) in screen.all_centers.chunks(SCORES_AT_ONCE).zip(least.chunks_mut(SCORES_AT_ONCE)) {
+        for (list, least) in
+            blocks(0..least.len(), CENTERS_PER_VISIT).zip(least.chunks_mut(CENTERS_PER_VISIT))
+        {
             let lanes = ensure_len(&mut lanes, list.len())?;
             lanes.fill(Line([f32::MAX; TILE]));
-            self.score(centers, batch, list, |first, scores| {
-                vectorized!(screen.context.exec.cpu, |simd| {
+            self.score(centers, batch, list.clone(), |first, scores| {
+                vectorized!(screen.search.context.exec.cpu, |simd| {
                     for (scores, [slope, base]) in
                         scores.chunks_exact(list.len()).zip(&batch.linear_bounds[first..])
                     {
@@ -143,7 +144,7 @@ impl<'a> MoveBounder<'a> {
                     }
                 });
             })?;
-            vectorized!(screen.context.exec.cpu, |simd| {
+            vectorized!(screen.search.context.exec.cpu, |simd| {
                 for (least, lanes) in least.iter_mut().zip(&*lanes) {
                     let bound = screen.bound_in_units(lanes.load(simd).reduce_min());
                     *least = if bound < *least { bound } else { *least };
@@ -174,8 +175,8 @@ impl<'a> MoveBounder<'a> {
             return Ok(());
         };
         let max_bound = screen.scores_within(limit);
-        self.score(centers, batch, &[to], |first, scores| {
-            vectorized!(screen.context.exec.cpu, |simd| {
+        self.score(centers, batch, to as usize..to as usize + 1, |first, scores| {
+            vectorized!(screen.search.context.exec.cpu, |simd| {
                 for ((scores, [slope, base]), rows) in scores
                     .iter()
                     .zip(&batch.linear_bounds[first..])
@@ -200,29 +201,16 @@ impl<'a> MoveBounder<'a> {
         &mut self,
         centers: &TileCenters,
         batch: &RowBatch,
-        list: &[u32],
+        list: Range<usize>,
         mut take: impl FnMut(usize, &[Line]),
     ) -> Result<()> {
-        let context = self.screen.context;
-        let stride = context.encoded_rows.stride;
-        let size = (SCORES_AT_ONCE / list.len()).min(BATCH_LINES / stride).clamp(1, TILES_AT_ONCE);
-        let end = list.len() as u32;
-        let visits: [Visit; TILES_AT_ONCE] =
-            std::array::from_fn(|tile| Visit { tile: tile as u32, ahead: tile as u32 + 2, start: 0, end });
-        let mut lowest = [[Line::default(); 2]; TILES_AT_ONCE];
-        let mut poller = context.exec.poller();
+        let context = &self.screen.search.context;
         self.filter_distances += (batch.rows.len() * list.len()) as u64;
-        for (first, tiles) in (0..).step_by(size).zip(batch.tiles.chunks(size * stride)) {
-            let visits = &visits[..tiles.len() / stride];
-            let scores = ensure_len(&mut self.scores, visits.len() * list.len())?;
-            centers.score(
-                Batch { tiles, stride, visits, candidates: list },
-                scores,
-                &mut lowest,
-                &mut poller,
-            )?;
-            take(first, scores);
-        }
-        Ok(())
+        self.scan.candidates.set(list.clone())?;
+        self.scan.visit_all(context, batch.rows.len(), list.len())?;
+        self.scan.run(context, centers, Tiles::Encoded(&batch.tiles), |scored| {
+            take(scored.first, scored.scores);
+            Ok(())
+        })
     }
 }

@@ -14,8 +14,10 @@ use crate::driver::restarts::{FitOptions, best_of_runs};
 use crate::driver::start::Starts;
 use crate::exec::callbacks::Callbacks;
 use crate::query::labelling::Labelling;
+use crate::search::choose::Use;
 use crate::search::context::SearchContext;
 use crate::search::encoded_rows::EncodedRows;
+use crate::search::index::{Index, SlotOrder};
 use crate::source::local::LocalSource;
 use crate::source::protocol::Source;
 
@@ -50,7 +52,7 @@ pub(crate) fn fit_balanced(
     })?;
     let centers = &refined.passes.centers;
     let local = balanced.local().expect("its rows are in this process");
-    let limits_bind = Labelling::new(&local, centers)?.labels(&mut local.caches.policy)? != labels;
+    let limits_bind = Labelling::new(&local, centers)?.labels(&mut local.caches.chooser)? != labels;
     let prices = if limits_bind { balanced.into_prices(centers)? } else { zeros(centers.len())? };
     let mean_weight = round_ratio(stats.total_weight.to_integer(), rows.len().into(), MIN_EXPONENT);
     let prices = ModelPrices { prices, mean_weight: mean_weight.max(0.0_f64.next_up()) };
@@ -85,9 +87,8 @@ pub(crate) fn predict_balanced(
     prices.check(centers.len())?;
     stats.max_cost_with(centers, rows.metric, exec)?;
     require_shape("labels", labels.len(), rows.len())?;
-    let policy = &mut source.caches.policy;
-    let encoding = policy.try_codes(policy.seeding_encoding(rows, exec), rows, scaling, centers, exec)?;
-    // The rows are read once, so none is kept in encoded form.
-    let encoded_rows = &EncodedRows::new(encoding, rows, scaling, 0, exec)?;
-    prices.label(SearchContext { rows, scaling, encoded_rows, exec }, stats, centers, labels)
+    let index = &Index::new(scaling, SlotOrder::ByNumber);
+    let encoding = source.caches.chooser.choose_by_trial(Use::AllRows, rows, index, centers, exec)?;
+    let encoded_rows = &EncodedRows::uncached(encoding, rows)?;
+    prices.label(index.search(SearchContext { rows, scaling, encoded_rows, exec }, centers)?, stats, labels)
 }

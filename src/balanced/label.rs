@@ -13,7 +13,6 @@ use crate::base::alloc::{ensure_len, zeros};
 use crate::base::error::Result;
 use crate::exact::referee::CenterCost;
 use crate::exec::executor::blocks;
-use crate::kernel::tile::TILE;
 
 impl Level<'_> {
     /// Puts each row in a cluster that minimises its cost plus price, and stores its margin. Returns the
@@ -31,34 +30,28 @@ impl Level<'_> {
             n_tied: usize,
         }
         let Self { matrix, step, ref rows, .. } = *self;
-        let screen = Screen::new(self.context, self.packed, matrix.scale, prices.above_lowest())?;
+        let screen = Screen::new(self.search, matrix.scale, prices.above_lowest())?;
         let n_clusters = self.ranges.len();
-        let row_work = matrix.rows.row_size() * n_clusters;
-        let size = TILE * ((1 << 18) / row_work).clamp(1, 256);
+        let (size, work) = screen.block_size_and_work(rows.len());
         let outputs = state.labels.chunks_mut(size * step).zip(state.margins.chunks_mut(size * step));
         let provably_positive = screen.scores_within(0.0)..f32::INFINITY;
         let threads = matrix.exec.par_fold(
-            rows.len().saturating_mul(row_work / 8),
+            work,
             blocks(0..rows.len(), size).zip(outputs),
             || (RowCosts::new(matrix), Tally::default()),
             |(costs, tally), (block, (labels, margins))| {
                 let (sizes, first) = (ensure_len(&mut tally.sizes, n_clusters)?, block.start * step);
-                let (mut found, mut bounds) = ([0; TILE], [0.0; TILE]);
-                for tile in blocks(block, TILE).map(|tile| rows.part(tile)) {
-                    screen.screen(&tile, &mut found, &mut bounds, &mut tally.scratch)?;
-                    for lane in 0..tile.len() {
-                        let (row, mut label, mut margin) = (tile.get(lane), found[lane], bounds[lane]);
-                        if !provably_positive.contains(&margin) {
-                            costs.load(row as u32)?;
-                            costs.find_cheapest(label, prices, &mut tally.cheapest)?;
-                            label = tally.cheapest[0].center as u32;
-                            margin = if tally.cheapest.len() > 1 { TIED } else { 0.0 };
-                        }
-                        (labels[row - first], margins[row - first]) = (label, margin);
-                        *(if margin == TIED { &mut tally.n_tied } else { &mut sizes[label as usize] }) += 1;
+                screen.for_each(rows.part(block), &mut tally.scratch, |row, mut label, mut margin| {
+                    if !provably_positive.contains(&margin) {
+                        costs.load(row as u32)?;
+                        costs.find_cheapest(label, prices, &mut tally.cheapest)?;
+                        label = tally.cheapest[0].center as u32;
+                        margin = if tally.cheapest.len() > 1 { TIED } else { 0.0 };
                     }
-                }
-                Ok(())
+                    (labels[row - first], margins[row - first]) = (label, margin);
+                    *(if margin == TIED { &mut tally.n_tied } else { &mut sizes[label as usize] }) += 1;
+                    Ok(())
+                })
             },
         )?;
         self.done.work.filter_distances += (rows.len() * n_clusters) as u64;

@@ -289,7 +289,7 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
             refill.offer(
                 &mut listed,
                 |row| bounder.costs.move_cost(row, own, to),
-                |row| bounder.screen.context.rows.prefetch(row as usize),
+                |row| bounder.screen.search.context.rows.prefetch(row as usize),
             )?;
         }
         self.edges[index].end_refill(refill);

@@ -87,15 +87,13 @@ use self::shortest_paths::target_size;
 use crate::base::alloc::{Buffer, filled, zeros};
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
-use crate::data::centers::Centers;
 use crate::data::counting_sort::count_labels;
 use crate::data::rows::RowSet;
 use crate::data::stats::Stats;
 use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
 use crate::search::context::SearchContext;
-use crate::search::grouping::Grouping;
-use crate::search::search::PackedCenters;
+use crate::search::index::Search;
 
 /// Solves the assignments of one run. It keeps the prices and its buffers from pass to pass.
 pub(crate) struct Balancer<'a> {
@@ -146,55 +144,36 @@ impl<'a> Balancer<'a> {
     }
 
     /// Sets `labels` to the optimal assignment for `centers`.
-    pub fn assign(
-        &mut self,
-        context: SearchContext,
-        stats: &Stats,
-        centers: &Centers,
-    ) -> Result<BalancingWork> {
-        self.solve(context, stats, centers, false)
+    pub fn assign(&mut self, search: Search, stats: &Stats) -> Result<BalancingWork> {
+        self.solve(search, stats, false)
     }
 
     /// Solves once more, and returns the prices that a model keeps: see [`model_prices`].
     ///
     /// They are in the user's units of weight times cost, and depend on no filter and no earlier pass.
-    pub fn model_prices(
-        &mut self,
-        context: SearchContext,
-        stats: &Stats,
-        centers: &Centers,
-    ) -> Result<Vec<f64>> {
-        self.solve(context, stats, centers, true)?;
-        let SearchContext { rows, exec, .. } = context;
+    pub fn model_prices(&mut self, search: Search, stats: &Stats) -> Result<Vec<f64>> {
+        self.solve(search, stats, true)?;
+        let (SearchContext { rows, exec, .. }, centers) = (search.context, search.centers);
         let scale = CostScale::new(stats, centers, Widest::PRECISION, exec)?;
         let matrix = CostMatrix { rows, centers, scale, cache: &[], exec };
         model_prices::choose(matrix, self.ranges, &self.labels, &self.prices)
     }
 
     /// Tries integer types of rising width, until one is wide enough.
-    fn solve(
-        &mut self,
-        context: SearchContext,
-        stats: &Stats,
-        centers: &Centers,
-        lowest_prices: bool,
-    ) -> Result<BalancingWork> {
+    fn solve(&mut self, search: Search, stats: &Stats, lowest_prices: bool) -> Result<BalancingWork> {
         let mut done = BalancingWork::default();
-        done.work.rows_visited = context.rows.len() as u64;
+        done.work.rows_visited = search.context.rows.len() as u64;
         let attempts = [Self::solve_in::<i128>, Self::solve_in::<Wide>, Self::solve_in::<Widest>];
         loop {
-            let packed = &match self.filters_help {
-                true => PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?,
-                false => PackedCenters::None,
-            };
-            if attempts[self.n_too_narrow](self, context, stats, centers, packed, lowest_prices, &mut done)? {
+            let search = if self.filters_help { search } else { search.without_filter() };
+            if attempts[self.n_too_narrow](self, search, stats, lowest_prices, &mut done)? {
                 break;
             }
             self.n_too_narrow += 1;
             // If half of the rows tie with integers of 100 bits or more, a filter with 24 bits will decide
             // little.
             self.filters_help &=
-                self.margins.iter().filter(|&&margin| margin == TIED).count() < context.rows.len() / 2;
+                self.margins.iter().filter(|&&margin| margin == TIED).count() < search.context.rows.len() / 2;
         }
         done.work.referee_distances += done.disputes;
         Ok(done)
@@ -203,14 +182,12 @@ impl<'a> Balancer<'a> {
     /// Solves with costs of the type `I`. Returns whether that was wide enough, as [`Widest`] always is.
     fn solve_in<I: IntCost>(
         &mut self,
-        context: SearchContext,
+        search: Search,
         stats: &Stats,
-        centers: &Centers,
-        packed: &PackedCenters,
         lowest_prices: bool,
         done: &mut BalancingWork,
     ) -> Result<bool> {
-        let SearchContext { rows, exec, .. } = context;
+        let (SearchContext { rows, exec, .. }, centers) = (search.context, search.centers);
         let scale = CostScale::new(stats, centers, I::PRECISION, exec)?;
         // Convert the last prices to this pass's scale. They are only a warm start, so the shift can be
         // clamped to what the integer and its spare bits hold.
@@ -230,8 +207,7 @@ impl<'a> Balancer<'a> {
             step: 1,
             ranges: self.ranges,
             lowest_prices,
-            context,
-            packed,
+            search,
             done: *done,
         };
         let mut prices = Prices::<I>::from_duals(&self.prices)?;

@@ -23,8 +23,7 @@ use super::ties::{TieBreaker, Ties};
 use crate::base::error::Result;
 use crate::data::counting_sort::count_labels;
 use crate::data::rows::RowSet;
-use crate::search::context::SearchContext;
-use crate::search::search::PackedCenters;
+use crate::search::index::Search;
 
 /// A level with fewer rows than this is solved directly.
 const MIN_SAMPLED_ROWS: usize = 256;
@@ -66,8 +65,7 @@ pub(super) struct Level<'a> {
     pub ranges: &'a [SizeRange],
     /// See [`Solver::solve`](super::shortest_paths::Solver::solve).
     pub lowest_prices: bool,
-    pub context: SearchContext<'a>,
-    pub packed: &'a PackedCenters,
+    pub search: Search<'a>,
     pub done: BalancingWork,
 }
 

@@ -8,16 +8,13 @@ use super::integers::IntCost;
 use super::screen::{Screen, ScreenScratch};
 use crate::base::error::{Error, Result, require, require_shape};
 use crate::base::float::{power_of_two, times_power_of_two};
-use crate::data::centers::Centers;
 use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exact::referee::{CLEAR_GAP, Referee};
 use crate::exec::executor::blocks;
-use crate::kernel::tile::TILE;
 use crate::metric::cosine::ZERO_ROW_COST;
 use crate::search::context::SearchContext;
-use crate::search::grouping::Grouping;
-use crate::search::search::PackedCenters;
+use crate::search::index::Search;
 
 /// What a balanced model has beside its centres.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -38,14 +35,8 @@ impl ModelPrices {
         )
     }
 
-    pub fn label(
-        &self,
-        context: SearchContext,
-        stats: &Stats,
-        centers: &Centers,
-        labels: &mut [u32],
-    ) -> Result<()> {
-        let SearchContext { rows, exec, .. } = context;
+    pub fn label(&self, search: Search, stats: &Stats, labels: &mut [u32]) -> Result<()> {
+        let (SearchContext { rows, exec, .. }, centers) = (search.context, search.centers);
         let scale = CostScale::new(stats, centers, i128::PRECISION, exec)?;
         // Rows without weights count as having `mean_weight`. The screen gives them 1, so divide the prices
         // instead.
@@ -53,42 +44,25 @@ impl ModelPrices {
         let in_units = |price: f64| times_power_of_two(price / default_weight, scale.weighted_exponent());
         let lowest = self.prices.iter().copied().fold(f64::INFINITY, f64::min);
         let largest = self.prices.iter().fold(0.0, |largest, price| price.abs().max(largest));
-        let packed = &match rows.len() {
-            ..TILE => PackedCenters::None,
-            _ => PackedCenters::new(&context, centers, &Grouping::by_index(centers.len())?)?,
-        };
-        let screen =
-            Screen::new(context, packed, scale, self.prices.iter().map(|price| in_units(price - lowest)))?;
+        let screen = Screen::new(search, scale, self.prices.iter().map(|price| in_units(price - lowest)))?;
         // To decide a row, a margin must also exceed the rounding of a sum with the largest price, and any
         // underflow.
         let decisive =
             screen.scores_within(in_units(largest * power_of_two(-50) + f64::MIN_POSITIVE))..f32::INFINITY;
-        let row_work = rows.row_size() * centers.len();
-        let size = TILE * ((1 << 18) / row_work).clamp(1, 256);
+        let (size, work) = screen.block_size_and_work(rows.len());
         let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size));
         let new_state = || (Referee::new(rows, centers, exec), ScreenScratch::default());
-        exec.par_fold(
-            rows.len().saturating_mul(row_work / 8),
-            tasks,
-            new_state,
-            |(referee, scratch), (block, labels)| {
-                let (mut found, mut margins) = ([0; TILE], [0.0; TILE]);
-                for (tile, labels) in blocks(block, TILE).zip(labels.chunks_mut(TILE)) {
-                    screen.screen(&RowSet::Range(tile.clone()), &mut found, &mut margins, scratch)?;
-                    for ((row, label), (found, margin)) in
-                        tile.zip(labels).zip(found.into_iter().zip(margins))
-                    {
-                        let weight = rows.weight(row) * default_weight;
-                        *label = if decisive.contains(&margin) {
-                            found
-                        } else {
-                            self.by_referee(referee, rows, row, weight)?
-                        };
-                    }
-                }
+        exec.par_fold(work, tasks, new_state, |(referee, scratch), (block, labels)| {
+            screen.for_each(RowSet::Range(block.clone()), scratch, |row, label, margin| {
+                let weight = rows.weight(row) * default_weight;
+                labels[row - block.start] = if decisive.contains(&margin) {
+                    label
+                } else {
+                    self.by_referee(referee, rows, row, weight)?
+                };
                 Ok(())
-            },
-        )?;
+            })
+        })?;
         Ok(())
     }
 

@@ -26,7 +26,7 @@ impl Level<'_> {
         state: &mut RowState,
     ) -> Result<()> {
         let exec = self.matrix.exec;
-        let screen = &Screen::new(self.context, self.packed, self.matrix.scale, prices.above_lowest())?;
+        let screen = &Screen::new(self.search, self.matrix.scale, prices.above_lowest())?;
         let RowState { labels, margins, by_cluster, n_batches } = state;
         let initial_prices = collect(prices.exact.iter().copied())?;
         let mut out_edges =

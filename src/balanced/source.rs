@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::assign::algorithm::AssignOptions;
-use crate::assign::plan::encoded_share;
 use crate::balanced::Balancer;
 use crate::balanced::limits::SizeRange;
 use crate::base::alloc::{Buffer, collect};
@@ -14,9 +13,8 @@ use crate::data::centers::Centers;
 use crate::data::stats::Stats;
 use crate::exact::costs::Labels;
 use crate::exec::callbacks::Callbacks;
-use crate::search::context::SearchContext;
-use crate::search::policy::EncodingPolicy;
-use crate::seed::seeder::Seeder;
+use crate::search::budget::encoded_share;
+use crate::search::index::{Index, SlotOrder};
 use crate::source::local::LocalSource;
 use crate::source::protocol::{Request, Response, Source};
 use crate::source::scans::RowScans;
@@ -30,27 +28,15 @@ use crate::update::sums::ClusterSums;
 impl LocalSource<'_> {
     /// Sets the `balancer`'s labels to the cheapest within its limits.
     pub fn balance(&mut self, balancer: &mut Balancer, centers: &Centers) -> Result<WorkCounts> {
-        let (rows, stats) = (self.rows, self.stats);
-        let context = self.context_for_all_pairs(centers)?;
-        let encoding = context.encoded_rows.encoding;
-        let done = balancer.assign(context, stats, centers)?;
-        // The policy reckons with single costs. A row's costs for all centres take about an eighth as long each.
+        let (stats, index) = (self.stats, &Index::new(self.scaling, SlotOrder::ByNumber));
+        // Like seeding, size limits score all rows in their given order, and so they share its encoded rows.
+        let mut seeder = self.seeder();
+        let search = seeder.search(index, centers)?;
+        let (encoding, done) = (search.context.encoded_rows.encoding, balancer.assign(search, stats)?);
+        // The chooser reckons with single costs. A row's costs for all centres take about an eighth as long each.
         let work = WorkCounts { referee_distances: done.disputes / 8, ..done.work };
-        self.caches.policy.record_pass(
-            encoding,
-            work,
-            &rows,
-            EncodingPolicy::patience_in_passes(centers.len()),
-        );
+        seeder.chooser.record_pass(encoding, work, seeder.rows, centers.len());
         Ok(done.work)
-    }
-
-    /// Like seeding, size limits score all rows in their given order, and so they share its encoded rows.
-    fn context_for_all_pairs(&mut self, centers: &Centers) -> Result<SearchContext<'_>> {
-        let Seeder { rows, scaling, exec, policy, encoded_rows, budget } = self.seeder();
-        let encoding = policy.try_codes(policy.seeding_encoding(rows, exec), rows, scaling, centers, exec)?;
-        let encoded_rows = encoded_rows.get(encoding, rows, scaling, budget, exec)?;
-        Ok(SearchContext { rows, scaling, encoded_rows, exec })
     }
 }
 
@@ -95,8 +81,8 @@ impl<'a> BalancedSource<'a> {
 
     /// The prices for a model with these centres.
     pub fn into_prices(mut self, centers: &Centers) -> Result<Vec<f64>> {
-        let stats = self.local.stats;
-        self.balancer.model_prices(self.local.context_for_all_pairs(centers)?, stats, centers)
+        let (stats, index) = (self.local.stats, &Index::new(self.local.scaling, SlotOrder::ByNumber));
+        self.balancer.model_prices(self.local.seeder().search(index, centers)?, stats)
     }
 
     /// Runs a scan with the labels for `centers`.

@@ -124,11 +124,6 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// The most values that any row stores.
-    pub fn longest_row(&self) -> usize {
-        (0..self.len()).map(|row| self.matrix.stored_in(self.matrix_row(row))).max().unwrap_or(0)
-    }
-
     #[inline(always)]
     pub fn matrix_row(&self, row: usize) -> usize {
         self.selection.map_or(row, |selection| selection[row] as usize)

@@ -13,7 +13,6 @@
 
 use std::sync::Arc;
 
-use crate::assign::plan::encoded_share;
 use crate::base::alloc::collect;
 use crate::base::error::Result;
 use crate::data::centers::Centers;
@@ -21,7 +20,8 @@ use crate::data::rows::{RowSet, Rows};
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
-use crate::search::policy::MIN_BUDGET;
+use crate::search::budget::MIN_BUDGET;
+use crate::search::budget::encoded_share;
 use crate::seed::oversample::CandidateRounds;
 use crate::source::local::Location;
 use crate::source::prepared::PreparedData;

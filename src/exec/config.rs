@@ -16,10 +16,13 @@ pub(crate) enum CheckMode {
 pub(crate) struct RuntimeConfig {
     pub cpu: Cpu,
     pub check: CheckMode,
+    /// The name of the codec that the search is pinned to, if any.
+    pub codec: Option<&'static str>,
 }
 
 impl RuntimeConfig {
-    pub fn from_environment() -> Result<Self> {
+    /// `codecs` are the names that `BRISKMEANS_CODEC` may have.
+    pub fn from_environment(codecs: impl Iterator<Item = &'static str> + Clone) -> Result<Self> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let check = match variable("BRISKMEANS_CHECK").as_deref() {
             None => CheckMode::Off,
@@ -30,6 +33,13 @@ impl RuntimeConfig {
                 return Err(Error::InvalidOption(message));
             }
         };
-        Ok(Self { cpu: Cpu::best(variable("BRISKMEANS_SIMD").as_deref())?, check })
+        let find_codec = |wanted: String| {
+            codecs.clone().find(|&name| name == wanted).ok_or_else(|| {
+                let names = Vec::from_iter(codecs);
+                Error::InvalidOption(format!("BRISKMEANS_CODEC must be one of {names:?}, not {wanted:?}."))
+            })
+        };
+        let codec = variable("BRISKMEANS_CODEC").map(find_codec).transpose()?;
+        Ok(Self { cpu: Cpu::best(variable("BRISKMEANS_SIMD").as_deref())?, check, codec })
     }
 }

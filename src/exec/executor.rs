@@ -34,6 +34,7 @@ pub(crate) type Interrupt<'a> = &'a (dyn Fn() -> bool + Sync);
 pub(crate) struct Executor<'a> {
     pub cpu: Cpu,
     pub check: CheckMode,
+    pub codec: Option<&'static str>,
     find_threads: &'a (dyn Fn() -> Threads + Sync),
     threads: OnceLock<Threads>,
     helpers: OnceLock<PoolLease>,
@@ -53,13 +54,14 @@ impl<'a> Executor<'a> {
     /// `find_threads` is called only if there is work to share, since finding the thread limits takes longer
     /// than a small call.
     pub fn new(
-        RuntimeConfig { cpu, check }: RuntimeConfig,
+        RuntimeConfig { cpu, check, codec }: RuntimeConfig,
         find_threads: &'a (dyn Fn() -> Threads + Sync),
         interrupt: Option<Interrupt<'a>>,
     ) -> Self {
         Self {
             cpu,
             check,
+            codec,
             find_threads,
             threads: OnceLock::new(),
             helpers: OnceLock::new(),
@@ -82,7 +84,7 @@ impl<'a> Executor<'a> {
     pub fn alone(&self) -> Executor<'_> {
         Executor {
             parent: Some(self),
-            ..Executor::single_threaded(RuntimeConfig { cpu: self.cpu, check: self.check })
+            ..Executor::single_threaded(RuntimeConfig { cpu: self.cpu, check: self.check, codec: self.codec })
         }
     }
 

@@ -30,7 +30,8 @@ pub(crate) fn sum(terms: impl Iterator<Item = f64>) -> f64 {
     total
 }
 
-/// A sum with about twice the digits of a float: Ogita, Rump and Oishi, "Accurate sum and dot product" (2005).
+/// A sum with about twice the digits of a float: Ogita, Rump and Oishi, "Accurate sum and dot product"
+/// (2005).
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CompensatedSum {
     pub rounded: f64,
@@ -47,7 +48,8 @@ impl CompensatedSum {
         })
     }
 
-    /// A bound on the error of `rounded + rest`, as a share of the greatest partial sum. Zeros do not count as terms.
+    /// A bound on the error of `rounded + rest`, as a share of the greatest partial sum. Zeros do not count
+    /// as terms.
     #[inline]
     pub fn relative_error(n_terms: usize) -> f64 {
         (2.0 * n_terms as f64 * U64).powi(2)

@@ -1,4 +1,7 @@
-//! Floats as fixed-point digits, and back: the vector halves of the exact sums.
+//! The vector kernels of the exact cluster sums: they add floats to fixed-point sums, and divide those sums.
+//!
+//! A sum is a long integer, stored as several 64-bit *limbs*. Each limb counts in a `unit` of its own, and
+//! has spare bits so that no carry is needed.
 
 use fearless_simd::{f64x8, i64x8, prelude::*};
 
@@ -6,7 +9,8 @@ use super::precondition;
 use super::scattered::Point;
 use crate::base::float::{U64, power_of_two};
 
-/// The sums between which a row moves, and how much it counts.
+/// The cluster sums between which a row moves, the row's weight, and its number of copies after
+/// deduplication.
 pub(crate) struct Transfer<'a> {
     /// `None` if the row is in no sum yet.
     pub from: Option<&'a mut [i64]>,

@@ -25,7 +25,7 @@ use crate::metric::distance::Distance;
 use crate::metric::euclidean::Euclidean;
 use crate::metric::{Metric, with_distance};
 
-/// Up to this many features, kernels hold a point per lane.
+/// Up to this many features, it is faster to give each point a vector lane.
 pub(crate) const FEW_FEATURES: usize = 16;
 
 /// The relative error of a cost at the largest width: a lane's additions, a term's four roundings, and the
@@ -99,7 +99,7 @@ pub(crate) fn cost(cpu: Cpu, metric: Metric, a: &[f64], b: &[f64]) -> f64 {
         * with_distance!(metric, |D| vectorized!(cpu, |simd| totals::<_, D, 1>(simd, [a], b)[0]))
 }
 
-/// The same for four points, whose additions overlap.
+/// The same from four points to one, which is faster because their additions overlap.
 pub(crate) fn four_costs(cpu: Cpu, metric: Metric, points: [&[f64]; 4], target: &[f64]) -> [f64; 4] {
     precondition!(points.iter().all(|point| point.len() == target.len()) && target.len().is_multiple_of(8));
     with_distance!(metric, |D| vectorized!(cpu, |simd| totals::<_, D, 4>(simd, points, target)))

@@ -1,4 +1,5 @@
-//! Vector kernels, written once over `fearless_simd`, and the choice of a back end at run time.
+//! The inner loops, and all `unsafe` code. Each is written once over `fearless_simd`, and compiled for every
+//! *back end*, which is an instruction set such as AVX2. The back end is chosen at run time.
 //!
 //! A generic function that takes a `Simd` token must be `inline(always)`: only code inlined into
 //! [`vectorized!`] is compiled for the back end's instructions.
@@ -129,7 +130,7 @@ macro_rules! precondition {
 }
 pub(crate) use precondition;
 
-/// Starts to load the head of `values` into the cache. The hardware follows on from there.
+/// Prefetches the start of `values`. The hardware's own prefetcher follows on from there.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T]) {
     prefetch_from(values.as_ptr(), values.len());
@@ -156,7 +157,8 @@ fn prefetch_line(_address: *const u8) {
     }
 }
 
-/// Fetches the next piece of memory in even steps, so that reading it overlaps the work on this piece.
+/// Prefetches the memory that is needed next, a little at each step of a loop, so that loading overlaps
+/// computing.
 #[derive(Clone, Copy)]
 pub(crate) struct Lookahead {
     address: *const u8,
@@ -164,18 +166,19 @@ pub(crate) struct Lookahead {
 }
 
 impl Lookahead {
+    /// Covers all of `next` in the given number of `steps`.
     #[inline(always)]
     pub fn new<T>(next: &[T], steps: usize) -> Self {
         Self { address: next.as_ptr().cast(), stride: size_of_val(next).div_ceil(steps.max(1)) }
     }
 
-    /// One that takes at most so many steps for each cache line from `next` on.
+    /// Starts at `next`, and advances by at least one cache line in every `steps` steps.
     #[inline(always)]
     pub fn by_lines<T>(next: *const T, steps: usize) -> Self {
         Self { address: next.cast(), stride: usize::from(64_u8.div_ceil(steps.clamp(1, 64) as u8)) }
     }
 
-    /// One that fetches nothing new.
+    /// Prefetches nothing new.
     pub fn idle() -> Self {
         Self { address: &0, stride: 0 }
     }

@@ -22,7 +22,8 @@ pub(crate) struct CenterMeta {
     pub quant_step: f32,
     pub squared_length: f32,
     pub error: f32,
-    /// What the offset of a row's bytes adds to a product.
+    /// A row's bytes are its codes plus an offset. This is what the offset adds to their product with this
+    /// centre.
     pub offset_product: i32,
 }
 
@@ -47,7 +48,8 @@ impl CenterMeta {
     }
 }
 
-/// Points of `len` words, `stride` apart, each with an item. One comparison checks a look-up of both.
+/// Points of `len` words that lie `stride` apart, each with an item of metadata. One bounds check covers
+/// both.
 #[derive(Clone, Copy)]
 pub(crate) struct PointTable<'a, T> {
     words: &'a [f32],
@@ -73,8 +75,14 @@ impl<'a, T> PointTable<'a, T> {
     }
 }
 
-/// How pairs are scored: [`Int8Pairs`], or floats under a [`Distance`].
+/// The arithmetic for pairs: [`Int8Pairs`], or floats under a [`Distance`].
 pub(crate) trait Pairing {
+    /// The [`CenterMeta::offset_product`] of a centre.
+    #[inline(always)]
+    fn offset_product<S: Products>(_simd: S, _center: &[f32]) -> i32 {
+        0
+    }
+
     fn score<S: Products>(
         simd: S,
         rows: [&[f32]; 4],
@@ -112,6 +120,11 @@ macro_rules! reduce_pairs {
 pub(crate) struct Int8Pairs;
 
 impl Pairing for Int8Pairs {
+    #[inline(always)]
+    fn offset_product<S: Products>(_simd: S, center: &[f32]) -> i32 {
+        S::OFFSET * bytemuck::cast_slice::<_, i8>(center).iter().map(|&code| i32::from(code)).sum::<i32>()
+    }
+
     #[inline(always)]
     fn score<S: Products>(
         simd: S,

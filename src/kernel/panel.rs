@@ -21,9 +21,9 @@ pub(crate) struct Scores(pub [f32; 16]);
 pub(crate) struct RowMeta {
     /// `-2 * quant_step`, for 8-bit codes.
     pub factor: f32,
-    /// `|X|^2` for the expanded square, times `1 - 4 g`, where `g` is the square's `expansion_error`.
+    /// `(1 - 4 g) |X|^2`, for scores of the form `|X|^2 + |C|^2 - 2 X.C`, whose rounding error is `g`.
     pub squared_length: f32,
-    /// `8 g |X|^2`, which covers what a score can fall short by.
+    /// `8 g |X|^2`, which is at least the amount by which such a score can be too low.
     pub rounding_margin: f32,
     /// At least the distance from the encoded row to the unencoded one.
     pub error: f32,
@@ -42,10 +42,8 @@ pub(crate) struct PanelMeta {
 /// The index of a lane without a centre. Over a positive score it makes the highest key.
 pub(crate) const PADDING: i32 = i32::MAX;
 
-/// A score carries its centre's index in its low bits, so that one integer minimum finds both.
-///
-/// This gives the mask of those b bits, and the relative error that they cause: `2^b` units
-/// in the last place.
+/// The mask of the `b` low bits that a key needs to tell `count` centres apart, and the relative error that
+/// overwriting them causes, which is `2^b` units in the last place.
 pub(crate) fn index_bits(count: usize) -> (i32, f32) {
     let mask = count.next_power_of_two() - 1;
     (mask as i32, (mask + 1) as f32 * f32::EPSILON)
@@ -72,7 +70,7 @@ pub(crate) fn score_products<S: Simd>(
         .store_array(&mut scores.0);
 }
 
-/// Scores `N` rows, as many as keep their totals in registers.
+/// Scores `N` rows of floats. Choose `N` so that their totals fit in registers.
 ///
 /// ```text
 /// scores[r][c] = join over j of term(rows[r][j], centers[j][c])
@@ -89,11 +87,11 @@ pub(crate) fn score_floats<S: Simd, D: Distance, const N: usize>(
     }
 }
 
-/// The features that [`score_floats_accurately`] joins in float32.
+/// The number of features whose terms [`score_floats_accurately`] adds in float32.
 const ACCURATE_CHUNK: usize = 16;
 
-/// The same at any width, to within `20 * U32`: float32 joins a chunk of features, and float64
-/// joins the chunks.
+/// The same at any width, to within `20 * U32`: the terms of a chunk are added in float32, and the chunks in
+/// float64.
 ///
 /// A term rounds at most four times, its chunk fifteen times, and the result once.
 #[inline(always)]

@@ -8,7 +8,7 @@ use super::{Cpu, precondition, vectorized};
 
 /// The rows that share each read of a panel. Their sums fill the vector registers of AVX2.
 const ROWS: usize = 6;
-/// The features that are taken at a time, so that a panel stays in the first cache and the rows in the second.
+/// The features that are taken at a time, so that a panel stays in the L1 cache and the rows in the L2 cache.
 const CHUNK: usize = 192;
 
 /// `rows` has `n_features` values for each row. `panels` has as many arrays for each eight points.
@@ -32,7 +32,7 @@ pub(crate) fn products(
             for panel in 0..n_panels {
                 let columns = &panels[panel * n_features + start..][..width];
                 for first in (0..n_rows).step_by(ROWS) {
-                    // Spare places repeat the last row, and store the same sums again.
+                    // If fewer than `ROWS` are left, the last is repeated, and its sums are stored again.
                     let numbers: [usize; ROWS] =
                         std::array::from_fn(|offset| (first + offset).min(n_rows - 1));
                     let (mut values, mut sums) = ([&rows[..width]; ROWS], [f64x8::splat(simd, 0.0); ROWS]);

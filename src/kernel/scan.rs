@@ -1,4 +1,5 @@
-//! Lookups and lists, for scanning float32 bounds sixteen rows at a time.
+//! Table lookups and lists of rows without branches, for the loops that test the bounds of sixteen rows at a
+//! time.
 
 use fearless_simd::{f32x16, prelude::*, u32x8};
 
@@ -130,7 +131,7 @@ impl RowList {
         self.len += usize::from(condition);
     }
 
-    /// Drops the rows from `end` on, which the last vector of a block may have added.
+    /// Drops the rows numbered `end` or higher, which the padding of a block's last vector may have added.
     #[inline]
     pub fn cut_at(&mut self, end: usize) {
         while self.len > 0 && self.rows[self.len - 1] as usize >= end {

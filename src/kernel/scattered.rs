@@ -1,6 +1,6 @@
-//! Rows that are read where the user holds them, eight columns at a time.
+//! Reads scattered rows in place from the user's array, eight columns at a time, with no copy into a buffer.
 //!
-//! Reading a row mostly waits for memory. So each read also fetches the same columns of a later row.
+//! Such a read mostly waits for memory. So it also prefetches the same columns of a later row.
 
 use bytemuck::Zeroable;
 use fearless_simd::{f64x8, prelude::*, u64x8};
@@ -22,10 +22,10 @@ pub(crate) struct Place {
 pub(crate) struct Scattered<'a> {
     pub values: Values<'a>,
     pub n_features: usize,
-    /// Whether the divisors count.
+    /// Whether each row is divided by its divisor, as under cosine.
     pub divided: bool,
     pub places: &'a [Place],
-    /// For each row, the one to fetch while it is read.
+    /// For each row, the row to prefetch while it is read.
     pub ahead: &'a [Place],
 }
 
@@ -51,7 +51,7 @@ impl<'a> Scattered<'a> {
         })
     }
 
-    /// Starts to fetch the first rows, which no earlier row has fetched.
+    /// Prefetches the first `count` rows, which no earlier row does.
     pub fn prefetch(&self, count: usize) {
         for place in self.places.iter().take(count) {
             match self.values {
@@ -77,7 +77,7 @@ impl<'a> Point<'a> {
         self.n_features.next_multiple_of(8) - zeros as usize
     }
 
-    /// Visits the padded point: the number of each eight columns, and their values.
+    /// Gives `visit` each group of eight columns, with its index. The last group is padded with zeros.
     #[inline(always)]
     pub fn for_each_eight<S: Simd>(self, simd: S, visit: impl FnMut(usize, f64x8<S>)) {
         match self.values {
@@ -102,7 +102,7 @@ impl<'a> Point<'a> {
         }
         prefetch_line(ahead.wrapping_add(8 * whole).cast());
         prefetch_line(ahead.wrapping_add(self.n_features - 1).cast());
-        // The last eight reach into the next row, unless there is none.
+        // The last load reaches into the next row, if there is one, and the mask clears those lanes.
         let last = match rest.first_chunk() {
             Some(eight) => widen(simd, eight),
             None => widen(simd, &pad(rest)),

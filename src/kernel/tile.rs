@@ -4,10 +4,10 @@
 //! [`int16`](super::int16) has the same for 16-bit codes.
 #![allow(clippy::needless_range_loop, reason = "a loop over an array by value is not always unrolled")]
 
+use std::marker::PhantomData;
+
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x4, f32x16, prelude::*, u32x4, u32x8, u32x16};
-
-use std::marker::PhantomData;
 
 use super::{Lookahead, precondition};
 use crate::metric::distance::Distance;
@@ -15,7 +15,13 @@ use crate::metric::distance::Distance;
 /// The rows of a tile.
 pub(crate) const TILE: usize = 16;
 
-/// One word, or one score, of each row of a tile.
+/// A quantised tile starts with a header of two lines, and a quantised centre with a header of two words.
+/// These are their positions.
+pub(crate) const QUANT_STEP: usize = 0;
+pub(crate) const SQUARED_LENGTH: usize = 1;
+pub(crate) const HEADER: usize = 2;
+
+/// One 32-bit word, or one score, for each row of a tile. It fills one cache line.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub(crate) struct Line(pub [f32; TILE]);
@@ -82,9 +88,9 @@ pub(crate) fn l1_norms<S: Simd>(simd: S, tile: &[Line]) -> f32x16<S> {
 #[derive(Clone, Copy, Zeroable)]
 pub(crate) struct Visit {
     pub tile: u32,
-    /// A tile that is wanted soon, and is fetched meanwhile. It need not exist.
+    /// The tile to prefetch during this visit. It need not exist.
     pub ahead: u32,
-    /// Its part of the batch's candidates.
+    /// The centres are `candidates[start..end]` of the batch.
     pub start: u32,
     pub end: u32,
 }
@@ -113,9 +119,10 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// The arithmetic of one encoding.
+/// The arithmetic of one codec.
 pub(crate) trait Scorer<S: Simd> {
-    /// The scores of `T` tiles for `N` centres, all of one length. It steps `ahead` for each line.
+    /// The scores of `T` tiles for `N` centres, which all have as many words. For each line it prefetches one
+    /// step `ahead`.
     fn score<const T: usize, const N: usize>(
         &self,
         simd: S,
@@ -139,7 +146,8 @@ pub(crate) fn score_batch<S: Simd, const WIDTH: usize, const PAIRS: bool>(
     lowest: &mut [[Line; 2]],
 ) {
     precondition!(scores.len() == batch.visits.iter().map(|visit| visit.span().len()).sum::<usize>());
-    // A check for each centre would take a third of the time of short rows.
+    // This checks the bounds once. A check for each centre would take a third of the time when rows are
+    // short.
     let last = batch.candidates.iter().copied().fold(0, u32::max);
     assert!((last as usize) < centers.words.len() / centers.stride && batch.stride <= centers.stride);
     let kernel = Kernel { simd, scorer, batch, centers };
@@ -279,7 +287,7 @@ fn keep_two_lowest<S: Simd>([first, second]: [f32x16<S>; 2], scores: f32x16<S>) 
     [first.min(scores), second.min(first.max(scores))]
 }
 
-/// The lowest and the second lowest score of each row. One that is missing is `f32::MAX`.
+/// The lowest and the second lowest score of each row. With too few scores, the rest are `f32::MAX`.
 #[inline(always)]
 pub(crate) fn two_lowest<S: Simd>(simd: S, scores: &[Line]) -> [f32x16<S>; 2] {
     let mut two = [f32x16::splat(simd, f32::MAX); 2];
@@ -291,15 +299,15 @@ pub(crate) fn two_lowest<S: Simd>(simd: S, scores: &[Line]) -> [f32x16<S>; 2] {
 
 /// A running minimum of floats that are not negative, in eight lanes, as their bits.
 ///
-/// Those bits are in the floats' order, and all are below those of a negative float. So an unsigned minimum
-/// passes over negative values at no cost.
+/// As unsigned integers those bits are in the floats' order, and below the bits of any negative float. So an
+/// unsigned minimum skips negative values at no cost.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(32))]
-pub(crate) struct Least([u32; 8]);
+pub(crate) struct RunningMin([u32; 8]);
 
-impl Least {
-    /// Far above any score, and low enough that one can be added to it.
-    pub const NONE: Self = Self([1e37_f32.to_bits(); 8]);
+impl RunningMin {
+    /// The minimum of no values. It is far above any score, yet a score can be added to it without overflow.
+    pub const EMPTY: Self = Self([1e37_f32.to_bits(); 8]);
 
     /// Takes in those of `values` that are not negative.
     #[inline(always)]
@@ -308,12 +316,12 @@ impl Least {
         low.min(high).min(u32x8::load_array_ref(simd, &self.0)).store_array(&mut self.0);
     }
 
-    /// The least value of each of four.
+    /// The minimum across the lanes, for four of them at once.
     #[inline(always)]
     pub fn reduce<S: Simd>(simd: S, four: &[Self; 4]) -> f32x4<S> {
         let mut halved = [u32x4::splat(simd, 0); 4];
-        for (halved, least) in halved.iter_mut().zip(four) {
-            *halved = u32x4::from_slice(simd, &least.0[..4]).min(u32x4::from_slice(simd, &least.0[4..]));
+        for (halved, min) in halved.iter_mut().zip(four) {
+            *halved = u32x4::from_slice(simd, &min.0[..4]).min(u32x4::from_slice(simd, &min.0[4..]));
         }
         let ac = halved[0].interleave(halved[2]);
         let bd = halved[1].interleave(halved[3]);

@@ -9,6 +9,7 @@ use crate::base::error::{Error, Result};
 use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::{Executor, lock};
 use crate::exec::pool::Threads;
+use crate::search::codec::Encoding;
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
@@ -76,7 +77,7 @@ pub(super) fn detached_with<T: Send>(
     poll: impl Fn(Python) -> PyResult<()> + Sync,
     work: impl FnOnce(&Executor, &Reentry) -> Result<T> + Send,
 ) -> PyResult<T> {
-    let config = RuntimeConfig::from_environment()?;
+    let config = RuntimeConfig::from_environment(Encoding::names())?;
     let reentry = Reentry::default();
     let threads = || {
         let found = threads.and_then(|threads| reentry.enter(|py| threads.call0(py)?.extract(py)).ok());

@@ -118,7 +118,7 @@ impl Data {
             ))
         })?;
         let report = report.into_dict(py)?;
-        report.set_item("encoding", diagnostics.map(|diagnostics| <&str>::from(diagnostics.encoding)))?;
+        report.set_item("encoding", diagnostics.map(|diagnostics| diagnostics.encoding.name))?;
         report.set_item("deduplicated", diagnostics.map(|diagnostics| diagnostics.deduplicated))?;
         report.set_item("sorted_by_label", diagnostics.map(|diagnostics| diagnostics.sorted_by_label))?;
         Ok(report)

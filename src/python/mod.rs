@@ -54,6 +54,7 @@ mod native {
     use super::worker::{PyWorker, sampled_rows, shard_stats};
     use crate::data::centers::Centers;
     use crate::exec::config::RuntimeConfig;
+    use crate::search::codec::Encoding;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals, reason = "Python's name")]
@@ -61,7 +62,7 @@ mod native {
 
     #[pyfunction]
     fn simd_level() -> PyResult<&'static str> {
-        Ok(RuntimeConfig::from_environment()?.cpu.name())
+        Ok(RuntimeConfig::from_environment(Encoding::names())?.cpu.name())
     }
 
     #[pyfunction]

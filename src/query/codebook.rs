@@ -1,8 +1,10 @@
-//! A model's centres, prepared once for all its queries.
+//! A model's centres, with all that is worth keeping from one query to the next.
 //!
-//! The scaling comes from the centres, so a query needs no statistics: each block of its rows is checked, encoded
-//! and searched in one read. Only a query with a value that is not finite, or about a million times as far out as
-//! the centres, is read whole first. It is then refused, or gets a scaling of its own.
+//! The search needs a scaling that keeps float32 in range. A fit takes it from the rows' statistics, which
+//! costs a read of all rows. Here it comes from the centres, so a query reads its rows only once, and checks
+//! each block as it goes. If a value is not finite, or is about a million times as far out as the centres,
+//! the query starts again and does take the statistics. It is then either refused, or run with a scaling of
+//! its own.
 
 use std::sync::OnceLock;
 
@@ -21,7 +23,9 @@ use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
-use crate::search::prepared_centers::PreparedCenters;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodedRows;
+use crate::search::index::{Index, Search, SlotOrder};
 use crate::search::scaling::Scaling;
 use crate::source::local::LocalSource;
 use crate::source::prepared::missing_lengths;
@@ -30,15 +34,19 @@ use crate::source::prepared::missing_lengths;
 pub(crate) struct Codebook {
     pub centers: Centers,
     pub metric: Metric,
-    shifted: OnceLock<Box<PreparedCenters>>,
-    /// For sparse rows, whose zeros must stay, and for `transform`, which must not round its rows.
-    unshifted: OnceLock<Box<PreparedCenters>>,
-    /// Under cosine, each centre's length as float64 distances must allow for it.
+    /// The search index, with the name of the back end that it was made for. Its origin is in the middle of
+    /// the centres.
+    shifted: OnceLock<Box<(&'static str, Index)>>,
+    /// The same with the origin at zero. Sparse rows need that to keep their zeros, and `transform` to keep
+    /// float32 exact.
+    unshifted: OnceLock<Box<(&'static str, Index)>>,
+    /// Under cosine, each centre's true length, which differs from 1 by rounding. Float64 distances correct
+    /// for that.
     pub(super) lengths: OnceLock<Vec<f64>>,
-    /// Whether float32 holds every value.
+    /// Whether every value of the centres is exactly a float32.
     pub(super) is_float32: OnceLock<bool>,
     repeats: OnceLock<Repeats>,
-    /// The centres that can be a row's nearest, if many others repeat them.
+    /// The first of each set of equal centres. It is made only if there are many repeats.
     distinct: OnceLock<Box<Subset>>,
 }
 
@@ -48,16 +56,25 @@ struct Subset {
     numbers: Vec<u32>,
 }
 
-/// With fewer rows, preparing a subset for one query takes longer than it saves.
+/// With fewer rows than this, preparing a subset for one query takes longer than it saves.
 const MIN_ROWS_FOR_A_SUBSET: usize = 64;
 
-/// Rows, and a codebook in a scaling for them.
+/// The rows of one query, the codebook, and the index of its centres that suits those rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Query<'a> {
     pub rows: &'a Rows<'a>,
     pub codebook: &'a Codebook,
-    pub prepared: &'a PreparedCenters,
+    pub index: &'a Index,
     pub exec: &'a Executor<'a>,
+}
+
+impl<'a> Query<'a> {
+    /// A search in the encoding of `encoded_rows`. The centres are packed for it, unless an earlier query did
+    /// that.
+    pub(super) fn search(self, encoded_rows: &'a EncodedRows) -> Result<Search<'a>> {
+        let Self { rows, codebook, index, exec } = self;
+        index.search(SearchContext { rows, scaling: &index.scaling, encoded_rows, exec }, &codebook.centers)
+    }
 }
 
 impl Codebook {
@@ -76,7 +93,7 @@ impl Codebook {
         self.search(Rows::new(matrix, self.metric, None), 1, labels, exec, label)
     }
 
-    /// Refuses a number of nearest centres that there cannot be.
+    /// Refuses an `n_nearest` of zero, or of more than there are centres.
     pub fn check_count(&self, n_nearest: usize) -> Result<()> {
         let n_clusters = self.centers.len();
         if (1..=n_clusters).contains(&n_nearest) {
@@ -127,8 +144,9 @@ impl Codebook {
         labelling.inertia(labels)
     }
 
-    /// A [`query`](Self::query) whose `work` writes the `count` nearest centres of each row. It may get a subset of the
-    /// centres, without needless [repeats](super::repeats).
+    /// A [`query`](Self::query) whose `work` writes the `count` nearest centres of each row. If many centres
+    /// are [equal](super::repeats), `work` gets a codebook without the needless ones, and its labels are
+    /// translated back.
     fn search(
         &self,
         rows: Rows,
@@ -154,7 +172,8 @@ impl Codebook {
         })
     }
 
-    /// Runs `work`, which must [admit](crate::search::admission::Admission::admit) each row before it relies on it.
+    /// Runs `work` with the kept index. `work` must call [`Index::check_range`] on each block before it uses
+    /// it. If that fails, `work` is run a second time, with an index for these rows alone.
     pub(super) fn query(
         &self,
         rows: Rows,
@@ -168,11 +187,14 @@ impl Codebook {
         let rows = &Rows { lengths: lengths.as_deref().or(rows.lengths), ..rows };
         let shifted = may_shift && !rows.is_sparse();
         let cell = if shifted { &self.shifted } else { &self.unshifted };
-        let prepared = get_or_make(cell, || {
-            PreparedCenters::new(&self.centers, self.metric, shifted, exec).map(Box::new)
-        })?;
-        if prepared.cpu.name() == exec.cpu.name() {
-            match work(Query { rows, codebook: self, prepared, exec }) {
+        let make_index = || {
+            Ok(Box::new((exec.cpu.name(), Index::for_queries(&self.centers, self.metric, shifted, exec)?)))
+        };
+        let (back_end, index) = &**get_or_make(cell, make_index)?;
+        // Each back end packs the centres in its own way, and `BRISKMEANS_SIMD` may have changed since the
+        // index was made.
+        if *back_end == exec.cpu.name() {
+            match work(Query { rows, codebook: self, index, exec }) {
                 Err(Error::TooLarge) => (),
                 outcome => return outcome,
             }
@@ -184,6 +206,6 @@ impl Codebook {
         } else {
             Scaling::unshifted(self.metric, &stats)?
         };
-        work(Query { rows, codebook: self, prepared: &PreparedCenters::in_scaling(scaling, exec.cpu), exec })
+        work(Query { rows, codebook: self, index: &Index::new(&scaling, SlotOrder::ByNumber), exec })
     }
 }

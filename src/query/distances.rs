@@ -15,13 +15,13 @@ use crate::metric::Metric;
 /// Turns costs into distances.
 ///
 /// Cosine's cost is half the squared distance between a row and a centre whose lengths, `a` and `b`, are 1
-/// but for rounding: `cost = a b (1 - cos) + (a - b)^2 / 2`. Float64 shows that rounding in a float32 centre,
-/// and in a wide row, so there it is taken out.
+/// but for rounding: `cost = a b (1 - cos) + (a - b)^2 / 2`. In a float32 centre or a very wide row, that
+/// rounding is large enough to show in a float64 distance. There the formula is solved for `1 - cos`.
 pub(super) struct DistanceConverter<'a> {
     metric: Metric,
-    /// Whether the referee's own sum is too coarse.
+    /// Whether rows are so wide that the referee's own sum misses the promised accuracy.
     pub wide: bool,
-    /// Each centre's `b`. Empty if there is nothing to take out.
+    /// Each centre's length `b`. It is empty if no correction is needed.
     lengths: &'a [f64],
 }
 
@@ -41,14 +41,15 @@ impl<'a> DistanceConverter<'a> {
         Ok(Self { metric: codebook.metric, wide: centers.n_features() > MAX_PLAIN_FEATURES, lengths })
     }
 
-    /// The distance to a centre with its estimate. If the row is `wide`, the referee has loaded it by its values.
+    /// The distance for a centre and the referee's estimate of its cost. If rows are `wide`, the cost is
+    /// computed again more accurately, for which the referee must have loaded the row by its values.
     #[inline]
     pub fn of_estimate(&self, CenterCost { center, cost }: CenterCost, referee: &mut Referee) -> Result<f64> {
         let cost = if self.wide { referee.accurate_cost(center)? } else { cost };
         Ok(self.distance(cost, self.row_length(referee), center))
     }
 
-    /// The `a` of the referee's row.
+    /// The length `a` of the row that the referee has loaded.
     pub fn row_length(&self, referee: &Referee) -> f64 {
         if self.wide && !self.lengths.is_empty() { rounded_unit(referee.accurate_length()) } else { 1.0 }
     }
@@ -62,12 +63,13 @@ impl<'a> DistanceConverter<'a> {
     }
 }
 
-/// A length that rounding has moved measurably from 1. Any other counts as 1.
+/// The `length`, if it differs from 1 by a rounding error that is large enough to matter. Otherwise 1.
 fn rounded_unit(length: f64) -> f64 {
     if (power_of_two(-44)..power_of_two(-20)).contains(&(length - 1.0).abs()) { length } else { 1.0 }
 }
 
-/// Refuses distances that overflowed as they were rounded. A query's checks cover only float64's range.
+/// Refuses distances that overflowed when they were rounded to float32. The earlier checks cover only
+/// float64's range.
 pub(super) fn check_finite<T: Float>(distances: &[T], exec: &Executor) -> Result<()> {
     const CHUNK: usize = 1 << 16;
     exec.for_each(CHUNK, distances.chunks(CHUNK).filter(|_| T::IS_F32), |distances| {

@@ -1,4 +1,5 @@
-//! Labels and inertia of a source's rows, for centres that are used once.
+//! The labels and the inertia of a source's rows, for centres that are used only once, so that bounds would
+//! not pay.
 
 use crate::base::alloc::zeros;
 use crate::base::error::{Result, require_shape, require_unchanged};
@@ -8,19 +9,19 @@ use crate::data::stats::Stats;
 use crate::data::weight_scale::WeightScale;
 use crate::exact::costs::Labels;
 use crate::exec::executor::Executor;
+use crate::search::choose::{CodecChooser, Use};
 use crate::search::context::SearchContext;
 use crate::search::encoded_rows::EncodedRows;
-use crate::search::label::label_rows;
-use crate::search::policy::EncodingPolicy;
+use crate::search::index::{Index, SlotOrder};
 use crate::search::scaling::Scaling;
 use crate::source::local::LocalSource;
 use crate::source::scans::RowScans;
 
-/// Rows that have been checked, and some centres.
+/// Rows that have been checked, and the centres to label them with.
 #[derive(Clone, Copy)]
 pub(crate) struct Labelling<'a> {
     pub rows: Rows<'a>,
-    /// Of these rows, or of more rows than these.
+    /// The statistics of these rows, or of a superset of them.
     pub stats: &'a Stats,
     pub scaling: &'a Scaling,
     pub centers: &'a Centers,
@@ -38,19 +39,21 @@ impl<'a> Labelling<'a> {
     }
 
     /// Writes each row's nearest centre. Rows are read once, so none is kept in encoded form.
-    pub fn label(&self, policy: &mut EncodingPolicy, labels: &mut [u32]) -> Result<()> {
+    pub fn label(&self, chooser: &mut CodecChooser, labels: &mut [u32]) -> Result<()> {
         let Self { ref rows, scaling, centers, exec, .. } = *self;
         require_shape("labels", labels.len(), rows.len())?;
-        let encoding = policy.labelling_encoding(rows, scaling, centers, exec)?;
-        let encoded_rows = &EncodedRows::new(encoding, rows, scaling, 0, exec)?;
-        let work = label_rows(SearchContext { rows, scaling, encoded_rows, exec }, centers, labels)?;
-        policy.record_pass(encoding, work, rows, EncodingPolicy::patience_in_passes(centers.len()));
+        let index = &Index::new(scaling, SlotOrder::Fastest);
+        let encoding = chooser.choose_by_trial(Use::Labels(centers.len()), rows, index, centers, exec)?;
+        let context =
+            SearchContext { rows, scaling, encoded_rows: &EncodedRows::uncached(encoding, rows)?, exec };
+        let work = index.search(context, centers)?.label_rows(labels)?;
+        chooser.record_pass(encoding, work, rows, centers.len());
         Ok(())
     }
 
-    pub fn labels(&self, policy: &mut EncodingPolicy) -> Result<Vec<u32>> {
+    pub fn labels(&self, chooser: &mut CodecChooser) -> Result<Vec<u32>> {
         let mut labels = zeros(self.rows.len())?;
-        self.label(policy, &mut labels)?;
+        self.label(chooser, &mut labels)?;
         Ok(labels)
     }
 
@@ -73,11 +76,11 @@ pub(crate) fn label_and_score(
     labels: &mut [u32],
 ) -> Result<f64> {
     let labelling = Labelling::new(source, centers)?;
-    labelling.label(&mut source.caches.policy, labels)?;
+    labelling.label(&mut source.caches.chooser, labels)?;
     labelling.inertia(labels)
 }
 
-/// The clusters that have an active row.
+/// The number of clusters that have a row of positive weight.
 pub(crate) fn count_occupied(
     rows: &Rows,
     labels: &[u32],
@@ -102,7 +105,7 @@ pub(crate) fn cluster_costs(
     cluster_sums_of(|cost| cost, rows, centers, labels, exec)
 }
 
-/// The same for a `term` of each cost.
+/// The same, with `term(cost)` in place of each cost.
 pub(crate) fn cluster_sums_of(
     term: impl Fn(f64) -> f64 + Sync,
     rows: &Rows,

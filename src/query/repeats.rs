@@ -1,7 +1,8 @@
 //! Centres that are equal, as when a codebook was drawn from data with many equal rows.
 //!
-//! No filter can tell equal centres apart, so the referee would compute every one. But a tie goes to the lowest index,
-//! so only the first `m` of equal centres can be among a row's `m` nearest, and a query can leave out the rest.
+//! No filter can tell equal centres apart, so the referee would compute every one. But a tie goes to the
+//! lowest index, so only the first `m` of equal centres can be among a row's `m` nearest, and a query can
+//! leave out the rest.
 
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -1,7 +1,8 @@
 //! The distances from a block of rows that are mostly zero to all centres.
 //!
-//! Picking a row's columns from a wide centre misses the cache, and rows share many columns. So each column in use is
-//! picked once for the block, from a panel of centres, and the rows then meet that panel with a centre to a vector lane.
+//! Picking a row's columns from a wide centre misses the cache, and rows share many columns. So each column
+//! in use is picked once for the block, from a panel of centres, and the rows then meet that panel with a
+//! centre in each vector lane.
 
 use std::ops::Range;
 
@@ -45,7 +46,8 @@ impl SparseRows {
         push(&mut self.rows, SparseRow { row, span: start..self.entries.len(), length })
     }
 
-    /// Fills their rows of a `table` that begins with the row `first`. They must be cleared afterwards.
+    /// Writes the added rows' distances to a `table` that begins with the row `first`. This renumbers their
+    /// columns, so [`clear`](Self::clear) must come next.
     pub fn fill<T: Float>(
         &mut self,
         Query { rows, codebook, exec, .. }: Query,
@@ -91,7 +93,8 @@ impl SparseRows {
         Ok(())
     }
 
-    /// Returns the columns in use, in rising order, and gives each entry the position of its column among them.
+    /// Returns the columns in use, in rising order, and gives each entry the position of its column among
+    /// them.
     fn renumber_columns(&mut self) -> Result<Vec<usize>> {
         let mut sorted = collect(self.entries.iter_mut().map(|entry| (entry.column, entry)))?;
         sorted.sort_unstable_by_key(|&(column, _)| column);

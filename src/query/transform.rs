@@ -1,4 +1,6 @@
-//! The table of distances from each row of a query to each centre.
+//! `transform`: the table of distances from each row of a query to each centre.
+//!
+//! Nothing can be ruled out here, so each row takes the fastest arithmetic that keeps the promised accuracy.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -14,20 +16,19 @@ use crate::data::point_buffer::PointBuffer;
 use crate::data::rows::RowSet;
 use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exact::referee::Referee;
-use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
 use crate::kernel::float64::{self, FEW_FEATURES, padded};
-use crate::kernel::panel::Scores;
 use crate::kernel::vectorized;
 use crate::metric::Metric;
 use crate::metric::cosine::ZERO_ROW_COST;
-use crate::search::admission::Admission;
+use crate::search::choose::{CodecChooser, Use};
 use crate::search::context::SearchContext;
 use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
-use crate::search::encoding::Encoding;
-use crate::search::panels::Panels;
+use crate::search::panels::block::PanelBlock;
+use crate::search::panels::centers::Panels;
+use crate::search::panels::scan::{BATCH_ROWS, PanelScan};
 
-/// Beyond this many features, the float32 copies of a block of rows outgrow the second cache many times over.
+/// Beyond this many features, the float32 copies of a block of rows are far too large for the L2 cache.
 const MAX_F32_FEATURES: usize = 2048;
 
 /// The most rows that the referee's kernel takes at once.
@@ -42,7 +43,7 @@ struct Scratch {
     points: Vec<f64>,
     costs: Vec<f64>,
     encode: EncodeScratch,
-    scores: Vec<[Scores; 16]>,
+    scan: PanelScan,
 }
 
 /// Fills `table`, which has a row for each row and a column for each centre.
@@ -65,7 +66,7 @@ pub(crate) struct Tabulator<'a, T> {
     query: Query<'a>,
     converter: DistanceConverter<'a>,
     encoded_rows: EncodedRows,
-    /// If float32 arithmetic is accurate enough.
+    /// `None` unless float32 arithmetic is accurate enough.
     panels: Option<&'a Panels>,
     distance: PhantomData<T>,
 }
@@ -77,21 +78,23 @@ pub(crate) struct Thread<'a> {
 
 impl<'a, T: Float> Tabulator<'a, T> {
     pub fn new(query: Query<'a>) -> Result<Self> {
-        let Query { rows, codebook, prepared, exec } = query;
+        let Query { rows, codebook, index, exec } = query;
         let centers = &codebook.centers;
         let is_float32 = || centers.values().iter().all(|&value| f64::from(value as f32) == value);
-        // The unshifted scaling holds float32 rows exactly. Cosine's unit rows are float64, and would be rounded.
+        // The unshifted scaling holds float32 rows exactly. Cosine's unit rows are float64, and would be
+        // rounded.
         let in_float32 = T::IS_F32
             && rows.metric != Metric::Cosine
             && rows.n_features() <= MAX_F32_FEATURES
             && rows.len() >= 16
-            && exec.check != CheckMode::Referee
             && *get_or_make(&codebook.is_float32, || Ok(is_float32()))?;
-        let panels = in_float32.then(|| prepared.panels(Encoding::F32Panels, centers, exec)).transpose()?;
+        let encoding = CodecChooser::default().choose(Use::Distances, rows, exec);
+        let encoded_rows = EncodedRows::uncached(encoding, rows)?;
+        let panels = if in_float32 { index.panels(encoding, centers, exec)? } else { None };
         Ok(Self {
             query,
             converter: DistanceConverter::new::<T>(query)?,
-            encoded_rows: EncodedRows::uncached(Encoding::F32Panels, rows.n_features(), &prepared.scaling)?,
+            encoded_rows,
             panels: panels.filter(|panels| panels.group_errors.iter().all(|error| error.is_finite())),
             distance: PhantomData,
         })
@@ -103,7 +106,7 @@ impl<'a, T: Float> Tabulator<'a, T> {
             .clamp(16, if rows.is_sparse() { 512 } else { 256 })
     }
 
-    /// The element operations that threads can share.
+    /// The work to report to the executor. It is zero for a single block, so that no thread is woken.
     pub fn work(&self) -> usize {
         let Query { rows, codebook, .. } = self.query;
         if rows.len() > self.block_size() { rows.size().saturating_mul(codebook.centers.len()) } else { 0 }
@@ -116,10 +119,10 @@ impl<'a, T: Float> Tabulator<'a, T> {
 
     pub fn fill(&self, thread: &mut Thread, block: Range<usize>, table: &mut [T]) -> Result<()> {
         let Self { query, ref converter, ref encoded_rows, panels, .. } = *self;
-        let Query { rows, codebook, prepared, exec } = query;
+        let Query { rows, codebook, index, exec } = query;
         let Thread { referee, scratch } = thread;
         let may_be_mostly_zero = rows.metric.is_squared() && is_mostly_zero(0, rows.n_features());
-        Admission::admit(prepared.admission.as_ref(), rows, block.clone(), exec)?;
+        index.check_range(rows, block.clone(), exec)?;
         scratch.dense_rows.clear();
         scratch.sparse_rows.clear();
         reserve(&mut scratch.dense_rows, block.len())?;
@@ -140,7 +143,7 @@ impl<'a, T: Float> Tabulator<'a, T> {
             }
         }
         scratch.sparse_rows.fill(query, converter, referee, block.start, table)?;
-        let context = SearchContext { rows, scaling: &prepared.scaling, encoded_rows, exec };
+        let context = SearchContext { rows, scaling: &index.scaling, encoded_rows, exec };
         match panels {
             Some(panels) => by_panels(&context, panels, referee, block, scratch, table),
             None if rows.n_features() <= FEW_FEATURES => {
@@ -151,12 +154,12 @@ impl<'a, T: Float> Tabulator<'a, T> {
     }
 }
 
-/// The numbers of some rows of the block that begins at `first`.
+/// Turns the rows of a `part`, which count from the block's `first` row, into numbers among all rows.
 fn counted_from(first: usize, part: &[u32]) -> [u32; MAX_PART] {
     std::array::from_fn(|index| part.get(index).map_or(0, |row| row + first as u32))
 }
 
-/// The referee's kernel, with a column to a vector lane.
+/// The referee's kernel, with a feature in each vector lane.
 fn by_wide_rows<T: Float>(
     query: Query,
     converter: &DistanceConverter,
@@ -186,7 +189,7 @@ fn by_wide_rows<T: Float>(
     Ok(())
 }
 
-/// The referee's kernel, with a row to a vector lane.
+/// The referee's kernel, with a row in each vector lane.
 fn by_narrow_rows<T: Float>(
     query: Query,
     converter: &DistanceConverter,
@@ -216,6 +219,8 @@ fn by_narrow_rows<T: Float>(
     Ok(())
 }
 
+/// Float32 arithmetic, with a centre in each vector lane. A row with a score so small that it may have lost
+/// precision to underflow is done again by the referee.
 fn by_panels<T: Float>(
     context: &SearchContext,
     panels: &Panels,
@@ -225,36 +230,42 @@ fn by_panels<T: Float>(
     table: &mut [T],
 ) -> Result<()> {
     let first = block.start;
-    let count = panels.grouping.members.len();
+    let count = panels.n_centers();
     let metric = context.rows.metric;
-    let encoded = context.encoded_block(block, &scratch.dense_rows, &mut scratch.encode)?;
-    let scores = ensure_len(&mut scratch.scores, count.div_ceil(16))?;
+    let block = &PanelBlock::new(context, panels, block, &scratch.dense_rows, &mut scratch.encode)?;
+    scratch.scan.accurate = true;
     let unit = context.scaling.distance_scale.recip();
     let unit = if metric == Metric::SqEuclidean { unit * unit } else { unit };
-    for rows in scratch.dense_rows.chunks(16) {
-        context.exec.checkpoint()?;
-        panels.score_accurately(&encoded, rows, scores);
-        for (lane, row) in rows.iter().map(|&row| row as usize).enumerate() {
-            let distances = &mut table[row * count..][..count];
-            let mut underflowed = false;
-            vectorized!(panels.cpu, |_simd| {
-                for (distances, scores) in distances.chunks_mut(16).zip(&*scores) {
-                    for (distance, &score) in distances.iter_mut().zip(&scores[lane].0) {
-                        underflowed |= score < power_of_two(-90) as f32;
-                        *distance = T::narrow(
-                            f64::from(if metric == Metric::Euclidean { score.sqrt() } else { score }) * unit,
-                        );
+    let poller = &mut context.exec.poller();
+    scratch.scan.run::<BATCH_ROWS>(
+        block,
+        &scratch.dense_rows,
+        0..panels.n_panels(),
+        poller,
+        |rows, scores| {
+            for (lane, row) in rows.iter().map(|&row| row as usize).enumerate() {
+                let distances = &mut table[row * count..][..count];
+                let mut underflowed = false;
+                vectorized!(block.cpu, |_simd| {
+                    for (distances, scores) in distances.chunks_mut(16).zip(&*scores) {
+                        for (distance, &score) in distances.iter_mut().zip(&scores[lane].0) {
+                            underflowed |= score < power_of_two(-90) as f32;
+                            *distance = T::narrow(
+                                f64::from(if metric == Metric::Euclidean { score.sqrt() } else { score })
+                                    * unit,
+                            );
+                        }
                     }
+                });
+                if underflowed {
+                    referee.load(first + row)?;
+                    distances
+                        .iter_mut()
+                        .zip(referee.estimate_all()?)
+                        .for_each(|(distance, &cost)| *distance = T::narrow(metric.reported(cost)));
                 }
-            });
-            if underflowed {
-                referee.load(first + row)?;
-                distances
-                    .iter_mut()
-                    .zip(referee.estimate_all()?)
-                    .for_each(|(distance, &cost)| *distance = T::narrow(metric.reported(cost)));
             }
-        }
-    }
-    Ok(())
+            Ok(())
+        },
+    )
 }

@@ -1,4 +1,5 @@
-//! The tree of a bisecting fit, and the way of a row down it.
+//! Prediction for a bisecting fit, in which a row goes down the tree of splits and need not reach its nearest
+//! centre.
 
 use super::codebook::{Codebook, Query};
 use crate::base::error::{Result, require, require_shape};
@@ -6,11 +7,12 @@ use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
 use crate::exact::referee::Referee;
 use crate::exec::executor::{Executor, blocks};
-use crate::search::admission::Admission;
 
-/// Split `s` has the sides `2 s` and `2 s + 1`, each with a centre. Split 0 is the root.
+/// Refuses a malformed tree. Split `s` has two *sides*, with the centres `2 s` and `2 s + 1`, and split 0 is
+/// the root.
 ///
-/// A side's *child* is the number of a later split, or else `-1 - label`. One cluster has no split at all.
+/// `children` has an entry for each side: the number of a later split, or `-1 - label` for a leaf. A model of
+/// one cluster has no split at all.
 #[cfg_attr(
     not(any(feature = "python", feature = "serde")),
     allow(dead_code, reason = "it checks stored trees")
@@ -38,12 +40,12 @@ pub(crate) fn descend(
     exec: &Executor,
 ) -> Result<()> {
     require_shape("labels", labels.len(), matrix.shape().0)?;
-    sides.query(Rows::new(matrix, sides.metric, None), true, exec, |Query { rows, prepared, .. }| {
+    sides.query(Rows::new(matrix, sides.metric, None), true, exec, |Query { rows, index, .. }| {
         let size = ((1 << 14) / rows.row_size()).max(16);
         let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size));
         let new_state = || Referee::new(rows, &sides.centers, exec);
         exec.par_fold(8 * rows.size(), tasks, new_state, |referee, (block, labels)| {
-            Admission::admit(prepared.admission.as_ref(), rows, block.clone(), exec)?;
+            index.check_range(rows, block.clone(), exec)?;
             for (row, label) in block.zip(labels) {
                 referee.load(row)?;
                 let mut child = 0;

@@ -1,9 +1,11 @@
-//! What every filter works with, and the size of the blocks that it takes.
+//! The rows' side of a search: it gives their encoded form, from the cache or made on the spot.
 
-use super::encoded_rows::{EncodeScratch, EncodedBlock, EncodedRows};
-use super::encoder::EncodeJob;
-use super::encoding::Encoding;
+use std::ops::Range;
+
+use super::encoded_rows::{EncodeScratch, EncodedRows};
+use super::panels::encode::EncodedBlock;
 use super::scaling::Scaling;
+use super::tiles::encode::TileEncoder;
 use crate::base::alloc::{ensure_len, zeros};
 use crate::base::error::Result;
 use crate::data::rows::{RowSet, Rows};
@@ -19,66 +21,91 @@ pub(crate) struct SearchContext<'a> {
 }
 
 impl<'a> SearchContext<'a> {
-    /// An encoded block, in which at least the `needed` rows are valid. They rise, and count from
-    /// the block's start.
-    #[inline]
-    pub fn encoded_block<'s>(
-        &'s self,
-        block: std::ops::Range<usize>,
+    /// A block of rows for panels, in which at least the `needed` rows are valid. Those are in ascending
+    /// order, and count from the block's start.
+    pub(super) fn encoded_block(
+        &self,
+        block: Range<usize>,
         needed: &[u32],
-        scratch: &'s mut EncodeScratch,
-    ) -> Result<EncodedBlock<'s>> {
-        self.encoded_rows.block(self, block, needed, scratch)
+        scratch: &'a mut EncodeScratch,
+    ) -> Result<EncodedBlock<'a>> {
+        let (encoded, first) = (self.encoded_rows, block.start);
+        let (stride, encoder) = (encoded.stride, &mut scratch.panel_encoder);
+        let (words, metas, relative) = if block.end <= encoded.n_cached {
+            (&encoded.words[first * stride..], &encoded.metas[block], encoded.relative)
+        } else {
+            let words = ensure_len(&mut scratch.words, encoded.words_for(block.len()))?;
+            let metas = ensure_len(&mut scratch.metas, block.len())?;
+            let needed = if needed.len() == block.len() {
+                RowSet::Range(0..block.len())
+            } else {
+                RowSet::List(needed)
+            };
+            let relative = encoder.encode(self, first, needed, words, metas)?;
+            (&*words, &*metas, relative)
+        };
+        Ok(EncodedBlock { first, stride, words, metas, relative, non_zeros: &encoder.non_zeros })
     }
 
-    /// The tiles of some consecutive rows, from the start of a tile on.
+    /// The tiles of some rows. A range must start at a multiple of [`TILE`], and a list must be in ascending
+    /// order.
     #[inline(always)]
-    pub fn tiles<'s>(
-        &'s self,
-        rows: std::ops::Range<usize>,
-        scratch: &'s mut EncodeScratch,
-    ) -> Result<&'s [Line]> {
-        self.tiles_of(RowSet::Range(rows), scratch)
-    }
-
-    /// The same, or the tiles of a list of rising rows.
-    #[inline(always)]
-    pub fn tiles_of<'s>(&'s self, row_set: RowSet, scratch: &'s mut EncodeScratch) -> Result<&'s [Line]> {
+    pub fn tiles<'s>(&'s self, row_set: RowSet, scratch: &'s mut EncodeScratch) -> Result<&'s [Line]> {
         if let Some(tiles) = self.encoded_rows.cached_tiles(&row_set) {
             return Ok(tiles);
         }
         let tiles = ensure_len(&mut scratch.tiles, row_set.len().div_ceil(TILE) * self.encoded_rows.stride)?;
-        self.encoded_rows.gather_tiles(self, row_set, tiles, &mut scratch.tile_encoder)?;
+        self.gather_tiles(row_set, tiles, &mut scratch.tile_encoder)?;
         Ok(tiles)
     }
 
-    /// The listed rows as consecutive tiles, whose spare lanes repeat the last. It is quicker to encode scattered
-    /// rows again than to gather their lanes.
+    /// Writes rows in ascending order to consecutive tiles, whose spare lanes repeat the last row.
+    #[inline(never)]
+    pub(super) fn gather_tiles(
+        &self,
+        row_set: RowSet,
+        tiles: &mut [Line],
+        encoder: &mut TileEncoder,
+    ) -> Result<()> {
+        let EncodedRows { stride, n_cached, ref words, .. } = *self.encoded_rows;
+        let last = row_set.len() - 1;
+        if row_set.get(last) >= n_cached {
+            return encoder.encode(self, row_set, tiles);
+        }
+        let cached: &[Line] = bytemuck::cast_slice(words);
+        for (first, tile) in (0..).step_by(TILE).zip(tiles.chunks_exact_mut(stride)) {
+            for lane in 0..TILE {
+                let row = row_set.get(last.min(first + lane));
+                for (line, source) in tile.iter_mut().zip(&cached[row / TILE * stride..]) {
+                    line.0[lane] = source.0[row % TILE];
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// New tiles of the listed rows, in any order. Rows that lie far apart are quicker to encode again than
+    /// to gather from the cache, where each shares its cache lines with fifteen others.
     pub fn encode_tiles(&self, list: &[u32], scratch: &mut EncodeScratch) -> Result<Vec<Line>> {
-        let Self { rows, scaling, encoded_rows, exec } = *self;
-        let mut tiles = zeros(list.len().div_ceil(TILE) * encoded_rows.stride)?;
-        let job = EncodeJob { encoding: encoded_rows.encoding, exec, rows, scaling, first: 0 };
-        scratch.tile_encoder.encode(&job, RowSet::List(list), &mut tiles)?;
+        let mut tiles = zeros(list.len().div_ceil(TILE) * self.encoded_rows.stride)?;
+        scratch.tile_encoder.encode(self, RowSet::List(list), &mut tiles)?;
         Ok(tiles)
     }
 
-    /// The rows of a task against `n_clusters` centres: a multiple of 32 whose encoded form stays in
-    /// the second cache.
+    /// The rows of one task, in a search of `n_clusters` centres. It is a multiple of 32, whose encoded form
+    /// stays in the L2 cache.
     pub fn block_size(&self, n_clusters: usize) -> usize {
-        let words = self.encoded_rows.encoding.stride(self.rows.n_features()).max(16);
-        let by_cache = ((1 << 15) / words).clamp(256, 2048);
+        let by_cache = ((1 << 15) / self.encoded_rows.stride.max(16)).clamp(256, 2048);
         by_cache.min(self.max_rows(n_clusters)).min(self.rows.len() / 4).max(1).next_multiple_of(32)
     }
 
-    /// The most rows, a multiple of 32, whose encoded form takes about 8 MB and whose search takes a
-    /// few milliseconds.
+    /// The most rows that a task may have. It is a multiple of 32, whose encoded form takes at most about 8
+    /// MB, and whose search takes at most a few milliseconds.
     pub fn max_rows(&self, n_clusters: usize) -> usize {
-        let words = match self.encoded_rows.encoding {
-            Encoding::Sparse => self.rows.row_size() / 2,
-            encoding => encoding.stride(self.rows.n_features()),
-        };
-        let by_memory = (1 << 21) / words.max(16);
-        let by_time = (1 << 28) / (n_clusters * words.max(16));
+        let reads_non_zeros = self.encoded_rows.stride == 0 && self.encoded_rows.encoding.has_panels();
+        let words = if reads_non_zeros { self.rows.row_size() / 2 } else { self.encoded_rows.stride }.max(16);
+        let by_memory = (1 << 21) / words;
+        let by_time = (1 << 28) / (n_clusters * words);
         by_memory.min(by_time).max(1).next_multiple_of(32)
     }
 }

@@ -1,18 +1,18 @@
-//! The rows in the encoding that a filter reads.
+//! The cache of encoded rows, which saves each pass from encoding them again.
 //!
-//! As many as the budget allows are cached. The others are encoded again whenever they are needed,
-//! to the same bits.
+//! It holds the first rows, as many as the memory budget allows. The others are encoded whenever they are
+//! needed, to the same bits.
 
 use std::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::codec::Encoding;
 use super::context::SearchContext;
-use super::encoder::{EncodeJob, Encoder, sparse_meta};
-use super::encoding::Encoding;
-use super::error_bounds::expansion_error;
+use super::panels::encode::PanelEncoder;
 use super::scaling::Scaling;
-use super::tile_encoder::TileEncoder;
-use crate::base::alloc::{Buffer, collect, ensure_len};
-use crate::base::entry::Entry;
+use super::tiles::encode::TileEncoder;
+use crate::base::alloc::{Buffer, collect};
 use crate::base::error::Result;
 use crate::data::extremes::Reader;
 use crate::data::rows::{RowSet, Rows};
@@ -20,53 +20,29 @@ use crate::data::stats::Stats;
 use crate::exec::executor::{Executor, blocks};
 use crate::kernel::panel::RowMeta;
 use crate::kernel::tile::{Line, TILE};
-use bytemuck::{cast_slice, cast_slice_mut};
+
+/// The kernel for single pairs may read this many words past a row, and multiplies them by zero.
+const OVERREAD: usize = 4;
 
 pub(crate) struct EncodedRows {
     pub encoding: Encoding,
-    /// The relative error of the root of a score.
-    pub relative: f32,
-    /// The words of a row, and so the lines of a tile.
+    /// The words of a row, which is also the number of lines in a tile.
     pub stride: usize,
-    n_cached: usize,
-    words: Buffer<f32>,
-    metas: Buffer<RowMeta>,
+    pub(super) n_cached: usize,
+    pub(super) words: Buffer<f32>,
+    /// For panels: each cached row's metadata, and the relative error of their distances.
+    pub(super) metas: Buffer<RowMeta>,
+    pub(super) relative: f32,
 }
 
-/// A block of rows, numbered from the block's start.
-#[derive(Clone, Copy)]
-pub(crate) struct EncodedBlock<'a> {
-    /// The block's first row.
-    pub first: usize,
-    pub stride: usize,
-    pub words: &'a [f32],
-    pub metas: &'a [RowMeta],
-    entries: &'a [Entry],
-    spans: &'a [[usize; 2]],
-}
-
-impl<'a> EncodedBlock<'a> {
-    #[inline(always)]
-    pub fn row(&self, row: u32) -> &'a [f32] {
-        &self.words[row as usize * self.stride..][..self.stride]
-    }
-
-    #[inline(always)]
-    pub fn entries(&self, row: u32) -> &'a [Entry] {
-        let [start, end] = self.spans[row as usize];
-        &self.entries[start..end]
-    }
-}
-
+/// One thread's buffers for rows that are not cached.
 #[derive(Default)]
 pub(crate) struct EncodeScratch {
-    encoder: Encoder,
     pub(super) tile_encoder: TileEncoder,
     pub(super) tiles: Vec<Line>,
-    words: Vec<f32>,
-    metas: Vec<RowMeta>,
-    entries: Vec<Entry>,
-    spans: Vec<[usize; 2]>,
+    pub(super) panel_encoder: PanelEncoder,
+    pub(super) words: Vec<f32>,
+    pub(super) metas: Vec<RowMeta>,
 }
 
 impl EncodedRows {
@@ -78,49 +54,42 @@ impl EncodedRows {
         budget: usize,
         exec: &Executor,
     ) -> Result<Self> {
-        let mut encoded = Self::allocate(None, encoding, rows, scaling, budget)?;
+        let mut encoded = Self::allocate(None, encoding, rows, budget)?;
         encoded.fill(rows, scaling, exec, |(), _| Ok(()))?;
         Ok(encoded)
     }
 
-    /// Caches no row, and so serves any rows of this width. `relative` holds for dense ones only.
-    pub fn uncached(encoding: Encoding, n_features: usize, scaling: &Scaling) -> Result<Self> {
-        let (relative, stride) = (scaling.error_bound.relative, encoding.stride(n_features));
-        Ok(Self {
-            encoding,
-            relative,
-            stride,
-            n_cached: 0,
-            words: Buffer::zeroed(0)?,
-            metas: Buffer::zeroed(0)?,
-        })
+    /// A cache of no rows, for rows that are read only once.
+    pub fn uncached(encoding: Encoding, rows: &Rows) -> Result<Self> {
+        let (stride, words, metas) =
+            ((encoding.stride)(rows.n_features()), Buffer::zeroed(0)?, Buffer::zeroed(0)?);
+        Ok(Self { encoding, stride, n_cached: 0, words, metas, relative: 0.0 })
     }
 
-    /// Takes the memory of `old` if that is of the same kind: new pages cost as much as encoding does.
-    fn allocate(
-        old: Option<Self>,
-        encoding: Encoding,
-        rows: &Rows,
-        scaling: &Scaling,
-        budget: usize,
-    ) -> Result<Self> {
-        let relative = match encoding {
-            // A sparse row's product adds only its non-zeros. At any width that has a filter,
-            // this is below 1/4.
-            Encoding::Sparse => 2.0 * expansion_error(rows.longest_row()),
-            _ => scaling.error_bound.relative,
-        };
-        let stride = encoding.stride(rows.n_features());
-        let n_cached = encoding.rows_within(rows, budget);
-        let words = match old.filter(|old| (old.encoding, old.n_cached) == (encoding, n_cached)) {
-            Some(old) => old.words,
-            None => Buffer::zeroed(encoding.words(n_cached, rows.n_features()))?,
-        };
-        let metas = Buffer::zeroed(n_cached * encoding.metas_per_row())?;
-        Ok(Self { encoding, relative, stride, n_cached, words, metas })
+    /// Reuses the memory of `old` if that has the same shape, since faulting in new pages costs as much as
+    /// encoding.
+    fn allocate(old: Option<Self>, encoding: Encoding, rows: &Rows, budget: usize) -> Result<Self> {
+        let n_cached = rows_within(encoding, rows, budget);
+        if let Some(old) = old.filter(|old| (old.encoding, old.n_cached) == (encoding, n_cached)) {
+            return Ok(old);
+        }
+        let empty = Self::uncached(encoding, rows)?;
+        let words = Buffer::zeroed(empty.words_for(n_cached))?;
+        let metas = Buffer::zeroed(if encoding.has_panels() { n_cached } else { 0 })?;
+        Ok(Self { n_cached, words, metas, ..empty })
     }
 
-    /// Encodes the cached rows. `then` sees each few of them while they are still in the processor's cache.
+    /// The words of `n_rows` rows, with those that a kernel may read past them.
+    pub(super) fn words_for(&self, n_rows: usize) -> usize {
+        if self.encoding.is_tiled() {
+            n_rows.next_multiple_of(TILE) * self.stride
+        } else {
+            n_rows * self.stride + OVERREAD
+        }
+    }
+
+    /// Encodes the cached rows. `then` is given each part of them while it is still in the processor's cache,
+    /// with a state for each thread. Returns those states.
     fn fill<State: Default + Send>(
         &mut self,
         rows: &Rows,
@@ -132,118 +101,52 @@ impl EncodedRows {
         if n_cached == 0 {
             return Ok(Vec::new());
         }
-        // A task of about a huge page keeps two threads from waiting on the same page fault.
+        let context = &SearchContext { rows, scaling, encoded_rows: &Self::uncached(encoding, rows)?, exec };
+        // A task of about one huge page keeps two threads from waiting on the same page fault.
         let size = ((1 << 19) / stride).min(n_cached.div_ceil(8)).max(1).next_multiple_of(TILE);
-        let few = ((1 << 15) / rows.n_features()).max(1).next_multiple_of(TILE);
+        let part_size = ((1 << 15) / rows.n_features()).max(1).next_multiple_of(TILE);
         let metas = self.metas.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
         let tasks = blocks(0..n_cached, size).zip(self.words.chunks_mut(size * stride).zip(metas));
-        let threads = exec.par_fold(
-            rows.size(),
-            tasks,
-            <(EncodeScratch, State)>::default,
-            |(scratch, state), task| {
-                let (block, (words, metas)) = task;
-                let job = EncodeJob { encoding, exec, rows, scaling, first: block.start };
-                if !encoding.is_tiled() {
-                    scratch.encoder.encode(&job, RowSet::Range(0..block.len()), words, metas)?;
-                    return then(state, block);
-                }
-                for (part, words) in blocks(block.clone(), few).zip(words.chunks_mut(few * stride)) {
-                    exec.checkpoint()?;
-                    scratch.tile_encoder.encode(
-                        &job,
-                        RowSet::Range(part.start..block.end),
-                        cast_slice_mut(words),
-                    )?;
-                    then(state, part)?;
-                }
-                Ok(())
-            },
-        )?;
-        collect(threads.into_iter().map(|(_, state)| state))
+        let new_state = <(EncodeScratch, f32, State)>::default;
+        let threads = exec.par_fold(rows.size(), tasks, new_state, |(scratch, relative, state), task| {
+            let (block, (words, metas)) = task;
+            if encoding.has_panels() {
+                let all = RowSet::Range(0..block.len());
+                *relative =
+                    relative.max(scratch.panel_encoder.encode(context, block.start, all, words, metas)?);
+                return then(state, block);
+            }
+            for (part, words) in blocks(block.clone(), part_size).zip(words.chunks_mut(part_size * stride)) {
+                exec.checkpoint()?;
+                // The encoder takes as many rows as fit, and prefetches those that follow.
+                scratch.tile_encoder.encode(
+                    context,
+                    RowSet::Range(part.start..block.end),
+                    cast_slice_mut(words),
+                )?;
+                then(state, part)?;
+            }
+            Ok(())
+        })?;
+        self.relative = threads.iter().map(|&(_, relative, _)| relative).fold(0.0, f32::max);
+        collect(threads.into_iter().map(|(.., state)| state))
     }
 
-    /// The tiles of some consecutive rows that start at a multiple of [`TILE`], if they are cached.
+    /// The tiles of a range of rows that starts at a multiple of [`TILE`], if they are cached.
     #[inline(always)]
     pub fn cached_tiles(&self, row_set: &RowSet) -> Option<&[Line]> {
         let RowSet::Range(rows) = row_set else { return None };
         cast_slice(&self.words).get(rows.start / TILE * self.stride..rows.end.div_ceil(TILE) * self.stride)
     }
-
-    /// Writes the rising rows of `row_set` to consecutive tiles, whose spare lanes repeat the last row.
-    #[inline(never)]
-    pub(super) fn gather_tiles(
-        &self,
-        context: &SearchContext,
-        row_set: RowSet,
-        tiles: &mut [Line],
-        encoder: &mut TileEncoder,
-    ) -> Result<()> {
-        let SearchContext { rows, scaling, exec, .. } = context;
-        let last = row_set.len() - 1;
-        if row_set.get(last) >= self.n_cached {
-            let job = EncodeJob { encoding: self.encoding, exec, rows, scaling, first: 0 };
-            return encoder.encode(&job, row_set, tiles);
-        }
-        let cached: &[Line] = cast_slice(&self.words);
-        for (first, tile) in (0..).step_by(TILE).zip(tiles.chunks_exact_mut(self.stride)) {
-            for lane in 0..TILE {
-                let row = row_set.get(last.min(first + lane));
-                for (line, source) in tile.iter_mut().zip(&cached[row / TILE * self.stride..]) {
-                    line.0[lane] = source.0[row % TILE];
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn block<'a>(
-        &'a self,
-        context: &SearchContext,
-        block: Range<usize>,
-        needed: &[u32],
-        scratch: &'a mut EncodeScratch,
-    ) -> Result<EncodedBlock<'a>> {
-        let stride = self.stride;
-        let SearchContext { rows, scaling, exec, .. } = context;
-        if block.end <= self.n_cached {
-            let metas = self.metas.get(block.clone()).unwrap_or_default();
-            return Ok(EncodedBlock {
-                first: block.start,
-                stride,
-                words: &self.words[block.start * stride..],
-                metas,
-                entries: &[],
-                spans: &[],
-            });
-        }
-        let EncodeScratch { encoder, words, metas, entries, spans, .. } = scratch;
-        let words = ensure_len(words, self.encoding.words(block.len(), rows.n_features()))?;
-        let metas = ensure_len(metas, block.len())?;
-        if self.encoding == Encoding::Sparse {
-            let spans = ensure_len(spans, block.len())?;
-            entries.clear();
-            for row in needed.iter().map(|&row| row as usize) {
-                let start = entries.len();
-                rows.push_entries(block.start + row, entries)?;
-                spans[row] = [start, entries.len()];
-                metas[row] = sparse_meta(scaling, &entries[start..]);
-            }
-        } else {
-            let row_set = if needed.len() == block.len() {
-                RowSet::Range(0..block.len())
-            } else {
-                RowSet::List(needed)
-            };
-            let job = EncodeJob { encoding: self.encoding, exec, rows, scaling, first: block.start };
-            encoder.encode(&job, row_set, words, metas)?;
-        }
-        Ok(EncodedBlock { first: block.start, stride, words, metas, entries, spans })
-    }
 }
 
-/// Keeps one [`EncodedRows`] at a time, so that the budget holds. Seeding and all runs share
-/// it where they can.
+/// The rows that fit in `budget` bytes: all, or whole tiles.
+fn rows_within(encoding: Encoding, rows: &Rows, budget: usize) -> usize {
+    let fitting = budget.checked_div(encoding.bytes_per_row(rows.n_features())).unwrap_or(0);
+    if fitting >= rows.len() { rows.len() } else { fitting / TILE * TILE }
+}
+
+/// Keeps one [`EncodedRows`] at a time, so that the budget holds. Seeding and all runs of a fit share it.
 ///
 /// It belongs to one matrix under one [`Scaling`], and tells that matrix's views apart by their ids.
 #[derive(Default)]
@@ -254,46 +157,44 @@ pub(crate) struct EncodedRowsCache {
 }
 
 impl EncodedRowsCache {
-    /// Encodes all rows, which need not have been checked, and in the same read takes their statistics.
+    /// Encodes all rows, and takes their statistics in the same read. The rows need not have been checked.
     pub fn with_stats(
         encoding: Encoding,
         rows: &Rows,
         scaling: &Scaling,
         exec: &Executor,
     ) -> Result<(Self, Stats)> {
-        let mut encoded = EncodedRows::allocate(None, encoding, rows, scaling, usize::MAX)?;
+        let mut encoded = EncodedRows::allocate(None, encoding, rows, usize::MAX)?;
         let readers =
             encoded.fill(rows, scaling, exec, |reader: &mut Reader, part| reader.read(rows, part, exec))?;
-        Ok((
-            Self { cached: Some((rows.view_id, encoded)), misses: 1 },
-            Stats::from_readers(rows, readers, exec)?,
-        ))
+        let stats = Stats::from_readers(rows, readers, exec)?;
+        Ok((Self { cached: Some((rows.view_id, encoded)), misses: 1 }, stats))
     }
 
     pub fn bytes(&self) -> usize {
         self.cached.as_ref().map_or(0, |(_, rows)| size_of_val(&*rows.words) + size_of_val(&*rows.metas))
     }
 
-    /// What [`EncodedRows::new`] would give.
-    pub fn get(
-        &mut self,
+    /// A context whose cache is what [`EncodedRows::new`] would give. It is made only if this is not it
+    /// already.
+    pub fn context<'a>(
+        &'a mut self,
         encoding: Encoding,
-        rows: &Rows,
-        scaling: &Scaling,
+        rows: &'a Rows<'a>,
+        scaling: &'a Scaling,
         budget: usize,
-        exec: &Executor,
-    ) -> Result<&EncodedRows> {
-        let wanted = (rows.view_id, encoding, encoding.rows_within(rows, budget));
+        exec: &'a Executor<'a>,
+    ) -> Result<SearchContext<'a>> {
+        let wanted = (rows.view_id, encoding, rows_within(encoding, rows, budget));
         let entry = match self.cached.take() {
             Some((view_id, kept)) if (view_id, kept.encoding, kept.n_cached) == wanted => (view_id, kept),
             other => {
                 self.misses += 1;
-                let old = other.map(|(_, old)| old);
-                let mut encoded = EncodedRows::allocate(old, encoding, rows, scaling, budget)?;
+                let mut encoded = EncodedRows::allocate(other.map(|(_, old)| old), encoding, rows, budget)?;
                 encoded.fill(rows, scaling, exec, |(), _| Ok(()))?;
                 (rows.view_id, encoded)
             }
         };
-        Ok(&self.cached.insert(entry).1)
+        Ok(SearchContext { rows, scaling, encoded_rows: &self.cached.insert(entry).1, exec })
     }
 }

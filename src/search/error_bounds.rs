@@ -1,4 +1,4 @@
-//! The filters' error bounds. docs/error-budgets.md derives each, in the same notation.
+//! The error bounds that several codecs share. docs/error-budgets.md derives each, in the same notation.
 //!
 //! `x` and `c` are a row and a centre after [`Scaling`], in real arithmetic. `X` and `C` are their encoded
 //! forms, `D = d(X, C)`, and `n` is the number of features.
@@ -11,7 +11,6 @@ use crate::base::limits::MAX_FEATURES;
 use crate::exact::referee::ESTIMATE_ERROR;
 use crate::kernel::float64::REFEREE_ERROR;
 use crate::kernel::panel::RowMeta;
-use crate::kernel::{int8, int16};
 
 /// `|root(score) - d| <= relative * d + per_norm * |row| + absolute`, for a scaled row and any centre.
 ///
@@ -31,13 +30,14 @@ impl ErrorBound {
     }
 }
 
-/// The relative margin between a referee's cost and a float32 bound on its distance.
+/// The share by which a float32 bound that is made from one of the referee's costs is moved to the safe side.
 ///
-/// It covers the estimate that a bound is made from, the cost that it is later held against, and its cast.
+/// It covers the error of that cost, the error of the cost that the bound is later compared with, and the
+/// cast.
 pub(super) const COST_MARGIN: f64 = 16.0 * U32 as f64;
 const _: () = assert!(COST_MARGIN > 2.0 * (ESTIMATE_ERROR + 2.0 * REFEREE_ERROR + U32 as f64));
 
-/// Below this relative error, first-order bounds hold once they are doubled. Beyond it there is no filter.
+/// The bounds are derived to first order, and then doubled. That is valid below this relative error.
 pub(super) const MAX_RELATIVE_ERROR: f32 = 0.125;
 
 /// The relative error of a float32 distance over `n` features.
@@ -68,47 +68,37 @@ pub(super) fn underflow_error(n_features: usize, scale: f64) -> f64 {
     FLOAT32 + scale * (n_features as f64).sqrt() * FLOAT64
 }
 
-/// `g` in `|fl(|X|^2 + |C|^2 - 2 X.C) - D^2| <= g (|X|^2 + |C|^2)`, where the product adds `terms` floats.
+/// The error `g` of the *expanded square*, whose dot product adds `terms` floats:
+/// `|fl(|X|^2 + |C|^2 - 2 X.C) - D^2| <= g (|X|^2 + |C|^2)`.
 ///
 /// The product of 8-bit codes is exact, and has `terms = 0`.
 pub(super) fn expansion_error(terms: usize) -> f32 {
     2.0 * (terms as f32 + 4.0) * U32
 }
 
-/// The same for 16-bit codes, whose product and whose `|X|^2` each add a float for each chunk.
-#[inline(always)]
-pub(super) fn int16_error(n_features: usize) -> f32 {
-    expansion_error(n_features.div_ceil(int16::CHUNK) + 1)
-}
-
-/// The share by which a tile of codes lowers `|X|^2`, as [`expanded_meta`] does.
-#[inline(always)]
-pub(super) fn length_lowering(n_features: usize) -> f32 {
-    4.0 * int16_error(n_features)
-}
-
 /// The metadata of a row that is scored by the expanded square.
 ///
-/// Since `|C|^2 <= 2 |X|^2 + 2 D^2`, a score is off by at most `3 g |X|^2 + 2 g D^2`. With `|X|^2` lowered by
-/// `4 g |X|^2`, and a margin of twice that,
+/// Since `|C|^2 <= 2 |X|^2 + 2 D^2`, a score is off by at most `3 g |X|^2 + 2 g D^2`. The first term would
+/// make lower bounds depend on the row. So the stored `|X|^2` is lowered by `4 g |X|^2`, the rounding margin
+/// is twice that, and
 ///
 /// ```text
 /// score <= (1 + 2 g) D^2    and    (1 - 2 g) D^2 <= score + rounding_margin.
 /// ```
 #[inline(always)]
-pub(super) fn expanded_meta(squared_length: f32, terms: usize, error: f32) -> RowMeta {
+pub(crate) fn expanded_meta(squared_length: f32, terms: usize, error: f32) -> RowMeta {
     let lowering = 4.0 * expansion_error(terms) * squared_length;
     RowMeta { factor: 0.0, squared_length: squared_length - lowering, rounding_margin: 2.0 * lowering, error }
 }
 
-/// At least `|X - x|` for 8-bit codes: the distance that quantising measured, and the error of
-/// the cast before it.
+/// At least `|X - x|` for a quantised point. `squared_error` is its squared distance from the float32 point
+/// `scaled`, as summed in float32. The error of the cast to float32 comes on top.
 #[inline(always)]
 pub(crate) fn quantization_error<S: Simd>(
     simd: S,
     scaling: &Scaling,
     scaled: &[f32],
-    quantized: &int8::Quantized,
+    squared_error: f32,
 ) -> f32 {
-    quantized.squared_error.sqrt() * (1.0 + scaling.error_bound.relative) + scaling.error(simd, scaled)
+    squared_error.sqrt() * (1.0 + scaling.error_bound.relative) + scaling.cast_error(simd, scaled)
 }

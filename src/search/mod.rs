@@ -1,32 +1,34 @@
-//! Cheap arithmetic that proves which centres cannot be the nearest, and leaves the rest to the referee.
+//! The search for near centres, which every fit, seeding and query goes through.
 //!
-//! A filter works on *encoded* rows and centres, and computes *scores*: distances before their root is taken.
-//! From a score and the [error bounds](error_bounds) it derives `lower <= distance <= upper`.
+//! The referee's float64 distances define the result, but they are slow. So the search is a *filter*: it
+//! computes cheap approximate distances with a known error, rules out the centres that cannot win, and leaves
+//! only the rest to the referee. A search has these steps:
 //!
-//! Every bound is a float32 in the units of a [`Scaling`](scaling::Scaling), with room to spare for the
-//! referee's own rounding. So where one centre's upper bound is below another's lower bound, the
-//! referee agrees, and sees no tie. Upper bounds may be infinite. Lower bounds may be negative, but
-//! never plus infinity.
+//! 1. [`choose`] picks a [`codec`]: a cheap form for rows and centres, such as 8-bit codes.
+//! 2. The codec encodes the rows ([`encoded_rows`]) and packs the centres ([`index`]), in the coordinates of
+//!    a [`scaling`].
+//! 3. A scan has the codec compute *scores*: distances between encoded points, squared under Euclidean and
+//!    cosine. There is one scan for each layout. [`tiles`] give each row a vector lane, and [`panels`] give
+//!    each centre one.
+//! 4. A [`sink`] takes the scores while they are in the cache. With the codec's error bound it turns them
+//!    into what the caller wants, such as each row's nearest centre.
+//! 5. If several centres are left for a row, [`settle`] tries a sharper bound, and then asks the referee.
+//!
+//! Every bound on a distance is a float32 in scaled units, with room to spare for the referee's own rounding.
+//! So if one centre's upper bound is below another's lower bound, the referee agrees, and sees no tie. An
+//! upper bound may be infinite. A lower bound may be negative, but is never plus infinity.
 
-pub(crate) mod admission;
+pub(crate) mod budget;
+pub(crate) mod choose;
+pub(crate) mod codec;
 pub(crate) mod context;
 pub(crate) mod encoded_rows;
-pub(crate) mod encoder;
-pub(crate) mod encoding;
 pub(crate) mod error_bounds;
-pub(crate) mod grouping;
-pub(crate) mod label;
-pub(crate) mod packing;
-pub(crate) mod pairs;
+pub(crate) mod index;
 pub(crate) mod panels;
-pub(crate) mod policy;
-pub(crate) mod prepared_centers;
-pub(crate) mod ranking;
 pub(crate) mod scaling;
-pub(crate) mod search;
-pub(crate) mod shortlist;
-pub(crate) mod tile_centers;
-pub(crate) mod tile_dispute;
-pub(crate) mod tile_encoder;
-pub(crate) mod tile_search;
-pub(crate) mod trial;
+pub(crate) mod settle;
+pub(crate) mod sink;
+pub(crate) mod tiles;
+mod trial;
+mod value_range;

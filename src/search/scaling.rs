@@ -1,7 +1,7 @@
-//! The coordinates in which filters work: `(x - origin) * scale`, cast to float32.
+//! The coordinates in which the search works: `(x - origin) * scale`, cast to float32.
 //!
 //! The origin is near the middle of the data, since the cast's error grows with a row's length. The scale is
-//! a power of two that keeps squares from overflowing or vanishing.
+//! a power of two that keeps float32 squares from overflowing or vanishing.
 
 use std::ops::{Mul, RangeInclusive, Sub};
 use std::sync::Arc;
@@ -20,20 +20,23 @@ use crate::data::rows::{RowSet, Rows};
 use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
 use crate::kernel::float64::padded;
-
 use crate::metric::Metric;
 
-/// The data's extent becomes at most two to this power.
+/// The *extent* is the farthest that any value lies from the origin. Once scaled, it is at most two to this
+/// power.
 const EXTENT_BITS: i32 = 25;
-/// A centre with a larger coordinate is left to the referee. Up to it, sums of squares are finite.
+/// Up to this coordinate, float32 sums of squares are finite. A centre with a larger one is left to the
+/// referee.
 const MAX_COORDINATE: f32 = power_of_two(50) as f32;
 const _: () = assert!((MAX_FEATURES as f32 * 4.0 * MAX_COORDINATE * MAX_COORDINATE).is_finite());
-/// A ratio metric divides by coordinates, so they must stay clear of the subnormals.
+/// A ratio metric, such as Canberra, divides by coordinates, so they must stay clear of the subnormals.
 const MIN_DIVISOR: f64 = power_of_two(-100);
-/// A guess leaves room for data that reaches two to this power as far as its sample.
+/// A scaling that is made from a sample leaves room for data whose extent is two to this power times the
+/// sample's.
 const GUESS_ROOM_BITS: i32 = 20;
+/// The most rows whose medians give the origin.
 const ORIGIN_SAMPLE: usize = 255;
-/// Noise in the median of so many centres adds about 1% to their lengths.
+/// The same for a model's centres. The sampling noise of their medians adds about 1% to the centres' lengths.
 const CENTER_SAMPLE: usize = 63;
 
 #[derive(Clone)]
@@ -44,7 +47,7 @@ pub(crate) struct Scaling {
     pub scale: f64,
     /// Scaled units per unit of distance.
     pub distance_scale: f64,
-    /// The error of a distance that depends neither on it nor on the row.
+    /// The part of a distance's error that depends neither on the distance nor on the row.
     absolute_error: f64,
     /// The error of a float32 distance.
     pub error_bound: ErrorBound,
@@ -60,18 +63,19 @@ impl Scaling {
         }
     }
 
-    /// A scaling that holds float32 data exactly.
+    /// A scaling whose origin is zero, so that it holds float32 data exactly.
     pub fn unshifted(metric: Metric, stats: &Stats) -> Result<Self> {
         Ok(Self::around(zeros(padded(stats.n_features()))?, metric, stats))
     }
 
-    /// Whether float32 sums of so many terms prove anything.
+    /// Whether a float32 sum over `n_features` is accurate enough to prove anything. If not, dense rows get
+    /// no filter.
     pub fn supports_width(n_features: usize) -> bool {
         relative_error(n_features) < MAX_RELATIVE_ERROR
     }
 
-    /// A scaling from a sample alone, for dense rows under a squared metric that have not been checked yet. It
-    /// may be used once it [`covers`](Self::covers) their statistics.
+    /// A scaling from a sample alone, for dense rows under Euclidean or cosine that have not been checked
+    /// yet. It may be used only if it later [`covers`](Self::covers) their statistics.
     pub fn guess(rows: &Rows, exec: &Executor) -> Result<Self> {
         let Sample { medians, extent } = Sample::of(rows, rows.len().div_ceil(256), exec)?;
         let extent = if extent > 0.0 { extent * power_of_two(GUESS_ROOM_BITS) } else { 1.0 };
@@ -80,8 +84,8 @@ impl Scaling {
 
     /// A scaling from a model's `centers` alone, and the values for which its error bounds hold.
     ///
-    /// One range serves all columns, so it must span their origins too. Under a ratio metric, a value must also be
-    /// [clear of underflow](Self::min_magnitude).
+    /// One range serves all columns, so it must be within the extent of every column's origin. Under a ratio
+    /// metric, a value must also be [clear of underflow](Self::min_magnitude).
     pub fn for_queries(
         centers: &Rows,
         stats: &Stats,
@@ -99,23 +103,18 @@ impl Scaling {
         let highest = origin[..n_features].iter().copied().fold(f64::NEG_INFINITY, f64::max);
         let extent = nonzero_extent(&origin, stats) * power_of_two(GUESS_ROOM_BITS);
         let extent = (4.0 * (highest - lowest)).clamp(extent, extent * power_of_two(GUESS_ROOM_BITS));
-        // Half of the extent is left for the rounding of these two.
+        // Only half of the extent is used, which leaves room for the rounding of the two ends.
         let range = highest - extent / 2.0..=lowest + extent / 2.0;
         Ok((Self::with_extent(origin, extent, metric, n_features, f64::MAX_EXP - 1), range))
     }
 
-    /// The same for sparse rows alone. Their products round once for each non-zero, so any width will do.
-    pub fn for_sparse_rows(mut self) -> Self {
-        self.error_bound.absolute = (2.0 * self.absolute_error) as f32;
-        self
-    }
-
-    /// The least magnitude, zero apart, of a value for which the error bounds hold.
+    /// The error bounds hold for zero, and for values of at least this magnitude.
     pub fn min_magnitude(&self) -> f64 {
         if self.metric.is_ratio() { MIN_DIVISOR / self.scale } else { 0.0 }
     }
 
-    /// Whether the data's extent is at most what a scale allows, and not so far below that precision is lost.
+    /// Whether the scaled extent of the data is within the limit, and not so far below it that precision is
+    /// lost.
     pub fn covers(&self, stats: &Stats) -> bool {
         let allowed = power_of_two(EXTENT_BITS - GUESS_ROOM_BITS - 2)..power_of_two(EXTENT_BITS);
         self.origin.iter().all(|origin| origin.is_finite())
@@ -136,21 +135,21 @@ impl Scaling {
     ) -> Self {
         let scale = power_of_two((EXTENT_BITS - magnitude_bits(extent.min(f64::MAX))).clamp(-1000, 1000));
         let relative = relative_error(n_features);
-        let mut trusted = Self::supports_width(n_features);
         let (distance_scale, absolute_error, per_norm) = if metric.is_ratio() {
-            trusted &= power_of_two(lowest_bit) * scale >= MIN_DIVISOR;
             (1.0, n_features as f64 * RATIO_TERM_ERROR, 0.0)
         } else {
             (scale, underflow_error(n_features, scale), CAST_ERROR)
         };
-        // Once for the row and once for the centre. Infinity leaves every row to the referee.
-        let absolute = if trusted { (2.0 * absolute_error) as f32 } else { f32::INFINITY };
+        // The error counts once for the row and once for the centre. An infinite one leaves every row to the
+        // referee.
+        let is_bounded = !metric.is_ratio() || power_of_two(lowest_bit) * scale >= MIN_DIVISOR;
+        let absolute = if is_bounded { (2.0 * absolute_error) as f32 } else { f32::INFINITY };
         let error_bound = ErrorBound { relative: relative.min(MAX_RELATIVE_ERROR), per_norm, absolute };
         let origin = Arc::new(origin);
         Self { metric, origin, scale, distance_scale, absolute_error: absolute_error.min(1e30), error_bound }
     }
 
-    /// Writes a point's coordinates, as far as both slices reach.
+    /// Writes a point's scaled coordinates, as many as the shorter slice has.
     #[inline(always)]
     pub fn apply<T: Copy + Into<f64>>(&self, point: &[T], scaled: &mut [f32]) {
         let scale = self.scale;
@@ -159,7 +158,8 @@ impl Scaling {
         }
     }
 
-    /// The same for a centre, which may lie anywhere. Returns whether the error bounds hold for it.
+    /// The same for a centre, which may lie far outside the data. Returns whether the error bounds hold for
+    /// it.
     #[inline(always)]
     pub fn apply_to_center(&self, center: &[f64], scaled: &mut [f32]) -> bool {
         self.apply(center, scaled);
@@ -176,9 +176,10 @@ impl Scaling {
         fits
     }
 
-    /// At least the distance from a scaled point, padded to a multiple of sixteen, to the uncast one.
+    /// At least the distance by which the cast to float32 moved a point. `scaled` is padded to a multiple of
+    /// sixteen.
     #[inline(always)]
-    pub fn error<S: Simd>(&self, simd: S, scaled: &[f32]) -> f32 {
+    pub fn cast_error<S: Simd>(&self, simd: S, scaled: &[f32]) -> f32 {
         let mut l1_norm = f32x16::splat(simd, 0.0);
         for values in scaled.as_chunks::<16>().0 {
             l1_norm += f32x16::load_array_ref(simd, values).abs();
@@ -186,7 +187,7 @@ impl Scaling {
         self.error_bound.error(l1_norm.reduce_sum())
     }
 
-    /// The scaled distance for a cost, with no margin.
+    /// The scaled distance for one of the referee's costs, with no allowance for rounding.
     #[inline]
     pub fn distance(&self, cost: f64) -> f64 {
         self.metric.triangle_distance(cost) * self.distance_scale
@@ -206,8 +207,8 @@ impl Scaling {
 
     /// A lower bound on the distance whose upper bound came from [`upper_bound`](Self::upper_bound).
     ///
-    /// It takes off that bound's margins, then those of a lower bound, and as much again for
-    /// its own rounding.
+    /// It takes off what the upper bound added, then what a lower bound takes off, and more for its own
+    /// rounding.
     #[inline(always)]
     pub fn lower_from_upper<T: Mul<f32, Output = T> + Sub<f32, Output = T>>(&self, upper_bound: T) -> T {
         upper_bound * (1.0 - 4.0 * COST_MARGIN) as f32 - (3.0 * self.absolute_error) as f32
@@ -230,7 +231,7 @@ fn nonzero_extent(origin: &[f64], stats: &Stats) -> f64 {
     if extent > 0.0 { extent } else { stats.magnitude.max(1.0) }
 }
 
-/// What some evenly spaced rows say of the data.
+/// The middle and the extent of some evenly spaced rows.
 struct Sample {
     /// Medians, since an outlier would drag the mean away from every other row.
     medians: Vec<f64>,
@@ -239,7 +240,7 @@ struct Sample {
 }
 
 impl Sample {
-    /// Of about `count` rows, as far as they are quick to read.
+    /// It takes about `count` rows, or fewer if they are very wide.
     fn of(rows: &Rows, count: usize, exec: &Executor) -> Result<Self> {
         let stride = padded(rows.n_features());
         let count = ORIGIN_SAMPLE.min(count).min((1 << 20) / stride + 1) | 1;

@@ -1,12 +1,12 @@
-//! Trying an encoding on a few rows, to see what it costs on this data and this processor.
+//! Tries a codec on a few rows, to see what it costs on this data and this processor.
 
 use std::time::{Duration, Instant};
 
+use super::codec::Encoding;
 use super::context::SearchContext;
 use super::encoded_rows::EncodedRows;
-use super::encoding::Encoding;
-use super::scaling::Scaling;
-use super::search::{Search, SearchScratch};
+use super::index::Index;
+use super::sink::nearest::SearchScratch;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::centers::Centers;
@@ -16,29 +16,24 @@ use crate::exec::executor::Executor;
 
 pub(super) const TRIAL_ROWS: usize = 64;
 
-/// A search of all centres for [`TRIAL_ROWS`] evenly spaced rows.
-pub(super) struct Trial {
-    pub work: WorkCounts,
-    /// The shortest of its repeats, without encoding the rows and the centres.
-    pub time: Duration,
+pub(super) struct Trial<'a> {
+    pub rows: &'a Rows<'a>,
+    pub index: &'a Index,
+    pub centers: &'a Centers,
+    pub exec: &'a Executor<'a>,
 }
 
-impl Trial {
-    pub fn run(
-        encoding: Encoding,
-        rows: &Rows,
-        scaling: &Scaling,
-        centers: &Centers,
-        repeats: u64,
-        exec: &Executor,
-    ) -> Result<Self> {
-        let spaced = (0..TRIAL_ROWS).map(|index| ((2 * index + 1) * rows.len() / (2 * TRIAL_ROWS)) as u32);
+impl Trial<'_> {
+    /// Searches all centres for [`TRIAL_ROWS`] evenly spaced rows. Returns the work of one search, and the
+    /// shortest time of the `repeats`, which leaves out encoding the rows and packing the centres.
+    pub fn run(&self, encoding: Encoding, repeats: u64) -> Result<(WorkCounts, Duration)> {
+        let Self { rows, index, centers, exec } = *self;
+        let spaced = (0..TRIAL_ROWS).map(|row| ((2 * row + 1) * rows.len() / (2 * TRIAL_ROWS)) as u32);
         let sample = rows.select(spaced.collect(), exec)?;
-        let rows = &rows.view(&sample);
+        let (rows, scaling) = (&rows.view(&sample), &index.scaling);
+        index.check_range(rows, 0..TRIAL_ROWS, exec)?;
         let encoded_rows = &EncodedRows::new(encoding, rows, scaling, usize::MAX, exec)?;
-        let context = SearchContext { rows, scaling, encoded_rows, exec };
-        let grouping = Search::grouping(&context, centers)?;
-        let search = Search::new(context, centers, &grouping)?;
+        let search = index.search(SearchContext { rows, scaling, encoded_rows, exec }, centers)?;
         let list = Vec::from_iter(0..TRIAL_ROWS as u32);
         let mut scratch = SearchScratch::default();
         let mut referee = Referee::new(rows, centers, exec);
@@ -49,11 +44,12 @@ impl Trial {
             time = time.min(began.elapsed());
         }
         let work = WorkCounts {
+            // Fewer than sixteen centres take as long as sixteen.
             filter_distances: (scratch.distances() / repeats).max(16 * TRIAL_ROWS as u64),
             referee_distances: referee.evaluations / repeats,
             rows_visited: TRIAL_ROWS as u64,
             ..WorkCounts::default()
         };
-        Ok(Self { work, time })
+        Ok((work, time))
     }
 }

@@ -1,7 +1,8 @@
-//! Drawing a row in proportion to its *D² weight*, by exact prefix sums.
+//! Draws a row in proportion to its *D² weight*. The draw is defined by exact prefix sums, so it does not
+//! depend on the order of any addition.
 //!
-//! A row's D² weight is its effective weight times its cost to the nearest pick, or before any pick its
-//! effective weight alone.
+//! A row's D² weight is its weight times its cost for the nearest pick. Before the first pick it is the
+//! weight alone. Under cosine, a zero row has no weight.
 
 use num_bigint::BigInt;
 
@@ -12,11 +13,13 @@ use crate::base::float::{U64, split_float};
 use crate::data::rows::Rows;
 use crate::exec::executor::{Executor, blocks};
 
-/// The rows of one rounded sum.
+/// The weights are summed in chunks of this many rows, so that a draw scans the chunks' sums and then one
+/// chunk.
 pub(super) const CHUNK: usize = 256;
 
 pub(super) struct D2Weights {
     pub values: Buffer<f64>,
+    /// The rounded sum of each chunk.
     pub sums: Vec<f64>,
 }
 
@@ -63,8 +66,8 @@ impl D2Weights {
 
     /// The first row of positive weight with `prefix_sum >= uniform * total`, exactly. There must be one.
     ///
-    /// A rounded prefix is off by less than one rounding of the total for each addition. Only a goal
-    /// within four times that of a prefix needs the exact sums.
+    /// A rounded prefix sum is off by less than `U64 * total` for each addition. The exact sums are needed
+    /// only if the goal lies within four times that error of a prefix sum.
     pub fn draw(&self, uniform: f64, exec: &Executor) -> Result<u32> {
         exec.checkpoint()?;
         let total = self.total();

@@ -1,4 +1,4 @@
-//! The kinds of start.
+//! The public list of the ways to find the first centres.
 
 /// How the first centres are found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::EnumString)]

@@ -14,14 +14,14 @@ use crate::data::ranked::RankedRows;
 use crate::data::rows::{RowSet, Rows};
 use crate::exact::costs::{Labels, cost_block_size, for_each_cost_block};
 use crate::exec::executor::{Executor, blocks};
-use crate::search::context::SearchContext;
-use crate::search::label::label_rows;
+use crate::search::index::{Index, SlotOrder};
 
 /// The rows drawn so far.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct CandidateRounds {
     values: CopiedRows,
-    /// The first candidates, whose values were left out for a worker that has seen them.
+    /// The number of candidates at the start whose values are left out, because the worker has seen them
+    /// already.
     left_out: usize,
     /// The candidates of each round.
     rounds: Vec<Range<usize>>,
@@ -64,13 +64,13 @@ pub(crate) struct NearestCandidates {
 struct BestCandidate {
     label: u32,
     estimate: f64,
-    /// The referee's cost, by which groups are compared, so that their size does not show in the result.
+    /// The referee's cost. Groups are compared by it, so that the result does not depend on their size.
     cost: f64,
 }
 
 impl NearestCandidates {
-    /// Takes in the rounds that `known` has not seen, one by one, so that a lost cache is rebuilt
-    /// to the same bits.
+    /// Brings `known` up to date with the rounds that it has not seen. It takes them one by one, so that a
+    /// lost cache is rebuilt to the same bits.
     pub fn advance(
         known: Option<Self>,
         seed: u64,
@@ -90,7 +90,8 @@ impl NearestCandidates {
                 costs: Buffer::zeroed(rows.len())?,
             },
         };
-        // A search needs dense centres, of 16 bytes a value with their panels. Sparse candidates take turns.
+        // A search needs dense centres, which with their panels take 16 bytes a value. So sparse candidates
+        // are searched in groups that fit the budget.
         let group_size = match rows.matrix.is_compressed() {
             true => (seeder.budget / 4 / (16 * rows.n_features())).max(n_clusters.div_ceil(2)),
             false => usize::MAX / 2,
@@ -119,10 +120,7 @@ impl NearestCandidates {
         for group in blocks(round.clone(), group_size) {
             let held = group.start - candidates.left_out..group.end - candidates.left_out;
             let centers = &Centers::from_rows(&candidates.rows(), RowSet::Range(held), exec)?;
-            let encoding = seeder.policy.seeding_encoding(rows, exec);
-            let encoding = seeder.policy.try_codes(encoding, rows, scaling, centers, exec)?;
-            let encoded_rows = seeder.encoded_rows.get(encoding, rows, scaling, seeder.budget, exec)?;
-            label_rows(SearchContext { rows, scaling, encoded_rows, exec }, centers, &mut found)?;
+            seeder.search(&Index::new(scaling, SlotOrder::Fastest), centers)?.label_rows(&mut found)?;
             let bests = bests.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
             let outputs = self.labels.chunks_mut(size).zip(self.costs.chunks_mut(size)).zip(bests);
             let found = Labels { labels: &found, positions: None };

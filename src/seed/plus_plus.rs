@@ -7,31 +7,29 @@
 //!     pick the first that leaves the least total D² weight, summed exactly and rounded once
 //! ```
 //!
-//! Invariant, for every row `i` and every pick `p`, with equality in the first line for its nearest pick:
+//! A row's *D² weight* is its weight times its cost for the nearest pick, and a candidate's *gain* is the
+//! amount by which it would lower their total. Invariant, for every row `i` and every pick `p`, with equality
+//! in the first line for its nearest pick:
 //!
 //! ```text
 //! d2_weights[i] <= weight[i] * cost(i, p)
 //! nearest_upper[i] >= min over p of d(i, p)
 //! ```
 //!
-//! A [filter](bound_block_gains) bounds each candidate's gain, and finds the rows that it might take. The
-//! referee computes the costs of only those, and only for candidates that might win.
+//! A [filter](crate::search::sink::gains) bounds each candidate's gain, and finds the rows that it might
+//! take. The referee computes the costs of only those, and only for candidates that might win.
 
 use std::ops::Range;
 
 use num_bigint::BigInt;
 
 use super::d2_weights::{CHUNK, D2Weights, rounded_sum};
-use super::gain_filter::{
-    BlockState, GAIN_MARGIN, Gain, GainScratch, RoundedWeights, ZERO_WEIGHT, bound_block_gains,
-};
 use super::seeder::Seeder;
-use crate::base::alloc::{Buffer, collect, ensure_len, filled, push, reserve};
+use crate::base::alloc::{Buffer, collect, filled, push, reserve};
 use crate::base::error::{Result, require};
 use crate::base::exact_sum::{ExactSum, round_units};
 use crate::base::float::U64;
 use crate::base::history::WorkCounts;
-
 use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::exact::costs::CostEvaluator;
@@ -40,13 +38,14 @@ use crate::exec::executor::blocks;
 use crate::kernel::scan::RowList;
 use crate::kernel::tile::TILE;
 use crate::kernel::{Cpu, vectorized};
+use crate::search::choose::Use;
 use crate::search::context::SearchContext;
-use crate::search::grouping::Grouping;
-use crate::search::policy::EncodingPolicy;
-use crate::search::search::PackedCenters;
+use crate::search::index::{Index, SlotOrder};
+use crate::search::sink::gains::{BlockState, GAIN_MARGIN, Gain, GainScratch, RoundedWeights, ZERO_WEIGHT};
 
-/// Gains this close, as a share of the total D² weight, may leave totals that round to one float, and so tie.
-/// That takes `2 U64`, and the rounded products that make the weights as much again. The rest is spare.
+/// If two gains differ by less than this share of the total D² weight, the totals that they leave may round
+/// to the same float, and so tie. That rounding needs `2 U64`, the rounding of the weights another `2 U64`,
+/// and the rest is spare.
 const TIE_MARGIN: f64 = 128.0 * U64;
 
 pub(crate) struct Seeded {
@@ -62,16 +61,16 @@ struct Picking {
     labels: Buffer<u32>,
     /// For each tile, for each candidate, a bit for each row that it might take.
     hits: Buffer<u16>,
-    /// Empty without weights.
     weights: RoundedWeights,
     /// The rows of a task: whole chunks of D² weights.
     block_size: usize,
-    /// The referee's costs for this pick that improved nothing.
+    /// How many costs the referee computed for this pick that a more precise codec would have saved.
     wasted: u64,
 }
 
 impl Seeder<'_> {
-    /// The rows picked, with `trials` candidates for each, or scikit-learn's number.
+    /// Picks `count` rows. Each is the best of `trials` candidates, which by default are as many as in
+    /// scikit-learn.
     pub fn plus_plus(
         &mut self,
         count: usize,
@@ -107,16 +106,11 @@ impl Seeder<'_> {
         let mut state = Picking { d2_weights, nearest_upper, labels, hits, weights, block_size, wasted: 0 };
         state.nearest_upper[rows.len()..].fill(ZERO_WEIGHT);
         let mut initial = None;
-        // How codes do in seeding says little of how they will do in passes, so this is a copy.
-        let mut policy = *self.policy;
+        // This is a copy, because how a codec does in seeding says little about how it will do in the passes.
+        let mut chooser = *self.chooser;
         for uniforms in uniforms[1..].chunks_exact(trials) {
-            let encoding = policy.seeding_encoding(rows, exec);
-            let context = SearchContext {
-                rows,
-                scaling: self.scaling,
-                encoded_rows: self.encoded_rows.get(encoding, rows, self.scaling, self.budget, exec)?,
-                exec,
-            };
+            let encoding = chooser.choose(Use::AllRows, rows, exec);
+            let context = self.encoded_rows.context(encoding, rows, self.scaling, self.budget, exec)?;
             if picks.len() == 1 {
                 state.commit(&context, &Centers::from_rows(rows, RowSet::List(&picks), exec)?, None, 0)?;
             }
@@ -137,12 +131,7 @@ impl Seeder<'_> {
                 referee_distances: std::mem::take(&mut state.wasted),
                 ..WorkCounts::default()
             };
-            policy.record_pass(
-                encoding,
-                work,
-                rows,
-                EncodingPolicy::patience_in_seeding(count - picks.len()),
-            );
+            chooser.record_pick(encoding, work, rows, count - picks.len());
             callbacks.on_seeding(picks.len(), count)?;
         }
         Ok(Seeded { picks, labels: state.labels })
@@ -150,7 +139,8 @@ impl Seeder<'_> {
 }
 
 impl Picking {
-    /// Without a `label`, nothing will ask which rows this pick takes.
+    /// Draws a candidate for each of the `uniforms`, and returns the best. The rows that it takes get its
+    /// `label`. Without a label they are not updated, which saves time on the last pick.
     fn pick(&mut self, context: &SearchContext, uniforms: &[f64], label: Option<u32>) -> Result<u32> {
         let mut drawn = Vec::new();
         for &uniform in uniforms {
@@ -179,16 +169,14 @@ impl Picking {
 
     fn bound_gains(&mut self, context: &SearchContext, candidates: &Centers) -> Result<Vec<Gain>> {
         let count = candidates.len();
-        let grouping = Grouping::by_index(candidates.len())?;
-        let packed = PackedCenters::new(context, candidates, &grouping)?;
+        let index = Index::new(context.scaling, SlotOrder::ByNumber);
+        let search = index.search(*context, candidates)?;
         let size = self.block_size.min(context.max_rows(count));
         let (nearest_upper, weights) = (&self.nearest_upper[..], &self.weights);
         let tasks = blocks(0..context.rows.len(), size).zip(self.hits.chunks_mut(size / TILE * count));
         let work = context.rows.size() * count;
-        let parts = context.exec.par_fold(work, tasks, GainScratch::default, |scratch, task| {
-            let (block, hits) = task;
-            ensure_len(&mut scratch.gains, count)?;
-            bound_block_gains(&packed, context, scratch, BlockState { block, weights, nearest_upper, hits })
+        let parts = context.exec.par_fold(work, tasks, GainScratch::default, |scratch, (block, hits)| {
+            search.bound_gains(scratch, BlockState { block, weights, nearest_upper, hits })
         })?;
         let add = |sum: Gain, part: &Gain| Gain { low: sum.low + part.low, high: sum.high + part.high };
         let gain =
@@ -196,7 +184,8 @@ impl Picking {
         collect((0..count).map(gain))
     }
 
-    /// The first of `undecided` that leaves the least total D² weight, rounded once.
+    /// The referee's choice among the `undecided` candidates: the first that leaves the least total D²
+    /// weight, rounded once.
     fn rerank(
         &mut self,
         context: &SearchContext,
@@ -243,7 +232,8 @@ impl Picking {
         Ok(winner.map_or(0, |index| undecided[index]))
     }
 
-    /// Gives the `winner` among the candidates the rows that it takes, or the first pick all rows.
+    /// Updates the rows that the `winner` among the candidates takes. With no winner, the only candidate is
+    /// the first pick, and takes all rows.
     fn commit(
         &mut self,
         context: &SearchContext,

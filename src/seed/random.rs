@@ -7,7 +7,8 @@ use crate::base::random::Random;
 use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
 
-/// `count` rows drawn by effective weight, distinct while any are left.
+/// Draws `count` rows in proportion to their weights. No row is drawn twice until every row of positive
+/// weight has been.
 ///
 /// Like NumPy's `choice`, it draws all that are missing at once, and then takes the drawn rows out.
 pub(crate) fn draw_distinct(

@@ -1,4 +1,5 @@
-//! An even sample without replacement, in the rows' order: Knuth's selection sampling.
+//! A uniform sample of rows without replacement, by Knuth's selection sampling. It keeps the rows' order, so
+//! a sample is read from front to back.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -8,7 +9,8 @@ use crate::base::random::{Random, uniform_at};
 use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
 
-/// `count` of the active rows, each as likely as any other. `None`, and no draw, if there are no more than that.
+/// Samples `count` of the rows that have a positive weight. If there are no more than `count` of those, it
+/// returns `None` and uses no random number.
 pub(crate) fn sample_rows(
     rows: &Rows,
     count: usize,
@@ -25,14 +27,15 @@ pub(crate) fn sample_rows(
     chooser.map(|chooser| choose(active(), chooser, exec)).transpose()
 }
 
-/// Takes each item with the chance `wanted / left`, by a number that the seed and its position decide.
+/// Takes each item with the probability `wanted / left`. The random number for an item depends only on the
+/// seed and the item's position, so the sampling can be resumed on another machine.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Chooser {
     seed: u64,
     len: u64,
     position: u64,
-    /// The items that it has still to take.
+    /// The number of items that are still to be taken.
     pub wanted: u64,
 }
 
@@ -42,7 +45,7 @@ impl Chooser {
         Self { seed, len: len as u64, position: 0, wanted: count.min(len) as u64 }
     }
 
-    /// That of [`sample_rows`].
+    /// The one that [`sample_rows`] uses.
     pub fn for_sample(n_active: usize, count: usize, random: &mut dyn Random) -> Result<Option<Self>> {
         (n_active > count)
             .then(|| Ok(Self::new(n_active, count, random.uniforms(1)?[0].to_bits())))

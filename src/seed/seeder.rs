@@ -1,18 +1,30 @@
-//! What a start works with.
+//! What a start works with: the rows in their given order, and the caches that it shares with the passes
+//! after it.
 
+use crate::base::error::Result;
+use crate::data::centers::Centers;
 use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
+use crate::search::choose::{CodecChooser, Use};
 use crate::search::encoded_rows::EncodedRowsCache;
-use crate::search::policy::EncodingPolicy;
+use crate::search::index::{Index, Search};
 use crate::search::scaling::Scaling;
 
-/// The rows in their given order, with the caches that seeding shares with the passes.
 pub(crate) struct Seeder<'a> {
     pub rows: &'a Rows<'a>,
     pub scaling: &'a Scaling,
     pub exec: &'a Executor<'a>,
-    pub policy: &'a mut EncodingPolicy,
+    pub chooser: &'a mut CodecChooser,
     pub encoded_rows: &'a mut EncodedRowsCache,
     /// The bytes that the encoded rows may take.
     pub budget: usize,
+}
+
+impl Seeder<'_> {
+    /// A search of all rows among the `centers` of an `index`. The rows stay encoded for the next one.
+    pub fn search<'s>(&'s mut self, index: &'s Index, centers: &'s Centers) -> Result<Search<'s>> {
+        let Self { rows, scaling, exec, budget, .. } = *self;
+        let encoding = self.chooser.choose_by_trial(Use::AllRows, rows, index, centers, exec)?;
+        index.search(self.encoded_rows.context(encoding, rows, scaling, budget, exec)?, centers)
+    }
 }

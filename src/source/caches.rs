@@ -7,15 +7,15 @@ use crate::data::dedup::deduplicate;
 use crate::data::order::Order;
 use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
+use crate::search::choose::CodecChooser;
 use crate::search::encoded_rows::EncodedRowsCache;
-use crate::search::policy::EncodingPolicy;
 use crate::search::scaling::Scaling;
 use crate::seed::oversample::NearestCandidates;
 use crate::seed::plus_plus::Seeded;
 
 #[derive(Default)]
 pub(crate) struct Caches {
-    pub policy: EncodingPolicy,
+    pub chooser: CodecChooser,
     pub encoded_rows: EncodedRowsCache,
     /// Whether bounds for single rows have been seen to skip little.
     pub(super) row_bounds_failed: bool,
@@ -33,7 +33,7 @@ impl Caches {
         self.nearest = None;
     }
 
-    /// All that grows with the rows, and the bounds.
+    /// The memory of all that grows with the number of rows.
     pub fn bytes(&self) -> usize {
         let run = self.run.as_ref().map_or(0, |run| 4 * run.labels.len() + run.plan.bounds_bytes());
         let nearest = self.nearest.as_ref().map_or(0, |nearest| 12 * nearest.labels.len());
@@ -41,6 +41,7 @@ impl Caches {
     }
 }
 
+/// How the rows are ordered for the passes. Seeding and relocation always see them as they were given.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Arrangement {
     pub deduplicated: bool,
@@ -52,7 +53,7 @@ pub(super) enum Sorting {
     #[default]
     None,
     InSpace,
-    /// By the labels of a run with so many clusters.
+    /// By the labels of a run with this number of clusters.
     ByLabel(usize),
 }
 
@@ -95,7 +96,7 @@ impl OrderCache {
         Ok(())
     }
 
-    /// Puts at each position the row that was at `list[position]`, which sorts them by label.
+    /// Sorts the rows by label: each position gets the row that was at `list[position]`.
     pub fn permute(&mut self, rows: &Rows, list: Vec<u32>, n_clusters: usize, exec: &Executor) -> Result<()> {
         let made = self.made.take();
         let order = self.order.take();
@@ -110,12 +111,13 @@ impl OrderCache {
         if let Sorting::ByLabel(n_clusters) = self.made?.sorting { Some(n_clusters) } else { None }
     }
 
-    /// Rows that shared a cluster in one run are still neighbours in the next, unless that has many more.
+    /// Whether the rows are sorted well enough for `tiles`. Rows that shared a cluster in one run are still
+    /// neighbours in the next, unless that run has many more clusters.
     pub fn suits_tiles(&self, n_clusters: usize) -> bool {
         self.sorted_clusters().is_some_and(|sorted| 2 * sorted >= n_clusters)
     }
 
-    /// Whether the order is this one, perhaps sorted since.
+    /// Whether an order has been made with this setting of `deduplicated`, however it is sorted.
     pub fn is_deduplicated_as(&self, deduplicated: bool) -> bool {
         self.made.is_some_and(|made| made.deduplicated == deduplicated)
     }

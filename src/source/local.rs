@@ -9,7 +9,7 @@ use super::protocol::{Request, Response, Source};
 use super::run::RunState;
 use super::scans::RowScans;
 use crate::assign::algorithm::{Algorithm, AssignOptions};
-use crate::assign::plan::{Plan, encoded_share};
+use crate::assign::plan::Plan;
 use crate::base::alloc::zeros;
 use crate::base::error::{Result, require_shape};
 use crate::base::exact_sum::ExactSum;
@@ -22,7 +22,8 @@ use crate::data::stats::Stats;
 use crate::exact::costs::Labels;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::{Executor, blocks};
-use crate::search::encoding::Encoding;
+use crate::search::budget::encoded_share;
+use crate::search::codec::Encoding;
 use crate::search::scaling::Scaling;
 use crate::seed::oversample::NearestCandidates;
 use crate::seed::random::draw_distinct;
@@ -154,8 +155,8 @@ impl LocalSource<'_> {
     pub fn seeder(&mut self) -> Seeder<'_> {
         self.reset();
         let budget = encoded_share(self.budget());
-        let Caches { policy, encoded_rows, .. } = &mut *self.caches;
-        Seeder { rows: &self.rows, scaling: self.scaling, exec: self.exec, policy, encoded_rows, budget }
+        let Caches { chooser, encoded_rows, .. } = &mut *self.caches;
+        Seeder { rows: &self.rows, scaling: self.scaling, exec: self.exec, chooser, encoded_rows, budget }
     }
 
     /// Writes each row's label as of the last [`Request::Assign`].
@@ -238,7 +239,7 @@ impl Source for LocalSource<'_> {
             return Ok(());
         }
         self.reset_order(false)?;
-        self.plan(n_clusters, f64::INFINITY).map(drop)
+        self.plan(n_clusters).map(drop)
     }
 
     fn send(&mut self, request: &Request) -> Result<Response> {

@@ -3,7 +3,6 @@
 use super::caches::Caches;
 use super::local::{LocalSource, Location};
 use crate::assign::algorithm::AssignOptions;
-use crate::assign::plan::encoded_share;
 use crate::base::error::Result;
 use crate::data::checks::check_shape;
 use crate::data::lengths::measure_lengths;
@@ -12,9 +11,9 @@ use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::metric::cosine::Length;
+use crate::search::budget::{default_budget, encoded_share};
+use crate::search::choose::{CodecChooser, Use};
 use crate::search::encoded_rows::EncodedRowsCache;
-use crate::search::encoding::Encoding;
-use crate::search::policy::{EncodingPolicy, default_budget};
 use crate::search::scaling::Scaling;
 
 /// Fewer rows give too small a sample to guess a scaling from.
@@ -42,13 +41,13 @@ impl PreparedData {
     }
 
     /// The same for rows in memory that a fit with default options will follow. Where that fit will want them in
-    /// 16-bit tiles, the one read that checks them encodes them too.
+    /// quantised tiles, the one read that checks them encodes them too.
     pub fn for_fit(rows: &Rows, exec: &Executor) -> Result<Self> {
         check_shape(rows)?;
-        let encoding = EncodingPolicy::default().seeding_encoding(rows, exec);
+        let encoding = CodecChooser::default().choose(Use::AllRows, rows, exec);
         let bytes = rows.len().saturating_mul(encoding.bytes_per_row(rows.n_features()));
         let fits = bytes <= encoded_share(default_budget(rows.len(), rows.bytes()));
-        if encoding != Encoding::Int16Tiles
+        if !(encoding.is_tiled() && encoding.is_quantized)
             || !fits
             || rows.matrix.is_compressed()
             || rows.len() < MIN_GUESSED_ROWS

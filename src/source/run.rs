@@ -19,8 +19,9 @@ use crate::data::rows::RowSet;
 use crate::exec::config::CheckMode;
 use crate::exec::executor::Executor;
 use crate::kernel::float64::FEW_FEATURES;
-use crate::search::context::SearchContext;
-use crate::search::policy::{EncodingPolicy, default_budget};
+use crate::search::budget::default_budget;
+use crate::search::choose::Use;
+use crate::search::index::{Index, SlotOrder};
 use crate::seed::plus_plus::Seeded;
 use crate::update::fixed_point::{FixedPoint, UNLABELLED};
 use crate::update::label_changes::SharedSums;
@@ -29,8 +30,9 @@ use crate::update::sums::ClusterSums;
 /// What deduplication takes at its peak for each row, beside eight bytes a feature.
 const DEDUP_BYTES: usize = 32;
 
-/// Where the error of 8-bit codes is as large as the rows' margins, Elkan8 goes on scoring more than this share
-/// of all pairs. After so many such passes, tiles take over.
+/// If a codec's error is as large as the rows' margins, the bounds of `elkan8` prove little. A pass is futile
+/// if it still scores more than this share of all pairs. After `MAX_FUTILE_PASSES` of those, the run gets a
+/// new plan.
 const FUTILE_SHARE: f64 = 0.75;
 const MAX_FUTILE_PASSES: usize = 3;
 
@@ -38,21 +40,22 @@ const MAX_FUTILE_PASSES: usize = 3;
 pub(super) struct RunState {
     pub plan: Plan,
     assigner: Box<dyn Assigner>,
-    /// By position in the [`Order`].
+    /// The label of each position in the [`Order`].
     pub labels: Buffer<u32>,
     pub sums: ClusterSums,
     /// `None` before the first pass.
     centers: Option<Arc<Centers>>,
-    /// Whether the assigner has seen `centers`. It has not if the labels are those that seeding found.
+    /// Whether the assigner's bounds are for `centers`. It has none yet if the labels came from seeding.
     has_bounds: bool,
-    /// The passes in which the bounds of a chosen Elkan8 skipped little.
+    /// The number of futile passes, if `"auto"` chose `elkan8`.
     futile_passes: usize,
 }
 
 impl LocalSource<'_> {
-    /// The bytes for encoded rows and bounds, once the filters have the working space that wide rows need.
+    /// The bytes for encoded rows and bounds: the whole budget, less the working space that very wide rows
+    /// need.
     fn asked_budget(&self) -> usize {
-        self.whole_budget() - self.caches.policy.working_space(&self.rows, self.exec).unwrap_or(0)
+        self.whole_budget() - self.caches.chooser.working_space(&self.rows, self.exec).unwrap_or(0)
     }
 
     /// The same within a worker's room.
@@ -68,7 +71,7 @@ impl LocalSource<'_> {
     /// Drops the run, before new work under these options.
     pub(super) fn reset(&mut self) {
         self.caches.end_run();
-        self.caches.policy.budget = self.whole_budget();
+        self.caches.chooser.budget = self.whole_budget();
     }
 
     fn arrange(&mut self, wanted: Arrangement) -> Result<()> {
@@ -84,11 +87,12 @@ impl LocalSource<'_> {
         self.arrange(Arrangement { deduplicated, sorting: Sorting::None })
     }
 
-    /// `panel_time` is the time of a search by panels over that by tiles, or infinite if they were not raced.
-    pub(super) fn plan(&self, n_clusters: usize, panel_time: f64) -> Result<(Plan, Box<dyn Assigner>)> {
+    /// The plan by what is known of the codecs so far, and the algorithm's empty state.
+    pub(super) fn plan(&self, n_clusters: usize) -> Result<(Plan, Box<dyn Assigner>)> {
         let order = self.caches.order.get();
         let rows = Order::apply(order, self.rows);
         let dedup_bytes = order.filter(|order| order.copies.is_some()).map_or(0, Order::bytes);
+        let choose = &|usage| self.caches.chooser.choose(usage, &rows, self.exec);
         let shape = Shape {
             n_rows: rows.len(),
             n_features: rows.n_features(),
@@ -96,38 +100,37 @@ impl LocalSource<'_> {
             budget: self.asked_budget().saturating_sub(dedup_bytes),
             strict: self.options.max_memory.is_some(),
             in_memory: self.location != Location::Mapped,
-            search_encoding: self.caches.policy.search_encoding(&rows, n_clusters, self.exec),
-            panel_encoding: self.caches.policy.panel_encoding(&rows, self.exec),
-            tile_encoding: self.caches.policy.tile_encoding(&rows),
-            panel_time,
+            tile_encoding: choose(Use::Tiles),
+            panel_encoding: choose(Use::Panels),
+            scattered_encoding: choose(Use::ScatteredRows(n_clusters)),
+            panel_time: self.caches.chooser.panel_time(n_clusters, &rows, self.exec),
             row_bounds_failed: self.caches.row_bounds_failed,
         };
         let asked =
             if self.exec.check == CheckMode::Referee { Algorithm::Lloyd } else { self.options.algorithm };
-        let mut plan = Plan::new(asked, shape)?;
+        let mut plan = Plan::new(asked, shape, choose)?;
         if let Some(room) = self.options.room.map(|room| room.saturating_sub(dedup_bytes))
             && plan.bytes() > room
         {
             // Dask would kill the worker, and every algorithm gives the same bits.
             let fitting = if asked == Algorithm::Lloyd { asked } else { Algorithm::Auto };
-            plan = Plan::new(fitting, Shape { budget: room.min(shape.budget), ..shape })?;
+            plan = Plan::new(fitting, Shape { budget: room.min(shape.budget), ..shape }, choose)?;
         }
         Ok((plan, plan.assigner(&self.options, self.stats, self.scaling)?))
     }
 
-    /// A plan whose encoding has been tried on a sample.
+    /// A plan whose codec has passed a trial on a sample. If one fails, the plan is made again without it.
     fn measured_plan(&mut self, centers: &Centers) -> Result<(Plan, Box<dyn Assigner>)> {
         let Self { scaling, exec, .. } = *self;
-        let may_choose = self.chooses_algorithm();
+        let index = &Index::new(scaling, SlotOrder::Fastest);
+        if self.chooses_algorithm() {
+            let rows = &Order::apply(self.caches.order.get(), self.rows);
+            self.caches.chooser.time_for_fit(rows, index, centers, exec)?;
+        }
         loop {
-            let Caches { policy, order, .. } = &mut *self.caches;
-            let rows = &Order::apply(order.get(), self.rows);
-            let panel_time =
-                if may_choose { policy.panel_time(rows, scaling, centers, exec)? } else { f64::INFINITY };
-            let (plan, assigner) = self.plan(centers.len(), panel_time)?;
-            let Caches { policy, order, .. } = &mut *self.caches;
-            let rows = &Order::apply(order.get(), self.rows);
-            if policy.try_codes(plan.encoding, rows, scaling, centers, exec)? == plan.encoding {
+            let (plan, assigner) = self.plan(centers.len())?;
+            let rows = &Order::apply(self.caches.order.get(), self.rows);
+            if self.caches.chooser.choose_by_trial(plan.usage, rows, index, centers, exec)? == plan.encoding {
                 return Ok((plan, assigner));
             }
         }
@@ -146,7 +149,7 @@ impl LocalSource<'_> {
             && self.rows.len() * (DEDUP_BYTES + 8 * n_features) <= self.budget()
     }
 
-    /// It keeps the sums of so many clusters: all, or none.
+    /// `n_sums` is k, or 0 for a Dask shard, which uses its worker's sums.
     fn begin_run(&mut self, centers: &Centers, n_sums: usize) -> Result<RunState> {
         let deduplicated = self.should_deduplicate(centers.len());
         self.reset_order(deduplicated)?;
@@ -159,14 +162,15 @@ impl LocalSource<'_> {
         let mut labels = Buffer::zeroed(n_rows.next_multiple_of(32))?;
         self.exec.par_fill(&mut labels[..n_rows], |_| UNLABELLED)?;
         let mut sums = ClusterSums::new(FixedPoint::new(self.stats), n_sums)?;
-        // One wide row could fault in hundreds of huge pages at once. Here that can be interrupted.
+        // This faults in the sums' pages while Ctrl-C can be heard. Adding one wide row could touch hundreds
+        // at once.
         self.exec.fill(&mut sums.records, |_| 0)?;
         Ok(RunState { plan, assigner, labels, sums, centers: None, has_bounds: false, futile_passes: 0 })
     }
 
     /// Brings the labels and sums to `centers`. Another number of centres than the last begins a new run.
     ///
-    /// A failure drops the run, which may be half done.
+    /// After an error the run is dropped, since the pass may be half done.
     pub(super) fn assign(&mut self, centers: &Arc<Centers>) -> Result<WorkCounts> {
         let mut run = match self.caches.run.take().filter(|run| run.plan.shape.n_clusters == centers.len()) {
             Some(run) => run,
@@ -177,7 +181,8 @@ impl LocalSource<'_> {
         Ok(work)
     }
 
-    /// The same for one of a worker's shards, which keeps no sums, and moves its rows among the `shared` ones.
+    /// The same for one of a worker's shards, which keeps no sums, and moves its rows among the `shared`
+    /// ones.
     pub(crate) fn assign_shared(
         &mut self,
         centers: &Arc<Centers>,
@@ -237,6 +242,7 @@ impl LocalSource<'_> {
         let Self { scaling, exec, .. } = *self;
         let chosen = self.chooses_algorithm();
         let labelled = old.is_some();
+        // From here on, `old` is `None` whenever the algorithm has no valid bounds to move.
         if !std::mem::replace(&mut run.has_bounds, true) {
             old = None;
         }
@@ -245,13 +251,13 @@ impl LocalSource<'_> {
             run.futile_passes += 1;
             self.caches.row_bounds_failed = true;
         }
-        if futile || self.caches.policy.successor(run.plan.encoding) != run.plan.encoding {
+        if futile || self.caches.chooser.has_dropped(run.plan.encoding, exec) {
             // The old bounds are freed before the new ones are made.
             run.assigner = Box::new(Lloyd);
             (run.plan, run.assigner) = self.measured_plan(centers)?;
             old = None;
         }
-        let Caches { policy, encoded_rows, order, .. } = &mut *self.caches;
+        let Caches { chooser, encoded_rows, order, .. } = &mut *self.caches;
         let n_rows = run.plan.shape.n_rows;
         if labelled
             && !order.suits_tiles(centers.len())
@@ -263,16 +269,18 @@ impl LocalSource<'_> {
         }
         let drift = old.map(|old| Drift::between(scaling, &old, centers, exec)).transpose()?;
         let rows = &Order::apply(order.get(), self.rows);
-        let encoded_rows =
-            encoded_rows.get(run.plan.encoding, rows, scaling, run.plan.encoded_budget, exec)?;
-        let context = SearchContext { rows, scaling, encoded_rows, exec };
-
+        let context =
+            encoded_rows.context(run.plan.encoding, rows, scaling, run.plan.encoded_budget, exec)?;
         let sums = SharedSums::new(&mut run.sums, order.get().and_then(|order| order.copies.as_deref()))?;
-        let work =
-            run.assigner.assign(&Pass { context, centers, drift: drift.as_ref(), sums }, &mut run.labels)?;
+        let pass = &Pass { context, centers, index: run.plan.index(scaling), drift: drift.as_ref(), sums };
+        let work = run.assigner.assign(pass, &mut run.labels)?;
         if let Some(referee_distances) = run.assigner.disputes(work) {
-            let patience = EncodingPolicy::patience_in_passes(centers.len());
-            policy.record_pass(run.plan.encoding, WorkCounts { referee_distances, ..work }, rows, patience);
+            chooser.record_pass(
+                run.plan.encoding,
+                WorkCounts { referee_distances, ..work },
+                rows,
+                centers.len(),
+            );
         }
         if chosen && run.plan.algorithm == Algorithm::Elkan8 && drift.is_some() {
             run.futile_passes +=

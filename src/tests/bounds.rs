@@ -1,37 +1,34 @@
 //! The filters' error bounds, on data whose rounding comes close to them. Each must hold, and
 //! be worth having.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
-use bytemuck::Zeroable;
 use fearless_simd::{f32x4, f32x16, prelude::*};
 use ndarray::{Array2, array, s};
 
 use super::oracle::{self, raw_metrics};
-use super::tools::{Compressed, centers_of, config, noise, search_all};
-use crate::base::entry::Entry;
+use super::tools::{Compressed, centers_of, config, encoding_named, noise, score_all_by_panels, search_all};
 use crate::base::float::power_of_two;
 use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
-use crate::data::rows::Rows;
+use crate::data::rows::{RowSet, Rows};
 use crate::exact::referee::Referee;
 use crate::exec::executor::{Executor, blocks};
-use crate::kernel::int8;
-use crate::kernel::panel::index_bits;
+use crate::kernel::panel::{RowMeta, index_bits};
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::vectorized;
 use crate::metric::Metric;
+use crate::search::codec::Encoding;
 use crate::search::context::SearchContext;
 use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
-use crate::search::encoder::sparse_meta;
-use crate::search::encoding::Encoding;
 use crate::search::error_bounds::quantization_error;
-use crate::search::grouping::Grouping;
-use crate::search::panels::Panels;
+use crate::search::index::{Index, SlotOrder};
 use crate::search::scaling::Scaling;
-use crate::search::search::{PackedCenters, Search, SearchScratch};
-use crate::search::shortlist::{Candidate, END, drop_beaten};
-use crate::search::tile_centers::TileCenters;
+use crate::search::settle::drop_beaten;
+use crate::search::sink::nearest::SearchScratch;
+use crate::search::sink::shortlist::Candidate;
+use crate::search::tiles::centers::TileCenters;
 use crate::source::prepared::PreparedData;
 
 /// Rows and centres.
@@ -77,33 +74,29 @@ fn hard_cases(n_features: usize) -> Vec<(Array2<f64>, Array2<f64>)> {
 
 /// Shows `check` each hard case in each encoding, with the distances from each row to each centre, and
 /// whether the data is of the ordinary kind, on which bounds must be close.
-fn for_each_case(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers, &[Vec<f64>], bool)) {
+fn for_each_case(
+    is_tested: fn(Encoding) -> bool,
+    check: impl Fn(SearchContext, &Centers, &[Vec<f64>], bool),
+) {
     let exec = &Executor::single_threaded(config());
     for (n_features, metric) in
         [3, 64, 200].into_iter().flat_map(|width| raw_metrics().map(move |metric| (width, metric)))
     {
-        for (index, (mut data, centers)) in hard_cases(n_features).into_iter().enumerate() {
-            for &encoding in encodings {
-                if encoding == Encoding::Sparse {
-                    data.slice_mut(s![.., n_features / 8..]).fill(0.0);
-                }
-                let compressed = Compressed::new(data.view());
-                let rows = &Rows::new(
-                    if encoding == Encoding::Sparse { compressed.matrix() } else { Matrix::F64(data.view()) },
-                    metric,
-                    None,
-                );
-                let applies = match encoding {
-                    Encoding::Int8 | Encoding::Int16Tiles => metric.is_squared(),
-                    Encoding::Sparse => rows.is_sparse(),
-                    Encoding::None | Encoding::F32Tiles | Encoding::F32Panels => true,
-                };
-                if !applies {
+        for (index, (data, centers)) in hard_cases(n_features).into_iter().enumerate() {
+            let mut mostly_zero = data.clone();
+            mostly_zero.slice_mut(s![.., n_features / 8..]).fill(0.0);
+            let compressed = Compressed::new(mostly_zero.view());
+            let [dense, sparse] =
+                [Matrix::F64(data.view()), compressed.matrix()].map(|matrix| Rows::new(matrix, metric, None));
+            for encoding in Encoding::all().filter(|&encoding| is_tested(encoding)) {
+                let is_sparse = !(encoding.supports)(&dense);
+                let (rows, data) = if is_sparse { (&sparse, &mostly_zero) } else { (&dense, &data) };
+                if !(encoding.supports)(rows) {
                     continue;
                 }
                 let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
                 let mut centers = centers.clone();
-                if encoding == Encoding::Sparse && index < 3 {
+                if is_sparse && index < 3 {
                     centers.slice_mut(s![.., n_features / 8..]).fill(0.0);
                 }
                 let distances = |row: &[f64]| {
@@ -128,9 +121,9 @@ fn for_each_case(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers,
 
 /// How far a bound may lie from an ordinary distance, as a share of the largest.
 fn looseness(encoding: Encoding) -> f64 {
-    match encoding {
-        Encoding::Int8 => 0.03,
-        Encoding::Int16Tiles => 5e-4,
+    match encoding.name {
+        "int16_tiles" => 5e-4,
+        _ if encoding.is_quantized => 0.03,
         _ => 2e-4,
     }
 }
@@ -138,14 +131,7 @@ fn looseness(encoding: Encoding) -> f64 {
 #[test]
 fn a_search_bounds_the_nearest_centre_and_all_others() {
     for_each_case(
-        &[
-            Encoding::None,
-            Encoding::F32Tiles,
-            Encoding::Int16Tiles,
-            Encoding::F32Panels,
-            Encoding::Int8,
-            Encoding::Sparse,
-        ],
+        |_| true,
         |context, centers, distances, ordinary| {
             let evaluations = search_all(context, centers, |row, found| {
                 let own = distances[row][found.label as usize];
@@ -158,8 +144,8 @@ fn a_search_bounds_the_nearest_centre_and_all_others() {
                 assert!(!ordinary || (upper <= own + allowance && lower >= own - allowance));
             });
             let max_referee_calls = match context.encoded_rows.encoding {
-                Encoding::None => centers.len(),
-                Encoding::Int8 => centers.len() / 3,
+                Encoding::NONE => centers.len(),
+                encoding if encoding.is_quantized && encoding.has_panels() => centers.len() / 3,
                 _ => 1,
             };
             assert!(!ordinary || evaluations as usize <= max_referee_calls * distances.len());
@@ -169,92 +155,77 @@ fn a_search_bounds_the_nearest_centre_and_all_others() {
 
 #[test]
 fn a_score_bounds_its_distance_from_both_sides() {
-    for_each_case(
-        &[Encoding::F32Panels, Encoding::Int8, Encoding::Sparse],
-        |context, centers, distances, ordinary| {
-            let grouping = Grouping::by_index(centers.len()).unwrap();
-            let list = Vec::from_iter(0..distances.len() as u32);
-            let panels = Panels::new(&context, centers, &grouping).unwrap();
-            let mut scratch = EncodeScratch::default();
-            let encoded = context.encoded_block(0..list.len(), &list, &mut scratch).unwrap();
-            let mut scores = vec![Zeroable::zeroed(); centers.len().div_ceil(16)];
-            for &row in &list {
-                panels.score(&encoded, &[row], 0..scores.len(), &mut scores);
-                let meta = &encoded.metas[row as usize];
-                let largest = distances[row as usize].iter().copied().fold(0.0, f64::max);
-                for (slot, &distance) in distances[row as usize].iter().enumerate() {
-                    let scores = &scores[slot / 16][0];
-                    let error = panels.errors.as_flattened()[slot];
-                    let score = scores.0[slot % 16];
-                    let (lower, limit, padded_upper) = vectorized!(context.exec.cpu, |simd| {
-                        let lower = panels.lower_in_panel(simd, slot / 16, scores)[slot % 16];
-                        let limit = panels.score_limit(panels.lower_bound(f32x16::splat(simd, score)))[0];
-                        (
-                            lower,
-                            limit,
-                            panels.padded_uppers(
-                                simd,
-                                f32x4::splat(simd, score),
-                                f32x4::splat(simd, error),
-                                [meta; 4],
-                            )[0],
-                        )
-                    });
-                    let lower = f64::from(lower - meta.error);
-                    let upper = f64::from(panels.upper_bound(slot, score, meta) + meta.error);
-                    assert!(lower <= distance && distance <= upper);
-                    assert!(
-                        !ordinary
-                            || upper - lower <= 2.0 * looseness(context.encoded_rows.encoding) * largest
-                    );
-                    assert!(score <= limit && (!ordinary || limit <= score * 1.001));
-                    assert_eq!(padded_upper, panels.padded_upper(slot, score, meta));
-                    let least_padded = upper + f64::from(meta.error);
-                    assert!(
-                        f64::from(padded_upper) >= least_padded
-                            && (!ordinary || f64::from(padded_upper) <= least_padded * 1.001)
-                    );
-                    if context.rows.metric.is_squared() {
-                        let length =
-                            oracle::cost(Metric::Euclidean, centers.get(slot), &context.scaling.origin)
-                                .sqrt()
-                                * context.scaling.scale;
-                        let bound = f64::from(panels.lengths.as_flattened()[slot]);
-                        assert!(bound >= length && (!ordinary || bound <= length * 1.03));
-                    }
+    for_each_case(Encoding::has_panels, |context, centers, distances, ordinary| {
+        score_all_by_panels(context, centers, |block, row, scores| {
+            let meta = &block.rows.metas[row as usize];
+            let largest = distances[row as usize].iter().copied().fold(0.0, f64::max);
+            for (slot, &distance) in distances[row as usize].iter().enumerate() {
+                let scores = &scores[slot / 16];
+                let error = block.panels.errors.as_flattened()[slot];
+                let score = scores.0[slot % 16];
+                let (lower, threshold, cutoff) = vectorized!(context.exec.cpu, |simd| {
+                    let four = |value| f32x4::splat(simd, value);
+                    let lower = block.lower_in_panel(simd, slot / 16, scores)[slot % 16];
+                    let threshold = block.thresholds(simd, &[0.0; 16], block.lower_bound(four(score))[0])[0];
+                    (lower, threshold, block.cutoffs(simd, four(score), four(error), [meta; 4])[0])
+                });
+                let lower = f64::from(lower - meta.error);
+                let upper = f64::from(block.upper_bound(slot, score, meta) + meta.error);
+                assert!(lower <= distance && distance <= upper);
+                assert!(
+                    !ordinary || upper - lower <= 2.0 * looseness(context.encoded_rows.encoding) * largest
+                );
+                assert!(score <= threshold && (!ordinary || threshold <= score * 1.001));
+                assert_eq!(cutoff, block.cutoff(slot, score, meta));
+                let least_cutoff = upper + f64::from(meta.error);
+                assert!(
+                    f64::from(cutoff) >= least_cutoff
+                        && (!ordinary || f64::from(cutoff) <= least_cutoff * 1.001)
+                );
+                if context.rows.metric.is_squared() {
+                    let squared = oracle::cost(Metric::Euclidean, centers.get(slot), &context.scaling.origin);
+                    let length = squared.sqrt() * context.scaling.scale;
+                    let bound = f64::from(block.panels.lengths.as_flattened()[slot]);
+                    assert!(bound >= length && (!ordinary || bound <= length * 1.03));
                 }
             }
-        },
-    );
+        });
+    });
 }
 
-/// Shows `check` each row's number, its tile, and that tile's scores for all centres.
-fn for_each_scored_row(
+/// Shows `check` the packed centres, each row's number, its tile, and that tile's scores for all centres.
+fn score_all_by_tiles(
     context: SearchContext,
-    centers: &TileCenters,
-    count: u32,
-    mut check: impl FnMut(usize, &[Line], &[Line]),
+    centers: &Centers,
+    mut check: impl FnMut(&TileCenters, usize, &[Line], &[Line]),
 ) {
-    let mut scratch = EncodeScratch::default();
-    let mut scores = vec![Line::default(); count as usize];
+    let index = Index::new(context.scaling, SlotOrder::ByNumber);
+    let packed = index.search(context, centers).unwrap().tiles().unwrap();
+    let (mut scratch, mut scores) = (EncodeScratch::default(), vec![Line::default(); centers.len()]);
     for rows in blocks(0..context.rows.len(), TILE) {
-        let tile = context.tiles(rows.clone(), &mut scratch).unwrap();
-        centers.score_tile(tile, &Vec::from_iter(0..count), &mut scores, &mut context.exec.poller()).unwrap();
-        rows.for_each(|row| check(row, tile, &scores));
+        let tile = context.tiles(RowSet::Range(rows.clone()), &mut scratch).unwrap();
+        packed
+            .score_tile(
+                tile,
+                &Vec::from_iter(0..centers.len() as u32),
+                &mut scores,
+                &mut context.exec.poller(),
+            )
+            .unwrap();
+        rows.for_each(|row| check(packed, row, tile, &scores));
     }
 }
 
 #[test]
-fn a_score_at_its_limit_proves_a_greater_distance() {
-    for_each_case(&[Encoding::F32Tiles, Encoding::Int16Tiles], |context, centers, distances, _| {
-        let packed = TileCenters::new(&context, centers).unwrap();
-        for_each_scored_row(context, &packed, centers.len() as u32, |row, tile, scores| {
+fn a_score_at_its_threshold_proves_a_greater_distance() {
+    for_each_case(Encoding::is_tiled, |context, centers, distances, _| {
+        score_all_by_tiles(context, centers, |packed, row, tile, scores| {
             for (scores, &distance) in scores.iter().zip(&distances[row]) {
-                let limit = vectorized!(context.exec.cpu, |simd| {
-                    packed.bounds(simd, tile).limit(f32x16::splat(simd, (distance as f32).next_up()))
+                let threshold = vectorized!(context.exec.cpu, |simd| {
+                    packed.bounds(simd, tile).threshold(f32x16::splat(simd, (distance as f32).next_up()))
                         [row % TILE]
                 });
-                assert!(scores.0[row % TILE] < limit);
+                assert!(scores.0[row % TILE] < threshold);
             }
         });
     });
@@ -263,22 +234,24 @@ fn a_score_at_its_limit_proves_a_greater_distance() {
 #[test]
 fn a_difference_of_scores_bounds_the_margin_and_is_sharper_for_short_centres() {
     let sharper = Cell::new(0);
-    for_each_case(&[Encoding::Int16Tiles], |context, centers, distances, _| {
-        let packed = TileCenters::new(&context, centers).unwrap();
-        for_each_scored_row(context, &packed, centers.len() as u32, |row, tile, scores| {
-            let lane = row % TILE;
-            for (a, b) in (0..centers.len()).flat_map(|a| (0..centers.len()).map(move |b| (a, b))) {
-                let scored = [a, b].map(|center| (center as u32, scores[center].0[lane]));
-                let margin = packed.margin_by_difference(tile, lane, scored);
-                assert!(margin == 0.0 || f64::from(margin) < distances[row][b] - distances[row][a]);
-                let plain = vectorized!(context.exec.cpu, |simd| {
-                    let bounds = packed.bounds(simd, tile);
-                    (bounds.lower(scores[b].load(simd)) - bounds.upper(scores[a].load(simd)))[lane]
-                });
-                sharper.set(sharper.get() + usize::from(margin > 0.0 && plain <= 0.0));
-            }
-        });
-    });
+    for_each_case(
+        |encoding| encoding.is_tiled() && encoding.is_quantized,
+        |context, centers, distances, _| {
+            score_all_by_tiles(context, centers, |packed, row, tile, scores| {
+                let lane = row % TILE;
+                for (a, b) in (0..centers.len()).flat_map(|a| (0..centers.len()).map(move |b| (a, b))) {
+                    let scored = [a, b].map(|center| (center as u32, scores[center].0[lane]));
+                    let margin = packed.margin_by_difference(tile, lane, scored);
+                    assert!(margin == 0.0 || f64::from(margin) < distances[row][b] - distances[row][a]);
+                    let plain = vectorized!(context.exec.cpu, |simd| {
+                        let bounds = packed.bounds(simd, tile);
+                        (bounds.lower(scores[b].load(simd)) - bounds.upper(scores[a].load(simd)))[lane]
+                    });
+                    sharper.set(sharper.get() + usize::from(margin > 0.0 && plain <= 0.0));
+                }
+            });
+        },
+    );
     assert!(sharper.get() > 50, "{sharper:?}");
 }
 
@@ -291,39 +264,29 @@ fn share_used(distance: f64, value: f32, lower: f32, upper: f32) -> f64 {
 /// For each pair of a row and a centre, [`share_used`].
 fn shares_used(context: SearchContext, centers: &Centers, distances: &[Vec<f64>]) -> Vec<f64> {
     let SearchContext { rows, scaling, exec, .. } = context;
-    let list = Vec::from_iter(0..distances.len() as u32);
-    let mut scratch = EncodeScratch::default();
-    let grouping = Grouping::by_index(2).unwrap();
+    let root = |score: f32| if scaling.metric.is_squared() { score.max(0.0).sqrt() } else { score };
     let mut shares = Vec::new();
     for (center, values) in centers.iter().enumerate() {
-        // With one centre twice, the bounds on the nearest and on the next are on one distance.
-        let twice =
-            centers_of(Array2::from_shape_fn((2, rows.n_features()), |(_, column)| values[column]).view());
-        match PackedCenters::new(&context, &twice, &grouping).unwrap() {
-            PackedCenters::Tiles(packed) => for_each_scored_row(context, &packed, 2, |row, tile, scores| {
+        // Each centre is packed alone, so that the errors of the others do not loosen its bounds.
+        let alone =
+            &centers_of(Array2::from_shape_fn((1, rows.n_features()), |(_, column)| values[column]).view());
+        if context.encoded_rows.encoding.is_tiled() {
+            score_all_by_tiles(context, alone, |packed, row, tile, scores| {
                 let (score, lane) = (scores[0].0[row % TILE], row % TILE);
                 let (lower, upper) = vectorized!(exec.cpu, |simd| {
                     let bounds = packed.bounds(simd, tile);
                     (bounds.lower(scores[0].load(simd))[lane], bounds.upper(scores[0].load(simd))[lane])
                 });
-                let value = if scaling.metric.is_squared() { score.max(0.0).sqrt() } else { score };
-                shares.push(share_used(distances[row][center], value, lower, upper));
-            }),
-            PackedCenters::Panels(panels) => {
-                let encoded = context.encoded_block(0..list.len(), &list, &mut scratch).unwrap();
-                for (&row, distances) in list.iter().zip(distances) {
-                    let mut scores = [Zeroable::zeroed()];
-                    panels.score(&encoded, &[row], 0..1, &mut scores);
-                    let meta = &encoded.metas[row as usize];
-                    let score = scores[0][0].0[0];
-                    let lower =
-                        vectorized!(exec.cpu, |simd| panels.lower_in_panel(simd, 0, &scores[0][0])[0]);
-                    let value = if scaling.metric.is_squared() { score.max(0.0).sqrt() } else { score };
-                    let upper = panels.upper_bound(0, score, meta);
-                    shares.push(share_used(distances[center], value, lower - meta.error, upper + meta.error));
-                }
-            }
-            PackedCenters::None => unreachable!("every case has a filter"),
+                shares.push(share_used(distances[row][center], root(score), lower, upper));
+            });
+        } else {
+            score_all_by_panels(context, alone, |block, row, scores| {
+                let (meta, score) = (&block.rows.metas[row as usize], scores[0].0[0]);
+                let lower =
+                    vectorized!(exec.cpu, |simd| block.lower_in_panel(simd, 0, &scores[0])[0]) - meta.error;
+                let upper = block.upper_bound(0, score, meta) + meta.error;
+                shares.push(share_used(distances[row as usize][center], root(score), lower, upper));
+            });
         }
     }
     shares
@@ -332,41 +295,45 @@ fn shares_used(context: SearchContext, centers: &Centers, distances: &[Vec<f64>]
 /// A bound that no case comes near could be wrong unnoticed. docs/error-budgets.md quotes what this prints.
 #[test]
 fn the_hard_cases_come_near_each_bound() {
-    for (encoding, at_least) in [
-        (Encoding::F32Tiles, 0.25),
-        (Encoding::Int16Tiles, 0.9),
-        (Encoding::F32Panels, 0.25),
-        (Encoding::Int8, 0.9),
-        (Encoding::Sparse, 0.25),
-    ] {
-        let nearest = Cell::new(0.0);
-        for_each_case(&[encoding], |context, centers, distances, _| {
-            nearest.set(shares_used(context, centers, distances).into_iter().fold(nearest.get(), f64::max));
-        });
-        println!("{encoding:?}: {:.4} of the bound", nearest.get());
-        assert!((at_least..=1.0).contains(&nearest.get()), "{encoding:?}");
+    let nearest = RefCell::new(BTreeMap::new());
+    for_each_case(
+        |encoding| encoding != Encoding::NONE,
+        |context, centers, distances, _| {
+            let mut nearest = nearest.borrow_mut();
+            let so_far = nearest.entry(context.encoded_rows.encoding.name).or_insert(0.0);
+            *so_far = shares_used(context, centers, distances).into_iter().fold(*so_far, f64::max);
+        },
+    );
+    for name in Encoding::names() {
+        let (share, at_least) =
+            (nearest.borrow()[name], if encoding_named(name).is_quantized { 0.9 } else { 0.25 });
+        println!("{name}: {share:.4} of the bound");
+        assert!((at_least..=1.0).contains(&share), "{name}");
     }
 }
 
 #[test]
 fn bounds_on_a_cost_leave_room_for_the_referees_rounding() {
-    for_each_case(&[Encoding::None], |context, centers, distances, ordinary| {
-        let (scaling, mut referee): (&Scaling, _) =
-            (context.scaling, Referee::new(context.rows, centers, context.exec));
-        for (row, distances) in distances.iter().enumerate() {
-            referee.load(row).unwrap();
-            for (center, &distance) in distances.iter().enumerate() {
-                let cost = referee.cost(center).unwrap();
-                let above = f64::from(scaling.upper_bound(cost));
-                let below = f64::from(scaling.lower_bound(cost));
-                let lower_from_upper = f64::from(scaling.lower_from_upper(scaling.upper_bound(cost)));
-                let spare = distance * power_of_two(-22);
-                assert_eq!(scaling.distance(cost), distance);
-                assert!(above > distance + spare && below.max(lower_from_upper) < distance - spare);
-                assert!(!ordinary || above - below.min(lower_from_upper) < 2e-4 * distance.max(10.0));
+    for_each_case(
+        |encoding| encoding == Encoding::NONE,
+        |context, centers, distances, ordinary| {
+            let (scaling, mut referee): (&Scaling, _) =
+                (context.scaling, Referee::new(context.rows, centers, context.exec));
+            for (row, distances) in distances.iter().enumerate() {
+                referee.load(row).unwrap();
+                for (center, &distance) in distances.iter().enumerate() {
+                    let cost = referee.cost(center).unwrap();
+                    let above = f64::from(scaling.upper_bound(cost));
+                    let below = f64::from(scaling.lower_bound(cost));
+                    let lower_from_upper = f64::from(scaling.lower_from_upper(scaling.upper_bound(cost)));
+                    let spare = distance * power_of_two(-22);
+                    assert_eq!(scaling.distance(cost), distance);
+                    assert!(above > distance + spare && below.max(lower_from_upper) < distance - spare);
+                    assert!(!ordinary || above - below.min(lower_from_upper) < 2e-4 * distance.max(10.0));
+                }
             }
-        }
-    });
+        },
+    );
 }
 
 #[test]
@@ -381,14 +348,14 @@ fn equal_centres_beyond_all_room_for_candidates() {
     let context = SearchContext {
         rows,
         scaling,
-        encoded_rows: &EncodedRows::new(Encoding::Int8, rows, scaling, 0, exec).unwrap(),
+        encoded_rows: &EncodedRows::uncached(encoding_named("int8"), rows).unwrap(),
         exec,
     };
-    let grouping = Search::grouping(&context, &centers).unwrap();
+    let index = Index::new(scaling, SlotOrder::Fastest);
     let list = Vec::from_iter(0..256);
     let mut referee = Referee::new(rows, &centers, exec);
     let mut judge = Referee::new(rows, &centers, exec);
-    let search = Search::new(context, &centers, &grouping).unwrap();
+    let search = index.search(context, &centers).unwrap();
     let mut unbounded = 0;
     let outcome = search.nearest(&mut SearchScratch::default(), &mut referee, 0..256, &list, |row, found| {
         let expected = judge.load(row).and_then(|()| judge.nearest()).unwrap();
@@ -460,9 +427,14 @@ fn an_index_in_a_score_spoils_no_more_than_is_allowed_for() {
 /// Rounding seldom comes near this bound and the next, so each is held to what its proof needs.
 #[test]
 fn row_metadata_covers_the_rounding_of_the_expanded_square() {
-    let scaling = scaling_of(&noise((2, 100), 1.0), Metric::Euclidean);
-    let entries = Vec::from_iter((0..60).map(|column| Entry { column, value: 0.5 }));
-    let meta = sparse_meta(&scaling, &entries);
+    let data = Array2::from_shape_fn((1, 1000), |(_, column)| if column < 60 { 0.5 } else { 0.0 });
+    let (compressed, exec) = (Compressed::new(data.view()), &Executor::single_threaded(config()));
+    let rows = &Rows::new(compressed.matrix(), Metric::Euclidean, None);
+    let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
+    let encoded_rows = &EncodedRows::uncached(encoding_named("sparse"), rows).unwrap();
+    let mut meta = RowMeta::default();
+    let context = SearchContext { rows, scaling, encoded_rows, exec };
+    score_all_by_panels(context, &centers_of(data.view()), |block, _, _| meta = block.rows.metas[0]);
     let l1_norm = 30.0 * scaling.scale as f32;
     let squares = l1_norm * l1_norm / 60.0;
     let rounding = 3.0 * 64.0 * f32::EPSILON;
@@ -476,39 +448,24 @@ fn row_metadata_covers_the_rounding_of_the_expanded_square() {
 #[test]
 fn the_quantization_error_covers_the_rounding_of_its_own_sum() {
     let scaling = scaling_of(&noise((2, 4096), 1.0), Metric::Euclidean);
-    let quantized = int8::Quantized { quant_step: 1.0, squared_length: 0.0, squared_error: 1e12 };
-    let error = quantization_error(fearless_simd::Fallback::new(), &scaling, &[0.0; 16], &quantized);
+    let error = quantization_error(fearless_simd::Fallback::new(), &scaling, &[0.0; 16], 1e12);
     assert!(error >= 1e6 * (1.0 + 4096.0 * f32::EPSILON));
 }
 
 /// Centres at -3 and 7 on a line, and a row that is encoded at 1. Within an error of 1, it may tie at 2.
 #[test]
 fn a_candidate_is_dropped_only_if_the_rows_error_cannot_make_a_tie() {
-    let data = noise((2, 1), 1.0);
-    let exec = &Executor::single_threaded(config());
-    let metric = Metric::Euclidean;
-    let rows = &Rows::new(Matrix::F64(data.view()), metric, None);
-    let scaling = &scaling_of(&data, metric);
-    let encoded_rows = &EncodedRows::new(Encoding::F32Panels, rows, scaling, 0, exec).unwrap();
-    let grouping = Grouping::by_index(2).unwrap();
-    let mut panels = Panels::new(
-        &SearchContext { rows, scaling, encoded_rows, exec },
-        &centers_of(data.view()),
-        &grouping,
-    )
-    .unwrap();
     for unit in [1.0 / 64.0, 1.0, 64.0] {
-        panels.lengths[0][..2].copy_from_slice(&[3.0 * unit, 7.0 * unit]);
+        let lengths = [3.0 * unit, 7.0 * unit];
         let left = |error: f32| {
             let candidate = |slot, distance: f32| Candidate {
                 slot,
                 lower: distance * unit,
-                upper: (distance + 2.0 * error) * unit,
-                rest: 0.0,
-                next: END,
+                cutoff: (distance + 2.0 * error) * unit,
+                rest_of_group: 0.0,
             };
             let mut candidates = vec![candidate(1, 6.0), candidate(0, 4.0)];
-            drop_beaten(&panels, error * unit, &mut candidates, 0);
+            drop_beaten(&lengths, error * unit, &mut candidates, 0);
             Vec::from_iter(candidates.iter().map(|candidate| candidate.slot))
         };
         assert_eq!((left(1.0), left(0.99)), (vec![1, 0], vec![0]));

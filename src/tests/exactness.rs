@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::oracle::{self, METRICS};
-use super::tools::{fit_matrix, fit_source, seeded};
+use super::tools::{config, fit_matrix, fit_source, seeded};
 use crate::api::call::Call;
 use crate::api::kmeans::KMeans;
 use crate::assign::algorithm::Algorithm::{
@@ -17,6 +17,7 @@ use crate::assign::algorithm::Algorithm::{
 use crate::data::matrix::Matrix;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::kernel::Cpu;
+use crate::search::codec::Encoding;
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -68,6 +69,7 @@ proptest! {
         n_features in select(&[1, 2, 3, 4, 7, 13, 16, 17, 40, 70][..]),
         k in select(&[1, 2, 5, 17, 50][..]),
         weighted: bool,
+        codec in proptest::option::of(select(Vec::from_iter(Encoding::names()))),
         seed: u64,
     ) {
         let mut rng = StdRng::seed_from_u64(seed);
@@ -83,7 +85,7 @@ proptest! {
                 }
                 let kmeans = KMeans::new(k).metric(metric).algorithm(algorithm);
                 let kmeans = kmeans.start(start.view()).max_iter(4).tol(0.0);
-                let config = RuntimeConfig { cpu, check: CheckMode::Audit };
+                let config = RuntimeConfig { cpu, check: CheckMode::Audit, codec };
                 let matrix = Matrix::F64(data.view());
                 let fit = fit_matrix(&kmeans, config, matrix, weighted.then_some(&weights))?;
                 let found = (fit.centers, bytemuck::cast_vec(fit.labels), fit.passes);
@@ -100,13 +102,16 @@ fn seeding_and_threads_equal_the_referee_alone() {
         KINDS.into_iter().zip([(70, 60), (2, 64), (13, 9), (3, 12), (40, 20), (90, 40), (100, 33)])
     {
         let data = rows(kind, (2500, n_features), &mut rng).mapv(|value| value as f32);
-        let fit = |cpu, check, n_threads| {
+        let fit = |cpu, check, codec, n_threads| {
             let kmeans = KMeans::new(k).max_iter(6).n_threads(n_threads);
-            fit_matrix(&kmeans, RuntimeConfig { cpu, check }, Matrix::F32(data.view()), None).unwrap()
+            fit_matrix(&kmeans, RuntimeConfig { cpu, check, codec }, Matrix::F32(data.view()), None).unwrap()
         };
-        let expected = fit(Cpu::best(None).unwrap(), CheckMode::Referee, 1);
+        let expected = fit(Cpu::best(None).unwrap(), CheckMode::Referee, None, 1);
         for (cpu, n_threads) in Cpu::available().zip([3, 2, 1, 2]) {
-            assert_eq!(fit(cpu, CheckMode::Off, n_threads), expected, "{kind:?} on {}", cpu.name());
+            assert_eq!(fit(cpu, CheckMode::Off, None, n_threads), expected, "{kind:?} on {}", cpu.name());
+        }
+        for codec in Encoding::names() {
+            assert_eq!(fit(config().cpu, CheckMode::Off, Some(codec), 2), expected, "{kind:?} with {codec}");
         }
     }
 }
@@ -115,7 +120,7 @@ fn seeding_and_threads_equal_the_referee_alone() {
 #[test]
 fn hamerlys_half_gaps_and_tightening_equal_the_oracle() {
     let mut rng = StdRng::seed_from_u64(0);
-    let config = RuntimeConfig { cpu: Cpu::best(None).unwrap(), check: CheckMode::Audit };
+    let config = RuntimeConfig { check: CheckMode::Audit, ..config() };
     for (kind, metric) in KINDS.into_iter().zip(METRICS.into_iter().cycle()) {
         for (n_rows, n_features, k) in [(700, 2, 5), (150, 70, 64)] {
             let data = rows(kind, (n_rows, n_features), &mut rng);
@@ -139,11 +144,31 @@ fn tiles_sorted_by_label_equal_the_referee_alone() {
         let kmeans = KMeans::new(128).metric(metric).algorithm(Tiles).max_iter(4).tol(0.0);
         let kmeans = kmeans.start((data.select(Axis(0), &Vec::from_iter(0..128)) * 1.01).view());
         let fit = |check| {
-            let config = RuntimeConfig { cpu: cpus[index % cpus.len()], check };
+            let config = RuntimeConfig { cpu: cpus[index % cpus.len()], check, codec: None };
             Call { config, ..kmeans.call()? }.with_source(Matrix::F64(data.view()), None, |source| {
                 Ok((fit_source(&kmeans, source)?, source.diagnostics().unwrap().sorted_by_label))
             })
         };
         assert_eq!(fit(CheckMode::Audit).unwrap(), (fit(CheckMode::Referee).unwrap().0, true), "{kind:?}");
+    }
+}
+
+/// The rows suit neither layout's codes, and are many and wide enough for the timed trial.
+#[test]
+fn a_pinned_codec_is_neither_timed_nor_dropped() {
+    let mut data = rows(Kind::Blobs, (4096, 64), &mut StdRng::seed_from_u64(0));
+    data.column_mut(0).mapv_inplace(|value| value.floor() * 1e5);
+    let kmeans = KMeans::new(128).start(data.select(Axis(0), &Vec::from_iter(0..128)).view()).max_iter(2);
+    let chosen = |codec| {
+        let call = Call { config: RuntimeConfig { codec, ..config() }, ..kmeans.call().unwrap() };
+        let encoding = call.with_source(Matrix::F64(data.view()), None, |source| {
+            fit_source(&kmeans, source)?;
+            Ok(source.diagnostics().unwrap().encoding)
+        });
+        encoding.unwrap()
+    };
+    assert!(!chosen(None).is_quantized);
+    for name in Encoding::names().filter(|&name| name != "sparse") {
+        assert_eq!(chosen(Some(name)).name, name);
     }
 }

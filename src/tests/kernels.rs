@@ -1,30 +1,29 @@
 //! Every kernel, on every back end, at every length and tail, against plain scalar code.
 
-use bytemuck::{Zeroable, cast_slice};
+use bytemuck::cast_slice;
 use ndarray::{Array2, s};
 use rand::prelude::*;
 
 use super::oracle::{self, METRICS, raw_metrics};
-use super::tools::{centers_of, search_all};
+use super::tools::{centers_of, config, score_all_by_panels, search_all};
 use crate::data::centers::Centers;
 use crate::data::matrix::Matrix;
 use crate::data::row_reader::RowReader;
 use crate::data::rows::{RowSet, Rows};
-use crate::exec::config::{CheckMode, RuntimeConfig};
+use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::Executor;
 use crate::kernel::float64::{self, Points, padded};
 use crate::kernel::int8::{self, Products, Quad};
-use crate::kernel::int16::{self, HEADER, QUANT_STEP, SQUARED_LENGTH};
+use crate::kernel::int16;
+use crate::kernel::pairs::{Int8Pairs, Pairing};
 use crate::kernel::products::products;
 use crate::kernel::scan::{RowList, lookup, table_len};
-use crate::kernel::tile::{Batch, CenterWords, Line, TILE, Visit};
+use crate::kernel::tile::{Batch, CenterWords, HEADER, Line, QUANT_STEP, SQUARED_LENGTH, TILE, Visit};
 use crate::kernel::{Cpu, Lookahead, vectorized};
+use crate::search::codec::Encoding;
 use crate::search::context::SearchContext;
-use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
-use crate::search::encoding::Encoding;
-use crate::search::grouping::Grouping;
-use crate::search::pairs::{PairCenters, with_pairing};
-use crate::search::panels::Panels;
+use crate::search::encoded_rows::EncodedRows;
+use crate::search::panels::pairs::PairCenters;
 use crate::source::prepared::PreparedData;
 
 fn lengths() -> impl Iterator<Item = usize> {
@@ -71,7 +70,7 @@ fn the_referee_has_the_bits_of_the_contract() {
 #[test]
 fn rows_read_where_they_lie_cost_the_bits_of_the_contract() {
     for (cpu, n_features) in Cpu::available().flat_map(|cpu| lengths().map(move |length| (cpu, length))) {
-        let exec = Executor::single_threaded(RuntimeConfig { cpu, check: CheckMode::Off });
+        let exec = Executor::single_threaded(RuntimeConfig { cpu, ..config() });
         let mut narrow = random((40, n_features)).mapv(|value| value as f32);
         let centers = centers_of(narrow.mapv(f64::from).view());
         // A read that runs into the next row must not show.
@@ -155,7 +154,12 @@ fn check_products<S: Products>(simd: S, len: usize, rng: &mut StdRng) {
                 assert_eq!(product, expected(row, center), "a panel of {len} features");
                 for (row, center) in row.as_chunks().0.iter().zip(center.as_chunks().0) {
                     let product: i32 = simd.add_products([1; 8], row, center).iter().sum();
-                    assert_eq!(product - 8 - int8::offset_product(simd, center), expected(row, center));
+                    assert_eq!(
+                        product
+                            - 8
+                            - Int8Pairs::offset_product(simd, &bytemuck::cast::<_, [f32; 8]>(*center)),
+                        expected(row, center)
+                    );
                 }
             }
         }
@@ -235,10 +239,10 @@ fn int16_scores_are_those_of_exact_products() {
 
 /// Shows `check` a search context in each encoding, with centres and the true distances from
 /// each row to them.
-fn for_each_context(encodings: &[Encoding], check: impl Fn(SearchContext, &Centers, &[Vec<f64>])) {
+fn for_each_context(is_tested: fn(Encoding) -> bool, check: impl Fn(SearchContext, &Centers, &[Vec<f64>])) {
     for (cpu, n_features) in Cpu::available().flat_map(|cpu| lengths().map(move |length| (cpu, length))) {
         let n_rows = 1 + n_features % 37;
-        let exec = &Executor::single_threaded(RuntimeConfig { cpu, check: CheckMode::Off });
+        let exec = &Executor::single_threaded(RuntimeConfig { cpu, ..config() });
         let points = random((n_rows + 1 + n_features * 7 % 67, n_features));
         let data = points.slice(s![..n_rows, ..]);
         let centers = points.slice(s![n_rows.., ..]);
@@ -250,10 +254,9 @@ fn for_each_context(encodings: &[Encoding], check: impl Fn(SearchContext, &Cente
                 centers.iter().map(|center| scaling.distance(oracle::cost(metric, row, center))).collect()
             };
             let distances: Vec<_> = data.rows().into_iter().map(|row| distances(&row.to_vec())).collect();
-            for &encoding in encodings.iter().filter(|&&encoding| {
-                metric.is_squared()
-                    || !matches!(encoding, Encoding::Int8 | Encoding::Int16Tiles | Encoding::Sparse)
-            }) {
+            for encoding in
+                Encoding::all().filter(|&encoding| is_tested(encoding) && (encoding.supports)(rows))
+            {
                 let encoded_rows =
                     &EncodedRows::new(encoding, rows, scaling, n_features % 2 * usize::MAX, exec).unwrap();
                 check(SearchContext { rows, scaling, encoded_rows, exec }, &centers, &distances);
@@ -265,7 +268,7 @@ fn for_each_context(encodings: &[Encoding], check: impl Fn(SearchContext, &Cente
 #[test]
 fn every_search_finds_the_nearest_centre_and_true_bounds() {
     for_each_context(
-        &[Encoding::None, Encoding::F32Tiles, Encoding::Int16Tiles, Encoding::F32Panels, Encoding::Int8],
+        |_| true,
         |context, centers, distances| {
             search_all(context, centers, |row, found| {
                 let mut ranked: Vec<(f64, u32)> = distances[row].iter().copied().zip(0..).collect();
@@ -280,37 +283,29 @@ fn every_search_finds_the_nearest_centre_and_true_bounds() {
 
 #[test]
 fn panels_and_pairs_bound_every_distance_closely() {
-    for_each_context(&[Encoding::F32Panels, Encoding::Int8], |context, centers, distances| {
-        let grouping = Grouping::by_index(centers.len()).unwrap();
-        let list = Vec::from_iter(0..distances.len() as u32);
-        let panels = Panels::new(&context, centers, &grouping).unwrap();
-        let mut scratch = EncodeScratch::default();
-        let encoded = context.encoded_block(0..list.len(), &list, &mut scratch).unwrap();
-        let pair_centers = PairCenters::new(&panels, encoded.stride, context.exec).unwrap();
-        let mut scores = vec![Zeroable::zeroed(); centers.len().div_ceil(16)];
-        for rows in list.chunks(16) {
-            panels.score(&encoded, rows, 0..scores.len(), &mut scores);
-            for (lane, &row) in rows.iter().enumerate() {
-                let meta = &encoded.metas[row as usize];
-                let distances = &distances[row as usize];
-                for (slot, &distance) in distances.iter().enumerate() {
-                    let mut four_rows = [0; 4];
-                    let mut four_slots = [0; 4];
-                    four_rows[slot % 4] = row;
-                    four_slots[slot % 4] = slot as u32;
-                    let paired = with_pairing!(panels, |simd, P| {
-                        pair_centers.with(encoded).score::<_, P>(simd, four_rows, four_slots).0[slot % 4]
-                    });
-                    for score in [scores[slot / 16][lane].0[slot % 16], paired] {
-                        let excess = f64::from(panels.upper_bound(slot, score, meta) + meta.error) - distance;
-                        let error = f64::from(
-                            panels.errors.as_flattened()[slot] + meta.error + meta.rounding_margin.sqrt(),
-                        );
-                        assert!((0.0..=2.0 * error + 1e-3 * distance).contains(&excess));
-                    }
+    for_each_context(Encoding::has_panels, |context, centers, distances| {
+        let mut pair_centers = None;
+        score_all_by_panels(context, centers, |block, row, scores| {
+            let pair_centers =
+                pair_centers.get_or_insert_with(|| PairCenters::new(&context, block.panels).unwrap());
+            assert_eq!(pair_centers.is_some(), context.encoded_rows.encoding.scores_pairs());
+            let meta = &block.rows.metas[row as usize];
+            for (slot, &distance) in distances[row as usize].iter().enumerate() {
+                let paired = pair_centers.as_ref().map(|pair_centers| {
+                    let (mut slots, mut scored) = ([0; 4], [[[0.0; 4]; 2]]);
+                    slots[slot % 4] = slot as u32;
+                    pair_centers.score(block, (&[row], &[slots]), &mut scored);
+                    scored[0][0][slot % 4]
+                });
+                for score in paired.into_iter().chain([scores[slot / 16].0[slot % 16]]) {
+                    let excess = f64::from(block.upper_bound(slot, score, meta) + meta.error) - distance;
+                    let error = f64::from(
+                        block.panels.errors.as_flattened()[slot] + meta.error + meta.rounding_margin.sqrt(),
+                    );
+                    assert!((0.0..=2.0 * error + 1e-3 * distance).contains(&excess));
                 }
             }
-        }
+        });
     });
 }
 

@@ -10,6 +10,7 @@ use crate::exec::executor::Executor;
 use crate::kernel::Cpu;
 use crate::metric::Metric;
 use crate::query::codebook::Codebook;
+use crate::search::codec::Encoding;
 
 fn by_oracle(metric: Metric, rows: &Array2<f64>, centers: &Array2<f64>) -> Vec<Vec<u32>> {
     let ranked = |row: &[f64]| {
@@ -35,8 +36,9 @@ fn the_nearest_centres_are_the_oracles() {
         let centers = concatenate![Axis(0), data.slice(s![20.., ..]), twins];
         for metric in raw_metrics() {
             let expected = by_oracle(metric, &rows, &centers);
-            for cpu in Cpu::available() {
-                let exec = &Executor::single_threaded(RuntimeConfig { cpu, ..config() });
+            let pinned = Encoding::names().map(|name| (config().cpu, Some(name)));
+            for (cpu, codec) in Cpu::available().map(|cpu| (cpu, None)).chain(pinned) {
+                let exec = &Executor::single_threaded(RuntimeConfig { cpu, codec, ..config() });
                 let codebook = Codebook::new(Matrix::F64(centers.view()), metric, exec).unwrap();
                 let matrices =
                     [Matrix::F64(rows.view()), Matrix::F64(rows.slice(s![..1, ..])), compressed.matrix()];
@@ -48,7 +50,7 @@ fn the_nearest_centres_are_the_oracles() {
                     let mut distances = vec![0.0_f64; labels.len()];
                     codebook.nearest(matrix, count, &mut labels, &mut distances, exec).unwrap();
                     for (found, expected) in labels.chunks(count).zip(&expected) {
-                        assert_eq!(found, &expected[..count], "{metric:?} on {}", cpu.name());
+                        assert_eq!(found, &expected[..count], "{metric:?} with {codec:?} on {}", cpu.name());
                     }
                 }
             }

@@ -19,12 +19,18 @@ use crate::exact::referee::Referee;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::exec::executor::Executor;
 use crate::kernel::Cpu;
+use crate::kernel::panel::Scores;
+use crate::search::codec::Encoding;
 use crate::search::context::SearchContext;
-use crate::search::search::{Assignment, Search, SearchScratch};
+use crate::search::encoded_rows::EncodeScratch;
+use crate::search::index::{Index, SlotOrder};
+use crate::search::panels::block::PanelBlock;
+use crate::search::panels::scan::{BATCH_ROWS, PanelScan};
+use crate::search::sink::nearest::{Assignment, SearchScratch};
 use crate::source::local::LocalSource;
 
 pub fn config() -> RuntimeConfig {
-    RuntimeConfig { cpu: Cpu::available().next().unwrap(), check: CheckMode::Off }
+    RuntimeConfig { cpu: Cpu::available().next().unwrap(), check: CheckMode::Off, codec: None }
 }
 
 /// The settings of a property test that runs the same cases every time.
@@ -118,11 +124,11 @@ pub fn fit_source(kmeans: &KMeans, source: &mut LocalSource) -> Result<Fitted> {
 
 /// Searches every row, and shows `check` what was found for it. Returns the costs that the referee computed.
 pub fn search_all(context: SearchContext, centers: &Centers, check: impl Fn(usize, Assignment)) -> u64 {
-    let grouping = Search::grouping(&context, centers).unwrap();
+    let index = Index::new(context.scaling, SlotOrder::Fastest);
     let list = Vec::from_iter(0..context.rows.len() as u32);
     let mut scratch = SearchScratch::default();
     let mut referee = Referee::new(context.rows, centers, context.exec);
-    let search = Search::new(context, centers, &grouping).unwrap();
+    let search = index.search(context, centers).unwrap();
     let mut reported = 0;
     let outcome = search.nearest(&mut scratch, &mut referee, 0..list.len(), &list, |row, found| {
         check(row, found);
@@ -130,4 +136,35 @@ pub fn search_all(context: SearchContext, centers: &Centers, check: impl Fn(usiz
     });
     assert_eq!((outcome, reported), (Ok(()), list.len()));
     referee.evaluations
+}
+
+pub fn encoding_named(name: &str) -> Encoding {
+    Encoding::all().find(|encoding| encoding.name == name).unwrap()
+}
+
+/// Scores every row against panels of all centres. Shows `check` each row's number, and its scores for each
+/// panel.
+pub fn score_all_by_panels(
+    context: SearchContext,
+    centers: &Centers,
+    mut check: impl FnMut(&PanelBlock, u32, &[Scores]),
+) {
+    let index = Index::new(context.scaling, SlotOrder::ByNumber);
+    let panels = index.search(context, centers).unwrap().panels().unwrap();
+    let (list, scratch) = (Vec::from_iter(0..context.rows.len() as u32), &mut EncodeScratch::default());
+    let block = &PanelBlock::new(&context, panels, 0..list.len(), &list, scratch).unwrap();
+    let (all, poller) = (0..panels.n_panels(), &mut context.exec.poller());
+    let outcome =
+        PanelScan::default().run::<BATCH_ROWS>(block, &list, all.clone(), poller, |rows, scores| {
+            for (lane, &row) in rows.iter().enumerate() {
+                check(block, row, &Vec::from_iter(scores.iter().map(|scores| scores[lane])));
+            }
+            Ok(())
+        });
+    // A codec has another loop for a single row.
+    let single = PanelScan::default().run::<1>(block, &list[..1], all, poller, |_, scores| {
+        check(block, 0, scores.as_flattened());
+        Ok(())
+    });
+    assert_eq!((outcome, single), (Ok(()), Ok(())));
 }

@@ -15,6 +15,7 @@ use crate::assign::algorithm::Algorithm;
 use crate::assign::algorithm::Algorithm::{Auto, Drake, Elkan8, Hamerly, KdTree, PKMeans, Yinyang};
 use crate::base::error::{Error, Result};
 use crate::data::matrix::Matrix;
+use crate::data::rows::RowSet;
 use crate::data::rows::Rows;
 use crate::data::selection::Selection;
 use crate::data::stats::Stats;
@@ -23,9 +24,8 @@ use crate::driver::refine::mean_variance;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
-use crate::search::context::SearchContext;
+use crate::search::choose::{CodecChooser, Use};
 use crate::search::encoded_rows::{EncodeScratch, EncodedRowsCache};
-use crate::search::encoding::Encoding;
 use crate::seed::init::Init;
 use crate::source::local::LocalSource;
 use crate::update::rule::Center;
@@ -205,9 +205,9 @@ fn the_cache_tells_two_views_of_one_length_apart() {
         let mut cache = EncodedRowsCache::default();
         let mut first_word = |selection: &Selection| {
             let rows = &rows.view(selection);
-            let encoded_rows = cache.get(Encoding::F32Panels, rows, scaling, usize::MAX, exec)?;
-            let context = SearchContext { rows, scaling, encoded_rows, exec };
-            Result::Ok(context.encoded_block(0..1, &[0], &mut EncodeScratch::default())?.row(0)[0])
+            let encoding = CodecChooser::default().choose(Use::Coordinates, rows, exec);
+            let context = cache.context(encoding, rows, scaling, usize::MAX, exec)?;
+            Result::Ok(context.tiles(RowSet::Range(0..1), &mut EncodeScratch::default())?[0].0[0])
         };
         let halves = [rows.select((0..32).collect(), exec)?, rows.select((32..64).collect(), exec)?];
         let words = [first_word(&halves[0])?, first_word(&halves[1])?, first_word(&halves[1])?];

@@ -17,30 +17,26 @@ use crate::data::point_buffer::{PointBuffer, rows_per_buffer};
 use crate::data::rows::RowSet;
 use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exact::referee::Referee;
-use crate::exec::config::CheckMode;
 use crate::exec::executor::blocks;
 use crate::kernel::float64;
 use crate::kernel::scan::RowList;
 use crate::kernel::vectorized;
 use crate::metric::Metric;
 use crate::metric::cosine::ZERO_ROW_COST;
+use crate::search::choose::{CodecChooser, MAX_UNFILTERED_VALUES, Use};
 use crate::search::context::SearchContext;
 use crate::search::encoded_rows::EncodedRows;
-use crate::search::encoding::Encoding;
-use crate::search::grouping::Grouping;
-use crate::search::policy::EncodingPolicy;
-use crate::search::search::{Search, SearchScratch};
+use crate::search::index::{Index, SlotOrder};
+use crate::search::sink::nearest::SearchScratch;
 use crate::source::local::LocalSource;
 
-/// Up to so many values in all means, computing every distance is faster than a filter.
-const MAX_UNFILTERED_VALUES: usize = 2048;
 /// The most rows whose distances to one mean are computed at once.
 const PART: usize = 128;
 /// The most sparse means that are indexed at once.
 const INDEXED_MEANS: usize = 1024;
 
 /// A row's mean squared distance to group `j` is `|x - mean[j]|^2 * slopes[j] + offsets[j]`.
-struct Lines {
+struct Coefficients {
     slopes: Vec<f64>,
     offsets: Vec<f64>,
 }
@@ -56,30 +52,36 @@ impl Labelled<'_> {
         let LocalSource { rows, stats, exec, .. } = *self.source;
         if are_mostly_zero(&rows, exec)? {
             let means = sparse_means(&rows, self.labels, self.sizes.len(), exec)?;
-            let lines = &self.lines(means.iter().map(|mean| (mean.size, mean.sum_of_squares)))?;
-            return self.by_sparse_means(&means, lines, silhouettes);
+            let coefficients =
+                &self.coefficients(means.iter().map(|mean| (mean.size, mean.sum_of_squares)))?;
+            return self.by_sparse_means(&means, coefficients, silhouettes);
         }
         let groups = Groups::new(rows, stats, self.labels, self.sizes.len(), exec)?;
-        let lines = &self.lines(groups.sizes().zip(groups.sums_of_squares()?))?;
+        let coefficients = &self.coefficients(groups.sizes().zip(groups.sums_of_squares()?))?;
         if groups.means.values().len() <= MAX_UNFILTERED_VALUES {
-            self.by_all_means(&groups.means, lines, silhouettes)
+            self.by_all_means(&groups.means, coefficients, silhouettes)
         } else {
-            self.by_filter(&groups.means, lines, silhouettes)
+            self.by_filter(&groups.means, coefficients, silhouettes)
         }
     }
 
-    /// From each group's number of active rows, and their sum of squares.
-    fn lines(&self, groups: impl Iterator<Item = (f64, f64)>) -> Result<Lines> {
-        let mut lines =
-            Lines { slopes: filled(self.sizes.len(), 0.0)?, offsets: filled(self.sizes.len(), 0.0)? };
+    /// `groups` gives each group's number of rows that are not zero, and their sum of squares.
+    fn coefficients(&self, groups: impl Iterator<Item = (f64, f64)>) -> Result<Coefficients> {
+        let mut coefficients =
+            Coefficients { slopes: filled(self.sizes.len(), 0.0)?, offsets: filled(self.sizes.len(), 0.0)? };
         for (group, ((active, squares), size)) in groups.zip(self.sizes).enumerate() {
-            lines.slopes[group] = active / size;
-            lines.offsets[group] = (squares + (size - active) * 2.0 * ZERO_ROW_COST) / size;
+            coefficients.slopes[group] = active / size;
+            coefficients.offsets[group] = (squares + (size - active) * 2.0 * ZERO_ROW_COST) / size;
         }
-        Ok(lines)
+        Ok(coefficients)
     }
 
-    fn by_sparse_means(&self, means: &[SparseMean], lines: &Lines, silhouettes: &mut [f64]) -> Result<()> {
+    fn by_sparse_means(
+        &self,
+        means: &[SparseMean],
+        coefficients: &Coefficients,
+        silhouettes: &mut [f64],
+    ) -> Result<()> {
         let LocalSource { ref rows, exec, .. } = *self.source;
         let mut points = SparsePoints::new(rows.n_features())?;
         // Each row's mean distance to its own group, and the least to any other.
@@ -104,7 +106,8 @@ impl Labelled<'_> {
                         for (group, squared) in groups.clone().zip(&*squared) {
                             let least =
                                 if group == self.labels[row] as usize { &mut *own } else { &mut *nearest };
-                            *least = least.min(squared * lines.slopes[group] + lines.offsets[group]);
+                            *least =
+                                least.min(squared * coefficients.slopes[group] + coefficients.offsets[group]);
                         }
                     }
                     Ok(())
@@ -114,8 +117,13 @@ impl Labelled<'_> {
         exec.par_fill(silhouettes, |row| self.silhouette(row, found[row][0], found[row][1]))
     }
 
-    /// One mean at a time, with a row to a vector lane.
-    fn by_all_means(&self, means: &Centers, lines: &Lines, silhouettes: &mut [f64]) -> Result<()> {
+    /// One mean at a time, with a row in each vector lane.
+    fn by_all_means(
+        &self,
+        means: &Centers,
+        coefficients: &Coefficients,
+        silhouettes: &mut [f64],
+    ) -> Result<()> {
         let LocalSource { ref rows, exec, .. } = *self.source;
         let size = rows_per_buffer(rows.n_features()).min(PART);
         let tasks = blocks(0..rows.len(), 16 * size).zip(silhouettes.chunks_mut(16 * size));
@@ -127,7 +135,7 @@ impl Labelled<'_> {
                 let [mut squared, mut own, mut nearest] = [[f64::INFINITY; PART]; 3];
                 for (group, mean) in means.iter().enumerate() {
                     float64::costs_to(exec.cpu, Metric::SqEuclidean, points, mean, &mut squared);
-                    let (slope, offset) = (lines.slopes[group], lines.offsets[group]);
+                    let (slope, offset) = (coefficients.slopes[group], coefficients.offsets[group]);
                     vectorized!(exec.cpu, |_simd| {
                         for ((&label, squared), (own, nearest)) in
                             labels.iter().zip(&squared).zip(own.iter_mut().zip(&mut nearest))
@@ -147,18 +155,15 @@ impl Labelled<'_> {
         Ok(())
     }
 
-    /// The referee gets a row's own group, the other of the least lower bound, and any whose bound is below that.
-    fn by_filter(&self, means: &Centers, lines: &Lines, silhouettes: &mut [f64]) -> Result<()> {
+    /// The referee computes the distances to a row's own group, to the other group with the least lower
+    /// bound, and to any group whose bound is below that distance.
+    fn by_filter(&self, means: &Centers, coefficients: &Coefficients, silhouettes: &mut [f64]) -> Result<()> {
         let LocalSource { ref rows, scaling, exec, .. } = *self.source;
-        let encoding = match EncodingPolicy::default().panel_encoding(rows, exec) {
-            _ if exec.check == CheckMode::Referee => Encoding::None,
-            // Codes would leave the referee many more groups.
-            Encoding::Int8 => Encoding::F32Panels,
-            encoding => encoding,
-        };
-        let encoded_rows = &EncodedRows::new(encoding, rows, scaling, 0, exec)?;
+        let encoded_rows =
+            &EncodedRows::uncached(CodecChooser::default().choose(Use::TightBounds, rows, exec), rows)?;
         let context = SearchContext { rows, scaling, encoded_rows, exec };
-        let search = Search::new(context, means, &Grouping::by_index(means.len())?)?;
+        let index = Index::new(scaling, SlotOrder::ByNumber);
+        let search = index.search(context, means)?;
         let unit = scaling.distance_scale.recip();
         let size = context.block_size(means.len()).min(256);
         let tasks = blocks(0..rows.len(), size).zip(silhouettes.chunks_mut(size));
@@ -169,10 +174,10 @@ impl Labelled<'_> {
             let first = block.start;
             let bounds = ensure_len(bounds, means.len())?;
             list.set(0..block.len())?;
-            search.bound_all(scratch, referee, block, list, |offset, lower, referee| {
+            search.lower_bounds(scratch, referee, block, list, |offset, lower, referee| {
                 let (row, own) = (first + offset, self.labels[first + offset] as usize);
                 let lowest = vectorized!(exec.cpu, |_simd| {
-                    let terms = lines.slopes.iter().zip(&lines.offsets);
+                    let terms = coefficients.slopes.iter().zip(&coefficients.offsets);
                     for ((bound, &lower), (slope, offset)) in bounds.iter_mut().zip(&*lower).zip(terms) {
                         let distance = if lower > 0.0 { f64::from(lower) * unit } else { 0.0 };
                         *bound = distance * distance * slope + offset;
@@ -186,7 +191,7 @@ impl Labelled<'_> {
                 }
                 let mut mean_to = |group: usize| {
                     let squared = referee.estimate(group)? / rows.metric.cost_factor();
-                    Result::Ok(squared * lines.slopes[group] + lines.offsets[group])
+                    Result::Ok(squared * coefficients.slopes[group] + coefficients.offsets[group])
                 };
                 let likely = bounds.iter().position(|&bound| bound == lowest).unwrap_or(own);
                 let mut nearest = mean_to(likely)?;

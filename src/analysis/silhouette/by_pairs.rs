@@ -1,7 +1,8 @@
 //! Mean distances to the groups from all pairs of rows.
 //!
-//! The rows are sorted by group and cut into blocks. Each block in turn meets itself and all later blocks, and each
-//! table serves the rows of both, so a pair is computed once. Every row still meets the groups in their order.
+//! The rows are sorted by group and cut into blocks. Each block in turn meets itself and all later blocks,
+//! and each table serves the rows of both, so a pair is computed once. Every row still meets the groups in
+//! their order.
 
 use std::ops::Range;
 
@@ -18,7 +19,8 @@ use crate::update::members::Members;
 struct Tally {
     /// The sum of its distances to the rows of the group that is under way.
     sum: f64,
-    /// Mean distances to all rows of a group. Its own has the row itself among them.
+    /// The mean distance to its own group, which includes the row itself, and the least to any other finished
+    /// group.
     own: f64,
     nearest: f64,
 }
@@ -47,7 +49,8 @@ impl Tally {
     }
 }
 
-/// What a row learns from a later block. Only its first and its last group can have rows in other blocks.
+/// The sums of one row's distances to the groups of a later block. Only the first and the last group of that
+/// block can have rows in other blocks, so the others are finished at once.
 #[derive(Clone, Copy, Default)]
 struct BlockSums {
     first: f64,
@@ -108,7 +111,7 @@ impl Labelled<'_> {
 /// The runs of all blocks.
 struct Runs {
     runs: Vec<Run>,
-    /// Where those of each block begin, and last their number.
+    /// The position in `runs` at which each block begins, and at the end the total.
     starts: Vec<usize>,
     block_size: usize,
 }
@@ -136,7 +139,7 @@ impl Runs {
     }
 }
 
-/// In eight lanes, whose additions overlap.
+/// It adds in eight lanes, so that the additions overlap.
 fn sum(values: &[f64]) -> f64 {
     let (eights, rest) = values.as_chunks::<8>();
     let lanes =

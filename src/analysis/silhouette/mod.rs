@@ -1,3 +1,6 @@
+//! The silhouette of each row. Under squared Euclidean and cosine it follows from the groups' means
+//! ([`by_means`]). Other metrics need all pairs of rows ([`by_pairs`]).
+//!
 //! Rousseeuw, "Silhouettes: a graphical aid to the interpretation and validation of cluster analysis" (1987).
 //!
 //! ```text
@@ -6,7 +9,8 @@
 //! silhouette = (nearest - own) / max(nearest, own), or 0 for a row that is alone
 //! ```
 //!
-//! No table is held beyond one block of rows, and each row's sums are added in an order that the labels alone decide.
+//! Distances are kept for only one block of rows at a time. Each row's sums are added in an order that
+//! depends only on the labels, so threads change no bit.
 
 mod by_means;
 mod by_pairs;
@@ -71,7 +75,8 @@ impl Labelled<'_> {
     }
 }
 
-/// `|x - y|^2` from `|x|^2 + |y|^2` and the `dot` product, or NaN if over ten bits cancel or the sum overflows.
+/// `|x - y|^2` from `|x|^2 + |y|^2` and the `dot` product, or NaN if over ten bits cancel or the sum
+/// overflows.
 #[inline(always)]
 fn expanded_square(squared_lengths: f64, dot: f64) -> f64 {
     let squared = squared_lengths - 2.0 * dot;

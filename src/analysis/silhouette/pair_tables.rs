@@ -1,4 +1,5 @@
-//! The distances from blocks of rows to one other block, the *columns* of their tables.
+//! Tables of distances between blocks of rows, for the silhouette. One block gives the *columns* of all
+//! tables in a step.
 //!
 //! The method depends on the values and not on their storage, so dense and sparse rows give the same bits.
 
@@ -23,7 +24,7 @@ use crate::metric::distance::Distance;
 use crate::metric::{Metric, with_distance};
 use crate::query::codebook::{Codebook, Query};
 use crate::query::transform::Tabulator;
-use crate::search::prepared_centers::PreparedCenters;
+use crate::search::index::{Index, SlotOrder};
 use crate::search::scaling::Scaling;
 
 /// A block has at most this many rows, which is a multiple of the shape of [`products`].
@@ -36,13 +37,14 @@ const ORIGIN_SAMPLE: usize = 15;
 enum Method {
     /// By the non-zeros alone.
     Sparse(SparsePoints),
-    /// Euclidean distances from dot products. The rows are moved to this origin first, so that little cancels.
+    /// Euclidean distances from dot products. The rows are moved to this origin first, so that little
+    /// cancels.
     Products { origin: Vec<f64> },
     /// The referee's kernels.
-    Direct(Box<PreparedCenters>),
+    Direct(Box<Index>),
 }
 
-/// A task's block of rows, and what its table is wanted for.
+/// Takes a block of rows, its table, and that task's output.
 pub(super) type Visit<'a, Output> = &'a (dyn Fn(Range<usize>, &[f64], Output) + Sync);
 
 pub(super) struct PairTables<'a> {
@@ -64,12 +66,13 @@ impl<'a> PairTables<'a> {
         } else if rows.metric == Metric::Euclidean && rows.n_features() > FEW_FEATURES {
             Method::Products { origin: median_of_a_sample(rows, exec)? }
         } else {
-            Method::Direct(Box::new(PreparedCenters::in_scaling(scaling.clone(), exec.cpu)))
+            Method::Direct(Box::new(Index::new(scaling, SlotOrder::ByNumber)))
         };
         Ok(Self { rows, exec, method, block_size })
     }
 
-    /// Gives `visit` each block of the `tasks`, on any thread, with a table that has a row for each of its rows.
+    /// Gives `visit` each block of the `tasks`, on any thread, with a table that has a row for each of its
+    /// rows.
     pub fn for_each<Output: Send>(
         &mut self,
         columns: Range<usize>,
@@ -95,10 +98,10 @@ impl<'a> PairTables<'a> {
                 runner
                     .run(tasks, Default::default, |scratch, block, table| columns.fill(scratch, block, table))
             }
-            Method::Direct(prepared) => {
+            Method::Direct(index) => {
                 let codebook =
                     &Codebook::of(Centers::from_rows(rows, RowSet::Range(columns), exec)?, rows.metric);
-                let tabulator = Tabulator::<f64>::new(Query { rows, codebook, prepared, exec })?;
+                let tabulator = Tabulator::<f64>::new(Query { rows, codebook, index, exec })?;
                 runner.run(
                     tasks,
                     || tabulator.new_thread(),
@@ -207,7 +210,7 @@ struct Panels<'a> {
     rows: &'a Rows<'a>,
     origin: &'a [f64],
     exec: &'a Executor<'a>,
-    /// As they are, for the pairs whose products cancel.
+    /// The columns' rows before centring, for the pairs whose products cancel.
     points: Centers,
     panels: Vec<[f64; 8]>,
     squared_lengths: Vec<f64>,

@@ -1,7 +1,9 @@
-//! A few points by their non-zeros, indexed by column, so that a row meets only those that share a column with it.
+//! A few points by their non-zeros, indexed by column, so that a row meets only those that share a column
+//! with it.
 //!
-//! Distances come from dot products, which cancel where a few columns are far larger than the rest, as a year is beside
-//! TF-IDF. So the columns with the greatest sums of squares are kept whole, and their gaps are squared directly.
+//! Distances come from dot products, which cancel where a few columns are far larger than the rest, as a year
+//! is beside TF-IDF. So the columns with the greatest sums of squares are kept *whole*, as dense columns, and
+//! their differences are squared directly. The other columns are stored as posting lists.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -15,18 +17,19 @@ use crate::kernel::{Cpu, accurate, vectorized};
 use crate::metric::euclidean::sparse_squared;
 
 const WHOLE_COLUMNS: usize = 8;
-/// In place of the start of a column's postings. The end is then its number among the whole columns.
+/// Marks a whole column in `spans`, in place of the start. The end is then its position among the whole
+/// columns.
 const WHOLE: usize = usize::MAX;
 
 pub(super) struct SparsePoints {
-    /// Point after point.
+    /// The non-zeros, point after point, and where each point's end.
     entries: Vec<Entry>,
     ends: Vec<usize>,
-    /// Without the whole columns.
+    /// Each point's squared length, without the whole columns.
     squared_lengths: Vec<f64>,
     /// The values of the whole columns, column after column.
     whole: Vec<f64>,
-    /// The same values, column after column, each with the number of its point.
+    /// The non-zeros again, column after column, each with the number of its point.
     postings: Vec<(u32, f64)>,
     /// For each column, the start and the end of its postings. It is reused, since most of it stays zero.
     spans: Vec<[usize; 2]>,
@@ -125,7 +128,8 @@ impl SparsePoints {
         squared: &mut [f64],
         poller: &mut Poller,
     ) -> Result<()> {
-        // Until the last loop, `squared` holds the dot products, less half of the whole columns' squared gaps.
+        // Until the last loop, `squared` holds the dot products, less half of the whole columns' squared
+        // gaps.
         squared.fill(0.0);
         let mut own_whole = [0.0; WHOLE_COLUMNS];
         for entry in row {

@@ -1,24 +1,26 @@
-//! One block of rows in one pass. Each stage runs over many rows, so that its branches are predictable.
+//! One pass of `elkan8` over a block of rows: it moves the bounds, and searches the rows whose bounds fail.
+//! Each stage runs over many rows, so that its branches are predictable.
 
 use std::ops::Range;
 
 use fearless_simd::{prelude::*, u8x32};
 
-use super::bound_scale::{BoundScale, FAR, TotalDrift};
+use super::byte_bounds::{BoundScale, FAR, TotalDrift};
 use super::candidates::CandidateList;
 use crate::assign::drift::Drift;
 use crate::assign::pass::ThreadState;
 use crate::base::alloc::{ensure_len, reserve};
 use crate::base::error::Result;
 use crate::base::float::ROUND_UP;
-use crate::kernel::panel::Scores;
 use crate::kernel::scan::RowList;
 use crate::kernel::{precondition, vectorized};
 use crate::search::context::SearchContext;
-use crate::search::encoded_rows::EncodedBlock;
-use crate::search::pairs::PairCenters;
-use crate::search::panels::Panels;
-use crate::search::shortlist::Shortlist;
+use crate::search::panels::block::PanelBlock;
+use crate::search::panels::centers::Panels;
+use crate::search::panels::pairs::{PairCenters, ScoredPairs};
+use crate::search::panels::scan::PanelScan;
+use crate::search::sink::nearest::SearchScratch;
+use crate::search::sink::shortlist::Shortlist;
 
 pub(super) struct Bounds<'a> {
     pub labels: &'a mut [u32],
@@ -30,18 +32,17 @@ pub(super) struct Bounds<'a> {
 #[derive(Default)]
 pub(super) struct Scratch {
     pub candidates: CandidateList,
-    /// For each four of candidates: their scores and their errors.
-    pub scores: Vec<[[f32; 4]; 2]>,
-    pub roots: Vec<f32>,
-    /// The fours of which one candidate is still not ruled out.
+    /// The scores of the candidates, in fours.
+    pub scores: Vec<ScoredPairs>,
+    /// The fours in which a score has left some candidate within the row's cutoff.
     pub close: RowList,
-    /// By row: the lower bound of its own centre.
+    /// For each row, the lower bound of its own centre.
     pub own: Vec<f32>,
-    /// The rows that must score all centres.
+    /// The rows that must be scored against all centres, and the lower bounds of one of them.
     pub full_search: Vec<u32>,
-    /// The rows that are on the shortlist.
+    pub all_lower: Vec<[f32; 16]>,
+    /// The rows that have candidates on the shortlist.
     pub shortlisted: Vec<u32>,
-    pub panel_scores: Vec<[Scores; 16]>,
 }
 
 /// What the blocks of one pass share.
@@ -66,27 +67,27 @@ impl Elkan8Pass<'_> {
         let ThreadState { referee, search_scratch, changes, list, rows_visited } = thread;
         match self.drift {
             Some(drift) => {
-                vectorized!(self.panels.cpu, |simd| self.apply_drift(simd, drift, &mut bounds, list))?
+                vectorized!(self.context.exec.cpu, |simd| self.apply_drift(simd, drift, &mut bounds, list))?
             }
             None => list.set(0..block.len())?,
         }
         *rows_visited += list.len() as u64;
-        let encoded = self.context.encoded_block(block.clone(), list, &mut search_scratch.encode)?;
-        let shortlist = &mut search_scratch.shortlist;
+        let SearchScratch { encode, panels: scan, shortlist, .. } = search_scratch;
+        let encoded = PanelBlock::new(&self.context, self.panels, block.clone(), list, encode)?;
         shortlist.begin(block.len())?;
         scratch.full_search.clear();
         scratch.shortlisted.clear();
         reserve(&mut scratch.full_search, block.len())?;
         reserve(&mut scratch.shortlisted, block.len())?;
         ensure_len(&mut scratch.own, block.len())?;
-        let mut search = BlockSearch { shared: self, encoded, bounds, shortlist, scratch };
+        let mut search = BlockSearch { shared: self, encoded, bounds, scan, shortlist, scratch };
         match &self.pair_centers {
             Some(pair_centers) => search.by_pairs(pair_centers, list)?,
             None => search.scratch.full_search.extend_from_slice(list),
         }
         search.by_panels()?;
         let Bounds { labels, upper, lower, .. } = search.bounds;
-        shortlist.rerank(referee, self.panels, &encoded, &scratch.shortlisted, upper, |row, winner| {
+        shortlist.settle(referee, &encoded, &scratch.shortlisted, upper, |row, winner| {
             lower[row * self.stride + winner.slot as usize] = FAR;
             changes.relabel(block.start + row, &mut labels[row], winner.slot);
         })
@@ -135,9 +136,9 @@ impl Elkan8Pass<'_> {
 /// The search for the rows of a block that the bounds did not decide.
 pub(super) struct BlockSearch<'a, 'b> {
     pub shared: &'a Elkan8Pass<'a>,
-
-    pub encoded: EncodedBlock<'a>,
+    pub encoded: PanelBlock<'a>,
     pub bounds: Bounds<'b>,
+    pub scan: &'a mut PanelScan,
     pub shortlist: &'a mut Shortlist,
     pub scratch: &'a mut Scratch,
 }

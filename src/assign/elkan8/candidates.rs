@@ -1,6 +1,7 @@
-//! The centres that rows cannot rule out, in fours that each belong to one row.
+//! Lists the centres that the bytes of some rows do not rule out, in fours that each belong to one row.
 //!
-//! Rows have unpredictable numbers of candidates, so no loop here runs over those of one row.
+//! Rows have unpredictable numbers of candidates, so a loop over one row's would mispredict its exit. Instead
+//! the candidates are first noted as bits, and then each round takes one bit from every word.
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{prelude::*, u8x32};
@@ -15,14 +16,14 @@ use crate::kernel::precondition;
 struct BitWord {
     bits: u64,
     first_slot: u32,
-    /// Where the lowest of them goes in the list.
+    /// The position in the list for the candidate of the lowest bit.
     position: u32,
 }
 
 #[derive(Default)]
 pub(super) struct CandidateList {
     words: Vec<BitWord>,
-    /// A row's own centre fills its last four.
+    /// A row's last four is padded with the row's own centre.
     slots: Vec<u32>,
     /// The row of each four.
     rows: Vec<u32>,
@@ -38,7 +39,7 @@ pub(super) struct ListBuilder<'a> {
 }
 
 impl CandidateList {
-    /// Makes room for `capacity` candidates, and one more row among `n_slots` centres.
+    /// Makes room for `capacity` candidates, and for those of one more row, which has at most `n_slots`.
     #[inline(always)]
     pub fn begin(&mut self, capacity: usize, n_slots: usize) -> Result<ListBuilder<'_>> {
         let len = capacity + n_slots + 64;

@@ -9,29 +9,28 @@
 //!
 //! [`BoundScale::lower`] is the distance that a byte proves. The row's own centre has the byte `FAR`.
 //!
-//! The bounds are those of a `Shortlist`, on distances from the encoded row. With `e` that row's error, each
-//! is within `e` of `d`, and `upper` holds `2 e` more. So `lower <= d(i, j) + e` and `upper >= d(i, a) + e`.
+//! The bounds are on distances from the encoded row, and `upper` is the row's cutoff, as in a `Shortlist`.
+//! With `e` for the row's encoding error, `lower <= d(i, j) + e` and `upper >= d(i, a) + e`. In their
+//! difference `e` cancels.
 //!
-//! The centres that the invariant does not rule out are a row's candidates. A row with few scores them pair
-//! by pair. Any other scores all centres, a panel at a time.
+//! The centres that the invariant does not rule out are a row's candidates. If a row has few, they are scored
+//! one by one ([`by_pairs`]). Otherwise the row is scored against all centres, which renews all its bounds
+//! ([`by_panels`]).
 
 mod block;
-mod bound_scale;
 mod by_pairs;
 mod by_panels;
+mod byte_bounds;
 mod candidates;
 
 use self::block::{Bounds, Elkan8Pass};
-use self::bound_scale::{BoundScale, TotalDrift};
+use self::byte_bounds::{BoundScale, TotalDrift};
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::pass::Pass;
 use crate::base::alloc::Buffer;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
-use crate::search::encoding::Encoding;
-use crate::search::grouping::Grouping;
-use crate::search::pairs::PairCenters;
-use crate::search::panels::Panels;
+use crate::search::panels::pairs::PairCenters;
 
 pub(super) const SPEC: Spec = Spec {
     filter: FilterUse::Panels,
@@ -62,8 +61,9 @@ impl Elkan8 {
     }
 }
 
-/// The most centres that are quicker scored one by one than all by panels. The terms are measured cycles,
-/// and the half is there because renewing all bounds also spares later passes.
+/// The most candidates that are worth scoring one by one. It is the measured cycles for all centres by
+/// panels, over those for one pair. The factor of a half favours the panels, because renewing all bounds also
+/// saves work in later passes.
 fn max_pairs(n_clusters: usize, words: usize) -> usize {
     let words = words as f64;
     let n_clusters = n_clusters as f64;
@@ -80,18 +80,14 @@ impl Assigner for Elkan8 {
             Some(drift) => self.total_drift.extend(drift)?,
             None => self.total_drift = TotalDrift::new(stride)?,
         }
-        let grouping = Grouping::by_index(count)?;
-        let panels = Panels::new(&context, pass.centers, &grouping)?;
-        let words = context.encoded_rows.encoding.stride(context.rows.n_features());
-        // A sparse row scores a whole panel as quickly as one centre.
-        let uses_pairs = drift.is_some() && context.encoded_rows.encoding != Encoding::Sparse;
-        let pair_centers = uses_pairs.then(|| PairCenters::new(&panels, words, context.exec)).transpose()?;
-        let max_pairs = max_pairs(count, words);
+        let panels = pass.search()?.panels().expect("the plan gives this algorithm panels");
+        let pair_centers = if drift.is_some() { PairCenters::new(&context, panels)? } else { None };
+        let max_pairs = max_pairs(count, context.encoded_rows.stride);
         let shared = Elkan8Pass {
             context,
             drift,
             total_drift: &self.total_drift,
-            panels: &panels,
+            panels,
             pair_centers,
             max_pairs,
             stride,

@@ -1,6 +1,8 @@
-//! Margins from the gaps between centres, for strips that have labels and no margins yet.
+//! Margins from the distances between centres, for strips whose rows have labels but no margins yet.
 //!
-//! If each row of a strip is within `upper` of one of its owners `a`, then by the triangle inequality
+//! That is so after seeding and after a sort. Without these margins, such a pass would score every centre. If
+//! each row of a strip is within `upper` of some centre `a` among the strip's labels, then by the triangle
+//! inequality
 //!
 //! ```text
 //! d(i, j) - d(i, nearest) >= min over a of gap(a, j) - 2 upper
@@ -19,15 +21,17 @@ use crate::kernel::tile::Line;
 use crate::metric::Metric;
 use crate::search::context::SearchContext;
 use crate::search::encoded_rows::EncodedRows;
-use crate::search::tile_centers::TileCenters;
+use crate::search::tiles::centers::TileCenters;
 
-/// The centres, encoded as if they were rows.
+/// The centres, encoded as tiles as if they were rows, so that the tile kernel can score them against each
+/// other.
 pub(super) struct Gaps {
     encoded: EncodedRows,
     n_clusters: usize,
 }
 
-/// The gaps from one centre, which sorted strips ask for many times over.
+/// The gaps from the centre that was last asked for. Once rows are sorted, many strips in a row ask for the
+/// same one.
 #[derive(Default)]
 pub(super) struct KnownGaps {
     center: Option<u32>,

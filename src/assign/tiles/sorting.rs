@@ -1,36 +1,37 @@
-//! Sorting rows by label, so that those of a strip have the same few candidates.
+//! Sorts the rows by label, so that the rows of a strip are neighbours and have the same few candidates.
 
-use crate::assign::plan::{Shape, encoded_share};
+use crate::assign::plan::Shape;
 use crate::base::alloc::zeros;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::counting_sort::{count_labels, sort_by_label};
 use crate::exec::executor::{Executor, blocks};
+use crate::search::budget::encoded_share;
 
-/// Rows are sorted within blocks that have about so many strips for each cluster. That mixes few strips, and
-/// keeps each row near its place in memory.
+/// Rows are sorted only within blocks, which keeps each row near its place in memory. A block has about this
+/// many strips for each cluster, so that few strips hold rows of two clusters.
 const STRIPS_PER_CLUSTER: usize = 32;
 
-/// Sorting and encoding a row again take about as long as scoring it against so many centres.
+/// Sorting and encoding a row again take about as long as scoring it against this many centres.
 const SORT_COST: f64 = 128.0;
-/// A pass that scores fewer centres for each row leaves a sort too little to save.
+/// If a pass scores fewer centres than this for each row, a sort has too little to save.
 const MIN_PAIRS: f64 = 20.0;
-/// The order, its inverse, and a second copy of those and of the labels while they are made.
+/// The memory of a sort: the order, its inverse, and for a moment a second copy of those and of the labels.
 const BYTES_PER_ROW: usize = 24;
 
-/// When to sort: once the scoring so far has cost as much as a sort. So a sort that gains nothing at most
-/// doubles the time, and one that gains much comes early.
-pub(super) struct Forecast {
+/// Decides when to sort: once the scoring so far has cost as much as a sort would. So a sort that gains
+/// nothing at most doubles the time, and one that gains much comes early.
+pub(super) struct SortSchedule {
     pub n_clusters: usize,
     n_rows: f64,
-    /// The pairs for each row that are still to be scored before a sort.
-    wait: f64,
-    /// Those of the last pass.
+    /// How many more centres must be scored for each row before a sort is due.
+    pairs_until_sort: f64,
+    /// How many centres the last pass scored for each row.
     pairs: f64,
 }
 
-impl Forecast {
-    /// The first search scores all centres, so that much counts from the start.
+impl SortSchedule {
+    /// The first labels always take a search of all centres, so that work is counted from the start.
     pub fn new(shape: &Shape) -> Self {
         let encoded = shape.encoded_bytes(shape.tile_encoding);
         let bytes = super::bytes(shape) + BYTES_PER_ROW * shape.n_rows;
@@ -38,21 +39,21 @@ impl Forecast {
         let possible =
             shape.in_memory && encoded <= encoded_share(shape.budget) && bytes <= shape.budget - encoded;
         let pairs = shape.n_clusters as f64;
-        let wait = if possible { SORT_COST - pairs } else { f64::INFINITY };
-        Self { n_clusters: shape.n_clusters, n_rows: shape.n_rows as f64, wait, pairs }
+        let pairs_until_sort = if possible { SORT_COST - pairs } else { f64::INFINITY };
+        Self { n_clusters: shape.n_clusters, n_rows: shape.n_rows as f64, pairs_until_sort, pairs }
     }
 
     pub fn record(&mut self, work: WorkCounts) {
         self.pairs = work.filter_distances as f64 / self.n_rows;
-        self.wait -= self.pairs;
+        self.pairs_until_sort -= self.pairs;
     }
 
     pub fn sort_pays(&self) -> bool {
-        self.wait <= 0.0 && self.pairs >= MIN_PAIRS
+        self.pairs_until_sort <= 0.0 && self.pairs >= MIN_PAIRS
     }
 }
 
-/// The row for each position.
+/// The sorted order, as the row for each position.
 pub(super) fn by_label(
     labels: &[u32],
     n_clusters: usize,

@@ -28,7 +28,8 @@ impl Groups for LocalGroups<'_> {
 
     fn regroup(&mut self, centers: &Arc<Centers>) -> Result<Vec<f64>> {
         let LocalSource { rows, exec, .. } = self.source;
-        let labels = Labelling::new(&self.source, centers)?.labels(&mut self.source.caches.policy.clone())?;
+        let labels =
+            Labelling::new(&self.source, centers)?.labels(&mut self.source.caches.chooser.clone())?;
         self.members = Members::new(&rows, &labels, centers.len(), exec)?;
         cluster_costs(&rows, centers, &labels, exec)
     }

@@ -139,6 +139,6 @@ pub(crate) fn fit_batches(
 }
 
 fn count_occupied_by(source: &mut LocalSource, centers: &Centers) -> Result<usize> {
-    let labels = Labelling::new(source, centers)?.labels(&mut source.caches.policy)?;
+    let labels = Labelling::new(source, centers)?.labels(&mut source.caches.chooser)?;
     count_occupied(&source.rows, &labels, centers.len(), source.exec)
 }

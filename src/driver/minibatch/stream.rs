@@ -55,7 +55,7 @@ impl StreamState {
             || self.rows_since_reassignment >= ROWS_PER_REASSIGNMENT * self.centers.len();
 
         let labelling = Labelling { rows, ..Labelling::new(source, &self.centers)? };
-        let labels = labelling.labels(&mut source.caches.policy)?;
+        let labels = labelling.labels(&mut source.caches.chooser)?;
         let inertia = labelling.inertia(&labels)?;
         let moved =
             update_running_means(&rows, &labels, &self.centers, &mut self.counts, self.float32, exec)?;

@@ -1,11 +1,11 @@
 //! 16-bit codes in [tiles](super::tile): making them, and their exact integer products.
 //!
-//! A point is quantised to `quant_step * codes`, with a step of its own, and two codes make a word. One
-//! instruction multiplies both and adds them, so codes take half the time and half the memory of float32.
+//! A point is quantised to `quant_step * codes`, with a step of its own, and two codes make a 32-bit word.
+//! One instruction multiplies both and adds them, so codes take half the time and half the memory of float32.
 //!
-//! Products are summed in 32 bits for a *chunk* of features, and the chunks in float32. A row's chunk of codes
-//! is at most `2^15 - 1` long and a centre's `2^16 - 1`, so by Cauchy and Schwarz their product fits. Sums
-//! that wrap on the way come out right.
+//! Products are summed in 32 bits for a *chunk* of features, and the chunks in float32. As a vector, a row's
+//! chunk of codes has a length of at most `2^15 - 1`, and a centre's at most `2^16 - 1`. So by Cauchy-Schwarz
+//! their dot product fits in 32 bits, and partial sums that wrap around come out right in the end.
 #![allow(clippy::needless_range_loop, reason = "a loop over an array by value is not always unrolled")]
 
 #[cfg(target_arch = "x86_64")]
@@ -13,27 +13,23 @@ pub(crate) mod skylake;
 
 use fearless_simd::{f32x16, i16x32, i32x16, prelude::*};
 
-use super::tile::{Batch, CenterWords, Line, Scorer, score_batch};
+use super::tile::{Batch, CenterWords, HEADER, Line, QUANT_STEP, SQUARED_LENGTH, Scorer, score_batch};
 use super::{Cpu, Lookahead, precondition, vectorized};
 
-/// Shorter chunks would allow finer codes, and take more conversions.
+/// The features of a chunk. Shorter chunks would allow finer codes, but need more conversions to float32.
 pub(crate) const CHUNK: usize = 128;
 
-/// The limits on a chunk's length before rounding. That adds at most `sqrt(CHUNK) / 2 < 6`, and the float32
-/// arithmetic of the length less than 1.
+/// The limits on a chunk's length before its codes are rounded. Rounding adds at most `sqrt(CHUNK) / 2 < 6`,
+/// and the float32 arithmetic of the length adds less than 1.
 const ROW_LENGTH: f32 = 32_760.0;
 const CENTER_LENGTH: f32 = 65_528.0;
 
-/// It keeps a step's inverse finite. A very short point then gets small codes, and its error says so.
+/// This floor keeps the inverse of a step finite. A very short point then gets coarse codes, which its error
+/// covers.
 pub(crate) const MIN_QUANT_STEP: f32 = 1e-15;
 
 /// Adding this rounds a small float to an integer, whose two's complement is then in the lowest bits.
 const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
-
-/// What stands before the codes of a tile, as lines, and before those of a centre, as words.
-pub(crate) const QUANT_STEP: usize = 0;
-pub(crate) const SQUARED_LENGTH: usize = 1;
-pub(crate) const HEADER: usize = 2;
 
 /// Quantises a tile of an even number of features. Its header gets the squared lengths times `shortening`.
 ///
@@ -173,7 +169,8 @@ fn add_products<S: Simd>(totals: i32x16<S>, rows: &Line, center: f32) -> i32x16<
     totals + rows.load(totals.simd).bitcast::<i16x32<S>>().pairwise_dot_product(center)
 }
 
-/// All that differs between processors: how the 32-bit sums of a tile's rows are held.
+/// The scorer for 16-bit codes. Processors differ only in the type that holds the 32-bit sums of a tile's
+/// rows.
 struct Codes<Sums, Add, Finish> {
     zero: Sums,
     /// Adds the products of each row's two codes in a line with the two of a centre's word.

@@ -1,4 +1,4 @@
-//! 16-bit products in 512 bits, on the servers from before Ice Lake.
+//! 16-bit products in 512 bits, on processors with AVX-512 from before Ice Lake.
 //!
 //! They lack some of the instructions that the `avx512` back end needs, so all else runs as AVX2.
 #![allow(unsafe_code)]

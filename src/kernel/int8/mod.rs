@@ -14,7 +14,7 @@ use fearless_simd::{Fallback, f32x16, i16x16, i32x16, prelude::*};
 
 use super::precondition;
 
-/// Four consecutive bytes of a point.
+/// One 32-bit word of a point: four consecutive codes.
 pub(crate) type Quad = [i8; 4];
 
 /// The same word of sixteen centres.
@@ -27,11 +27,13 @@ pub(crate) const MAX_INT8_FEATURES: usize = 1 << 16;
 pub(crate) trait Products: Simd {
     /// The most rows whose totals for a panel fit in registers: 1, 4 or 8.
     const ROWS: usize;
+    /// What is added to a row's codes to make them unsigned.
     const OFFSET: i32 = 0;
-    /// The quads that share a correction.
+    /// The number of quads that share one correction.
     const CHUNK: usize = MAX_INT8_FEATURES / 4;
 
-    /// The least step at which a padded point's codes are within this back end's limits: here, ±127.
+    /// The least quantisation step that keeps a padded point's codes within this back end's limits. By
+    /// default those are ±127.
     #[inline(always)]
     fn min_quant_step(self, point: &[f32]) -> f32 {
         largest(self, point) / 127.0
@@ -49,7 +51,8 @@ pub(crate) trait Products: Simd {
     /// ```
     fn products<const N: usize>(self, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N];
 
-    /// Adds to some of `totals`, in any split, the products of a row's bytes with a centre's codes.
+    /// Adds the products of 32 bytes of a row and 32 codes of a centre to `totals`, spread over them in any
+    /// way.
     ///
     /// ```text
     /// sum(totals) += sum over j in 0..32 of (code(row, j) + OFFSET) * code(center, j)
@@ -102,16 +105,10 @@ pub(crate) struct Quantized {
     pub squared_error: f32,
 }
 
-/// The words of a centre that has so many quads.
+/// The words that a centre takes: its `quads` of codes, and a correction for each chunk of them.
 #[inline(always)]
 pub(crate) fn center_words<S: Products>(_simd: S, quads: usize) -> usize {
     quads + quads.div_ceil(S::CHUNK)
-}
-
-/// What the offset of a row's bytes adds to their product with these codes.
-#[inline(always)]
-pub(crate) fn offset_product<S: Products>(_simd: S, codes: &[Quad]) -> i32 {
-    S::OFFSET * codes.as_flattened().iter().map(|&code| i32::from(code)).sum::<i32>()
 }
 
 /// Quantises a row that is padded to a multiple of sixteen.
@@ -154,7 +151,8 @@ fn quantize<S: Products>(simd: S, point: &[f32], offset: i32, bytes: &mut [i8]) 
     precondition!(
         point.len().is_multiple_of(16) && point.len() <= MAX_INT8_FEATURES && bytes.len() == point.len()
     );
-    // The floor keeps the inverse finite. A very short point then gets small codes, and its error says so.
+    // The floor keeps the inverse finite. A very short point then gets coarse codes, which its measured error
+    // covers.
     let quant_step = simd.min_quant_step(point).max(1e-15);
     let inverse = 1.0 / quant_step;
     let mut squares = i32x16::splat(simd, 0);

@@ -61,8 +61,8 @@ kernel!(
 /// - Codes are within ±90, and a row's bytes, with their offset, within 180. So a pair of products is at most
 ///   2 * 180 * 90 < 2^15, and `maddubs` cannot saturate.
 /// - A 16-bit lane sums the first or the last two codes of each quad of a chunk. Those sixteen codes have
-///   a length of at most 181, rounding included, so by Cauchy and Schwarz the lane's true sum is at most
-///   181^2 < 2^15. Sums that wrap on the way come out right.
+///   a length of at most 181, rounding included, so by Cauchy-Schwarz the lane's true sum is at most
+///   181^2 < 2^15. Partial sums that wrap around come out right in the end.
 impl Products for Avx2 {
     const ROWS: usize = 4;
     const OFFSET: i32 = 90;
@@ -81,7 +81,8 @@ impl Products for Avx2 {
             let [a, b, c, d] = (low + high).to_array();
             longest = longest.max((a + b).max(c + d));
         }
-        // Rounding sixteen codes adds at most sqrt(16) / 2 = 2 to their length. 0.1 is for this arithmetic.
+        // Rounding sixteen codes adds at most sqrt(16) / 2 = 2 to their length. The 0.1 covers the rounding
+        // here.
         (largest(self, point) / Self::OFFSET as f32).max(longest.sqrt() / (181.0 - 2.0 - 0.1))
     }
 
@@ -129,10 +130,15 @@ kernel!(
                         for (sum, centers) in sums.iter_mut().zip(centers) {
                             *sum = _mm256_add_epi16(*sum, _mm256_maddubs_epi16(row, centers));
                             #[allow(unsafe_code)]
-                            // SAFETY: there is no instruction. The compiler only has to hold the sum in a register
-                            // here. Without this, some build profiles reorder the additions and spill the operands.
+                            // SAFETY: there is no instruction. The compiler only has to hold the sum in a
+                            // register here. Without this, some build profiles reorder the additions and
+                            // spill the operands.
                             unsafe {
-                                asm!("/* {0} */", inout(ymm_reg) *sum, options(nomem, nostack, preserves_flags));
+                                asm!(
+                                    "/* {0} */",
+                                    inout(ymm_reg) * sum,
+                                    options(nomem, nostack, preserves_flags)
+                                );
                             }
                         }
                     }

@@ -1,9 +1,10 @@
-//! The clusters of the lowest sum of squares, for one feature: Grønlund, Larsen, Mathiasen, Nielsen, Schneider and
-//! Song, "Fast exact k-means, k-medians and Bregman divergence clustering in 1D" (2017).
+//! The clusters of the lowest sum of squares, for one feature: Grønlund, Larsen, Mathiasen, Nielsen,
+//! Schneider and Song, "Fast exact k-means, k-medians and Bregman divergence clustering in 1D" (2017).
 //!
-//! The best clusters are *segments* of the sorted values. The least cost is convex in their number, so some
-//! *penalty* for each segment makes k the best number. A partition that is best under any penalty is best among
-//! those with as many segments.
+//! The best clusters are *segments* of the sorted values. The limit of k segments is replaced by a *penalty*
+//! for each segment (Lagrangian relaxation). A partition that is best under some penalty is also best among
+//! those with the same number of segments. The least cost is convex in that number, so there is a penalty
+//! that makes k the best number.
 //!
 //! ```text
 //! keep a best partition with fewer than k segments, and one with more
@@ -28,7 +29,8 @@ use crate::data::rows::Rows;
 use crate::exec::executor::{Executor, blocks};
 use crate::metric::Metric;
 
-/// The first penalty is that of a smaller problem, in which so many neighbours are one point.
+/// The first penalty to try comes from a smaller problem, in which this many neighbouring values are merged
+/// into one.
 const COARSENING: usize = 16;
 
 /// The means of the best clusters, in rising order. With too few distinct values, the last is repeated.
@@ -53,7 +55,8 @@ pub(crate) fn optimal_centers(rows: &Rows, n_clusters: usize, exec: &Executor) -
     Ok(centers)
 }
 
-/// Where each of the `count` best segments begins, and where the last ends. Also the last penalty that was tried.
+/// Where each of the `count` best segments begins, and where the last ends. Also the last penalty that was
+/// tried.
 fn best_cuts(segments: &Segments, count: usize, exec: &Executor) -> Result<(Vec<u32>, f64)> {
     let len = segments.len();
     let total = segments.get(0..len).cost;
@@ -73,7 +76,8 @@ fn best_cuts(segments: &Segments, count: usize, exec: &Executor) -> Result<(Vec<
         total / cube(count as f64) * 2.0
     });
     loop {
-        // Under this penalty the two tie, so any number between theirs that can beat them does.
+        // Under this penalty `fewer` and `more` tie. So if any number of segments between theirs is better,
+        // it will be found.
         let chord = (fewer.cost - more.cost) / (more.count() - fewer.count()) as f64;
         let between = guess.filter(|&guess| more.penalty < guess && guess < fewer.penalty);
         let penalty = between.unwrap_or(chord);
@@ -93,11 +97,11 @@ fn best_cuts(segments: &Segments, count: usize, exec: &Executor) -> Result<(Vec<
     }
 }
 
-/// Fewer points with about the same best costs. Where values lie far apart, as in a tail, each stays.
+/// Fewer points with about the same best costs. Values that lie far apart, as in a tail, are not merged.
 fn coarsened(segments: &Segments, exec: &Executor) -> Result<Vec<Point>> {
     let points = segments.points;
     let span = |points: &[Point]| points[points.len() - 1].value - points[0].value;
-    // At most an eighth of the blocks can be wider.
+    // At most an eighth of the blocks can be wider than this.
     let widest = span(points) / points.len() as f64 * (8 * COARSENING) as f64;
     let mut coarse = Vec::new();
     exec.for_each(8 * COARSENING, blocks(0..points.len(), COARSENING), |block| {
@@ -112,8 +116,8 @@ fn coarsened(segments: &Segments, exec: &Executor) -> Result<Vec<Point>> {
 
 /// A best partition into `count` segments, from two that tie under one penalty.
 ///
-/// Where a segment of `more` lies within one of `fewer`, the quadrangle inequality lets them swap their ends at
-/// no cost. The first such place with the right offset gives `count`.
+/// Where a segment of `more` lies within one of `fewer`, the quadrangle inequality lets them swap their ends
+/// at no cost. The first such place with the right offset gives `count`.
 fn splice(fewer: &[u32], more: &[u32], count: usize) -> Result<Vec<u32>> {
     let offset = count + 1 - fewer.len();
     let join =

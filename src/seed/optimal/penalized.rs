@@ -4,8 +4,8 @@
 //! best[end] = min over start < end of best[start] + cost(start..end) + penalty
 //! ```
 //!
-//! By the quadrangle inequality, a later start that beats an earlier one for some end does so for all later ends.
-//! So a queue holds the starts that can still win, each with the first end for which it does.
+//! By the quadrangle inequality, a later start that beats an earlier one for some end does so for all later
+//! ends. So a queue holds the starts that can still win, each with the first end for which it does.
 
 use std::collections::VecDeque;
 
@@ -19,9 +19,9 @@ use crate::exec::executor::Executor;
 pub(super) struct Partition {
     /// Where each segment begins, and where the last ends.
     pub cuts: Vec<u32>,
-    /// Without the penalties.
+    /// The sum of squares, without the penalties.
     pub cost: f64,
-    /// One under which it is best.
+    /// A penalty under which this partition is best.
     pub penalty: f64,
 }
 
@@ -31,7 +31,8 @@ impl Partition {
     }
 }
 
-/// The best partition of the points before some end. Its penalties are kept apart, since they can dwarf its cost.
+/// The best partition of the points before some end. Its penalties are kept apart, since they can dwarf its
+/// cost.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Best {
@@ -70,7 +71,8 @@ pub(super) fn best_partition(segments: &Segments, penalty: f64, exec: &Executor)
     Ok(Partition { cuts, cost: best[len].cost, penalty })
 }
 
-/// Drops the starts that `start` beats wherever they win, and adds it if it ever wins.
+/// Removes the queued starts that `start` beats for every end at which they would win. Then queues `start`,
+/// if there is an end at which it wins.
 #[inline(always)]
 fn enqueue(
     segments: &Segments,
@@ -102,8 +104,9 @@ fn enqueue(
     Ok(())
 }
 
-/// A start against an earlier one. It wins once joining the points `between` them to its own costs as much as it
-/// is `behind`.
+/// Compares `start` with an earlier start. The earlier one's last segment also holds the points `between`
+/// them, which raises its cost more as the end moves on. `start` wins once that rise is at least the amount
+/// by which it is `behind`.
 struct Contest<'a> {
     segments: &'a Segments<'a>,
     start: usize,
@@ -117,7 +120,8 @@ impl Contest<'_> {
         self.behind <= self.between.join(self.segments.gap(self.start), self.segments.get(self.start..end)).1
     }
 
-    /// The first end that it wins, after `low` and at the latest `high`. It gallops from the likelier of the two.
+    /// The first end in `low + 1..=high` at which `start` wins, by exponential search from `low` or from
+    /// `high`.
     #[inline(always)]
     fn first_win(&self, mut low: usize, mut high: usize, near_low: bool) -> usize {
         let mut step = 1;

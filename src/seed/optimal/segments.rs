@@ -1,8 +1,8 @@
 //! The weight, mean and cost of any segment of the sorted values, in constant time.
 //!
-//! Prefix sums of squares would cancel on data that is far from zero, or in groups that are far apart. Here every
-//! quantity is a sum of products of weights and of gaps between neighbours, none of them negative. So each is
-//! right to a small multiple of the unit roundoff, relative to itself.
+//! Prefix sums of squares would cancel on data that is far from zero, or in groups that are far apart. Here
+//! every quantity is a sum of products of weights and of gaps between neighbours, none of them negative. So
+//! each is right to a small multiple of the unit roundoff, relative to itself.
 
 use std::ops::Range;
 
@@ -12,7 +12,8 @@ use crate::base::alloc::Buffer;
 use crate::base::error::Result;
 use crate::exec::executor::Executor;
 
-/// A segment within a block of so many points is summed when it is asked for.
+/// The points are split into blocks of this size. A segment within one block is summed directly, with no
+/// table.
 const BLOCK: usize = 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -41,14 +42,16 @@ impl Segment {
         Self { weight: point.weight, below: 0.0, above: 0.0, cost: 0.0 }
     }
 
-    /// This and the `next` segment, which begins `gap` after its end. Also by how much that raises their cost.
+    /// Joins this segment and the `next`, which begins `gap` after its end. Also returns how much that raises
+    /// their cost.
     #[inline(always)]
     pub fn join(self, gap: f64, next: Self) -> (Self, f64) {
         let weight = self.weight + next.weight;
         let inverse = 1.0 / weight;
         let (share, next_share) = (self.weight * inverse, next.weight * inverse);
         let distance = self.above + gap + next.below;
-        // `w w' / (w + w')`, by the larger share, since the smaller one can underflow.
+        // This is `w w' / (w + w')`. It is computed from the larger share, since the smaller one can
+        // underflow.
         let reduced_weight = if share > next_share { next.weight * share } else { self.weight * next_share };
         let rise = reduced_weight * distance * distance;
         let below = self.below + distance * next_share;
@@ -63,8 +66,8 @@ pub(super) struct Segments<'a> {
     heads: Buffer<Segment>,
     /// For each point, the segment from it to its block's end.
     tails: Buffer<Segment>,
-    /// A disjoint sparse table. Level `l` parts the blocks into spans of `2^l`. For each block it holds the segment
-    /// from it to the end of an even span, or from the start of an odd span to it.
+    /// A disjoint sparse table. Level `l` splits the blocks into spans of `2^l`. For each block it holds the
+    /// segment from it to the end of an even span, or from the start of an odd span to it.
     spans: Buffer<Segment>,
 }
 
@@ -142,7 +145,8 @@ impl<'a> Segments<'a> {
     }
 }
 
-/// Writes for each part the join of all up to it if `rising`, and else of all from it on. `gap` is before a part.
+/// Writes the prefix joins of the parts if `rising`, and else their suffix joins. `gap(i)` is the gap before
+/// part `i`.
 #[inline(always)]
 fn accumulate(
     sums: &mut [Segment],

@@ -10,7 +10,8 @@ use crate::exec::executor::{Executor, blocks};
 
 const BLOCK: usize = 1 << 18;
 
-/// Of the active rows. Weights are scaled, and added in an order that only the rows decide.
+/// Rows without a positive weight are left out. Weights are added in an order that does not depend on the
+/// threads.
 pub(super) fn distinct_values(rows: &Rows, exec: &Executor) -> Result<Vec<Point>> {
     let mut parts = collect(blocks(0..rows.len(), BLOCK).map(|_| Vec::new()))?;
     exec.par_for_each(16 * rows.len(), blocks(0..rows.len(), BLOCK).zip(&mut parts), |(block, part)| {

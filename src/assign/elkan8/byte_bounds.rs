@@ -1,6 +1,7 @@
-//! Lower bounds in one byte each: whole *units*, of a size that each row chooses.
+//! Lower bounds in one byte each. A byte counts whole *units* of distance, whose size each row chooses.
 //!
-//! With `s` units to a distance of 1, and `total[j]` the sum of centre j's moves so far:
+//! Rounding each move up to a unit would soon use up the byte. So with `s` units for a distance of 1, and
+//! `total[j]` for the sum of centre j's moves so far:
 //!
 //! ```text
 //! when it is scored:   byte = min(floor(s * lower), 255)
@@ -22,15 +23,17 @@ use crate::base::float::{U32, U64, power_of_two};
 
 /// The byte of a centre that is never a candidate.
 pub(super) const FAR: u8 = u8::MAX;
-/// Covers, in units, two float32 products below 256 and two totals of up to [`MAX_UNITS`], twice over.
+/// Twice the rounding error, in units, of two float32 products below 256 and two totals of up to
+/// [`MAX_UNITS`].
 const UNIT_MARGIN: f32 = 1.0 / 64.0;
 const _: () = assert!(UNIT_MARGIN as f64 / 2.0 > 2.0 * (256.0 * U32 as f64 + MAX_UNITS * U64));
-/// A larger total drift clears its centre's bytes.
+/// If a centre's total drift is more units than this, its bytes are set to zero.
 const MAX_UNITS: f64 = power_of_two(40);
-/// The low bits that a scale's float leaves zero, so that few scales exist: four to an octave.
+/// The low bits of a scale's float that are zero. That leaves four scales for each power of two, so rows can
+/// share the table of a scale's losses.
 const DROPPED_BITS: u32 = 21;
 
-/// The units to a distance of 1.
+/// The number of units in a distance of 1.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub(super) struct BoundScale(f32);
@@ -78,7 +81,7 @@ impl BoundScale {
 pub(super) struct TotalDrift {
     before: Vec<f64>,
     after: Vec<f64>,
-    /// By scale, made on demand.
+    /// The [`losses`](Self::losses) for each scale, computed when a row first needs them.
     losses: Vec<OnceLock<Vec<[u8; 32]>>>,
 }
 
@@ -87,7 +90,8 @@ impl TotalDrift {
         Ok(Self { before: zeros(stride)?, after: zeros(stride)?, losses: Vec::new() })
     }
 
-    /// Whether the totals can take in these moves. One far longer than the data would use up their precision.
+    /// Whether the totals can take in these moves. A move far longer than the data's extent would use up
+    /// their precision.
     pub fn can_follow(drift: &Drift) -> bool {
         f64::from(drift.largest) < MAX_UNITS
     }

@@ -1,4 +1,5 @@
-//! Which centres share a panel of sixteen, and which panels share a bound.
+//! Which centres share a panel, and which panels form a *group*. A search keeps one lower bound for each row
+//! and group.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,8 +12,9 @@ use crate::kernel::float64;
 use crate::kernel::vectorized;
 use crate::metric::Metric;
 
-/// The panels of a group that only saves on reductions, and carries no bound from pass to pass.
-const PASSING_SPAN: usize = 4;
+/// The fewest panels in a group whose bounds are not kept. Larger groups need fewer reductions across lanes.
+const MIN_SPAN: usize = 4;
+/// The passes of balanced 2-means after the first, in [`bisect`].
 const REFINEMENTS: usize = 3;
 
 #[derive(Clone)]
@@ -24,18 +26,20 @@ pub(crate) struct Grouping {
 }
 
 impl Grouping {
-    /// A group's size is limited so that the indices in its keys spoil little of a score.
+    /// A centre's index in its group replaces the low bits of its score, so a larger group would lose too
+    /// much precision.
     pub const MAX_SPAN: usize = 256;
 
     /// Each centre in the slot of its own number.
-    pub fn by_index(count: usize) -> Result<Self> {
-        let span = count.div_ceil(16 * 256).clamp(PASSING_SPAN, Self::MAX_SPAN);
+    pub fn by_number(count: usize) -> Result<Self> {
+        let span = count.div_ceil(16 * 256).clamp(MIN_SPAN, Self::MAX_SPAN);
         Ok(Self { span, members: Arc::new(collect(0..count as u32)?) })
     }
 
-    /// Centres of like length together, since a group's error is that of its longest.
+    /// Centres of similar length together. A quantised centre's error grows with its length, and a group's
+    /// bound allows for the largest error in it.
     pub fn by_length(centers: &Centers, origin: &[f64], exec: &Executor) -> Result<Self> {
-        let mut grouping = Self::by_index(centers.len())?;
+        let mut grouping = Self::by_number(centers.len())?;
         if grouping.len() > 1 {
             let mut lengths = zeros(float64::padded(centers.len()))?;
             centers.costs_from(exec.cpu, Metric::Euclidean, origin, &mut lengths, &mut exec.poller())?;
@@ -46,7 +50,8 @@ impl Grouping {
         Ok(grouping)
     }
 
-    /// Centres that lie close together, so that most groups are far from any one row.
+    /// Centres that lie close together, in groups of `span` panels, so that most groups are far from any one
+    /// row.
     pub fn by_proximity(centers: &Centers, span: usize, exec: &Executor) -> Result<Self> {
         let mut members = collect(0..centers.len() as u32)?;
         let mut parts = vec![&mut members[..]];

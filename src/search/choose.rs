@@ -1,0 +1,299 @@
+//! The one place that chooses a codec: from what the caller will do, the shape of the rows, and what has been
+//! measured.
+//!
+//! Every codec gives the same result, so the choice changes only the time. Two things are measured:
+//!
+//! - **Whether a quantised codec pays.** If its error is as large as the gaps between a row's distances, the
+//!   referee's work outweighs what the codes save. One dominant column does that to 8 bits, and so do heavy
+//!   tails. To defeat 16 bits, groups of rows must lie very far apart. Such a codec is dropped, and the next
+//!   in the list takes over.
+//! - **Whether tiles or panels are faster,** where there are many features and many centres. That is a timed
+//!   trial.
+//!
+//! `BRISKMEANS_CODEC` pins the choice. The codec that it names is taken wherever it can serve, is never
+//! dropped, and nothing is timed.
+
+use super::budget::MIN_BUDGET;
+use super::codec::{Encoding, N_CODECS};
+use super::index::Index;
+use super::scaling::Scaling;
+use super::trial::{TRIAL_ROWS, Trial};
+use crate::base::error::Result;
+use crate::base::history::WorkCounts;
+use crate::data::centers::Centers;
+use crate::data::rows::Rows;
+use crate::exec::config::CheckMode;
+use crate::exec::executor::Executor;
+use crate::kernel::float64::{FEW_FEATURES, padded};
+use crate::kernel::tile::TILE;
+
+/// What a caller will do with the encoded rows. Where a use has a number, that is the number of centres.
+#[derive(Clone, Copy)]
+pub(crate) enum Use {
+    /// Score whole tiles against their own candidates.
+    Tiles,
+    /// The same, and read the rows' float32 coordinates from the tiles.
+    Coordinates,
+    /// Score single rows against their own panels.
+    Panels,
+    /// Bound each distance closely, which quantised codecs cannot.
+    TightBounds,
+    /// Take the scores for distances, with no referee.
+    Distances,
+    /// Search all centres for scattered rows, which tiles would have to gather.
+    ScatteredRows(usize),
+    /// Search all centres for all rows, many times over. The centres may be few, as in seeding.
+    AllRows,
+    /// Label all rows once.
+    Labels(usize),
+    /// Label the rows of a query, which may be very few. The centres stay packed for later queries.
+    Query(usize),
+    /// Rank the nearest centres of a query's rows.
+    TopM(usize),
+}
+
+/// With fewer rows than this, packing the centres or filling a tile costs more than it saves.
+const MIN_FILTERED_ROWS: usize = TILE;
+/// If all centres together have at most this many values, the referee alone is faster than panels.
+pub(crate) const MAX_UNFILTERED_VALUES: usize = 2048;
+/// Up to this many features times centres, gathering rows into tiles costs less than the panels' work for
+/// each row.
+const MAX_GATHERED_WORK: usize = 3072;
+/// With fewer centres or fewer features than these, tiles always beat panels.
+const MIN_TIMED_CENTERS: usize = 128;
+const MIN_TIMED_FEATURES: usize = 64;
+/// With fewer rows than these, a trial would take too large a share of the time. The timed one repeats its
+/// searches.
+pub(crate) const MIN_TRIAL_ROWS: usize = 8 * TRIAL_ROWS;
+const MIN_TIMED_ROWS: usize = 64 * TRIAL_ROWS;
+/// A start leaves more close calls than later centres do. So in a fit, a quantised codec fails its trial only
+/// if it costs this many times what it saves.
+const START_TOLERANCE: f64 = 2.0;
+/// The cycles that it takes to encode one value again in another codec.
+const CYCLES_TO_REENCODE: f64 = 4.0;
+/// Up to this many features, a thread's encoded rows take a few megabytes, and need no share of the budget.
+const MAX_UNBUDGETED_FEATURES: usize = 1 << 16;
+
+/// What has been measured of the codecs on one set of rows.
+#[derive(Clone, Copy)]
+pub(crate) struct CodecChooser {
+    /// The bytes that encoded rows, bounds and the [working space](Self::working_space) may take.
+    pub budget: usize,
+    records: [Record; N_CODECS],
+    /// The time of a search by panels over that by tiles, and the number of centres for which it was
+    /// measured.
+    timed: Option<(f64, usize)>,
+}
+
+/// How a quantised codec has done.
+#[derive(Clone, Copy, Default)]
+struct Record {
+    tried: bool,
+    dropped: bool,
+    /// The cycles that it has lost against float32, since it was last ahead.
+    regret: f64,
+}
+
+impl Default for CodecChooser {
+    fn default() -> Self {
+        Self { budget: MIN_BUDGET, records: Default::default(), timed: None }
+    }
+}
+
+impl CodecChooser {
+    /// The codec for a use, by what is known so far.
+    pub fn choose(&self, usage: Use, rows: &Rows, exec: &Executor) -> Encoding {
+        if exec.check == CheckMode::Referee {
+            return Encoding::NONE;
+        }
+        let n_features = rows.n_features();
+        let is_pinned = |encoding: Encoding| exec.codec == Some(encoding.name);
+        let best = |is_wanted: &dyn Fn(Encoding) -> bool| {
+            let mut usable =
+                Encoding::all().filter(|&encoding| is_wanted(encoding) && (encoding.supports)(rows));
+            let pinned = exec.codec.and_then(|_| usable.clone().find(|&encoding| is_pinned(encoding)));
+            let pays = |encoding: &Encoding| {
+                n_features >= encoding.min_features && !self.has_dropped(*encoding, exec)
+            };
+            pinned.or_else(|| usable.find(pays)).unwrap_or(Encoding::NONE)
+        };
+        let tiles = || best(&|encoding| encoding.is_tiled() && n_features <= MAX_UNBUDGETED_FEATURES);
+        let has_room = || self.working_space(rows, exec).is_some();
+        let panels = || best(&|encoding| encoding.has_panels() && has_room());
+        let either = |prefers_tiles: bool| match tiles() {
+            _ if rows.len() < MIN_FILTERED_ROWS => Encoding::NONE,
+            Encoding::NONE => panels(),
+            tiles
+                if is_pinned(tiles) || (prefers_tiles && (exec.codec.is_none() || !is_pinned(panels()))) =>
+            {
+                tiles
+            }
+            _ => panels(),
+        };
+        match usage {
+            Use::Tiles => tiles(),
+            Use::Coordinates => Encoding::float32(true),
+            Use::Panels => panels(),
+            Use::TightBounds => {
+                best(&|encoding| encoding.has_panels() && !encoding.is_quantized && has_room())
+            }
+            Use::Distances => Encoding::float32(false),
+            Use::ScatteredRows(k) => either(
+                n_features <= FEW_FEATURES || (n_features <= 64 && n_features * k <= MAX_GATHERED_WORK),
+            ),
+            Use::AllRows => either(true),
+            Use::Labels(k) => either(self.panel_time(k, rows, exec) >= 1.0),
+            // Until a large query has timed them, panels are the safer guess, since they waste no lanes on
+            // few rows.
+            Use::Query(k) => {
+                match either(self.timed.map_or(!panels_may_win(k, rows), |(ratio, _)| ratio >= 1.0)) {
+                    tiles if tiles.is_tiled() => tiles,
+                    _ => self.choose(Use::TopM(k), rows, exec),
+                }
+            }
+            Use::TopM(k) if k * padded(n_features) <= MAX_UNFILTERED_VALUES && exec.codec.is_none() => {
+                Encoding::NONE
+            }
+            // A model pays for its panels only once, and the error of sparse rows does not grow with their
+            // width.
+            Use::TopM(_) if rows.is_sparse() && 16 * 4 * n_features <= self.budget => {
+                best(&Encoding::has_panels)
+            }
+            Use::TopM(_) => panels(),
+        }
+    }
+
+    /// The same, after those trials on a sample of the rows that bear on the choice and have not been made
+    /// yet.
+    pub fn choose_by_trial(
+        &mut self,
+        usage: Use,
+        rows: &Rows,
+        index: &Index,
+        centers: &Centers,
+        exec: &Executor,
+    ) -> Result<Encoding> {
+        let trial = Trial { rows, index, centers, exec };
+        // A query's trial serves all later queries, and its centres are not those of a start.
+        let (min_timed_rows, tolerance) = match usage {
+            Use::Query(_) => (MIN_TRIAL_ROWS, 1.0),
+            Use::Labels(_) => (MIN_TIMED_ROWS, START_TOLERANCE),
+            _ => (usize::MAX, START_TOLERANCE),
+        };
+        self.time_layouts(&trial, min_timed_rows, tolerance)?;
+        loop {
+            let encoding = self.choose(usage, rows, exec);
+            // A whole pass with a codec that fails costs as much as ten with one that works.
+            let is_untried = self.record(encoding).is_some_and(|record| !record.tried);
+            if !is_untried || rows.len() < MIN_TRIAL_ROWS || centers.len() < 2 {
+                return Ok(encoding);
+            }
+            self.try_codec(encoding, &trial, 1, tolerance)?;
+        }
+    }
+
+    /// Times both layouts for a fit, if panels may win, so that [`panel_time`](Self::panel_time) is known.
+    pub fn time_for_fit(
+        &mut self,
+        rows: &Rows,
+        index: &Index,
+        centers: &Centers,
+        exec: &Executor,
+    ) -> Result<()> {
+        self.time_layouts(&Trial { rows, index, centers, exec }, MIN_TIMED_ROWS, START_TOLERANCE)
+    }
+
+    /// The time of a search of `n_clusters` centres by panels, over that by tiles. It is infinite if it was
+    /// not measured.
+    pub fn panel_time(&self, n_clusters: usize, rows: &Rows, exec: &Executor) -> f64 {
+        match self.timed {
+            _ if exec.codec.is_some() && exec.codec == Some(self.choose(Use::Panels, rows, exec).name) => 0.0,
+            Some((ratio, timed_clusters)) if timed_clusters == n_clusters => ratio,
+            _ => f64::INFINITY,
+        }
+    }
+
+    fn time_layouts(&mut self, trial: &Trial, min_rows: usize, tolerance: f64) -> Result<()> {
+        let Trial { rows, centers, exec, .. } = *trial;
+        let is_known = exec.codec.is_some() || self.timed.is_some_and(|(_, timed)| timed == centers.len());
+        if is_known || rows.len() < min_rows || !panels_may_win(centers.len(), rows) {
+            return Ok(());
+        }
+        let [panels, tiles] = [Use::Panels, Use::Tiles].map(|usage| self.choose(usage, rows, exec));
+        if tiles != Encoding::NONE {
+            let ratio =
+                self.try_codec(panels, trial, 3, tolerance)? / self.try_codec(tiles, trial, 3, tolerance)?;
+            self.timed = Some((ratio, centers.len()));
+        }
+        Ok(())
+    }
+
+    /// Returns the seconds that the trial took. A codec that loses only narrowly is left for the passes to
+    /// judge.
+    fn try_codec(&mut self, encoding: Encoding, trial: &Trial, repeats: u64, tolerance: f64) -> Result<f64> {
+        let (work, time) = trial.run(encoding, repeats)?;
+        if let Some(record) = self.record(encoding) {
+            record.tried = true;
+            record.dropped |= cycles_lost(work, trial.rows) > tolerance * cycles_saved(work, trial.rows);
+        }
+        Ok(time.as_secs_f64())
+    }
+
+    /// Takes in the work of a pass. A codec is dropped once it has lost what it costs to switch: to encode
+    /// the rows again, and to score all centres in float32, since the bounds are lost too.
+    pub fn record_pass(&mut self, encoding: Encoding, work: WorkCounts, rows: &Rows, n_clusters: usize) {
+        self.record_work(encoding, work, rows, CYCLES_TO_REENCODE + n_clusters as f64 / 8.0);
+    }
+
+    /// The same for one pick of k-means++. Early picks take many rows in any codec, so they are judged
+    /// leniently.
+    pub fn record_pick(&mut self, encoding: Encoding, work: WorkCounts, rows: &Rows, picks_left: usize) {
+        self.record_work(encoding, work, rows, CYCLES_TO_REENCODE + picks_left as f64 / 4.0);
+    }
+
+    fn record_work(&mut self, encoding: Encoding, work: WorkCounts, rows: &Rows, max_regret_per_value: f64) {
+        if let Some(record) = self.record(encoding) {
+            record.regret = (record.regret + cycles_lost(work, rows) - cycles_saved(work, rows)).max(0.0);
+            if record.regret > rows.size() as f64 * max_regret_per_value {
+                record.dropped = true;
+                self.timed = None;
+            }
+        }
+    }
+
+    pub fn has_dropped(&self, encoding: Encoding, exec: &Executor) -> bool {
+        self.records[encoding.0].dropped && exec.codec != Some(encoding.name)
+    }
+
+    /// `None` for a codec that is not quantised, and so is never dropped.
+    fn record(&mut self, encoding: Encoding) -> Option<&mut Record> {
+        encoding.is_quantized.then(|| &mut self.records[encoding.0])
+    }
+
+    /// The bytes of the budget that a filter needs for rows of this width, or `None` if they can have no
+    /// filter.
+    ///
+    /// That is one panel of centres, and for dense rows two batches of rows on each thread.
+    pub fn working_space(&self, rows: &Rows, exec: &Executor) -> Option<usize> {
+        if rows.n_features() <= MAX_UNBUDGETED_FEATURES {
+            return Some(0);
+        }
+        let points = 16 + if rows.is_sparse() { 0 } else { 2 * TILE * exec.threads().count };
+        let bytes = points * 4 * rows.n_features();
+        (Scaling::supports_width(rows.n_features()) && bytes <= self.budget).then_some(bytes)
+    }
+}
+
+fn panels_may_win(n_clusters: usize, rows: &Rows) -> bool {
+    n_clusters >= MIN_TIMED_CENTERS && rows.n_features() >= MIN_TIMED_FEATURES
+}
+
+/// Roughly the cycles that the referee took.
+fn cycles_lost(work: WorkCounts, rows: &Rows) -> f64 {
+    work.referee_distances as f64 * (0.7 * rows.n_features() as f64 + 120.0)
+}
+
+/// Roughly the cycles that quantised codes saved against float32, in arithmetic and in reading rows.
+fn cycles_saved(work: WorkCounts, rows: &Rows) -> f64 {
+    (work.filter_distances as f64 / 13.0 + work.rows_visited as f64 / 4.0) * rows.n_features() as f64
+}

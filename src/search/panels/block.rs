@@ -1,0 +1,122 @@
+//! A block of encoded rows with the panels that it is scored against, and the bounds that those scores prove.
+//!
+//! A score belongs to an encoded row `X` and an encoded centre `C`. With `x` and `c` for the true ones, a
+//! codec guarantees:
+//!
+//! ```text
+//! root(score) (1 - relative)  <=  d(X, C)  <=  root(score + meta.rounding_margin) (1 + relative)
+//! |d(X, c) - d(X, C)|  <=  errors[slot]
+//! |d(x, c) - d(X, c)|  <=  meta.error
+//! ```
+//!
+//! `root` is the square root under Euclidean and cosine, where a negative score counts as zero. Under the
+//! other metrics it does nothing. The last two lines are the triangle inequality.
+//!
+//! The bounds here are on `d(X, c)`. The row's own error is the same for all centres, so sinks apply it only
+//! once.
+
+use std::ops::Range;
+
+use fearless_simd::{f32x4, f32x16, prelude::*};
+
+use super::centers::Panels;
+use super::encode::EncodedBlock;
+use crate::base::error::Result;
+use crate::base::float::ROUND_UP;
+use crate::kernel::Cpu;
+use crate::kernel::panel::{RowMeta, Scores};
+use crate::metric::Metric;
+use crate::search::context::SearchContext;
+use crate::search::encoded_rows::EncodeScratch;
+
+/// It is made of plain values, so that a loop can keep those that it needs in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct PanelBlock<'a> {
+    pub panels: &'a Panels,
+    pub rows: EncodedBlock<'a>,
+    pub cpu: Cpu,
+    pub metric: Metric,
+    /// The scaling's factor for a coordinate.
+    pub scale: f64,
+    /// About the multiply-adds that one row and one centre take.
+    pub row_size: usize,
+    squared: bool,
+    relative: f32,
+}
+
+impl<'a> PanelBlock<'a> {
+    /// Encodes the `needed` rows of a `block`, unless they are cached. They are in ascending order, and count
+    /// from the block's start.
+    #[inline]
+    pub fn new(
+        context: &SearchContext<'a>,
+        panels: &'a Panels,
+        block: Range<usize>,
+        needed: &[u32],
+        scratch: &'a mut EncodeScratch,
+    ) -> Result<Self> {
+        let rows = context.encoded_block(block, needed, scratch)?;
+        let (cpu, metric, scale) = (context.exec.cpu, context.scaling.metric, context.scaling.scale);
+        let (row_size, relative) = (context.rows.row_size(), rows.relative + panels.index_error);
+        Ok(Self { panels, rows, cpu, metric, scale, row_size, squared: metric.is_squared(), relative })
+    }
+
+    /// Lower bounds on `d(X, C)`.
+    #[inline(always)]
+    pub fn lower_bound<S: Simd, V: SimdFloat<S, Element = f32>>(&self, scores: V) -> V {
+        (if self.squared { scores.max(0.0).sqrt() } else { scores }) * (1.0 - self.relative)
+    }
+
+    /// Lower bounds on `d(X, c)`, for the centres of one panel.
+    #[inline(always)]
+    pub fn lower_in_panel<S: Simd>(&self, simd: S, panel: usize, scores: &Scores) -> f32x16<S> {
+        self.lower_bound(f32x16::load_array_ref(simd, &scores.0))
+            - f32x16::load_array_ref(simd, &self.panels.errors[panel])
+    }
+
+    /// An upper bound on `d(X, c)`, for the centre in `slot`.
+    #[inline(always)]
+    pub fn upper_bound(&self, slot: usize, score: f32, meta: &RowMeta) -> f32 {
+        let root = if self.squared {
+            (if score > 0.0 { score + meta.rounding_margin } else { meta.rounding_margin }).sqrt()
+        } else {
+            score
+        };
+        root * (1.0 + self.relative) + self.panels.errors.as_flattened()[slot]
+    }
+
+    /// The distance beyond which the centre `c` in `slot` rules other centres out: its upper bound plus twice
+    /// the row's error. If `d(X, b)` is above the cutoff, then `b` is farther than `c` from the true row:
+    ///
+    /// `d(x, b) >= d(X, b) - error > d(X, c) + error >= d(x, c)`.
+    #[inline(always)]
+    pub fn cutoff(&self, slot: usize, score: f32, meta: &RowMeta) -> f32 {
+        (self.upper_bound(slot, score, meta) + 2.0 * meta.error) * ROUND_UP
+    }
+
+    /// The [`cutoff`](Self::cutoff) of four pairs, given the `errors` of their centres and the metadata of
+    /// their rows.
+    #[inline(always)]
+    pub fn cutoffs<S: Simd>(
+        &self,
+        simd: S,
+        scores: f32x4<S>,
+        errors: f32x4<S>,
+        [a, b, c, d]: [&RowMeta; 4],
+    ) -> f32x4<S> {
+        let margins = [a.rounding_margin, b.rounding_margin, c.rounding_margin, d.rounding_margin];
+        let roots =
+            if self.squared { (scores.max(0.0) + f32x4::load_array(simd, margins)).sqrt() } else { scores };
+        let row_errors = f32x4::load_array(simd, [a.error, b.error, c.error, d.error]);
+        (roots * (1.0 + self.relative) + errors + row_errors * 2.0) * ROUND_UP
+    }
+
+    /// For each centre of a panel, a score above which `d(X, c) > distance`, since `1 + 2 r >= 1 / (1 - r)`.
+    /// Comparing scores with a threshold saves their square roots.
+    #[inline(always)]
+    pub fn thresholds<S: Simd>(&self, simd: S, errors: &[f32; 16], distance: f32) -> f32x16<S> {
+        let factor = 1.0 + 2.0 * self.relative;
+        let root = f32x16::load_array_ref(simd, errors).mul_add(factor, distance * factor);
+        if self.squared { root * root } else { root }
+    }
+}
