@@ -21,6 +21,8 @@ jobs:
       - run: .ci/run
 
   wheel:
+    env:
+      BRISKMEANS_TEST_SEEDS: 2
     strategy:
       fail-fast: false
       matrix:
