@@ -55,7 +55,7 @@ def subnormals(rng, n, d):
     return np.where(rng.random((n, d)) < 0.4, x * rng.choice([1e-310, 1e-42], (n, d)), x)
 
 
-def edge_of_codes(rng, n, d):
+def int8_extremes(rng, n, d):
     """Every value quantises to the largest or the smallest integer, where 8-bit products could overflow."""
     return np.where(
         rng.random((n, 1)) < 0.3, rng.choice([-1.0, 1.0], (n, 1)), rng.choice([-1.0, 1.0], (n, d))
@@ -81,7 +81,7 @@ KINDS = {
     "mostly_zero": lambda rng, n, d: blobs(rng, n, d) * (rng.random((n, d)) < max(0.04, 1 / d / 2)),
     **{
         kind.__name__: kind
-        for kind in (one_ulp_apart, outliers, constant_columns, subnormals, edge_of_codes, dominant_column)
+        for kind in (one_ulp_apart, outliers, constant_columns, subnormals, int8_extremes, dominant_column)
     },
 }
 
@@ -165,7 +165,7 @@ def assert_same_fit(model, other):
     assert (model.n_iter_, model.inertia_) == (other.n_iter_, other.inertia_)
 
 
-def table_of(model, x):
+def cost_table(model, x):
     """The reference's cost of each row for each of a model's centres."""
     rows, _ = reference.prepare(x, np.ones(len(x)), model.metric)
     return np.stack([reference.costs(rows, center, model.metric) for center in model.cluster_centers_], 1)

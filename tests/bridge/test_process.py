@@ -175,7 +175,7 @@ PYTHON_CALLS = {
         summarize, KMeans.from_centers([[0], [1]]), x.reshape(-1, 1), sample_weight=2
     ),
     "align": lambda x: partial(align, KMeans.from_centers(x[:6000]), KMeans.from_centers(x[-6000:] + 1)),
-    "starved_centre": lambda x: partial(MiniBatchKMeans(2, init=[[0], [9]]).partial_fit, x.reshape(-1, 1)),
+    "reassigned_centre": lambda x: partial(MiniBatchKMeans(2, init=[[0], [9]]).partial_fit, x.reshape(-1, 1)),
     "csc": lambda _: short_call(wide_sparse(2000, 2**20, 8000).T),
     "repeated_entries": lambda x: short_call(
         scipy.sparse.coo_array(

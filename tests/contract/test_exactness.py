@@ -107,7 +107,7 @@ def check_predictions(case, metric):
         (13, 40, "euclidean", "yinyang", {"f32_panels"}),
         (40, 70, "chebyshev", "elkan8", {"f32_panels"}),
         (40, 40, "manhattan", "yinyang", {"f32_panels"}),
-        # Too few rows for a trial, so that the codes meet data on which they would step aside.
+        # With too few rows for a trial on a sample, the integer codecs get data that floats would take over.
         (13, 20, "euclidean", "hamerly", {"int16_tiles", "f32_tiles"}),
         (150, 20, "euclidean", "tiles", {"int16_tiles", "f32_tiles", "sparse"}),
         (70, 40, "euclidean", "elkan", {"int8", "sparse"}),
@@ -123,9 +123,9 @@ def test_each_filter_on_inputs_built_to_defeat_it(kind, d, k, metric, algorithm,
 
 @pytest.mark.shortened
 @pytest.mark.parametrize(
-    ("kind", "encoding"), [("noise", "int8"), ("edge_of_codes", "int8"), ("dominant_column", "f32_panels")]
+    ("kind", "encoding"), [("noise", "int8"), ("int8_extremes", "int8"), ("dominant_column", "f32_panels")]
 )
-def test_codes_step_aside_where_they_decide_too_little(kind, encoding, level):
+def test_floats_replace_8_bit_panels_that_rule_out_too_few_centres(kind, encoding, level):
     case = draw_case(1, kind, n=1500, d=96, k=64, max_iter=4)
     case.check(algorithm="elkan8")
     assert case.report(algorithm="elkan8") == ("elkan8", encoding, False)
@@ -135,18 +135,18 @@ def test_codes_step_aside_where_they_decide_too_little(kind, encoding, level):
 @pytest.mark.parametrize(
     ("kind", "encoding"),
     [
-        *((kind, "int16_tiles") for kind in ("noise", "edge_of_codes", "ties", "offset", "outliers", "huge")),
+        *((kind, "int16_tiles") for kind in ("noise", "int8_extremes", "ties", "offset", "outliers", "huge")),
         ("dominant_column", "f32_tiles"),
     ],
 )
-def test_auto_takes_16_bit_tiles_unless_they_decide_too_little(kind, encoding, level):
+def test_auto_takes_16_bit_tiles_unless_they_rule_out_too_few_centres(kind, encoding, level):
     case = draw_case(1, kind, n=1500, d=60, k=30, max_iter=4)
     case.check()
     assert case.report() == ("tiles", encoding, False)
 
 
-def test_16_bit_tiles_step_aside_in_mid_fit(level):
-    """The trial sees one centre in the far group. Refills then bring many, which its codes cannot part."""
+def test_floats_replace_16_bit_tiles_in_mid_fit(level):
+    """The start has one centre in the far group. Relocation adds many, which 16 bits cannot tell apart."""
     x = blobs(np.random.default_rng(0), 3000, 20)
     x[:1200, 0] += 1e6
     x[:1200] *= 3
@@ -165,7 +165,7 @@ def test_tiles_take_over_from_bounds_that_skip_little():
     assert [case.check().algorithm_ for case in cases] == ["elkan8", "tiles"]
 
 
-def test_a_race_of_panels_and_tiles_changes_no_bit():
+def test_a_timed_choice_between_panels_and_tiles_changes_no_bit():
     case = draw_case(0, "blobs", n=4200, d=70, k=130, max_iter=2)
     model = case.check()
     assert model.algorithm_ in ("elkan8", "tiles")
@@ -211,14 +211,16 @@ def test_byte_bounds_through_many_small_moves(kind, metric, each_level):
             # No move is small: a term jumps to 1 wherever a centre leaves zero, and most rows change label.
             assert changed.min() > len(case.x) / 2
         elif (metric, kind) == ("canberra", "offset"):
-            # Each row's two nearest centres are within the filter's error, d 2^-20, so no bound parts them.
+            # Each row's two nearest centres are within the filter's error, d 2^-20, so no bound splits them.
             nearest, second = np.sort(model.transform(case.x)).T[:2]
             assert (second - nearest).max() < 24 * 2.0**-20
         else:
-            # Codes that step aside take their bounds with them, which costs one full pass, once.
-            stepped_aside = metric == "euclidean" and case.report(algorithm="elkan8").encoding == "f32_panels"
-            assert (distances[len(distances) // 2 :] >= distances[0] / 2).sum() <= stepped_aside
-            assert distances[-1] < distances[0] / 2 or stepped_aside
+            # A change from integers to floats drops the bounds, which costs one full pass, once.
+            went_to_floats = (
+                metric == "euclidean" and case.report(algorithm="elkan8").encoding == "f32_panels"
+            )
+            assert (distances[len(distances) // 2 :] >= distances[0] / 2).sum() <= went_to_floats
+            assert distances[-1] < distances[0] / 2 or went_to_floats
 
 
 def test_centres_much_shorter_than_rows(level):
@@ -229,7 +231,7 @@ def test_centres_much_shorter_than_rows(level):
     for case in (shortest, moved_once):
         assert case.check(algorithm="lloyd").history_["distances"][-1] < len(x) * (64 + 2)
     assert moved_once.report(algorithm="lloyd").encoding == "int8"
-    # Codes are tried on the start. There AVX2's, which are coarser, cost over twice what they save.
+    # The 8-bit codec is tried on the start. There AVX2's, which is coarser, costs over twice what it saves.
     assert shortest.report(algorithm="lloyd").encoding == (
         "f32_panels" if level in ("avx2", "avx512bw") else "int8"
     )
@@ -274,7 +276,7 @@ def test_a_smaller_budget_changes_nothing(d, k):
 
 
 def test_strips_do_not_grow_to_fit_any_budget():
-    """A thread's working space grows with a strip, and is outside the budget."""
+    """A strip is a run of tiles that share bounds. A thread's scratch grows with it, outside the budget."""
     case = draw_case(0, "blobs", n=20_000, d=6, k=40, max_iter=1)
     assert [case.check(max_memory=budget).algorithm_ for budget in (1000, 40_000)] == ["lloyd", "tiles"]
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy.optimize import linprog
 
 from briskmeans import BalancedKMeans, KMeans
-from cases import KINDS, METRICS, draw_case, table_of
+from cases import KINDS, METRICS, cost_table, draw_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:Number of distinct clusters", "ignore:The centers entered")
 
@@ -22,7 +22,7 @@ LIMITS = {
 
 def slacks(model, x, weights=1.0):
     """Each row's slack for each cluster, and infinity for its own."""
-    values = np.reshape(weights, (-1, 1)) * table_of(model, x) + model.prices_
+    values = np.reshape(weights, (-1, 1)) * cost_table(model, x) + model.prices_
     own = np.arange(len(x)), model.labels_
     values -= values[own][:, None]
     values[own] = np.inf
@@ -51,7 +51,7 @@ def test_the_prices_are_duals_with_the_most_slack(k, limits):
     x = np.random.default_rng(k).lognormal(size=(600, 2))
     least, most = LIMITS[limits](k)
     model = BalancedKMeans(k, least, most, random_state=0).fit(x)
-    sizes, table, bounds = np.bincount(model.labels_), table_of(model, x), [(None, None)] * k
+    sizes, table, bounds = np.bincount(model.labels_), cost_table(model, x), [(None, None)] * k
     if least < most:
         bounds = [(None if size == least else 0, None if size == most else 0) for size in sizes]
         assert (model.prices_[sizes < most] <= 0).all()
@@ -95,7 +95,7 @@ def test_prices_and_labels_are_the_same_on_every_path(kind, metric, each_level, 
     expected = fit(case.x, n_threads=1)
     monkeypatch.delenv("BRISKMEANS_CHECK")
     others = case.x[::-1] / 2
-    table = table_of(expected, others)
+    table = cost_table(expected, others)
     for _ in each_level:
         for form in np.asarray, scipy.sparse.csr_array:
             model = fit(form(case.x), n_threads=3)

@@ -20,7 +20,7 @@ def client(cluster):
 
 
 @pytest.fixture(params=["direct calls", "calls", "tasks"])
-def routed(request, client, monkeypatch):
+def routed_client(request, client, monkeypatch):
     """The client, sending its messages straight to the workers, through the scheduler, or as tasks."""
     client.direct_to_workers = None if request.param == "direct calls" else False
     if request.param == "tasks":

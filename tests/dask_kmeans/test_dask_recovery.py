@@ -27,12 +27,12 @@ def kill(client, name):
 
 
 @pytest.mark.shortened("direct calls", "tasks")
-def test_a_worker_killed_in_mid_fit(routed):
-    victim = routed.cluster.workers[0].worker_address
-    model = KMeans(**PARAMS, callback=at_pass(3, lambda: kill(routed, 0)))
+def test_a_worker_killed_in_mid_fit(routed_client):
+    victim = routed_client.cluster.workers[0].worker_address
+    model = KMeans(**PARAMS, callback=at_pass(3, lambda: kill(routed_client, 0)))
     began = time.monotonic()
     assert_same_fit(model.fit(da.from_array(X, 300)), EXPECTED)
-    assert victim not in routed.has_what()
+    assert victim not in routed_client.has_what()
     # That is how long Dask tries to connect to a dead worker.
     assert time.monotonic() - began < 30
 

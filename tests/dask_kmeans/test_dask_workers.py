@@ -30,6 +30,8 @@ pytestmark = pytest.mark.xdist_group("one cluster")
 
 
 def leftovers(client):
+    """The number of objects, Dask keys and folders that fits hold on the workers."""
+
     def find(dask_worker):
         alive = [item for item in gc.get_objects() if type(item) in (Shard, WorkerState)]
         return (
@@ -107,18 +109,18 @@ def test_annotations_keep_the_rows_on_their_workers(client):
 
 
 @pytest.mark.shortened("direct calls", "tasks")
-def test_values_that_dask_spills_in_mid_fit(routed, small_workers):
+def test_values_that_dask_spills_in_mid_fit(routed_client, small_workers):
     def spill(dask_worker):
         while dask_worker.data.fast:
             dask_worker.data.evict()
 
     model = KMeans(
-        **PARAMS, callback=lambda record: record["iteration"] % 3 == 0 and routed.run(spill) and False
+        **PARAMS, callback=lambda record: record["iteration"] % 3 == 0 and routed_client.run(spill) and False
     )
     assert_same_fit(model.fit(da.from_array(X, 300)), EXPECTED)
 
 
-def test_a_message_may_arrive_twice(routed, monkeypatch):
+def test_a_message_may_arrive_twice(routed_client, monkeypatch):
     send, rng = _workers.Workers.send, np.random.default_rng(0)
 
     def twice(workers, message):
@@ -192,7 +194,7 @@ def test_a_client_with_other_serializers(cluster, monkeypatch, formats, direct):
 
 
 @pytest.mark.shortened("calls")
-def test_two_fits_at_once(routed):
+def test_two_fits_at_once(routed_client):
     x = da.from_array(X, 800).persist()
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda k: KMeans(**{**PARAMS, "n_clusters": k}).fit(x), [12, 5])
@@ -234,10 +236,10 @@ def test_nothing_is_left_on_the_workers(client, small_workers, ending):
 @pytest.mark.shortened("direct calls")
 @pytest.mark.skipif(os.name != "posix", reason="needs interval timers")
 @pytest.mark.alone
-@pytest.mark.parametrize("routed", ["direct calls", "tasks"], indirect=True)
-def test_ctrl_c_stops_the_client_and_the_workers(routed):
+@pytest.mark.parametrize("routed_client", ["direct calls", "tasks"], indirect=True)
+def test_ctrl_c_stops_the_client_and_the_workers(routed_client):
     interrupt_a_long_pass()
-    eventually(lambda: leftovers(routed) == 0, 5)
+    eventually(lambda: leftovers(routed_client) == 0, 5)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs interval timers")
@@ -299,7 +301,7 @@ def test_dask_knows_the_size_of_the_caches(client):
     x, seen = da.random.default_rng(0).random((100_000, 64), chunks=(10_000, -1)), []
     eventually(lambda: leftovers(client) == 0)
     KMeans(16, max_iter=2, random_state=0, callback=at_pass(2, lambda: eventually(agrees))).fit(x)
-    # A row has 16-bit codes, a label and a few bounds.
+    # A row has 16 bits for each feature, a label and a few bounds.
     assert 2 * 64 < sum(seen) / len(x) < 2 * 64 + 32
 
 

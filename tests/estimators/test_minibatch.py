@@ -48,13 +48,13 @@ def test_rows_without_weight_are_never_drawn():
 
 
 @pytest.mark.parametrize(("ratio", "moves"), [(0.01, True), (0, False)])
-def test_a_starved_centre_is_reassigned(x, ratio, moves):
+def test_a_centre_that_gets_no_rows_is_reassigned(x, ratio, moves):
     start = np.vstack([x[:3], np.full(40, 1e4)])
     model = MiniBatchKMeans(4, init=start, reassignment_ratio=ratio, random_state=0).fit(x)
     assert (model.cluster_centers_.max() < 100) == moves
 
 
-def test_a_starved_centre_never_draws_a_zero_row():
+def test_a_reassigned_centre_never_draws_a_zero_row():
     x = np.vstack([[[1.0, 0], [1, 0.1]], np.zeros((500, 2))])
     model = MiniBatchKMeans(2, init=[[1, 0], [-1, 0]], metric="cosine", random_state=0).partial_fit(x)
     assert (model.cluster_centers_[:, 0] > 0.9).all()

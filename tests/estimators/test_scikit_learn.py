@@ -97,10 +97,11 @@ def test_pipelines_searches_and_joblib():
 
 
 def test_scikit_learns_own_suite(tmp_path):
-    """Runs its installed tests on our classes. `foreign_suite.py` lists those that may fail, and why."""
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "foreign_suite", "-p", "no:cacheprovider"]
+    """Runs its installed tests on our classes. `sklearn_suite_plugin.py` lists those that must fail."""
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "sklearn_suite_plugin", "-p", "no:cacheprovider"]
     command += ["--pyargs", "sklearn.cluster.tests.test_k_means", "sklearn.cluster.tests.test_bisect_k_means"]
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, cwd=tmp_path)
     assert done.returncode == 0, done.stdout[-6000:]
 

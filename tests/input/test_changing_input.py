@@ -56,15 +56,15 @@ class Outcomes(Counter):
             self["valid"] += 1
 
 
-def spoil(values, value, rng):
+def overwrite(values, value, rng):
     values[rng.random(values.shape) < rng.choice([0.002, 0.2, 1])] = value
 
 
-class Spoiling(np.random.RandomState):
+class OverwritingRandomState(np.random.RandomState):
     """A generator is first asked after the check of X, and before any seeding."""
 
     def random_sample(self, size=None):
-        self.spoil()
+        self.overwrite()
         return super().random_sample(size)
 
 
@@ -80,9 +80,9 @@ def test_values_that_are_overwritten(n_features, sparse, metric, level):
     for value in VALUES:
         for algorithm in ALGORITHMS[: None if n_features == 2 else -1]:
             x = scipy.sparse.csr_array(clean) if sparse else clean.copy()
-            change = lambda *_, x=x, value=value: spoil(x.data if sparse else x, value, rng)  # noqa: E731
-            random = Spoiling(0)
-            random.spoil = change
+            change = lambda *_, x=x, value=value: overwrite(x.data if sparse else x, value, rng)  # noqa: E731
+            random = OverwritingRandomState(0)
+            random.overwrite = change
             moments = [
                 {"init": lambda *_, change=change, **__: change() or clean[:53], "n_init": 1},
                 {"init": clean[:53], "callback": change},
@@ -98,7 +98,7 @@ def test_values_that_are_overwritten(n_features, sparse, metric, level):
             fits.check(assert_valid, FIT_REFUSALS, model.fit, x, sample_weight=rng.choice([None, 2.0]))
         x = scipy.sparse.csr_array(clean) if sparse else clean.copy()
         data = Data(x, None, metric, None)
-        spoil(x.data if sparse else x, value, rng)
+        overwrite(x.data if sparse else x, value, rng)
         codebook = Codebook(clean[:53], metric)
         queries.check(lambda found: assert_below(53, found[0]), REFUSALS, data.labels_and_inertia, codebook)
     assert fits.keys() == queries.keys() == {"valid", "refused"}
@@ -111,7 +111,7 @@ def test_sparse_indices_that_are_overwritten(array, value, metric):
     rng, fits = np.random.default_rng(0), Outcomes()
     for algorithm in ALGORITHMS[:-1]:
         x = scipy.sparse.csr_array(rng.random((100, 300)) * (rng.random((100, 300)) < 0.03))
-        change = lambda _, x=x: spoil(getattr(x, array), value, rng)  # noqa: E731
+        change = lambda _, x=x: overwrite(getattr(x, array), value, rng)  # noqa: E731
         options = {"center": "mean" if metric == "euclidean" else "median", "algorithm": algorithm}
         model = KMeans(9, metric=metric, **options, random_state=0, n_init=2, callback=change)
         fits.check(assert_valid, REFUSALS, model.fit, x)

@@ -6,7 +6,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from briskmeans import KMeans, MiniBatchKMeans
-from cases import KINDS, METRICS, blobs, table_of
+from cases import KINDS, METRICS, blobs, cost_table
 
 
 def check(model, x, costs, n_nearest):
@@ -36,7 +36,7 @@ def test_the_order_is_the_referees(kind, metric, each_level):
     centers, x = x[45:].copy(), x[:45]
     centers[~np.square(centers, dtype=float).any(axis=1)] = 1
     x[3], x[5] = 0, centers[-1]
-    costs = table_of(KMeans.from_centers(centers, metric=metric), x)
+    costs = cost_table(KMeans.from_centers(centers, metric=metric), x)
     for _ in each_level:
         model = KMeans.from_centers(centers, metric=metric)
         for rows, n_nearest in [(x[:1], 2), (x[:7], k), (x, 16), (scipy.sparse.csr_array(x), 3), (x, 1)]:
@@ -44,9 +44,9 @@ def test_the_order_is_the_referees(kind, metric, each_level):
 
 
 @pytest.mark.parametrize("kind", ["blobs", "dominant_column", "offset", "outliers", "ties"])
-def test_a_large_query_whose_encoding_is_raced(kind):
+def test_a_large_query_whose_codec_is_chosen_by_timing(kind):
     x = KINDS[kind](np.random.default_rng(0), 1300, 64)
-    costs = table_of(KMeans.from_centers(x[:130]), x)
+    costs = cost_table(KMeans.from_centers(x[:130]), x)
     for n_threads in (1, 3):
         model = KMeans.from_centers(x[:130], n_threads=n_threads)
         for rows in (x, x[:40]):
@@ -60,7 +60,7 @@ def test_a_row_far_outside_the_centres_scale(metric, value, n_rows):
     x = blobs(np.random.default_rng(0), 750, 20)
     model, x = KMeans.from_centers(x[600:], metric=metric), x[:n_rows]
     x[-1, ::2] = value
-    check(model, x, table_of(model, x), 5)
+    check(model, x, cost_table(model, x), 5)
 
 
 @pytest.mark.parametrize("method", ["predict", "nearest", "transform"])
@@ -77,7 +77,7 @@ def test_the_first_bad_value_of_a_query_is_named(method, form):
 def test_every_thread_finds_at_once_that_it_needs_float_panels(n_threads):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(1124, 128)) + 100 * rng.integers(2, size=(1124, 1))
-    costs = table_of(KMeans.from_centers(x[100:]), x[:100])
+    costs = cost_table(KMeans.from_centers(x[100:]), x[:100])
     for _ in range(10):
         check(KMeans.from_centers(x[100:], n_threads=n_threads), x[:100], costs, 2)
 
@@ -97,7 +97,7 @@ def test_sparse_rows_of_a_million_features(metric):
     compressed = scipy.sparse.csr_array(narrow)
     columns = compressed.indices // 8 * 2**17 + compressed.indices % 8
     wide = scipy.sparse.csr_array((compressed.data, columns, compressed.indptr), (47, 2**20))
-    costs = table_of(KMeans.from_centers(narrow[30:], metric=metric), narrow)
+    costs = cost_table(KMeans.from_centers(narrow[30:], metric=metric), narrow)
     check(KMeans.from_centers(wide[30:], metric=metric), wide, costs, 4)
 
 
@@ -118,7 +118,7 @@ def test_of_many_equal_centres_the_lowest_come_first(n_nearest, metric):
     x = rng.normal(size=(3, 20))[rng.integers(3, size=300)] * (rng.random(20) < 0.5)
     x[::4], x[1::4] = rng.normal(size=(75, 20)), x[1::4] + 0.0
     model = KMeans.from_centers(x[:150], metric=metric)
-    expected = table_of(model, x).argsort(axis=1, kind="stable")[:, :n_nearest]
+    expected = cost_table(model, x).argsort(axis=1, kind="stable")[:, :n_nearest]
     for some in slice(1), slice(None):
         labels, distances = model.nearest(x[some], n_nearest)
         assert_array_equal(labels, expected[some])

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 import scipy.sparse
-from described import fitted, means, named
 from numpy.testing import assert_allclose
 from sklearn.compose import make_column_transformer
 from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
+from summary_helpers import feature_means, fitted, listed_features
 
 from briskmeans import KMeans, summarize
 
@@ -142,7 +142,7 @@ def test_arrays_of_dates_and_masked_arrays():
 def test_the_mean_of_a_date_is_in_seconds():
     table = pd.DataFrame({"signup": pd.to_datetime(["1970-01-02", "1970-01-04", "2025-01-01", "2025-01-01"])})
     model = fitted(table, lambda rows: rows.apply(lambda column: column.dt.year))
-    assert means(summarize(model, table), "signup")[model[-1].labels_[0]] == 2 * 86_400
+    assert feature_means(summarize(model, table), "signup")[model[-1].labels_[0]] == 2 * 86_400
 
 
 def test_infinite_values_are_counted_and_not_averaged():
@@ -165,8 +165,8 @@ def test_what_an_imputer_takes_for_missing_is_left_out_of_the_means(form, marker
     ages = np.where(np.arange(600) % 7, 25 + 40 * group + np.random.default_rng(0).normal(size=600), np.nan)
     x = form(np.c_[np.nan_to_num(ages, nan=marker), 100.0 * group])
     summary = summarize(fitted(x, *steps), x, labels=group, feature_names=["age", "spend"])
-    assert_allclose(means(summary, "age"), [np.nanmean(ages[group == j]) for j in (0, 1)])
-    assert means(summary, "age=missing") == [None, None]
+    assert_allclose(feature_means(summary, "age"), [np.nanmean(ages[group == j]) for j in (0, 1)])
+    assert feature_means(summary, "age=missing") == [None, None]
     summary = summarize(fitted(x, *steps), x, labels=np.isnan(ages), feature_names=["age", "spend"])
     assert list(summary["description"])[1].startswith("age=missing 100% (overall 14%)")
 
@@ -179,13 +179,13 @@ def test_a_marker_counts_only_in_the_columns_that_are_imputed():
     ]:
         prepare = make_column_transformer((impute, ["insulin"]), remainder="passthrough")
         summary = summarize(fitted(table, prepare), table, labels=[0, 0, 0, 1, 1, 1])
-        assert (means(summary, "insulin"), means(summary, "children")) == ([100, 200], [1, 4])
+        assert (feature_means(summary, "insulin"), feature_means(summary, "children")) == ([100, 200], [1, 4])
 
 
 def test_a_marker_among_levels_is_a_missing_value():
     table = pd.DataFrame({"plan": ["pro", "?", "free", "free"] * 5}, dtype=object)
     model = fitted(table, SimpleImputer(missing_values="?", strategy="constant"), OneHotEncoder(), k=3)
-    assert named(model, table) == {"plan=pro", "plan=free", "plan=missing"}
+    assert listed_features(model, table) == {"plan=pro", "plan=free", "plan=missing"}
 
 
 def test_having_no_gaps_sets_a_cluster_apart():
@@ -199,12 +199,15 @@ def test_having_no_gaps_sets_a_cluster_apart():
 def test_codes_are_levels_after_an_imputer_that_adds_indicators():
     table = pd.DataFrame({"region": [10, 30, 20, 10, np.nan] * 9})
     model = fitted(table, SimpleImputer(strategy="most_frequent", add_indicator=True), OneHotEncoder(), k=4)
-    assert named(model, table) == {"region=10", "region=20", "region=30", "region=missing"}
+    assert listed_features(model, table) == {"region=10", "region=20", "region=30", "region=missing"}
 
 
 def test_long_codes_stay_apart():
     table = pd.DataFrame({"account": [2**60 + 1, 2**60 + 2] * 5})
-    assert named(fitted(table, OneHotEncoder()), table) == {f"account={2**60 + 1}", f"account={2**60 + 2}"}
+    assert listed_features(fitted(table, OneHotEncoder()), table) == {
+        f"account={2**60 + 1}",
+        f"account={2**60 + 2}",
+    }
 
 
 @pytest.mark.parametrize("form", [*FORMS.values(), lambda cells: np.array([cells, cells]).T])
@@ -226,7 +229,7 @@ def test_digits_are_numbers_only_if_the_pipeline_reads_them_so(form):
 )
 def test_digits_for_a_scaler_and_for_an_encoder(step, expected):
     table = np.array([["1"], ["9"]] * 5, object)
-    assert named(fitted(table, step), table) == expected
+    assert listed_features(fitted(table, step), table) == expected
 
 
 def test_a_rare_level_that_defines_a_cluster_is_named():

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 import sklearn
-from described import fitted, means, named
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import ColumnTransformer, make_column_transformer
@@ -20,6 +19,7 @@ from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
+from summary_helpers import feature_means, fitted, listed_features
 
 from briskmeans import KMeans, align, plot, summarize
 
@@ -122,7 +122,7 @@ READERS = {
 @pytest.mark.parametrize("name", READERS)
 def test_the_features_are_the_columns_that_change_the_output(name, n):
     table, (steps, expected) = people(n), READERS[name]()
-    assert named(fitted(table, *steps, k=3), table) == expected
+    assert listed_features(fitted(table, *steps, k=3), table) == expected
 
 
 RARE = {
@@ -143,7 +143,7 @@ def test_a_column_that_matters_in_one_row_is_found(name):
     table["rare"] = np.roll(make(len(table)), 15_000)
     # The effect is too slight to put that row among the output's extremes.
     model = fitted(table, Step(lambda rows: np.c_[rows.age + 0.01 * matters(rows.rare)]), k=3)
-    assert {name.partition("=")[0] for name in named(model, table)} == {"age", "rare"}
+    assert {name.partition("=")[0] for name in listed_features(model, table)} == {"age", "rare"}
 
 
 @pytest.mark.parametrize("row", range(15_000, 15_006))
@@ -156,7 +156,7 @@ def test_a_column_that_matters_only_with_a_rare_value_of_another_is_found(row):
         Step(lambda rows: np.c_[rows.age + 1e-4 * rows.flag * ((rows.spend > 0) + 2 * (rows.plan == "a"))]),
         k=3,
     )
-    assert named(model, table) == {"age", "flag", "spend", "plan=a", "plan=b"}
+    assert listed_features(model, table) == {"age", "flag", "spend", "plan=a", "plan=b"}
 
 
 def test_a_step_that_rejects_shuffled_rows():
@@ -171,13 +171,13 @@ def test_a_step_that_rejects_shuffled_rows():
         ]
 
     table = people().assign(start=np.arange(300), end=np.arange(300) + 9)
-    assert named(fitted(table, Step(checked), k=3), table) == {"region", "spend"}
+    assert listed_features(fitted(table, Step(checked), k=3), table) == {"region", "spend"}
 
 
 def test_a_step_that_needs_every_level():
     table = people(3000).assign(plan=["pro"] + ["free"] * 2999)
     model = fitted(table, Step(lambda rows: pd.get_dummies(rows[["age", "plan"]])), StandardScaler())
-    assert named(model, table) == {"age", "plan=free", "plan=pro"}
+    assert listed_features(model, table) == {"age", "plan=free", "plan=pro"}
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_the_pipeline_is_left_alone():
     numbers = make_pipeline(SimpleImputer(), FunctionTransformer(np.abs), OneHotEncoder())
     model = fitted(table, make_column_transformer((numbers, ["region"]), (TfidfVectorizer(), "note")), k=3)
     before = pickle.dumps(model[0])
-    assert named(model, table) == {"yacht", "golf", "bus", "tram", *REGIONS}
+    assert listed_features(model, table) == {"yacht", "golf", "bus", "tram", *REGIONS}
     assert pickle.dumps(model[0]) == before
 
 
@@ -285,7 +285,7 @@ def test_a_wide_table_takes_few_probes(form, kept):
 def test_terms_that_a_selector_drops_are_no_features():
     texts = [f"{'cat cat cat' if i % 2 else 'tax tax tax'} odd{i % 2} word{i % 500}" for i in range(1000)]
     model = fitted(texts, CountVectorizer(), VarianceThreshold(1), Step())
-    assert named(model, texts) == {"cat", "tax"}
+    assert listed_features(model, texts) == {"cat", "tax"}
     assert len(model[2].sizes_) < 20
 
 
@@ -314,19 +314,19 @@ def test_the_global_output_setting_changes_nothing(output):
     with sklearn.config_context(transform_output=output):
         found = summarize(fitted(table, prepare, k=3), table)
     assert list(found["description"]) == list(expected["description"])
-    assert min(mean for mean in means(found, "age") if mean) > 20
+    assert min(mean for mean in feature_means(found, "age") if mean) > 20
 
 
 def test_feature_names_name_the_models_features_where_x_has_no_columns():
     texts = ["a", "b", "a long text", "the longest text"]
     model = fitted(texts, Step(lambda rows: np.c_[list(map(len, rows))]))
-    assert named(model, texts, feature_names=["length"]) == {"length"}
+    assert listed_features(model, texts, feature_names=["length"]) == {"length"}
     records = {"length": [1, 1, 11, 16]}
     model = fitted(records, Step(lambda columns: np.c_[columns["length"]]))
-    assert named(model, records, feature_names=["length"]) == {"length"}
+    assert listed_features(model, records, feature_names=["length"]) == {"length"}
     frame = pd.DataFrame({"same": 0, "too": 1}, index=[1, 2, 8, 9])
     model = fitted(frame, Step(lambda rows: np.c_[rows.index]))
-    assert named(model, frame, feature_names=["position"]) == {"position"}
+    assert listed_features(model, frame, feature_names=["position"]) == {"position"}
     with pytest.raises(ValueError, match="1 names"):
         summarize(model, frame, feature_names=["a", "b", "c"])
 
@@ -353,8 +353,8 @@ def test_transformed_values_never_pass_for_those_of_x(name):
     table = people()[["age"]]
     ages = table.age.mask((table.index == 299) & (name == "renamed after a fill"))
     model = fitted(table := ages.fillna(999).to_frame(), *RELABELLED[name]())
-    assert named(model, table) <= {"age", "age=missing"}
-    assert means(summarize(model, table), "age") == pytest.approx(
+    assert listed_features(model, table) <= {"age", "age=missing"}
+    assert feature_means(summarize(model, table), "age") == pytest.approx(
         ages.groupby(model.predict(table)).mean().tolist()
     )
 
@@ -371,4 +371,4 @@ def test_a_column_that_a_function_computes_again_is_described():
 
 def test_numbers_in_an_arrow_dictionary_are_amounts():
     table = pa.table({"age": pa.array(people().age).dictionary_encode()})
-    assert named(fitted(table, Step(lambda rows: np.c_[rows["age"].to_pylist()])), table) == {"age"}
+    assert listed_features(fitted(table, Step(lambda rows: np.c_[rows["age"].to_pylist()])), table) == {"age"}
