@@ -130,7 +130,13 @@ class Case:
         """The core's report of a fit: its algorithm, its encoding and whether rows were deduplicated."""
         model = self.model(**params)
         options = model._options()
-        data = Data(self.x if x is None else x, self.weights, options.metric, None, for_fit=not params)
+        data = Data(
+            self.x if x is None else x,
+            self.weights,
+            options.metric,
+            None,
+            for_fit=None if params else options,
+        )
         rows = StartRows(data.matrix, data.n_features, None)
         with fit_callbacks(model, rows, options, model.callback) as callbacks:
             report = data.native.fit(options, callbacks, np.empty(len(self.x), np.int32))

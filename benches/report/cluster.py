@@ -126,7 +126,7 @@ def dask_overhead() -> str:
             array = _scattered(client, x, 10 * count)
             for direct, most_bytes in [(True, np.inf), (False, np.inf), (False, 0)]:
                 client.direct_to_workers = direct
-                with mock.patch.object(_workers, "_MOST_CALL_BYTES", most_bytes):
+                with mock.patch.object(_workers, "_MAX_CALL_BYTES", most_bytes):
                     taken, busy = np.min([timed(array, x[:256]) for _ in range(4)], axis=0)
                 cells.append(f"{seconds(taken)} ({seconds(busy)})")
             sizes.clear()

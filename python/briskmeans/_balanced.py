@@ -132,7 +132,7 @@ class BalancedKMeans(CenterModel):
         )
         table, sample_weight = checked_input(self, X, sample_weight)
         sizes = _checked_sizes(self.size_min, self.size_max, table, options.n_clusters)
-        data = Data(table, sample_weight, options.metric, self.n_threads, for_fit=True)
+        data = Data(table, sample_weight, options.metric, self.n_threads, for_fit=options)
         labels = np.empty(data.n_samples, np.int32)
         rows = StartRows(data.matrix, data.n_features, data.names)
         with fit_callbacks(self, rows, options, self.callback) as callbacks:
@@ -170,7 +170,8 @@ class BalancedKMeans(CenterModel):
         X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
         table, _ = rows_to_query(self, X, codebook.n_features)
         sizes = _checked_sizes(size_min, size_max, table, codebook.n_clusters)
-        data = Data(table, sample_weight, codebook.metric, self.n_threads, for_fit=True)
+        options = Options(codebook.n_clusters, codebook.metric)
+        data = Data(table, sample_weight, options.metric, self.n_threads, for_fit=options)
         labels = np.empty(data.n_samples, np.int32)
         _native.balanced_labels(data.native, codebook.native, sizes, labels)
         return labels

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._bridge.callbacks import Callbacks
 from ._bridge.data import Data
+from ._bridge.options import Options
 from ._bridge.random import borrowed_generator
 from ._checks import rows_to_fit
 from ._kmeans import KMeans
@@ -93,7 +94,8 @@ def kmeans_plusplus(
         raise ValueError(
             f"The length of x_squared_norms {length} should be equal to the length of n_samples {n_samples}."
         )
-    data = Data(table, sample_weight, metric_name(metric, "kmeans_plusplus"), n_threads, for_fit=True)
+    options = Options(int(n_clusters), metric_name(metric, "kmeans_plusplus"))
+    data = Data(table, sample_weight, options.metric, n_threads, for_fit=options)
     with borrowed_generator(random_state) as random:
         callbacks = Callbacks(random, lambda _: "k-means++")
         picks = data.native.plus_plus(int(n_clusters), n_local_trials, callbacks)

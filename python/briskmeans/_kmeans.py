@@ -174,8 +174,7 @@ class KMeans(CenterModel):
             Not negative, and not all zero.
         """
         options = self._options()
-        for_fit = self.algorithm == "auto" and self.max_memory is None and self.max_samples is None
-        data = Data(*checked_input(self, X, sample_weight), options.metric, self.n_threads, for_fit=for_fit)
+        data = Data(*checked_input(self, X, sample_weight), options.metric, self.n_threads, for_fit=options)
         self._fit_data(data, options)
         return self
 

@@ -1,4 +1,4 @@
-"""The Rust core. It is private: any release may change it."""
+"""Types for the extension module that `src/python/` builds. It is private: any release may change it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypedDict, final
@@ -14,6 +14,7 @@ from ._many import Problem
 from ._minibatch import StreamState
 from ._types import Algorithm, Floats, Labels, StopReason
 from .dask._shards import OpenShard
+from .dask._workers import Workers
 
 __version__: str
 
@@ -21,9 +22,6 @@ __version__: str
 _Matrix: TypeAlias = NDArray[Any] | tuple[Floats, NDArray[Any], NDArray[Any], tuple[int, int]]
 
 _Sizes: TypeAlias = tuple[int | NDArray[np.uintp] | None, int | NDArray[np.uintp] | None]
-
-#: The statistics of some rows, and a function that takes a message to their workers and returns the replies.
-_RemoteRows: TypeAlias = tuple[bytes, Callable[[bytes], Sequence[bytes]]]
 
 class Report(TypedDict):
     centers: Floats
@@ -35,8 +33,8 @@ class Report(TypedDict):
     history: dict[str, NDArray[Any]]
 
 class LocalReport(Report):
-    encoding: str
-    deduplicated: bool
+    encoding: str | None
+    deduplicated: bool | None
     sorted_by_label: bool | None
 
 class BalancedReport(Report):
@@ -84,7 +82,7 @@ class Codebook:
     def __new__(cls, centers: Floats, metric: str) -> Codebook: ...
     def holds(self, centers: Floats) -> bool: ...
     def labels(self, matrix: _Matrix, threads: Threads) -> Labels: ...
-    def nearest(self, matrix: _Matrix, threads: Threads, distances: Floats) -> Labels: ...
+    def nearest(self, matrix: _Matrix, threads: Threads, table: Floats) -> Labels: ...
     def transform(self, matrix: _Matrix, threads: Threads, table: Floats) -> None: ...
 
 @final
@@ -95,10 +93,9 @@ class Data:
         weights: NDArray[np.float64] | None,
         metric: str,
         threads: Threads,
-        *,
-        mapped: bool = False,
-        for_fit: bool = False,
-        first_row: int = 0,
+        mapped: bool,
+        for_fit: Options | None,
+        first_row: int,
     ) -> Data: ...
     def fit(self, options: Options, callbacks: Callbacks, labels: Labels) -> LocalReport: ...
     def plus_plus(self, n_clusters: int, trials: int | None, callbacks: Callbacks) -> NDArray[np.uint32]: ...
@@ -135,13 +132,7 @@ def distances_to_own(
 def fit_many(
     problems: list[Problem], first: int, options: Options, init: str, seed: int, threads: Threads
 ) -> list[ProblemReport]: ...
-def fit_remote(
-    fitted: _RemoteRows,
-    whole: _RemoteRows | None,
-    options: Options,
-    callbacks: Callbacks,
-    threads: Threads,
-) -> Report: ...
+def fit_remote(workers: Workers, options: Options, callbacks: Callbacks, threads: Threads) -> Report: ...
 def group_means(data: Data, labels: Labels, n_groups: int) -> Floats: ...
 def group_scores(data: Data, labels: Labels, n_groups: int) -> tuple[float, float]: ...
 def is_canonical_csr(
@@ -156,9 +147,6 @@ def minibatch_fit(
 def minibatch_step(
     data: Data, options: MiniBatchOptions, state: StreamState | None, callbacks: Callbacks
 ) -> StreamReport: ...
-def plan_sample(
-    rows: _RemoteRows, options: Options, callbacks: Callbacks
-) -> tuple[bytes, list[tuple[int, int, int]]] | None: ...
 def sampled_rows(shard: OpenShard, plan: bytes) -> NDArray[np.uint32]: ...
 def shard_stats(shard: OpenShard) -> bytes: ...
 def silhouettes(data: Data, labels: Labels, n_groups: int, values: NDArray[np.float64]) -> None: ...

@@ -1,4 +1,4 @@
-//! The entry point for k-means with limits on the clusters' sizes.
+//! The builder for k-means with size limits, which adds those limits to the options of a [`KMeans`].
 
 use std::ops::ControlFlow;
 
@@ -7,6 +7,7 @@ use ndarray::{Array1, ArrayView1, ArrayView2};
 use super::call::Call;
 use super::kmeans::{Fit, KMeans, Progress};
 use super::model::Model;
+use super::setters::setters;
 use crate::balanced::fit::assign_balanced;
 use crate::balanced::limits::{SizeLimit, SizeOptions};
 use crate::base::alloc::zeros;
@@ -14,9 +15,9 @@ use crate::base::error::Result;
 use crate::data::centers::Centers;
 use crate::data::float::{Float, matrix};
 
-/// k-means whose labels are always the cheapest that keep each cluster's rows within limits.
+/// k-means whose labels are always the cheapest that keep each cluster's size within limits.
 ///
-/// The limits count rows, whatever their weights. With neither, the sizes are as equal as they can be. So the labels
+/// The limits count rows, whatever their weights. With neither limit, the sizes are as equal as they can be. So the labels
 /// of a [`Fit`] need not be the nearest centres. Its model predicts them by its [prices](Model::prices).
 ///
 /// ```
@@ -46,22 +47,18 @@ impl BalancedKMeans {
         Self { kmeans, sizes: SizeOptions::default() }
     }
 
-    /// The least rows of a cluster: one count, or a `Vec` with one for each.
-    pub fn size_min(mut self, limit: impl Into<SizeLimit>) -> Self {
-        self.sizes.min = Some(limit.into());
-        self
-    }
+    setters! {
+        /// The minimum number of rows in a cluster: one count for all, or a `Vec` with one for each.
+        size_min(limit: impl Into<SizeLimit>) => sizes.min = Some(limit.into());
 
-    /// The most rows of a cluster: one count, or a `Vec` with one for each.
-    pub fn size_max(mut self, limit: impl Into<SizeLimit>) -> Self {
-        self.sizes.max = Some(limit.into());
-        self
+        /// The maximum number of rows in a cluster: one count for all, or a `Vec` with one for each.
+        size_max(limit: impl Into<SizeLimit>) => sizes.max = Some(limit.into());
     }
 
     /// Clusters `data`, of shape `(n_samples, n_features)`.
     ///
     /// # Errors
-    /// As [`KMeans::fit`], and if so many rows cannot meet the limits.
+    /// As [`KMeans::fit`], and if the number of rows cannot meet the limits.
     pub fn fit<T: Float>(&self, data: ArrayView2<T>) -> Result<Fit<T>> {
         self.fit_with_callback(data, None, |_| ControlFlow::Continue(()))
     }
@@ -90,7 +87,7 @@ impl BalancedKMeans {
     /// The cheapest labels for a batch of rows within these limits, under a model's centres and metric.
     ///
     /// # Errors
-    /// As [`Model::predict`], if a weight is negative, and if so many rows cannot meet the limits.
+    /// As [`Model::predict`], if a weight is negative, and if the number of rows cannot meet the limits.
     pub fn assign<T: Float, U: Float>(
         &self,
         model: &Model<T>,

@@ -53,7 +53,7 @@ fn chains<S: Simd>(simd: S) -> usize {
 pub fn kernels(data: ArrayView2<f32>, measure: Measure) -> Result<()> {
     let exec = &Executor::single_threaded(RuntimeConfig::from_environment(Encoding::names())?);
     let rows = &Rows::new(Matrix::F32(data.slice(s![..TILE, ..])), Metric::Euclidean, None);
-    let scaling = &PreparedData::new(rows, None, exec)?.scaling;
+    let scaling = &PreparedData::new(rows, exec)?.scaling;
     let centers = Centers::from_matrix(Matrix::F32(data), exec)?;
     let (list, index) = (Vec::from_iter(0..TILE as u32), Index::new(scaling, SlotOrder::ByNumber));
     // Narrow rows never use panels, and wide rows seldom use float32 tiles.

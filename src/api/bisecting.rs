@@ -1,4 +1,4 @@
-//! The entry point for bisecting k-means.
+//! The builder of bisecting k-means, and its tree, which labels a row by descent and not by the nearest centre.
 
 use std::num::NonZeroUsize;
 
@@ -6,12 +6,13 @@ use ndarray::{Array1, ArrayView1, ArrayView2};
 
 use super::call::Call;
 use super::model::Model;
+use super::setters::setters;
 use crate::base::alloc::zeros;
 use crate::base::error::Result;
 use crate::base::random::CounterRandom;
 use crate::data::float::{Float, matrix};
 use crate::driver::bisecting::{Bisected, BisectingStrategy, bisect};
-use crate::driver::restarts::FitOptions;
+use crate::driver::fit::FitOptions;
 use crate::driver::start::{Start, Starts};
 use crate::metric::Metric;
 use crate::query::tree::descend;
@@ -56,13 +57,13 @@ pub struct BisectingFit<T> {
 #[derive(Clone, Debug)]
 pub struct BisectingTree<T> {
     pub(super) leaves: Model<T>,
-    /// `None` for one cluster.
+    /// The centres of the two halves of each split. `None` for one cluster.
     pub(super) sides: Option<Model<T>>,
     pub(super) children: Vec<i32>,
 }
 
 impl BisectingKMeans {
-    /// Splits of one run each, from two random rows, with the seed 0.
+    /// By default each split is one run from two random rows, and the seed is 0.
     pub fn new(n_clusters: usize) -> Self {
         Self {
             options: FitOptions::new(n_clusters),
@@ -74,53 +75,31 @@ impl BisectingKMeans {
         }
     }
 
-    /// Which cluster is split next.
-    pub fn strategy(mut self, strategy: BisectingStrategy) -> Self {
-        self.strategy = strategy;
-        self
-    }
+    setters! {
+        /// Which cluster is split next.
+        strategy(strategy: BisectingStrategy) => strategy = strategy;
 
-    /// How distance is measured.
-    pub fn metric(mut self, metric: Metric) -> Self {
-        self.metric = metric;
-        self
-    }
+        /// How distance is measured.
+        metric(metric: Metric) => metric = metric;
 
-    /// How the start of a split is picked.
-    pub fn init(mut self, init: Init) -> Self {
-        self.init = init;
-        self
-    }
+        /// How the start of a split is picked.
+        init(init: Init) => init = init;
 
-    /// The seed of the starts.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = seed;
-        self
-    }
+        /// The seed of the starts.
+        seed(seed: u64) => seed = seed;
 
-    /// The runs of a split, of which the first with the lowest inertia wins.
-    pub fn n_init(mut self, n_init: usize) -> Self {
-        self.options.n_init = n_init;
-        self
-    }
+        /// The number of runs for a split, of which the first with the lowest inertia wins.
+        n_init(n_init: usize) => options.n_init = n_init;
 
-    /// The most passes of a run: 300 by default.
-    pub fn max_iter(mut self, max_iter: usize) -> Self {
-        self.options.refine.max_iter = max_iter;
-        self
-    }
+        /// The maximum number of passes in a run: 300 by default.
+        max_iter(max_iter: usize) => options.refine.max_iter = max_iter;
 
-    /// A run ends when the squared moves of its centres add up to at most `tol`, in the data's own units: 1e-4 by
-    /// default.
-    pub fn tol(mut self, tol: f64) -> Self {
-        self.options.refine.tol = tol;
-        self
-    }
+        /// A run ends when the squared moves of its centres add up to at most `tol`, in the data's own units: 1e-4 by
+        /// default.
+        tol(tol: f64) => options.refine.tol = tol;
 
-    /// The threads of the fit and of its result. Zero, the default, takes all that the process is allowed.
-    pub fn n_threads(mut self, n_threads: usize) -> Self {
-        self.n_threads = NonZeroUsize::new(n_threads);
-        self
+        /// The threads of the fit and of its result. Zero, the default, takes all that the process is allowed.
+        n_threads(n_threads: usize) => n_threads = NonZeroUsize::new(n_threads);
     }
 
     /// Clusters `data`, of shape `(n_samples, n_features)`.
@@ -176,7 +155,7 @@ impl<T: Float> BisectingTree<T> {
         Self { leaves: self.leaves.n_threads(n_threads), ..self }
     }
 
-    /// The leaf that each row reaches by taking the nearer side of each split, or on a tie the first.
+    /// The leaf that each row reaches by going to the nearer of the two centres of each split, or on a tie the first.
     ///
     /// # Errors
     /// If the data has another width, or is empty, not finite or too large.

@@ -1,17 +1,20 @@
-//! What the entry points share: from a user's arrays and wishes to a source and a start.
+//! What all entry points of the Rust API do first: turn the user's arrays and options into a source and a start.
 
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
 
+use super::model::shaped;
 use crate::assign::algorithm::AssignOptions;
 use crate::base::alloc::collect;
 use crate::base::error::Result;
+use crate::base::random::{CounterRandom, Random};
 use crate::data::centers::Centers;
 use crate::data::float::{Float, matrix};
 use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
+use crate::driver::fit::FitOptions;
 use crate::driver::start::Start;
 use crate::exec::config::RuntimeConfig;
 use crate::exec::executor::Executor;
@@ -29,19 +32,14 @@ pub(crate) struct Call {
     pub metric: Metric,
     pub n_threads: Option<NonZeroUsize>,
     pub options: AssignOptions,
-    /// Whether a fit with default options follows.
-    pub for_fit: bool,
+    /// The options of the fit that the call makes, if it makes passes over these rows.
+    pub for_fit: Option<FitOptions>,
 }
 
 impl Call {
     pub fn new(metric: Metric, n_threads: Option<NonZeroUsize>) -> Result<Self> {
-        Ok(Self {
-            config: RuntimeConfig::from_environment(Encoding::names())?,
-            metric,
-            n_threads,
-            options: AssignOptions::default(),
-            for_fit: false,
-        })
+        let config = RuntimeConfig::from_environment(Encoding::names())?;
+        Ok(Self { config, metric, n_threads, options: AssignOptions::default(), for_fit: None })
     }
 
     /// Checks the rows, and gives `work` a source over them.
@@ -54,10 +52,11 @@ impl Call {
         let weights = weights.map(contiguous).transpose()?;
         let rows = Rows::new(data, self.metric, weights.as_deref());
         self.with_executor(|exec| {
-            let mut prepared = if self.for_fit {
-                PreparedData::for_fit(&rows, exec)?
-            } else {
-                PreparedData::new(&rows, None, exec)?
+            let mut prepared = match self.for_fit {
+                Some(fit) => {
+                    PreparedData::for_fit(&rows, Location::Memory, &self.options, fit.max_samples, exec)?
+                }
+                None => PreparedData::new(&rows, exec)?,
             };
             work(&mut prepared.source(rows, Location::Memory, self.options, exec))
         })
@@ -74,21 +73,34 @@ pub(super) fn contiguous(weights: ArrayView1<'_, f64>) -> Result<Cow<'_, [f64]>>
         .map_or_else(|| collect(weights.iter().copied()).map(Cow::Owned), |slice| Ok(Cow::Borrowed(slice)))
 }
 
-/// A builder's start.
+/// The random numbers of a fit, together with the user's callback.
+pub(super) struct Listener<Callback> {
+    pub random: CounterRandom,
+    pub callback: Callback,
+}
+
+impl<Callback> Random for Listener<Callback> {
+    fn uniforms(&mut self, count: usize) -> Result<Vec<f64>> {
+        self.random.uniforms(count)
+    }
+}
+
+/// The start that a builder holds.
 #[derive(Clone, Debug)]
 pub(crate) enum StartOption {
     Init(Init),
-    /// The error of a copy that found no memory waits for the fit.
+    /// A setter cannot fail, so an error in copying the centres is kept until the fit.
     Given(Result<Array2<f64>>),
 }
 
 impl StartOption {
     pub fn copy_of<T: Float>(centers: ArrayView2<T>) -> Self {
-        let shaped = |values| Array2::from_shape_vec(centers.dim(), values).expect("the shape is the length");
-        Self::Given(collect(centers.iter().map(|&value| value.into())).map(shaped))
+        Self::Given(
+            collect(centers.iter().map(|&value| value.into())).map(|values| shaped(centers.dim(), values)),
+        )
     }
 
-    /// The runs that are worth making, of those that were asked for.
+    /// The number of runs to make: `n_init`, or 1 if all runs would have the same start.
     pub fn runs(&self, n_init: usize) -> usize {
         if matches!(self, Self::Given(_) | Self::Init(Init::Optimal)) { 1 } else { n_init }
     }

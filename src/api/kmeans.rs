@@ -1,12 +1,13 @@
-//! The entry point for Lloyd's method.
+//! The builder and the result of an ordinary k-means fit.
 
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 
 use ndarray::{Array1, ArrayView1, ArrayView2};
 
-use super::call::{Call, StartOption, contiguous};
+use super::call::{Call, Listener, StartOption, contiguous};
 use super::model::Model;
+use super::setters::setters;
 use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::balanced::fit::fit_balanced;
 use crate::balanced::limits::SizeOptions;
@@ -14,12 +15,12 @@ use crate::balanced::predict::ModelPrices;
 use crate::base::alloc::{collect, push, zeros};
 use crate::base::error::Result;
 use crate::base::history::{MoveRecord, PassRecord, StopReason};
-use crate::base::random::{CounterRandom, Random};
+use crate::base::random::CounterRandom;
 use crate::data::float::{Float, matrix};
 use crate::data::rows::Rows;
-use crate::driver::fit::{Outcome, Problems, fit};
+use crate::driver::fit::{FitOptions, Outcome, fit};
+use crate::driver::many::Problems;
 use crate::driver::refine::Refined;
-use crate::driver::restarts::FitOptions;
 use crate::driver::start::{Starts, check_seeding};
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
@@ -46,7 +47,7 @@ pub struct KMeans {
 pub struct Fit<T> {
     /// The centres.
     pub model: Model<T>,
-    /// Each row's nearest centre, or under limits on the sizes its cheapest within those.
+    /// Each row's nearest centre, or under size limits its cluster in the cheapest assignment that meets them.
     pub labels: Array1<i32>,
     /// The weighted sum of the rows' costs.
     pub inertia: f64,
@@ -58,7 +59,7 @@ pub struct Fit<T> {
     pub algorithm: Algorithm,
 }
 
-/// What the callback of [`KMeans::fit_with_callback`] hears.
+/// What the callback of [`KMeans::fit_with_callback`] is told.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Progress {
@@ -68,7 +69,7 @@ pub struct Progress {
     pub iteration: usize,
     /// The pass that has just ended.
     pub pass: PassRecord,
-    /// In a [local search](KMeans::local_search), the move that this pass ended. Its other passes are not heard.
+    /// In a [local search](KMeans::local_search), the move that this pass ended. Its other passes are not reported.
     pub after_move: Option<MoveRecord>,
 }
 
@@ -85,101 +86,65 @@ impl KMeans {
         }
     }
 
-    /// How distance is measured.
-    pub fn metric(mut self, metric: Metric) -> Self {
-        self.metric = metric;
-        self
-    }
+    setters! {
+        /// How distance is measured.
+        metric(metric: Metric) => metric = metric;
 
-    /// Means or medians.
-    pub fn center(mut self, center: Center) -> Self {
-        self.options.refine.center = center;
-        self
-    }
+        /// Means or medians.
+        center(center: Center) => options.refine.center = center;
 
-    /// The algorithm, which changes the time and the memory only.
-    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
-        self.assign.algorithm = algorithm;
-        self
-    }
+        /// The algorithm, which changes the time and the memory only.
+        algorithm(algorithm: Algorithm) => assign.algorithm = algorithm;
 
-    /// How a start is picked.
-    pub fn init(mut self, init: Init) -> Self {
-        self.start = StartOption::Init(init);
-        self
+        /// How a start is picked.
+        init(init: Init) => start = StartOption::Init(init);
+
+        /// The seed of the starts. The same seed gives the same result.
+        seed(seed: u64) => seed = seed;
+
+        /// The number of runs, of which the first with the lowest inertia wins.
+        n_init(n_init: usize) => options.n_init = n_init;
+
+        /// The maximum number of passes in a run.
+        max_iter(max_iter: usize) => options.refine.max_iter = max_iter;
+
+        /// A run ends when the squared moves of the centres add up to at most `tol` times the mean
+        /// column variance.
+        tol(tol: f64) => options.refine.tol = tol;
+
+        /// Makes the runs on a seeded sample of at most `n_rows` rows. Labels and inertia still cover all rows.
+        max_samples(n_rows: usize) => options.max_samples = Some(n_rows);
+
+        /// Continues from the best run by moving whole centres, until `patience` consecutive moves have each lowered
+        /// the inertia by no more than the fraction [`tol`](Self::tol). The result is never worse. Zero, the default,
+        /// makes no move.
+        ///
+        /// ```
+        /// use briskmeans::KMeans;
+        /// use briskmeans::ndarray::array;
+        ///
+        /// let data = array![[0.0], [1.0], [10.0], [11.0], [20.0], [21.0]];
+        /// let stuck = KMeans::new(3).start(array![[0.0], [1.0], [15.0]].view());
+        /// assert_eq!(stuck.fit(data.view())?.inertia, 101.0);
+        /// assert_eq!(stuck.local_search(10).fit(data.view())?.inertia, 1.5);
+        /// # Ok::<(), briskmeans::Error>(())
+        /// ```
+        local_search(patience: usize) => options.local_search = patience;
+
+        /// The width of [`Algorithm::PKMeans`]' intervals. Narrow ones skip more rows, and take more memory.
+        /// By default it is a tenth of the smallest positive range of a column.
+        interval_width(width: f64) => assign.interval_width = Some(width);
+
+        /// The bytes that bounds and encoded rows may take. With fewer, a fit is slower and its result the same.
+        max_memory(bytes: usize) => assign.max_memory = Some(bytes);
+
+        /// The threads of the fit and of its model. Zero, the default, takes all that the process is allowed.
+        n_threads(n_threads: usize) => n_threads = NonZeroUsize::new(n_threads);
     }
 
     /// Starts one run from these centres, of shape `(n_clusters, n_features)`.
     pub fn start<T: Float>(mut self, centers: ArrayView2<T>) -> Self {
         self.start = StartOption::copy_of(centers);
-        self
-    }
-
-    /// The seed of the starts. The same seed gives the same result.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = seed;
-        self
-    }
-
-    /// The runs, of which the first with the lowest inertia wins.
-    pub fn n_init(mut self, n_init: usize) -> Self {
-        self.options.n_init = n_init;
-        self
-    }
-
-    /// The most passes of a run.
-    pub fn max_iter(mut self, max_iter: usize) -> Self {
-        self.options.refine.max_iter = max_iter;
-        self
-    }
-
-    /// A run ends when the squared moves of the centres add up to at most `tol` times the mean
-    /// column variance.
-    pub fn tol(mut self, tol: f64) -> Self {
-        self.options.refine.tol = tol;
-        self
-    }
-
-    /// Makes the runs on a seeded sample of at most so many rows. Labels and inertia still cover all rows.
-    pub fn max_samples(mut self, n_rows: usize) -> Self {
-        self.options.max_samples = Some(n_rows);
-        self
-    }
-
-    /// Goes on from the best run with moves of whole centres, until so many in a row have lowered the inertia by no
-    /// more than [`tol`](Self::tol) of it. The result is never worse. Zero, the default, makes no move.
-    ///
-    /// ```
-    /// use briskmeans::KMeans;
-    /// use briskmeans::ndarray::array;
-    ///
-    /// let data = array![[0.0], [1.0], [10.0], [11.0], [20.0], [21.0]];
-    /// let stuck = KMeans::new(3).start(array![[0.0], [1.0], [15.0]].view());
-    /// assert_eq!(stuck.fit(data.view())?.inertia, 101.0);
-    /// assert_eq!(stuck.local_search(10).fit(data.view())?.inertia, 1.5);
-    /// # Ok::<(), briskmeans::Error>(())
-    /// ```
-    pub fn local_search(mut self, patience: usize) -> Self {
-        self.options.local_search = patience;
-        self
-    }
-
-    /// The width of [`Algorithm::PKMeans`]' intervals. Narrow ones skip more rows, and take more memory.
-    /// By default it is a tenth of the smallest positive range of a column.
-    pub fn interval_width(mut self, width: f64) -> Self {
-        self.assign.interval_width = Some(width);
-        self
-    }
-
-    /// The bytes that bounds and encoded rows may take. With fewer, a fit is slower and its result the same.
-    pub fn max_memory(mut self, bytes: usize) -> Self {
-        self.assign.max_memory = Some(bytes);
-        self
-    }
-
-    /// The threads of the fit and of its model. Zero, the default, takes all that the process is allowed.
-    pub fn n_threads(mut self, n_threads: usize) -> Self {
-        self.n_threads = NonZeroUsize::new(n_threads);
         self
     }
 
@@ -230,7 +195,7 @@ impl KMeans {
         self.fit_within(data, weights, None, &mut callback)
     }
 
-    /// A fit, with limits on the clusters' `sizes` or without.
+    /// The fit of both `KMeans` and `BalancedKMeans`. The latter passes its limits as `sizes`.
     pub(super) fn fit_within<T: Float>(
         &self,
         data: ArrayView2<T>,
@@ -238,7 +203,7 @@ impl KMeans {
         sizes: Option<&SizeOptions>,
         callback: &mut dyn FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<Fit<T>> {
-        let listener = &mut Listener { random: CounterRandom::new(self.seed), run: 0, callback };
+        let listener = &mut Listener { random: CounterRandom::new(self.seed), callback: (0, callback) };
         self.call()?.with_source(matrix(data), weights, |source| {
             let (outcome, labels, prices) = self.fit_source(source, sizes, listener)?;
             let mut fit = self.to_fit(outcome, labels, source.exec)?;
@@ -303,8 +268,7 @@ impl KMeans {
     }
 
     fn to_fit<T: Float>(&self, outcome: Outcome, labels: Vec<u32>, exec: &Executor) -> Result<Fit<T>> {
-        let algorithm = outcome.algorithm(&self.assign);
-        let Refined { passes, inertia, .. } = outcome.refined;
+        let Outcome { refined: Refined { passes, inertia, .. }, algorithm } = outcome;
         Ok(Fit {
             model: Model::new(&passes.centers, self.metric, self.n_threads, exec)?,
             labels: bytemuck::cast_vec(labels).into(),
@@ -328,15 +292,18 @@ impl KMeans {
         })
     }
 
-    /// Checks the options.
+    /// Checks the options, and returns the settings of a call with them.
     pub(crate) fn call(&self) -> Result<Call> {
         self.options.check(self.metric)?;
         self.assign.check()?;
-        let for_fit = self.assign.are_default() && self.options.max_samples.is_none();
-        Ok(Call { options: self.assign, for_fit, ..Call::new(self.metric, self.n_threads)? })
+        Ok(Call {
+            options: self.assign,
+            for_fit: Some(self.options),
+            ..Call::new(self.metric, self.n_threads)?
+        })
     }
 
-    /// The best run, its labels, and with `sizes` its prices.
+    /// The result of the fit, its labels, and with `sizes` its dual prices.
     pub(crate) fn fit_source(
         &self,
         source: &mut LocalSource,
@@ -348,38 +315,28 @@ impl KMeans {
         let starts: Starts = &mut |_| self.start.to_start(exec);
         let options = &self.run_options();
         let Some(sizes) = sizes else {
-            return Ok((fit(source, options, starts, callbacks, &mut labels)?, labels, None));
+            return Ok((fit(source, options, starts, callbacks, &mut labels, exec)?, labels, None));
         };
         let (outcome, prices) = fit_balanced(source, options, sizes, starts, callbacks, &mut labels)?;
         Ok((outcome, labels, Some(prices)))
     }
 }
 
-/// Numbers the runs for a user's callback.
-struct Listener<'a> {
-    random: CounterRandom,
-    run: usize,
-    callback: &'a mut dyn FnMut(&Progress) -> ControlFlow<()>,
-}
-
-impl Random for Listener<'_> {
-    fn uniforms(&mut self, count: usize) -> Result<Vec<f64>> {
-        self.random.uniforms(count)
-    }
-}
-
-impl Callbacks for Listener<'_> {
+/// The callback is paired with the number of the current run.
+impl Callbacks for Listener<(usize, &mut dyn FnMut(&Progress) -> ControlFlow<()>)> {
     fn on_pass(&mut self, iteration: usize, &pass: &PassRecord) -> Result<ControlFlow<()>> {
-        self.run += usize::from(iteration == 1);
-        Ok((self.callback)(&Progress { run: self.run, iteration, pass, after_move: None }))
+        let (run, callback) = &mut self.callback;
+        *run += usize::from(iteration == 1);
+        Ok(callback(&Progress { run: *run, iteration, pass, after_move: None }))
     }
 
     fn on_move(
         &mut self,
-        &record: &MoveRecord,
+        record: &MoveRecord,
         iteration: usize,
-        &pass: &PassRecord,
+        pass: &PassRecord,
     ) -> Result<ControlFlow<()>> {
-        Ok((self.callback)(&Progress { run: self.run, iteration, pass, after_move: Some(record) }))
+        let (run, callback) = &mut self.callback;
+        Ok(callback(&Progress { run: *run, iteration, pass: *pass, after_move: Some(*record) }))
     }
 }

@@ -1,17 +1,18 @@
-//! The entry point for mini-batch k-means.
+//! The builder and the result of mini-batch k-means, for data that is too large for full passes or comes as a stream.
 
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 
 use ndarray::{Array1, ArrayView1, ArrayView2};
 
-use super::call::{Call, StartOption};
+use super::call::{Call, Listener, StartOption};
 use super::model::Model;
+use super::setters::setters;
 use super::stream::Stream;
 use crate::base::alloc::zeros;
 use crate::base::error::Result;
 use crate::base::history::StepRecord;
-use crate::base::random::{CounterRandom, Random};
+use crate::base::random::CounterRandom;
 use crate::data::float::{Float, matrix};
 use crate::driver::minibatch::stream::StreamState;
 use crate::driver::minibatch::{MiniBatchOptions, MiniBatchOutcome, fit_batches, start_stream};
@@ -80,76 +81,45 @@ impl MiniBatchKMeans {
         }
     }
 
-    /// How distance is measured.
-    pub fn metric(mut self, metric: Metric) -> Self {
-        self.metric = metric;
-        self
-    }
+    setters! {
+        /// How distance is measured.
+        metric(metric: Metric) => metric = metric;
 
-    /// How a start is picked from a sample of the rows.
-    pub fn init(mut self, init: Init) -> Self {
-        self.start = StartOption::Init(init);
-        self
+        /// How a start is picked from a sample of the rows.
+        init(init: Init) => start = StartOption::Init(init);
+
+        /// The seed of the start, the batches and the reassignments.
+        seed(seed: u64) => seed = seed;
+
+        /// The number of starts that a fit tries on a sample. Only the best is run.
+        n_init(n_init: usize) => options.n_init = n_init;
+
+        /// The size of the sample from which a start is picked. By default that is three batches.
+        init_size(n_rows: usize) => options.init_size = Some(n_rows);
+
+        /// A fit draws at most `max_iter` times as many rows as the data has: 100 by default.
+        max_iter(max_iter: usize) => options.max_iter = max_iter;
+
+        /// The number of rows that a fit draws, by weight, for a step.
+        batch_size(n_rows: usize) => options.batch_size = n_rows;
+
+        /// A fit ends when a step's squared moves add up to at most `tol` times the mean column variance.
+        /// Zero, the default, turns that off.
+        tol(tol: f64) => options.tol = tol;
+
+        /// A fit ends after `n_steps` consecutive steps in which the smoothed cost did not fall: 10 by default.
+        max_no_improvement(n_steps: Option<usize>) => options.max_no_improvement = n_steps;
+
+        /// A centre with less than `ratio` times the weight of the heaviest moves to a random row: 0.01 by default.
+        reassignment_ratio(ratio: f64) => options.reassignment_ratio = ratio;
+
+        /// The threads of the fit and of its model. Zero, the default, takes all that the process is allowed.
+        n_threads(n_threads: usize) => n_threads = NonZeroUsize::new(n_threads);
     }
 
     /// Starts from these centres, of shape `(n_clusters, n_features)`.
     pub fn start<T: Float>(mut self, centers: ArrayView2<T>) -> Self {
         self.start = StartOption::copy_of(centers);
-        self
-    }
-
-    /// The seed of the start, the batches and the reassignments.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = seed;
-        self
-    }
-
-    /// The starts that a fit tries on a sample. Only the best is run.
-    pub fn n_init(mut self, n_init: usize) -> Self {
-        self.options.n_init = n_init;
-        self
-    }
-
-    /// The rows that a start is picked from. By default that is three batches.
-    pub fn init_size(mut self, n_rows: usize) -> Self {
-        self.options.init_size = Some(n_rows);
-        self
-    }
-
-    /// The most passes' worth of rows that a fit draws: 100 by default.
-    pub fn max_iter(mut self, max_iter: usize) -> Self {
-        self.options.max_iter = max_iter;
-        self
-    }
-
-    /// The rows that a fit draws, by weight, for a step.
-    pub fn batch_size(mut self, n_rows: usize) -> Self {
-        self.options.batch_size = n_rows;
-        self
-    }
-
-    /// A fit ends when a step's squared moves add up to at most `tol` times the mean column variance.
-    /// Zero, the default, turns that off.
-    pub fn tol(mut self, tol: f64) -> Self {
-        self.options.tol = tol;
-        self
-    }
-
-    /// A fit ends after so many steps in which the smoothed cost did not fall: 10 by default.
-    pub fn max_no_improvement(mut self, n_steps: Option<usize>) -> Self {
-        self.options.max_no_improvement = n_steps;
-        self
-    }
-
-    /// A centre with less than this share of the busiest one's weight moves to a random row: 0.01 by default.
-    pub fn reassignment_ratio(mut self, ratio: f64) -> Self {
-        self.options.reassignment_ratio = ratio;
-        self
-    }
-
-    /// The threads of the fit and of its model. Zero, the default, takes all that the process is allowed.
-    pub fn n_threads(mut self, n_threads: usize) -> Self {
-        self.n_threads = NonZeroUsize::new(n_threads);
         self
     }
 
@@ -183,7 +153,8 @@ impl MiniBatchKMeans {
         weights: Option<ArrayView1<f64>>,
         mut callback: impl FnMut(&StepRecord) -> ControlFlow<()>,
     ) -> Result<MiniBatchFit<T>> {
-        let mut listener = Listener { random: CounterRandom::new(self.seed), callback: &mut callback };
+        let callback: &mut dyn FnMut(&StepRecord) -> ControlFlow<()> = &mut callback;
+        let mut listener = Listener { random: CounterRandom::new(self.seed), callback };
         self.call()?.with_source(matrix(data), weights, |source| {
             let (outcome, labels) = self.fit_source(source, &mut listener)?;
             Ok(MiniBatchFit {
@@ -213,7 +184,7 @@ impl MiniBatchKMeans {
         })
     }
 
-    /// Checks the options.
+    /// Checks the options, and returns the settings of a call with them.
     pub(crate) fn call(&self) -> Result<Call> {
         self.options.check()?;
         Call::new(self.metric, self.n_threads)
@@ -251,18 +222,7 @@ impl MiniBatchKMeans {
     }
 }
 
-struct Listener<'a> {
-    random: CounterRandom,
-    callback: &'a mut dyn FnMut(&StepRecord) -> ControlFlow<()>,
-}
-
-impl Random for Listener<'_> {
-    fn uniforms(&mut self, count: usize) -> Result<Vec<f64>> {
-        self.random.uniforms(count)
-    }
-}
-
-impl Callbacks for Listener<'_> {
+impl Callbacks for Listener<&mut dyn FnMut(&StepRecord) -> ControlFlow<()>> {
     fn on_step(&mut self, record: &StepRecord) -> Result<ControlFlow<()>> {
         Ok((self.callback)(record))
     }

@@ -1,4 +1,4 @@
-//! What Rust users see. `lib.rs` exports it.
+//! The public Rust API, which `lib.rs` exports. It converts between ndarray's types and the crate's, and calls drivers.
 
 pub(crate) mod balanced;
 pub mod bench_hooks;
@@ -8,6 +8,7 @@ pub(crate) mod kmeans;
 pub(crate) mod minibatch;
 pub(crate) mod model;
 pub(crate) mod product;
+mod setters;
 #[cfg(feature = "serde")]
 mod stored;
 pub(crate) mod stream;

@@ -1,4 +1,4 @@
-//! Centres, and what they say of new rows.
+//! A fitted model, which answers queries about new rows and can be stored without the data that it came from.
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -58,7 +58,7 @@ pub struct Neighbors<T> {
     pub distances: Array2<T>,
 }
 
-/// The prepared form of centres that never change, made on first use. Clones share it.
+/// The prepared form of a model's centres. It is made on first use, and clones of the model share it.
 pub(super) struct Lazy<Prepared>(Arc<OnceLock<Prepared>>);
 
 impl<Prepared> Lazy<Prepared> {
@@ -84,7 +84,7 @@ impl<Prepared> fmt::Debug for Lazy<Prepared> {
 }
 
 /// Values in C order as an array.
-pub(super) fn shaped<T>(shape: (usize, usize), values: Vec<T>) -> Array2<T> {
+pub(crate) fn shaped<T>(shape: (usize, usize), values: Vec<T>) -> Array2<T> {
     Array2::from_shape_vec(shape, values).expect("the shape is the length")
 }
 
@@ -165,7 +165,7 @@ impl<T: Float> Model<T> {
         Ok(Nearest { labels: labels.remove_axis(Axis(1)), distances: distances.remove_axis(Axis(1)) })
     }
 
-    /// Each row's `n_nearest` nearest centres and distances, for a number from 1 to that of the centres.
+    /// Each row's `n_nearest` nearest centres and distances, where `n_nearest` is from 1 to the number of centres.
     ///
     /// ```
     /// use briskmeans::ndarray::array;

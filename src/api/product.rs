@@ -1,4 +1,4 @@
-//! The entry point for product quantisation.
+//! The builder of product quantisation, and its codebooks, which turn rows into short codes and back.
 
 use std::num::NonZeroUsize;
 
@@ -6,18 +6,19 @@ use ndarray::{Array2, ArrayView1, ArrayView2, ArrayView3};
 
 use super::call::Call;
 use super::model::{Lazy, shaped};
+use super::setters::setters;
 use crate::base::alloc::{collect, filled, reserve};
 use crate::base::error::{Result, require, require_shape};
 use crate::base::random::CounterRandom;
 use crate::data::float::{Float, matrix};
+use crate::driver::fit::FitOptions;
 use crate::driver::product::{Subspaces, train};
 use crate::driver::refine::RefineOptions;
-use crate::driver::restarts::FitOptions;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::seed::init::Init;
 
-/// The options of product quantisation, which cuts the columns into subspaces of equal width and clusters each.
+/// The options of product quantisation, which divides the columns into subspaces of equal width and clusters each.
 ///
 /// A subspace gets the centres of [`KMeans`](super::kmeans::KMeans) on its columns, with the same options and seed.
 ///
@@ -44,7 +45,7 @@ pub struct ProductQuantizer {
 /// The centres of each subspace. With the feature `serde` it is `Serialize` and `Deserialize`.
 #[derive(Clone, Debug)]
 pub struct ProductCodebooks<T> {
-    /// Those of one subspace after another.
+    /// The centres of the first subspace, then those of the second, and so on.
     centers: Array2<T>,
     n_subspaces: usize,
     prepared: Lazy<Subspaces>,
@@ -52,53 +53,34 @@ pub struct ProductCodebooks<T> {
 }
 
 impl ProductQuantizer {
-    /// 256 centres to a subspace, from at most 20 passes after a hierarchical start, with the seed 0.
+    /// 256 centres for each subspace, from at most 20 passes after a hierarchical start, with the seed 0.
     pub fn new(n_subspaces: usize) -> Self {
         let refine = RefineOptions { max_iter: 20, ..RefineOptions::default() };
         let options = FitOptions { refine, ..FitOptions::new(256) };
         Self { n_subspaces, options, init: Init::Hierarchical, seed: 0, n_threads: None }
     }
 
-    /// The centres of each subspace.
-    pub fn n_clusters(mut self, n_clusters: usize) -> Self {
-        self.options.n_clusters = n_clusters;
-        self
-    }
+    setters! {
+        /// The number of centres in each subspace.
+        n_clusters(n_clusters: usize) => options.n_clusters = n_clusters;
 
-    /// The most rows that are fitted: by default 256 for each centre.
-    pub fn max_samples(mut self, n_rows: usize) -> Self {
-        self.options.max_samples = Some(n_rows);
-        self
-    }
+        /// The size of the sample that is fitted: by default 256 for each centre.
+        max_samples(n_rows: usize) => options.max_samples = Some(n_rows);
 
-    /// How a start is picked.
-    pub fn init(mut self, init: Init) -> Self {
-        self.init = init;
-        self
-    }
+        /// How a start is picked.
+        init(init: Init) => init = init;
 
-    /// The seed of the sample and of the starts.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = seed;
-        self
-    }
+        /// The seed of the sample and of the starts.
+        seed(seed: u64) => seed = seed;
 
-    /// The most passes of a subspace.
-    pub fn max_iter(mut self, max_iter: usize) -> Self {
-        self.options.refine.max_iter = max_iter;
-        self
-    }
+        /// The maximum number of passes for a subspace.
+        max_iter(max_iter: usize) => options.refine.max_iter = max_iter;
 
-    /// As [`KMeans::tol`](super::kmeans::KMeans::tol).
-    pub fn tol(mut self, tol: f64) -> Self {
-        self.options.refine.tol = tol;
-        self
-    }
+        /// As [`KMeans::tol`](super::kmeans::KMeans::tol).
+        tol(tol: f64) => options.refine.tol = tol;
 
-    /// The threads of the fit and of its result. Zero, the default, takes all that the process is allowed.
-    pub fn n_threads(mut self, n_threads: usize) -> Self {
-        self.n_threads = NonZeroUsize::new(n_threads);
-        self
+        /// The threads of the fit and of its result. Zero, the default, takes all that the process is allowed.
+        n_threads(n_threads: usize) => n_threads = NonZeroUsize::new(n_threads);
     }
 
     /// Finds the centres of `data`, of shape `(n_samples, n_features)`.

@@ -1,7 +1,7 @@
 //! The stored forms of the models, under the feature `serde`.
 //!
 //! Every later release must open them. So a change to a field raises [`FORMAT`], migrates the earlier forms,
-//! and adds a sample to `tests/stored/`. What is read is checked as a user's centres are.
+//! and adds a sample to `tests/stored/`. What is read gets the same checks as centres from a user.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -25,7 +25,7 @@ use crate::query::tree::check_tree;
 /// Format 2 added a model's prices.
 const FORMAT: u32 = 2;
 
-/// Comes first, and fails to deserialise if it is from a later release, whose fields may differ.
+/// The first field of a stored form. It refuses a form from a later release, whose other fields may differ.
 #[derive(Serialize, Deserialize)]
 #[serde(try_from = "u32")]
 struct Format(u32);
@@ -52,7 +52,8 @@ struct StoredModel<C, P> {
     prices: Option<P>,
 }
 
-/// Reads a [`StoredModel`] of any format. Where fields have no names, only the format tells how many follow.
+/// Reads a [`StoredModel`] of any format. In an encoding without field names, such as postcard, only the format
+/// tells how many fields follow.
 struct ModelVisitor<C>(PhantomData<C>);
 
 impl<'de, C: Deserialize<'de>> Visitor<'de> for ModelVisitor<C> {
@@ -81,7 +82,7 @@ impl<'de, C: Deserialize<'de>> Visitor<'de> for ModelVisitor<C> {
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Stream")]
 struct StoredStream<M, C> {
-    /// Its format is the stream's too.
+    /// The model's format number covers the whole stream.
     model: M,
     counts: C,
     rows_since_reassignment: usize,
@@ -134,7 +135,7 @@ impl<'de, T: Float + Deserialize<'de>> Deserialize<'de> for Stream<T> {
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "BisectingTree")]
 struct StoredTree<M, C> {
-    /// Its format is the tree's too.
+    /// This model's format number covers the whole tree.
     leaves: M,
     sides: Option<M>,
     children: C,

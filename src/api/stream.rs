@@ -1,4 +1,4 @@
-//! A mini-batch model that goes on learning.
+//! A mini-batch model that can take in further batches, for data that arrives over time.
 
 use ndarray::{ArrayView1, ArrayView2};
 
@@ -13,8 +13,8 @@ use crate::driver::minibatch::stream::StreamState;
 /// Centres that take in one batch at a time.
 /// [`MiniBatchKMeans`](crate::api::minibatch::MiniBatchKMeans) begins one.
 ///
-/// With the feature `serde` it is `Serialize` and `Deserialize`, and goes on to the same bits
-/// after a round trip.
+/// With the feature `serde` it is `Serialize` and `Deserialize`, and a stream that was stored and opened gives the
+/// same bits as one that was not.
 #[derive(Clone, Debug)]
 pub struct Stream<T> {
     pub(super) model: Model<T>,
@@ -31,7 +31,7 @@ impl<T: Float> Stream<T> {
         &self.model
     }
 
-    /// The batches taken in.
+    /// The number of batches taken in.
     pub fn n_steps(&self) -> usize {
         self.n_steps
     }

@@ -1,4 +1,4 @@
-//! A fit and one assignment within limits on the clusters' sizes, and the labels of new rows under a fit's prices.
+//! The entry points of size limits: a fit, one assignment for given centres, and prediction by a fit's dual prices.
 
 use crate::balanced::Balancer;
 use crate::balanced::limits::SizeOptions;
@@ -9,8 +9,7 @@ use crate::base::error::{Result, require, require_shape};
 use crate::base::exact_sum::round_ratio;
 use crate::base::float::MIN_EXPONENT;
 use crate::data::centers::Centers;
-use crate::driver::fit::Outcome;
-use crate::driver::restarts::{FitOptions, best_of_runs};
+use crate::driver::fit::{FitOptions, Outcome, fit};
 use crate::driver::start::Starts;
 use crate::exec::callbacks::Callbacks;
 use crate::query::labelling::Labelling;
@@ -19,9 +18,8 @@ use crate::search::context::SearchContext;
 use crate::search::encoded_rows::EncodedRows;
 use crate::search::index::{Index, SlotOrder};
 use crate::source::local::LocalSource;
-use crate::source::protocol::Source;
 
-/// The best run, whose labels it writes, and its prices.
+/// Checks that the limits can be met, runs the ordinary [`fit`] within them, and finds the dual prices of the result.
 pub(crate) fn fit_balanced(
     source: &mut LocalSource,
     options: &FitOptions,
@@ -46,20 +44,17 @@ pub(crate) fn fit_balanced(
         "size_min leaves no row for some cluster, and in a fit a centre needs one.",
     )?;
     let mut balanced = BalancedSource::new(LocalSource { caches: source.caches, ..*source }, &ranges)?;
-    let refined = best_of_runs(&mut balanced, options, starts, callbacks, exec, |balanced| {
-        let found = &*balanced.labels;
-        exec.par_fill(labels, |row| found[row])
-    })?;
-    let centers = &refined.passes.centers;
-    let local = balanced.local().expect("its rows are in this process");
-    let limits_bind = Labelling::new(&local, centers)?.labels(&mut local.caches.chooser)? != labels;
+    let outcome = fit(&mut balanced, options, starts, callbacks, labels, exec)?;
+    let centers = &outcome.refined.passes.centers;
+    let local = &mut balanced.local;
+    let limits_bind = Labelling::new(local, centers)?.labels(&mut local.caches.chooser)? != labels;
     let prices = if limits_bind { balanced.into_prices(centers)? } else { zeros(centers.len())? };
     let mean_weight = round_ratio(stats.total_weight.to_integer(), rows.len().into(), MIN_EXPONENT);
     let prices = ModelPrices { prices, mean_weight: mean_weight.max(0.0_f64.next_up()) };
-    Ok((Outcome { refined, diagnostics: None }, prices))
+    Ok((outcome, prices))
 }
 
-/// Writes the cheapest labels for given centres.
+/// Writes the cheapest labels within the limits, for given centres.
 pub(crate) fn assign_balanced(
     source: &mut LocalSource,
     centers: &Centers,

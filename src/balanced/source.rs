@@ -1,39 +1,41 @@
-//! Rows in this process, whose labels keep within limits on the clusters' sizes. Starts know nothing of those.
+//! The source of a fit with size limits. It labels the rows by the cheapest assignment within the limits, and not by
+//! their nearest centres, so that the ordinary Lloyd loop becomes constrained k-means. Starts ignore the limits.
 
 use std::sync::Arc;
 
 use crate::assign::algorithm::AssignOptions;
 use crate::balanced::Balancer;
 use crate::balanced::limits::SizeRange;
-use crate::base::alloc::{Buffer, collect};
+use crate::base::alloc::Buffer;
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
-use crate::base::random::Random;
 use crate::data::centers::Centers;
+use crate::data::rows::Rows;
 use crate::data::stats::Stats;
+use crate::driver::fit_source::FitSource;
+use crate::driver::hierarchical::Groups;
 use crate::exact::costs::Labels;
 use crate::exec::callbacks::Callbacks;
+use crate::exec::executor::Executor;
 use crate::search::budget::encoded_share;
 use crate::search::index::{Index, SlotOrder};
 use crate::source::local::LocalSource;
-use crate::source::protocol::{Request, Response, Source};
+use crate::source::protocol::{RandomAccess, Request, Response, Source};
 use crate::source::scans::RowScans;
 use crate::update::fixed_point::{FixedPoint, UNLABELLED};
 use crate::update::label_changes::SharedSums;
-use crate::update::median::Medians;
-use crate::update::members::Members;
-use crate::update::relocation::Relocations;
 use crate::update::sums::ClusterSums;
 
 impl LocalSource<'_> {
     /// Sets the `balancer`'s labels to the cheapest within its limits.
     pub fn balance(&mut self, balancer: &mut Balancer, centers: &Centers) -> Result<WorkCounts> {
         let (stats, index) = (self.stats, &Index::new(self.scaling, SlotOrder::ByNumber));
-        // Like seeding, size limits score all rows in their given order, and so they share its encoded rows.
+        // The solver scores all rows in their given order, as seeding does, so it reuses seeding's encoded rows.
         let mut seeder = self.seeder();
         let search = seeder.search(index, centers)?;
         let (encoding, done) = (search.context.encoded_rows.encoding, balancer.assign(search, stats)?);
-        // The chooser reckons with single costs. A row's costs for all centres take about an eighth as long each.
+        // The chooser counts costs that are computed one at a time. These are computed for all centres of a row at once,
+        // which is about eight times as fast.
         let work = WorkCounts { referee_distances: done.disputes / 8, ..done.work };
         seeder.chooser.record_pass(encoding, work, seeder.rows, centers.len());
         Ok(done.work)
@@ -42,9 +44,9 @@ impl LocalSource<'_> {
 
 /// Invariant: `labels` are the cheapest for the `assigned` centres, and `sums` are those of these labels.
 pub(crate) struct BalancedSource<'a> {
-    local: LocalSource<'a>,
+    pub local: LocalSource<'a>,
     balancer: Balancer<'a>,
-    pub labels: Buffer<u32>,
+    labels: Buffer<u32>,
     sums: ClusterSums,
     assigned: Option<Arc<Centers>>,
 }
@@ -79,21 +81,10 @@ impl<'a> BalancedSource<'a> {
         Ok(WorkCounts { labels_changed, ..work })
     }
 
-    /// The prices for a model with these centres.
+    /// The dual prices that a model with these centres keeps for `predict`.
     pub fn into_prices(mut self, centers: &Centers) -> Result<Vec<f64>> {
         let (stats, index) = (self.local.stats, &Index::new(self.local.scaling, SlotOrder::ByNumber));
         self.balancer.model_prices(self.local.seeder().search(index, centers)?, stats)
-    }
-
-    /// Runs a scan with the labels for `centers`.
-    fn scan(
-        &mut self,
-        centers: &Arc<Centers>,
-        scan: impl FnOnce(RowScans, Labels) -> Result<Response>,
-    ) -> Result<Response> {
-        self.assign(centers)?;
-        let scans = RowScans::new(&self.local.rows, self.local.exec);
-        scan(scans, Labels { labels: &self.labels, positions: None })
     }
 }
 
@@ -106,34 +97,17 @@ impl Source for BalancedSource<'_> {
         &self.local.options
     }
 
-    fn local(&mut self) -> Option<LocalSource<'_>> {
-        self.local.local()
-    }
-
-    fn check_algorithm(&mut self, _n_clusters: usize) -> Result<()> {
-        Ok(())
-    }
-
     fn send(&mut self, request: &Request) -> Result<Response> {
         match request {
             Request::Assign { centers, new_run } => {
                 self.assigned.take_if(|_| *new_run);
                 Ok(Response { work: self.assign(centers)?, ..Response::default() })
             }
-            Request::Costliest { centers } => {
-                self.scan(centers, |scans, labels| scans.costliest(centers, labels))
+            Request::Scan { centers, scan } => {
+                self.assign(centers)?;
+                RowScans::new(&self.local.rows, self.local.exec).scan(*scan, centers, self.labels())
             }
-            Request::Inertia { centers } => {
-                self.scan(centers, |scans, labels| scans.inertia(centers, labels))
-            }
-            Request::Fingerprints { centers } => {
-                self.scan(centers, |scans, labels| scans.fingerprints(centers.len(), labels))
-            }
-            Request::TotalSumOfSquares { .. }
-            | Request::Sample { .. }
-            | Request::Oversample { .. }
-            | Request::Census { .. }
-            | Request::Chosen { .. } => self.local.send(request),
+            _ => self.local.send(request),
         }
     }
 
@@ -145,21 +119,47 @@ impl Source for BalancedSource<'_> {
         &mut self.sums
     }
 
-    fn random_rows(&mut self, count: usize, random: &mut dyn Random) -> Result<Centers> {
-        self.local.random_rows(count, random)
+    fn random_access(&mut self) -> Option<&mut dyn RandomAccess> {
+        Some(self)
+    }
+}
+
+impl RandomAccess for BalancedSource<'_> {
+    fn rows(&self) -> Rows<'_> {
+        self.local.rows
     }
 
+    fn exec(&self) -> &Executor<'_> {
+        self.local.exec
+    }
+
+    fn labels(&self) -> Labels<'_> {
+        Labels { labels: &self.labels, positions: None }
+    }
+
+    fn spare_bytes(&self) -> usize {
+        self.local.budget() - encoded_share(self.local.budget())
+    }
+
+    /// Unlike the local source, this does not keep each row's nearest pick, which need not meet the limits.
     fn plus_plus(&mut self, count: usize, callbacks: &mut dyn Callbacks) -> Result<Centers> {
         let picks = self.local.seeder().plus_plus(count, None, callbacks)?;
         Centers::from_raw_rows(&self.local.rows, &picks, self.local.exec)
     }
+}
 
-    fn medians(&self, relocations: &Relocations) -> Result<Medians<'_>> {
-        let LocalSource { rows, exec, .. } = self.local;
-        let mut labels = collect(self.labels.iter().copied())?;
-        relocations.iter().for_each(|(moved, to)| labels[moved.row as usize] = to as u32);
-        let members = Members::new(&rows, &labels, self.sums.iter().len(), exec)?;
-        let budget = self.local.budget();
-        Ok(Medians { rows, members, budget: budget - encoded_share(budget) })
+/// The limits are on all rows, so groups and samples are fitted without them.
+impl FitSource for BalancedSource<'_> {
+    fn groups(&mut self) -> Result<Box<dyn Groups + '_>> {
+        self.local.groups()
+    }
+
+    fn with_sample<R>(
+        &mut self,
+        count: usize,
+        callbacks: &mut dyn Callbacks,
+        work: impl FnOnce(&mut dyn FitSource, &mut dyn Callbacks) -> Result<R>,
+    ) -> Result<Option<R>> {
+        self.local.with_sample(count, callbacks, work)
     }
 }

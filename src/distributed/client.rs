@@ -1,83 +1,115 @@
-//! Rows in other processes, each of which holds a [`Worker`](super::worker::Worker).
+//! The client's side of a distributed fit: a source that forwards each request to the workers and merges their replies.
 
 use std::ops::Deref;
 use std::sync::Arc;
 
 use super::bytes::{from_bytes, to_bytes};
-use super::messages::{Message, Reply, moved_centers};
+use super::groups::RemoteGroups;
+use super::messages::{Message, Reply, Task, moved_centers};
+use super::sampling::{GroupCounts, PartitionSample};
 use crate::assign::algorithm::{Algorithm, AssignOptions};
-use crate::base::alloc::collect;
-use crate::base::error::{Error, Result};
-use crate::base::random::Random;
+use crate::base::error::Result;
 use crate::data::centers::Centers;
-use crate::data::rows::RowSet;
 use crate::data::stats::Stats;
+use crate::driver::fit_source::FitSource;
+use crate::driver::hierarchical::Groups;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
+use crate::seed::sample::Chooser;
 use crate::source::protocol::{Request, Response, Source};
 use crate::update::fixed_point::FixedPoint;
-use crate::update::median::Medians;
-use crate::update::relocation::Relocations;
 use crate::update::sums::ClusterSums;
 
-pub(crate) struct RemoteSource<'a, Transport> {
-    stats: &'a Stats,
-    options: AssignOptions,
-    /// Takes a serialised message to every worker, and returns their replies, merged or not.
-    transport: Transport,
-    exec: &'a Executor<'a>,
-    sums: ClusterSums,
-    /// The messages so far.
-    sent: u64,
-    /// What the workers have kept, and from which message. `None` unless all are likely to have it.
-    kept: Option<(u64, Kept)>,
-    /// One of the algorithms that assigned the rows.
-    pub algorithm: Algorithm,
+/// The connection to the processes that hold the rows. Python implements it with Dask.
+pub(crate) trait Workers: Sized {
+    type Bytes: Deref<Target = [u8]>;
+
+    /// Takes a serialised [`Message`] to every worker. Returns serialised replies, of which some may be merged.
+    fn send(&mut self, message: &[u8]) -> Result<Vec<Self::Bytes>>;
+
+    /// [`Source::prepare_runs`], on every worker.
+    fn prepare_runs(&mut self) -> Result<()>;
+
+    /// Has the workers copy the rows of a serialised `SamplePlan`. Returns the copy's statistics and its connection.
+    fn sample(&mut self, plan: &[u8], partitions: Vec<PartitionSample>) -> Result<(Stats, Self)>;
 }
 
-enum Kept {
+pub(crate) struct RemoteSource<'a, W> {
+    /// The statistics of all workers' rows.
+    pub(super) stats: &'a Stats,
+    pub(super) options: AssignOptions,
+    pub(super) exec: &'a Executor<'a>,
+    workers: W,
+    /// The sums of all rows, which each reply's `changes` keep up to date.
+    sums: ClusterSums,
+    n_sent: u64,
+    /// What the workers have cached, and the number of the message that brought it. `None` if some may lack it.
+    cached: Option<(u64, Cached)>,
+    /// The algorithm that one of the workers used. Each worker chooses its own.
+    algorithm: Algorithm,
+}
+
+enum Cached {
     Centers(Arc<Centers>),
-    /// Each row's nearest among the candidates of so many rounds.
+    /// Each row's nearest candidate from the first `n_rounds` rounds of k-means||.
     Candidates {
         seed: u64,
         n_rounds: usize,
     },
 }
 
-impl<'a, Transport> RemoteSource<'a, Transport> {
-    pub fn new(
-        stats: &'a Stats,
-        options: AssignOptions,
-        transport: Transport,
-        exec: &'a Executor<'a>,
-    ) -> Result<Self> {
-        Ok(Self {
-            stats,
-            options,
-            transport,
-            exec,
-            sums: ClusterSums::new(FixedPoint::new(stats), 0)?,
-            sent: 0,
-            kept: None,
-            algorithm: Algorithm::Auto,
-        })
+impl<'a, W: Workers> RemoteSource<'a, W> {
+    pub fn new(stats: &'a Stats, options: AssignOptions, workers: W, exec: &'a Executor<'a>) -> Result<Self> {
+        let sums = ClusterSums::new(FixedPoint::new(stats), 0)?;
+        Ok(Self { stats, options, exec, workers, sums, n_sent: 0, cached: None, algorithm: Algorithm::Auto })
     }
 
-    /// The next message, without what the workers have kept.
-    fn message(&mut self, request: &Request) -> Result<Message> {
-        self.sent += 1;
+    /// Has every worker run `task`, and returns their merged reply.
+    pub(super) fn run(&mut self, task: &Task) -> Result<Reply> {
         let mut message =
-            Message { number: self.sent, follows: None, moved: Vec::new(), request: request.clone() };
-        match (&self.kept, &mut message.request) {
+            Message { number: self.n_sent, follows: None, moved: Vec::new(), task: task.clone() };
+        self.n_sent += 1;
+        let cached = match &mut message.task {
+            Task::Request(Request::Oversample { seed, candidates, .. }) => {
+                Some(Cached::Candidates { seed: *seed, n_rounds: candidates.n_rounds() })
+            }
+            task => task.centers_mut().cloned().map(Cached::Centers),
+        };
+        self.leave_out_cached(&mut message)?;
+        if let (Some(Cached::Centers(centers)), None) = (&cached, message.follows) {
+            self.sums = ClusterSums::new(self.sums.format.clone(), centers.len())?;
+        }
+        let earlier = self.cached.take();
+        let mut merged = Reply::default();
+        for reply in self.workers.send(&to_bytes(&message)?)? {
+            self.exec.checkpoint()?;
+            let mut reply: Reply = from_bytes(&reply)?;
+            if let Some(changes) = reply.changes.take() {
+                changes.add_to(&mut self.sums, self.exec)?;
+            }
+            merged = merged.merge(reply, self.exec)?;
+        }
+        if merged.out_of_sync {
+            // `self.cached` is `None` here, so the second message leaves nothing out and cannot fail in this way.
+            return self.run(task);
+        }
+        self.cached = cached.map(|cached| (message.number, cached)).or(earlier).filter(|_| !merged.is_first);
+        self.algorithm = merged.algorithm.unwrap_or(self.algorithm);
+        Ok(merged)
+    }
+
+    /// Removes the centres or candidates that the workers have already.
+    fn leave_out_cached(&self, message: &mut Message) -> Result<()> {
+        match (&self.cached, &mut message.task) {
             (
-                Some((number, Kept::Candidates { seed: kept, n_rounds })),
-                Request::Oversample { seed, candidates, .. },
-            ) if kept == seed && *n_rounds <= candidates.n_rounds() => {
+                Some((number, Cached::Candidates { seed: cached_seed, n_rounds })),
+                Task::Request(Request::Oversample { seed, candidates, .. }),
+            ) if cached_seed == seed && *n_rounds <= candidates.n_rounds() => {
                 *candidates = Arc::new(candidates.after(*n_rounds, self.exec)?);
                 message.follows = Some(*number);
             }
-            (Some((number, Kept::Centers(old))), request) if !request.ends_run() => {
-                if let Some(centers) = request.centers_mut().filter(|centers| centers.len() == old.len()) {
+            (Some((number, Cached::Centers(old))), task) if !task.ends_run() => {
+                if let Some(centers) = task.centers_mut().filter(|centers| centers.len() == old.len()) {
                     let (moved, values) = moved_centers(old, centers, self.exec)?;
                     *centers = Arc::new(values);
                     (message.moved, message.follows) = (moved, Some(*number));
@@ -85,13 +117,15 @@ impl<'a, Transport> RemoteSource<'a, Transport> {
             }
             _ => (),
         }
-        Ok(message)
+        Ok(())
+    }
+
+    fn count_active_rows(&mut self) -> Result<GroupCounts> {
+        GroupCounts::new(self.run(&Task::Count { centers: None })?.counts, 1)
     }
 }
 
-impl<Bytes: Deref<Target = [u8]>, Transport: FnMut(&[u8]) -> Result<Vec<Bytes>>> Source
-    for RemoteSource<'_, Transport>
-{
+impl<W: Workers> Source for RemoteSource<'_, W> {
     fn stats(&self) -> &Stats {
         self.stats
     }
@@ -100,39 +134,12 @@ impl<Bytes: Deref<Target = [u8]>, Transport: FnMut(&[u8]) -> Result<Vec<Bytes>>>
         &self.options
     }
 
-    /// Each worker checks its own rows, as it finds their statistics.
-    fn check_algorithm(&mut self, _n_clusters: usize) -> Result<()> {
-        Ok(())
+    fn prepare_runs(&mut self, _n_clusters: usize) -> Result<()> {
+        self.workers.prepare_runs()
     }
 
     fn send(&mut self, request: &Request) -> Result<Response> {
-        let message = self.message(request)?;
-        let kept = match request {
-            Request::Oversample { seed, candidates, .. } => {
-                Some(Kept::Candidates { seed: *seed, n_rounds: candidates.n_rounds() })
-            }
-            _ => request.centers().cloned().map(Kept::Centers),
-        };
-        if let (Some(Kept::Centers(centers)), None) = (&kept, message.follows) {
-            self.sums = ClusterSums::new(self.sums.format.clone(), centers.len())?;
-        }
-        let earlier = self.kept.take();
-        let mut merged = Reply::default();
-        for reply in (self.transport)(&to_bytes(&message)?)? {
-            self.exec.checkpoint()?;
-            let mut reply: Reply = from_bytes(&reply)?;
-            if let Some(changes) = reply.changes.take() {
-                changes.add_to(&mut self.sums, self.exec)?;
-            }
-            merged = merged.merge(reply, self.exec)?;
-        }
-        if merged.out_of_step {
-            // Nothing counts as kept now, so the next message is whole and cannot be out of step.
-            return self.send(request);
-        }
-        self.kept = kept.map(|kept| (message.number, kept)).or(earlier).filter(|_| !merged.forgetful);
-        self.algorithm = merged.algorithm.unwrap_or(self.algorithm);
-        Ok(merged.response)
+        Ok(self.run(&Task::Request(request.clone()))?.response)
     }
 
     fn sums(&self) -> &ClusterSums {
@@ -142,19 +149,28 @@ impl<Bytes: Deref<Target = [u8]>, Transport: FnMut(&[u8]) -> Result<Vec<Bytes>>>
     fn sums_mut(&mut self) -> &mut ClusterSums {
         &mut self.sums
     }
+}
 
-    fn random_rows(&mut self, count: usize, random: &mut dyn Random) -> Result<Centers> {
-        let seed = random.uniforms(1)?[0].to_bits();
-        let drawn = self.send(&Request::Sample { seed, count })?.ranked;
-        let picks = collect((0..count).map(|index| (index % drawn.rows.len()) as u32))?;
-        Centers::from_rows(&drawn.values.rows(), RowSet::List(&picks), self.exec)
+impl<W: Workers> FitSource for RemoteSource<'_, W> {
+    fn algorithm(&self) -> Algorithm {
+        self.algorithm
     }
 
-    fn plus_plus(&mut self, _count: usize, _callbacks: &mut dyn Callbacks) -> Result<Centers> {
-        Err(Error::InvalidOption("init='k-means++' cannot be distributed. Use init='k-means||'.".into()))
+    fn groups(&mut self) -> Result<Box<dyn Groups + '_>> {
+        Ok(Box::new(RemoteGroups { counts: self.count_active_rows()?, centers: None, source: self }))
     }
 
-    fn medians(&self, _relocations: &Relocations) -> Result<Medians<'_>> {
-        Err(Error::InvalidOption("center='median' cannot be distributed: medians do not merge.".into()))
+    fn with_sample<R>(
+        &mut self,
+        count: usize,
+        callbacks: &mut dyn Callbacks,
+        work: impl FnOnce(&mut dyn FitSource, &mut dyn Callbacks) -> Result<R>,
+    ) -> Result<Option<R>> {
+        let counts = self.count_active_rows()?;
+        let Some(chooser) = Chooser::for_sample(counts.sizes[0], count, callbacks)? else { return Ok(None) };
+        let plan = counts.plan(0, &mut [chooser], self.exec)?;
+        let (mut stats, workers) = self.workers.sample(&to_bytes(&plan)?, plan.partitions()?)?;
+        stats.accept_any_range();
+        work(&mut RemoteSource::new(&stats, self.options, workers, self.exec)?, callbacks).map(Some)
     }
 }

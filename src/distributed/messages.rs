@@ -1,60 +1,108 @@
-//! What travels between the client and a worker: requests and responses, less what the other side has already.
+//! What travels between the client and the workers.
 //!
-//! A message that leaves something out names the earlier message that had it. A worker that did not answer that
-//! one last says so, and all get the request again in full. So a message may be lost, or arrive twice.
+//! Late in a run few centres move, so a message leaves out what the workers have already, and names the earlier
+//! message that brought it. A worker for which that was not the last one says so, and the client then sends the task
+//! again in full. So a worker may lose its state, or get a message twice, without harm.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::sampling::{RowCount, SamplePlan};
 use super::sum_changes::SumChanges;
 use crate::assign::algorithm::Algorithm;
-use crate::base::alloc::push;
+use crate::base::alloc::{push, reserve};
 use crate::base::error::Result;
+use crate::base::exact_sum::ExactSum;
 use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::exec::executor::Executor;
-use crate::source::protocol::{Request, Response};
+use crate::source::protocol::{Request, Response, add_by_cluster};
+
+/// What a worker is to do. For [`sampling`](super::sampling), rows are grouped by their nearest of the `centers`, and
+/// without centres all rows are one group.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Task {
+    Request(Request),
+    /// Fills the reply's `counts`, and with centres its `costs`.
+    Count {
+        centers: Option<Arc<Centers>>,
+    },
+    /// Fills the response's `ranked` with the rows that the plan samples.
+    Fetch {
+        centers: Option<Arc<Centers>>,
+        plan: Arc<SamplePlan>,
+    },
+}
+
+impl Task {
+    /// The centres for which the rows must be labelled first.
+    pub fn centers_mut(&mut self) -> Option<&mut Arc<Centers>> {
+        match self {
+            Self::Request(Request::Assign { centers, .. } | Request::Scan { centers, .. }) => Some(centers),
+            Self::Count { centers } | Self::Fetch { centers, .. } => centers.as_mut(),
+            Self::Request(_) => None,
+        }
+    }
+
+    /// Whether the task drops the labels and bounds that earlier tasks left.
+    pub fn ends_run(&self) -> bool {
+        matches!(self, Self::Request(Request::Assign { new_run: true, .. } | Request::Oversample { .. }))
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Message {
     pub number: u64,
-    /// The last message with centres or candidates, if `request` has only those that are new since.
+    /// If this is set, `task` has only the centres that moved, or the candidates that were added, since the message
+    /// with this number.
     pub follows: Option<u64>,
-    /// Which centres those are.
+    /// The indices of the centres that moved.
     #[serde(with = "crate::base::wire")]
     pub moved: Vec<u32>,
-    pub request: Request,
+    pub task: Task,
 }
 
-/// That of one worker, or of several merged.
+/// The reply of one worker, or the merged replies of several.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Reply {
-    /// Whether a worker lacked what the message left out. The rest is then void.
-    pub out_of_step: bool,
-    /// Whether a worker remembered no earlier message, and so may well not remember this one.
-    pub forgetful: bool,
+    /// Whether a worker lacked what the message left out. The other fields then mean nothing.
+    pub out_of_sync: bool,
+    /// Whether a worker remembered no earlier message. Such a worker may be losing its state after every message, so
+    /// the next one is sent in full.
+    pub is_first: bool,
     pub response: Response,
-    /// For a request with centres: how the sums changed since the message that it follows, or else from zero.
+    /// For a task with centres: the change in the cluster sums since the message that it `follows`, or else the sums.
     pub changes: Option<SumChanges>,
-    /// One of the algorithms that assigned the rows.
+    /// The algorithm that labelled one of the shards.
     pub algorithm: Option<Algorithm>,
+    #[serde(with = "crate::base::wire")]
+    pub counts: Vec<RowCount>,
+    /// Each group's weighted sum of costs.
+    #[serde(with = "crate::base::wire")]
+    pub costs: Vec<ExactSum>,
 }
 
 impl Reply {
-    pub fn merge(self, other: Self, exec: &Executor) -> Result<Self> {
+    pub fn merge(mut self, other: Self, exec: &Executor) -> Result<Self> {
+        reserve(&mut self.counts, other.counts.len())?;
+        self.counts.extend(other.counts);
         Ok(Self {
-            out_of_step: self.out_of_step || other.out_of_step,
-            forgetful: self.forgetful || other.forgetful,
+            out_of_sync: self.out_of_sync || other.out_of_sync,
+            is_first: self.is_first || other.is_first,
             response: self.response.merge(other.response, exec)?,
             changes: match (self.changes, other.changes) {
                 (Some(changes), Some(other)) => Some(changes.merge(other, exec)?),
                 (changes, other) => changes.or(other),
             },
             algorithm: self.algorithm.or(other.algorithm),
+            counts: self.counts,
+            costs: add_by_cluster(self.costs, other.costs, ExactSum::merge, exec)?,
         })
     }
 }
 
-/// Which of the `new` centres differ from the `old` in any bit, and their values.
+/// The indices and the values of the `new` centres that differ from the `old` ones in any bit.
 pub(super) fn moved_centers(old: &Centers, new: &Centers, exec: &Executor) -> Result<(Vec<u32>, Centers)> {
     let bits = bytemuck::cast_slice::<f64, u64>;
     let mut moved = Vec::new();

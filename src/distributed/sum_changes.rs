@@ -1,7 +1,8 @@
-//! The records of only those clusters that gained or lost a row, which is all that a worker has to send.
+//! A compact form of the change in the cluster sums, since that is most of what a worker sends in a pass.
 //!
-//! A limb has room for all rows and for the data's whole range, so most of its bits are zeros or signs. Each
-//! eight limbs are packed as a `shift` and a `width`, a byte each, and then `width` bytes of each `limb >> shift`.
+//! It has the records of only those clusters that gained or lost a row. A record's 64-bit limbs are sized for all rows
+//! and for the data's whole range, so in a change most of their bits are zeros or copies of the sign. Each group of
+//! eight limbs is packed as one byte `shift`, one byte `width`, and then the low `width` bytes of each `limb >> shift`.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,13 +18,13 @@ pub(crate) struct SumChanges {
     n_clusters: usize,
     #[serde(with = "crate::base::wire")]
     clusters: Vec<u32>,
-    /// What is to be added to the record of each. Eight spare bytes follow, so that every read may take eight.
+    /// The packed record of each of `clusters`. Eight spare bytes follow, so that every read may take a whole word.
     #[serde(with = "crate::base::wire")]
     packed: Vec<u8>,
 }
 
 impl SumChanges {
-    /// The records that rows have touched.
+    /// The records of the clusters that have gained or lost a row.
     pub fn of(sums: &ClusterSums, exec: &Executor) -> Result<Self> {
         let touched = || (0..).zip(sums.iter()).filter(|(_, record)| FixedPoint::is_touched(record));
         let mut clusters = Vec::new();

@@ -1,5 +1,7 @@
-//! Bisecting k-means: Steinbach, Karypis and Kumar, "A comparison of document clustering techniques" (2000), with
-//! scikit-learn's rules and its order of random draws.
+//! Bisecting k-means, which builds a binary tree of clusters by splitting one leaf at a time with 2-means.
+//!
+//! Steinbach, Karypis and Kumar, "A comparison of document clustering techniques" (2000), with scikit-learn's rules
+//! and its order of random draws. The two halves of a split are its *sides*: split `s` has the sides `2 s` and `2 s + 1`.
 //!
 //! ```text
 //! until there are k leaves:
@@ -15,18 +17,19 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::restarts::{FitOptions, best_passes};
+use super::fit::FitOptions;
+use super::restarts::best_passes;
 use super::start::{Start, Starts, check_seeding};
 use crate::base::alloc::{collect, push, reserve, zeros};
 use crate::base::error::Result;
 use crate::data::centers::Centers;
-use crate::data::rows::Rows;
 use crate::exec::callbacks::{Callbacks, Silent};
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::query::labelling::{Labelling, cluster_costs, count_occupied};
 use crate::source::local::LocalSource;
-use crate::source::protocol::{Request, Source};
+use crate::source::protocol::{RandomAccess, Source};
+use crate::source::view::ViewStats;
 use crate::update::fixed_point::FixedPoint;
 
 /// Which cluster is split next.
@@ -42,32 +45,34 @@ pub enum BisectingStrategy {
 }
 
 pub(crate) struct Bisected {
-    /// Of the leaves.
+    /// The centres of the leaves.
     pub centers: Centers,
-    /// The [tree](crate::query::tree::check_tree): the centre and the child of each side.
+    /// The [tree](crate::query::tree::check_tree): the centre of each side, and in `children` what it leads to.
     pub sides: Centers,
     pub children: Vec<i32>,
     pub inertia: f64,
     pub occupied: usize,
 }
 
-/// The greatest is split next.
+/// The fields are in order of priority, and the greatest leaf is split next.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Leaf {
-    /// Whether it has two active rows, and whether a fit may part them. Any other leaf gets a copy of its centre
-    /// and an empty side, with no fit.
-    worth_splitting: [bool; 2],
-    /// The bits of a float that is not negative, which are in its order.
+    /// A leaf is split by a fit only if this and `may_separate` hold. Otherwise its second side is empty, and both
+    /// sides get a copy of its centre.
+    has_two_active: bool,
+    /// False if the leaf's cost is zero, or if a fit has already failed to separate its rows.
+    may_separate: bool,
+    /// The bits of the score. Floats that are not negative have the same order as their bits.
     score: u64,
-    /// Its part of the rows, which are kept in the order of their leaves.
+    /// The leaf's rows are `order[start..end]`, where `order` lists the rows leaf by leaf, from left to right.
     start: Reverse<usize>,
     end: usize,
-    /// `None` for the root.
+    /// The side that this leaf is, or `None` for the root.
     side: Option<usize>,
 }
 
 impl Leaf {
-    /// A copy of its centre. The root has no side, and so its centre is found only here.
+    /// A copy of the leaf's centre. No split has computed that of the root, so it takes a fit of one cluster.
     fn center(
         &self,
         sides: &Centers,
@@ -82,7 +87,8 @@ impl Leaf {
     }
 }
 
-/// `options` are those of a split, but for `n_clusters`, which counts the leaves. Seeding hears of each split.
+/// `options.n_clusters` is the number of leaves, and the other options apply to each split. Progress is reported
+/// through [`Callbacks::on_seeding`].
 pub(crate) fn bisect(
     source: &mut LocalSource,
     options: &FitOptions,
@@ -102,18 +108,29 @@ pub(crate) fn bisect(
     let mut leaves = Vec::new();
     reserve(&mut leaves, options.n_clusters)?;
     let mut leaves = BinaryHeap::from(leaves);
-    let worth_splitting = [has_two_active(&rows, &order), true];
-    leaves.push(Leaf { worth_splitting, score: 0, start: Reverse(0), end: rows.len(), side: None });
+    let new_leaf = |order: &[u32], part: Range<usize>, may_separate, score: f64, side| Leaf {
+        has_two_active: order[part.clone()]
+            .iter()
+            .filter(|&&row| rows.is_active(row as usize))
+            .nth(1)
+            .is_some(),
+        may_separate,
+        score: score.to_bits(),
+        start: Reverse(part.start),
+        end: part.end,
+        side,
+    };
+    leaves.push(new_leaf(&order, 0..rows.len(), true, 0.0, None));
 
     let mut split = 0;
     while split < n_splits {
         let leaf = leaves.pop().expect("there is always a leaf");
         let members = &mut order[leaf.start.0..leaf.end];
-        let (n_first, costs) = if leaf.worth_splitting == [true, true] {
+        let (n_first, costs) = if leaf.has_two_active && leaf.may_separate {
             let own = &mut labels[..members.len()];
             let Some((centers, costs)) = fit_two(source, members, &split_options, starts, callbacks, own)?
             else {
-                leaves.push(Leaf { worth_splitting: [true, false], ..leaf });
+                leaves.push(Leaf { may_separate: false, ..leaf });
                 continue;
             };
             (0..2).for_each(|side| sides.get_mut(2 * split + side).copy_from_slice(centers.get(side)));
@@ -129,13 +146,7 @@ pub(crate) fn bisect(
             [leaf.start.0..middle, middle..leaf.end].into_iter().zip(costs).enumerate()
         {
             let score = if strategy == BisectingStrategy::BiggestInertia { cost } else { part.len() as f64 };
-            leaves.push(Leaf {
-                worth_splitting: [has_two_active(&rows, &order[part.clone()]), cost > 0.0],
-                score: score.to_bits(),
-                start: Reverse(part.start),
-                end: part.end,
-                side: Some(2 * split + side),
-            });
+            leaves.push(new_leaf(&order, part, cost > 0.0, score, Some(2 * split + side)));
         }
         split += 1;
         callbacks.on_seeding(split, n_splits)?;
@@ -146,7 +157,10 @@ pub(crate) fn bisect(
     for leaf in leaves {
         let label = leaf.side.map_or(0, |side| (-1 - children[side]) as usize);
         centers.get_mut(label).copy_from_slice(&leaf.center(&sides, source, callbacks)?);
-        set_labels(&order, leaf.start.0..leaf.end, label, labels, exec)?;
+        exec.for_each(8, &order[leaf.start.0..leaf.end], |&row| {
+            labels[row as usize] = label as u32;
+            Ok(())
+        })?;
     }
     let inertia = Labelling::new(source, &centers)?.inertia(labels)?;
     let occupied = count_occupied(&rows, labels, options.n_clusters, exec)?;
@@ -155,8 +169,9 @@ pub(crate) fn bisect(
 
 /// Fits two centres to some `members`, writes their `labels`, and returns the centres with their costs.
 ///
-/// Under cosine there is no result if a side gets no active row. The rows then differ from their centre by its
-/// rounding alone. Under the other metrics equal rows cost nothing, and another start may yet part unequal ones.
+/// Under cosine it returns `None` if a side gets no active row, because the leaf's cost is then only the rounding error
+/// of its centre. Other metrics need no such rule: equal rows cost exactly zero, and a later start may separate
+/// unequal ones.
 fn fit_two(
     source: &LocalSource,
     members: &[u32],
@@ -165,12 +180,11 @@ fn fit_two(
     callbacks: &mut dyn Callbacks,
     labels: &mut [u32],
 ) -> Result<Option<(Arc<Centers>, [f64; 2])>> {
-    let exec = source.exec;
-    source.parts().with_group(collect(members.iter().copied())?, exec, |part| {
-        let matrix_rows = part.rows.selection;
-        let centers =
-            best_passes(part, options, &mut |_| starts(matrix_rows), &mut Silent(callbacks))?.centers;
-        part.send(&Request::Assign { centers: centers.clone(), new_run: false })?;
+    let LocalSource { rows, exec, .. } = *source;
+    let members = rows.select(collect(members.iter().copied())?, exec)?;
+    source.as_parent().with_view(rows.view(&members), ViewStats::Inherited, exec, |part| {
+        let centers = best_passes(part, options, starts, &mut Silent(callbacks), exec)?.centers;
+        part.label_rows(&centers)?;
         if part.rows.metric == Metric::Cosine
             && part.sums().iter().any(|record| FixedPoint::size(record) == 0)
         {
@@ -182,35 +196,18 @@ fn fit_two(
     })
 }
 
-fn set_labels(
-    order: &[u32],
-    part: Range<usize>,
-    label: usize,
-    labels: &mut [u32],
-    exec: &Executor,
-) -> Result<()> {
-    exec.for_each(8, &order[part], |&row| {
-        labels[row as usize] = label as u32;
-        Ok(())
-    })
-}
-
-fn has_two_active(rows: &Rows, list: &[u32]) -> bool {
-    list.iter().filter(|&&row| rows.is_active(row as usize)).nth(1).is_some()
-}
-
-/// The centre of all rows, which takes no random number.
+/// The centre of all rows. It draws no random number.
 fn overall_mean(source: &mut LocalSource, callbacks: &mut dyn Callbacks) -> Result<Arc<Centers>> {
     let LocalSource { rows, exec, .. } = *source;
     let first = (0..rows.len() as u32).find(|&row| rows.is_active(row as usize)).unwrap_or(0);
     let starts: Starts = &mut |_| Centers::from_raw_rows(&rows, &[first], exec).map(Start::Given);
-    Ok(best_passes(source, &FitOptions::new(1), starts, &mut Silent(callbacks))?.centers)
+    Ok(best_passes(source, &FitOptions::new(1), starts, &mut Silent(callbacks), exec)?.centers)
 }
 
-/// Puts the members of label 0 before the others, each in their order, and returns their number.
+/// A stable partition that puts the members with label 0 first, and returns their number. It overwrites `labels`.
 fn partition(members: &mut [u32], labels: &mut [u32], exec: &Executor) -> Result<usize> {
     let mut counts = [0, 0];
-    // The second side waits in the labels that have been read.
+    // The members with label 1 are parked in the part of `labels` that has been read.
     exec.for_each(4, 0..members.len(), |position| {
         let (row, side) = (members[position], labels[position] as usize);
         members[counts[0]] = row;
@@ -222,16 +219,16 @@ fn partition(members: &mut [u32], labels: &mut [u32], exec: &Executor) -> Result
     Ok(counts[0])
 }
 
-/// Gives each side whose child is still 0 the label of a leaf, from left to right.
+/// Numbers the leaves from left to right. A side that is a leaf has the child 0 before, and `-1 - label` after.
 fn number_leaves(children: &mut [i32], exec: &Executor) -> Result<()> {
-    let mut waiting = if children.is_empty() { Vec::new() } else { vec![1, 0] };
+    let mut stack = if children.is_empty() { Vec::new() } else { vec![1, 0] };
     let mut label = 0;
     let mut poller = exec.poller();
-    while let Some(side) = waiting.pop() {
+    while let Some(side) = stack.pop() {
         poller.tick(8)?;
         if let split @ 1.. = children[side] as usize {
-            push(&mut waiting, 2 * split + 1)?;
-            push(&mut waiting, 2 * split)?;
+            push(&mut stack, 2 * split + 1)?;
+            push(&mut stack, 2 * split)?;
         } else {
             children[side] = -1 - label;
             label += 1;

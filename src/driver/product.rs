@@ -1,11 +1,12 @@
-//! Product quantisation: Jégou, Douze and Schmid, "Product quantization for nearest neighbor search" (2011).
+//! Product quantisation, which compresses long rows to a few bytes each for vector search.
 //!
-//! The columns are cut into *subspaces* of equal width. Each has centres of its own, and a row's *code* is its
-//! label in each.
+//! Jégou, Douze and Schmid, "Product quantization for nearest neighbor search" (2011). The columns are divided into
+//! *subspaces* of equal width. Each subspace has its own centres, and a row's *code* is its label in each subspace.
 
 use ndarray::ArrayView2;
 
-use super::restarts::{FitOptions, best_passes};
+use super::fit::FitOptions;
+use super::restarts::best_passes;
 use super::start::{Start, check_seeding};
 use crate::base::alloc::{collect, ensure_len, filled, push};
 use crate::base::error::{Error, Result, require, require_shape};
@@ -22,8 +23,9 @@ use crate::query::codebook::Codebook;
 use crate::seed::init::Init;
 use crate::seed::sample::sample_rows;
 use crate::source::local::LocalSource;
+use crate::source::view::ViewStats;
 
-/// For each thread: 32 MB in float64.
+/// The largest copy of a subspace that one thread makes: 32 MB in float64.
 const MAX_COPIED_VALUES: usize = 1 << 22;
 
 pub(crate) fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<usize> {
@@ -33,8 +35,9 @@ pub(crate) fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<us
     Err(Error::InvalidOption(format!("n_subspaces={n_subspaces} should divide n_features={n_features}.")))
 }
 
-/// The centres of each subspace, one subspace after another: those of a fit of its columns alone, with a copy of
-/// `random`. So all draw the same sample. Also the most passes of any.
+/// Returns the centres, subspace by subspace, and the largest number of passes that a subspace took.
+///
+/// Each subspace gets the result of a fit of its columns alone with a copy of `random`, so all use the same sample.
 pub(crate) fn train<C: Callbacks + Clone + Sync>(
     source: &LocalSource,
     n_subspaces: usize,
@@ -53,13 +56,13 @@ pub(crate) fn train<C: Callbacks + Clone + Sync>(
         options.max_samples.map(|count| sample_rows(&rows, count, &mut random, exec)).transpose()?.flatten();
     let sample = sample.map(|sample| rows.select(sample, exec)).transpose()?;
     let sampled = sample.as_ref().map_or(rows, |sample| rows.view(sample));
-    let parts = source.parts();
+    let parent = source.as_parent();
     let work = filled(n_subspaces, (sampled.len() * width).saturating_mul(options.n_clusters))?;
     let fitted = exec.solve_each(&work, |subspace, exec| {
         let matrix = rows.matrix.part(0..rows.len(), subspace * width..(subspace + 1) * width)?;
         with_compact_rows(Rows { matrix, ..sampled }, exec, |rows| {
-            parts.with_source(rows, exec, |part| {
-                best_passes(part, options, &mut |_| Ok(Start::Init(init)), &mut random.clone())
+            parent.with_view(rows, ViewStats::Own, exec, |part| {
+                best_passes(part, options, &mut |_| Ok(Start::Init(init)), &mut random.clone(), exec)
             })
         })
     })?;
@@ -75,7 +78,8 @@ pub(crate) fn train<C: Callbacks + Clone + Sync>(
     Ok((all, fitted.iter().map(|passes| passes.history.len()).fold(0, usize::max)))
 }
 
-/// Gives `work` a copy of the rows if that is small, since short pieces of long rows are slow to read again and again.
+/// Calls `work` with a contiguous copy of the rows, unless that would be large. A few columns of long rows are slow to
+/// read in every pass.
 fn with_compact_rows<R>(rows: Rows, exec: &Executor, work: impl FnOnce(Rows) -> Result<R>) -> Result<R> {
     let shape = (rows.len(), rows.n_features());
     if shape.0 * shape.1 > MAX_COPIED_VALUES {
@@ -83,7 +87,7 @@ fn with_compact_rows<R>(rows: Rows, exec: &Executor, work: impl FnOnce(Rows) -> 
     }
     let weights = rows.weights.map(|_| collect((0..rows.len()).map(|row| rows.weight(row)))).transpose()?;
     let (all, mut copy) = (RowSet::Range(0..rows.len()), Vec::new());
-    // The copy's type decides that of the centres.
+    // Float32 rows must stay float32, since that decides how the centres are rounded.
     let values = if rows.matrix.is_float32() {
         rows.read_floats(exec.cpu, all, &mut copy)?
     } else {
@@ -100,7 +104,7 @@ fn with_compact_rows<R>(rows: Rows, exec: &Executor, work: impl FnOnce(Rows) -> 
 pub(crate) struct Subspaces(Vec<Codebook>);
 
 impl Subspaces {
-    /// `centers` holds those of one subspace after another.
+    /// `centers` has the centres of the first subspace, then those of the second, and so on.
     pub fn new(centers: Matrix, n_subspaces: usize, exec: &Executor) -> Result<Self> {
         let (count, width) = centers.shape();
         check_shape(&Rows::new(centers, Metric::Euclidean, None))?;
@@ -112,7 +116,7 @@ impl Subspaces {
         Ok(Self(codebooks))
     }
 
-    /// Writes each row's code. A block of rows meets all subspaces while it is in the cache.
+    /// Writes each row's code. A block of rows is encoded for all subspaces while it is in the cache.
     pub fn encode<C: TryFrom<u32> + Default + Send>(
         &self,
         matrix: Matrix,
@@ -148,7 +152,7 @@ impl Subspaces {
             Ok(())
         });
         match outcome {
-            // That error counts within its block and subspace, and need not be the first.
+            // This error's row and column are relative to a block and a subspace, and it need not be the first one.
             Err(Error::NotFinite { .. }) => Err(Stats::new(&rows, exec).err().unwrap_or(Error::Changed)),
             outcome => outcome.map(drop),
         }

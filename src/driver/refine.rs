@@ -1,4 +1,5 @@
-//! The one loop: Lloyd's method from given centres, with the rules for empty clusters and for stopping.
+//! Lloyd's method from given centres. Every fit uses this loop, so the rules for empty clusters and for stopping exist
+//! only here.
 //!
 //! Lloyd, "Least squares quantization in PCM" (1982).
 //!
@@ -25,7 +26,7 @@ use crate::data::stats::Stats;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
-use crate::source::protocol::{Request, Source};
+use crate::source::protocol::{Request, Scan, Source, require_random_access};
 use crate::update::fixed_point::FixedPoint;
 use crate::update::relocation::Relocations;
 use crate::update::rule::{Center, CenterUpdate, UpdateRule, hash_centers};
@@ -35,7 +36,8 @@ pub(crate) struct RefineOptions {
     pub center: Center,
     pub max_iter: usize,
     pub tol: f64,
-    /// Whether `tol` limits the shift as it is, and not as a share of the mean variance.
+    /// Whether the shift, which is the sum of the centres' squared moves, is compared with `tol` itself. Otherwise it
+    /// is compared with `tol` times the mean column variance.
     pub tol_is_absolute: bool,
 }
 
@@ -60,7 +62,7 @@ pub(super) fn check_stop_rules(max_iter: usize, tol: f64) -> Result<()> {
     require(tol >= 0.0 && tol.is_finite(), "tol must be finite and not negative.")
 }
 
-/// Where the passes of one run ended.
+/// The centres at which a run ended, and how it got there.
 pub(crate) struct Passes {
     pub centers: Arc<Centers>,
     pub stop_reason: StopReason,
@@ -73,9 +75,10 @@ pub(crate) struct Passes {
 pub(crate) struct Refined {
     pub passes: Passes,
     pub inertia: f64,
-    /// Under weights times the `WeightScale`. Runs are compared by this, since `inertia` can underflow.
+    /// The inertia with the weights multiplied by the `WeightScale`. Runs are compared by this, since `inertia` can
+    /// underflow.
     pub scaled_inertia: f64,
-    /// The clusters that have an active row.
+    /// The number of clusters that have an active row.
     pub occupied: usize,
 }
 
@@ -95,11 +98,11 @@ pub(crate) fn refine(
     conclude(source, passes)
 }
 
-/// Labels the rows for the centres at which `passes` ended.
+/// Labels the rows for the centres at which `passes` ended, and computes the inertia.
 pub(crate) fn conclude(source: &mut dyn Source, passes: Passes) -> Result<Refined> {
-    source.send(&Request::Assign { centers: passes.centers.clone(), new_run: false })?;
+    source.label_rows(&passes.centers)?;
     let occupied = source.sums().iter().filter(|record| FixedPoint::size(record) > 0).count();
-    let sum = source.send(&Request::Inertia { centers: passes.centers.clone() })?.sum;
+    let sum = source.scan(&passes.centers, Scan::Inertia)?.sum;
     let inertia = sum.to_f64_scaled(-source.stats().weight_scale().exponent);
     Ok(Refined { passes, inertia, scaled_inertia: require_unchanged(sum.to_f64())?, occupied })
 }
@@ -118,11 +121,11 @@ pub(crate) fn run_passes(
     pass_until_stop(source, start, true, options, callbacks, exec)
 }
 
-/// The result of [`run_passes`], from the labels, sums and bounds that the source has. Its last passes ended at
-/// `old`, which are as many centres.
+/// Gives the result of [`run_passes`], but keeps the labels, sums and bounds of the source's last run, which must have
+/// ended at the centres `old`, with the same k. That is quicker if only a few centres of `start` are far from `old`.
 ///
-/// That is quicker if few centres differ by much. `start` is not checked, so each of its centres must be one of
-/// `old`, or lie in the box around the rows, or under cosine on the unit sphere.
+/// `start` is not checked, so each of its centres must be one of `old`, or lie in the bounding box of the rows, or under
+/// cosine lie on the unit sphere.
 pub(super) fn resume_passes(
     source: &mut dyn Source,
     old: &Centers,
@@ -131,7 +134,7 @@ pub(super) fn resume_passes(
     callbacks: &mut dyn Callbacks,
     exec: &Executor,
 ) -> Result<Passes> {
-    // A centre that was put somewhere is not the mean of its rows, even if it keeps them all.
+    // A centre that the caller has moved is not the mean of its rows, so it needs an update even if it keeps them all.
     exec.for_each(start.stride(), start.iter().zip(old.iter()).enumerate(), |(cluster, (new, old))| {
         if new != old {
             source.sums_mut().make_stale(cluster);
@@ -192,19 +195,24 @@ fn update_centers(
 ) -> Result<CenterUpdate> {
     let mut relocations = Relocations::default();
     if source.sums().iter().any(|record| FixedPoint::size(record) == 0) {
-        let costliest = source.send(&Request::Costliest { centers: old.clone() })?.ranked;
+        let costliest = source.scan(old, Scan::Costliest)?.ranked;
         relocations = Relocations::choose(source.sums(), costliest)?;
     }
     relocations.apply(source.sums_mut(), exec)?;
     let stale = source.sums_mut().take_stale()?;
-    let medians = (center == Center::Median).then(|| source.medians(&relocations)).transpose()?;
     let Stats { metric, float32, .. } = *source.stats();
-    let update = UpdateRule { sums: source.sums(), medians, metric, float32 }.apply(old, &stale, exec)?;
+    let (medians, sums) = if center == Center::Median {
+        let source = require_random_access(source, "center='median'")?;
+        (Some(source.medians(&relocations)?), source.sums())
+    } else {
+        (None, source.sums())
+    };
+    let update = UpdateRule { sums, medians, metric, float32 }.apply(old, &stale, exec)?;
     relocations.undo(source.sums_mut(), exec)?;
     Ok(update)
 }
 
-/// Whether `shift` is within `tol`. The mean variance is found only once it could matter.
+/// Whether `shift` is within `tol`. The variance takes a read of the rows, so it is computed only if it could matter.
 fn within_tolerance(
     source: &mut dyn Source,
     shift: f64,
@@ -216,7 +224,7 @@ fn within_tolerance(
         return Ok(shift <= tol);
     }
     let stats = source.stats();
-    // A variance is at most a quarter of the squared range; a half leaves room for a rounded mean.
+    // A variance is at most a quarter of the squared range; taking a half allows for the rounding of the mean.
     let ceiling = tol * (stats.squared_diagonal / 2.0) / stats.n_features() as f64;
     if shift == 0.0 || shift > ceiling {
         return Ok(shift == 0.0);
@@ -224,7 +232,7 @@ fn within_tolerance(
     Ok(shift <= tol * mean_variance(source, exec)?)
 }
 
-/// The mean of the columns' weighted variances. The rows must have been assigned, to any centres.
+/// The mean of the columns' weighted variances. It needs the cluster sums, for any centres.
 pub(crate) fn mean_variance(source: &mut dyn Source, exec: &Executor) -> Result<f64> {
     if let Some(&known) = source.stats().mean_variance.get() {
         return Ok(known);

@@ -1,115 +1,88 @@
-//! The best of several runs, each a start and its refinement.
+//! Lloyd's method finds a local optimum, so a fit makes `n_init` runs from different starts and keeps the best.
 
-use super::refine::{Passes, RefineOptions, Refined, refine, run_passes};
-use super::start::{Starts, check_counts};
-use crate::base::error::{Error, Result};
+use super::fit::FitOptions;
+use super::fit_source::{FitSource, write_labels};
+use super::refine::{Passes, Refined, refine, run_passes};
+use super::start::{Starts, next_start};
+use crate::base::error::Result;
 use crate::base::history::StopReason;
 use crate::data::centers::Centers;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
-use crate::metric::Metric;
-use crate::source::local::LocalSource;
-use crate::source::protocol::{Request, Source};
+use crate::source::protocol::{Scan, Source};
 use crate::update::fixed_point::FixedPoint;
 use crate::update::sums::ClusterSums;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct FitOptions {
-    pub n_clusters: usize,
-    pub n_init: usize,
-    pub refine: RefineOptions,
-    /// The most rows that [`fit`](super::fit::fit) makes its runs on.
-    pub max_samples: Option<usize>,
-    /// The moves in a row without a gain that end its local search. With 0 there is none.
-    pub local_search: usize,
-}
-
-impl FitOptions {
-    /// One run on all rows.
-    pub fn new(n_clusters: usize) -> Self {
-        Self { n_clusters, n_init: 1, refine: RefineOptions::default(), max_samples: None, local_search: 0 }
-    }
-
-    pub fn check(&self, metric: Metric) -> Result<()> {
-        check_counts(self.n_clusters, self.n_init)?;
-        if let Some(max_samples) = self.max_samples.filter(|&max_samples| max_samples < self.n_clusters) {
-            let message = format!("max_samples={max_samples} should be >= n_clusters={}.", self.n_clusters);
-            return Err(Error::InvalidOption(message));
-        }
-        self.refine.check(metric)
-    }
-}
-
-/// Refuses all that the statistics and the options show to be impossible, so that no seeding is wasted on it.
+/// Refuses a fit that the statistics and the options show to be impossible, before time is spent on seeding.
 pub(crate) fn check_feasible(source: &mut dyn Source, n_clusters: usize) -> Result<()> {
     let stats = source.stats();
     stats.check_fit(n_clusters)?;
-    // A pass holds these at once. Memory that is never written costs no time.
+    // A pass holds these three at once. Allocating them costs no time, since they are never written.
     let _old = Centers::zeroed(n_clusters, stats.n_features())?;
     let _new = Centers::zeroed(n_clusters, stats.n_features())?;
     let _sums = ClusterSums::new(FixedPoint::new(stats), n_clusters)?;
-    source.check_algorithm(n_clusters)
+    source.prepare_runs(n_clusters)
 }
 
-/// The first run with the lowest inertia. The same partition never replaces an earlier one.
+/// The first run with the lowest inertia, whose `labels` it writes if they are wanted.
 ///
-/// `keep` is called whenever the source holds the labels of a new best run.
-pub(crate) fn best_of_runs<S: Source>(
-    source: &mut S,
+/// A later run that finds the same partition never replaces an earlier one, even if rounding favours it.
+pub(crate) fn best_of_runs(
+    source: &mut dyn FitSource,
     options: &FitOptions,
     starts: Starts,
     callbacks: &mut dyn Callbacks,
+    mut labels: Option<&mut [u32]>,
     exec: &Executor,
-    mut keep: impl FnMut(&S) -> Result<()>,
 ) -> Result<Refined> {
     check_feasible(source, options.n_clusters)?;
     let mut best: Option<Refined> = None;
     let mut best_partition = None;
-    let mut cut_short = false;
+    let mut stopped_by_callback = false;
     for runs_left in (0..options.n_init).rev() {
-        let start = starts(None)?.into_centers(source, options.n_clusters, callbacks, exec)?;
+        let start = next_start(source, starts, options.n_clusters, callbacks, exec)?;
         let run = refine(source, start, &options.refine, callbacks, exec)?;
         let more_follows = runs_left > 0 || options.local_search > 0;
-        cut_short = run.passes.stop_reason == StopReason::Callback || (run.passes.halted && more_follows);
+        stopped_by_callback =
+            run.passes.stop_reason == StopReason::Callback || (run.passes.halted && more_follows);
         if best.as_ref().is_none_or(|best| run.scaled_inertia < best.scaled_inertia) {
             let partition = (options.n_init > 1).then(|| partition_of(source, &run)).transpose()?;
             if best.is_none() || partition != best_partition {
-                keep(source)?;
+                labels.as_mut().map_or(Ok(()), |labels| write_labels(source, labels))?;
                 best = Some(run);
                 best_partition = partition;
             }
         }
-        if cut_short {
+        if stopped_by_callback {
             break;
         }
     }
     let mut best = best.expect("there is at least one run");
-    if cut_short {
+    if stopped_by_callback {
         best.passes.stop_reason = StopReason::Callback;
     }
     Ok(best)
 }
 
-/// The passes of [`best_of_runs`]. A single run that nothing follows is spared its last labelling.
+/// [`best_of_runs`] for a caller that wants only the centres. That can skip the final labelling of a single run.
 pub(super) fn best_passes(
-    source: &mut LocalSource,
+    source: &mut dyn FitSource,
     options: &FitOptions,
     starts: Starts,
     callbacks: &mut dyn Callbacks,
+    exec: &Executor,
 ) -> Result<Passes> {
-    let exec = source.exec;
     if options.n_init > 1 || options.local_search > 0 {
-        return Ok(best_of_runs(source, options, starts, callbacks, exec, |_| Ok(()))?.passes);
+        return Ok(best_of_runs(source, options, starts, callbacks, None, exec)?.passes);
     }
     check_feasible(source, options.n_clusters)?;
-    let start = starts(None)?.into_centers(source, options.n_clusters, callbacks, exec)?;
+    let start = next_start(source, starts, options.n_clusters, callbacks, exec)?;
     run_passes(source, start, &options.refine, callbacks, exec)
 }
 
-/// A value that is the same for any numbering of the same clusters.
+/// A hash of the run's partition of the rows, which does not depend on how the clusters are numbered.
 fn partition_of(source: &mut dyn Source, run: &Refined) -> Result<Vec<u64>> {
-    let mut fingerprints =
-        source.send(&Request::Fingerprints { centers: run.passes.centers.clone() })?.fingerprints;
+    let mut fingerprints = source.scan(&run.passes.centers, Scan::Fingerprints)?.fingerprints;
     fingerprints.sort_unstable();
     Ok(fingerprints)
 }

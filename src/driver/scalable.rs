@@ -1,4 +1,6 @@
-//! k-means||: Bahmani, Moseley, Vattani, Kumar and Vassilvitskii, "Scalable k-means++" (2012).
+//! k-means||, a start that reads the rows a fixed number of times and needs no random access to them.
+//!
+//! Bahmani, Moseley, Vattani, Kumar and Vassilvitskii, "Scalable k-means++" (2012).
 //!
 //! ```text
 //! candidates = one row, drawn by weight
@@ -28,7 +30,7 @@ use crate::source::prepared::PreparedData;
 use crate::source::protocol::{Oversample, Request, Source};
 
 const ROUNDS: usize = 5;
-/// The candidates that a round expects to draw for each cluster.
+/// A round is expected to draw `OVERSAMPLING * k` candidates.
 const OVERSAMPLING: f64 = 2.0;
 
 pub(super) fn scalable_plus_plus(
@@ -59,14 +61,14 @@ pub(super) fn scalable_plus_plus(
     let sums = send(&candidates, Oversample::Weigh)?.sums.expect("the response to `Weigh` has sums");
     let scale = source.stats().weight_scale();
     let weights = collect(sums.iter().map(|record| sums.format.scaled_weight(record, scale)))?;
-    // Cosine's candidates have unit length already.
+    // Under cosine the candidates have unit length already, so their Euclidean cost is proportional to their cosine cost.
     let metric = if source.stats().metric.is_squared() { Metric::Euclidean } else { source.stats().metric };
     let rows = Rows::new(candidates.rows().matrix, metric, Some(&weights));
-    let mut prepared = PreparedData::new(&rows, None, exec)?;
+    let mut prepared = PreparedData::new(&rows, exec)?;
     let max_memory = source.options().max_memory;
     let mut weighted = prepared.source(rows, Location::Memory, *source.options(), exec);
     let mut seeder = weighted.seeder();
-    // The data's own encoded rows may hold their share of the budget meanwhile.
+    // The source's encoded rows may still take up their part of the budget.
     seeder.budget = max_memory.map_or(MIN_BUDGET, |budget| budget - encoded_share(budget));
     let picks = seeder.plus_plus(n_clusters, None, callbacks)?;
     Centers::from_rows(&rows, RowSet::List(&picks), exec)

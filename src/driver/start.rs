@@ -1,47 +1,85 @@
-//! From the user's wish for a start to centres that passes can begin from.
+//! Turns the user's `init`, which is a method or an array, into the centres from which a run starts.
 
+use super::fit_source::FitSource;
 use super::hierarchical::hierarchical;
 use super::scalable::scalable_plus_plus;
-use crate::base::error::{Error, Result, require, require_shape};
+use crate::base::alloc::collect;
+use crate::base::error::{Result, require, require_shape};
+use crate::base::random::Random;
 use crate::data::centers::Centers;
+use crate::data::rows::RowSet;
 use crate::data::stats::Stats;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
 use crate::seed::init::Init;
 use crate::seed::optimal::optimal_centers;
-use crate::source::protocol::Source;
+use crate::seed::random::draw_distinct;
+use crate::source::protocol::{Request, Source, require_random_access};
 
 pub(crate) enum Start {
     Init(Init),
     Given(Centers),
 }
 
-/// Gives each run's start. The argument lists the matrix rows that the start is for, if those are a sample.
+/// Called once for each run. If the run is on a view, the argument lists its matrix rows, for a callable `init`.
 pub(crate) type Starts<'a> = &'a mut dyn FnMut(Option<&[u32]>) -> Result<Start>;
 
+/// The centres from which the next run on `source` starts.
+pub(super) fn next_start(
+    source: &mut dyn FitSource,
+    starts: Starts,
+    n_clusters: usize,
+    callbacks: &mut dyn Callbacks,
+    exec: &Executor,
+) -> Result<Centers> {
+    let start = starts(source.random_access().and_then(|source| source.rows().selection))?;
+    start.into_centers(source, n_clusters, callbacks, exec)
+}
+
 impl Start {
-    /// Picks the centres or checks the given ones, and [normalises and rounds](Centers::into_start) them.
+    /// Draws the centres or checks the given ones, and then [normalises and rounds](Centers::into_start) them.
     pub fn into_centers(
         self,
-        source: &mut dyn Source,
+        source: &mut dyn FitSource,
         n_clusters: usize,
         callbacks: &mut dyn Callbacks,
         exec: &Executor,
     ) -> Result<Centers> {
+        let Stats { metric, float32, .. } = *source.stats();
         let centers = match self {
             Self::Given(centers) => centers,
-            Self::Init(Init::KMeansPlusPlus) => source.plus_plus(n_clusters, callbacks)?,
-            Self::Init(Init::Random) => source.random_rows(n_clusters, callbacks)?,
+            Self::Init(Init::Random) => random_rows(source, n_clusters, callbacks, exec)?,
             Self::Init(Init::Scalable) => scalable_plus_plus(source, n_clusters, callbacks, exec)?,
             Self::Init(Init::Hierarchical) => hierarchical(source, n_clusters, callbacks, exec)?,
+            Self::Init(Init::KMeansPlusPlus) => {
+                require_random_access(source, "init='k-means++'")?.plus_plus(n_clusters, callbacks)?
+            }
             Self::Init(Init::Optimal) => {
-                let refusal = || Error::InvalidOption("init='optimal' cannot be distributed.".into());
-                optimal_centers(&source.local().ok_or_else(refusal)?.rows, n_clusters, exec)?
+                optimal_centers(&require_random_access(source, "init='optimal'")?.rows(), n_clusters, exec)?
             }
         };
         require_shape("initial centers", centers.len(), n_clusters)?;
-        centers.into_start(source.stats().metric, source.stats().float32, exec)
+        centers.into_start(metric, float32, exec)
     }
+}
+
+/// `count` rows drawn by effective weight. Rows repeat only if fewer than `count` are active.
+///
+/// With random access the draws are NumPy's. Without it they are others, which do not depend on the partitioning.
+fn random_rows(
+    source: &mut dyn Source,
+    count: usize,
+    random: &mut dyn Random,
+    exec: &Executor,
+) -> Result<Centers> {
+    if let Some(source) = source.random_access() {
+        let rows = &source.rows();
+        return Centers::from_raw_rows(rows, &draw_distinct(rows, count, random, exec)?, exec);
+    }
+    let seed = random.uniforms(1)?[0].to_bits();
+    let drawn = source.send(&Request::Sample { seed, count })?.ranked;
+    let picks = collect((0..count).map(|index| (index % drawn.rows.len()) as u32))?;
+    Centers::from_rows(&drawn.values.rows(), RowSet::List(&picks), exec)
 }
 
 pub(super) fn check_counts(n_clusters: usize, n_init: usize) -> Result<()> {
@@ -49,7 +87,7 @@ pub(super) fn check_counts(n_clusters: usize, n_init: usize) -> Result<()> {
     require(n_init > 0, "n_init must be at least 1.")
 }
 
-/// Refuses rows that cannot give so many centres, or centres that would not fit in memory.
+/// Refuses rows that cannot give `n_clusters` centres, and centres that would not fit in memory.
 pub(crate) fn check_seeding(stats: &Stats, n_clusters: usize) -> Result<()> {
     stats.check_fit(n_clusters)?;
     Centers::zeroed(n_clusters, stats.n_features()).map(drop)

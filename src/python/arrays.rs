@@ -1,18 +1,19 @@
-//! NumPy arrays, borrowed as this crate's types.
+//! Conversions between NumPy arrays and this crate's types. None of them copies the values.
 
 use half::{bf16, f16};
 use ndarray::Array2;
-use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1};
+use numpy::{IntoPyArray, PyArray, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::call::detached;
-use super::call::on_this_thread;
+use super::call::{detached, on_this_thread};
 use crate::base::error::{Result, require};
 use crate::base::float::Values;
 use crate::data::centers::Centers;
 use crate::data::matrix::{Csr, Indices, Matrix};
+use crate::data::rows::Rows;
 use crate::exec::executor::Executor;
+use crate::metric::Metric;
 
 /// A dense array, or the `(data, indices, indptr, shape)` of a canonical CSR matrix.
 pub(super) enum Stored<'py> {
@@ -43,8 +44,11 @@ pub(super) enum FloatMatrix<'py> {
     F32(PyReadonlyArray2<'py, f32>),
 }
 
-impl<'py> Stored<'py> {
-    pub fn borrow(object: &Bound<'py, PyAny>) -> PyResult<Self> {
+/// A derived implementation would build an exception for each type that does not match, which small queries would feel.
+impl<'py> FromPyObject<'_, 'py> for Stored<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         let dense = (object.extract().map(Self::F32).ok())
             .or_else(|| object.extract().map(Self::F64).ok())
             .or_else(|| object.extract().map(Self::F16).ok())
@@ -57,8 +61,18 @@ impl<'py> Stored<'py> {
             let (values, columns, starts, shape) = object.extract()?;
             return Ok(Self::Sparse(values, columns, starts, shape));
         }
-        // Last, since asking for a type that no package has registered would panic.
+        // This comes last, since NumPy's bindings panic on bfloat16 unless some package has registered that type.
         Ok(Self::BF16(object.extract()?))
+    }
+}
+
+impl Stored<'_> {
+    pub fn rows<'a>(
+        &'a self,
+        metric: Metric,
+        weights: &'a Option<PyReadonlyArray1<f64>>,
+    ) -> PyResult<Rows<'a>> {
+        Ok(Rows::new(self.matrix()?, metric, weights.as_ref().map(|weights| weights.as_slice()).transpose()?))
     }
 
     pub fn matrix(&self) -> PyResult<Matrix<'_>> {
@@ -98,10 +112,6 @@ impl IndexVector<'_> {
 }
 
 impl FloatMatrix<'_> {
-    pub fn is_float32(&self) -> bool {
-        matches!(self, Self::F32(_))
-    }
-
     pub fn matrix(&self) -> Matrix<'_> {
         match self {
             Self::F64(array) => Matrix::F64(array.as_array()),
@@ -115,32 +125,41 @@ pub(super) fn as_labels<'a>(labels: &'a mut PyReadwriteArray1<i32>) -> PyResult<
     Ok(bytemuck::cast_slice_mut(labels.as_slice_mut()?))
 }
 
-/// Centres in the result's type, which become a NumPy array without a copy.
+pub(super) fn label_array(labels: Vec<u32>) -> NumPy<Vec<i32>> {
+    NumPy(bytemuck::cast_vec(labels))
+}
+
+/// A vector or an array that becomes a NumPy array when it is returned to Python. It can be made without the GIL.
+pub(super) struct NumPy<A>(pub A);
+
+impl<'py, A: IntoPyArray> IntoPyObject<'py> for NumPy<A> {
+    type Target = PyArray<A::Item, A::Dim>;
+    type Output = Bound<'py, Self::Target>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        Ok(self.0.into_pyarray(py))
+    }
+}
+
+/// Centres in the type that the user gets.
+#[derive(IntoPyObject)]
 pub(super) enum CenterArray {
-    F64(Array2<f64>),
-    F32(Array2<f32>),
+    F64(NumPy<Array2<f64>>),
+    F32(NumPy<Array2<f32>>),
 }
 
 impl CenterArray {
     pub fn new(centers: &Centers, float32: bool, exec: &Executor) -> Result<Self> {
-        if float32 { centers.to_array(exec).map(Self::F32) } else { centers.to_array(exec).map(Self::F64) }
-    }
-}
-
-impl<'py> IntoPyObject<'py> for CenterArray {
-    type Target = PyAny;
-    type Output = Bound<'py, PyAny>;
-    type Error = std::convert::Infallible;
-
-    fn into_pyobject(self, py: Python<'py>) -> std::result::Result<Self::Output, Self::Error> {
-        Ok(match self {
-            Self::F64(array) => array.into_pyarray(py).into_any(),
-            Self::F32(array) => array.into_pyarray(py).into_any(),
+        Ok(if float32 {
+            Self::F32(NumPy(centers.to_array(exec)?))
+        } else {
+            Self::F64(NumPy(centers.to_array(exec)?))
         })
     }
 }
 
-/// Whether every row's columns rise. SciPy's own flag can be stale, and its check writes to the matrix.
+/// Whether the column indices of every row rise strictly. SciPy's own flag can be stale, and its check writes to the matrix.
 #[pyfunction]
 pub(super) fn is_canonical_csr(
     py: Python,
@@ -168,14 +187,14 @@ pub(super) fn is_canonical_csr(
     })
 }
 
-/// Copies a dense `matrix` to the bytes of an array of its shape and type in C order.
+/// Copies a dense `matrix` into `bytes`, which are the memory of a C-ordered array of the same shape and type.
 #[pyfunction]
 pub(super) fn copy_in_c_order(
-    matrix: Bound<PyAny>,
+    py: Python,
+    matrix: Stored,
     mut bytes: PyReadwriteArray1<u8>,
     threads: Option<Py<PyAny>>,
 ) -> PyResult<()> {
-    let stored = Stored::borrow(&matrix)?;
-    let (source, bytes) = (stored.matrix()?, bytes.as_slice_mut()?);
-    detached(matrix.py(), threads.as_ref(), |exec, _| source.copy_in_c_order(bytes, exec))
+    let (source, bytes) = (matrix.matrix()?, bytes.as_slice_mut()?);
+    detached(py, threads.as_ref(), |exec, _| source.copy_in_c_order(bytes, exec))
 }

@@ -1,22 +1,21 @@
-//! Fits and assignments within limits on the clusters' sizes.
+//! The calls behind `BalancedKMeans`.
 
-use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
+use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::arrays::as_labels;
+use super::arrays::{NumPy, as_labels};
 use super::callbacks::PyCallbacks;
 use super::codebook::PyCodebook;
-use super::data::Data;
+use super::data::{Data, with_callbacks, with_source};
 use super::options::Options;
 use super::report::Report;
-use crate::assign::algorithm::{Algorithm, AssignOptions};
 use crate::balanced::fit::{assign_balanced, fit_balanced, predict_balanced};
 use crate::balanced::limits::{SizeLimit, SizeOptions};
 use crate::balanced::predict::ModelPrices;
 use crate::base::alloc::collect;
 
-/// From a pair, each of which is `None`, a count or an array of counts.
+/// From the pair `(size_min, size_max)`, each of which is `None`, a count or an array of counts.
 impl FromPyObject<'_, '_> for SizeOptions {
     type Error = PyErr;
 
@@ -46,15 +45,12 @@ pub(super) fn balanced_fit<'py>(
     mut labels: PyReadwriteArray1<'py, i32>,
 ) -> PyResult<Bound<'py, PyDict>> {
     let labels = as_labels(&mut labels)?;
-    let (report, prices) = data.get().with_source(data.py(), options.assign, |source, reentry| {
-        let exec = source.exec;
-        let mut callbacks = callbacks.bind(reentry);
-        let (outcome, prices) =
-            fit_balanced(source, &options.fit, &sizes, &mut callbacks.starts(exec), &mut callbacks, labels)?;
-        Ok((Report::new(outcome.refined, Algorithm::Lloyd, &options.assign, source.stats, exec)?, prices))
+    let (report, prices) = with_callbacks(data, options.assign, callbacks, |source, starts, callbacks| {
+        let (outcome, prices) = fit_balanced(source, &options.fit, &sizes, starts, callbacks, labels)?;
+        Ok((Report::new(outcome, source, source.exec)?, prices))
     })?;
-    let report = report.into_dict(data.py())?;
-    report.set_item("prices", PyArray1::from_vec(data.py(), prices.prices))?;
+    let report = report.into_pyobject(data.py())?;
+    report.set_item("prices", NumPy(prices.prices))?;
     report.set_item("mean_weight", prices.mean_weight)?;
     Ok(report)
 }
@@ -67,9 +63,7 @@ pub(super) fn balanced_labels(
     mut labels: PyReadwriteArray1<i32>,
 ) -> PyResult<()> {
     let labels = as_labels(&mut labels)?;
-    data.get().with_source(data.py(), AssignOptions::default(), |source, _| {
-        assign_balanced(source, &codebook.0.centers, &sizes, labels)
-    })
+    with_source(data, |source| assign_balanced(source, &codebook.0.centers, &sizes, labels))
 }
 
 #[pyfunction]
@@ -82,7 +76,5 @@ pub(super) fn labels_by_prices(
 ) -> PyResult<()> {
     let labels = as_labels(&mut labels)?;
     let prices = ModelPrices { prices: collect(prices.as_array().iter().copied())?, mean_weight };
-    data.get().with_source(data.py(), AssignOptions::default(), |source, _| {
-        predict_balanced(source, &codebook.0.centers, &prices, labels)
-    })
+    with_source(data, |source| predict_balanced(source, &codebook.0.centers, &prices, labels))
 }

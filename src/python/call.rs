@@ -1,4 +1,4 @@
-//! Running work without the GIL, and carrying Python's exceptions through it.
+//! Runs work without the GIL, so that other Python threads can run, and carries Python's exceptions through that work.
 
 use std::sync::Mutex;
 
@@ -19,7 +19,7 @@ impl From<Error> for PyErr {
                 PyMemoryError::new_err(error.to_string())
             }
             Error::Interrupted => PyKeyboardInterrupt::new_err(()),
-            // Python adds the column's name, if it has one, and reports the first of several workers' rows.
+            // Python uses these attributes to add the column's name, and to find the first bad row among all workers.
             Error::NotFinite { row, .. } | Error::InvalidWeight { row, .. } => Python::attach(|py| {
                 let exception = PyValueError::new_err(error.to_string());
                 let value = exception.value(py);
@@ -39,7 +39,9 @@ impl From<Error> for PyErr {
     }
 }
 
-/// The way back into Python. The first exception ends the call, and is raised from it.
+/// Lets work without the GIL call back into Python.
+///
+/// An exception unwinds the work as [`Error::Interrupted`]. The first one is kept here, and raised when the work ends.
 #[derive(Default)]
 pub(super) struct Reentry(Mutex<Option<PyErr>>);
 
@@ -60,8 +62,16 @@ pub(super) fn on_this_thread<T: Send>(
     detached(py, None, |exec, _| work(exec))
 }
 
-/// Runs `work` without the GIL. `threads` gives their number and cores, and is called only if there
-/// is work to share.
+/// Runs `work` without the GIL, on the `threads` that [`detached`] describes.
+pub(super) fn on_threads<T: Send>(
+    threads: &Bound<PyAny>,
+    work: impl FnOnce(&Executor) -> Result<T> + Send,
+) -> PyResult<T> {
+    detached(threads.py(), Some(threads.as_unbound()), |exec, _| work(exec))
+}
+
+/// Runs `work` without the GIL. `threads` is a Python function that returns the number of threads and their cores. It
+/// is called only if there is enough work for several threads.
 pub(super) fn detached<T: Send>(
     py: Python,
     threads: Option<&Py<PyAny>>,
@@ -70,7 +80,7 @@ pub(super) fn detached<T: Send>(
     detached_with(py, threads, |py| py.check_signals(), work)
 }
 
-/// The same with another `poll`, whose exception interrupts the work.
+/// The same, but with `poll` in place of the regular check for signals. An exception from it interrupts the work.
 pub(super) fn detached_with<T: Send>(
     py: Python,
     threads: Option<&Py<PyAny>>,

@@ -1,15 +1,15 @@
-//! The calls from a fit back into Python: random numbers, starts and progress.
+//! The calls from a fit back into Python: for NumPy's random numbers, for the user's starts, and to report progress.
 
 use std::ops::ControlFlow;
 
-use numpy::{PyArray1, PyReadonlyArray1};
+use numpy::PyReadonlyArray1;
 use pyo3::call::PyCallArgs;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 
-use super::arrays::FloatMatrix;
+use super::arrays::{FloatMatrix, NumPy};
 use super::call::Reentry;
-use super::options::parse;
 use crate::base::alloc::collect;
 use crate::base::error::{Result, require_shape};
 use crate::base::history::{MoveRecord, PassRecord, StepRecord};
@@ -19,7 +19,7 @@ use crate::driver::start::Start;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
 
-/// The Python package's `Callbacks`. A listener that is `None` costs no trip through the GIL.
+/// The Python package's `Callbacks`. For a listener that is `None`, the GIL is not taken.
 #[derive(FromPyObject)]
 pub(super) struct PyCallbacks {
     uniforms: Py<PyAny>,
@@ -46,28 +46,21 @@ impl PyCallbacks {
 }
 
 impl<'a> BoundCallbacks<'a> {
-    /// The function for [`Starts`]. Python answers with the name of an [`Init`], or with centres.
+    /// The function that gives each run's start. Python answers with the name of a method, or with centres.
     pub fn starts(self, exec: &'a Executor) -> impl FnMut(Option<&[u32]>) -> Result<Start> {
         move |sample| {
             let sample = sample.map(|rows| collect(rows.iter().copied())).transpose()?;
             self.reentry.enter(|py| {
-                let start = self
-                    .functions
-                    .start
-                    .bind(py)
-                    .call1((sample.map(|rows| PyArray1::from_vec(py, rows)),))?;
-                match start.extract::<String>() {
-                    Ok(name) => parse(&name).map(Start::Init),
-                    Err(_) => Ok(Start::Given(Centers::from_matrix(
-                        start.extract::<FloatMatrix>()?.matrix(),
-                        exec,
-                    )?)),
+                let start = self.functions.start.bind(py).call1((sample.map(NumPy),))?;
+                if start.is_instance_of::<PyString>() {
+                    return start.extract().map(Start::Init);
                 }
+                Ok(Start::Given(Centers::from_matrix(start.extract::<FloatMatrix>()?.matrix(), exec)?))
             })
         }
     }
 
-    /// Draws that are used as indices. They are checked, since a user's subclass may have made them.
+    /// Draws that are used as indices. They are checked, since a user's subclass of `RandomState` may have made them.
     fn indices(&self, draw: &Py<PyAny>, bound: usize, count: usize) -> Result<Vec<u32>> {
         self.reentry.enter(|py| {
             let drawn: PyReadonlyArray1<u32> = draw.bind(py).call1((bound, count))?.extract()?;
@@ -81,7 +74,7 @@ impl<'a> BoundCallbacks<'a> {
         })
     }
 
-    /// Calls a listener, if there is one. A true result breaks.
+    /// Calls a listener, if there is one. A true result ends the fit.
     fn tell(
         &self,
         listener: &Option<Py<PyAny>>,

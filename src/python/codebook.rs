@@ -1,16 +1,18 @@
-//! Prepared centres, and the queries on them.
+//! A model's centres, prepared once so that even a query of one row is quick, and the queries on them.
 
-use numpy::{Element, PyArray1, PyArray2, PyArrayMethods, PyReadwriteArray2};
+use ndarray::Array2;
+use numpy::{Element, PyReadwriteArray2};
 use pyo3::prelude::*;
 
-use super::arrays::{FloatMatrix, Stored};
-use super::call::{detached, on_this_thread};
-use super::options::parse;
+use super::arrays::{FloatMatrix, NumPy, Stored, label_array};
+use super::call::{on_this_thread, on_threads};
+use crate::api::model::shaped;
 use crate::base::alloc::zeros;
 use crate::base::error::Result;
 use crate::data::float::Float;
 use crate::data::matrix::Matrix;
 use crate::exec::executor::Executor;
+use crate::metric::Metric;
 use crate::query::codebook::Codebook;
 
 #[derive(FromPyObject)]
@@ -19,17 +21,27 @@ enum DistanceTable<'py> {
     F64(PyReadwriteArray2<'py, f64>),
 }
 
-/// A label for each row of `matrix`, which `label` writes without the GIL.
+/// Calls `query` without the GIL, to fill `output` for the rows of `matrix`.
+pub(super) fn fill<T: Element>(
+    matrix: Stored,
+    threads: Bound<PyAny>,
+    mut output: PyReadwriteArray2<T>,
+    query: impl FnOnce(Matrix, &mut [T], &Executor) -> Result<()> + Send,
+) -> PyResult<()> {
+    let (rows, output) = (matrix.matrix()?, output.as_slice_mut()?);
+    on_threads(&threads, |exec| query(rows, output, exec))
+}
+
+/// The same for a new array with one label for each row.
 pub(super) fn labels_of(
-    matrix: Bound<'_, PyAny>,
-    threads: Py<PyAny>,
-    label: impl FnOnce(Matrix, &mut [u32], &Executor) -> Result<()> + Send,
-) -> PyResult<Bound<'_, PyArray1<i32>>> {
-    let stored = Stored::borrow(&matrix)?;
-    let rows = stored.matrix()?;
+    matrix: Stored,
+    threads: Bound<PyAny>,
+    query: impl FnOnce(Matrix, &mut [u32], &Executor) -> Result<()> + Send,
+) -> PyResult<NumPy<Vec<i32>>> {
+    let rows = matrix.matrix()?;
     let mut labels = zeros(rows.shape().0)?;
-    detached(matrix.py(), Some(&threads), |exec, _| label(rows, &mut labels, exec))?;
-    Ok(PyArray1::from_vec(matrix.py(), bytemuck::cast_vec(labels)))
+    on_threads(&threads, |exec| query(rows, &mut labels, exec))?;
+    Ok(label_array(labels))
 }
 
 #[pyclass(frozen, name = "Codebook", module = "briskmeans._native")]
@@ -38,73 +50,58 @@ pub(super) struct PyCodebook(pub Codebook);
 #[pymethods]
 impl PyCodebook {
     #[new]
-    fn new(py: Python, centers: FloatMatrix, metric: &str) -> PyResult<Self> {
+    fn new(py: Python, centers: FloatMatrix, metric: Metric) -> PyResult<Self> {
         let centers = centers.matrix();
-        let metric = parse(metric)?;
         on_this_thread(py, |exec| Codebook::new(centers, metric, exec)).map(Self)
     }
 
-    /// Whether these are still its centres.
+    /// Whether `centers` equal the codebook's copy, to the bit.
     fn holds(&self, py: Python, centers: FloatMatrix) -> PyResult<bool> {
         let centers = centers.matrix();
         on_this_thread(py, |exec| self.0.centers.equals_matrix(centers, exec))
     }
 
-    fn labels<'py>(
-        &self,
-        matrix: Bound<'py, PyAny>,
-        threads: Py<PyAny>,
-    ) -> PyResult<Bound<'py, PyArray1<i32>>> {
+    fn labels(&self, matrix: Stored, threads: Bound<PyAny>) -> PyResult<NumPy<Vec<i32>>> {
         labels_of(matrix, threads, |rows, labels, exec| self.0.label(rows, labels, exec))
     }
 
-    /// Fills `distances`, whose columns say how many centres are wanted, and returns their labels.
-    fn nearest<'py>(
+    /// Fills `table` with each row's distances to its nearest centres, one for each column. Returns their labels.
+    fn nearest(
         &self,
-        matrix: Bound<'py, PyAny>,
-        threads: Py<PyAny>,
-        distances: DistanceTable,
-    ) -> PyResult<Bound<'py, PyArray2<i32>>> {
-        match distances {
-            DistanceTable::F32(distances) => self.fill_nearest(matrix, threads, distances),
-            DistanceTable::F64(distances) => self.fill_nearest(matrix, threads, distances),
+        matrix: Stored,
+        threads: Bound<PyAny>,
+        table: DistanceTable,
+    ) -> PyResult<NumPy<Array2<i32>>> {
+        match table {
+            DistanceTable::F32(table) => self.fill_nearest(matrix, threads, table),
+            DistanceTable::F64(table) => self.fill_nearest(matrix, threads, table),
         }
     }
 
-    fn transform(&self, matrix: Bound<PyAny>, threads: Py<PyAny>, table: DistanceTable) -> PyResult<()> {
+    fn transform(&self, matrix: Stored, threads: Bound<PyAny>, table: DistanceTable) -> PyResult<()> {
         match table {
-            DistanceTable::F32(table) => self.fill_table(matrix, threads, table),
-            DistanceTable::F64(table) => self.fill_table(matrix, threads, table),
+            DistanceTable::F32(table) => {
+                fill(matrix, threads, table, |rows, out, exec| self.0.transform(rows, out, exec))
+            }
+            DistanceTable::F64(table) => {
+                fill(matrix, threads, table, |rows, out, exec| self.0.transform(rows, out, exec))
+            }
         }
     }
 }
 
 impl PyCodebook {
-    fn fill_nearest<'py, T: Float + Element>(
+    fn fill_nearest<T: Float + Element>(
         &self,
-        matrix: Bound<'py, PyAny>,
-        threads: Py<PyAny>,
-        mut distances: PyReadwriteArray2<T>,
-    ) -> PyResult<Bound<'py, PyArray2<i32>>> {
-        let stored = Stored::borrow(&matrix)?;
-        let rows = stored.matrix()?;
-        let shape = distances.as_array().dim();
-        let distances = distances.as_slice_mut()?;
-        let mut labels = zeros(distances.len())?;
-        detached(matrix.py(), Some(&threads), |exec, _| {
-            self.0.nearest(rows, shape.1, &mut labels, distances, exec)
+        matrix: Stored,
+        threads: Bound<PyAny>,
+        table: PyReadwriteArray2<T>,
+    ) -> PyResult<NumPy<Array2<i32>>> {
+        let shape = table.as_array().dim();
+        let mut labels = zeros(shape.0 * shape.1)?;
+        fill(matrix, threads, table, |rows, table, exec| {
+            self.0.nearest(rows, shape.1, &mut labels, table, exec)
         })?;
-        PyArray1::from_vec(matrix.py(), bytemuck::cast_vec(labels)).reshape(shape)
-    }
-
-    fn fill_table<T: Float + Element>(
-        &self,
-        matrix: Bound<PyAny>,
-        threads: Py<PyAny>,
-        mut table: PyReadwriteArray2<T>,
-    ) -> PyResult<()> {
-        let stored = Stored::borrow(&matrix)?;
-        let (rows, table) = (stored.matrix()?, table.as_slice_mut()?);
-        detached(matrix.py(), Some(&threads), |exec, _| self.0.transform(rows, table, exec))
+        Ok(NumPy(shaped(shape, bytemuck::cast_vec(labels))))
     }
 }

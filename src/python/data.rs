@@ -1,30 +1,31 @@
-//! Checked rows, with the caches that calls on them share. Each method borrows its arrays and calls a driver.
+//! Rows that have been checked once, so that several calls from Python can share the checks and the encoded rows.
 
 use std::sync::Mutex;
 
-use numpy::{PyArray1, PyReadonlyArray1, PyReadwriteArray1};
+use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use super::arrays::{Stored, as_labels};
+use super::arrays::{NumPy, Stored, as_labels};
 use super::call::{Reentry, detached};
 use super::callbacks::PyCallbacks;
 use super::codebook::PyCodebook;
-use super::options::{Options, parse};
+use super::options::Options;
 use super::report::Report;
 use crate::assign::algorithm::AssignOptions;
 use crate::base::error::Result;
 use crate::data::rows::Rows;
 use crate::driver::fit::fit;
 use crate::driver::restarts::check_feasible;
-use crate::driver::start::check_seeding;
+use crate::driver::start::{Starts, check_seeding};
+use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::{Executor, lock};
 use crate::metric::Metric;
 use crate::source::local::{LocalSource, Location};
 use crate::source::numbering::{Numbering, Partition};
 use crate::source::prepared::PreparedData;
 
-/// The Python objects behind some rows.
+/// The Python objects behind some rows. The arrays are borrowed anew for each call.
 struct Handles {
     matrix: Py<PyAny>,
     weights: Option<Py<PyAny>>,
@@ -38,11 +39,10 @@ impl Handles {
         py: Python,
         work: impl FnOnce(Rows, &Executor, &Reentry) -> Result<T> + Send,
     ) -> PyResult<T> {
-        let stored = Stored::borrow(self.matrix.bind(py))?;
+        let stored: Stored = self.matrix.extract(py)?;
         let weights: Option<PyReadonlyArray1<f64>> =
             self.weights.as_ref().map(|weights| weights.extract(py)).transpose()?;
-        let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-        let rows = Rows::new(stored.matrix()?, self.metric, weights);
+        let rows = stored.rows(self.metric, &weights)?;
         detached(py, Some(&self.threads), |exec, reentry| work(rows, exec, reentry))
     }
 }
@@ -51,107 +51,120 @@ impl Handles {
 pub(super) struct Data {
     handles: Handles,
     location: Location,
-    /// Locked only without the GIL.
+    /// Never locked while the GIL is held, since the holder of the lock may be waiting for the GIL.
     prepared: Mutex<PreparedData>,
 }
 
-impl Data {
-    /// Runs `work` without the GIL.
-    pub fn with_source<T: Send>(
-        &self,
-        py: Python,
-        options: AssignOptions,
-        work: impl FnOnce(&mut LocalSource, &Reentry) -> Result<T> + Send,
-    ) -> PyResult<T> {
-        self.handles.with_rows(py, |rows, exec, reentry| {
-            work(&mut lock(&self.prepared).source(rows, self.location, options, exec), reentry)
-        })
-    }
+fn with_options<T: Send>(
+    data: &Bound<Data>,
+    options: AssignOptions,
+    work: impl FnOnce(&mut LocalSource, &Reentry) -> Result<T> + Send,
+) -> PyResult<T> {
+    let Data { handles, location, prepared } = data.get();
+    handles.with_rows(data.py(), |rows, exec, reentry| {
+        work(&mut lock(prepared).source(rows, *location, options, exec), reentry)
+    })
+}
+
+/// Calls `work` with a source over the rows, without the GIL.
+pub(super) fn with_source<T: Send>(
+    data: &Bound<Data>,
+    work: impl FnOnce(&mut LocalSource) -> Result<T> + Send,
+) -> PyResult<T> {
+    with_options(data, AssignOptions::default(), |source, _| work(source))
+}
+
+/// The same for a fit, which calls back into Python for its starts, its random numbers and its progress.
+pub(super) fn with_callbacks<T: Send>(
+    data: &Bound<Data>,
+    options: AssignOptions,
+    callbacks: PyCallbacks,
+    work: impl FnOnce(&mut LocalSource, Starts, &mut dyn Callbacks) -> Result<T> + Send,
+) -> PyResult<T> {
+    with_options(data, options, |source, reentry| {
+        let (mut callbacks, exec) = (callbacks.bind(reentry), source.exec);
+        work(source, &mut callbacks.starts(exec), &mut callbacks)
+    })
 }
 
 #[pymethods]
 impl Data {
+    /// `for_fit` has the options of the fit that follows, if one does. Errors count rows from `first_row`.
     #[new]
-    /// An error counts rows from `first_row`.
-    #[pyo3(signature = (matrix, weights, metric, threads, *, mapped = false, for_fit = false, first_row = 0))]
     fn new(
         matrix: Bound<PyAny>,
         weights: Option<Py<PyAny>>,
-        metric: &str,
+        metric: Metric,
         threads: Py<PyAny>,
         mapped: bool,
-        for_fit: bool,
+        for_fit: Option<Options>,
         first_row: u64,
     ) -> PyResult<Self> {
         let py = matrix.py();
-        let handles = Handles { matrix: matrix.unbind(), weights, metric: parse(metric)?, threads };
-        let prepared = handles.with_rows(py, |rows, exec, _| {
-            let prepared = if for_fit && !mapped {
-                PreparedData::for_fit(&rows, exec)
-            } else {
-                PreparedData::new(&rows, None, exec)
-            };
-            prepared.map_err(|error| Numbering(&[Partition { start: 0, first_row }]).renumber(error))
-        })?;
+        let handles = Handles { matrix: matrix.unbind(), weights, metric, threads };
         let location = if mapped { Location::Mapped } else { Location::Memory };
+        let prepared = handles.with_rows(py, |rows, exec, _| {
+            match for_fit {
+                Some(Options { fit, assign, .. }) => {
+                    PreparedData::for_fit(&rows, location, &assign, fit.max_samples, exec)
+                }
+                None => PreparedData::new(&rows, exec),
+            }
+            .map_err(|error| Numbering(&[Partition { start: 0, first_row }]).renumber(error))
+        })?;
         Ok(Self { handles, location, prepared: Mutex::new(prepared) })
     }
 
     fn fit<'py>(
-        &self,
+        data: &Bound<'py, Self>,
         options: Options,
         callbacks: PyCallbacks,
-        mut labels: PyReadwriteArray1<'py, i32>,
+        mut labels: PyReadwriteArray1<i32>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let py = labels.py();
         let labels = as_labels(&mut labels)?;
-        let (report, diagnostics) = self.with_source(py, options.assign, |source, reentry| {
-            let exec = source.exec;
-            let mut callbacks = callbacks.bind(reentry);
-            let outcome = fit(source, &options.fit, &mut callbacks.starts(exec), &mut callbacks, labels);
-            source.caches.end_run();
-            let outcome = outcome?;
-            let algorithm = outcome.algorithm(&options.assign);
-            Ok((
-                Report::new(outcome.refined, algorithm, &options.assign, source.stats, exec)?,
-                outcome.diagnostics,
-            ))
-        })?;
-        let report = report.into_dict(py)?;
+        let (report, diagnostics) =
+            with_callbacks(data, options.assign, callbacks, |source, starts, callbacks| {
+                let exec = source.exec;
+                let outcome = fit(source, &options.fit, starts, callbacks, labels, exec);
+                let diagnostics = source.diagnostics();
+                source.caches.end_run();
+                Ok((Report::new(outcome?, source, exec)?, diagnostics))
+            })?;
+        let report = report.into_pyobject(data.py())?;
         report.set_item("encoding", diagnostics.map(|diagnostics| diagnostics.encoding.name))?;
         report.set_item("deduplicated", diagnostics.map(|diagnostics| diagnostics.deduplicated))?;
         report.set_item("sorted_by_label", diagnostics.map(|diagnostics| diagnostics.sorted_by_label))?;
         Ok(report)
     }
 
-    fn plus_plus<'py>(
-        &self,
-        py: Python<'py>,
+    fn plus_plus(
+        data: &Bound<Self>,
         n_clusters: usize,
         trials: Option<usize>,
         callbacks: PyCallbacks,
-    ) -> PyResult<Bound<'py, PyArray1<u32>>> {
-        let picks = self.with_source(py, AssignOptions::default(), |source, reentry| {
+    ) -> PyResult<NumPy<Vec<u32>>> {
+        with_callbacks(data, AssignOptions::default(), callbacks, |source, _, callbacks| {
             check_seeding(source.stats, n_clusters)?;
-            source.seeder().plus_plus(n_clusters, trials, &mut callbacks.bind(reentry))
-        })?;
-        Ok(PyArray1::from_vec(py, picks))
+            source.seeder().plus_plus(n_clusters, trials, callbacks).map(NumPy)
+        })
     }
 
-    fn inertia(&self, codebook: &PyCodebook, mut labels: PyReadwriteArray1<i32>) -> PyResult<f64> {
-        let py = labels.py();
+    fn inertia(
+        data: &Bound<Self>,
+        codebook: &PyCodebook,
+        mut labels: PyReadwriteArray1<i32>,
+    ) -> PyResult<f64> {
         let labels = as_labels(&mut labels)?;
-        self.with_source(py, AssignOptions::default(), |source, _| codebook.0.label_and_score(source, labels))
+        with_source(data, |source| codebook.0.label_and_score(source, labels))
     }
 
-    fn check_fit(&self, py: Python, options: Options) -> PyResult<()> {
-        self.with_source(py, options.assign, |source, _| check_feasible(source, options.fit.n_clusters))
+    fn check_fit(data: &Bound<Self>, options: Options) -> PyResult<()> {
+        with_options(data, options.assign, |source, _| check_feasible(source, options.fit.n_clusters))
     }
 
-    fn active_rows<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<u32>>> {
-        let active = self.with_source(py, AssignOptions::default(), |source, _| {
-            source.rows.filter(|row| source.rows.is_active(row), source.exec)
-        })?;
-        Ok(PyArray1::from_vec(py, active))
+    fn active_rows(data: &Bound<Self>) -> PyResult<NumPy<Vec<u32>>> {
+        with_source(data, |source| {
+            source.rows.filter(|row| source.rows.is_active(row), source.exec).map(NumPy)
+        })
     }
 }

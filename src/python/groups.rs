@@ -1,4 +1,4 @@
-//! What is computed from rows and any labels for them.
+//! The calls behind the metrics and summaries, which take rows with labels from any clustering.
 
 use ndarray::ArrayView1;
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
@@ -7,17 +7,16 @@ use pyo3::prelude::*;
 use super::arrays::CenterArray;
 use super::call::on_this_thread;
 use super::codebook::PyCodebook;
-use super::data::Data;
-use crate::analysis::groups::{self, Groups, Scores, check_groups, check_labels};
+use super::data::{Data, with_source};
+use crate::analysis::groups::{self, Groups, check_groups, check_labels};
 use crate::analysis::matching::{Classification, MatchScores, match_scores};
 use crate::analysis::silhouette;
-use crate::assign::algorithm::AssignOptions;
 use crate::base::alloc::zeros;
 use crate::base::error::Result;
 use crate::exec::executor::Executor;
 use crate::source::local::LocalSource;
 
-/// Labels are used as indices, and so must not change meanwhile.
+/// Labels are used as indices, so they are copied before they are checked: another thread could change the original.
 fn copy_labels(given: ArrayView1<i32>, exec: &Executor) -> Result<Vec<u32>> {
     let mut copy = zeros(given.len())?;
     exec.par_fill(&mut copy, |row| given[row] as u32)?;
@@ -26,20 +25,20 @@ fn copy_labels(given: ArrayView1<i32>, exec: &Executor) -> Result<Vec<u32>> {
 
 /// Runs `work` on a checked copy of the labels.
 fn with_groups<T: Send>(
-    data: &Data,
+    data: &Bound<Data>,
     labels: PyReadonlyArray1<i32>,
     n_groups: usize,
     work: impl FnOnce(&LocalSource, &[u32]) -> Result<T> + Send,
 ) -> PyResult<T> {
     let given = labels.as_array();
-    data.with_source(labels.py(), AssignOptions::default(), |source, _| {
+    with_source(data, |source| {
         let labels = copy_labels(given, source.exec)?;
         check_groups(source, &labels, n_groups)?;
         work(source, &labels)
     })
 }
 
-/// The accuracy and the F1 score. Each argument is an array of labels and their number.
+/// The accuracy and the F1 score. Each argument pairs an array of labels with the number of distinct labels.
 #[pyfunction]
 pub(super) fn matching_scores(
     py: Python,
@@ -58,7 +57,7 @@ pub(super) fn matching_scores(
 
 #[pyfunction]
 pub(super) fn within_sum_of_squares(
-    data: &Data,
+    data: &Bound<Data>,
     labels: PyReadonlyArray1<i32>,
     n_groups: usize,
 ) -> PyResult<f64> {
@@ -69,7 +68,7 @@ pub(super) fn within_sum_of_squares(
 
 #[pyfunction]
 pub(super) fn group_means(
-    data: &Data,
+    data: &Bound<Data>,
     labels: PyReadonlyArray1<i32>,
     n_groups: usize,
 ) -> PyResult<CenterArray> {
@@ -81,20 +80,19 @@ pub(super) fn group_means(
 
 #[pyfunction]
 pub(super) fn group_scores(
-    data: &Data,
+    data: &Bound<Data>,
     labels: PyReadonlyArray1<i32>,
     n_groups: usize,
 ) -> PyResult<(f64, f64)> {
-    let Scores { calinski_harabasz, davies_bouldin } =
-        with_groups(data, labels, n_groups, |source, labels| {
-            Groups::new(source.rows, source.stats, labels, n_groups, source.exec)?.scores()
-        })?;
-    Ok((calinski_harabasz, davies_bouldin))
+    with_groups(data, labels, n_groups, |source, labels| {
+        let scores = Groups::new(source.rows, source.stats, labels, n_groups, source.exec)?.scores()?;
+        Ok((scores.calinski_harabasz, scores.davies_bouldin))
+    })
 }
 
 #[pyfunction]
 pub(super) fn silhouettes(
-    data: &Data,
+    data: &Bound<Data>,
     labels: PyReadonlyArray1<i32>,
     n_groups: usize,
     mut values: PyReadwriteArray1<f64>,
@@ -107,14 +105,14 @@ pub(super) fn silhouettes(
 
 #[pyfunction]
 pub(super) fn distances_to_own(
-    data: &Data,
+    data: &Bound<Data>,
     codebook: &PyCodebook,
     labels: PyReadonlyArray1<i32>,
     mut distances: PyReadwriteArray1<f64>,
 ) -> PyResult<()> {
     let distances = distances.as_slice_mut()?;
     let given = labels.as_array();
-    data.with_source(labels.py(), AssignOptions::default(), |source, _| {
+    with_source(data, |source| {
         let labels = copy_labels(given, source.exec)?;
         check_labels(&labels, source.rows.len(), codebook.0.centers.len())?;
         codebook.0.distances_to(source, &labels, distances)

@@ -1,82 +1,66 @@
-//! Many fits in one call.
+//! The call behind `fit_many`, which fits a whole batch of problems without taking the GIL in between.
 
-use numpy::{PyArray1, PyReadonlyArray1};
+use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
-use super::arrays::{CenterArray, FloatMatrix, Stored};
-use super::call::detached;
+use super::arrays::{CenterArray, FloatMatrix, NumPy, Stored, label_array};
+use super::call::on_threads;
 use super::numpy_random::NumpyRandom;
-use super::options::{Options, parse};
+use super::options::Options;
 use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::driver::fit::{Outcome, Problems};
-use crate::driver::refine::Refined;
+use crate::driver::fit::Outcome;
+use crate::driver::many::Problems;
 use crate::driver::start::Start;
 use crate::exec::executor::Executor;
+use crate::seed::init::Init;
 
 /// The Python package's `Problem`.
 #[derive(FromPyObject)]
 pub(super) struct PyProblem<'py> {
-    matrix: Bound<'py, PyAny>,
+    matrix: Stored<'py>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
-    /// Its own centres, if it does not take the named start.
+    /// The centres to start from. Without them the problem uses `init`.
     start: Option<FloatMatrix<'py>>,
 }
 
 #[derive(IntoPyObject)]
-pub(super) struct ProblemReport<'py> {
+pub(super) struct ProblemReport {
     centers: CenterArray,
-    labels: Bound<'py, PyArray1<i32>>,
+    labels: NumPy<Vec<i32>>,
     inertia: f64,
     n_iter: usize,
     occupied: usize,
     stop_reason: &'static str,
 }
 
-/// `problems` are a batch of bounded length, and `first` is the number of its first among all.
+/// `problems` are one batch of bounded length, and `first` is the number of its first problem among all.
 #[pyfunction]
-pub(super) fn fit_many<'py>(
-    problems: Vec<PyProblem<'py>>,
+pub(super) fn fit_many(
+    problems: Vec<PyProblem>,
     first: usize,
     options: Options,
-    init: &str,
+    init: Init,
     seed: u32,
-    threads: Bound<'py, PyAny>,
-) -> PyResult<Vec<ProblemReport<'py>>> {
-    let py = threads.py();
-    let init = parse(init)?;
-    let stored =
-        problems.iter().map(|problem| Stored::borrow(&problem.matrix)).collect::<PyResult<Vec<_>>>()?;
-    let mut rows = Vec::new();
-    for (stored, problem) in stored.iter().zip(&problems) {
-        let weights = problem.weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
-        rows.push(Rows::new(stored.matrix()?, options.metric, weights));
-    }
+    threads: Bound<PyAny>,
+) -> PyResult<Vec<ProblemReport>> {
+    let rows = problems.iter().map(|problem| problem.matrix.rows(options.metric, &problem.weights));
+    let rows = &rows.collect::<PyResult<Vec<_>>>()?;
     let given =
         Vec::from_iter(problems.iter().map(|problem| problem.start.as_ref().map(FloatMatrix::matrix)));
-    let start = |problem: usize, exec: &Executor| {
-        given[problem]
-            .map_or(Ok(Start::Init(init)), |centers| Centers::from_matrix(centers, exec).map(Start::Given))
+    let start = |problem: usize, exec: &Executor| match given[problem] {
+        Some(centers) => Centers::from_matrix(centers, exec).map(Start::Given),
+        None => Ok(Start::Init(init)),
     };
     let finish = |problem: usize, Outcome { refined, .. }, labels, exec: &Executor| {
-        Ok((
-            CenterArray::new(&refined.passes.centers, rows[problem].matrix.is_float32(), exec)?,
-            labels,
-            refined,
-        ))
+        Ok(ProblemReport {
+            centers: CenterArray::new(&refined.passes.centers, rows[problem].matrix.is_float32(), exec)?,
+            labels: label_array(labels),
+            inertia: refined.inertia,
+            n_iter: refined.passes.history.len(),
+            occupied: refined.occupied,
+            stop_reason: refined.passes.stop_reason.into(),
+        })
     };
-    let batch = Problems { rows: &rows, options: options.fit, assign: options.assign, first };
-    let fitted = detached(py, Some(threads.as_unbound()), |exec, _| {
-        batch.fit_each(start, || NumpyRandom::new(seed), finish, exec)
-    })?;
-    let report =
-        |(centers, labels, Refined { passes, inertia, occupied, .. }): (_, Vec<u32>, _)| ProblemReport {
-            centers,
-            labels: PyArray1::from_vec(py, bytemuck::cast_vec(labels)),
-            inertia,
-            n_iter: passes.history.len(),
-            occupied,
-            stop_reason: passes.stop_reason.into(),
-        };
-    Ok(fitted.into_iter().map(report).collect())
+    let batch = Problems { rows, options: options.fit, assign: options.assign, first };
+    on_threads(&threads, |exec| batch.fit_each(start, || NumpyRandom::new(seed), finish, exec))
 }

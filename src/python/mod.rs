@@ -1,4 +1,5 @@
-//! The private extension module `briskmeans._native`: borrow arrays, release the GIL, call, map errors.
+//! The private extension module `briskmeans._native`. Each function borrows its arrays, releases the GIL, calls the
+//! crate, and turns errors into exceptions.
 //!
 //! `python/briskmeans/_native.pyi` describes it.
 
@@ -45,15 +46,16 @@ mod native {
     use super::many::fit_many;
     #[pymodule_export]
     use super::minibatch::{minibatch_fit, minibatch_step};
-    use super::options::{Options, parse};
+    use super::options::Options;
     #[pymodule_export]
     use super::product::{PySubspaces, check_subspaces, train_subspaces};
     #[pymodule_export]
-    use super::remote::{fit_remote, merge_replies, merge_stats, plan_sample};
+    use super::remote::{fit_remote, merge_replies, merge_stats};
     #[pymodule_export]
     use super::worker::{PyWorker, sampled_rows, shard_stats};
     use crate::data::centers::Centers;
     use crate::exec::config::RuntimeConfig;
+    use crate::metric::Metric;
     use crate::search::codec::Encoding;
 
     #[pymodule_export]
@@ -75,7 +77,7 @@ mod native {
         Ok(crate::base::limits::check_enough_rows(n_samples, n_clusters)?)
     }
 
-    /// Taking the argument checks it.
+    /// Extracting the argument checks it.
     #[pyfunction]
     fn check_options(_options: Options) {}
 
@@ -85,16 +87,11 @@ mod native {
     }
 
     #[pyfunction]
-    fn normalized_centers(py: Python, centers: FloatMatrix, metric: &str) -> PyResult<CenterArray> {
-        let float32 = centers.is_float32();
-        let centers = centers.matrix();
-        let metric = parse(metric)?;
+    fn normalized_centers(py: Python, centers: FloatMatrix, metric: Metric) -> PyResult<CenterArray> {
+        let (float32, centers) = (centers.matrix().is_float32(), centers.matrix());
         on_this_thread(py, |exec| {
-            CenterArray::new(
-                &Centers::from_matrix(centers, exec)?.into_codebook(metric, float32, exec)?,
-                float32,
-                exec,
-            )
+            let centers = Centers::from_matrix(centers, exec)?.into_codebook(metric, float32, exec)?;
+            CenterArray::new(&centers, float32, exec)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The numbers of NumPy's `RandomState(seed).random_sample`, for threads that should not wait for the GIL.
+//! Reproduces NumPy's `RandomState(seed).random_sample`, so that parallel fits can draw its numbers without the GIL.
 
 use rand_mt::Mt;
 
@@ -19,7 +19,7 @@ impl NumpyRandom {
 }
 
 impl Random for NumpyRandom {
-    /// Each takes 27 bits of one word and 26 of the next.
+    /// Each number takes 27 bits of one word and 26 of the next.
     fn uniforms(&mut self, count: usize) -> Result<Vec<f64>> {
         collect((0..count).map(|_| {
             let high = u64::from(self.0.next_u32() >> 5);

@@ -1,25 +1,33 @@
-//! Options, from the named tuples of the Python package.
-
-use std::str::FromStr;
+//! Reads the named tuples of options that the Python package passes, and checks them.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::assign::algorithm::AssignOptions;
-use crate::driver::minibatch::MiniBatchOptions;
+use crate::assign::algorithm::{Algorithm, AssignOptions};
+use crate::driver::bisecting::BisectingStrategy;
+use crate::driver::fit::FitOptions;
 use crate::driver::refine::RefineOptions;
-use crate::driver::restarts::FitOptions;
 use crate::metric::Metric;
+use crate::seed::init::Init;
+use crate::update::rule::Center;
 
-pub(super) fn parse<T: FromStr>(name: &str) -> PyResult<T> {
-    name.parse().map_err(|_| PyValueError::new_err(format!("Unknown option {name:?}.")))
+/// Python gives each of these enums as the name of a variant.
+macro_rules! extract_by_name {
+    ($($choice:ty),+) => {$(
+        impl FromPyObject<'_, '_> for $choice {
+            type Error = PyErr;
+
+            fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+                let name: &str = object.extract()?;
+                name.parse().map_err(|_| PyValueError::new_err(format!("Unknown option {name:?}.")))
+            }
+        }
+    )+};
 }
 
-fn named<T: FromStr>(name: &Bound<PyAny>) -> PyResult<T> {
-    parse(&name.extract::<String>()?)
-}
+extract_by_name!(Algorithm, BisectingStrategy, Center, Init, Metric);
 
-/// The checked options of `KMeans`.
+/// The Python package's `Options`, which is flat, sorted into the crate's three groups.
 #[derive(Clone, Copy)]
 pub(super) struct Options {
     pub fit: FitOptions,
@@ -32,7 +40,7 @@ impl FromPyObject<'_, '_> for Options {
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let refine = RefineOptions {
-            center: named(&object.getattr("center")?)?,
+            center: object.getattr("center")?.extract()?,
             max_iter: object.getattr("max_iter")?.extract()?,
             tol: object.getattr("tol")?.extract()?,
             tol_is_absolute: false,
@@ -45,33 +53,14 @@ impl FromPyObject<'_, '_> for Options {
             local_search: object.getattr("local_search")?.extract()?,
         };
         let assign = AssignOptions {
-            algorithm: named(&object.getattr("algorithm")?)?,
+            algorithm: object.getattr("algorithm")?.extract()?,
             interval_width: object.getattr("interval_width")?.extract()?,
             max_memory: object.getattr("max_memory")?.extract()?,
             room: None,
         };
-        let metric = named(&object.getattr("metric")?)?;
+        let metric = object.getattr("metric")?.extract()?;
         fit.check(metric)?;
         assign.check()?;
         Ok(Self { fit, assign, metric })
-    }
-}
-
-impl FromPyObject<'_, '_> for MiniBatchOptions {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let options = Self {
-            n_clusters: object.getattr("n_clusters")?.extract()?,
-            n_init: object.getattr("n_init")?.extract()?,
-            max_iter: object.getattr("max_iter")?.extract()?,
-            batch_size: object.getattr("batch_size")?.extract()?,
-            tol: object.getattr("tol")?.extract()?,
-            max_no_improvement: object.getattr("max_no_improvement")?.extract()?,
-            init_size: object.getattr("init_size")?.extract()?,
-            reassignment_ratio: object.getattr("reassignment_ratio")?.extract()?,
-        };
-        options.check()?;
-        Ok(options)
     }
 }

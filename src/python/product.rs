@@ -1,14 +1,16 @@
-//! Product quantisation. The centres of one subspace follow those of another, as the rows of one array.
+//! The calls behind `ProductQuantizer`. The centres of all subspaces travel as one 2-D array, subspace by subspace.
 
-use numpy::{Element, PyReadwriteArray2};
+use numpy::PyReadwriteArray2;
 use pyo3::prelude::*;
 
 use super::arrays::{CenterArray, FloatMatrix, Stored};
-use super::call::{detached, on_this_thread};
-use super::data::Data;
+use super::call::on_this_thread;
+use super::codebook::fill;
+use super::data::{Data, with_source};
 use super::numpy_random::NumpyRandom;
-use super::options::{Options, parse};
+use super::options::Options;
 use crate::driver::product::{Subspaces, subspace_width, train};
+use crate::seed::init::Init;
 
 #[pyfunction]
 pub(super) fn check_subspaces(n_features: usize, n_subspaces: usize) -> PyResult<()> {
@@ -20,11 +22,10 @@ pub(super) fn train_subspaces(
     data: &Bound<Data>,
     n_subspaces: usize,
     options: Options,
-    init: &str,
+    init: Init,
     seed: u32,
 ) -> PyResult<(CenterArray, usize)> {
-    let init = parse(init)?;
-    data.get().with_source(data.py(), options.assign, |source, _| {
+    with_source(data, |source| {
         let (centers, n_iter) = train(source, n_subspaces, &options.fit, init, NumpyRandom::new(seed))?;
         Ok((CenterArray::new(&centers, source.stats.float32, source.exec)?, n_iter))
     })
@@ -48,24 +49,17 @@ impl PySubspaces {
         on_this_thread(py, |exec| Subspaces::new(centers, n_subspaces, exec)).map(Self)
     }
 
-    fn encode(&self, matrix: Bound<PyAny>, threads: Py<PyAny>, codes: Codes) -> PyResult<()> {
+    fn encode(&self, matrix: Stored, threads: Bound<PyAny>, codes: Codes) -> PyResult<()> {
         match codes {
-            Codes::U8(codes) => self.fill(matrix, threads, codes),
-            Codes::U16(codes) => self.fill(matrix, threads, codes),
-            Codes::U32(codes) => self.fill(matrix, threads, codes),
+            Codes::U8(codes) => {
+                fill(matrix, threads, codes, |rows, out, exec| self.0.encode(rows, out, exec))
+            }
+            Codes::U16(codes) => {
+                fill(matrix, threads, codes, |rows, out, exec| self.0.encode(rows, out, exec))
+            }
+            Codes::U32(codes) => {
+                fill(matrix, threads, codes, |rows, out, exec| self.0.encode(rows, out, exec))
+            }
         }
-    }
-}
-
-impl PySubspaces {
-    fn fill<C: Element + TryFrom<u32> + Default>(
-        &self,
-        matrix: Bound<PyAny>,
-        threads: Py<PyAny>,
-        mut codes: PyReadwriteArray2<C>,
-    ) -> PyResult<()> {
-        let stored = Stored::borrow(&matrix)?;
-        let (rows, codes) = (stored.matrix()?, codes.as_slice_mut()?);
-        detached(matrix.py(), Some(&threads), |exec, _| self.0.encode(rows, codes, exec))
     }
 }

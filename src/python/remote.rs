@@ -1,8 +1,8 @@
-//! Rows on other machines. Messages and replies travel as bytes, which Python carries unread.
+//! The client's side of a Dask fit. Messages and replies travel as bytes, which Python carries without reading them.
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::PyBytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -10,17 +10,14 @@ use super::call::{Reentry, detached, on_this_thread};
 use super::callbacks::PyCallbacks;
 use super::options::Options;
 use super::report::Report;
-use crate::assign::algorithm::AssignOptions;
 use crate::base::error::{Error, Result};
 use crate::data::stats::Stats;
 use crate::distributed::bytes::{from_bytes, to_bytes};
-use crate::distributed::client::RemoteSource;
+use crate::distributed::client::{RemoteSource, Workers};
 use crate::distributed::messages::Reply;
-use crate::driver::refine::conclude;
-use crate::driver::restarts::best_of_runs;
+use crate::distributed::sampling::PartitionSample;
+use crate::driver::fit::fit;
 use crate::exec::executor::Executor;
-use crate::source::census::{Census, PartitionSample};
-use crate::source::protocol::{Request, Source};
 
 /// `PyBytes::new` would panic if Python had no memory.
 pub(super) fn to_py_bytes<'py>(py: Python<'py>, message: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
@@ -52,77 +49,48 @@ pub(super) fn merge_replies(py: Python, replies: Vec<PyBackedBytes>) -> PyResult
     merge(py, &replies, Reply::merge)
 }
 
-/// The statistics of some rows, and a function that takes a message to their workers and returns the replies.
-#[derive(FromPyObject)]
-pub(super) struct RemoteRows(PyBackedBytes, Py<PyAny>);
+/// An instance of `briskmeans.dask._workers.Workers`.
+struct PyWorkers<'a>(Py<PyAny>, &'a Reentry);
 
-impl RemoteRows {
-    fn with_source<T>(
-        &self,
-        options: AssignOptions,
-        is_sample: bool,
-        exec: &Executor,
-        reentry: &Reentry,
-        work: impl FnOnce(&mut RemoteSource<Transport>) -> Result<T>,
-    ) -> Result<T> {
-        let Self(stats, send) = self;
-        let mut stats: Stats = from_bytes(stats)?;
-        if is_sample {
-            stats.accept_any_range();
-        }
-        let transport: Transport =
-            &|message| reentry.enter(|py| send.call1(py, (to_py_bytes(py, message)?,))?.extract(py));
-        work(&mut RemoteSource::new(&stats, options, transport, exec)?)
+impl PyWorkers<'_> {
+    fn with_stats(self) -> Result<(Stats, Self)> {
+        let stats: PyBackedBytes = self.1.enter(|py| Ok(self.0.getattr(py, "stats")?.extract(py)?))?;
+        Ok((from_bytes(&stats)?, self))
     }
 }
 
-type Transport<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<PyBackedBytes>>;
+impl Workers for PyWorkers<'_> {
+    type Bytes = PyBackedBytes;
 
-/// The plan of the sample that `max_samples` asks for, unless all rows are to be fitted.
-#[pyfunction]
-pub(super) fn plan_sample<'py>(
-    py: Python<'py>,
-    rows: RemoteRows,
-    options: Options,
-    callbacks: PyCallbacks,
-) -> PyResult<Option<(Bound<'py, PyBytes>, Vec<PartitionSample>)>> {
-    let max_samples = options.fit.max_samples.unwrap_or(usize::MAX);
-    let planned = detached(py, None, |exec, reentry| {
-        rows.with_source(options.assign, false, exec, reentry, |source| {
-            source.stats().check_fit(options.fit.n_clusters)?;
-            let census = Census::new(source.send(&Request::Census { centers: None })?.counts);
-            let plan = census.sample(max_samples, &mut callbacks.bind(reentry), exec)?;
-            let Some(plan) = plan else { return Ok(None) };
-            Ok(Some((to_bytes(&plan)?, plan.samples()?)))
-        })
-    })?;
-    planned.map(|(plan, samples)| Ok((to_py_bytes(py, &plan)?, samples))).transpose()
+    fn send(&mut self, message: &[u8]) -> Result<Vec<PyBackedBytes>> {
+        self.1.enter(|py| self.0.call_method1(py, "send", (to_py_bytes(py, message)?,))?.extract(py))
+    }
+
+    fn prepare_runs(&mut self) -> Result<()> {
+        self.1.enter(|py| self.0.call_method0(py, "prepare_runs").map(drop))
+    }
+
+    fn sample(&mut self, plan: &[u8], partitions: Vec<PartitionSample>) -> Result<(Stats, Self)> {
+        let sample =
+            self.1.enter(|py| self.0.call_method1(py, "sample", (to_py_bytes(py, plan)?, partitions)))?;
+        Self(sample, self.1).with_stats()
+    }
 }
 
-/// Runs the loop here. If the `fitted` rows are a sample, the inertia is that of the `whole`.
-///
-/// The labels are computed later, and lazily, from the centres.
+/// Runs the fit in this process, on the rows of `workers`. Python computes the labels later, from the centres.
 #[pyfunction]
-pub(super) fn fit_remote<'py>(
-    py: Python<'py>,
-    fitted: RemoteRows,
-    whole: Option<RemoteRows>,
+pub(super) fn fit_remote(
+    py: Python,
+    workers: Py<PyAny>,
     options: Options,
     callbacks: PyCallbacks,
     threads: Py<PyAny>,
-) -> PyResult<Bound<'py, PyDict>> {
-    let Options { fit, assign, .. } = options;
-    let report = detached(py, Some(&threads), |exec, reentry| {
+) -> PyResult<Report> {
+    detached(py, Some(&threads), |exec, reentry| {
         let mut callbacks = callbacks.bind(reentry);
-        fitted.with_source(assign, whole.is_some(), exec, reentry, |fitted| {
-            let starts = &mut callbacks.starts(exec);
-            let mut refined = best_of_runs(fitted, &fit, starts, &mut callbacks, exec, |_| Ok(()))?;
-            if let Some(whole) = &whole {
-                refined = whole
-                    .with_source(assign, false, exec, reentry, |whole| conclude(whole, refined.passes))?;
-            }
-            Report::new(refined, fitted.algorithm, &assign, fitted.stats(), exec)
-        })
-    })?;
-    report.into_dict(py)
+        let (stats, workers) = PyWorkers(workers, reentry).with_stats()?;
+        let source = &mut RemoteSource::new(&stats, options.assign, workers, exec)?;
+        let outcome = fit(source, &options.fit, &mut callbacks.starts(exec), &mut callbacks, &mut [], exec)?;
+        Report::new(outcome, source, exec)
+    })
 }

@@ -1,65 +1,44 @@
-//! What a Dask worker does with its shards. It borrows their arrays for one call, so Dask stays free to spill them.
+//! A worker's side of a Dask fit. It borrows a shard's arrays only during a call, so Dask stays free to spill them.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use numpy::{PyArray1, PyReadonlyArray1};
+use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use super::arrays::Stored;
-use super::call::{Reentry, detached, detached_with};
+use super::arrays::{NumPy, Stored};
+use super::call::{detached, detached_with};
 use super::options::Options;
 use super::remote::to_py_bytes;
 use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::{collect, push};
+use crate::base::alloc::collect;
 use crate::base::error::{Result, require_shape};
 use crate::data::rows::Rows;
 use crate::data::stack::Stack;
 use crate::data::stats::Stats;
 use crate::distributed::bytes::{from_bytes, to_bytes};
-use crate::distributed::worker::{Visit, Worker, prepared_shard};
-use crate::exact::costs::Labels;
-use crate::exec::executor::{Executor, lock};
-use crate::source::local::{LocalSource, Location};
+use crate::distributed::worker::{Shard, VisitShard, Worker};
+use crate::exec::executor::lock;
+use crate::source::local::Location;
 use crate::source::numbering::{Numbering, Partition};
-use crate::source::prepared::{PreparedData, missing_lengths};
-use crate::source::protocol::Source;
-use crate::source::scans::RowScans;
 
 /// The Python package's `OpenShard`.
 #[derive(FromPyObject)]
 pub(super) struct OpenShard<'py> {
-    matrices: Vec<Bound<'py, PyAny>>,
+    matrices: Vec<Stored<'py>>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
     mapped: bool,
     spans: Vec<(u64, usize)>,
     options: Options,
-    room: Option<usize>,
+    cache_limit: Option<usize>,
     threads: Bound<'py, PyAny>,
-    /// Raises once the client has let go of the shard. No signal reaches a worker's threads.
+    /// Raises once the client has released the shard. This is how Ctrl-C reaches a worker, which gets no signal.
     check_wanted: Py<PyAny>,
-}
-
-/// The same, for work without the GIL.
-#[derive(Clone, Copy)]
-struct Shard<'a> {
-    rows: Rows<'a>,
-    numbering: Numbering<'a>,
-    location: Location,
-    options: AssignOptions,
-    exec: &'a Executor<'a>,
-}
-
-impl<'a> Shard<'a> {
-    fn source(self, prepared: &'a mut PreparedData) -> LocalSource<'a> {
-        prepared.source(self.rows, self.location, self.options, self.exec)
-    }
 }
 
 impl OpenShard<'_> {
     fn with_rows<T: Send>(&self, work: impl FnOnce(Shard) -> Result<T> + Send) -> PyResult<T> {
-        let stored = self.matrices.iter().map(Stored::borrow).collect::<PyResult<Vec<_>>>()?;
-        let parts = stored.iter().map(Stored::matrix).collect::<PyResult<Vec<_>>>()?;
+        let parts = self.matrices.iter().map(Stored::matrix).collect::<PyResult<Vec<_>>>()?;
         let stack = Stack::new(&parts)?;
         let weights = self.weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
         let rows = Rows::new(stack.matrix(), self.options.metric, weights);
@@ -71,7 +50,7 @@ impl OpenShard<'_> {
         require_shape("rows in partitions that Dask computed again", rows.len(), end)?;
         let numbering = Numbering(&partitions);
         let location = if self.mapped { Location::Mapped } else { Location::Memory };
-        let options = AssignOptions { room: self.room, ..self.options.assign };
+        let options = AssignOptions { room: self.cache_limit, ..self.options.assign };
         let check_wanted = &self.check_wanted;
         let poll = |py: Python| py.check_signals().and_then(|()| check_wanted.call0(py).map(drop));
         poll(self.threads.py())?;
@@ -82,58 +61,33 @@ impl OpenShard<'_> {
     }
 }
 
-/// Checks a shard's rows, and that the algorithm can run on them.
+/// Checks a shard's rows, and that the algorithm can run on them. Returns their serialised statistics.
 #[pyfunction]
 pub(super) fn shard_stats<'py>(py: Python<'py>, shard: OpenShard) -> PyResult<Bound<'py, PyBytes>> {
     let n_clusters = shard.options.fit.n_clusters;
-    let stats = shard.with_rows(|shard| {
-        let mut prepared = PreparedData::new(&shard.rows, None, shard.exec)?;
-        shard.source(&mut prepared).check_algorithm(n_clusters)?;
-        to_bytes(&prepared.stats)
-    })?;
-    to_py_bytes(py, &stats)
+    to_py_bytes(py, &shard.with_rows(|shard| to_bytes(&shard.check(n_clusters)?))?)
 }
 
-/// The shard's rows that a plan of `plan_sample` chooses.
+/// The shard's rows in the sample that the client has planned.
 #[pyfunction]
-pub(super) fn sampled_rows<'py>(
-    py: Python<'py>,
-    shard: OpenShard,
-    plan: &[u8],
-) -> PyResult<Bound<'py, PyArray1<u32>>> {
-    let chosen = shard.with_rows(|Shard { rows, numbering, exec, .. }| {
-        let lengths = missing_lengths(&rows, exec)?;
-        let scans = RowScans { rows: &Rows { lengths: lengths.as_deref(), ..rows }, exec, numbering };
-        let mut chosen = Vec::new();
-        scans.for_each_chosen(&from_bytes(plan)?, 1, Labels::default(), |row, _| {
-            push(&mut chosen, row as u32)
-        })?;
-        Ok(chosen)
-    })?;
-    Ok(PyArray1::from_vec(py, chosen))
+pub(super) fn sampled_rows(shard: OpenShard, plan: &[u8]) -> PyResult<NumPy<Vec<u32>>> {
+    shard.with_rows(|shard| shard.sampled_rows(&from_bytes(plan)?).map(NumPy))
 }
 
+/// The mutex is never locked while the GIL is held, since the holder of the lock may be waiting for the GIL.
 #[pyclass(frozen, name = "Worker", module = "briskmeans._native")]
-pub(super) struct PyWorker {
-    /// Those of all workers' rows. Each shard decodes a copy of its own.
-    stats: Vec<u8>,
-    decoded_stats: Stats,
-    /// Locked only without the GIL.
-    state: Mutex<(Worker, Vec<PreparedData>)>,
-}
+pub(super) struct PyWorker(Mutex<Worker<Arc<Stats>>>);
 
 #[pymethods]
 impl PyWorker {
     #[new]
     fn new(stats: &[u8]) -> PyResult<Self> {
-        Ok(Self {
-            stats: collect(stats.iter().copied())?,
-            decoded_stats: from_bytes(stats)?,
-            state: Mutex::default(),
-        })
+        Ok(Self(Mutex::new(Worker::new(Arc::new(from_bytes(stats)?)))))
     }
 
-    /// The reply to a message, and the bytes that the worker then keeps. `shards` open the same rows in every call.
+    /// The reply to a message, and the size of the worker's caches afterwards.
+    ///
+    /// Each of `shards` is a function that returns an `OpenShard`, with the same rows in every call.
     fn respond<'py>(
         &self,
         py: Python<'py>,
@@ -141,30 +95,14 @@ impl PyWorker {
         shards: Vec<Py<PyAny>>,
     ) -> PyResult<(Bound<'py, PyBytes>, usize)> {
         let (reply, bytes) = detached(py, None, |exec, reentry| {
-            let (worker, prepared) = &mut *lock(&self.state);
-            let visit_all = |visit: Visit| self.visit_shards(&shards, prepared, visit, reentry);
-            let reply = worker.respond(message, &self.decoded_stats, visit_all, exec)?;
-            Ok((reply, worker.bytes() + prepared.iter().map(PreparedData::bytes).sum::<usize>()))
+            let for_each_shard = |visit: VisitShard| {
+                shards.iter().try_for_each(|open| {
+                    reentry.enter(|py| open.bind(py).call0()?.extract::<OpenShard>()?.with_rows(&mut *visit))
+                })
+            };
+            let mut worker = lock(&self.0);
+            Ok((worker.respond(message, for_each_shard, exec)?, worker.bytes()))
         })?;
         Ok((to_py_bytes(py, &reply)?, bytes))
-    }
-}
-
-impl PyWorker {
-    fn visit_shards(
-        &self,
-        shards: &[Py<PyAny>],
-        prepared: &mut Vec<PreparedData>,
-        visit: Visit,
-        reentry: &Reentry,
-    ) -> Result<()> {
-        shards.iter().enumerate().try_for_each(|(index, open)| {
-            reentry.enter(|py| {
-                open.bind(py).call0()?.extract::<OpenShard>()?.with_rows(|shard| {
-                    let prepared = prepared_shard(prepared, index, &shard.rows, &self.stats, shard.exec)?;
-                    visit(&mut shard.source(prepared), shard.numbering)
-                })
-            })
-        })
     }
 }

@@ -1,4 +1,6 @@
-//! The numbers that one worker's rows have among all rows. Random draws and ties go by these.
+//! Maps the rows of a shard to their numbers among all rows of a distributed fit.
+//!
+//! Random draws and ties go by those numbers, so that no result depends on the partitioning.
 
 use std::ops::Range;
 
@@ -6,18 +8,18 @@ use crate::base::error::Error;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Partition {
-    /// Its first row here.
+    /// The index of the partition's first row within the shard.
     pub start: usize,
-    /// That row's number.
+    /// The number of that row among all rows.
     pub first_row: u64,
 }
 
-/// Invariant: both fields of the partitions rise, so rows have the order of their numbers.
+/// Invariant: `start` and `first_row` both rise from one partition to the next, so numbers rise with the rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Numbering<'a>(pub &'a [Partition]);
 
 impl Numbering<'_> {
-    /// That of rows which are all there are.
+    /// The identity, for rows that are not a shard of a larger set.
     pub const WHOLE: Self = Self(&[Partition { start: 0, first_row: 0 }]);
 
     #[inline]
@@ -26,13 +28,13 @@ impl Numbering<'_> {
         partition.first_row + (row - partition.start) as u64
     }
 
-    /// The row that has a number.
+    /// The inverse of [`number`](Self::number).
     pub fn row(self, number: u64) -> usize {
         let partition = self.0[self.0.partition_point(|partition| partition.first_row <= number) - 1];
         partition.start + (number - partition.first_row) as usize
     }
 
-    /// The error with its row's number, if it names a row.
+    /// Replaces the row that an error names by its number among all rows.
     pub fn renumber(self, mut error: Error) -> Error {
         if let Error::NotFinite { row, .. } | Error::InvalidWeight { row, .. } = &mut error {
             *row = self.number(*row) as usize;
@@ -40,7 +42,7 @@ impl Numbering<'_> {
         error
     }
 
-    /// The number of each partition's first row, with its rows, of which there are `n_rows` in all.
+    /// Each partition's `first_row`, and its range within a shard of `n_rows`.
     pub fn partitions(self, n_rows: usize) -> impl Iterator<Item = (u64, Range<usize>)> {
         let ends = self.0[1..].iter().map(|next| next.start).chain([n_rows]);
         self.0.iter().zip(ends).map(|(partition, end)| (partition.first_row, partition.start..end))

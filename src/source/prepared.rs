@@ -1,4 +1,6 @@
-//! What is learned once about some rows, whatever is later asked of them.
+//! The checks, statistics and caches of some rows, which several calls on those rows can share.
+
+use std::borrow::Borrow;
 
 use super::caches::Caches;
 use super::local::{LocalSource, Location};
@@ -19,30 +21,37 @@ use crate::search::scaling::Scaling;
 /// Fewer rows give too small a sample to guess a scaling from.
 const MIN_GUESSED_ROWS: usize = 1024;
 
-/// It borrows nothing, so it can outlive a call. It owns the caches, so they can never serve other rows.
-pub(crate) struct PreparedData {
+/// It does not borrow the rows, so it can outlive a call. It owns the caches, so they can never serve other rows.
+///
+/// `S` is a pointer if the statistics are those of a larger set of rows.
+pub(crate) struct PreparedData<S = Stats> {
     view_id: u64,
-    /// Under cosine, unless the rows came with their lengths.
+    /// The rows' lengths under cosine, unless the rows came with them.
     lengths: Option<Vec<Length>>,
-    pub stats: Stats,
+    pub stats: S,
     pub scaling: Scaling,
     caches: Caches,
 }
 
 impl PreparedData {
-    /// Checks the rows. A worker passes the `stats` of all rows instead, so that all share
-    /// one format of sums.
-    pub fn new(rows: &Rows, stats: Option<Stats>, exec: &Executor) -> Result<Self> {
-        let lengths = missing_lengths(rows, exec)?;
-        let rows = Rows { lengths: lengths.as_deref().or(rows.lengths), ..*rows };
-        let stats = stats.map_or_else(|| Stats::new(&rows, exec), Ok)?;
-        let scaling = Scaling::new(&rows, &stats, exec)?;
-        Ok(Self { view_id: rows.view_id, lengths, stats, scaling, caches: Caches::default() })
+    /// Checks the rows, and takes their statistics.
+    pub fn new(rows: &Rows, exec: &Executor) -> Result<Self> {
+        Self::prepare(rows, |rows| Stats::new(rows, exec), exec)
     }
 
-    /// The same for rows in memory that a fit with default options will follow. Where that fit will want them in
-    /// quantised tiles, the one read that checks them encodes them too.
-    pub fn for_fit(rows: &Rows, exec: &Executor) -> Result<Self> {
+    /// The same before a fit with these options.
+    ///
+    /// If that fit is sure to encode all rows and to keep them, the read that checks the rows encodes them too.
+    pub fn for_fit(
+        rows: &Rows,
+        location: Location,
+        options: &AssignOptions,
+        max_samples: Option<usize>,
+        exec: &Executor,
+    ) -> Result<Self> {
+        if location != Location::Memory || !options.are_default() || max_samples.is_some() {
+            return Self::new(rows, exec);
+        }
         check_shape(rows)?;
         let encoding = CodecChooser::default().choose(Use::AllRows, rows, exec);
         let bytes = rows.len().saturating_mul(encoding.bytes_per_row(rows.n_features()));
@@ -52,7 +61,7 @@ impl PreparedData {
             || rows.matrix.is_compressed()
             || rows.len() < MIN_GUESSED_ROWS
         {
-            return Self::new(rows, None, exec);
+            return Self::new(rows, exec);
         }
         let lengths = missing_lengths(rows, exec)?;
         let rows = Rows { lengths: lengths.as_deref().or(rows.lengths), ..*rows };
@@ -66,27 +75,28 @@ impl PreparedData {
         }
         Ok(Self { view_id: rows.view_id, lengths, stats, scaling, caches })
     }
+}
 
-    /// [`for_fit`](Self::for_fit) where that suits the fit that follows, and else [`new`](Self::new).
-    pub fn for_options(
-        rows: &Rows,
-        location: Location,
-        options: &AssignOptions,
-        exec: &Executor,
-    ) -> Result<Self> {
-        if location == Location::Memory && options.are_default() {
-            Self::for_fit(rows, exec)
-        } else {
-            Self::new(rows, None, exec)
-        }
+impl<S: Borrow<Stats>> PreparedData<S> {
+    /// For checked rows that are a part of those which `stats` describe. All parts then have one format of sums.
+    pub fn with_stats(rows: &Rows, stats: S, exec: &Executor) -> Result<Self> {
+        Self::prepare(rows, |_| Ok(stats), exec)
     }
 
-    /// What it holds for the rows.
+    fn prepare(rows: &Rows, stats: impl FnOnce(&Rows) -> Result<S>, exec: &Executor) -> Result<Self> {
+        let lengths = missing_lengths(rows, exec)?;
+        let rows = Rows { lengths: lengths.as_deref().or(rows.lengths), ..*rows };
+        let stats = stats(&rows)?;
+        let scaling = Scaling::new(&rows, stats.borrow(), exec)?;
+        Ok(Self { view_id: rows.view_id, lengths, stats, scaling, caches: Caches::default() })
+    }
+
+    /// The memory that grows with the number of rows.
     pub fn bytes(&self) -> usize {
         self.caches.bytes() + self.lengths.as_deref().map_or(0, size_of_val)
     }
 
-    /// A source over the `rows` that [`new`](Self::new) was given.
+    /// A source over `rows`, which must be the rows that were prepared.
     pub fn source<'a>(
         &'a mut self,
         rows: Rows<'a>,
@@ -95,6 +105,7 @@ impl PreparedData {
         exec: &'a Executor<'a>,
     ) -> LocalSource<'a> {
         let Self { view_id, lengths, stats, scaling, caches } = self;
+        let stats = S::borrow(stats);
         assert_eq!(rows.view_id, *view_id, "other rows were prepared");
         let rows =
             Rows { lengths: lengths.as_deref().or(rows.lengths), weight_scale: stats.weight_scale(), ..rows };
@@ -102,7 +113,7 @@ impl PreparedData {
     }
 }
 
-/// The lengths that cosine needs, unless the rows have them.
+/// The rows' lengths, if the metric is cosine and the rows do not have them yet.
 pub(crate) fn missing_lengths(rows: &Rows, exec: &Executor) -> Result<Option<Vec<Length>>> {
     (rows.metric == Metric::Cosine && rows.lengths.is_none()).then(|| measure_lengths(rows, exec)).transpose()
 }

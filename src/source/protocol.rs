@@ -1,123 +1,171 @@
-//! How a driver sees rows: it sends a request to a [`Source`], and gets a response.
+//! What a driver can ask of rows, wherever they are.
 //!
-//! Responses from disjoint rows merge exactly and in any order, and a request names all that it depends on,
-//! the number of clusters included. So rows may be split over many workers, and a worker may lose its caches.
+//! Every [`Source`] answers every [`Request`]. Responses from disjoint rows merge exactly and in any order, and a
+//! request carries all that its response depends on. So the rows may be split over many workers, and a worker may lose
+//! its caches at any time.
+//!
+//! Some steps cannot be split like that: k-means++, the optimal start, medians and local search. They need a source
+//! with [`RandomAccess`].
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::census::{ChoicePlan, Count};
-use super::local::LocalSource;
+use super::scans::RowScans;
 use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::reserve;
-use crate::base::error::Result;
+use crate::base::alloc::zeros;
+use crate::base::error::{Error, Result, require_shape};
 use crate::base::exact_sum::ExactSum;
 use crate::base::history::WorkCounts;
-use crate::base::random::Random;
 use crate::data::centers::Centers;
 use crate::data::ranked::RankedRows;
+use crate::data::rows::Rows;
 use crate::data::stats::Stats;
+use crate::exact::costs::Labels;
 use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
+use crate::exec::executor::{Executor, blocks};
 use crate::seed::oversample::CandidateRounds;
 use crate::update::median::Medians;
+use crate::update::members::Members;
 use crate::update::relocation::Relocations;
 use crate::update::sums::ClusterSums;
 
+/// Rows that answer requests. This is all that Lloyd's method with means, and k-means||, need.
 pub(crate) trait Source {
     fn stats(&self) -> &Stats;
 
     fn options(&self) -> &AssignOptions;
 
-    /// The same source, if its rows are in this process.
-    fn local(&mut self) -> Option<LocalSource<'_>> {
-        None
+    /// Called before the first start is drawn. Refuses an algorithm that cannot run on these rows, or whose bounds for
+    /// `n_clusters` do not fit in memory.
+    fn prepare_runs(&mut self, _n_clusters: usize) -> Result<()> {
+        Ok(())
     }
-
-    /// Refuses an algorithm that cannot run on these rows, or whose bounds for so many clusters do not fit.
-    fn check_algorithm(&mut self, n_clusters: usize) -> Result<()>;
 
     fn send(&mut self, request: &Request) -> Result<Response>;
 
-    /// The clusters' sums as of the last [`Request::Assign`].
+    /// The cluster sums for the centres of the last request that had any.
     fn sums(&self) -> &ClusterSums;
 
     fn sums_mut(&mut self) -> &mut ClusterSums;
 
-    /// `count` rows drawn by effective weight, distinct while any are left.
-    fn random_rows(&mut self, count: usize, random: &mut dyn Random) -> Result<Centers>;
+    /// The same source, if it implements [`RandomAccess`].
+    fn random_access(&mut self) -> Option<&mut dyn RandomAccess> {
+        None
+    }
 
-    /// The rows that k-means++ picks. Each pick needs prefix sums over all rows, so only a local source can.
+    /// Labels the rows for `centers`, and updates the sums. It costs nothing if that has just been done.
+    fn label_rows(&mut self, centers: &Arc<Centers>) -> Result<()> {
+        self.send(&Request::Assign { centers: centers.clone(), new_run: false }).map(drop)
+    }
+
+    fn scan(&mut self, centers: &Arc<Centers>, scan: Scan) -> Result<Response> {
+        self.send(&Request::Scan { centers: centers.clone(), scan })
+    }
+}
+
+/// A source whose rows and labels this process can read in any order.
+pub(crate) trait RandomAccess: Source {
+    fn rows(&self) -> Rows<'_>;
+
+    fn exec(&self) -> &Executor<'_>;
+
+    /// The labels for the centres of the last request that had any.
+    fn labels(&self) -> Labels<'_>;
+
+    /// The part of the memory budget that the current run does not use.
+    fn spare_bytes(&self) -> usize;
+
+    /// The `count` rows that k-means++ picks.
     fn plus_plus(&mut self, count: usize, callbacks: &mut dyn Callbacks) -> Result<Centers>;
 
-    /// The rows of each cluster after some relocations. Medians do not merge, so only a local source can.
-    fn medians(&self, relocations: &Relocations) -> Result<Medians<'_>>;
+    /// Writes the [`labels`](Self::labels), in the order of the rows.
+    fn copy_labels(&self, copy: &mut [u32]) -> Result<()> {
+        const BLOCK: usize = 1 << 16;
+        require_shape("labels", copy.len(), self.rows().len())?;
+        let (labels, n_rows) = (self.labels(), copy.len());
+        self.exec().par_for_each(
+            n_rows,
+            blocks(0..n_rows, BLOCK).zip(copy.chunks_mut(BLOCK)),
+            |(block, copy)| {
+                labels.copy_to(block, copy);
+                Ok(())
+            },
+        )
+    }
+
+    /// [`Scan::Inertia`], which also writes each row's weighted cost to `terms`.
+    fn weighted_costs(&mut self, centers: &Arc<Centers>, terms: &mut [f64]) -> Result<ExactSum> {
+        self.label_rows(centers)?;
+        Ok(RowScans::new(&self.rows(), self.exec()).weighted_costs(centers, self.labels(), terms)?.sum)
+    }
+
+    /// The rows of each cluster, after empty clusters have taken the rows in `relocations`.
+    fn medians(&self, relocations: &Relocations) -> Result<Medians<'_>> {
+        let rows = self.rows();
+        let mut labels = zeros(rows.len())?;
+        self.copy_labels(&mut labels)?;
+        relocations.iter().for_each(|(moved, to)| labels[moved.row as usize] = to as u32);
+        let members = Members::new(&rows, &labels, self.sums().iter().len(), self.exec())?;
+        Ok(Medians { rows, members, budget: self.spare_bytes() })
+    }
 }
 
+/// The source's random access, or else the error for the user's `option`, which needs it.
+pub(crate) fn require_random_access<'a>(
+    source: &'a mut dyn Source,
+    option: &str,
+) -> Result<&'a mut dyn RandomAccess> {
+    source.random_access().ok_or_else(|| Error::InvalidOption(format!("{option} cannot be distributed.")))
+}
+
+/// Each variant names the field of the [`Response`] that it fills.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Label the rows, and bring the sums up to date. A `new_run` drops the bounds of earlier passes.
+    /// Labels the rows and updates the sums. `new_run` drops the bounds of earlier passes first. Fills `work`.
     Assign { centers: Arc<Centers>, new_run: bool },
-    /// Gives `ranked`: the costliest active rows of positive cost, as many as there are centres.
-    Costliest { centers: Arc<Centers> },
-    /// Gives `sum`: the rows' costs to their nearest centres, times their weights.
-    Inertia { centers: Arc<Centers> },
-    /// Gives `fingerprints`: for each cluster, a hash of the numbers of its rows.
-    Fingerprints { centers: Arc<Centers> },
-    /// Gives `sum`: the rows' squared Euclidean distances to one point, times their effective weights.
+    /// Labels the rows for `centers`, unless that has been done, and then reads them with their labels.
+    Scan { centers: Arc<Centers>, scan: Scan },
+    /// `sum`: the rows' squared Euclidean distances to `mean`, times their effective weights.
     TotalSumOfSquares { mean: Arc<Centers> },
-    /// Gives `ranked`: `count` distinct rows, drawn by effective weight.
+    /// `ranked`: `count` distinct rows, drawn with a probability proportional to their effective weight.
     Sample { seed: u64, count: usize },
-    /// A stage of k-means||, given the candidates of each round so far.
+    /// One stage of k-means||, given the candidates of all rounds so far.
     Oversample { seed: u64, n_clusters: usize, candidates: Arc<CandidateRounds>, stage: Oversample },
-    /// Gives the `counts` and `costs` of the clusters. Without centres all rows are one cluster, with no cost.
-    Census { centers: Option<Arc<Centers>> },
-    /// Gives `ranked`: the rows that a plan chooses from the clusters of a census.
-    Chosen { centers: Option<Arc<Centers>>, plan: Arc<ChoicePlan> },
 }
 
-/// The centres of a request, by a reference of the same kind as `$request`.
-macro_rules! centers_of {
-    ($request:expr) => {
-        match $request {
-            Request::Assign { centers, .. }
-            | Request::Costliest { centers }
-            | Request::Inertia { centers }
-            | Request::Fingerprints { centers } => Some(centers),
-            Request::Census { centers } | Request::Chosen { centers, .. } => centers.into(),
-            Request::TotalSumOfSquares { .. } | Request::Sample { .. } | Request::Oversample { .. } => None,
-        }
-    };
-}
-
-impl Request {
-    /// The centres for which the rows must be labelled first.
-    pub fn centers(&self) -> Option<&Arc<Centers>> {
-        centers_of!(self)
-    }
-
-    pub fn centers_mut(&mut self) -> Option<&mut Arc<Centers>> {
-        centers_of!(self)
-    }
-
-    /// Whether the labels and bounds of earlier requests are dropped.
-    pub fn ends_run(&self) -> bool {
-        matches!(self, Self::Assign { new_run: true, .. } | Self::Oversample { .. })
-    }
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Scan {
+    /// `ranked`: the k active rows of the highest positive cost, from which empty clusters take theirs.
+    Costliest,
+    /// `sum`: the rows' costs times their weights.
+    Inertia,
+    /// `fingerprints`: for each cluster, a hash of the set of its rows.
+    Fingerprints,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Oversample {
-    /// Gives `sum`: the potential, which is the sum of the rows' D² weights.
+    /// `sum`: the potential, which is the sum of the rows' D² weights.
     Potential,
-    /// Gives `ranked`: each row, with the chance `expected * d2_weight / potential`.
+    /// `ranked`: each row with the probability `expected * d2_weight / potential`.
     Draw { expected: f64, potential: f64 },
-    /// Gives `sums`: the effective weight of the rows nearest to each candidate.
+    /// `sums`: for each candidate, the effective weight of the rows that are nearest to it.
     Weigh,
 }
 
-/// Each request fills the fields that it names. Weights in a `sum` are times the `WeightScale`.
+impl Request {
+    /// The centres for which the rows must be labelled before the request is answered.
+    pub fn centers(&self) -> Option<&Arc<Centers>> {
+        if let Self::Assign { centers, .. } | Self::Scan { centers, .. } = self {
+            Some(centers)
+        } else {
+            None
+        }
+    }
+}
+
+/// The fields that a request does not fill keep their defaults. Weights in `sum` are multiplied by the `WeightScale`.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Response {
     pub work: WorkCounts,
@@ -126,26 +174,16 @@ pub(crate) struct Response {
     #[serde(with = "crate::base::wire")]
     pub fingerprints: Vec<u64>,
     pub sums: Option<ClusterSums>,
-    #[serde(with = "crate::base::wire")]
-    pub counts: Vec<Count>,
-    #[serde(with = "crate::base::wire")]
-    pub costs: Vec<ExactSum>,
 }
 
 impl Response {
+    /// The response for the union of two disjoint sets of rows.
     pub fn merge(mut self, other: Self, exec: &Executor) -> Result<Self> {
         self.work = [self.work, other.work].into_iter().sum();
         self.sum.merge(&other.sum);
         self.ranked = self.ranked.merge(other.ranked, exec)?;
-        add_by_cluster(
-            &mut self.fingerprints,
-            other.fingerprints,
-            |sum, other| *sum = sum.wrapping_add(*other),
-            exec,
-        )?;
-        add_by_cluster(&mut self.costs, other.costs, ExactSum::merge, exec)?;
-        reserve(&mut self.counts, other.counts.len())?;
-        self.counts.extend(other.counts);
+        let add = |sum: &mut u64, other: &u64| *sum = sum.wrapping_add(*other);
+        self.fingerprints = add_by_cluster(self.fingerprints, other.fingerprints, add, exec)?;
         match (&mut self.sums, other.sums) {
             (Some(sums), Some(other)) => sums.merge(&other, exec)?,
             (sums @ None, other) => *sums = other,
@@ -159,19 +197,16 @@ impl Response {
     }
 }
 
-/// Either list may be empty, which stands for zeros.
-fn add_by_cluster<T>(
-    sums: &mut Vec<T>,
+/// The element-wise sum of two lists with one entry for each cluster. An empty list stands for zeros.
+pub(crate) fn add_by_cluster<T>(
+    mut sums: Vec<T>,
     others: Vec<T>,
     add: impl Fn(&mut T, &T),
     exec: &Executor,
-) -> Result<()> {
-    if sums.is_empty() {
-        *sums = others;
-        return Ok(());
-    }
+) -> Result<Vec<T>> {
     exec.for_each(size_of::<T>() / 8, sums.iter_mut().zip(&others), |(sum, other)| {
         add(sum, other);
         Ok(())
-    })
+    })?;
+    Ok(if sums.is_empty() { others } else { sums })
 }

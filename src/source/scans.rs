@@ -1,11 +1,12 @@
-//! The responses that take one read of the rows, in their given order.
+//! The requests that one read of the rows answers. They are kept apart from the sources, which differ only in how
+//! they label the rows.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::iter::{repeat, repeat_with};
 
 use super::numbering::Numbering;
-use super::protocol::{Oversample, Response};
+use super::protocol::{Oversample, Response, Scan, add_by_cluster};
 use crate::base::alloc::{collect, ensure_len, out_of_memory, reserve};
 use crate::base::error::Result;
 use crate::base::exact_sum::ExactSum;
@@ -31,12 +32,12 @@ pub(crate) struct RowScans<'a> {
     pub numbering: Numbering<'a>,
 }
 
-/// The rows of the highest keys so far, as (key's bits, row, label), with the first to go on top.
+/// A heap of the rows with the highest keys so far, as (bits of the key, row, label). The next to be evicted is on top.
 #[derive(Default)]
 struct TopRows(BinaryHeap<(Reverse<u64>, usize, u32)>);
 
 impl TopRows {
-    /// The key that a later row must beat to be among `count`.
+    /// The key that a later row must exceed to be among the top `count`.
     fn threshold(&self, count: usize) -> f64 {
         self.0
             .peek()
@@ -44,7 +45,7 @@ impl TopRows {
             .map_or(0.0, |(Reverse(bits), ..)| f64::from_bits(*bits))
     }
 
-    /// Rows come in rising order, and keys that are not positive never count.
+    /// Rows must come in rising order, so that the first of equal keys is kept. Only positive keys are inserted.
     fn insert(&mut self, count: usize, key: f64, row: usize, label: u32) -> Result<()> {
         if key > self.threshold(count) {
             self.0.try_reserve(1).map_err(|_| out_of_memory::<RankedRow>(self.0.len()))?;
@@ -58,12 +59,20 @@ impl TopRows {
 }
 
 impl<'a> RowScans<'a> {
-    /// For rows that are all there are.
+    /// For rows that are not a shard of a larger set.
     pub fn new(rows: &'a Rows<'a>, exec: &'a Executor<'a>) -> Self {
         Self { rows, exec, numbering: Numbering::WHOLE }
     }
 
-    pub fn costliest(&self, centers: &Centers, labels: Labels) -> Result<Response> {
+    pub fn scan(&self, scan: Scan, centers: &Centers, labels: Labels) -> Result<Response> {
+        match scan {
+            Scan::Costliest => self.costliest(centers, labels),
+            Scan::Inertia => self.inertia(centers, labels),
+            Scan::Fingerprints => self.fingerprints(centers.len(), labels),
+        }
+    }
+
+    fn costliest(&self, centers: &Centers, labels: Labels) -> Result<Response> {
         let count = centers.len();
         let parts = for_each_cost_block(
             self.rows,
@@ -88,33 +97,35 @@ impl<'a> RowScans<'a> {
         self.weighted_costs(centers, labels, &mut [])
     }
 
-    /// The inertia. Unless `terms` is empty, it gets each row's term of the sum.
+    /// The inertia. Unless `terms` is empty, it gets each row's weighted cost.
     pub fn weighted_costs(&self, centers: &Centers, labels: Labels, terms: &mut [f64]) -> Result<Response> {
         let rows = self.rows;
         let weight = |row| rows.weight_scale.apply(rows.weight(row));
         self.sum_costs(rows, centers, labels, rows.weights.is_some().then_some(weight), terms)
     }
 
-    /// For each cluster, the exact sum of a `term` of each row's cost, times its scaled weight.
+    /// For each cluster, the exact sum of `scaled_weight * term(cost)` over its rows.
     pub fn cluster_sums_of(
         &self,
         term: impl Fn(f64) -> f64 + Sync,
         centers: &Centers,
         labels: Labels,
     ) -> Result<Vec<ExactSum>> {
-        let add = |response: &mut Response, (), costed: CostBlock| {
-            let sums = ensure_len(&mut response.costs, centers.len())?;
+        let add = |sums: &mut Vec<ExactSum>, (), costed: CostBlock| {
+            let sums = ensure_len(sums, centers.len())?;
             for ((row, &label), cost) in costed.block.zip(costed.labels).zip(costed.costs) {
                 sums[label as usize].add(self.rows.scaled_weight(row) * term(*cost));
             }
             Ok(())
         };
         let parts = for_each_cost_block(self.rows, centers, labels, self.exec, repeat(()), add)?;
-        Ok(Response::merge_all(parts, self.exec)?.costs)
+        parts
+            .into_iter()
+            .try_fold(Vec::new(), |sums, part| add_by_cluster(sums, part, ExactSum::merge, self.exec))
     }
 
-    /// A sum of hashes does not depend on the order of the rows, or on how they are partitioned.
-    pub fn fingerprints(&self, n_clusters: usize, labels: Labels) -> Result<Response> {
+    /// A cluster's fingerprint is the sum of the hashes of its rows' numbers, so it does not depend on the partitioning.
+    fn fingerprints(&self, n_clusters: usize, labels: Labels) -> Result<Response> {
         let tasks = blocks(0..self.rows.len(), BLOCK);
         let new_state = <(Response, Vec<u32>)>::default;
         let parts =
@@ -167,7 +178,8 @@ impl<'a> RowScans<'a> {
         Response::merge_all(for_each_cost_block(rows, centers, labels, self.exec, outputs, add)?, self.exec)
     }
 
-    /// A weighted sample without replacement: the rows of the highest `weight / E`, with `E` exponential.
+    /// A weighted sample without replacement: the rows of the highest `weight / E`, where each row's `E` is
+    /// drawn from the exponential distribution.
     pub fn sample(&self, seed: u64, count: usize) -> Result<Response> {
         self.highest(count, |row| {
             let exponential = -(1.0 - uniform_at(seed, self.numbering.number(row))).ln();
@@ -222,6 +234,7 @@ impl<'a> RowScans<'a> {
         }
     }
 
+    /// The `count` rows of the highest positive `key`.
     fn highest(&self, count: usize, key: impl Fn(usize) -> f64 + Sync) -> Result<Response> {
         let parts = self.exec.par_fold(
             8 * self.rows.len(),
@@ -232,6 +245,7 @@ impl<'a> RowScans<'a> {
         self.rank(parts, count)
     }
 
+    /// Merges the threads' heaps into the top `wanted` rows.
     fn rank(&self, parts: Vec<TopRows>, wanted: usize) -> Result<Response> {
         let mut rows = Vec::new();
         reserve(&mut rows, parts.iter().map(|part| part.0.len()).sum())?;
@@ -246,7 +260,8 @@ impl<'a> RowScans<'a> {
         self.with_values(rows, wanted)
     }
 
-    pub(super) fn with_values(&self, rows: Vec<RankedRow>, wanted: usize) -> Result<Response> {
+    /// A response with these `rows` and a copy of their values. Merging it with another keeps the top `wanted`.
+    pub fn with_values(&self, rows: Vec<RankedRow>, wanted: usize) -> Result<Response> {
         let list = collect(rows.iter().map(|row| self.numbering.row(row.row) as u32))?;
         let mut values = CopiedRows::default();
         values.extend(self.rows, RowSet::List(&list), self.exec)?;

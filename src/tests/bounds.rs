@@ -94,7 +94,7 @@ fn for_each_case(
                 if !(encoding.supports)(rows) {
                     continue;
                 }
-                let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
+                let scaling = &PreparedData::new(rows, exec).unwrap().scaling;
                 let mut centers = centers.clone();
                 if is_sparse && index < 3 {
                     centers.slice_mut(s![.., n_features / 8..]).fill(0.0);
@@ -344,7 +344,7 @@ fn equal_centres_beyond_all_room_for_candidates() {
     centers.row_mut(1400).assign(&data.row(255));
     let rows = &Rows::new(Matrix::F64(data.view()), Metric::Euclidean, None);
     let centers = centers_of(centers.view());
-    let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
+    let scaling = &PreparedData::new(rows, exec).unwrap().scaling;
     let context = SearchContext {
         rows,
         scaling,
@@ -369,7 +369,6 @@ fn equal_centres_beyond_all_room_for_candidates() {
 pub fn scaling_of(data: &Array2<f64>, metric: Metric) -> Scaling {
     PreparedData::new(
         &Rows::new(Matrix::F64(data.view()), metric, None),
-        None,
         &Executor::single_threaded(config()),
     )
     .unwrap()
@@ -430,7 +429,7 @@ fn row_metadata_covers_the_rounding_of_the_expanded_square() {
     let data = Array2::from_shape_fn((1, 1000), |(_, column)| if column < 60 { 0.5 } else { 0.0 });
     let (compressed, exec) = (Compressed::new(data.view()), &Executor::single_threaded(config()));
     let rows = &Rows::new(compressed.matrix(), Metric::Euclidean, None);
-    let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
+    let scaling = &PreparedData::new(rows, exec).unwrap().scaling;
     let encoded_rows = &EncodedRows::uncached(encoding_named("sparse"), rows).unwrap();
     let mut meta = RowMeta::default();
     let context = SearchContext { rows, scaling, encoded_rows, exec };

@@ -249,7 +249,7 @@ fn for_each_context(is_tested: fn(Encoding) -> bool, check: impl Fn(SearchContex
         let centers = centers_of(centers);
         for metric in raw_metrics() {
             let rows = &Rows::new(Matrix::F64(data), metric, None);
-            let scaling = &PreparedData::new(rows, None, exec).unwrap().scaling;
+            let scaling = &PreparedData::new(rows, exec).unwrap().scaling;
             let distances = |row: &[f64]| {
                 centers.iter().map(|center| scaling.distance(oracle::cost(metric, row, center))).collect()
             };

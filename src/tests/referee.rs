@@ -31,7 +31,7 @@ fn for_each_row(
     let centers = centers_of(centers.view());
     for matrix in [Matrix::F64(data.view()), compressed.matrix()] {
         let raw = Rows::new(matrix, metric, None);
-        let mut prepared = PreparedData::new(&raw, None, exec).unwrap();
+        let mut prepared = PreparedData::new(&raw, exec).unwrap();
         let rows = prepared.source(raw, Location::Memory, AssignOptions::default(), exec).rows;
         let mut referee = Referee::new(&rows, &centers, exec);
         for (row, values) in data.rows().into_iter().enumerate() {

@@ -10,7 +10,7 @@ use crate::base::random::CounterRandom;
 use crate::data::matrix::Matrix;
 use crate::driver::refine::{RefineOptions, refine};
 use crate::metric::Metric;
-use crate::source::protocol::{Request, Source};
+use crate::source::protocol::{RandomAccess, Request, Source};
 use crate::update::fixed_point::FixedPoint;
 
 #[test]

@@ -12,13 +12,13 @@ use crate::base::float::power_of_two;
 use crate::base::history::{PassRecord, StopReason};
 use crate::base::random::Random;
 use crate::data::matrix::Matrix;
+use crate::driver::fit::FitOptions;
 use crate::driver::refine::RefineOptions;
-use crate::driver::restarts::{FitOptions, best_of_runs};
-use crate::driver::start::Start;
+use crate::driver::restarts::best_of_runs;
+use crate::driver::start::{Start, Starts};
 use crate::exec::callbacks::Callbacks;
 use crate::metric::Metric;
 use crate::seed::init::Init;
-use crate::source::local::LocalSource;
 use crate::update::rule::Center;
 
 fn column(values: &[f64]) -> Array2<f64> {
@@ -175,15 +175,8 @@ fn best_run(
     let mut labels = vec![0; data.len()];
     let best = with_source(&KMeans::new(2), Matrix::F64(column(data).view()), |source| {
         let exec = source.exec;
-        let keep = |source: &LocalSource| source.copy_labels(&mut labels);
-        best_of_runs(
-            source,
-            &options,
-            &mut |_| Ok(starts.next().unwrap()),
-            &mut Script { passes_left },
-            exec,
-            keep,
-        )
+        let starts: Starts = &mut |_| Ok(starts.next().unwrap());
+        best_of_runs(source, &options, starts, &mut Script { passes_left }, Some(&mut labels), exec)
     });
     (labels, best.unwrap().passes.stop_reason)
 }

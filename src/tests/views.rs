@@ -28,6 +28,7 @@ use crate::search::choose::{CodecChooser, Use};
 use crate::search::encoded_rows::{EncodeScratch, EncodedRowsCache};
 use crate::seed::init::Init;
 use crate::source::local::LocalSource;
+use crate::source::view::ViewStats;
 use crate::update::rule::Center;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -131,6 +132,14 @@ impl Copied {
     }
 }
 
+fn with_view<R>(
+    source: &LocalSource,
+    selection: &Selection,
+    work: impl FnOnce(&mut LocalSource) -> Result<R>,
+) -> Result<R> {
+    source.as_parent().with_view(source.rows.view(selection), ViewStats::Own, source.exec, work)
+}
+
 fn check(case: Case) {
     let rng = &mut StdRng::seed_from_u64(case.seed);
     let (n_rows, n_features, k) = case.shape;
@@ -157,10 +166,13 @@ fn check(case: Case) {
     whole.with_source(call, case.storage, |source| {
         let before = observe(source)?;
         let (outer, outer_copy) = whole.select(source, case.outer, rng);
-        source.with_view(&outer, |view| {
+        with_view(source, &outer, |view| {
             assert_eq!(observe(view)?, outer_copy.with_source(call, case.storage, observe));
             let (inner, inner_copy) = outer_copy.select(view, case.inner, rng);
-            assert_eq!(view.with_view(&inner, observe)?, inner_copy.with_source(call, case.storage, observe));
+            assert_eq!(
+                with_view(view, &inner, observe)?,
+                inner_copy.with_source(call, case.storage, observe)
+            );
             Ok(())
         })?;
         assert_eq!(observe(source)?, before);

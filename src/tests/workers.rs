@@ -13,73 +13,88 @@ use super::oracle::METRICS;
 use super::tools::{Compressed, config, noise, seeded};
 use crate::api::call::{Call, StartOption};
 use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::collect;
+use crate::base::alloc::{collect, zeros};
 use crate::base::error::Result;
 use crate::base::random::CounterRandom;
 use crate::data::matrix::Matrix;
 use crate::data::rows::Rows;
 use crate::data::stack::Stack;
 use crate::data::stats::Stats;
-use crate::distributed::bytes::to_bytes;
-use crate::distributed::client::RemoteSource;
+use crate::distributed::client::{RemoteSource, Workers};
+use crate::distributed::sampling::PartitionSample;
 use crate::distributed::sum_changes::SumChanges;
-use crate::distributed::worker::{Visit, Worker, prepared_shard};
+use crate::distributed::worker::{Shard, Worker};
+use crate::driver;
+use crate::driver::fit::FitOptions;
+use crate::driver::fit_source::FitSource;
 use crate::driver::refine::RefineOptions;
-use crate::driver::restarts::{FitOptions, best_of_runs};
 use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::seed::init::Init;
 use crate::source::local::Location;
 use crate::source::numbering::{Numbering, Partition};
 use crate::source::prepared::PreparedData;
-use crate::source::protocol::Source;
 use crate::update::fixed_point::FixedPoint;
 use crate::update::sums::ClusterSums;
+
+/// A function from a message to its replies stands in for Dask.
+impl<F: FnMut(&[u8]) -> Result<Vec<Vec<u8>>>> Workers for F {
+    type Bytes = Vec<u8>;
+
+    fn send(&mut self, message: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self(message)
+    }
+
+    fn prepare_runs(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn sample(&mut self, _plan: &[u8], _partitions: Vec<PartitionSample>) -> Result<(Stats, Self)> {
+        unreachable!("the tests in Python cover samples, since Python copies their rows")
+    }
+}
 
 /// A worker with its shards.
 pub struct Host<'a> {
     shards: Vec<(Rows<'a>, Numbering<'a>)>,
     pub options: AssignOptions,
-    worker: Worker,
-    prepared: Vec<PreparedData>,
+    worker: Option<Worker<&'a Stats>>,
 }
 
 impl<'a> Host<'a> {
     pub fn new(shards: Vec<(Rows<'a>, Numbering<'a>)>) -> Self {
-        Self { shards, options: AssignOptions::default(), worker: Worker::default(), prepared: Vec::new() }
+        Self { shards, options: AssignOptions::default(), worker: None }
     }
 
     pub fn bytes(&self) -> usize {
-        self.worker.bytes() + self.prepared.iter().map(PreparedData::bytes).sum::<usize>()
+        self.worker.as_ref().map_or(0, Worker::bytes)
     }
 
-    pub fn respond(&mut self, message: &[u8], stats: &Stats, exec: &Executor) -> Result<Vec<u8>> {
-        let visit_all = |visit: Visit| {
-            for (index, &(rows, numbering)) in self.shards.iter().enumerate() {
-                let prepared = prepared_shard(&mut self.prepared, index, &rows, &to_bytes(stats)?, exec)?;
-                visit(&mut prepared.source(rows, Location::Memory, self.options, exec), numbering)?;
-            }
-            Ok(())
-        };
-        self.worker.respond(message, stats, visit_all, exec)
+    pub fn respond(&mut self, message: &[u8], stats: &'a Stats, exec: &Executor) -> Result<Vec<u8>> {
+        let (location, options) = (Location::Memory, self.options);
+        let shards =
+            self.shards.iter().map(|&(rows, numbering)| Shard { rows, numbering, location, options, exec });
+        let worker = self.worker.get_or_insert_with(|| Worker::new(stats));
+        worker.respond(message, |visit| { shards }.try_for_each(visit), exec)
     }
 }
 
 pub fn merged_stats(hosts: &[Host], exec: &Executor) -> Result<Stats> {
     let shards = hosts.iter().flat_map(|host| &host.shards);
-    let each = shards.map(|(rows, _)| Ok(PreparedData::new(rows, None, exec)?.stats));
+    let each = shards.map(|(rows, _)| Ok(PreparedData::new(rows, exec)?.stats));
     each.reduce(|a, b| Stats::merge(a?, b?, exec)).expect("there is a shard")
 }
 
 /// The centres, the inertia and the number of passes.
 pub fn fit(
-    source: &mut impl Source,
+    source: &mut impl FitSource,
     options: &FitOptions,
     start: &StartOption,
     exec: &Executor,
 ) -> Result<(Array2<f64>, f64, usize)> {
-    let random = &mut CounterRandom::new(0);
-    let best = best_of_runs(source, options, &mut |_| start.to_start(exec), random, exec, |_| Ok(()))?;
+    let (random, labels) = (&mut CounterRandom::new(0), &mut zeros(source.stats().n_rows)?);
+    let best =
+        driver::fit::fit(source, options, &mut |_| start.to_start(exec), random, labels, exec)?.refined;
     Ok((best.passes.centers.to_array(exec)?, best.inertia, best.passes.history.len()))
 }
 

@@ -24,7 +24,7 @@ def routed_client(request, client, monkeypatch):
     """The client, sending its messages straight to the workers, through the scheduler, or as tasks."""
     client.direct_to_workers = None if request.param == "direct calls" else False
     if request.param == "tasks":
-        monkeypatch.setattr(_workers, "_MOST_CALL_BYTES", -1)
+        monkeypatch.setattr(_workers, "_MAX_CALL_BYTES", -1)
     return client
 
 

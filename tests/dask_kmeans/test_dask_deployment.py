@@ -59,7 +59,7 @@ def test_calls_reach_a_worker_that_has_a_host_name(tmp_path, monkeypatch, direct
         port = probe.getsockname()[1]
     call, results = _cluster.Cluster.call, []
     monkeypatch.setattr(_cluster.Cluster, "call", recorded)
-    monkeypatch.setattr(_workers, "_LONGEST_CALL_SECONDS", 60)
+    monkeypatch.setattr(_workers, "_MAX_CALL_SECONDS", 60)
     with in_this_process(tmp_path, 1, port=port, contact_address=f"tcp://localhost:{port}") as client:
         client.direct_to_workers = direct
         assert_same_fit(KMeans(**PARAMS).fit(da.from_array(X, 1000)), EXPECTED)

@@ -63,7 +63,7 @@ def test_all_workers_killed_during_a_pass_by_tasks(client, monkeypatch):
         return compute(scheduler, lazy)
 
     compute, rounds = _cluster.Cluster.compute, []
-    monkeypatch.setattr(_workers, "_MOST_CALL_BYTES", -1)
+    monkeypatch.setattr(_workers, "_MAX_CALL_BYTES", -1)
     monkeypatch.setattr(_cluster.Cluster, "compute", kill_all_and_compute)
     with ThreadPoolExecutor(1) as pool:
         fit = pool.submit(KMeans(**PARAMS).fit, da.from_array(X, 300))

@@ -217,14 +217,14 @@ def test_labels_join_by_position_only_if_the_partitions_are_those_of_x(frame):
     [{"delayed_pure": True}, {"tokenize.ensure-deterministic": True}, {"optimization.fuse.delayed": True}],
 )
 def test_two_fits_share_no_key(config, frame, monkeypatch):
-    hold, keys = Scheduler.hold, []
+    hold, keys = Scheduler.persist, []
 
     def recorded(scheduler, lazy):
         held = hold(scheduler, lazy)
         keys.extend(item.key for item in held)
         return held
 
-    monkeypatch.setattr(Scheduler, "hold", recorded)
+    monkeypatch.setattr(Scheduler, "persist", recorded)
     array = da.from_array(X, 500)
     with dask.config.set(config):
         for x, weights in [(array, None), (array, TABLE.w), (frame[COLUMNS], frame.w)] * 2:

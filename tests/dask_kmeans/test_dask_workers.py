@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal
 
 import briskmeans
 from briskmeans.dask import KMeans, _cluster, _placement, _workers
-from briskmeans.dask._placement import Capacity, Partition, deal, lay_out
+from briskmeans.dask._placement import Capacity, Partition, assign_partitions, lay_out
 from briskmeans.dask._shards import Shard
 from briskmeans.dask._state import WorkerState, without_a_task
 from cases import assert_same_fit
@@ -56,7 +56,7 @@ def test_a_pass_is_one_message_to_each_worker_and_no_task(client, monkeypatch):
         shards.append(list(held(client, Shard, lambda shard: len(shard.sizes)).values()))
 
     monkeypatch.setattr(_cluster.Cluster, "call", counted)
-    monkeypatch.setattr(_workers, "_LONGEST_CALL_SECONDS", 60)
+    monkeypatch.setattr(_workers, "_MAX_CALL_SECONDS", 60)
     shards = []
     model = KMeans(12, init=X[:12], max_iter=6, tol=0, callback=look).fit(da.from_array(X, 50))
     # The statistics, each pass, the last labels and their inertia.
@@ -185,7 +185,7 @@ def test_a_client_with_other_serializers(cluster, monkeypatch, formats, direct):
         vectors = dd.from_pandas(pd.Series(list(X)), npartitions=3)
     with Client(cluster, serializers=formats, deserializers=formats, direct_to_workers=direct):
         if not direct:
-            monkeypatch.setattr(_workers, "_MOST_CALL_BYTES", -1)
+            monkeypatch.setattr(_workers, "_MAX_CALL_BYTES", -1)
         params = {**PARAMS, "init": X[:12], "max_iter": 2}
         model = KMeans(**params).fit(vectors, sample_weight=np.ones(len(X)))
         assert_array_equal(model.cluster_centers_, briskmeans.KMeans(**params).fit(X).cluster_centers_)
@@ -318,15 +318,15 @@ def test_the_caches_keep_within_the_room(client, monkeypatch, params):
 def test_workers_get_rows_in_proportion_to_their_threads():
     partitions = [Partition(10 * index, 10, 80, None) for index in range(40)]
     workers = {"a": Capacity(1), "b": Capacity(3)}
-    dealt = deal(dict.fromkeys(partitions, "gone"), workers)
+    dealt = assign_partitions(dict.fromkeys(partitions, "gone"), workers)
     assert [len(own) for own in dealt.values()] == [10, 30]
     dealt["a"].append(dealt["b"].pop())
     homes = {partition: address for address, own in dealt.items() for partition in own}
-    assert deal(homes, workers) == {address: sorted(own) for address, own in dealt.items()}
+    assert assign_partitions(homes, workers) == {address: sorted(own) for address, own in dealt.items()}
 
 
 def test_a_shard_keeps_to_one_type_and_within_the_limit_on_rows():
-    most = _placement._MOST_ROWS
+    most = _placement._MAX_ROWS
     partitions = [Partition(index * most, most // 2, 1, kind) for index, kind in enumerate("abaaa")]
     shards = lay_out(partitions, Capacity(1)).shards
     assert [[partitions.index(own) for own in shard] for shard in shards] == [[0, 2], [3, 4], [1]]

@@ -1,1 +1,1 @@
-"""Python's side of a call into the core: its rows, options, callbacks, random numbers and threads."""
+"""The arguments of calls into the Rust core: rows, options, callbacks, random numbers and threads."""

@@ -1,4 +1,4 @@
-"""Python's side of a fit: random numbers, starts, progress bars and the user's callback."""
+"""What a running fit needs from Python: NumPy's random numbers, the user's starts, and progress reports."""
 
 from __future__ import annotations
 
@@ -19,16 +19,19 @@ from .random import distinct_draws
 
 _FIELDS = ("iteration", "rows_visited", "distances", "labels_changed", "center_shift", "seconds")
 
-#: Guesses for the progress bar: a run's share for its seeding, and a fit's for its runs if a search follows.
-_SEEDING_SHARE, _RUNS_SHARE, _USUAL_PASSES = 0.3, 0.3, 20
-
+#: The part of a run's progress that its seeding is guessed to take.
+_SEEDING_FRACTION = 0.3
+#: The part of a fit's progress that its runs are guessed to take, if a local search follows.
+_RUNS_FRACTION = 0.3
+#: A run counts as half done after this number of passes, since most runs end long before `max_iter`.
+_USUAL_PASSES = 20
 
 #: Gives the next start. Its argument lists the rows that the start is for, if those are a sample.
 Starts: TypeAlias = Callable[[NDArray[np.uint32] | None], str | Floats]
 
 
 class Callbacks:
-    """What the core calls. A listener that is `None` costs nothing. A true result ends the fit."""
+    """The functions that the core calls. A listener may be `None`, and ends the fit by returning true."""
 
     on_seeding: Callable[[int, int], None] | None = None
     on_pass: Callable[..., object] | None = None
@@ -49,9 +52,9 @@ class Callbacks:
 
 @dataclass
 class StartRows:
-    """What a start is for."""
+    """The rows for which a start is wanted."""
 
-    #: What a callable gets.
+    #: The `X` that a callable `init` gets.
     matrix: Any
     n_features: int
     names: Names
@@ -73,7 +76,7 @@ def next_start(
             matrix = matrix.view()
             matrix.flags.writeable = False
         elif scipy.sparse.issparse(matrix):
-            # SciPy's own methods write to a matrix's arrays, so they cannot be read-only.
+            # SciPy's own methods write to a matrix's arrays, so it gets a copy and not a read-only view.
             matrix = matrix.copy()
         init = init(matrix, n_clusters, random_state=random)
     return given_start(init, rows, n_clusters)
@@ -93,7 +96,7 @@ def given_start(init: Any, rows: StartRows, n_clusters: int) -> Floats:
 
 
 class Listener:
-    """Numbers the runs of a fit, for the progress bar and the callback."""
+    """Passes the core's reports on to the progress bar and the user's callback, with the run's number."""
 
     def __init__(self, progress: Progress, callback: Callback | None, options: Options) -> None:
         self._progress = progress
@@ -114,30 +117,29 @@ class Listener:
         return callbacks
 
     def _on_seeding(self, done: int, total: int) -> None:
-        self._show_run("Seeding", _SEEDING_SHARE * done / total, f"{done}/{total}")
+        self._show_run("Seeding", _SEEDING_FRACTION * done / total, f"{done}/{total}")
 
     def _on_pass(self, *values: float) -> object:
         record = self._record(values)
         done = record["iteration"]
-        # Most runs end long before `max_iter`.
-        share = max(done / self._options.max_iter, done / (done + _USUAL_PASSES))
+        fraction = max(done / self._options.max_iter, done / (done + _USUAL_PASSES))
         detail = f"pass {done}, {record['labels_changed']:,} changed"
-        self._show_run("Passes", _SEEDING_SHARE + (1 - _SEEDING_SHARE) * share, detail)
+        self._show_run("Passes", _SEEDING_FRACTION + (1 - _SEEDING_FRACTION) * fraction, detail)
         return self._callback is not None and self._callback(record)
 
     def _on_move(self, move: int, failures: int, inertia: float, last_pass: tuple[float, ...]) -> object:
         patience = self._options.local_search
-        # The bar nears its end while moves keep gaining, and reaches it once they fail.
-        share = 1 - (1 - failures / patience) * patience / (patience + move)
+        # The number of moves is unknown, so the bar reaches its end only when `patience` moves have failed.
+        fraction = 1 - (1 - failures / patience) * patience / (patience + move)
         detail = f"move {move:,}, inertia {inertia:.6g}"
-        self._progress.show("Local search", _RUNS_SHARE + (1 - _RUNS_SHARE) * share, detail)
+        self._progress.show("Local search", _RUNS_FRACTION + (1 - _RUNS_FRACTION) * fraction, detail)
         record = self._record(last_pass) | {"move": move, "inertia": inertia}
         return self._callback is not None and self._callback(record)
 
     def _record(self, values: tuple[float, ...]) -> dict[str, float]:
         return {"run": self._run, **dict(zip(_FIELDS, values, strict=True))}
 
-    def _show_run(self, stage: str, share: float, detail: str) -> None:
+    def _show_run(self, stage: str, fraction: float, detail: str) -> None:
         runs = self._options.n_init
-        share = (self._run - 1 + share) / runs * (_RUNS_SHARE if self._options.local_search else 1)
-        self._progress.show(stage, share, f"run {self._run} of {runs}, {detail}" if runs > 1 else detail)
+        fraction = (self._run - 1 + fraction) / runs * (_RUNS_FRACTION if self._options.local_search else 1)
+        self._progress.show(stage, fraction, f"run {self._run} of {runs}, {detail}" if runs > 1 else detail)

@@ -1,4 +1,4 @@
-"""Centres that the core has prepared, and the queries on them."""
+"""Centres that the core prepares once, so that repeated queries are quick."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Codebook:
         return table.passed_to(self.native.labels, threads)
 
     def nearest(self, table: Table, threads: Threads, n_nearest: int | None = None) -> tuple[Labels, Floats]:
-        """With `n_nearest` the results have so many columns, and without it they are vectors."""
+        """Labels and distances. Both have `n_nearest` columns, or are vectors if that is `None`."""
         distances = self._empty(table, n_nearest or 1)
         labels = table.passed_to(self.native.nearest, threads, distances)
         return (labels[:, 0], distances[:, 0]) if n_nearest is None else (labels, distances)

@@ -1,4 +1,4 @@
-"""Checked rows, and what the core computes from them."""
+"""Converts and checks X once, so that several calls into the core can share that work."""
 
 from __future__ import annotations
 
@@ -15,14 +15,15 @@ from .._input.names import Names, feature_names
 from .._input.table import as_table, as_weights, result_dtype
 from .._types import Floats, Labels, MatrixLike
 from .codebook import Codebook
+from .options import Options
 from .threads import threads
 
 
 class Data:
     """Rows with their weights and metric. Calls on one `Data` share its checks, lengths and encoded rows.
 
-    `for_fit` says that a fit with default options follows, so that the check may encode the rows too.
-    An error counts rows from `first_row`.
+    `for_fit` has the options of the fit that follows, if one does. The core then decides whether to encode
+    the rows while it checks them. Errors count rows from `first_row`.
     """
 
     def __init__(
@@ -32,11 +33,12 @@ class Data:
         metric: str,
         n_threads: int | None,
         *,
-        for_fit: bool = False,
+        for_fit: Options | None = None,
         first_row: int = 0,
     ) -> None:
         X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
-        self._table = table = as_table(X, threads=partial(threads, n_threads))
+        find_threads = partial(threads, n_threads)
+        self._table = table = as_table(X, threads=find_threads)
         self.matrix = matrix = table.matrix
         self.n_samples: int = matrix.shape[0]
         self.n_features: int = matrix.shape[1]
@@ -44,8 +46,9 @@ class Data:
         self.metric = metric
         self.n_threads = n_threads
         mapped = is_mapped(matrix if isinstance(matrix, np.ndarray) else matrix.data)
-        prepare = partial(_native.Data, mapped=mapped, for_fit=for_fit, first_row=first_row)
-        self.native = table.passed_to(prepare, self.weights, metric, partial(threads, n_threads))
+        self.native = table.passed_to(
+            _native.Data, self.weights, metric, find_threads, mapped, for_fit, first_row
+        )
 
     @cached_property
     def names(self) -> Names:
@@ -61,7 +64,7 @@ class Data:
         return np.asarray(taken if isinstance(taken, np.ndarray) else taken.toarray(), result_dtype(taken))
 
     def distances_to(self, codebook: Codebook, labels: Labels) -> NDArray[np.float64]:
-        """From each row to the centre of its label."""
+        """The distance from each row to the centre of its label."""
         distances = np.empty(self.n_samples)
         _native.distances_to_own(self.native, codebook.native, labels, distances)
         return distances

@@ -1,4 +1,4 @@
-"""Checked parameters, in the form that the core takes."""
+"""The estimators' parameters as plain values, which the core reads by their field names."""
 
 from __future__ import annotations
 

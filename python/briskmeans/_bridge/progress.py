@@ -1,4 +1,4 @@
-"""The one progress bar of a call."""
+"""A single progress bar for a whole call, however many stages, runs or fits that call has."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Progress:
     def count(self, stage: str, done: int, total: int, detail: str = "") -> None:
         self.show(stage, done / total, f"{done}/{total}{detail}")
 
-    def show(self, stage: str, share: float, detail: str) -> None:
+    def show(self, stage: str, fraction: float, detail: str) -> None:
         if not self.shown:
             return
         if self._bar is None:
@@ -49,7 +49,7 @@ class Progress:
         bar = self._bar
         bar.set_description_str(stage, refresh=False)
         bar.set_postfix_str(self._title + detail, refresh=False)
-        bar.update(max(int(bar.total * (self._start + self._width * share)) - bar.n, 0))
+        bar.update(max(int(bar.total * (self._start + self._width * fraction)) - bar.n, 0))
         if stage not in self._stages:
             self._stages.add(stage)
             bar.refresh()

@@ -1,4 +1,4 @@
-"""From `random_state` to a `RandomState`, and to draws without replacement."""
+"""Draws random numbers as scikit-learn does, so that the same `random_state` gives the same starts."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _spare_generators: list[np.random.RandomState] = []
 
 
 def as_generator(seed: Seed) -> np.random.RandomState:
-    """scikit-learn's `check_random_state`. A `Generator` lends its bits, and so moves on as it is used."""
+    """scikit-learn's `check_random_state`. A `Generator` is wrapped, so draws advance its state."""
     if isinstance(seed, np.random.Generator):
         return np.random.RandomState(seed.bit_generator)
     generator: np.random.RandomState = check_random_state(seed)
@@ -25,7 +25,7 @@ def as_generator(seed: Seed) -> np.random.RandomState:
 
 
 def as_integer(seed: Seed) -> int:
-    """An integer seed as it is, and for any other one drawn from it: `randint(2**32)`."""
+    """An integer seed unchanged. From any other seed, one draw of `randint(2**32)`."""
     if isinstance(seed, Integral):
         return int(seed)
     return int(as_generator(seed).randint(2**32, dtype=np.uint32))
@@ -33,7 +33,7 @@ def as_integer(seed: Seed) -> int:
 
 @contextmanager
 def borrowed_generator(seed: Seed) -> Iterator[np.random.RandomState]:
-    """`as_generator(seed)`, within the block. A new generator takes longer than a small fit."""
+    """`as_generator(seed)` for the length of the block. Making a generator takes longer than a small fit."""
     if not isinstance(seed, Integral):
         yield as_generator(seed)
         return
@@ -49,10 +49,11 @@ def borrowed_generator(seed: Seed) -> Iterator[np.random.RandomState]:
 
 
 def distinct_draws(random: np.random.RandomState, n: int, size: int) -> NDArray[np.intp]:
-    """`random.permutation(n)[:size]`, from the same random numbers, but in slices. `size` is at least 1.
+    """`random.permutation(n)[:size]`, in slices that Ctrl-C can interrupt. `size` is at least 1.
 
-    NumPy swaps each place i, from the last down, with a place j <= i. So j ends up with what the last such
-    i held at its turn, which that place got in the same way. `source[j]` is that i, or 0 if there is none.
+    NumPy's shuffle goes from i = n - 1 down, and swaps position i with a random position j <= i. This draws
+    the same j for every i >= size, and records in `source[j]` the last i that was swapped with j, or 0 if
+    none was. Position j then holds what that i held before, so following `source` leads to its value.
     """
     size, source = min(size, n), np.empty(n, np.intp)
     # With `np.zeros`, the first scattered write would fault in every page at once.

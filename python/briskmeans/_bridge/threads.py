@@ -1,4 +1,4 @@
-"""How many threads a call may use, and on which cores."""
+"""Finds the threads that a call may use, within the same limits as scikit-learn's OpenMP code."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .. import _native
 
 MOST_THREADS = 1024
 
-#: `threads` for one call. The core asks only if there is work to share.
+#: `threads` with its argument bound. The core calls it only if there is enough work for several threads.
 Threads: TypeAlias = Callable[[], tuple[int, list[int]]]
 
 
@@ -31,7 +31,7 @@ def threads(n_threads: int | None) -> tuple[int, list[int]]:
         runtime, first_place, all_places = binding
         # A runtime that was loaded later saw only the first place, and took that for its limit.
         runtimes = [runtime]
-        # On other cores than these, the caller is where the user has put it since.
+        # If the caller is no longer on the first place, the user has set its affinity, and that stands.
         cores = all_places if os.sched_getaffinity(0) == first_place else cores
     if n_threads is None or n_threads == -1:
         limits = (runtime.num_threads for runtime in runtimes)
@@ -72,7 +72,7 @@ def _places(path: str) -> list[set[int]]:
 
 
 def _default_threads(cores: set[int]) -> int:
-    """Rust weighs the caller's own cores against any quota, so for a moment the caller gets `cores`."""
+    """The core counts the calling thread's cores within any quota, so that thread briefly gets `cores`."""
     if not cores:
         return _native.default_threads()
     own = os.sched_getaffinity(0)

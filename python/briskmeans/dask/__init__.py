@@ -1,4 +1,9 @@
-"""k-means on Dask, with the bits of one machine."""
+"""k-means on Dask arrays and data frames, with the same result, to the bit, as in one process.
+
+The Rust core runs the fit on the client, and this package carries its messages to the workers. A fit loads
+the input's partitions (`_blocks`, `_partitions`), stacks them into shards on the workers (`_placement`,
+`_distribute`, `_shards`), and then sends each worker one message for each pass (`_workers`, `_state`).
+"""
 
 try:
     from ._kmeans import KMeans

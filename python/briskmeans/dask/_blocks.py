@@ -1,4 +1,4 @@
-"""Dask collections, as lazy blocks of whole rows."""
+"""Presents Dask arrays, frames and series alike, as lazy blocks of whole rows, and builds tasks on them."""
 
 from __future__ import annotations
 
@@ -33,9 +33,9 @@ KEY_PREFIX = "briskmeans-"
 
 
 def lazily(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A task with a key of its own. Under `delayed_pure`, Dask would give equal tasks of two fits one key."""
-    # Dask expects tasks of one prefix to take equally long, and moves data to spread the long ones.
-    # A wrapper such as `in_partition` goes by the function that it calls.
+    """`delayed(function)(*arguments)` with a unique key. Under `delayed_pure`, two fits would share keys."""
+    # Dask estimates a task's duration from others with the same key prefix, and moves data to spread the long
+    # ones. So a wrapper such as `in_partition` takes its prefix from the function that it calls.
     purpose = next(
         (argument for argument in arguments[:2] if type(argument) in (FunctionType, MethodType)), function
     )
@@ -44,7 +44,7 @@ def lazily(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def in_partition(number: int | None, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls `function`. Its errors count rows within the partition, so they get the partition's number."""
+    """Calls `function`, and adds the partition's number to its errors, which count rows from 0 there."""
     try:
         return function(*arguments)
     except ValueError as error:
@@ -58,7 +58,7 @@ def for_each(function: Callable[..., Any], parts: Iterable[Any], *shared: Any) -
 
 
 def stacked(parts: list[Any], sizes: Sequence[float], dtype: Any, *width: int) -> Any:
-    """A Dask array of these lazy blocks, with `sizes` rows each. With a `width` it has two dimensions."""
+    """A Dask array of these lazy blocks, with `sizes` rows each. It is 2-D if a `width` is given."""
     name = f"{KEY_PREFIX}{uuid4().hex}"
     layer: dict[Any, str] = {(name, number, *[0] * len(width)): part.key for number, part in enumerate(parts)}
     graph = HighLevelGraph.from_collections(name, layer, parts)
@@ -95,7 +95,7 @@ class Blocks:
     def _of_frame(cls, X: Any) -> Blocks:
         dtypes = [X.dtype] if X.ndim == 1 else list(X.dtypes)
         labels = None if X.ndim == 1 else list(X.columns)
-        # Only a row can show whether a column holds vectors, and the type of unknown categories.
+        # The metadata shows neither whether a column holds vectors, nor the type of unknown categories.
         may_hold_vectors = X.ndim == 1 or (len(dtypes) == 1 and dtypes[0].kind == "O")
         if may_hold_vectors or any(
             dtype == "category" and dtype.categories.dtype.kind == "O" for dtype in dtypes
@@ -113,10 +113,10 @@ class Blocks:
         parts = self.whole.to_delayed()
         return list(parts if is_frame(self.whole) else parts.ravel())
 
-    def own_parts(self) -> tuple[list[Any], list[float]]:
-        """The blocks as the user knows them, and the rows of each, or NaN where Dask does not know."""
+    def unfused_parts(self) -> tuple[list[Any], list[float]]:
+        """One lazy block for each of the user's partitions, and its number of rows, or NaN if unknown."""
         if not is_frame(self.whole):
-            # Optimising would fuse steps into the blocks, which arrays from the same source could not share.
+            # Optimising would fuse earlier tasks into the blocks, and other arrays could then not share them.
             return list(self.whole.to_delayed(optimize_graph=False).ravel()), list(self.whole.chunks[0])
         # Simplifying spares the reading of unused columns, and unlike optimising fuses no partitions.
         simple = self.whole.simplify()
@@ -126,9 +126,10 @@ class Blocks:
     def map_weighted(
         self, function: Callable[[Any, Any], Any], sample_weight: Any
     ) -> tuple[list[Any], list[Any]]:
-        """`function` of each block and its weights, lazily. And any weights that it does not get.
+        """Lazy `function(block, weights)` for each block, and a list of lazy pieces of the weights.
 
-        Both lists must be computed at once, so that what they share is computed once.
+        That list is empty unless the weights are partitioned apart from X, and `function` then gets `None`.
+        Both lists must be computed in one call, so that the tasks which they share run once.
         """
         X, weights = self.whole, inner_array(sample_weight)
         if weights is not None and not (is_dask_collection(weights) and weights.ndim > 0):
@@ -153,7 +154,7 @@ def _of_pair(pair: tuple[Any, Any], function: Callable[[Any, Any], Any]) -> Any:
 
 
 def _describe_first_row(block: Any) -> tuple[int, str, list[str]] | None:
-    """Its number of features, their type, and their names if they have any."""
+    """The number of features, their dtype and any names, from a block's first row. `None` if it is empty."""
     if not len(block):
         return None
     table = as_table(block.iloc[:1])

@@ -1,4 +1,4 @@
-"""The scheduler of `dask.distributed`, whose workers can also be called without a task."""
+"""Adapts `dask.distributed`, where workers have memory limits, can be lost, and can be called directly."""
 
 from __future__ import annotations
 
@@ -21,27 +21,29 @@ from .._input.dask_internals import run_directly, task_state, unspilled_values, 
 from ._blocks import KEY_PREFIX
 from ._placement import ANYWHERE, Address, Capacity
 from ._scheduler import Scheduler
-from ._state import holds
+from ._state import has_value
 
 _LOG = logging.getLogger(__name__)
 
-#: What a worker's interpreter takes with its libraries.
+#: The memory that a worker's interpreter and libraries take before it has any data.
 _INTERPRETER_BYTES = 256 << 20
 #: Dask's default for the fraction of a worker's memory limit from which it spills.
 _DEFAULT_TARGET = 0.6
-#: How often the client looks at the workers while it waits for them.
+#: How often a waiting client checks on the workers.
 _WATCH_SECONDS = 0.5
-#: How often a keep-alive task looks for the fit's end. A worker that closes under the task logs a warning.
+#: How often a keep-alive task checks whether the fit has ended. It must end promptly, because a worker that
+#: closes while a task is running logs a warning.
 _KEEP_ALIVE_SECONDS = 0.01
 _STOPPED = ("closing", "closed", "failed")
 _CLOSING = ("closing_gracefully", *_STOPPED)
 
 
 class Cluster(Scheduler):
-    """Calls and work on the client make no task, so keep-alive tasks show Dask that a fit is running.
+    """A `dask.distributed` cluster, for the length of one fit.
 
-    One waits on the scheduler throughout, and holds off its idle timeout. One more runs on each worker that
-    has rows, so that an adaptive cluster does not retire it.
+    Direct calls and work on the client create no task, so Dask would take the cluster for idle. Keep-alive
+    tasks prevent that. One stays queued on the scheduler, and holds off its idle timeout. Another runs on
+    each worker that has rows, so that an adaptive cluster does not retire that worker.
     """
 
     def __init__(self, client: Any) -> None:
@@ -56,7 +58,7 @@ class Cluster(Scheduler):
         self._watch: Future[None] | None = None
 
     def __enter__(self) -> Cluster:
-        # No worker has this resource. If the task ran, Dask would load fewer partitions on its worker.
+        # No worker has this resource, so the task never runs. If it did, its worker would get fewer rows.
         self._keep_alives[ANYWHERE] = self._submit_keep_alive(None, {f"{KEY_PREFIX}keep-alive": 1})
         return self
 
@@ -70,46 +72,46 @@ class Cluster(Scheduler):
     def cluster(self) -> Cluster:
         return self
 
-    def hold(self, lazy: Sequence[Any]) -> list[Any]:
-        held = list(self._client.persist(list(lazy), optimize_graph=False)) if lazy else []
-        self._futures.update({item.key: futures_of(item)[0] for item in held})
-        return held
+    def persist(self, lazy: Sequence[Any]) -> list[Any]:
+        values = list(self._client.persist(list(lazy), optimize_graph=False)) if lazy else []
+        self._futures.update({item.key: futures_of(item)[0] for item in values})
+        return values
 
-    def wait(self, held: Sequence[Any]) -> None:
-        with _thread_given_up():
-            deque(self._as_computed(held), maxlen=0)
+    def wait(self, values: Sequence[Any]) -> None:
+        with _seceded():
+            deque(self._as_computed(values), maxlen=0)
 
-    def inspect(self, function: Callable[[Any], Any], held: Sequence[Any]) -> list[Any]:
-        """A task for each value would take as long as loading it. So calls do it, before Dask spills any."""
+    def inspect(self, function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+        """Uses direct calls as the values arrive, since a task for each would take as long as loading it."""
         found: dict[str, Any] = {}
         keys, due = [], time.monotonic() + _WATCH_SECONDS
-        with _thread_given_up():
-            for count, key in enumerate(self._as_computed(held), 1):
+        with _seceded():
+            for count, key in enumerate(self._as_computed(values), 1):
                 keys.append(key)
-                if count == len(held) or time.monotonic() > due:
+                if count == len(values) or time.monotonic() > due:
                     for own in self.call(list(self.addresses()), _inspect_in_memory, function, keys) or ():
                         found |= own
                     keys, due = [], time.monotonic() + _WATCH_SECONDS
-        if missed := [item for item in held if item.key not in found]:
+        if missed := [item for item in values if item.key not in found]:
             found |= zip((item.key for item in missed), super().inspect(function, missed), strict=True)
-        return [found[item.key] for item in held]
+        return [found[item.key] for item in values]
 
-    def _as_computed(self, held: Sequence[Any]) -> Iterator[str]:
-        """Their keys. The first error is raised at once."""
-        for future in as_completed([self._futures[item.key] for item in held], loop=self._client.loop):
+    def _as_computed(self, values: Sequence[Any]) -> Iterator[str]:
+        """Yields each value's key once it has been computed. The first error is raised at once."""
+        for future in as_completed([self._futures[item.key] for item in values], loop=self._client.loop):
             if future.status in ("error", "cancelled"):
                 future.result()
             yield future.key
 
     @staticmethod
     def is_wanted(key: str) -> bool:
-        return holds(get_worker(), key)
+        return has_value(get_worker(), key)
 
     def addresses(self) -> set[Address]:
         return set(self._client.nthreads())
 
     def workers(self) -> dict[Address, Capacity]:
-        """Those that are not about to close. If there is none, Dask places the tasks when there is."""
+        """The workers that are not about to close. With none, tasks go to whichever worker joins first."""
         found = self._client.scheduler_info(n_workers=-1)["workers"]
         self.names |= {address: info["name"] for address, info in found.items()}
         for address in self._keep_alives.keys() - found.keys() - {ANYWHERE}:
@@ -117,9 +119,9 @@ class Cluster(Scheduler):
         staying = {address: info for address, info in found.items() if info["status"] not in _CLOSING}
         return {address: _capacity(info) for address, info in staying.items()} or {ANYWHERE: Capacity(1)}
 
-    def holders(self, held: Sequence[Any]) -> list[Sequence[Address]]:
-        found = self._client.who_has([self._futures[item.key] for item in held])
-        return [found.get(item.key, ()) for item in held]
+    def holders(self, values: Sequence[Any]) -> list[Sequence[Address]]:
+        found = self._client.who_has([self._futures[item.key] for item in values])
+        return [found.get(item.key, ()) for item in values]
 
     def on(self, address: Address) -> AbstractContextManager[Any]:
         if address is ANYWHERE:
@@ -146,14 +148,13 @@ class Cluster(Scheduler):
             key = f"{KEY_PREFIX}keep-alive-{uuid4().hex}"
             return self._client.submit(_run_until_released, key=key, workers=workers)
 
-    def has(self, held: Sequence[Any]) -> bool:
-        """Whether these have been computed."""
-        return all(self._futures[item.key].done() for item in held)
+    def are_done(self, values: Sequence[Any]) -> bool:
+        return all(self._futures[item.key].done() for item in values)
 
     def call(
         self, addresses: list[Address], function: Callable[..., Any], *arguments: Any
     ) -> list[Any] | None:
-        """The result of `function` on each of these workers, without a task. `None` unless all give one."""
+        """Runs `function` on these workers without a task. `None` if any of them fails or returns `None`."""
         results: list[Any] | None = self._client.sync(self._call, addresses, function, arguments)
         return results
 
@@ -167,7 +168,7 @@ class Cluster(Scheduler):
         finally:
             calls.cancel()
         if calls.exception():
-            # An error of the fit's own comes up again in the tasks that follow.
+            # The caller falls back to tasks, which raise the error again if it was the fit's own.
             _LOG.debug("A call of the workers failed.", exc_info=calls.exception())
             return None
         return None if None in calls.result() else calls.result()
@@ -180,7 +181,7 @@ class Cluster(Scheduler):
         return await asyncio.gather(*(run_directly(client, own, function, arguments) for own in addresses))
 
 
-def _thread_given_up() -> AbstractContextManager[Any]:
+def _seceded() -> AbstractContextManager[Any]:
     """A fit that is itself a task must free its thread while it waits for others, as `compute` does."""
     try:
         get_worker()
@@ -190,7 +191,7 @@ def _thread_given_up() -> AbstractContextManager[Any]:
 
 
 def _run_until_released() -> None:
-    """A keep-alive task. It gives up its thread's slot, and so delays no other task."""
+    """A keep-alive task. It secedes from the worker's thread pool, and so delays no other task."""
     worker = get_worker()
     key = str(worker.get_current_task())
     secede()
@@ -210,5 +211,5 @@ def _capacity(info: dict[str, Any]) -> Capacity:
     limit, target = info["memory_limit"], dask.config.get("distributed.worker.memory.target")
     if not limit:
         return Capacity(info["nthreads"])
-    room = max((target or _DEFAULT_TARGET) * limit - _INTERPRETER_BYTES, limit / 8)
-    return Capacity(info["nthreads"], int(room), may_spill=bool(target))
+    usable = max((target or _DEFAULT_TARGET) * limit - _INTERPRETER_BYTES, limit / 8)
+    return Capacity(info["nthreads"], int(usable), may_spill=bool(target))

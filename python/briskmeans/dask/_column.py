@@ -1,4 +1,4 @@
-"""Lazy results with one value for each row, and how they join a frame."""
+"""Keeps lazy labels on the right rows when the user assigns them to a frame, which Dask alone does not."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from .._input.pairing import REMEDY, is_frame, is_one_expression, map_together, 
 class Column(da.Array):
     """A lazy array with one value for each row of X, which `frame.assign` puts on the right rows or refuses.
 
-    Dask joins a plain array by position, to partitions that its optimiser may have moved or fused. But it
-    calls a callable, and this one gives the same values as a series of the frame's own expression.
+    Dask joins a plain array by position, to partitions that its optimiser may have moved or fused. But if
+    the argument of `assign` is callable, Dask calls it with the frame. So this array is callable, and
+    returns its values as a series that is part of the frame's own expression.
     """
 
     #: The same values as a Dask series, if X is a frame.
@@ -51,7 +52,7 @@ _OTHER_ROWS = (
 
 
 def _on_index(index: Any, series: Any) -> Any:
-    """A partition's values on its frame's index, since X may have been given another."""
+    """One partition's values with the frame's index, since X may have been given a different one."""
     if index.equals(series.index):
         return series
     if len(index) != len(series) or (index.isin(series.index).all() and series.index.isin(index).all()):

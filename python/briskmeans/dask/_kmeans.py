@@ -1,4 +1,4 @@
-"""The estimator."""
+"""The Dask estimator. It has the parameters of `briskmeans.KMeans`, and replaces how rows are read."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ if TYPE_CHECKING:
 class KMeans(_kmeans.KMeans):
     """`briskmeans.KMeans` for Dask arrays and data frames. From the same start it gives the same bits.
 
-    It has the same parameters and attributes, but for these:
+    It has the same parameters and attributes, except for these:
 
     - `init` is "k-means||" by default. It also takes "hierarchical" and "random".
     - `center="median"` and `local_search` cannot be distributed.
-    - `n_threads` is the threads for each of a worker's own. None is 1.
+    - A worker fits on `n_threads` threads for each thread that Dask gave it. None is 1.
     - `max_memory` is the budget of one partition.
     - `labels_`, `predict`, `nearest` and `transform` give lazy Dask arrays. A pickle leaves `labels_` out.
     - `frame.assign(label=model.labels_)` puts the labels on the frame that `X` came from. After a shuffle
@@ -71,6 +71,7 @@ class KMeans(_kmeans.KMeans):
     def fit(self, X: MatrixLike, y: object = None, sample_weight: Any = None) -> Self:
         """Find the centres. The workers hold the partitions, in memory or on disk, until the fit ends."""
         options = self._options()
+        # These need random access to all rows. The core would refuse them only after X has been loaded.
         if self.center == "median":
             raise ValueError("center='median' cannot be distributed: the medians of partitions do not merge.")
         if isinstance(self.init, str) and self.init in ("k-means++", "optimal"):
@@ -130,18 +131,14 @@ class KMeans(_kmeans.KMeans):
 
     def _fit_on(self, scheduler: Scheduler, blocks: Blocks, sample_weight: Any, options: Options) -> Any:
         """The core's report of the fit."""
-        start_rows = StartRows(blocks.whole, blocks.n_features, feature_names(blocks.labels))
-        with fit_callbacks(self, start_rows, options, self.callback) as callbacks:
-            fitted = Workers(scheduler, load(scheduler, blocks, sample_weight), blocks, self._task_threads())
-            # All rows, if those that are fitted are only a sample.
-            whole = None
-            if options.max_samples is not None and options.max_samples < fitted.n_rows:
-                labelled = fitted.begin(options._replace(algorithm="lloyd", max_memory=None), cached=False)
-                if (plan := _native.plan_sample(labelled, options, callbacks)) is not None:
-                    whole, fitted = labelled, fitted.sampled(*plan)
-                    start_rows.matrix = fitted.as_array() if callable(self.init) else None
-            rows = fitted.begin(options)
-            return _native.fit_remote(rows, whole, options, callbacks, partial(threads, None))
+        rows = StartRows(blocks.whole, blocks.n_features, feature_names(blocks.labels))
+        with fit_callbacks(self, rows, options, self.callback) as callbacks:
+            init_rows, n_threads = rows if callable(self.init) else None, self._task_threads()
+            # No variable refers to the loaded partitions, so Dask frees them once they are in shards.
+            workers = Workers(
+                scheduler, load(scheduler, blocks, sample_weight), blocks, options, n_threads, init_rows
+            )
+            return _native.fit_remote(workers, options, callbacks, partial(threads, None))
 
     def _renumbered_labels(self, numbers: Labels) -> Any:
         return renumbered(self.labels_, numbers)

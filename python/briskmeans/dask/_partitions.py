@@ -1,4 +1,4 @@
-"""From lazy blocks and weights to partitions that Dask holds, each as a shard of its own."""
+"""Computes X and its weights once, and keeps each partition on the cluster as a shard of its own."""
 
 from __future__ import annotations
 
@@ -19,37 +19,39 @@ from ._scheduler import Scheduler
 from ._shards import Shard
 
 
-class Held(NamedTuple):
-    """A `Shard` that Dask holds, and what is in it."""
+class PersistedShard(NamedTuple):
+    """The client's handle on a `Shard`, with a description of its partitions."""
 
     value: Any
     partitions: tuple[Partition, ...]
 
 
-def load(scheduler: Scheduler, blocks: Blocks, sample_weight: Any) -> list[Held]:
-    """The partitions that have rows."""
+def load(scheduler: Scheduler, blocks: Blocks, sample_weight: Any) -> list[PersistedShard]:
+    """One shard for each partition that has rows."""
     shards, pieces = blocks.map_weighted(Shard.of_block, sample_weight)
-    held = scheduler.hold([*shards, *for_each(as_vector, pieces, "sample_weight")])
-    shards, pieces = held[: len(shards)], held[len(shards) :]
+    values = scheduler.persist([*shards, *for_each(as_vector, pieces, "sample_weight")])
+    shards, pieces = values[: len(shards)], values[len(shards) :]
     described = scheduler.inspect(_describe, shards)
     piece_starts = np.cumsum([0, *scheduler.inspect(len, pieces)])
     starts = list(accumulate((n_rows for n_rows, _, _ in described), initial=0))
     if starts[-1] == 0:
         raise ValueError(f"X is empty: it has 0 sample(s) and {blocks.n_features} feature(s).")
     partitions = [Partition(start, *facts) for start, facts in zip(starts, described, strict=False)]
-    loaded = [Held(shard, (own,)) for shard, own in zip(shards, partitions, strict=True) if own.n_rows]
+    loaded = [
+        PersistedShard(shard, (own,)) for shard, own in zip(shards, partitions, strict=True) if own.n_rows
+    ]
     if not pieces:
         return loaded
     if piece_starts[-1] != starts[-1]:
         raise ValueError(f"sample_weight.shape == ({piece_starts[-1]},), expected ({starts[-1]},)!")
-    weighted = scheduler.hold([_weighted(item, pieces, piece_starts) for item in loaded])
+    weighted = scheduler.persist([_weighted(item, pieces, piece_starts) for item in loaded])
     scheduler.wait(weighted)
     return [item._replace(value=value) for item, value in zip(loaded, weighted, strict=True)]
 
 
 def inertia(
     scheduler: Scheduler,
-    loaded: list[Held],
+    loaded: list[PersistedShard],
     labels: list[Any] | None,
     centers: Floats,
     metric: str,
@@ -73,7 +75,7 @@ def _inertia(
 
 
 def _describe(shard: Shard) -> tuple[int, int, str]:
-    """The fields of a `Partition` after its first row."""
+    """The `n_rows`, `n_bytes` and `kind` of a `Partition`."""
     kinds = [
         f"{matrix.dtype} {'dense' if isinstance(matrix, np.ndarray) else 'sparse'}"
         for matrix, _ in shard.partitions()
@@ -81,15 +83,15 @@ def _describe(shard: Shard) -> tuple[int, int, str]:
     return sum(shard.sizes), shard.__sizeof__(), "".join(kinds)
 
 
-def _weighted(item: Held, pieces: list[Any], piece_starts: NDArray[Any]) -> Any:
-    """A partition with its own weights."""
+def _weighted(item: PersistedShard, pieces: list[Any], piece_starts: NDArray[Any]) -> Any:
+    """The task that adds its weights to a partition, from those `pieces` that overlap it."""
     start, n_rows = item.partitions[0][:2]
     first, stop = piece_starts.searchsorted(start, "right") - 1, piece_starts.searchsorted(start + n_rows)
     return lazily(_with_weights, item.value, int(start - piece_starts[first]), *pieces[first:stop])
 
 
 def _with_weights(shard: Shard, skipped: int, *pieces: NDArray[Any]) -> Shard:
-    """The same rows, with the weights that follow the first `skipped` of some consecutive `pieces`."""
+    """The same rows, with their weights: those of the joined `pieces`, from the index `skipped` on."""
     ((matrix, _),) = shard.partitions()
     end = skipped + matrix.shape[0]
     spans = pairwise(accumulate(map(len, pieces), initial=0))

@@ -1,9 +1,10 @@
-"""Labels and distances for given centres, as lazy arrays."""
+"""Builds the lazy arrays of `predict`, `nearest` and `transform`. Each block is answered on its own."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import getitem
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,7 +19,7 @@ from .._types import Floats, Labels
 from ._blocks import Blocks, in_partition, lazily, stacked
 from ._column import Column
 
-_UNPLACED = (
+_UNORDERED = (
     "Dask cannot promise these results in the order of X's rows, which were shuffled, merged or sampled. "
     f"Labels can still join the frame that X came from: frame.assign(label=labels). Or: {REMEDY}"
 )
@@ -26,7 +27,7 @@ _UNPLACED = (
 
 @dataclass(frozen=True)
 class _Model:
-    """What a worker needs to answer for a block."""
+    """The centres as they travel to a worker, which prepares them on first use."""
 
     centers: Floats
     metric: str
@@ -54,18 +55,20 @@ class _Model:
 
 
 class Queries:
+    """The lazy results for some blocks and centres."""
+
     def __init__(self, blocks: Blocks, centers: Floats, metric: str, n_threads: int) -> None:
         self._blocks = blocks
         self._model = _Model(centers.copy(), metric, n_threads)
         self._dtype = np.promote_types(blocks.dtype, centers.dtype)
-        self._parts, self._sizes = blocks.own_parts()
+        self._parts, self._sizes = blocks.unfused_parts()
 
     def labels(self) -> Any:
         return self._column(self._results("labels", self._parts), np.int32, "labels", None)
 
     def nearest(self, n_nearest: int | None) -> tuple[Any, Any]:
         pairs = self._results("nearest", self._parts, n_nearest)
-        labels, distances = ([lazily(_item, pair, index) for pair in pairs] for index in (0, 1))
+        labels, distances = ([lazily(getitem, pair, index) for pair in pairs] for index in (0, 1))
         if n_nearest is not None:
             return self._table(labels, np.int32, n_nearest), self._table(distances, self._dtype, n_nearest)
         return self._column(labels, np.int32, "labels", None), self._column(
@@ -80,7 +83,7 @@ class Queries:
         return self._results("inertia", self._blocks.parts())
 
     @cached_property
-    def _unplaced(self) -> bool:
+    def _is_unordered(self) -> bool:
         return bool(shuffles(self._blocks.whole))
 
     def _results(self, method: str, parts: list[Any], n_nearest: int | None = None) -> list[Any]:
@@ -92,13 +95,15 @@ class Queries:
         ]
 
     def _table(self, results: list[Any], dtype: Any, width: int) -> Any:
-        if self._unplaced:
-            raise ValueError(_UNPLACED)
+        if self._is_unordered:
+            raise ValueError(_UNORDERED)
         return stacked(results, self._sizes, dtype, width)
 
     def _column(self, results: list[Any], dtype: Any, method: str, index: int | None) -> Any:
-        """One value for each row. Where their order is open, they can only be joined to the rows' frame."""
-        array = stacked([lazily(_refuse) for _ in results] if self._unplaced else results, self._sizes, dtype)
+        """One value for each row. After a shuffle they have no order, and can only join X's frame."""
+        array = stacked(
+            [lazily(_refuse) for _ in results] if self._is_unordered else results, self._sizes, dtype
+        )
         frame = self._blocks.whole
         if not is_frame(frame):
             return Column.of(array, None)
@@ -121,14 +126,10 @@ def _renumbered_series(labels: Any, numbers: Labels) -> Any:
     return pd.Series(numbers[labels.to_numpy()], labels.index)
 
 
-def _item(pair: tuple[Any, Any], index: int) -> Any:
-    return pair[index]
-
-
 def _series(model: _Model, method: str, index: int | None, dtype: Any, block: Any) -> Any:
     result = in_partition(None, model.call, method, block)
     return pd.Series(result if index is None else result[index], block.index, dtype)
 
 
 def _refuse() -> NoReturn:
-    raise ValueError(_UNPLACED)
+    raise ValueError(_UNORDERED)

@@ -1,4 +1,4 @@
-"""The little that a fit asks of a scheduler."""
+"""The operations that a fit needs from Dask, so that the rest is the same on a cluster and without one."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Scheduler:
-    """A local one. Each of its threads or processes counts as a worker."""
+    """A local scheduler, each of whose threads or processes counts as a worker. `Cluster` extends it."""
 
     #: Whether the user's annotations limit the workers that tasks may run on.
     is_restricted = False
@@ -32,31 +32,31 @@ class Scheduler:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Lets go of all that is held, even if a traceback still refers to it."""
+        """Ends the fit's work. A cluster also frees its values, even if a traceback still refers to them."""
         self._closed = True
 
     @property
     def cluster(self) -> Cluster | None:
-        """Itself, if its workers can be called, and have memory of their own to account for."""
+        """`self` if this is a `Cluster`. Unlike `isinstance`, this needs no import of `distributed`."""
         return None
 
-    def hold(self, lazy: Sequence[Any]) -> list[Any]:
-        """Starts to compute these. Their values stay for as long as the results are referred to."""
+    def persist(self, lazy: Sequence[Any]) -> list[Any]:
+        """Starts to compute these. Dask keeps each value for as long as the returned handle lives."""
         # The blocks have been optimised already.
         return list(persist(*lazy, optimize_graph=False))
 
     def compute(self, lazy: Sequence[Any]) -> list[Any]:
         return list(compute(*lazy, optimize_graph=False))
 
-    def wait(self, held: Sequence[Any]) -> None:
+    def wait(self, values: Sequence[Any]) -> None:
         """Returns once these have been computed."""
 
-    def inspect(self, function: Callable[[Any], Any], held: Sequence[Any]) -> list[Any]:
-        """A quick function of each value."""
-        return self.compute([lazily(function, item) for item in held])
+    def inspect(self, function: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+        """`function(value)` for each persisted value. The function must be quick."""
+        return self.compute([lazily(function, item) for item in values])
 
     def is_wanted(self, key: str) -> bool:
-        """Whether a task's work on the value with this key is still of use. Tasks call it."""
+        """Whether the fit still needs the value with this key. Tasks call it, so that they can stop early."""
         return not self._closed
 
     def addresses(self) -> set[Address]:
@@ -65,10 +65,10 @@ class Scheduler:
     def workers(self) -> dict[Address, Capacity]:
         return dict.fromkeys(range(self._count), Capacity(1))
 
-    def holders(self, held: Sequence[Any]) -> list[Sequence[Address]]:
+    def holders(self, values: Sequence[Any]) -> list[Sequence[Address]]:
         """The workers that have each value."""
-        return [()] * len(held)
+        return [()] * len(values)
 
     def on(self, address: Address) -> AbstractContextManager[Any]:
-        """The tasks that are made within it run on this worker, for as long as that lives."""
+        """A context whose tasks run on this worker, or on another if this one is lost."""
         return nullcontext()

@@ -1,4 +1,4 @@
-"""The rows that a worker holds: some partitions, which the core reads as one matrix."""
+"""Stacks a worker's partitions into shards, so that the cost of a pass does not grow with their number."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ from ._placement import Partition
 
 #: A partition's matrix and its weights.
 Rows = tuple[Any, NDArray[np.float64] | None]
-#: What is wrong with a shard: the row, the column if there is one, and the message.
-Fault = tuple[int, int | None, str]
+#: An error in a shard: the number of the row, the column if there is one, and the message.
+BadRow = tuple[int, int | None, str]
 
 _WORK_DIRS: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -38,23 +38,25 @@ class FitEndedError(Exception):
 
 class FitSettings(NamedTuple):
     options: Options
-    #: Rows that are labelled only once need no encoded copy.
+    #: Whether the workers keep encoded rows and bounds. Rows that are labelled only once need neither.
     cached: bool
-    #: Whether the fit still holds the shard with a key. It lets go when it fails or is interrupted.
+    #: Whether the fit still needs the shard with a given key, which is false after an error or an interrupt.
     is_wanted: Callable[[str], bool]
 
 
 class ShardLayout:
-    """What the client tells a worker about one of its shards. Dask would search a tuple for keys."""
+    """What the client tells a worker about a shard. It is no tuple, since Dask would resolve `key` in one."""
 
     def __init__(
-        self, key: str, partitions: Sequence[Partition], room_per_row: float | None, n_threads: int
+        self, key: str, partitions: Sequence[Partition], cache_bytes_per_row: float | None, n_threads: int
     ) -> None:
         self.key = key
         self.spans = [(partition.first_row, partition.n_rows) for partition in partitions]
         #: The bytes that the worker's memory limit leaves for this shard's caches.
-        self.room = (
-            None if room_per_row is None else int(room_per_row * sum(n_rows for _, n_rows in self.spans))
+        self.cache_limit = (
+            None
+            if cache_bytes_per_row is None
+            else int(cache_bytes_per_row * sum(n_rows for _, n_rows in self.spans))
         )
         self.n_threads = n_threads
 
@@ -68,13 +70,13 @@ class OpenShard(NamedTuple):
     #: The first row and the number of rows of each partition.
     spans: list[tuple[int, int]]
     options: Options
-    room: int | None
+    cache_limit: int | None
     threads: Threads
     check_wanted: Callable[[], None]
 
 
 class Shard:
-    """Partitions of one type, in the order of their rows. It never changes, so Dask may spill or move it.
+    """Partitions that the core reads as one matrix. A shard never changes, so Dask may spill or move it.
 
     In memory it refers to the partitions' own arrays. With a `folder` it writes them to one file there, which
     is mapped only during a call. So a pass reads no more of it than the pages of the rows that it needs.
@@ -95,14 +97,14 @@ class Shard:
 
     @classmethod
     def joined(cls, picks: NDArray[np.intp], to_disk: bool, *shards: Shard) -> Shard:
-        """Each of the `picks` names one of the `shards`, and one of its partitions."""
+        """A new shard. Each of `picks` is an index into `shards`, and that of a partition within it."""
         partitions = [list(shard.partitions()) for shard in shards]
         return cls(
             [partitions[shard][index] for shard, index in picks], _scratch_space() if to_disk else None
         )
 
     def partitions(self, first: int = 0) -> Iterator[Rows]:
-        """Those from the index `first` on. Each sparse one is copied out of the file, if there is one."""
+        """The partitions from the index `first` on. Sparse ones that are in a file are copied out of it."""
         matrices, weights = self._load()
         spans = pairwise(accumulate(self.sizes, initial=0))
         for index, (start, end) in islice(enumerate(spans), first, None):
@@ -111,7 +113,7 @@ class Shard:
 
     def open(self, layout: ShardLayout, settings: FitSettings) -> OpenShard:
         matrices, weights = self._load()
-        options, room = settings.options, layout.room if settings.cached else 0
+        options, cache_limit = settings.options, layout.cache_limit if settings.cached else 0
         if options.max_memory is not None:
             options = options._replace(max_memory=min(options.max_memory * len(self.sizes), sys.maxsize))
         borrowed = [Table(matrix).borrowed() for matrix in matrices]
@@ -122,11 +124,11 @@ class Shard:
                 raise FitEndedError
 
         return OpenShard(
-            borrowed, weights, self._mapped, layout.spans, options, room, find_threads, check_wanted
+            borrowed, weights, self._mapped, layout.spans, options, cache_limit, find_threads, check_wanted
         )
 
-    def stats(self, layout: ShardLayout, settings: FitSettings) -> bytes | Fault:
-        """The statistics of the rows, or their first fault."""
+    def stats(self, layout: ShardLayout, settings: FitSettings) -> bytes | BadRow:
+        """The serialised statistics of the rows, or else the first error in them."""
         try:
             return _native.shard_stats(self.open(layout, settings))
         except ValueError as error:
@@ -156,7 +158,8 @@ class Shard:
         # Dask may leave the arrays unaligned.
         matrices = [as_table(matrix).matrix for matrix in matrices]
         weights = as_weights(weights, sum(self.sizes))
-        # Another machine has no such folder. It asked for the rows to join them, and then stores them itself.
+        # On another machine the folder does not exist. The shard is there only as an input of `joined`, which
+        # writes its own file.
         self._store(matrices, weights, folder if folder and folder.is_dir() else None)
 
     def _store(self, matrices: list[Any], weights: NDArray[np.float64] | None, folder: str | None) -> None:
@@ -190,14 +193,14 @@ def _joined(arrays: list[Any]) -> Any:
 
 
 def _scratch_space() -> str:
-    """Where this worker has its local directory. A shard may outlive that, if the worker retires."""
+    """The parent of the worker's local directory, since a shard may outlive a worker that retires."""
     from distributed import get_worker
 
     return str(Path(get_worker().local_directory).parent)
 
 
 def _work_dir(scratch_space: str) -> Any:
-    """This process's directory for shards. It goes with the last of them, or Dask purges it after a crash."""
+    """This process's directory for shards. It is removed with the last one, or by Dask after a crash."""
     work_dir = _WORK_DIRS.get(scratch_space) or new_work_dir(scratch_space, "briskmeans-")
     _WORK_DIRS[scratch_space] = work_dir
     return work_dir

@@ -1,6 +1,6 @@
-"""What a worker keeps between passes, and how it answers the client.
+"""Keeps a worker's caches between passes, as a value that Dask can measure, spill and free.
 
-A client may refuse pickles. So all that goes to it is made of numbers, text, bytes and tuples of them.
+A client may refuse pickles, so everything that goes back to it is numbers, text, bytes or tuples of these.
 """
 
 from __future__ import annotations
@@ -8,52 +8,56 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from .. import _native
 from .._input.dask_internals import task_state
-from ._shards import Fault, FitEndedError, FitSettings, Shard, ShardLayout
+from ._shards import BadRow, FitEndedError, FitSettings, Shard, ShardLayout
 
-#: Dask is told the caches' size anew once it is off by both this fraction and this number of bytes.
+#: The caches' size is reported to Dask again once it has changed by both this fraction and this many bytes.
 _TOLERATED_FRACTION, _TOLERATED_BYTES = 0.1, 1 << 20
 
 
 class Answer(NamedTuple):
-    """That of one worker, or of several merged."""
+    """The answer of one worker to a message, or the merged answers of several."""
 
-    #: It is empty if a worker without caches was not sent the statistics from which it makes them.
+    #: The core's reply. It is empty if a worker had no caches, and was not sent the statistics to make them.
     reply: bytes
-    #: Whether Dask has a wrong size for a worker's state.
-    misreported: bool
+    #: Whether the size that Dask knows for a worker's state is out of date.
+    size_is_stale: bool
     #: Whether a worker had no caches when the message came.
     lacked_caches: bool
 
 
 def merged_answers(*answers: tuple[bytes, bool, bool]) -> tuple[bytes, bool, bool]:
-    replies, misreported, lacked_caches = zip(*answers, strict=True)
-    return _native.merge_replies(replies) if all(replies) else b"", any(misreported), any(lacked_caches)
+    replies, size_is_stale, lacked_caches = zip(*answers, strict=True)
+    return _native.merge_replies(replies) if all(replies) else b"", any(size_is_stale), any(lacked_caches)
 
 
-def merged_stats(*parts: Any) -> bytes | Fault:
-    """Faults are returned and not raised, so that the one in the first row is reported."""
-    faults: list[Any] = [part for part in parts if isinstance(part, tuple | list)]
-    return min(faults, key=lambda fault: fault[0]) if faults else _native.merge_stats(parts)
+def merged_stats(*parts: Any) -> bytes | BadRow:
+    """Errors are returned and not raised, so that the one in the first bad row can be chosen."""
+    bad_rows: list[Any] = [part for part in parts if isinstance(part, tuple | list)]
+    return min(bad_rows, key=lambda bad_row: bad_row[0]) if bad_rows else _native.merge_stats(parts)
 
 
+@dataclass
 class Caches:
     """The centres, sums, encoded rows and bounds of one worker."""
 
-    def __init__(self) -> None:
-        self.native: _native.Worker | None = None
-        #: The settings and shards that `native` has seen.
-        self.made_for: object = None
-        self.n_bytes = self.reported_bytes = 0
+    native: _native.Worker | None = None
+    #: The settings and the shards for which `native` was made.
+    made_for: object = None
+    n_bytes: int = 0
+    reported_bytes: int = 0
 
 
 class WorkerState:
-    """A value of Dask's, so its caches go when it is spilled or moved, when its worker dies, and when the fit
-    lets go of it. The next message rebuilds them.
+    """The Dask value that owns a worker's caches.
+
+    Pickling leaves the caches out, so they are freed when Dask spills or moves the value. The next message
+    rebuilds them.
     """
 
     def __init__(
@@ -74,7 +78,7 @@ class WorkerState:
         self.caches.reported_bytes = self.caches.n_bytes if counted else 0
         return WorkerState(self.layouts, self.caches, self.caches.reported_bytes)
 
-    def stats(self, settings: FitSettings, *shards: Shard) -> bytes | Fault:
+    def stats(self, settings: FitSettings, *shards: Shard) -> bytes | BadRow:
         pairs = zip(shards, self.layouts, strict=True)
         return merged_stats(*(shard.stats(layout, settings) for shard, layout in pairs))
 
@@ -96,8 +100,8 @@ class WorkerState:
         return reply, abs(caches.n_bytes - caches.reported_bytes) > tolerated, lacked_caches
 
 
-def holds(worker: Any, key: str) -> bool:
-    """Whether a worker has a value, in memory or spilled. Any thread may ask."""
+def has_value(worker: Any, key: str) -> bool:
+    """Whether a worker has a value, in memory or spilled. It is safe to call from any thread."""
     return task_state(worker, key) == "memory"
 
 
@@ -114,14 +118,14 @@ async def without_a_task(
     *arguments: Any,
     dask_worker: Any,
 ) -> Any:
-    """Calls a method of this worker's state. `None` if that or a shard is gone.
+    """Calls a method of this worker's state. `None` if the state or one of its shards is gone.
 
     `state_keys` has, under each worker's name, the keys that its state may have.
     """
-    held = dask_worker.data
-    state = next((held[key] for key in state_keys.get(dask_worker.name, ()) if key in held), None)
-    if state is None or not all(layout.key in held for layout in state.layouts):
+    values = dask_worker.data
+    state = next((values[key] for key in state_keys.get(dask_worker.name, ()) if key in values), None)
+    if state is None or not all(layout.key in values for layout in state.layouts):
         return None
-    settings = settings._replace(is_wanted=partial(holds, dask_worker))
-    shards = [held[layout.key] for layout in state.layouts]
+    settings = settings._replace(is_wanted=partial(has_value, dask_worker))
+    shards = [values[layout.key] for layout in state.layouts]
     return await asyncio.to_thread(while_wanted, method, state, settings, *arguments, *shards)

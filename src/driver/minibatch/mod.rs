@@ -21,10 +21,11 @@ use crate::base::error::{Result, require};
 use crate::data::centers::Centers;
 use crate::exec::callbacks::Callbacks;
 use crate::query::labelling::{Labelling, count_occupied, label_and_score};
-use crate::source::local::{LocalSource, Location};
-use crate::source::prepared::PreparedData;
+use crate::source::local::LocalSource;
+use crate::source::view::ViewStats;
 
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]
 pub(crate) struct MiniBatchOptions {
     pub n_clusters: usize,
     pub n_init: usize,
@@ -85,7 +86,7 @@ pub(crate) fn start_stream(
         StreamState::new(start, stats.float32)
     };
     match sample {
-        Some(sample) => source.with_view(&sample, pick),
+        Some(sample) => source.as_parent().with_view(rows.view(&sample), ViewStats::Own, exec, pick),
         None => pick(source),
     }
 }
@@ -101,41 +102,42 @@ pub(crate) fn fit_batches(
     let LocalSource { rows, stats, exec, .. } = *source;
     check_seeding(stats, options.n_clusters)?;
     let sample = draw_sample(&rows, options.sample_size(rows.len()), callbacks, exec)?;
-    let mut prepared = PreparedData::new(&rows.view(&sample), None, exec)?;
-    let mut validation = prepared.source(rows.view(&sample), Location::Memory, source.options, exec);
-    let mut sample_labels = zeros(validation.rows.len())?;
+    source.as_parent().with_view(rows.view(&sample), ViewStats::Own, exec, |validation| {
+        let mut sample_labels = zeros(validation.rows.len())?;
 
-    let mut best = None;
-    for _ in 0..options.n_init {
-        let state = start_stream(source, options, starts, callbacks)?;
-        let inertia = label_and_score(&mut validation, &state.centers, &mut sample_labels)?;
-        if best.as_ref().is_none_or(|&(_, lowest)| inertia < lowest) {
-            best = Some((state, inertia));
+        let mut best = None;
+        for _ in 0..options.n_init {
+            let state = start_stream(source, options, starts, callbacks)?;
+            let inertia = label_and_score(validation, &state.centers, &mut sample_labels)?;
+            if best.as_ref().is_none_or(|&(_, lowest)| inertia < lowest) {
+                best = Some((state, inertia));
+            }
         }
-    }
-    let (mut state, _) = best.expect("there is at least one start");
-    let batch_size = options.batch_size.min(rows.len());
-    let (n_steps, mean_cost) = take_steps(source, &mut state, options, batch_size, callbacks)?;
-    // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit` adds
-    // to them.
-    let total_weight = stats.total_weight.to_f64();
-    state.counts.iter_mut().for_each(|count| *count *= total_weight / rows.len() as f64);
+        let (mut state, _) = best.expect("there is at least one start");
+        let batch_size = options.batch_size.min(rows.len());
+        let (n_steps, mean_cost) = take_steps(source, &mut state, options, batch_size, callbacks)?;
+        // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit` adds
+        // to them.
+        let total_weight = stats.total_weight.to_f64();
+        state.counts.iter_mut().for_each(|count| *count *= total_weight / rows.len() as f64);
 
-    let centers = &state.centers;
-    let (inertia, occupied) = match labels {
-        Some(labels) => {
-            (label_and_score(source, centers, labels)?, count_occupied(&rows, labels, centers.len(), exec)?)
-        }
-        None => {
-            // Usually the sample already has a row in every cluster, and the other rows need not be read.
-            let in_sample = count_occupied_by(&mut validation, centers)?;
-            let occupied =
-                if in_sample == centers.len() { in_sample } else { count_occupied_by(source, centers)? };
-            (mean_cost * total_weight, occupied)
-        }
-    };
-    let n_iter = n_steps.saturating_mul(batch_size).div_ceil(rows.len());
-    Ok(MiniBatchOutcome { state, n_steps, n_iter, inertia, occupied })
+        let centers = &state.centers;
+        let (inertia, occupied) = match labels {
+            Some(labels) => (
+                label_and_score(source, centers, labels)?,
+                count_occupied(&rows, labels, centers.len(), exec)?,
+            ),
+            None => {
+                // Usually the sample already has a row in every cluster, and the other rows need not be read.
+                let in_sample = count_occupied_by(validation, centers)?;
+                let occupied =
+                    if in_sample == centers.len() { in_sample } else { count_occupied_by(source, centers)? };
+                (mean_cost * total_weight, occupied)
+            }
+        };
+        let n_iter = n_steps.saturating_mul(batch_size).div_ceil(rows.len());
+        Ok(MiniBatchOutcome { state, n_steps, n_iter, inertia, occupied })
+    })
 }
 
 fn count_occupied_by(source: &mut LocalSource, centers: &Centers) -> Result<usize> {

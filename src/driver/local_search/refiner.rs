@@ -1,7 +1,7 @@
-//! The few passes after a move, and the inertia at which they end.
+//! Evaluates a move of local search by a few passes, since a full run for each move would cost too much.
 //!
-//! The first passes *overshoot*: each centre goes nearly twice as far as to its mean (Jancey, 1966). That settles
-//! in fewer passes, and rolls over the shallowest optima.
+//! All but the last pass *overshoot*: each centre goes nearly twice as far as to its mean (Jancey, 1966). That
+//! converges in fewer passes, and skips the shallowest local optima.
 
 use std::sync::Arc;
 
@@ -11,17 +11,18 @@ use crate::base::history::{PassRecord, StopReason};
 use crate::base::random::CounterRandom;
 use crate::data::centers::{Centers, round_to_dtype};
 use crate::driver::refine::{Passes, RefineOptions, resume_passes};
+use crate::exec::executor::Executor;
 use crate::kernel::float64;
 use crate::metric::Metric;
-use crate::source::local::LocalSource;
-use crate::source::protocol::Source;
+use crate::source::protocol::RandomAccess;
 
-/// The passes after a move. All but the last overshoot, by this share of their step.
+/// The number of passes after a move.
 const PASSES: usize = 4;
+/// A centre goes beyond its mean by this fraction of its step.
 const OVERSHOOT: f64 = 0.875;
 
 #[derive(Clone)]
-pub(super) struct Settled {
+pub(super) struct Solution {
     pub centers: Arc<Centers>,
     pub stop_reason: StopReason,
     /// As in [`Refined`](crate::driver::refine::Refined).
@@ -29,31 +30,33 @@ pub(super) struct Settled {
     pub scaled_inertia: f64,
 }
 
-/// Invariant: the source is assigned to `centers`, and `costs` are its rows' terms of their scaled inertia.
-pub(super) struct Settler<'s, 'a> {
-    pub source: &'s mut LocalSource<'a>,
+/// Invariant: the source's labels are those for `centers`, and `costs` has each row's term of the scaled inertia.
+pub(super) struct Refiner<'a> {
+    pub source: &'a mut dyn RandomAccess,
     pub costs: Buffer<f64>,
     centers: Arc<Centers>,
     options: RefineOptions,
+    exec: &'a Executor<'a>,
 }
 
-impl<'s, 'a> Settler<'s, 'a> {
-    /// Also returns where `run` ended.
+impl<'a> Refiner<'a> {
+    /// Also returns the solution at which `run` ended.
     pub fn new(
-        source: &'s mut LocalSource<'a>,
+        source: &'a mut dyn RandomAccess,
         run: &Passes,
         options: RefineOptions,
-    ) -> Result<(Self, Settled)> {
-        // The source's last run may be another one.
+        exec: &'a Executor<'a>,
+    ) -> Result<(Self, Solution)> {
+        // The source's last run need not be the best one, so no centre is known to be the mean of its sums.
         (0..run.centers.len()).for_each(|cluster| source.sums_mut().make_stale(cluster));
-        let costs = Buffer::zeroed(source.rows.len())?;
-        let mut settler = Self { source, costs, centers: run.centers.clone(), options };
-        let settled = settler.score(run.stop_reason)?;
-        Ok((settler, settled))
+        let costs = Buffer::zeroed(source.rows().len())?;
+        let mut refiner = Self { source, costs, centers: run.centers.clone(), options, exec };
+        let solution = refiner.score(run.stop_reason)?;
+        Ok((refiner, solution))
     }
 
-    /// Also returns the number of the last pass, and its record.
-    pub fn settle(&mut self, mut start: Centers) -> Result<(Settled, usize, PassRecord)> {
+    /// Makes up to [`PASSES`] passes from `start`. Also returns the number and the record of the last one.
+    pub fn refine_briefly(&mut self, mut start: Centers) -> Result<(Solution, usize, PassRecord)> {
         let one_pass = RefineOptions { max_iter: 1, tol: 0.0, ..self.options };
         let mut iteration = 0;
         loop {
@@ -67,34 +70,35 @@ impl<'s, 'a> Settler<'s, 'a> {
     }
 
     /// Plain passes from `start`, under the fit's own stop rules.
-    pub fn refine(&mut self, start: &Centers) -> Result<Settled> {
+    pub fn refine(&mut self, start: &Centers) -> Result<Solution> {
         let passes = self.resume(start, self.options)?;
         self.score(passes.stop_reason)
     }
 
     fn resume(&mut self, start: &Centers, options: RefineOptions) -> Result<Passes> {
-        let exec = self.source.exec;
-        let unheard = &mut CounterRandom::new(0);
-        let passes = resume_passes(self.source, &self.centers, start.copy(exec)?, &options, unheard, exec)?;
+        let exec = self.exec;
+        let no_callbacks = &mut CounterRandom::new(0);
+        let passes =
+            resume_passes(self.source, &self.centers, start.copy(exec)?, &options, no_callbacks, exec)?;
         self.centers = passes.centers.clone();
         Ok(passes)
     }
 
-    fn score(&mut self, stop_reason: StopReason) -> Result<Settled> {
+    fn score(&mut self, stop_reason: StopReason) -> Result<Solution> {
         let sum = self.source.weighted_costs(&self.centers, &mut self.costs)?;
-        Ok(Settled {
+        Ok(Solution {
             centers: self.centers.clone(),
             stop_reason,
-            inertia: sum.to_f64_scaled(-self.source.stats.weight_scale().exponent),
+            inertia: sum.to_f64_scaled(-self.source.stats().weight_scale().exponent),
             scaled_inertia: require_unchanged(sum.to_f64())?,
         })
     }
 
-    /// Takes the centres from which the last pass started to beyond those at which it ended.
+    /// Moves `centers`, from which the last pass started, to beyond the centres at which it ended.
     ///
-    /// They stay in the data's box or on the unit sphere, so no cost can overflow.
+    /// They stay in the bounding box of the rows, or under cosine on the unit sphere, so that no cost can overflow.
     fn overshoot(&self, centers: &mut Centers) -> Result<()> {
-        let LocalSource { stats, exec, .. } = *self.source;
+        let (stats, exec) = (self.source.stats(), self.exec);
         exec.for_each(4 * centers.stride(), centers.iter_mut().zip(self.centers.iter()), |(center, mean)| {
             if center != mean {
                 center
@@ -104,7 +108,7 @@ impl<'s, 'a> Settler<'s, 'a> {
                 if stats.metric == Metric::Cosine {
                     float64::normalize(exec.cpu, center);
                 } else {
-                    // Adding zero turns -0 into 0, of which the statistics may have found either.
+                    // A column's limit may be 0 or -0, depending on the order of reading. Adding zero makes both 0.
                     let ranges = stats.min.iter().zip(stats.max.iter());
                     center
                         .iter_mut()
