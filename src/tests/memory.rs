@@ -51,7 +51,7 @@ const LARGE: usize = 512;
 
 /// The quick suite refuses at most this many of a call's large requests, evenly spaced. Each refusal runs the
 /// call again, so refusing them all, as the long search does, takes quadratic time.
-const QUICK_REFUSALS: usize = 16;
+const QUICK_REFUSALS: usize = 48;
 
 thread_local! {
     /// How many of this thread's large requests succeed before one fails.

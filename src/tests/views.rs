@@ -181,7 +181,7 @@ fn check(case: Case) {
 }
 
 proptest! {
-    #![proptest_config(seeded(if long_search() { 60 } else { 12 }))]
+    #![proptest_config(seeded(if long_search() { 60 } else { 20 }))]
 
     #[test]
     fn a_fit_of_a_view_of_a_view_equals_a_fit_of_a_copy(case in cases()) {
