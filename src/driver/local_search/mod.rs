@@ -14,6 +14,9 @@
 //! encoded rows, their order, the cluster sums and all bounds. A failed move need not be undone either, since the
 //! centres of the next move are just another update.
 //!
+//! Breathing k-means adds centres before it removes some. That gains no more for each pass, and a change of k
+//! would drop the bounds.
+//!
 //! Every choice rests on the referee's costs, on sums in a fixed order, and on hashes of one seed. So the result is as
 //! reproducible as that of a plain fit. A change to any constant in this folder changes seeded results.
 
