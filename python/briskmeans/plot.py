@@ -249,7 +249,8 @@ def _scaled(values: Floats) -> Floats:
     finite = values[np.isfinite(values)]
     if len(finite) == 0 or np.ptp(finite) == 0:
         return np.where(np.isnan(values), np.nan, 1)
-    return np.minimum((values - finite.min()) / np.ptp(finite), 1)
+    scaled: Floats = np.minimum((values - finite.min()) / np.ptp(finite), 1)
+    return scaled
 
 
 def _curve(ax: Axes, ks: NDArray[Any], values: Floats, merits: Floats, name: str, color: str) -> Any:

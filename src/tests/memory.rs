@@ -1,4 +1,6 @@
 //! Each large allocation of each path fails in turn. One that cannot fail aborts the whole test process.
+//!
+//! That is the long search. The quick suite refuses a sample of them: see `QUICK_REFUSALS`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
