@@ -24,7 +24,8 @@
 //! builds too, add `[profile.dev.package."*"]` with `opt-level = 2` and `debug-assertions = false` to your
 //! `Cargo.toml`.
 
-// The lower layers have items that only the Python bindings use. A build with the bindings still reports dead code.
+// The lower layers have items that only the Python bindings use. A build with the bindings still reports dead
+// code.
 #![cfg_attr(not(feature = "python"), allow(dead_code))]
 
 // The layers, lowest first. Each imports only from those before it, and `tests/layers.rs` holds them to this

@@ -17,8 +17,9 @@ use crate::data::float::{Float, matrix};
 
 /// k-means whose labels are always the cheapest that keep each cluster's size within limits.
 ///
-/// The limits count rows, whatever their weights. With neither limit, the sizes are as equal as they can be. So the labels
-/// of a [`Fit`] need not be the nearest centres. Its model predicts them by its [prices](Model::prices).
+/// The limits count rows, whatever their weights. With neither limit, the sizes are as equal as they can be.
+/// So the labels of a [`Fit`] need not be the nearest centres. Its model predicts them by its
+/// [prices](Model::prices).
 ///
 /// ```
 /// use briskmeans::ndarray::array;

@@ -1,4 +1,5 @@
-//! The builder of bisecting k-means, and its tree, which labels a row by descent and not by the nearest centre.
+//! The builder of bisecting k-means, and its tree, which labels a row by descent and not by the nearest
+//! centre.
 
 use std::num::NonZeroUsize;
 
@@ -94,11 +95,12 @@ impl BisectingKMeans {
         /// The maximum number of passes in a run: 300 by default.
         max_iter(max_iter: usize) => options.refine.max_iter = max_iter;
 
-        /// A run ends when the squared moves of its centres add up to at most `tol`, in the data's own units: 1e-4 by
-        /// default.
+        /// A run ends when the squared moves of its centres add up to at most `tol`, in the data's own units:
+        /// 1e-4 by default.
         tol(tol: f64) => options.refine.tol = tol;
 
-        /// The threads of the fit and of its result. Zero, the default, takes all that the process is allowed.
+        /// The threads of the fit and of its result. Zero, the default, takes all that the process is
+        /// allowed.
         n_threads(n_threads: usize) => n_threads = NonZeroUsize::new(n_threads);
     }
 
@@ -155,7 +157,8 @@ impl<T: Float> BisectingTree<T> {
         Self { leaves: self.leaves.n_threads(n_threads), ..self }
     }
 
-    /// The leaf that each row reaches by going to the nearer of the two centres of each split, or on a tie the first.
+    /// The leaf that each row reaches by going to the nearer of the two centres of each split, or on a tie
+    /// the first.
     ///
     /// # Errors
     /// If the data has another width, or is empty, not finite or too large.

@@ -1,4 +1,5 @@
-//! What all entry points of the Rust API do first: turn the user's arrays and options into a source and a start.
+//! What all entry points of the Rust API do first: turn the user's arrays and options into a source and a
+//! start.
 
 use std::borrow::Cow;
 use std::num::NonZeroUsize;

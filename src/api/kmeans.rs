@@ -47,7 +47,8 @@ pub struct KMeans {
 pub struct Fit<T> {
     /// The centres.
     pub model: Model<T>,
-    /// Each row's nearest centre, or under size limits its cluster in the cheapest assignment that meets them.
+    /// Each row's nearest centre, or under size limits its cluster in the cheapest assignment that meets
+    /// them.
     pub labels: Array1<i32>,
     /// The weighted sum of the rows' costs.
     pub inertia: f64,
@@ -69,7 +70,8 @@ pub struct Progress {
     pub iteration: usize,
     /// The pass that has just ended.
     pub pass: PassRecord,
-    /// In a [local search](KMeans::local_search), the move that this pass ended. Its other passes are not reported.
+    /// In a [local search](KMeans::local_search), the move that this pass ended. Its other passes are not
+    /// reported.
     pub after_move: Option<MoveRecord>,
 }
 
@@ -112,12 +114,13 @@ impl KMeans {
         /// column variance.
         tol(tol: f64) => options.refine.tol = tol;
 
-        /// Makes the runs on a seeded sample of at most `n_rows` rows. Labels and inertia still cover all rows.
+        /// Makes the runs on a seeded sample of at most `n_rows` rows. Labels and inertia still cover all
+        /// rows.
         max_samples(n_rows: usize) => options.max_samples = Some(n_rows);
 
-        /// Continues from the best run by moving whole centres, until `patience` consecutive moves have each lowered
-        /// the inertia by no more than the fraction [`tol`](Self::tol). The result is never worse. Zero, the default,
-        /// makes no move.
+        /// Continues from the best run by moving whole centres, until `patience` consecutive moves have each
+        /// lowered the inertia by no more than the fraction [`tol`](Self::tol). The result is never worse.
+        /// Zero, the default, makes no move.
         ///
         /// ```
         /// use briskmeans::KMeans;
@@ -135,7 +138,8 @@ impl KMeans {
         /// By default it is a tenth of the smallest positive range of a column.
         interval_width(width: f64) => assign.interval_width = Some(width);
 
-        /// The bytes that bounds and encoded rows may take. With fewer, a fit is slower and its result the same.
+        /// The bytes that bounds and encoded rows may take. With fewer, a fit is slower and its result the
+        /// same.
         max_memory(bytes: usize) => assign.max_memory = Some(bytes);
 
         /// The threads of the fit and of its model. Zero, the default, takes all that the process is allowed.
@@ -164,8 +168,8 @@ impl KMeans {
         self.fit_with_callback(data, Some(weights), |_| ControlFlow::Continue(()))
     }
 
-    /// Clusters `data`, and calls `callback` after each pass of a run and each move of a local search, on this
-    /// thread.
+    /// Clusters `data`, and calls `callback` after each pass of a run and each move of a local search, on
+    /// this thread.
     ///
     /// If it breaks, the fit ends with the best run so far, and its labels belong to its centres as always.
     ///
@@ -225,8 +229,8 @@ impl KMeans {
     /// ```
     ///
     /// # Errors
-    /// If an option is invalid, or with [`Error::InProblem`](crate::base::error::Error::InProblem) for the first
-    /// problem that fails.
+    /// If an option is invalid, or with [`Error::InProblem`](crate::base::error::Error::InProblem) for the
+    /// first problem that fails.
     pub fn fit_many<'a, T: Float>(
         &self,
         problems: impl IntoIterator<Item = ArrayView2<'a, T>>,

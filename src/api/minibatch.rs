@@ -1,4 +1,5 @@
-//! The builder and the result of mini-batch k-means, for data that is too large for full passes or comes as a stream.
+//! The builder and the result of mini-batch k-means, for data that is too large for full passes or comes as a
+//! stream.
 
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
@@ -107,10 +108,12 @@ impl MiniBatchKMeans {
         /// Zero, the default, turns that off.
         tol(tol: f64) => options.tol = tol;
 
-        /// A fit ends after `n_steps` consecutive steps in which the smoothed cost did not fall: 10 by default.
+        /// A fit ends after `n_steps` consecutive steps in which the smoothed cost did not fall: 10 by
+        /// default.
         max_no_improvement(n_steps: Option<usize>) => options.max_no_improvement = n_steps;
 
-        /// A centre with less than `ratio` times the weight of the heaviest moves to a random row: 0.01 by default.
+        /// A centre with less than `ratio` times the weight of the heaviest moves to a random row: 0.01 by
+        /// default.
         reassignment_ratio(ratio: f64) => options.reassignment_ratio = ratio;
 
         /// The threads of the fit and of its model. Zero, the default, takes all that the process is allowed.

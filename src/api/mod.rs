@@ -1,4 +1,5 @@
-//! The public Rust API, which `lib.rs` exports. It converts between ndarray's types and the crate's, and calls drivers.
+//! The public Rust API, which `lib.rs` exports. It converts between ndarray's types and the crate's, and
+//! calls drivers.
 
 pub(crate) mod balanced;
 pub mod bench_hooks;

@@ -25,7 +25,8 @@ use crate::search::codec::Encoding;
 /// Its methods take data of shape `(n_samples, n_features)` in either precision, and never round it to the
 /// centres' type. They fail if the data has another width, or is empty, not finite or too large.
 ///
-/// The first query prepares the centres, and later ones on any thread use that again. So even one row is quick.
+/// The first query prepares the centres, and later ones on any thread use that again. So even one row is
+/// quick.
 ///
 /// With the feature `serde` it is `Serialize` and `Deserialize`, and opens in every later release. The number
 /// of threads is not stored.
@@ -59,6 +60,8 @@ pub struct Neighbors<T> {
 }
 
 /// The prepared form of a model's centres. It is made on first use, and clones of the model share it.
+///
+/// Its debug output does not show whether it has been made, so equal models always print alike.
 pub(super) struct Lazy<Prepared>(Arc<OnceLock<Prepared>>);
 
 impl<Prepared> Lazy<Prepared> {
@@ -125,15 +128,16 @@ impl<T: Float> Model<T> {
         self.metric
     }
 
-    /// Each cluster's dual price, if the model is from a [`BalancedKMeans`](super::balanced::BalancedKMeans) fit.
+    /// Each cluster's dual price, if the model is from a [`BalancedKMeans`](super::balanced::BalancedKMeans)
+    /// fit.
     pub fn prices(&self) -> Option<ArrayView1<'_, f64>> {
         self.prices.as_ref().map(|model| ArrayView1::from(&model.prices))
     }
 
     /// Each row's nearest centre.
     ///
-    /// With [`prices`](Self::prices) it is the centre of the least `weight * cost + price`, for the mean weight of the
-    /// fit's rows.
+    /// With [`prices`](Self::prices) it is the centre of the least `weight * cost + price`, for the mean
+    /// weight of the fit's rows.
     pub fn predict<U: Float>(&self, data: ArrayView2<U>) -> Result<Array1<i32>> {
         self.label(data, None)
     }
@@ -165,7 +169,8 @@ impl<T: Float> Model<T> {
         Ok(Nearest { labels: labels.remove_axis(Axis(1)), distances: distances.remove_axis(Axis(1)) })
     }
 
-    /// Each row's `n_nearest` nearest centres and distances, where `n_nearest` is from 1 to the number of centres.
+    /// Each row's `n_nearest` nearest centres and distances, where `n_nearest` is from 1 to the number of
+    /// centres.
     ///
     /// ```
     /// use briskmeans::ndarray::array;

@@ -18,9 +18,11 @@ use crate::exec::executor::Executor;
 use crate::metric::Metric;
 use crate::seed::init::Init;
 
-/// The options of product quantisation, which divides the columns into subspaces of equal width and clusters each.
+/// The options of product quantisation, which divides the columns into subspaces of equal width and clusters
+/// each.
 ///
-/// A subspace gets the centres of [`KMeans`](super::kmeans::KMeans) on its columns, with the same options and seed.
+/// A subspace gets the centres of [`KMeans`](super::kmeans::KMeans) on its columns, with the same options and
+/// seed.
 ///
 /// ```
 /// use briskmeans::ProductQuantizer;
@@ -79,7 +81,8 @@ impl ProductQuantizer {
         /// As [`KMeans::tol`](super::kmeans::KMeans::tol).
         tol(tol: f64) => options.refine.tol = tol;
 
-        /// The threads of the fit and of its result. Zero, the default, takes all that the process is allowed.
+        /// The threads of the fit and of its result. Zero, the default, takes all that the process is
+        /// allowed.
         n_threads(n_threads: usize) => n_threads = NonZeroUsize::new(n_threads);
     }
 
@@ -150,7 +153,8 @@ impl<T: Float> ProductCodebooks<T> {
         self.centers.view().into_shape_with_order(shape).expect("the centres are in C order")
     }
 
-    /// Each row's nearest centre in each subspace, of shape `(n_samples, n_subspaces)`. `C` is `u8`, `u16` or `u32`.
+    /// Each row's nearest centre in each subspace, of shape `(n_samples, n_subspaces)`. `C` is `u8`, `u16` or
+    /// `u32`.
     ///
     /// # Errors
     /// If `C` cannot number the centres, or the data has another width, or is empty, not finite or too large.

@@ -1,6 +1,7 @@
 //! The builders have dozens of setters that differ only in the field that they set.
 
-/// `name(argument: Type) => field = value;` becomes a public method that sets `self.field` and returns `self`.
+/// `name(argument: Type) => field = value;` becomes a public method that sets `self.field` and returns
+/// `self`.
 macro_rules! setters {
     ($($(#[$doc:meta])* $name:ident($argument:ident: $kind:ty) => $($field:ident).+ = $value:expr;)+) => {$(
         $(#[$doc])*

@@ -52,8 +52,8 @@ struct StoredModel<C, P> {
     prices: Option<P>,
 }
 
-/// Reads a [`StoredModel`] of any format. In an encoding without field names, such as postcard, only the format
-/// tells how many fields follow.
+/// Reads a [`StoredModel`] of any format. In an encoding without field names, such as postcard, only the
+/// format tells how many fields follow.
 struct ModelVisitor<C>(PhantomData<C>);
 
 impl<'de, C: Deserialize<'de>> Visitor<'de> for ModelVisitor<C> {

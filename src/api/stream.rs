@@ -13,8 +13,8 @@ use crate::driver::minibatch::stream::StreamState;
 /// Centres that take in one batch at a time.
 /// [`MiniBatchKMeans`](crate::api::minibatch::MiniBatchKMeans) begins one.
 ///
-/// With the feature `serde` it is `Serialize` and `Deserialize`, and a stream that was stored and opened gives the
-/// same bits as one that was not.
+/// With the feature `serde` it is `Serialize` and `Deserialize`, and a stream that was stored and opened
+/// gives the same bits as one that was not.
 #[derive(Clone, Debug)]
 pub struct Stream<T> {
     pub(super) model: Model<T>,
@@ -57,14 +57,10 @@ impl<T: Float> Stream<T> {
                 rows_since_reassignment: self.rows_since_reassignment,
             };
             state.step(source, None, self.reassignment_ratio, &mut random)?;
-            Ok(Self {
-                model: Model::new(&state.centers, call.metric, call.n_threads, source.exec)?,
-                counts: state.counts,
-                rows_since_reassignment: state.rows_since_reassignment,
-                reassignment_ratio: self.reassignment_ratio,
-                n_steps: self.n_steps.saturating_add(1),
-                random,
-            })
+            let model = Model::new(&state.centers, call.metric, call.n_threads, source.exec)?;
+            let StreamState { counts, rows_since_reassignment, .. } = state;
+            let n_steps = self.n_steps.saturating_add(1);
+            Ok(Self { model, counts, rows_since_reassignment, n_steps, random, ..*self })
         })?;
         Ok(())
     }

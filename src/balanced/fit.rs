@@ -1,4 +1,5 @@
-//! The entry points of size limits: a fit, one assignment for given centres, and prediction by a fit's dual prices.
+//! The entry points of size limits: a fit, one assignment for given centres, and prediction by a fit's dual
+//! prices.
 
 use crate::balanced::Balancer;
 use crate::balanced::limits::SizeOptions;
@@ -19,7 +20,8 @@ use crate::search::encoded_rows::EncodedRows;
 use crate::search::index::{Index, SlotOrder};
 use crate::source::local::LocalSource;
 
-/// Checks that the limits can be met, runs the ordinary [`fit`] within them, and finds the dual prices of the result.
+/// Checks that the limits can be met, runs the ordinary [`fit`] within them, and finds the dual prices of the
+/// result.
 pub(crate) fn fit_balanced(
     source: &mut LocalSource,
     options: &FitOptions,

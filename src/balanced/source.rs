@@ -1,5 +1,6 @@
-//! The source of a fit with size limits. It labels the rows by the cheapest assignment within the limits, and not by
-//! their nearest centres, so that the ordinary Lloyd loop becomes constrained k-means. Starts ignore the limits.
+//! The source of a fit with size limits. It labels the rows by the cheapest assignment within the limits, and
+//! not by their nearest centres, so that the ordinary Lloyd loop becomes constrained k-means. Starts ignore
+//! the limits.
 
 use std::sync::Arc;
 
@@ -30,12 +31,13 @@ impl LocalSource<'_> {
     /// Sets the `balancer`'s labels to the cheapest within its limits.
     pub fn balance(&mut self, balancer: &mut Balancer, centers: &Centers) -> Result<WorkCounts> {
         let (stats, index) = (self.stats, &Index::new(self.scaling, SlotOrder::ByNumber));
-        // The solver scores all rows in their given order, as seeding does, so it reuses seeding's encoded rows.
+        // The solver scores all rows in their given order, as seeding does, so it reuses seeding's encoded
+        // rows.
         let mut seeder = self.seeder();
         let search = seeder.search(index, centers)?;
         let (encoding, done) = (search.context.encoded_rows.encoding, balancer.assign(search, stats)?);
-        // The chooser counts costs that are computed one at a time. These are computed for all centres of a row at once,
-        // which is about eight times as fast.
+        // The chooser counts costs that are computed one at a time. These are computed for all centres of a
+        // row at once, which is about eight times as fast.
         let work = WorkCounts { referee_distances: done.disputes / 8, ..done.work };
         seeder.chooser.record_pass(encoding, work, seeder.rows, centers.len());
         Ok(done.work)

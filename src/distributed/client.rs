@@ -1,4 +1,5 @@
-//! The client's side of a distributed fit: a source that forwards each request to the workers and merges their replies.
+//! The client's side of a distributed fit: a source that forwards each request to the workers and merges
+//! their replies.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -24,13 +25,15 @@ use crate::update::sums::ClusterSums;
 pub(crate) trait Workers: Sized {
     type Bytes: Deref<Target = [u8]>;
 
-    /// Takes a serialised [`Message`] to every worker. Returns serialised replies, of which some may be merged.
+    /// Takes a serialised [`Message`] to every worker. Returns serialised replies, of which some may be
+    /// merged.
     fn send(&mut self, message: &[u8]) -> Result<Vec<Self::Bytes>>;
 
     /// [`Source::prepare_runs`], on every worker.
     fn prepare_runs(&mut self) -> Result<()>;
 
-    /// Has the workers copy the rows of a serialised `SamplePlan`. Returns the copy's statistics and its connection.
+    /// Has the workers copy the rows of a serialised `SamplePlan`. Returns the copy's statistics and its
+    /// connection.
     fn sample(&mut self, plan: &[u8], partitions: Vec<PartitionSample>) -> Result<(Stats, Self)>;
 }
 
@@ -43,7 +46,8 @@ pub(crate) struct RemoteSource<'a, W> {
     /// The sums of all rows, which each reply's `changes` keep up to date.
     sums: ClusterSums,
     n_sent: u64,
-    /// What the workers have cached, and the number of the message that brought it. `None` if some may lack it.
+    /// What the workers have cached, and the number of the message that brought it. `None` if some may lack
+    /// it.
     cached: Option<(u64, Cached)>,
     /// The algorithm that one of the workers used. Each worker chooses its own.
     algorithm: Algorithm,
@@ -90,7 +94,8 @@ impl<'a, W: Workers> RemoteSource<'a, W> {
             merged = merged.merge(reply, self.exec)?;
         }
         if merged.out_of_sync {
-            // `self.cached` is `None` here, so the second message leaves nothing out and cannot fail in this way.
+            // `self.cached` is `None` here, so the second message leaves nothing out and cannot fail in this
+            // way.
             return self.run(task);
         }
         self.cached = cached.map(|cached| (message.number, cached)).or(earlier).filter(|_| !merged.is_first);

@@ -1,7 +1,7 @@
 //! The groups of the hierarchical start, for remote rows.
 //!
-//! A group's rows are spread over the workers, and k-means++ needs them in one place. So the client fetches the
-//! groups' samples, in batches of bounded size, and fits them itself.
+//! A group's rows are spread over the workers, and k-means++ needs them in one place. So the client fetches
+//! the groups' samples, in batches of bounded size, and fits them itself.
 
 use std::ops::Range;
 use std::sync::Arc;

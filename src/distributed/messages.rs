@@ -1,8 +1,8 @@
 //! What travels between the client and the workers.
 //!
-//! Late in a run few centres move, so a message leaves out what the workers have already, and names the earlier
-//! message that brought it. A worker for which that was not the last one says so, and the client then sends the task
-//! again in full. So a worker may lose its state, or get a message twice, without harm.
+//! Late in a run few centres move, so a message leaves out what the workers have already, and names the
+//! earlier message that brought it. A worker for which that was not the last one says so, and the client then
+//! sends the task again in full. So a worker may lose its state, or get a message twice, without harm.
 
 use std::sync::Arc;
 
@@ -19,8 +19,8 @@ use crate::data::rows::RowSet;
 use crate::exec::executor::Executor;
 use crate::source::protocol::{Request, Response, add_by_cluster};
 
-/// What a worker is to do. For [`sampling`](super::sampling), rows are grouped by their nearest of the `centers`, and
-/// without centres all rows are one group.
+/// What a worker is to do. For [`sampling`](super::sampling), rows are grouped by their nearest of the
+/// `centers`, and without centres all rows are one group.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Task {
     Request(Request),
@@ -54,8 +54,8 @@ impl Task {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Message {
     pub number: u64,
-    /// If this is set, `task` has only the centres that moved, or the candidates that were added, since the message
-    /// with this number.
+    /// If this is set, `task` has only the centres that moved, or the candidates that were added, since the
+    /// message with this number.
     pub follows: Option<u64>,
     /// The indices of the centres that moved.
     #[serde(with = "crate::base::wire")]
@@ -68,11 +68,12 @@ pub(crate) struct Message {
 pub(crate) struct Reply {
     /// Whether a worker lacked what the message left out. The other fields then mean nothing.
     pub out_of_sync: bool,
-    /// Whether a worker remembered no earlier message. Such a worker may be losing its state after every message, so
-    /// the next one is sent in full.
+    /// Whether a worker remembered no earlier message. Such a worker may be losing its state after every
+    /// message, so the next one is sent in full.
     pub is_first: bool,
     pub response: Response,
-    /// For a task with centres: the change in the cluster sums since the message that it `follows`, or else the sums.
+    /// For a task with centres: the change in the cluster sums since the message that it `follows`, or else
+    /// the sums.
     pub changes: Option<SumChanges>,
     /// The algorithm that labelled one of the shards.
     pub algorithm: Option<Algorithm>,

@@ -1,7 +1,8 @@
-//! Draws the same sample from partitioned rows that [`choose`](crate::seed::sample::choose) draws in one process.
+//! Draws the same sample from partitioned rows that [`choose`](crate::seed::sample::choose) draws in one
+//! process.
 //!
-//! Selection sampling goes through the active rows of a group in order, and its state depends only on how many it has
-//! seen. So it takes three steps:
+//! Selection sampling goes through the active rows of a group in order, and its state depends only on how
+//! many it has seen. So it takes three steps:
 //!
 //! 1. The workers count the active rows of each group in each partition.
 //! 2. The client runs the selection over those counts, and notes its state at the start of each partition.
@@ -48,8 +49,8 @@ struct Checkpoint {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SamplePlan(#[serde(with = "crate::base::wire")] Vec<Checkpoint>);
 
-/// A partition's first row among all rows, the position of its first sampled row in the sample, and the number of its
-/// sampled rows.
+/// A partition's first row among all rows, the position of its first sampled row in the sample, and the
+/// number of its sampled rows.
 pub(crate) type PartitionSample = (u64, u64, u64);
 
 impl SamplePlan {

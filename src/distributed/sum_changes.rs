@@ -1,8 +1,9 @@
 //! A compact form of the change in the cluster sums, since that is most of what a worker sends in a pass.
 //!
-//! It has the records of only those clusters that gained or lost a row. A record's 64-bit limbs are sized for all rows
-//! and for the data's whole range, so in a change most of their bits are zeros or copies of the sign. Each group of
-//! eight limbs is packed as one byte `shift`, one byte `width`, and then the low `width` bytes of each `limb >> shift`.
+//! It has the records of only those clusters that gained or lost a row. A record's 64-bit limbs are sized for
+//! all rows and for the data's whole range, so in a change most of their bits are zeros or copies of the
+//! sign. Each group of eight limbs is packed as one byte `shift`, one byte `width`, and then the low `width`
+//! bytes of each `limb >> shift`.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +19,8 @@ pub(crate) struct SumChanges {
     n_clusters: usize,
     #[serde(with = "crate::base::wire")]
     clusters: Vec<u32>,
-    /// The packed record of each of `clusters`. Eight spare bytes follow, so that every read may take a whole word.
+    /// The packed record of each of `clusters`. Eight spare bytes follow, so that every read may take a whole
+    /// word.
     #[serde(with = "crate::base::wire")]
     packed: Vec<u8>,
 }

@@ -1,7 +1,8 @@
 //! A worker's side of a distributed fit: it runs each task on all its shards, and sends one reply.
 //!
-//! Each shard is a [`LocalSource`](crate::source::local::LocalSource) with its own encoded rows and bounds. The
-//! centres and the sums exist once for the worker, because their size does not depend on the number of rows.
+//! Each shard is a [`LocalSource`](crate::source::local::LocalSource) with its own encoded rows and bounds.
+//! The centres and the sums exist once for the worker, because their size does not depend on the number of
+//! rows.
 
 use std::borrow::Borrow;
 use std::sync::Arc;
@@ -67,8 +68,8 @@ pub(crate) struct Worker<S> {
     run: Option<SharedRun>,
 }
 
-/// Invariant between messages: every shard's labels are those for `centers`, `totals` are the cluster sums of all
-/// shards, and `changes` are zero.
+/// Invariant between messages: every shard's labels are those for `centers`, `totals` are the cluster sums of
+/// all shards, and `changes` are zero.
 struct SharedRun {
     centers: Arc<Centers>,
     totals: ClusterSums,
@@ -110,7 +111,8 @@ impl<S: Borrow<Stats> + Clone + Send + Sync> Worker<S> {
         if follows.is_some() && follows != self.last {
             return to_bytes(&Reply { out_of_sync: true, ..reply });
         }
-        // These two are put back only on success, since a failure may leave some shards labelled and others not.
+        // These two are put back only on success, since a failure may leave some shards labelled and others
+        // not.
         let last = self.last.take();
         let kept = self.run.take().filter(|_| !task.ends_run());
         let has_centers = task.centers_mut().is_some();

@@ -1,7 +1,8 @@
 //! Bisecting k-means, which builds a binary tree of clusters by splitting one leaf at a time with 2-means.
 //!
-//! Steinbach, Karypis and Kumar, "A comparison of document clustering techniques" (2000), with scikit-learn's rules
-//! and its order of random draws. The two halves of a split are its *sides*: split `s` has the sides `2 s` and `2 s + 1`.
+//! Steinbach, Karypis and Kumar, "A comparison of document clustering techniques" (2000), with scikit-learn's
+//! rules and its order of random draws. The two halves of a split are its *sides*: split `s` has the sides
+//! `2 s` and `2 s + 1`.
 //!
 //! ```text
 //! until there are k leaves:
@@ -47,7 +48,8 @@ pub enum BisectingStrategy {
 pub(crate) struct Bisected {
     /// The centres of the leaves.
     pub centers: Centers,
-    /// The [tree](crate::query::tree::check_tree): the centre of each side, and in `children` what it leads to.
+    /// The [tree](crate::query::tree::check_tree): the centre of each side, and in `children` what it leads
+    /// to.
     pub sides: Centers,
     pub children: Vec<i32>,
     pub inertia: f64,
@@ -57,14 +59,15 @@ pub(crate) struct Bisected {
 /// The fields are in order of priority, and the greatest leaf is split next.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Leaf {
-    /// A leaf is split by a fit only if this and `may_separate` hold. Otherwise its second side is empty, and both
-    /// sides get a copy of its centre.
+    /// A leaf is split by a fit only if this and `may_separate` hold. Otherwise its second side is empty, and
+    /// both sides get a copy of its centre.
     has_two_active: bool,
     /// False if the leaf's cost is zero, or if a fit has already failed to separate its rows.
     may_separate: bool,
     /// The bits of the score. Floats that are not negative have the same order as their bits.
     score: u64,
-    /// The leaf's rows are `order[start..end]`, where `order` lists the rows leaf by leaf, from left to right.
+    /// The leaf's rows are `order[start..end]`, where `order` lists the rows leaf by leaf, from left to
+    /// right.
     start: Reverse<usize>,
     end: usize,
     /// The side that this leaf is, or `None` for the root.
@@ -87,8 +90,8 @@ impl Leaf {
     }
 }
 
-/// `options.n_clusters` is the number of leaves, and the other options apply to each split. Progress is reported
-/// through [`Callbacks::on_seeding`].
+/// `options.n_clusters` is the number of leaves, and the other options apply to each split. Progress is
+/// reported through [`Callbacks::on_seeding`].
 pub(crate) fn bisect(
     source: &mut LocalSource,
     options: &FitOptions,
@@ -169,9 +172,9 @@ pub(crate) fn bisect(
 
 /// Fits two centres to some `members`, writes their `labels`, and returns the centres with their costs.
 ///
-/// Under cosine it returns `None` if a side gets no active row, because the leaf's cost is then only the rounding error
-/// of its centre. Other metrics need no such rule: equal rows cost exactly zero, and a later start may separate
-/// unequal ones.
+/// Under cosine it returns `None` if a side gets no active row, because the leaf's cost is then only the
+/// rounding error of its centre. Other metrics need no such rule: equal rows cost exactly zero, and a later
+/// start may separate unequal ones.
 fn fit_two(
     source: &LocalSource,
     members: &[u32],
@@ -204,7 +207,8 @@ fn overall_mean(source: &mut LocalSource, callbacks: &mut dyn Callbacks) -> Resu
     Ok(best_passes(source, &FitOptions::new(1), starts, &mut Silent(callbacks), exec)?.centers)
 }
 
-/// A stable partition that puts the members with label 0 first, and returns their number. It overwrites `labels`.
+/// A stable partition that puts the members with label 0 first, and returns their number. It overwrites
+/// `labels`.
 fn partition(members: &mut [u32], labels: &mut [u32], exec: &Executor) -> Result<usize> {
     let mut counts = [0, 0];
     // The members with label 1 are parked in the part of `labels` that has been read.
@@ -219,7 +223,8 @@ fn partition(members: &mut [u32], labels: &mut [u32], exec: &Executor) -> Result
     Ok(counts[0])
 }
 
-/// Numbers the leaves from left to right. A side that is a leaf has the child 0 before, and `-1 - label` after.
+/// Numbers the leaves from left to right. A side that is a leaf has the child 0 before, and `-1 - label`
+/// after.
 fn number_leaves(children: &mut [i32], exec: &Executor) -> Result<()> {
     let mut stack = if children.is_empty() { Vec::new() } else { vec![1, 0] };
     let mut label = 0;

@@ -54,7 +54,8 @@ pub(crate) struct Outcome {
     pub algorithm: Algorithm,
 }
 
-/// Fits the source. `labels` gets the label of each row if the source has random access, and is unused otherwise.
+/// Fits the source. `labels` gets the label of each row if the source has random access, and is unused
+/// otherwise.
 pub(crate) fn fit(
     source: &mut impl FitSource,
     options: &FitOptions,

@@ -1,7 +1,7 @@
 //! The steps of a fit that every source can take, but each in its own way.
 //!
-//! A source over rows in this process makes views of them. A remote one copies rows on its workers, or fetches them.
-//! With these steps behind a trait, [`fit`](super::fit::fit) is the same code for both.
+//! A source over rows in this process makes views of them. A remote one copies rows on its workers, or
+//! fetches them. With these steps behind a trait, [`fit`](super::fit::fit) is the same code for both.
 
 use super::hierarchical::{Groups, LocalGroups};
 use super::refine::{Passes, Refined, conclude};
@@ -23,7 +23,8 @@ pub(crate) trait FitSource: Source {
     /// All active rows as one group, from which the hierarchical start begins.
     fn groups(&mut self) -> Result<Box<dyn Groups + '_>>;
 
-    /// Draws `count` of the active rows as rule 11 of the contract says, and calls `work` with a source over them.
+    /// Draws `count` of the active rows as rule 11 of the contract says, and calls `work` with a source over
+    /// them.
     ///
     /// Returns `None`, and draws no random number, if there are no more than `count` active rows.
     fn with_sample<R>(
@@ -46,7 +47,8 @@ pub(crate) trait FitSource: Source {
     }
 }
 
-/// Copies the source's labels, if they are in this process. Those of remote rows are computed later from the centres.
+/// Copies the source's labels, if they are in this process. Those of remote rows are computed later from the
+/// centres.
 pub(super) fn write_labels(source: &mut dyn Source, labels: &mut [u32]) -> Result<()> {
     source.random_access().map_or(Ok(()), |source| source.copy_labels(labels))
 }

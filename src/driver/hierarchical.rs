@@ -1,4 +1,5 @@
-//! A start for large k. A row is only ever compared with about √k centres, so the cost grows with √k and not with k.
+//! A start for large k. A row is only ever compared with about √k centres, so the cost grows with √k and not
+//! with k.
 //!
 //! ```text
 //! fit ceil(√k) centres to a sample, and group all rows by their nearest one

@@ -1,4 +1,5 @@
-//! Many independent fits in one call, so that problems that are too small for several threads still use all cores.
+//! Many independent fits in one call, so that problems that are too small for several threads still use all
+//! cores.
 
 use super::fit::{FitOptions, Outcome, fit};
 use super::start::Start;
@@ -21,7 +22,8 @@ pub(crate) struct Problems<'a> {
 }
 
 impl Problems<'_> {
-    /// Fits each problem from its `start`, with a new generator. Returns `finish(problem, outcome, labels)` for each.
+    /// Fits each problem from its `start`, with a new generator. Returns `finish(problem, outcome, labels)`
+    /// for each.
     pub fn fit_each<C: Callbacks, T: Send>(
         &self,
         start: impl Fn(usize, &Executor) -> Result<Start> + Sync,

@@ -1,7 +1,8 @@
 //! Product quantisation, which compresses long rows to a few bytes each for vector search.
 //!
-//! Jégou, Douze and Schmid, "Product quantization for nearest neighbor search" (2011). The columns are divided into
-//! *subspaces* of equal width. Each subspace has its own centres, and a row's *code* is its label in each subspace.
+//! Jégou, Douze and Schmid, "Product quantization for nearest neighbor search" (2011). The columns are
+//! divided into *subspaces* of equal width. Each subspace has its own centres, and a row's *code* is its
+//! label in each subspace.
 
 use ndarray::ArrayView2;
 
@@ -37,7 +38,8 @@ pub(crate) fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<us
 
 /// Returns the centres, subspace by subspace, and the largest number of passes that a subspace took.
 ///
-/// Each subspace gets the result of a fit of its columns alone with a copy of `random`, so all use the same sample.
+/// Each subspace gets the result of a fit of its columns alone with a copy of `random`, so all use the same
+/// sample.
 pub(crate) fn train<C: Callbacks + Clone + Sync>(
     source: &LocalSource,
     n_subspaces: usize,
@@ -78,8 +80,8 @@ pub(crate) fn train<C: Callbacks + Clone + Sync>(
     Ok((all, fitted.iter().map(|passes| passes.history.len()).fold(0, usize::max)))
 }
 
-/// Calls `work` with a contiguous copy of the rows, unless that would be large. A few columns of long rows are slow to
-/// read in every pass.
+/// Calls `work` with a contiguous copy of the rows, unless that would be large. A few columns of long rows
+/// are slow to read in every pass.
 fn with_compact_rows<R>(rows: Rows, exec: &Executor, work: impl FnOnce(Rows) -> Result<R>) -> Result<R> {
     let shape = (rows.len(), rows.n_features());
     if shape.0 * shape.1 > MAX_COPIED_VALUES {
@@ -152,7 +154,8 @@ impl Subspaces {
             Ok(())
         });
         match outcome {
-            // This error's row and column are relative to a block and a subspace, and it need not be the first one.
+            // This error's row and column are relative to a block and a subspace, and it need not be the
+            // first one.
             Err(Error::NotFinite { .. }) => Err(Stats::new(&rows, exec).err().unwrap_or(Error::Changed)),
             outcome => outcome.map(drop),
         }

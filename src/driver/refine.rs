@@ -1,5 +1,5 @@
-//! Lloyd's method from given centres. Every fit uses this loop, so the rules for empty clusters and for stopping exist
-//! only here.
+//! Lloyd's method from given centres. Every fit uses this loop, so the rules for empty clusters and for
+//! stopping exist only here.
 //!
 //! Lloyd, "Least squares quantization in PCM" (1982).
 //!
@@ -36,8 +36,8 @@ pub(crate) struct RefineOptions {
     pub center: Center,
     pub max_iter: usize,
     pub tol: f64,
-    /// Whether the shift, which is the sum of the centres' squared moves, is compared with `tol` itself. Otherwise it
-    /// is compared with `tol` times the mean column variance.
+    /// Whether the shift, which is the sum of the centres' squared moves, is compared with `tol` itself.
+    /// Otherwise it is compared with `tol` times the mean column variance.
     pub tol_is_absolute: bool,
 }
 
@@ -75,8 +75,8 @@ pub(crate) struct Passes {
 pub(crate) struct Refined {
     pub passes: Passes,
     pub inertia: f64,
-    /// The inertia with the weights multiplied by the `WeightScale`. Runs are compared by this, since `inertia` can
-    /// underflow.
+    /// The inertia with the weights multiplied by the `WeightScale`. Runs are compared by this, since
+    /// `inertia` can underflow.
     pub scaled_inertia: f64,
     /// The number of clusters that have an active row.
     pub occupied: usize,
@@ -121,11 +121,12 @@ pub(crate) fn run_passes(
     pass_until_stop(source, start, true, options, callbacks, exec)
 }
 
-/// Gives the result of [`run_passes`], but keeps the labels, sums and bounds of the source's last run, which must have
-/// ended at the centres `old`, with the same k. That is quicker if only a few centres of `start` are far from `old`.
+/// Gives the result of [`run_passes`], but keeps the labels, sums and bounds of the source's last run, which
+/// must have ended at the centres `old`, with the same k. That is quicker if only a few centres of `start`
+/// are far from `old`.
 ///
-/// `start` is not checked, so each of its centres must be one of `old`, or lie in the bounding box of the rows, or under
-/// cosine lie on the unit sphere.
+/// `start` is not checked, so each of its centres must be one of `old`, or lie in the bounding box of the
+/// rows, or under cosine lie on the unit sphere.
 pub(super) fn resume_passes(
     source: &mut dyn Source,
     old: &Centers,
@@ -134,7 +135,8 @@ pub(super) fn resume_passes(
     callbacks: &mut dyn Callbacks,
     exec: &Executor,
 ) -> Result<Passes> {
-    // A centre that the caller has moved is not the mean of its rows, so it needs an update even if it keeps them all.
+    // A centre that the caller has moved is not the mean of its rows, so it needs an update even if it keeps
+    // them all.
     exec.for_each(start.stride(), start.iter().zip(old.iter()).enumerate(), |(cluster, (new, old))| {
         if new != old {
             source.sums_mut().make_stale(cluster);
@@ -212,7 +214,8 @@ fn update_centers(
     Ok(update)
 }
 
-/// Whether `shift` is within `tol`. The variance takes a read of the rows, so it is computed only if it could matter.
+/// Whether `shift` is within `tol`. The variance takes a read of the rows, so it is computed only if it could
+/// matter.
 fn within_tolerance(
     source: &mut dyn Source,
     shift: f64,
@@ -224,7 +227,8 @@ fn within_tolerance(
         return Ok(shift <= tol);
     }
     let stats = source.stats();
-    // A variance is at most a quarter of the squared range; taking a half allows for the rounding of the mean.
+    // A variance is at most a quarter of the squared range; taking a half allows for the rounding of the
+    // mean.
     let ceiling = tol * (stats.squared_diagonal / 2.0) / stats.n_features() as f64;
     if shift == 0.0 || shift > ceiling {
         return Ok(shift == 0.0);

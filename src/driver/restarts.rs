@@ -1,4 +1,5 @@
-//! Lloyd's method finds a local optimum, so a fit makes `n_init` runs from different starts and keeps the best.
+//! Lloyd's method finds a local optimum, so a fit makes `n_init` runs from different starts and keeps the
+//! best.
 
 use super::fit::FitOptions;
 use super::fit_source::{FitSource, write_labels};
@@ -64,7 +65,8 @@ pub(crate) fn best_of_runs(
     Ok(best)
 }
 
-/// [`best_of_runs`] for a caller that wants only the centres. That can skip the final labelling of a single run.
+/// [`best_of_runs`] for a caller that wants only the centres. That can skip the final labelling of a single
+/// run.
 pub(super) fn best_passes(
     source: &mut dyn FitSource,
     options: &FitOptions,

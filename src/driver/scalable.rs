@@ -61,7 +61,8 @@ pub(super) fn scalable_plus_plus(
     let sums = send(&candidates, Oversample::Weigh)?.sums.expect("the response to `Weigh` has sums");
     let scale = source.stats().weight_scale();
     let weights = collect(sums.iter().map(|record| sums.format.scaled_weight(record, scale)))?;
-    // Under cosine the candidates have unit length already, so their Euclidean cost is proportional to their cosine cost.
+    // Under cosine the candidates have unit length already, so their Euclidean cost is proportional to their
+    // cosine cost.
     let metric = if source.stats().metric.is_squared() { Metric::Euclidean } else { source.stats().metric };
     let rows = Rows::new(candidates.rows().matrix, metric, Some(&weights));
     let mut prepared = PreparedData::new(&rows, exec)?;

@@ -21,7 +21,8 @@ pub(crate) enum Start {
     Given(Centers),
 }
 
-/// Called once for each run. If the run is on a view, the argument lists its matrix rows, for a callable `init`.
+/// Called once for each run. If the run is on a view, the argument lists its matrix rows, for a callable
+/// `init`.
 pub(crate) type Starts<'a> = &'a mut dyn FnMut(Option<&[u32]>) -> Result<Start>;
 
 /// The centres from which the next run on `source` starts.
@@ -37,7 +38,8 @@ pub(super) fn next_start(
 }
 
 impl Start {
-    /// Draws the centres or checks the given ones, and then [normalises and rounds](Centers::into_start) them.
+    /// Draws the centres or checks the given ones, and then [normalises and rounds](Centers::into_start)
+    /// them.
     pub fn into_centers(
         self,
         source: &mut dyn FitSource,
@@ -65,7 +67,8 @@ impl Start {
 
 /// `count` rows drawn by effective weight. Rows repeat only if fewer than `count` are active.
 ///
-/// With random access the draws are NumPy's. Without it they are others, which do not depend on the partitioning.
+/// With random access the draws are NumPy's. Without it they are others, which do not depend on the
+/// partitioning.
 fn random_rows(
     source: &mut dyn Source,
     count: usize,

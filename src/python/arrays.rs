@@ -44,7 +44,8 @@ pub(super) enum FloatMatrix<'py> {
     F32(PyReadonlyArray2<'py, f32>),
 }
 
-/// A derived implementation would build an exception for each type that does not match, which small queries would feel.
+/// A derived implementation would build an exception for each type that does not match, which small queries
+/// would feel.
 impl<'py> FromPyObject<'_, 'py> for Stored<'py> {
     type Error = PyErr;
 
@@ -61,7 +62,8 @@ impl<'py> FromPyObject<'_, 'py> for Stored<'py> {
             let (values, columns, starts, shape) = object.extract()?;
             return Ok(Self::Sparse(values, columns, starts, shape));
         }
-        // This comes last, since NumPy's bindings panic on bfloat16 unless some package has registered that type.
+        // This comes last, since NumPy's bindings panic on bfloat16 unless some package has registered that
+        // type.
         Ok(Self::BF16(object.extract()?))
     }
 }
@@ -129,7 +131,8 @@ pub(super) fn label_array(labels: Vec<u32>) -> NumPy<Vec<i32>> {
     NumPy(bytemuck::cast_vec(labels))
 }
 
-/// A vector or an array that becomes a NumPy array when it is returned to Python. It can be made without the GIL.
+/// A vector or an array that becomes a NumPy array when it is returned to Python. It can be made without the
+/// GIL.
 pub(super) struct NumPy<A>(pub A);
 
 impl<'py, A: IntoPyArray> IntoPyObject<'py> for NumPy<A> {
@@ -159,7 +162,8 @@ impl CenterArray {
     }
 }
 
-/// Whether the column indices of every row rise strictly. SciPy's own flag can be stale, and its check writes to the matrix.
+/// Whether the column indices of every row rise strictly. SciPy's own flag can be stale, and its check writes
+/// to the matrix.
 #[pyfunction]
 pub(super) fn is_canonical_csr(
     py: Python,
@@ -187,7 +191,8 @@ pub(super) fn is_canonical_csr(
     })
 }
 
-/// Copies a dense `matrix` into `bytes`, which are the memory of a C-ordered array of the same shape and type.
+/// Copies a dense `matrix` into `bytes`, which are the memory of a C-ordered array of the same shape and
+/// type.
 #[pyfunction]
 pub(super) fn copy_in_c_order(
     py: Python,

@@ -1,4 +1,5 @@
-//! Runs work without the GIL, so that other Python threads can run, and carries Python's exceptions through that work.
+//! Runs work without the GIL, so that other Python threads can run, and carries Python's exceptions through
+//! that work.
 
 use std::sync::Mutex;
 
@@ -19,7 +20,8 @@ impl From<Error> for PyErr {
                 PyMemoryError::new_err(error.to_string())
             }
             Error::Interrupted => PyKeyboardInterrupt::new_err(()),
-            // Python uses these attributes to add the column's name, and to find the first bad row among all workers.
+            // Python uses these attributes to add the column's name, and to find the first bad row among all
+            // workers.
             Error::NotFinite { row, .. } | Error::InvalidWeight { row, .. } => Python::attach(|py| {
                 let exception = PyValueError::new_err(error.to_string());
                 let value = exception.value(py);
@@ -41,7 +43,8 @@ impl From<Error> for PyErr {
 
 /// Lets work without the GIL call back into Python.
 ///
-/// An exception unwinds the work as [`Error::Interrupted`]. The first one is kept here, and raised when the work ends.
+/// An exception unwinds the work as [`Error::Interrupted`]. The first one is kept here, and raised when the
+/// work ends.
 #[derive(Default)]
 pub(super) struct Reentry(Mutex<Option<PyErr>>);
 
@@ -70,8 +73,8 @@ pub(super) fn on_threads<T: Send>(
     detached(threads.py(), Some(threads.as_unbound()), |exec, _| work(exec))
 }
 
-/// Runs `work` without the GIL. `threads` is a Python function that returns the number of threads and their cores. It
-/// is called only if there is enough work for several threads.
+/// Runs `work` without the GIL. `threads` is a Python function that returns the number of threads and their
+/// cores. It is called only if there is enough work for several threads.
 pub(super) fn detached<T: Send>(
     py: Python,
     threads: Option<&Py<PyAny>>,
@@ -80,7 +83,8 @@ pub(super) fn detached<T: Send>(
     detached_with(py, threads, |py| py.check_signals(), work)
 }
 
-/// The same, but with `poll` in place of the regular check for signals. An exception from it interrupts the work.
+/// The same, but with `poll` in place of the regular check for signals. An exception from it interrupts the
+/// work.
 pub(super) fn detached_with<T: Send>(
     py: Python,
     threads: Option<&Py<PyAny>>,

@@ -1,4 +1,5 @@
-//! The calls from a fit back into Python: for NumPy's random numbers, for the user's starts, and to report progress.
+//! The calls from a fit back into Python: for NumPy's random numbers, for the user's starts, and to report
+//! progress.
 
 use std::ops::ControlFlow;
 
@@ -60,7 +61,8 @@ impl<'a> BoundCallbacks<'a> {
         }
     }
 
-    /// Draws that are used as indices. They are checked, since a user's subclass of `RandomState` may have made them.
+    /// Draws that are used as indices. They are checked, since a user's subclass of `RandomState` may have
+    /// made them.
     fn indices(&self, draw: &Py<PyAny>, bound: usize, count: usize) -> Result<Vec<u32>> {
         self.reentry.enter(|py| {
             let drawn: PyReadonlyArray1<u32> = draw.bind(py).call1((bound, count))?.extract()?;

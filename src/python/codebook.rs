@@ -65,7 +65,8 @@ impl PyCodebook {
         labels_of(matrix, threads, |rows, labels, exec| self.0.label(rows, labels, exec))
     }
 
-    /// Fills `table` with each row's distances to its nearest centres, one for each column. Returns their labels.
+    /// Fills `table` with each row's distances to its nearest centres, one for each column. Returns their
+    /// labels.
     fn nearest(
         &self,
         matrix: Stored,

@@ -1,4 +1,4 @@
-//! Rows that have been checked once, so that several calls from Python can share the checks and the encoded rows.
+//! Rows that are checked once, so that several calls from Python can share the checks and the encoded rows.
 
 use std::sync::Mutex;
 
@@ -66,7 +66,7 @@ fn with_options<T: Send>(
     })
 }
 
-/// Calls `work` with a source over the rows, without the GIL.
+/// Calls `work` with a source over the rows, under default options and without the GIL.
 pub(super) fn with_source<T: Send>(
     data: &Bound<Data>,
     work: impl FnOnce(&mut LocalSource) -> Result<T> + Send,

@@ -1,4 +1,5 @@
-//! The calls behind `MiniBatchKMeans`. Python keeps a stream's state as plain arrays, so that it can be pickled.
+//! The calls behind `MiniBatchKMeans`. Python keeps a stream's state as plain arrays, so that it can be
+//! pickled.
 
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;

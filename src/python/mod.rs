@@ -1,5 +1,5 @@
-//! The private extension module `briskmeans._native`. Each function borrows its arrays, releases the GIL, calls the
-//! crate, and turns errors into exceptions.
+//! The private extension module `briskmeans._native`. Each function borrows its arrays, releases the GIL,
+//! calls the crate, and turns errors into exceptions.
 //!
 //! `python/briskmeans/_native.pyi` describes it.
 
@@ -27,32 +27,24 @@ mod native {
     use pyo3::prelude::*;
 
     use super::arrays::{CenterArray, FloatMatrix};
-    #[pymodule_export]
-    use super::arrays::{copy_in_c_order, is_canonical_csr};
-    #[pymodule_export]
-    use super::balanced::{balanced_fit, balanced_labels, check_sizes, labels_by_prices};
-    #[pymodule_export]
-    use super::bisecting::{Tree, bisecting_fit};
     use super::call::on_this_thread;
-    #[pymodule_export]
-    use super::codebook::PyCodebook;
-    #[pymodule_export]
-    use super::data::Data;
-    #[pymodule_export]
-    use super::groups::{
-        distances_to_own, group_means, group_scores, matching_scores, silhouettes, within_sum_of_squares,
-    };
-    #[pymodule_export]
-    use super::many::fit_many;
-    #[pymodule_export]
-    use super::minibatch::{minibatch_fit, minibatch_step};
     use super::options::Options;
     #[pymodule_export]
-    use super::product::{PySubspaces, check_subspaces, train_subspaces};
-    #[pymodule_export]
-    use super::remote::{fit_remote, merge_replies, merge_stats};
-    #[pymodule_export]
-    use super::worker::{PyWorker, sampled_rows, shard_stats};
+    use super::{
+        arrays::{copy_in_c_order, is_canonical_csr},
+        balanced::{balanced_fit, balanced_labels, check_sizes, labels_by_prices},
+        bisecting::{Tree, bisecting_fit},
+        codebook::PyCodebook,
+        data::Data,
+        groups::{
+            distances_to_own, group_means, group_scores, matching_scores, silhouettes, within_sum_of_squares,
+        },
+        many::fit_many,
+        minibatch::{minibatch_fit, minibatch_step},
+        product::{PySubspaces, check_subspaces, train_subspaces},
+        remote::{fit_remote, merge_replies, merge_stats},
+        worker::{PyWorker, sampled_rows, shard_stats},
+    };
     use crate::data::centers::Centers;
     use crate::exec::config::RuntimeConfig;
     use crate::metric::Metric;

@@ -1,4 +1,5 @@
-//! Reproduces NumPy's `RandomState(seed).random_sample`, so that parallel fits can draw its numbers without the GIL.
+//! Reproduces NumPy's `RandomState(seed).random_sample`, so that parallel fits can draw its numbers without
+//! the GIL.
 
 use rand_mt::Mt;
 

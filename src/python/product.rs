@@ -1,4 +1,5 @@
-//! The calls behind `ProductQuantizer`. The centres of all subspaces travel as one 2-D array, subspace by subspace.
+//! The calls behind `ProductQuantizer`. The centres of all subspaces travel as one 2-D array, subspace by
+//! subspace.
 
 use numpy::PyReadwriteArray2;
 use pyo3::prelude::*;

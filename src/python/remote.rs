@@ -1,4 +1,5 @@
-//! The client's side of a Dask fit. Messages and replies travel as bytes, which Python carries without reading them.
+//! The client's side of a Dask fit. Messages and replies travel as bytes, which Python carries without
+//! reading them.
 
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -77,7 +78,8 @@ impl Workers for PyWorkers<'_> {
     }
 }
 
-/// Runs the fit in this process, on the rows of `workers`. Python computes the labels later, from the centres.
+/// Runs the fit in this process, on the rows of `workers`. Python computes the labels later, from the
+/// centres.
 #[pyfunction]
 pub(super) fn fit_remote(
     py: Python,

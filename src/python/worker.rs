@@ -1,4 +1,5 @@
-//! A worker's side of a Dask fit. It borrows a shard's arrays only during a call, so Dask stays free to spill them.
+//! A worker's side of a Dask fit. It borrows a shard's arrays only during a call, so Dask stays free to spill
+//! them.
 
 use std::sync::{Arc, Mutex};
 
@@ -32,7 +33,8 @@ pub(super) struct OpenShard<'py> {
     options: Options,
     cache_limit: Option<usize>,
     threads: Bound<'py, PyAny>,
-    /// Raises once the client has released the shard. This is how Ctrl-C reaches a worker, which gets no signal.
+    /// Raises once the client has released the shard. This is how Ctrl-C reaches a worker, which gets no
+    /// signal.
     check_wanted: Py<PyAny>,
 }
 

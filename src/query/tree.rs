@@ -13,10 +13,6 @@ use crate::exec::executor::{Executor, blocks};
 ///
 /// `children` has an entry for each side: the number of a later split, or `-1 - label` for a leaf. A model of
 /// one cluster has no split at all.
-#[cfg_attr(
-    not(any(feature = "python", feature = "serde")),
-    allow(dead_code, reason = "it checks stored trees")
-)]
 pub(crate) fn check_tree(children: &[i32], n_centers: usize) -> Result<()> {
     require_shape("sides of splits", children.len(), n_centers)?;
     let n_splits = (children.len() / 2) as i64;

@@ -1,4 +1,4 @@
-//! The source over rows in this process. Every other source is built on it.
+//! The source over rows in this process. The balanced source and the workers' shards are built on it.
 
 use super::caches::Caches;
 use super::numbering::Numbering;
@@ -39,7 +39,8 @@ pub(crate) struct Diagnostics {
     pub sorted_by_label: bool,
 }
 
-/// Rows and what is known about them, borrowed for one call. [`PreparedData`](super::prepared::PreparedData) makes it.
+/// Rows and what is known about them, borrowed for one call. [`PreparedData`](super::prepared::PreparedData)
+/// makes it.
 pub(crate) struct LocalSource<'a> {
     pub rows: Rows<'a>,
     pub stats: &'a Stats,
@@ -154,9 +155,9 @@ impl RandomAccess for LocalSource<'_> {
     }
 
     fn plus_plus(&mut self, count: usize, callbacks: &mut dyn Callbacks) -> Result<Centers> {
-        // k-means++ finds each row's nearest pick, which saves the search of the first pass. That is not safe with
-        // weights, since weighted costs can round to a tie where the costs differ. And an algorithm that the user has
-        // named is expected to make every pass itself.
+        // k-means++ finds each row's nearest pick, which saves the search of the first pass. That is not safe
+        // with weights, since weighted costs can round to a tie where the costs differ. And an algorithm that
+        // the user has named is expected to make every pass itself.
         let keeps_labels = self.rows.weights.is_none() && self.chooses_algorithm();
         let seeded = self.seeder().pick_rows(count, None, keeps_labels, callbacks)?;
         let centers = Centers::from_raw_rows(&self.rows, &seeded.picks, self.exec)?;

@@ -14,7 +14,8 @@ pub(crate) struct Partition {
     pub first_row: u64,
 }
 
-/// Invariant: `start` and `first_row` both rise from one partition to the next, so numbers rise with the rows.
+/// Invariant: `start` and `first_row` both rise from one partition to the next, so numbers rise with the
+/// rows.
 #[derive(Clone, Copy)]
 pub(crate) struct Numbering<'a>(pub &'a [Partition]);
 

@@ -21,7 +21,10 @@ use crate::search::scaling::Scaling;
 /// Fewer rows give too small a sample to guess a scaling from.
 const MIN_GUESSED_ROWS: usize = 1024;
 
-/// It does not borrow the rows, so it can outlive a call. It owns the caches, so they can never serve other rows.
+/// What is known about some checked rows.
+///
+/// It does not borrow the rows, so it can outlive a call. It owns the caches, so they can never serve other
+/// rows.
 ///
 /// `S` is a pointer if the statistics are those of a larger set of rows.
 pub(crate) struct PreparedData<S = Stats> {
@@ -41,7 +44,8 @@ impl PreparedData {
 
     /// The same before a fit with these options.
     ///
-    /// If that fit is sure to encode all rows and to keep them, the read that checks the rows encodes them too.
+    /// If that fit is sure to encode all rows and to keep them, the read that checks the rows encodes them
+    /// too.
     pub fn for_fit(
         rows: &Rows,
         location: Location,
@@ -56,15 +60,14 @@ impl PreparedData {
         let encoding = CodecChooser::default().choose(Use::AllRows, rows, exec);
         let bytes = rows.len().saturating_mul(encoding.bytes_per_row(rows.n_features()));
         let fits = bytes <= encoded_share(default_budget(rows.len(), rows.bytes()));
-        if !(encoding.is_tiled() && encoding.is_quantized)
-            || !fits
-            || rows.matrix.is_compressed()
-            || rows.len() < MIN_GUESSED_ROWS
-        {
+        let is_kept = encoding.is_tiled() && encoding.is_quantized && fits;
+        if !is_kept || rows.matrix.is_compressed() || rows.len() < MIN_GUESSED_ROWS {
             return Self::new(rows, exec);
         }
         let lengths = missing_lengths(rows, exec)?;
         let rows = Rows { lengths: lengths.as_deref().or(rows.lengths), ..*rows };
+        // Encoding needs a scaling before the statistics exist. If the guess proves too narrow, the codes are
+        // dropped.
         let mut scaling = Scaling::guess(&rows, exec)?;
         let (encoded_rows, stats) = EncodedRowsCache::with_stats(encoding, &rows, &scaling, exec)?;
         let mut caches = Caches::default();
@@ -78,7 +81,8 @@ impl PreparedData {
 }
 
 impl<S: Borrow<Stats>> PreparedData<S> {
-    /// For checked rows that are a part of those which `stats` describe. All parts then have one format of sums.
+    /// For checked rows that are a part of those which `stats` describe. All parts then have one format of
+    /// sums.
     pub fn with_stats(rows: &Rows, stats: S, exec: &Executor) -> Result<Self> {
         Self::prepare(rows, |_| Ok(stats), exec)
     }

@@ -1,11 +1,11 @@
 //! What a driver can ask of rows, wherever they are.
 //!
-//! Every [`Source`] answers every [`Request`]. Responses from disjoint rows merge exactly and in any order, and a
-//! request carries all that its response depends on. So the rows may be split over many workers, and a worker may lose
-//! its caches at any time.
+//! Every [`Source`] answers every [`Request`]. Responses from disjoint rows merge exactly and in any order,
+//! and a request carries all that its response depends on. So the rows may be split over many workers, and a
+//! worker may lose its caches at any time.
 //!
-//! Some steps cannot be split like that: k-means++, the optimal start, medians and local search. They need a source
-//! with [`RandomAccess`].
+//! Some steps cannot be split like that: k-means++, the optimal start, medians and local search. They need a
+//! source with [`RandomAccess`].
 
 use std::sync::Arc;
 
@@ -36,8 +36,8 @@ pub(crate) trait Source {
 
     fn options(&self) -> &AssignOptions;
 
-    /// Called before the first start is drawn. Refuses an algorithm that cannot run on these rows, or whose bounds for
-    /// `n_clusters` do not fit in memory.
+    /// Called before the first start is drawn. Refuses an algorithm that cannot run on these rows, or whose
+    /// bounds for `n_clusters` do not fit in memory.
     fn prepare_runs(&mut self, _n_clusters: usize) -> Result<()> {
         Ok(())
     }
@@ -54,7 +54,7 @@ pub(crate) trait Source {
         None
     }
 
-    /// Labels the rows for `centers`, and updates the sums. It costs nothing if that has just been done.
+    /// Labels the rows for `centers`, and updates the sums. No row is read if that has just been done.
     fn label_rows(&mut self, centers: &Arc<Centers>) -> Result<()> {
         self.send(&Request::Assign { centers: centers.clone(), new_run: false }).map(drop)
     }
@@ -122,7 +122,8 @@ pub(crate) fn require_random_access<'a>(
 /// Each variant names the field of the [`Response`] that it fills.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Labels the rows and updates the sums. `new_run` drops the bounds of earlier passes first. Fills `work`.
+    /// Labels the rows and updates the sums. `new_run` drops the bounds of earlier passes first. Fills
+    /// `work`.
     Assign { centers: Arc<Centers>, new_run: bool },
     /// Labels the rows for `centers`, unless that has been done, and then reads them with their labels.
     Scan { centers: Arc<Centers>, scan: Scan },
@@ -165,7 +166,8 @@ impl Request {
     }
 }
 
-/// The fields that a request does not fill keep their defaults. Weights in `sum` are multiplied by the `WeightScale`.
+/// The fields that a request does not fill keep their defaults. Weights in `sum` are multiplied by the
+/// `WeightScale`.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Response {
     pub work: WorkCounts,

@@ -1,5 +1,4 @@
-//! The requests that one read of the rows answers. They are kept apart from the sources, which differ only in how
-//! they label the rows.
+//! The requests that one read of the rows answers. All sources share this code, however they label the rows.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -32,7 +31,8 @@ pub(crate) struct RowScans<'a> {
     pub numbering: Numbering<'a>,
 }
 
-/// A heap of the rows with the highest keys so far, as (bits of the key, row, label). The next to be evicted is on top.
+/// A heap of the rows with the highest keys so far, as (bits of the key, row, label). The next to be evicted
+/// is on top.
 #[derive(Default)]
 struct TopRows(BinaryHeap<(Reverse<u64>, usize, u32)>);
 
@@ -45,7 +45,8 @@ impl TopRows {
             .map_or(0.0, |(Reverse(bits), ..)| f64::from_bits(*bits))
     }
 
-    /// Rows must come in rising order, so that the first of equal keys is kept. Only positive keys are inserted.
+    /// Rows must come in rising order, so that the first of equal keys is kept. Only positive keys are
+    /// inserted.
     fn insert(&mut self, count: usize, key: f64, row: usize, label: u32) -> Result<()> {
         if key > self.threshold(count) {
             self.0.try_reserve(1).map_err(|_| out_of_memory::<RankedRow>(self.0.len()))?;
@@ -124,7 +125,8 @@ impl<'a> RowScans<'a> {
             .try_fold(Vec::new(), |sums, part| add_by_cluster(sums, part, ExactSum::merge, self.exec))
     }
 
-    /// A cluster's fingerprint is the sum of the hashes of its rows' numbers, so it does not depend on the partitioning.
+    /// A cluster's fingerprint is the sum of the hashes of its rows' numbers, so it does not depend on the
+    /// partitioning.
     fn fingerprints(&self, n_clusters: usize, labels: Labels) -> Result<Response> {
         let tasks = blocks(0..self.rows.len(), BLOCK);
         let new_state = <(Response, Vec<u32>)>::default;
@@ -260,7 +262,8 @@ impl<'a> RowScans<'a> {
         self.with_values(rows, wanted)
     }
 
-    /// A response with these `rows` and a copy of their values. Merging it with another keeps the top `wanted`.
+    /// A response with these `rows` and a copy of their values. Merging it with another keeps the top
+    /// `wanted`.
     pub fn with_values(&self, rows: Vec<RankedRow>, wanted: usize) -> Result<Response> {
         let list = collect(rows.iter().map(|row| self.numbering.row(row.row) as u32))?;
         let mut values = CopiedRows::default();

@@ -1,4 +1,5 @@
-//! Sources over views, with which a driver fits a sample, one group of rows or some columns without copying them.
+//! Sources over views, with which a driver fits a sample, one group of rows or some columns without copying
+//! them.
 
 use super::local::{LocalSource, Location};
 use super::prepared::PreparedData;
@@ -9,7 +10,8 @@ use crate::data::stats::Stats;
 use crate::exec::executor::Executor;
 use crate::search::budget::encoded_share;
 
-/// What a view takes over from the source that it is a view of. Unlike that source, it can be shared by threads.
+/// What a view takes over from the source that it is a view of. Unlike that source, it can be shared by
+/// threads.
 ///
 /// The rows must have passed [`Stats::check_fit`].
 #[derive(Clone, Copy)]
@@ -26,7 +28,8 @@ pub(crate) enum ViewStats {
     Own,
     /// Those of the parent, which saves that read, and gives all views the same scale of weights.
     ///
-    /// The view must have all the parent's columns. A run on it must not use a `tol` relative to the variance.
+    /// The view must have all the parent's columns. A run on it must not use a `tol` relative to the
+    /// variance.
     Inherited,
 }
 
@@ -49,7 +52,8 @@ impl Parent<'_> {
         match stats {
             ViewStats::Own => {
                 let mut prepared = PreparedData::for_fit(&view, location, &options, None, exec)?;
-                // The parent's range has passed the check. A view whose rows happen to be closer is no user's error.
+                // The parent's range has passed the check. A view whose rows happen to be closer is no user's
+                // error.
                 if prepared.stats.check_range().is_err() {
                     prepared.stats.accept_any_range();
                 }

@@ -22,7 +22,7 @@ _MAX_ROWS = 2**31 - 1
 
 
 class Partition(NamedTuple):
-    """The client's description of a run of consecutive rows."""
+    """The client's description of a range of consecutive rows."""
 
     first_row: int
     n_rows: int

@@ -10,15 +10,16 @@
 //! refine `best` until a stop rule holds
 //! ```
 //!
-//! k never changes, so to the source a move is one more update in which a few centres went far. The source keeps its
-//! encoded rows, their order, the cluster sums and all bounds. A failed move need not be undone either, since the
-//! centres of the next move are just another update.
+//! k never changes, so to the source a move is one more update in which a few centres went far. The source
+//! keeps its encoded rows, their order, the cluster sums and all bounds. A failed move need not be undone
+//! either, since the centres of the next move are just another update.
 //!
 //! Breathing k-means adds centres before it removes some. That gains no more for each pass, and a change of k
 //! would drop the bounds.
 //!
-//! Every choice rests on the referee's costs, on sums in a fixed order, and on hashes of one seed. So the result is as
-//! reproducible as that of a plain fit. A change to any constant in this folder changes seeded results.
+//! Every choice rests on the referee's costs, on sums in a fixed order, and on hashes of one seed. So the
+//! result is as reproducible as that of a plain fit. A change to any constant in this folder changes seeded
+//! results.
 
 mod moves;
 mod refiner;
@@ -40,9 +41,11 @@ use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::Executor;
 use crate::source::protocol::{Source, require_random_access};
 
-/// Centres whose inertia is at most that of `run`, with the history of `run`. `None` if no search was wanted or possible.
+/// Centres whose inertia is at most that of `run`, with the history of `run`. `None` if no search was wanted
+/// or possible.
 ///
-/// The source must have made a run with the same k. `labels` is scratch space of at least one entry for each row.
+/// The source must have made a run with the same k. `labels` is scratch space of at least one entry for each
+/// row.
 pub(super) fn local_search(
     source: &mut dyn Source,
     run: &Passes,

@@ -1,7 +1,7 @@
 //! The moves of local search: which centres are removed, and where they are put.
 //!
-//! A swap is that of Fränti, "Efficiency of random swap clustering" (2018). The centre to remove and the cluster that
-//! gets it are chosen as in Fritzke, "Breathing k-means" (2020).
+//! A swap is that of Fränti, "Efficiency of random swap clustering" (2018). The centre to remove and the
+//! cluster that gets it are chosen as in Fritzke, "Breathing k-means" (2020).
 
 use super::summary::{Cluster, Summary};
 use crate::base::alloc::{collect, zeros};
@@ -12,14 +12,15 @@ use crate::data::rows::RowSet;
 use crate::source::protocol::RandomAccess;
 
 pub(super) enum Move {
-    /// The `count` centres that are cheapest to remove go to the `count` costliest clusters, which are the targets.
+    /// The `count` centres that are cheapest to remove go to the `count` costliest clusters, which are the
+    /// targets.
     Swaps {
         count: usize,
         /// Each cluster's cost and removal cost are first multiplied by `(1 + noise * uniform)^4`.
         noise: f64,
-        /// A centre lands this fraction of the way from the target's centre to one of the target's rows. With many
-        /// features, a centre that lands on the row itself wins no other row. The fraction is never 1/2, where
-        /// opposite unit vectors would cancel.
+        /// A centre lands this fraction of the way from the target's centre to one of the target's rows. With
+        /// many features, a centre that lands on the row itself wins no other row. The fraction is never 1/2,
+        /// where opposite unit vectors would cancel.
         fraction: f64,
     },
     /// A random centre moves to a row of its own cluster, which perturbs the boundaries around it.
@@ -36,10 +37,8 @@ impl Move {
             Self::Swaps { count, noise, fraction } => {
                 let removals = ascending(clusters, |cluster| cluster.removal_cost, noise, mix(seed, 1))?;
                 let targets = ascending(clusters, |cluster| cluster.cost, noise, mix(seed, 2))?;
-                (
-                    pair_up(clusters, &removals, targets.into_iter().rev().filter(can_be_target), count)?,
-                    fraction,
-                )
+                let targets = targets.into_iter().rev().filter(can_be_target);
+                (pair_up(clusters, &removals, targets, count)?, fraction)
             }
             Self::Jump => {
                 let first = index_below(clusters.len(), uniform_at(mix(seed, 1), 0)) as usize;
@@ -79,7 +78,8 @@ fn ascending(
 
 /// Up to `count` pairs of a centre to remove and its target, taken greedily from the front of the two lists.
 ///
-/// A centre's removal cost assumes that its runner-up stays, so a centre and its runner-up are never both removed.
+/// A centre's removal cost assumes that its runner-up stays, so a centre and its runner-up are never both
+/// removed.
 fn pair_up(
     clusters: &[Cluster],
     removals: &[usize],

@@ -1,7 +1,7 @@
 //! Evaluates a move of local search by a few passes, since a full run for each move would cost too much.
 //!
-//! All but the last pass *overshoot*: each centre goes nearly twice as far as to its mean (Jancey, 1966). That
-//! converges in fewer passes, and skips the shallowest local optima.
+//! All but the last pass *overshoot*: each centre goes nearly twice as far as to its mean (Jancey, 1966).
+//! That converges in fewer passes, and skips the shallowest local optima.
 
 use std::sync::Arc;
 
@@ -30,7 +30,8 @@ pub(super) struct Solution {
     pub scaled_inertia: f64,
 }
 
-/// Invariant: the source's labels are those for `centers`, and `costs` has each row's term of the scaled inertia.
+/// Invariant: the source's labels are those for `centers`, and `costs` has each row's term of the scaled
+/// inertia.
 pub(super) struct Refiner<'a> {
     pub source: &'a mut dyn RandomAccess,
     pub costs: Buffer<f64>,
@@ -96,7 +97,8 @@ impl<'a> Refiner<'a> {
 
     /// Moves `centers`, from which the last pass started, to beyond the centres at which it ended.
     ///
-    /// They stay in the bounding box of the rows, or under cosine on the unit sphere, so that no cost can overflow.
+    /// They stay in the bounding box of the rows, or under cosine on the unit sphere, so that no cost can
+    /// overflow.
     fn overshoot(&self, centers: &mut Centers) -> Result<()> {
         let (stats, exec) = (self.source.stats(), self.exec);
         exec.for_each(4 * centers.stride(), centers.iter_mut().zip(self.centers.iter()), |(center, mean)| {
@@ -108,7 +110,8 @@ impl<'a> Refiner<'a> {
                 if stats.metric == Metric::Cosine {
                     float64::normalize(exec.cpu, center);
                 } else {
-                    // A column's limit may be 0 or -0, depending on the order of reading. Adding zero makes both 0.
+                    // A column's limit may be 0 or -0, depending on the order of reading. Adding zero makes
+                    // both 0.
                     let ranges = stats.min.iter().zip(stats.max.iter());
                     center
                         .iter_mut()

@@ -1,10 +1,11 @@
 //! Decides which move comes next, and how much worse a result the search may continue from.
 //!
-//! The search begins with a *descent*: several swaps at once, and fewer as they fail. That gives most of the gain.
-//! When the descent keeps failing, annealing takes over, with single random moves and threshold accepting (Dueck and
-//! Scheuer, 1990).
+//! The search begins with a *descent*: several swaps at once, and fewer as they fail. That gives most of the
+//! gain. When the descent keeps failing, annealing takes over, with single random moves and threshold
+//! accepting (Dueck and Scheuer, 1990).
 //!
-//! Thresholds are fractions of `inertia / k`, since a move changes the costs of only a few clusters, whatever k is.
+//! Thresholds are fractions of `inertia / k`, since a move changes the costs of only a few clusters, whatever
+//! k is.
 
 use super::moves::Move;
 use crate::base::random::{mix, uniform_at};
@@ -17,7 +18,8 @@ const MAX_SWAPS: usize = 5;
 
 /// The search never continues from an inertia above `best + MAX_EXCESS * best / k`.
 const MAX_EXCESS: f64 = 0.5;
-/// The temperature is the mean rise that annealing accepts. In every `CYCLE` moves it falls from its maximum to zero.
+/// The temperature is the mean rise that annealing accepts. In every `CYCLE` moves it falls from its maximum
+/// to zero.
 const CYCLE: usize = 1000;
 const MAX_TEMPERATURE: f64 = 0.075;
 

@@ -1,4 +1,5 @@
-//! What local search needs to know of each cluster to choose a move: its cost, and the cost of removing its centre.
+//! What local search needs to know of each cluster to choose a move: its cost, and the cost of removing its
+//! centre.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -16,7 +17,8 @@ use crate::update::members::Members;
 
 /// The largest sample that is drawn from one cluster.
 const SAMPLE_SIZE: usize = 32;
-/// A row's second nearest centre is sought among the `NEIGHBORS` centres nearest to its own, its own included.
+/// A row's second nearest centre is sought among the `NEIGHBORS - 1` centres that are nearest to its own
+/// centre.
 const NEIGHBORS: usize = 8;
 
 pub(super) struct Summary {
@@ -31,7 +33,7 @@ pub(super) struct Cluster {
     pub cost: f64,
     /// An estimate of the rise in inertia if its rows went to their second nearest centres.
     pub removal_cost: f64,
-    /// The centre that is second nearest for most of its rows.
+    /// The centre that is most often the second nearest for its rows.
     pub runner_up: usize,
     /// A sample of its rows, drawn in proportion to their weighted costs.
     pub by_cost: SystematicSample,
@@ -109,25 +111,25 @@ fn estimate_removal_cost(
 impl SystematicSample {
     /// `offset` is in [0, 1).
     fn new(members: &[u32], mass: impl Fn(usize) -> f64, offset: f64, exec: &Executor) -> Result<Self> {
-        let mut draws = Self::default();
+        let mut sample = Self::default();
         exec.for_each(4, members, |&row| {
-            draws.total_mass += mass(row as usize);
+            sample.total_mass += mass(row as usize);
             Ok(())
         })?;
         let count = members.len().min(SAMPLE_SIZE);
-        let step = draws.total_mass / count as f64;
+        let step = sample.total_mass / count as f64;
         let mut sum = 0.0;
         let mut next = offset * step;
         exec.for_each(4, members, |&row| {
             sum += mass(row as usize);
-            while sum > next && draws.len < count {
-                draws.rows[draws.len] = row;
-                draws.len += 1;
+            while sum > next && sample.len < count {
+                sample.rows[sample.len] = row;
+                sample.len += 1;
                 next += step;
             }
             Ok(())
         })?;
-        Ok(draws)
+        Ok(sample)
     }
 }
 
