@@ -24,21 +24,18 @@ const MAX_BLOCK: usize = 64;
 pub(super) fn label(query: Query, labels: &mut [u32]) -> Result<()> {
     let Query { rows, codebook, index, exec } = query;
     require_shape("labels", labels.len(), rows.len())?;
-    let (usage, is_large) = (Use::Query(codebook.centers.len()), rows.len() >= MIN_TRIAL_ROWS);
     // The first large query tries the codecs on a sample of its rows, and all later queries go by what it
     // found.
-    if is_large {
-        get_or_make(&index.measured, || {
-            let mut chooser = CodecChooser::default();
-            chooser.choose_by_trial(usage, rows, index, &codebook.centers, exec).map(|_| chooser)
-        })?;
+    if rows.len() >= MIN_TRIAL_ROWS {
+        get_or_make(&index.measured, || CodecChooser::for_queries(rows, index, &codebook.centers, exec))?;
     }
-    let encoding = index.measured.get().copied().unwrap_or_default().choose(usage, rows, exec);
-    if encoding.is_tiled() || (is_large && encoding.has_panels()) {
+    let chooser = index.measured.get().copied().unwrap_or_default();
+    let encoding = chooser.choose(Use::Query(codebook.centers.len()), rows, exec);
+    if encoding.is_tiled() {
         return query.search(&EncodedRows::uncached(encoding, rows)?)?.label_rows(labels).map(drop);
     }
-    // Ranking suits a small query, since it sets up less, and recovers by itself if the codec does not suit
-    // the rows.
+    // With panels, ranking suits a query better than `label_rows` does. A query's rows may be unlike those of
+    // the trial, and ranking scores a row again in float32 if quantised codes leave it too many candidates.
     rank_in::<f64>(encoding, query, Ranked::Label, labels, &mut [])
 }
 

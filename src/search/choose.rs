@@ -132,11 +132,12 @@ impl CodecChooser {
         };
         match usage {
             Use::Tiles => tiles(),
-            Use::Coordinates => Encoding::float32(true),
             Use::Panels => panels(),
             Use::TightBounds => {
                 best(&|encoding| encoding.has_panels() && !encoding.is_quantized && has_room())
             }
+            Use::Coordinates | Use::Distances if n_features > MAX_UNBUDGETED_FEATURES => Encoding::NONE,
+            Use::Coordinates => Encoding::float32(true),
             Use::Distances => Encoding::float32(false),
             Use::ScatteredRows(k) => either(
                 n_features <= FEW_FEATURES || (n_features <= 64 && n_features * k <= MAX_GATHERED_WORK),
@@ -163,8 +164,8 @@ impl CodecChooser {
         }
     }
 
-    /// The same, after those trials on a sample of the rows that bear on the choice and have not been made
-    /// yet.
+    /// The same for a fit, after those trials on a sample of its rows that bear on the choice and are still
+    /// due.
     pub fn choose_by_trial(
         &mut self,
         usage: Use,
@@ -173,14 +174,9 @@ impl CodecChooser {
         centers: &Centers,
         exec: &Executor,
     ) -> Result<Encoding> {
-        let trial = Trial { rows, index, centers, exec };
-        // A query's trial serves all later queries, and its centres are not those of a start.
-        let (min_timed_rows, tolerance) = match usage {
-            Use::Query(_) => (MIN_TRIAL_ROWS, 1.0),
-            Use::Labels(_) => (MIN_TIMED_ROWS, START_TOLERANCE),
-            _ => (usize::MAX, START_TOLERANCE),
-        };
-        self.time_layouts(&trial, min_timed_rows, tolerance)?;
+        if let Use::Labels(_) = usage {
+            self.time_for_fit(rows, index, centers, exec)?;
+        }
         loop {
             let encoding = self.choose(usage, rows, exec);
             // A whole pass with a codec that fails costs as much as ten with one that works.
@@ -188,7 +184,7 @@ impl CodecChooser {
             if !is_untried || rows.len() < MIN_TRIAL_ROWS || centers.len() < 2 {
                 return Ok(encoding);
             }
-            self.try_codec(encoding, &trial, 1, tolerance)?;
+            self.try_codec(encoding, &Trial { rows, index, centers, exec, is_query: false }, 1)?;
         }
     }
 
@@ -200,7 +196,22 @@ impl CodecChooser {
         centers: &Centers,
         exec: &Executor,
     ) -> Result<()> {
-        self.time_layouts(&Trial { rows, index, centers, exec }, MIN_TIMED_ROWS, START_TOLERANCE)
+        self.time_layouts(&Trial { rows, index, centers, exec, is_query: false }, MIN_TIMED_ROWS)
+    }
+
+    /// What a sample of one query's rows says for all queries of a model. No passes follow that could correct
+    /// a wrong choice, so a quantised codec that gives the referee more than one cost a row is timed against
+    /// its successor.
+    pub fn for_queries(rows: &Rows, index: &Index, centers: &Centers, exec: &Executor) -> Result<Self> {
+        let (mut chooser, trial) = (Self::default(), &Trial { rows, index, centers, exec, is_query: true });
+        let tiles = chooser.choose(Use::Tiles, rows, exec);
+        if tiles.is_quantized && trial.run(tiles, 1)?.0.referee_distances > TRIAL_ROWS as u64 {
+            chooser.records[tiles.0].dropped = true;
+            let successor = chooser.choose(Use::Tiles, rows, exec);
+            chooser.records[tiles.0].dropped = trial.run(successor, 3)?.1 < trial.run(tiles, 3)?.1;
+        }
+        chooser.time_layouts(trial, MIN_TRIAL_ROWS)?;
+        Ok(chooser)
     }
 
     /// The time of a search of `n_clusters` centres by panels, over that by tiles. It is infinite if it was
@@ -213,7 +224,7 @@ impl CodecChooser {
         }
     }
 
-    fn time_layouts(&mut self, trial: &Trial, min_rows: usize, tolerance: f64) -> Result<()> {
+    fn time_layouts(&mut self, trial: &Trial, min_rows: usize) -> Result<()> {
         let Trial { rows, centers, exec, .. } = *trial;
         let is_known = exec.codec.is_some() || self.timed.is_some_and(|(_, timed)| timed == centers.len());
         if is_known || rows.len() < min_rows || !panels_may_win(centers.len(), rows) {
@@ -221,8 +232,7 @@ impl CodecChooser {
         }
         let [panels, tiles] = [Use::Panels, Use::Tiles].map(|usage| self.choose(usage, rows, exec));
         if tiles != Encoding::NONE {
-            let ratio =
-                self.try_codec(panels, trial, 3, tolerance)? / self.try_codec(tiles, trial, 3, tolerance)?;
+            let ratio = self.try_codec(panels, trial, 3)? / self.try_codec(tiles, trial, 3)?;
             self.timed = Some((ratio, centers.len()));
         }
         Ok(())
@@ -230,11 +240,12 @@ impl CodecChooser {
 
     /// Returns the seconds that the trial took. A codec that loses only narrowly is left for the passes to
     /// judge.
-    fn try_codec(&mut self, encoding: Encoding, trial: &Trial, repeats: u64, tolerance: f64) -> Result<f64> {
+    fn try_codec(&mut self, encoding: Encoding, trial: &Trial, repeats: u64) -> Result<f64> {
         let (work, time) = trial.run(encoding, repeats)?;
-        if let Some(record) = self.record(encoding) {
+        if let Some(record) = self.record(encoding).filter(|_| !trial.is_query) {
             record.tried = true;
-            record.dropped |= cycles_lost(work, trial.rows) > tolerance * cycles_saved(work, trial.rows);
+            record.dropped |=
+                cycles_lost(work, trial.rows) > START_TOLERANCE * cycles_saved(work, trial.rows);
         }
         Ok(time.as_secs_f64())
     }

@@ -31,8 +31,8 @@ impl<'a> SearchContext<'a> {
     ) -> Result<EncodedBlock<'a>> {
         let (encoded, first) = (self.encoded_rows, block.start);
         let (stride, encoder) = (encoded.stride, &mut scratch.panel_encoder);
-        let (words, metas, relative) = if block.end <= encoded.n_cached {
-            (&encoded.words[first * stride..], &encoded.metas[block], encoded.relative)
+        let (words, metas) = if block.end <= encoded.n_cached {
+            (&encoded.words[first * stride..], &encoded.metas[block])
         } else {
             let words = ensure_len(&mut scratch.words, encoded.words_for(block.len()))?;
             let metas = ensure_len(&mut scratch.metas, block.len())?;
@@ -41,10 +41,10 @@ impl<'a> SearchContext<'a> {
             } else {
                 RowSet::List(needed)
             };
-            let relative = encoder.encode(self, first, needed, words, metas)?;
-            (&*words, &*metas, relative)
+            encoder.encode(self, first, needed, words, metas)?;
+            (&*words, &*metas)
         };
-        Ok(EncodedBlock { first, stride, words, metas, relative, non_zeros: &encoder.non_zeros })
+        Ok(EncodedBlock { first, stride, words, metas, non_zeros: &encoder.non_zeros })
     }
 
     /// The tiles of some rows. A range must start at a multiple of [`TILE`], and a list must be in ascending

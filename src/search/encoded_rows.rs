@@ -30,9 +30,8 @@ pub(crate) struct EncodedRows {
     pub stride: usize,
     pub(super) n_cached: usize,
     pub(super) words: Buffer<f32>,
-    /// For panels: each cached row's metadata, and the relative error of their distances.
+    /// For panels, each cached row's metadata.
     pub(super) metas: Buffer<RowMeta>,
-    pub(super) relative: f32,
 }
 
 /// One thread's buffers for rows that are not cached.
@@ -63,7 +62,7 @@ impl EncodedRows {
     pub fn uncached(encoding: Encoding, rows: &Rows) -> Result<Self> {
         let (stride, words, metas) =
             ((encoding.stride)(rows.n_features()), Buffer::zeroed(0)?, Buffer::zeroed(0)?);
-        Ok(Self { encoding, stride, n_cached: 0, words, metas, relative: 0.0 })
+        Ok(Self { encoding, stride, n_cached: 0, words, metas })
     }
 
     /// Reuses the memory of `old` if that has the same shape, since faulting in new pages costs as much as
@@ -107,13 +106,12 @@ impl EncodedRows {
         let part_size = ((1 << 15) / rows.n_features()).max(1).next_multiple_of(TILE);
         let metas = self.metas.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
         let tasks = blocks(0..n_cached, size).zip(self.words.chunks_mut(size * stride).zip(metas));
-        let new_state = <(EncodeScratch, f32, State)>::default;
-        let threads = exec.par_fold(rows.size(), tasks, new_state, |(scratch, relative, state), task| {
+        let new_state = <(EncodeScratch, State)>::default;
+        let threads = exec.par_fold(rows.size(), tasks, new_state, |(scratch, state), task| {
             let (block, (words, metas)) = task;
             if encoding.has_panels() {
                 let all = RowSet::Range(0..block.len());
-                *relative =
-                    relative.max(scratch.panel_encoder.encode(context, block.start, all, words, metas)?);
+                scratch.panel_encoder.encode(context, block.start, all, words, metas)?;
                 return then(state, block);
             }
             for (part, words) in blocks(block.clone(), part_size).zip(words.chunks_mut(part_size * stride)) {
@@ -128,8 +126,8 @@ impl EncodedRows {
             }
             Ok(())
         })?;
-        self.relative = threads.iter().map(|&(_, relative, _)| relative).fold(0.0, f32::max);
-        collect(threads.into_iter().map(|(.., state)| state))
+
+        collect(threads.into_iter().map(|(_, state)| state))
     }
 
     /// The tiles of a range of rows that starts at a multiple of [`TILE`], if they are cached.

@@ -7,6 +7,7 @@ use super::context::SearchContext;
 use super::encoded_rows::EncodedRows;
 use super::index::Index;
 use super::sink::nearest::SearchScratch;
+use super::sink::top_m::{Ranked, TopMScratch};
 use crate::base::error::Result;
 use crate::base::history::WorkCounts;
 use crate::data::centers::Centers;
@@ -21,26 +22,40 @@ pub(super) struct Trial<'a> {
     pub index: &'a Index,
     pub centers: &'a Centers,
     pub exec: &'a Executor<'a>,
+    /// A query labels rows by ranking them if the codec has panels, so that is what its trial must time.
+    pub is_query: bool,
 }
 
 impl Trial<'_> {
     /// Searches all centres for [`TRIAL_ROWS`] evenly spaced rows. Returns the work of one search, and the
     /// shortest time of the `repeats`, which leaves out encoding the rows and packing the centres.
     pub fn run(&self, encoding: Encoding, repeats: u64) -> Result<(WorkCounts, Duration)> {
-        let Self { rows, index, centers, exec } = *self;
+        let Self { rows, index, centers, exec, is_query } = *self;
         let spaced = (0..TRIAL_ROWS).map(|row| ((2 * row + 1) * rows.len() / (2 * TRIAL_ROWS)) as u32);
         let sample = rows.select(spaced.collect(), exec)?;
         let (rows, scaling) = (&rows.view(&sample), &index.scaling);
         index.check_range(rows, 0..TRIAL_ROWS, exec)?;
         let encoded_rows = &EncodedRows::new(encoding, rows, scaling, usize::MAX, exec)?;
         let search = index.search(SearchContext { rows, scaling, encoded_rows, exec }, centers)?;
-        let list = Vec::from_iter(0..TRIAL_ROWS as u32);
-        let mut scratch = SearchScratch::default();
+        // Under cosine a zero row ties with every centre, and no search is made for it.
+        let list = Vec::from_iter((0..TRIAL_ROWS as u32).filter(|&row| !rows.is_zero_row(row as usize)));
+        let (mut scratch, mut ranking) = (SearchScratch::default(), TopMScratch::default());
         let mut referee = Referee::new(rows, centers, exec);
         let mut time = Duration::MAX;
         for _ in 0..repeats {
             let began = Instant::now();
-            search.nearest(&mut scratch, &mut referee, 0..TRIAL_ROWS, &list, |_, _| ())?;
+            if is_query && encoding.has_panels() {
+                search.top_m(
+                    &mut ranking,
+                    &mut referee,
+                    0..TRIAL_ROWS,
+                    &list,
+                    Ranked::Label,
+                    &mut |_, _, _| Ok(()),
+                )?;
+            } else {
+                search.nearest(&mut scratch, &mut referee, 0..TRIAL_ROWS, &list, |_, _| ())?;
+            }
             time = time.min(began.elapsed());
         }
         let work = WorkCounts {

@@ -1,6 +1,6 @@
 //! Whole fits and seedings on every back end, with every bound audited.
 
-use ndarray::{Array2, Axis};
+use ndarray::{Array2, Axis, s};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::oracle::{self, METRICS};
-use super::tools::{config, fit_matrix, fit_source, seeded};
+use super::tools::{centers_of, config, fit_matrix, fit_source, noise, seeded, with_source};
 use crate::api::call::Call;
 use crate::api::kmeans::KMeans;
 use crate::assign::algorithm::Algorithm::{
@@ -17,7 +17,9 @@ use crate::assign::algorithm::Algorithm::{
 use crate::data::matrix::Matrix;
 use crate::exec::config::{CheckMode, RuntimeConfig};
 use crate::kernel::Cpu;
+use crate::metric::Metric;
 use crate::search::codec::Encoding;
+use crate::search::index::{Index, SlotOrder};
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -171,4 +173,17 @@ fn a_pinned_codec_is_neither_timed_nor_dropped() {
     for name in Encoding::names().filter(|&name| name != "sparse") {
         assert_eq!(chosen(Some(name)).name, name);
     }
+}
+
+#[test]
+fn zero_rows_under_cosine_count_against_no_codec() {
+    let mut data = noise((600, 40), 1.0);
+    let lengths = data.map_axis(Axis(1), |row| row.dot(&row).sqrt()).insert_axis(Axis(1));
+    let centers = &centers_of((&data / &lengths).slice(s![..30, ..]));
+    data.slice_mut(s![300.., ..]).fill(0.0);
+    let encoding = with_source(&KMeans::new(30).metric(Metric::Cosine), Matrix::F64(data.view()), |source| {
+        let index = &Index::new(source.scaling, SlotOrder::ByNumber);
+        Ok(source.seeder().search(index, centers)?.context.encoded_rows.encoding)
+    });
+    assert!(encoding.unwrap().is_quantized);
 }

@@ -28,7 +28,7 @@ pub(super) const CODEC: Codec = Codec {
 pub(super) struct F32Panels;
 
 impl PanelCodec for F32Panels {
-    fn encode(&self, job: RowJob) -> Result<f32> {
+    fn encode(&self, job: RowJob) -> Result<()> {
         let scaling = job.scaling;
         vectorized!(job.exec.cpu, |simd| job.encode_each(
             #[inline(always)]

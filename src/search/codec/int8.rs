@@ -34,7 +34,7 @@ pub(super) const CODEC: Codec = Codec {
 struct Int8;
 
 impl PanelCodec for Int8 {
-    fn encode(&self, job: RowJob) -> Result<f32> {
+    fn encode(&self, job: RowJob) -> Result<()> {
         let scaling = job.scaling;
         vectorized!(job.exec.cpu, |simd| job.encode_each(
             #[inline(always)]

@@ -129,8 +129,14 @@ pub(super) trait TileCodec: Sync + RefUnwindSafe {
 /// [`block`](super::panels::block) defines them: one for each row, one for each centre, and one relative to
 /// the distance.
 pub(super) trait PanelCodec: Sync + RefUnwindSafe {
-    /// Encodes the rows of the job, each with its own error. Returns the relative error of their distances.
-    fn encode(&self, job: RowJob) -> Result<f32>;
+    /// Encodes the rows of the job, each with its own error.
+    fn encode(&self, job: RowJob) -> Result<()>;
+
+    /// The relative error of a distance. By default it is that of a float32 sum over all features. A codec
+    /// that reads non-zeros is told the most that a row has.
+    fn relative_error(&self, dense_error: f32, _n_non_zeros: usize) -> f32 {
+        dense_error
+    }
 
     /// The words that a centre takes.
     fn center_stride(&self, cpu: Cpu, n_features: usize) -> usize;

@@ -26,23 +26,23 @@ pub(super) const CODEC: Codec = Codec {
 struct Sparse;
 
 impl PanelCodec for Sparse {
-    fn encode(&self, job: RowJob) -> Result<f32> {
+    fn encode(&self, job: RowJob) -> Result<()> {
         let scaling = job.scaling;
-        let mut relative = 2.0 * expansion_error(0);
         job.read_each_non_zeros(|entries| {
             let scaled = entries.iter().map(|entry| f64::from((entry.value * scaling.scale) as f32));
             let (l1_norm, squares) = scaled.fold((0.0, 0.0), |(l1_norm, squares), value| {
                 (l1_norm + value.abs(), squares + value * value)
             });
-            let own_relative = 2.0 * expansion_error(entries.len());
             // A float32 sum of about a million terms proves nothing. An infinite error leaves that row to the
             // referee.
-            let is_bounded = own_relative < 2.0 * MAX_RELATIVE_ERROR;
-            relative = if is_bounded { relative.max(own_relative) } else { relative };
+            let is_bounded = expansion_error(entries.len()) < MAX_RELATIVE_ERROR;
             let error = if is_bounded { scaling.error_bound.error(l1_norm as f32) } else { f32::INFINITY };
             expanded_meta(squares as f32, entries.len(), error)
-        })?;
-        Ok(relative)
+        })
+    }
+
+    fn relative_error(&self, _: f32, n_non_zeros: usize) -> f32 {
+        2.0 * expansion_error(n_non_zeros).min(MAX_RELATIVE_ERROR)
     }
 
     fn center_stride(&self, cpu: Cpu, n_features: usize) -> usize {

@@ -41,6 +41,7 @@ pub(crate) struct PanelBlock<'a> {
     /// About the multiply-adds that one row and one centre take.
     pub row_size: usize,
     squared: bool,
+    dense_error: f32,
     relative: f32,
 }
 
@@ -57,8 +58,27 @@ impl<'a> PanelBlock<'a> {
     ) -> Result<Self> {
         let rows = context.encoded_block(block, needed, scratch)?;
         let (cpu, metric, scale) = (context.exec.cpu, context.scaling.metric, context.scaling.scale);
-        let (row_size, relative) = (context.rows.row_size(), rows.relative + panels.index_error);
-        Ok(Self { panels, rows, cpu, metric, scale, row_size, squared: metric.is_squared(), relative })
+        let (row_size, dense_error) = (context.rows.row_size(), context.scaling.error_bound.relative);
+        let relative = panels.codec.relative_error(dense_error, rows.non_zeros.longest) + panels.index_error;
+        Ok(Self {
+            panels,
+            rows,
+            cpu,
+            metric,
+            scale,
+            row_size,
+            squared: metric.is_squared(),
+            dense_error,
+            relative,
+        })
+    }
+
+    /// The same with the relative error of one `row` alone. A long sparse row then loosens no other row's
+    /// bounds.
+    #[inline]
+    pub fn for_row(&self, row: u32) -> Self {
+        let relative = self.panels.codec.relative_error(self.dense_error, self.rows.entries(row).len());
+        Self { relative: relative + self.panels.index_error, ..*self }
     }
 
     /// Lower bounds on `d(X, C)`.

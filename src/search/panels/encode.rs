@@ -21,8 +21,7 @@ pub(crate) struct EncodedBlock<'a> {
     pub stride: usize,
     pub words: &'a [f32],
     pub metas: &'a [RowMeta],
-    /// The relative error of the distances that these rows' scores give.
-    pub relative: f32,
+
     pub(in crate::search) non_zeros: &'a NonZeros,
 }
 
@@ -32,6 +31,8 @@ pub(in crate::search) struct NonZeros {
     entries: Vec<Entry>,
     /// The start and the end of each row's entries.
     spans: Vec<[usize; 2]>,
+    /// The most entries that a row has.
+    pub longest: usize,
 }
 
 impl<'a> EncodedBlock<'a> {
@@ -42,7 +43,7 @@ impl<'a> EncodedBlock<'a> {
 
     #[inline(always)]
     pub fn entries(&self, row: u32) -> &'a [Entry] {
-        let [start, end] = self.non_zeros.spans[row as usize];
+        let [start, end] = self.non_zeros.spans.get(row as usize).copied().unwrap_or_default();
         &self.non_zeros.entries[start..end]
     }
 }
@@ -58,8 +59,7 @@ pub(in crate::search) struct PanelEncoder {
 
 impl PanelEncoder {
     /// Encodes the `needed` rows of the block that starts at row `first`. They count from the block's start,
-    /// and each is written at that position in `words` and `metas`. Returns the relative error of their
-    /// distances.
+    /// and each is written at that position in `words` and `metas`.
     pub fn encode(
         &mut self,
         context: &SearchContext,
@@ -67,7 +67,7 @@ impl PanelEncoder {
         needed: RowSet,
         words: &mut [f32],
         metas: &mut [RowMeta],
-    ) -> Result<f32> {
+    ) -> Result<()> {
         let SearchContext { rows, scaling, encoded_rows, exec } = *context;
         let Layout::Panels(codec) = encoded_rows.encoding.layout else {
             unreachable!("these rows meet no panels")
@@ -92,9 +92,9 @@ pub(in crate::search) struct RowJob<'a> {
 
 impl RowJob<'_> {
     /// Gives `encode` each row, scaled and padded with zeros to a multiple of sixteen, and the words to
-    /// write. Returns the relative error of a float32 sum over all features, which covers the dense codecs.
+    /// write.
     #[inline(always)]
-    pub fn encode_each(self, mut encode: impl FnMut(&[f32], &mut [f32]) -> RowMeta) -> Result<f32> {
+    pub fn encode_each(self, mut encode: impl FnMut(&[f32], &mut [f32]) -> RowMeta) -> Result<()> {
         let Self { scaling, exec, rows, first, needed, stride, words, metas, buffers } = self;
         let n_features = rows.n_features();
         let mut poller = exec.poller();
@@ -120,19 +120,21 @@ impl RowJob<'_> {
                 metas[row] = encode(scaled, &mut words[row * stride..][..stride]);
             }
         }
-        Ok(scaling.error_bound.relative)
+        Ok(())
     }
 
     /// Keeps each row's non-zeros for [`EncodedBlock::entries`], and has `describe` make the row's metadata
     /// from them.
     pub fn read_each_non_zeros(self, mut describe: impl FnMut(&[Entry]) -> RowMeta) -> Result<()> {
-        let NonZeros { entries, spans } = &mut self.buffers.non_zeros;
+        let NonZeros { entries, spans, longest } = &mut self.buffers.non_zeros;
         let spans = ensure_len(spans, self.metas.len())?;
         entries.clear();
+        *longest = 0;
         for row in (0..self.needed.len()).map(|index| self.needed.get(index)) {
             let start = entries.len();
             self.rows.push_entries(self.first + row, entries)?;
             spans[row] = [start, entries.len()];
+            *longest = (entries.len() - start).max(*longest);
             self.metas[row] = describe(&entries[start..]);
         }
         Ok(())

@@ -1,5 +1,5 @@
-//! The `m` nearest centres of each row, in the referee's order. It takes little time to set up, so it also
-//! labels the rows of small queries.
+//! The `m` nearest centres of each row, in the referee's order. With `m = 1` it also labels the rows of a
+//! query.
 //!
 //! ```text
 //! for each row:
@@ -102,8 +102,9 @@ impl Search<'_> {
         let mut sink = |rows: &[u32], scores: &mut [Scores], stride: usize| {
             for (lane, &row) in rows.iter().enumerate() {
                 let scores = &mut scores[lane..];
+                let block = &encoded.for_row(row);
                 let mut scored =
-                    RowScores { block: encoded, scaling: context.scaling, row: row as usize, scores, stride };
+                    RowScores { block, scaling: context.scaling, row: row as usize, scores, stride };
                 match scored.rank(wanted, max_candidates, lists, referee)? {
                     Some(ranked) => report(row as usize, ranked, referee)?,
                     None => push(&mut unresolved, row)?,
