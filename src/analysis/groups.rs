@@ -104,8 +104,7 @@ impl<'a> Groups<'a> {
         }
         let mut weights = zeros(self.means.len())?;
         self.exec.for_each(1024, weights.iter_mut().zip(self.sums.iter()), |(weight, record)| {
-            *weight = self.sums.format.scaled_weight(record, self.rows.weight_scale);
-            Ok(())
+            *weight = self.sums.format.scaled_weight(record, self.rows.weight_scale)
         })?;
         let within = self.sums_of_squares()?.iter().sum::<f64>();
         let ratio = self.between_sum_of_squares(&weights)? / within * (n_rows - n_groups) / (n_groups - 1.0);
@@ -121,8 +120,7 @@ impl<'a> Groups<'a> {
         let mut sum = 0.0;
         let occupied = self.means.iter().zip(weights).filter(|(_, weight)| **weight > 0.0);
         self.exec.for_each(self.means.stride(), occupied, |(mean, weight)| {
-            sum += weight * float64::cost(self.exec.cpu, Metric::Euclidean, mean, overall.values());
-            Ok(())
+            sum += weight * float64::cost(self.exec.cpu, Metric::Euclidean, mean, overall.values())
         })?;
         Ok(sum)
     }

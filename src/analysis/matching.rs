@@ -50,10 +50,7 @@ pub(crate) fn match_scores(
 ) -> Result<MatchScores> {
     let members = Members::sorted(classes.labels, classes.count, |_| true, exec)?;
     let mut sizes = zeros::<f64>(clusters.count)?;
-    exec.for_each(2, clusters.labels, |&cluster| {
-        sizes[cluster as usize] += 1.0;
-        Ok(())
-    })?;
+    exec.for_each(2, clusters.labels, |&cluster| sizes[cluster as usize] += 1.0)?;
     let precision = |overlap: &Overlap| f64::from(overlap.n_rows) / sizes[overlap.cluster as usize];
     let recall = |overlap: &Overlap, class| f64::from(overlap.n_rows) / members.of(class).len() as f64;
     let mut overlaps = filled(classes.count, Vec::<Overlap>::new())?;

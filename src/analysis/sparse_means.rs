@@ -62,12 +62,12 @@ pub(crate) fn sparse_means(
     let mut means = filled(n_groups, SparseMean::default())?;
     let new_state = <(Vec<Moments>, Vec<Entry>)>::default;
     exec.par_fold(
-        rows.size(),
+        rows.read_work(),
         means.iter_mut().enumerate(),
         new_state,
         |(moments, entries), (group, found)| {
             let (moments, mut used) = (ensure_len(moments, rows.n_features())?, Vec::new());
-            exec.for_each(rows.matrix.stored() / rows.len() * 8 + 8, members.of(group), |&row| {
+            exec.try_for_each(rows.matrix.stored() / rows.len() * 8 + 8, members.of(group), |&row| {
                 rows.push_entries(row as usize, entries)?;
                 for Entry { column, value } in entries.drain(..) {
                     let Moments { count, mean, squares } = &mut moments[column as usize];

@@ -18,19 +18,24 @@ pub(crate) fn audit(
 ) -> Result<()> {
     let SearchContext { rows, scaling, exec, .. } = context;
     let new_referee = || Referee::new(rows, centers, exec);
-    exec.par_fold(rows.size() * centers.len(), blocks(0..rows.len(), 64), new_referee, |referee, block| {
-        for row in block {
-            referee.load(row)?;
-            let label = labels[row] as usize;
-            assert_eq!(label, referee.nearest()?.center, "audit: row {row} has the wrong label");
-            let mut distances = zeros(centers.len())?;
-            for (center, distance) in distances.iter_mut().enumerate() {
-                *distance = scaling.distance(referee.cost(center)?);
+    exec.par_fold(
+        rows.read_work() * centers.len(),
+        blocks(0..rows.len(), 64),
+        new_referee,
+        |referee, block| {
+            for row in block {
+                referee.load(row)?;
+                let label = labels[row] as usize;
+                assert_eq!(label, referee.nearest()?.center, "audit: row {row} has the wrong label");
+                let mut distances = zeros(centers.len())?;
+                for (center, distance) in distances.iter_mut().enumerate() {
+                    *distance = scaling.distance(referee.cost(center)?);
+                }
+                assert!(assigner.holds(row, label, &distances), "audit: a bound of row {row} is false");
             }
-            assert!(assigner.holds(row, label, &distances), "audit: a bound of row {row} is false");
-        }
-        Ok(())
-    })?;
+            Ok(())
+        },
+    )?;
     Ok(())
 }
 

@@ -21,7 +21,7 @@ use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
 use crate::exact::referee::Referee;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::{precondition, vectorized};
 use crate::search::scaling::Scaling;
 
@@ -85,7 +85,7 @@ impl Assigner for Elkan {
                 })
             });
         };
-        pass.for_each_block(size, chunks, |thread, candidates: &mut RowList, block, chunk| {
+        pass.for_each_block(size, chunks, |thread, candidates: &mut IndexList, block, chunk| {
             let (labels, (upper, lower)) = chunk;
             for (((row, label), upper), lower) in
                 block.zip(labels).zip(upper).zip(lower.chunks_exact_mut(stride))
@@ -136,7 +136,7 @@ fn apply_drift<S: Simd>(
     lower: &mut [f32],
     moves: &[f32],
     half_gaps: &[f32],
-    candidates: &mut RowList,
+    candidates: &mut IndexList,
 ) {
     precondition!(
         lower.len().is_multiple_of(16) && moves.len() == lower.len() && half_gaps.len() == lower.len()

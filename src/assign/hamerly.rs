@@ -40,7 +40,7 @@ use crate::base::alloc::{Buffer, zeros};
 use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
-use crate::kernel::scan::{RowList, lookup, table_len};
+use crate::kernel::scan::{IndexList, lookup, table_len};
 use crate::kernel::{precondition, vectorized};
 use crate::search::codec::Encoding;
 
@@ -150,7 +150,7 @@ impl Bounds<'_> {
     ///     if upper[i] >= max(lower[i], half_gaps[a]): failing.push(i)
     /// ```
     #[inline(always)]
-    fn apply_drift<S: Simd>(&mut self, simd: S, drift: &Drift, half_gaps: &[f32], failing: &mut RowList) {
+    fn apply_drift<S: Simd>(&mut self, simd: S, drift: &Drift, half_gaps: &[f32], failing: &mut IndexList) {
         precondition!(self.labels.len().is_multiple_of(16));
         precondition!(self.upper.len() == self.labels.len() && self.lower.len() == self.labels.len());
         // A local list stays in registers.

@@ -11,7 +11,7 @@ use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::exact::referee::Referee;
 use crate::exec::executor::blocks;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::tile::TILE;
 use crate::kernel::vectorized;
 use crate::search::context::SearchContext;
@@ -37,7 +37,7 @@ pub(super) struct ThreadState<'a> {
     pub search_scratch: SearchScratch,
     pub changes: LabelChanges,
     /// The rows of the current block that need a search. They count as visited.
-    pub list: RowList,
+    pub list: IndexList,
     pub rows_visited: u64,
 }
 
@@ -69,7 +69,7 @@ impl Pass<'_> {
             let referee = Referee::new(rows, self.centers, exec);
             (ThreadState { referee, search_scratch, changes, list, rows_visited: 0 }, scratch)
         };
-        let work = rows.size().saturating_mul(self.centers.len().div_ceil(8));
+        let work = rows.read_work().saturating_mul(self.centers.len().div_ceil(8));
         let tasks = blocks(0..rows.len(), size).zip(chunks);
         let threads = exec.par_fold(work, tasks, new_thread, |(thread, scratch), (block, chunk)| {
             thread.changes.reserve(block.len())?;

@@ -17,13 +17,13 @@ use super::audit::runner_up;
 use super::pass::Pass;
 use crate::base::alloc::{ensure_len, filled, reserve};
 use crate::base::error::Result;
-use crate::base::float::U64;
+use crate::base::float::ROUNDOFF_64;
 use crate::base::history::WorkCounts;
 use crate::data::stats::Stats;
 use crate::kernel::vectorized;
 
 /// Twice the relative error of computing a key, which takes a difference, a sum, a quotient and a product.
-const ROUNDING: f64 = 8.0 * U64;
+const ROUNDING: f64 = 8.0 * ROUNDOFF_64;
 
 const END: u16 = u16::MAX;
 

@@ -33,7 +33,7 @@ pub(crate) fn sort_in_space(rows: &Rows, scaling: &Scaling, exec: &Executor) -> 
     let size = rows_per_buffer(rows.n_features());
     let mut points = Buffer::<LocatedRow>::zeroed(rows.len())?;
     let tasks = blocks(0..rows.len(), 16 * size).zip(points.chunks_mut(16 * size));
-    exec.par_fold(rows.size(), tasks, Vec::new, |scratch, (block, points)| {
+    exec.par_fold(rows.read_work(), tasks, Vec::new, |scratch, (block, points)| {
         let values = rows.read(exec.cpu, RowSet::Range(block.clone()), scratch)?;
         for ((point, values), row) in points.iter_mut().zip(values.chunks_exact(n_features)).zip(block) {
             scaling.apply(values, &mut point.coordinates);

@@ -28,7 +28,7 @@ use crate::base::alloc::{Buffer, collect, ensure_len, filled, push, zeros};
 use crate::base::error::Result;
 use crate::base::float::{ROUND_DOWN, ROUND_UP};
 use crate::base::history::WorkCounts;
-use crate::kernel::scan::{RowList, lookup};
+use crate::kernel::scan::{IndexList, lookup};
 use crate::kernel::{precondition, vectorized};
 use crate::search::context::SearchContext;
 use crate::search::index::{Index, SlotOrder};
@@ -67,7 +67,7 @@ struct Scratch {
     /// The group that each row has been scored against already.
     scored_group: Vec<u32>,
     by_own_group: Vec<Vec<u32>>,
-    unpruned: RowList,
+    unpruned: IndexList,
 }
 
 impl Yinyang {
@@ -249,7 +249,7 @@ impl Bounds<'_> {
         drift: &Drift,
         group_moves: &[f32],
         min_lower: &mut [f32],
-        failing: &mut RowList,
+        failing: &mut IndexList,
     ) {
         precondition!(self.upper.len().is_multiple_of(16) && min_lower.len() == self.upper.len());
         precondition!(self.lower.len() == group_moves.len() * self.upper.len());
@@ -285,7 +285,7 @@ fn list_unpruned<S: Simd>(
     scored_group: &[u32],
     upper: &[f32],
     lower: &[f32],
-    unpruned: &mut RowList,
+    unpruned: &mut IndexList,
 ) {
     precondition!(
         upper.len().is_multiple_of(16) && lower.len() == upper.len() && scored_group.len() == upper.len()

@@ -97,8 +97,7 @@ fn cost_bound(stats: &Stats, centers: &Centers, exec: &Executor) -> Result<f64> 
     low[..stats.n_features()].copy_from_slice(&stats.min);
     high[..stats.n_features()].copy_from_slice(&stats.max);
     exec.for_each(centers.stride(), centers.iter(), |center| {
-        extend_box(&mut low, &mut high, center, center);
-        Ok(())
+        extend_box(&mut low, &mut high, center, center)
     })?;
     let diagonal = float64::cost(exec.cpu, stats.metric, &low, &high);
     Ok(if stats.metric == Metric::Cosine { diagonal.max(ZERO_ROW_COST) } else { diagonal })

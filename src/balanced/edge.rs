@@ -21,7 +21,7 @@ pub(super) struct Edge<I> {
     pub row: Option<u32>,
     /// The move cost of `row`. Without a `row`, it is a lower bound on the least move cost.
     pub move_cost: I,
-    /// A lower bound on the move cost of each active row of the cluster that is not in `queue`.
+    /// A lower bound on the move cost of each batched row of the cluster that is not in `queue`.
     unqueued_bound: I,
     /// Rows that have left the cluster are dropped when they come to the top.
     queue: BinaryHeap<Queued<I>>,
@@ -50,7 +50,7 @@ impl<I: IntCost> Edge<I> {
         };
     }
 
-    /// Accounts for newly active rows, whose move costs are at least `bound`.
+    /// Accounts for newly batched rows, whose move costs are at least `bound`.
     pub fn lower_unqueued_bound(&mut self, bound: I) {
         self.unqueued_bound = self.unqueued_bound.min(bound);
         if self.unqueued_bound < self.move_cost {

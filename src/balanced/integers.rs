@@ -38,7 +38,7 @@ impl Precision {
         self.unit_exponent == MIN_EXPONENT
     }
 
-    const fn cost_bits(self) -> u32 {
+    const fn width(self) -> u32 {
         (self.max_exponent - self.unit_exponent) as u32
     }
 }
@@ -76,14 +76,14 @@ pub(super) trait IntCost:
 
 /// The shift from a type's units to those of [`Widest`].
 const fn missing_bits<I: IntCost>() -> u32 {
-    Widest::PRECISION.cost_bits() - I::PRECISION.cost_bits()
+    Widest::PRECISION.width() - I::PRECISION.width()
 }
 
 impl IntCost for i128 {
     const PRECISION: Precision = Precision { max_exponent: 100, unit_exponent: 0 };
     const ZERO: Self = 0;
     const ONE: Self = 1;
-    const MAX_COST: Self = 1 << Self::PRECISION.cost_bits();
+    const MAX_COST: Self = 1 << Self::PRECISION.width();
     const INFINITY: Self = Self::MAX_COST << SPARE_BITS;
 
     /// `value as i128` would call a library routine, which is several times slower.
@@ -124,7 +124,7 @@ impl<const BYTES: usize> IntCost for Int<BYTES> {
     };
     const ZERO: Self = Self::from_le_bytes([0; BYTES]);
     const ONE: Self = Uint::power_of_two(0).cast_signed();
-    const MAX_COST: Self = Self::ONE.shl(Self::PRECISION.cost_bits());
+    const MAX_COST: Self = Self::ONE.shl(Self::PRECISION.width());
     const INFINITY: Self = Self::MAX_COST.shl(SPARE_BITS);
 
     fn truncate(value: f64) -> Self {

@@ -76,7 +76,7 @@ impl Level<'_> {
         sizes: &mut [usize],
     ) -> Result<()> {
         let (mut costs, mut cheapest) = (RowCosts::new(self.matrix), Vec::new());
-        self.matrix.exec.for_each(2, (0..self.rows.len()).map(|index| self.rows.get(index)), |row| {
+        self.matrix.exec.try_for_each(2, (0..self.rows.len()).map(|index| self.rows.get(index)), |row| {
             if state.margins[row] != TIED {
                 return Ok(());
             }

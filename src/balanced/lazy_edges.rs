@@ -4,7 +4,7 @@
 //! would take the whole cost matrix, but a path uses only rows near a boundary, and only edges to adjacent
 //! clusters. So there are two kinds of laziness:
 //!
-//! - Rows start *inactive*, and are covered by their margins alone. They are activated in batches, smallest
+//! - Rows start *unbatched*, and are covered by their margins alone. They join batches, smallest
 //!   margin first.
 //! - Other clusters start *far*, and share one bound. The closest become *near*, with a bound each. A near
 //!   cluster gets an [`Edge`], with exact move costs, when a search reaches its bound.
@@ -12,10 +12,10 @@
 //! Invariant, for each row `i` of this cluster and each other cluster `j`:
 //!
 //! ```text
-//! i is inactive:                  move_cost(i, j) + price[j] >= inactive_bound
-//! i is active, j is far:          move_cost(i, j) + price[j] >= far_bound
-//! i is active, j is near:         move_cost(i, j) + price[j] >= near_bound,  and move_cost(i, j) >= near[j].least
-//! i is active, j has an edge:     move_cost(i, j) >= edges[j].unqueued_bound,  or i is in the edge's queue
+//! i is unbatched:                  move_cost(i, j) + price[j] >= unbatched_bound
+//! i is batched, j is far:          move_cost(i, j) + price[j] >= far_bound
+//! i is batched, j is near:         move_cost(i, j) + price[j] >= near_bound,  and move_cost(i, j) >= near[j].least
+//! i is batched, j has an edge:     move_cost(i, j) >= edges[j].unqueued_bound,  or i is in the edge's queue
 //! ```
 //!
 //! Prices only rise while the paths run, so a change of prices never breaks a bound.
@@ -52,7 +52,7 @@ impl RowByMargin {
 #[derive(Clone, Copy)]
 struct NearCluster {
     center: u32,
-    /// A lower bound on the move cost of any active row to `center`.
+    /// A lower bound on the move cost of any batched row to `center`.
     least: f64,
 }
 
@@ -60,12 +60,12 @@ pub(super) struct LazyEdges<'a, I> {
     cluster: u32,
     /// The prices under which the rows were labelled, and to which their margins refer.
     initial_prices: &'a [I],
-    inactive: &'a mut [RowByMargin],
-    /// A lower bound on the margins of the inactive rows, in integer units.
-    inactive_margin: f64,
+    unbatched: &'a mut [RowByMargin],
+    /// A lower bound on the margins of the unbatched rows, in integer units.
+    unbatched_margin: f64,
     batches: Vec<RowBatch>,
     next_batch_len: usize,
-    /// The rows that paths have brought from other clusters. They count as active.
+    /// The rows that paths have brought from other clusters. They count as batched.
     arrivals: RowBatch,
     pub edges: Vec<Edge<I>>,
     /// The queue capacity of a new edge. It is low in a small cluster, where few rows will ever take the same
@@ -77,7 +77,7 @@ pub(super) struct LazyEdges<'a, I> {
     /// These three are the bounds of the invariant at the top of this file.
     pub near_bound: I,
     pub far_bound: I,
-    pub inactive_bound: I,
+    pub unbatched_bound: I,
 }
 
 impl<'a, I: IntCost> LazyEdges<'a, I> {
@@ -94,14 +94,14 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
             initial_prices,
             near_bound: I::INFINITY,
             far_bound: I::INFINITY,
-            inactive_bound: if rows.is_empty() {
+            unbatched_bound: if rows.is_empty() {
                 I::INFINITY
             } else {
                 initial_prices[cluster] + I::rounded_down(least)
             },
             initial_capacity: (rows.len().isqrt() / 2).clamp(2, 16),
-            inactive: rows,
-            inactive_margin: least,
+            unbatched: rows,
+            unbatched_margin: least,
             batches,
             next_batch_len: 0,
             arrivals,
@@ -174,32 +174,27 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
         Ok(bound)
     }
 
-    /// Activates the next batch of rows, smallest margin first.
+    /// Makes the next batch of rows, smallest margin first.
     ///
     /// The first batch has every row of zero margin plus `8 sqrt(size)`, which covers the error of prices
     /// from a sample. Each later one is four times larger.
-    pub fn activate_batch(
-        &mut self,
-        prices: &Prices<I>,
-        labels: &[u32],
-        bounder: &mut MoveBounder,
-    ) -> Result<()> {
+    pub fn add_batch(&mut self, prices: &Prices<I>, labels: &[u32], bounder: &mut MoveBounder) -> Result<()> {
         if self.batches.is_empty() {
-            let n_zero_margin = self.inactive.iter().filter(|row| row.margin() == 0.0).count();
-            self.next_batch_len = 8 * self.inactive.len().isqrt() + n_zero_margin;
+            let n_zero_margin = self.unbatched.iter().filter(|row| row.margin() == 0.0).count();
+            self.next_batch_len = 8 * self.unbatched.len().isqrt() + n_zero_margin;
         }
-        let count = self.next_batch_len.min(self.inactive.len());
+        let count = self.next_batch_len.min(self.unbatched.len());
         self.next_batch_len = 4 * count;
-        let margin = std::mem::replace(&mut self.inactive_margin, f64::INFINITY);
-        self.inactive_bound = I::INFINITY;
-        if count < self.inactive.len() {
-            self.inactive_margin =
-                bounder.screen.bound_in_units(self.inactive.select_nth_unstable(count).1.margin());
-            self.inactive_bound =
-                self.initial_prices[self.cluster as usize] + I::rounded_down(self.inactive_margin);
+        let margin = std::mem::replace(&mut self.unbatched_margin, f64::INFINITY);
+        self.unbatched_bound = I::INFINITY;
+        if count < self.unbatched.len() {
+            self.unbatched_margin =
+                bounder.screen.bound_in_units(self.unbatched.select_nth_unstable(count).1.margin());
+            self.unbatched_bound =
+                self.initial_prices[self.cluster as usize] + I::rounded_down(self.unbatched_margin);
         }
-        let activated = self.inactive.split_off_mut(..count).expect("count is at most their number");
-        let rows = collect(activated.iter().map(|entry| entry.0 as u32))?;
+        let batched = self.unbatched.split_off_mut(..count).expect("count is at most their number");
+        let rows = collect(batched.iter().map(|entry| entry.0 as u32))?;
         push(&mut self.batches, bounder.new_batch(self.cluster, rows, margin)?)?;
         if self.batches.len() == 1 && self.edges.is_empty() {
             return self.choose_near(-I::INFINITY, |_| true, prices, labels, bounder).map(drop);
@@ -213,7 +208,7 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
         Ok(())
     }
 
-    /// Restores the invariant for near and far clusters after rows have become active.
+    /// Restores the invariant for near and far clusters after rows have become batched.
     ///
     /// `bounds[j]` is a lower bound on those rows' move costs to `j`, or infinity if `j` has an edge. It is
     /// overwritten.
@@ -334,8 +329,8 @@ impl<'a, I: IntCost> LazyEdges<'a, I> {
         take: impl Fn(&[BoundedRow]),
     ) -> Result<()> {
         let (own, price) = (self.cluster, prices.exact[self.cluster as usize]);
-        while self.inactive_bound <= price {
-            self.activate_batch(prices, labels, bounder)?;
+        while self.unbatched_bound <= price {
+            self.add_batch(prices, labels, bounder)?;
         }
         while self.far_bound <= price {
             self.choose_near(price, |_| true, prices, labels, bounder)?;

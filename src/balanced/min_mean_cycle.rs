@@ -71,10 +71,7 @@ pub(super) fn maximize_slack(
         if mean == 0.0 {
             return Ok(());
         }
-        exec.for_each(256, merged_into.iter().enumerate(), |(node, &merged)| {
-            raise(node, rises[merged]);
-            Ok(())
-        })?;
+        exec.for_each(256, merged_into.iter().enumerate(), |(node, &merged)| raise(node, rises[merged]))?;
         edges
             .iter_mut()
             .for_each(|edge| edge.slack = (edge.slack + (rises[edge.to] - rises[edge.from])).max(0.0));

@@ -41,11 +41,13 @@
 //! 3. If the sizes are far from the limits, solve the same problem on a quarter of the rows, recursively,
 //!    take its prices, and label again: [`multiscale`], [`coarsen`].
 //! 4. Use successive shortest paths to remove the remaining imbalance. Each augmenting path moves a chain of
-//!    rows and raises prices, so that condition 1 stays true: [`rebalance`], [`shortest_paths`]. The paths
-//!    need the cheapest row to move between two clusters, which is found lazily, from lower bounds:
+//!    rows and raises prices, so that condition 1 stays true. The sink's price rises too, and the prices
+//!    above are relative to it, which is how they can be negative: [`rebalance`], [`shortest_paths`]. The
+//!    paths need the cheapest row to move between two clusters, which is found lazily, from lower bounds:
 //!    [`lazy_edges`], [`edge`], [`batch`].
-//! 5. Of the optimal assignments, pick the one that the contract names, so that the result does not depend on
-//!    the start or on any filter: [`ties`].
+//! 5. Of the optimal assignments, pick the one in which each row in turn has the nearest centre that still
+//!    allows an optimal assignment of the later rows. So the result does not depend on the start or on any
+//!    filter: [`ties`].
 //!
 //! Costs and prices are integers, so that their sums are exact: [`integers`], [`costs`], [`prices`]. If step
 //! 5 finds that truncating the costs to integers may have made a false tie, all steps are repeated with wider
@@ -116,8 +118,8 @@ pub(crate) struct Balancer<'a> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct BalancingWork {
     pub work: WorkCounts,
-    /// The costs that the referee computed for rows that the filter left undecided. A shift codec might save
-    /// them.
+    /// The costs that the referee computed for rows that the filter left undecided. A more precise codec
+    /// might save them.
     pub disputes: u64,
 }
 
@@ -231,7 +233,7 @@ impl<'a> Balancer<'a> {
 /// # Panics
 /// If the condition fails, which is a fault in this crate.
 fn audit(matrix: CostMatrix, ranges: &[SizeRange], prices: &[Widest], labels: &[u32]) -> Result<()> {
-    let work = matrix.rows.size() * ranges.len();
+    let work = matrix.rows.read_work() * ranges.len();
     matrix.exec.par_fold(
         work,
         blocks(0..labels.len(), 64),

@@ -172,7 +172,7 @@ fn find_moves(matrix: CostMatrix, members: &Members, prices: &ExactPrices) -> Re
     let lists =
         Mutex::new(EdgeLists { nearest: filled(n_clusters, Default::default())?, ..EdgeLists::default() });
     let clusters = (0..n_clusters).filter(|&cluster| !members.of(cluster).is_empty());
-    let work = matrix.rows.size().saturating_mul(n_clusters);
+    let work = matrix.rows.read_work().saturating_mul(n_clusters);
     matrix.exec.par_fold(
         work,
         clusters,
@@ -284,7 +284,6 @@ fn round(prices: &[Widest], sink: Option<Widest>, moves: &[Move], matrix: CostMa
             let is_lost = own + rounded[from] >= other + rounded[to]
                 && exact.slack(from, to, costs) > own.min(other) * power_of_two(-40);
             n_lost += usize::from(is_lost);
-            Ok(())
         })?;
         if n_lost < best.0 {
             best = (n_lost, rounded);

@@ -131,6 +131,7 @@ impl Level<'_> {
         if self.imbalance(&sizes, prices) > 0 || self.lowest_prices {
             self.rebalance(prices, &mut sizes, state)?;
         }
+        // The next pass reads this summary, and by then the centres have moved.
         Ok(LabelSummary { sizes, is_current: false, imbalance })
     }
 
@@ -139,7 +140,7 @@ impl Level<'_> {
     fn sample_pays(&self, imbalance: usize) -> bool {
         let (n_rows, n_clusters) = (self.rows.len(), self.ranges.len());
         let labelling_work =
-            n_rows.saturating_mul(n_clusters * (PAIR_OVERHEAD + self.matrix.rows.row_size()));
+            n_rows.saturating_mul(n_clusters * (PAIR_OVERHEAD + self.matrix.rows.row_work()));
         let has_sample = n_rows >= (n_clusters / MAX_CLUSTERS_PER_ROW).max(MIN_SAMPLED_ROWS);
         has_sample
             && imbalance > labelling_work / WORK_PER_IMBALANCE
@@ -180,8 +181,8 @@ impl Level<'_> {
         of_clusters + targets.sum::<usize>().abs_diff(self.rows.len())
     }
 
-    /// Applies the contract's choice among ties. Returns false, and does not, if some tie may be due to
-    /// truncation.
+    /// Applies the contract's choice among ties. If some tie may be due to truncation, it changes nothing and
+    /// returns false.
     ///
     /// Truncation takes less than one unit off a cost. A row that is not tied has a margin of at least one
     /// unit, so its centre is the cheapest under the exact costs too. If every tie is also an exact tie, the

@@ -40,8 +40,8 @@ impl Level<'_> {
         let tasks = out_edges.iter_mut().zip(&**n_batches);
         let mut bounders =
             exec.par_fold(self.batch_work(), tasks, new_bounder, |bounder, (out, &n_batches)| {
-                while out.n_batches() < n_batches.max(least_batches) && out.inactive_bound < I::INFINITY {
-                    out.activate_batch(prices, labels, bounder)?;
+                while out.n_batches() < n_batches.max(least_batches) && out.unbatched_bound < I::INFINITY {
+                    out.add_batch(prices, labels, bounder)?;
                 }
                 Ok(())
             })?;
@@ -76,7 +76,7 @@ impl Level<'_> {
     /// Roughly the element operations that one batch for each cluster takes.
     fn batch_work(&self) -> usize {
         let rows = self.matrix.rows;
-        self.rows.len().isqrt().saturating_mul(rows.row_size() * self.ranges.len())
+        self.rows.len().isqrt().saturating_mul(rows.row_work() * self.ranges.len())
     }
 
     /// Sorts the rows by cluster, and gives each cluster's rows to its [`LazyEdges`].

@@ -93,7 +93,7 @@ impl<'a> Screen<'a> {
 
     /// The rows of one task, and the work of screening `n_rows` rows.
     pub fn block_size_and_work(&self, n_rows: usize) -> (usize, usize) {
-        let row_work = self.search.context.rows.row_size() * self.prices.len();
+        let row_work = self.search.context.rows.row_work() * self.prices.len();
         (TILE * ((1 << 18) / row_work).clamp(1, 256), n_rows.saturating_mul(row_work / 8))
     }
 

@@ -52,12 +52,13 @@ enum Event {
         cluster: u32,
         to: u32,
     },
-    /// The bound for a cluster's near clusters.
+    /// The bound for a cluster's near clusters. [`lazy_edges`](super::lazy_edges) defines near, far and
+    /// unbatched.
     OpenEdges(u32),
     /// The bound for a cluster's far clusters.
     ChooseNear(u32),
-    /// The bound for a cluster's inactive rows.
-    ActivateBatch(u32),
+    /// The bound for a cluster's unbatched rows.
+    NextBatch(u32),
 }
 
 /// What the current search knows of a node.
@@ -210,7 +211,7 @@ impl<I: IntCost> Solver<'_, '_, '_, I> {
                 Event::Refill { cluster, to } => self.refill(cluster as usize, to, search)?,
                 Event::OpenEdges(cluster) => self.open_edges(cluster as usize, search)?,
                 Event::ChooseNear(cluster) => self.choose_near(cluster as usize, search)?,
-                Event::ActivateBatch(cluster) => self.activate_batch(cluster as usize, search)?,
+                Event::NextBatch(cluster) => self.add_batch(cluster as usize, search)?,
             }
         };
         for &node in &search.seen {
@@ -251,7 +252,7 @@ impl<I: IntCost> Solver<'_, '_, '_, I> {
         // Only the lower of these two bounds is queued. Its event scans the node again, which queues the
         // next.
         let far = (out.far_bound.max(search.nodes[node].far_bound), Event::ChooseNear(node as u32));
-        let (bound, event) = far.min((out.inactive_bound, Event::ActivateBatch(node as u32)));
+        let (bound, event) = far.min((out.unbatched_bound, Event::NextBatch(node as u32)));
         if bound < I::INFINITY {
             search.schedule(offset + bound, event)?;
         }
@@ -304,8 +305,8 @@ impl<I: IntCost> Solver<'_, '_, '_, I> {
         self.scan(cluster, search)
     }
 
-    fn activate_batch(&mut self, cluster: usize, search: &mut Search<I>) -> Result<()> {
-        self.out_edges[cluster].activate_batch(self.prices, self.labels, self.bounder)?;
+    fn add_batch(&mut self, cluster: usize, search: &mut Search<I>) -> Result<()> {
+        self.out_edges[cluster].add_batch(self.prices, self.labels, self.bounder)?;
         // This search's bound for the far clusters did not cover the new rows.
         search.nodes[cluster].far_bound = -I::INFINITY;
         self.scan(cluster, search)

@@ -4,7 +4,7 @@
 //! Given optimal prices, an assignment is optimal exactly if it meets the [optimality condition](super) under
 //! them. So two optimal assignments differ only in *tied* rows, which have several cheapest clusters, and in
 //! the sizes of clusters whose dual price is zero. The contract wants the lexicographically first: each row
-//! in turn gets its nearest feasible centre.
+//! in turn gets the nearest centre that still allows an optimal assignment of the later rows.
 //!
 //! Tied rows with the same set of cheapest clusters are interchangeable, and form a *class*. The state is a
 //! flow that says how many of each class's unplaced rows each cluster holds. It starts as the solver's

@@ -2,17 +2,18 @@
 //!
 //! docs/error-budgets.md builds every error bound from these.
 
-/// The unit roundoff of float32. With `fl(x)` for `x` rounded, `|fl(x) - x| <= U32 |x|` unless `x`
+/// The unit roundoff of float32. With `fl(x)` for `x` rounded, `|fl(x) - x| <= ROUNDOFF_32 |x|` unless `x`
 /// underflows.
-pub(crate) const U32: f32 = f32::EPSILON / 2.0;
+pub(crate) const ROUNDOFF_32: f32 = f32::EPSILON / 2.0;
 /// The unit roundoff of float64.
-pub(crate) const U64: f64 = f64::EPSILON / 2.0;
+pub(crate) const ROUNDOFF_64: f64 = f64::EPSILON / 2.0;
 
-/// `fl(fl(a + b) * ROUND_UP) >= a + b` for a sum that is not negative, since `(1 - U32)^2 (1 + 4 U32) > 1`.
-pub(crate) const ROUND_UP: f32 = 1.0 + 4.0 * U32;
+/// `fl(fl(a + b) * ROUND_UP) >= a + b` for a sum that is not negative, since
+/// `(1 - ROUNDOFF_32)^2 (1 + 4 ROUNDOFF_32) > 1`.
+pub(crate) const ROUND_UP: f32 = 1.0 + 4.0 * ROUNDOFF_32;
 /// `fl(fl(a - b) * ROUND_DOWN) <= a - b` for a difference that is not negative. A negative
 /// one stays negative.
-pub(crate) const ROUND_DOWN: f32 = 1.0 - 4.0 * U32;
+pub(crate) const ROUND_DOWN: f32 = 1.0 - 4.0 * ROUNDOFF_32;
 
 /// The exponent of the least positive float64.
 pub(crate) const MIN_EXPONENT: i32 = -1074;

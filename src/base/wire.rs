@@ -1,7 +1,7 @@
 //! Serde for long vectors of numbers: `#[serde(with = "crate::base::wire")]`.
 //!
-//! It copies a vector as plain bytes, which is many times faster than serde's element-by-element default, and its
-//! allocation can fail without an abort. The types that a distributed fit sends between processes use it.
+//! It copies a vector as plain bytes, which is many times faster than serde's element-by-element default, and
+//! its allocation can fail without an abort. The types that a distributed fit sends between processes use it.
 
 use std::ops::DerefMut;
 

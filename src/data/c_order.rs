@@ -24,9 +24,6 @@ pub(super) fn copy_in_c_order<T: Pod + Sync + Send>(
     let tasks = view.axis_chunks_iter(Axis(0), ROWS).zip(copy.axis_chunks_iter_mut(Axis(0), ROWS));
     exec.par_for_each(view.len(), tasks, |(rows, mut copy)| {
         let parts = rows.axis_chunks_iter(Axis(1), columns).zip(copy.axis_chunks_iter_mut(Axis(1), columns));
-        exec.for_each(ROWS * columns, parts, |(part, mut copy)| {
-            copy.assign(&part);
-            Ok(())
-        })
+        exec.for_each(ROWS * columns, parts, |(part, mut copy)| copy.assign(&part))
     })
 }

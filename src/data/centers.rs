@@ -68,7 +68,6 @@ impl Centers {
         exec.for_each(centers.stride(), centers.iter_mut().enumerate(), |(index, center)| {
             let row = row_set.get(index);
             rows.copy(exec.cpu, &RowSet::Range(row..row + 1), center.len(), center);
-            Ok(())
         })?;
         Ok(centers)
     }
@@ -94,8 +93,7 @@ impl Centers {
         let rows = values.chunks_exact_mut(self.n_features).zip(self.iter());
         let parts = rows.flat_map(|(row, center)| row.chunks_mut(1 << 16).zip(center.chunks(1 << 16)));
         exec.for_each(self.n_features.min(1 << 16), parts, |(values, exact)| {
-            values.iter_mut().zip(exact).for_each(|(value, &exact)| *value = T::narrow(exact));
-            Ok(())
+            values.iter_mut().zip(exact).for_each(|(value, &exact)| *value = T::narrow(exact))
         })?;
         Ok(ndarray::Array2::from_shape_vec((self.len(), self.n_features), values)
             .expect("the shape is the length"))
@@ -104,7 +102,7 @@ impl Centers {
     /// Prepares these centres to start a run: scales them to unit length under cosine, and rounds them to the
     /// result's type.
     pub fn into_start(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
-        exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
+        exec.try_for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             if metric == Metric::Cosine {
                 normalize(exec.cpu, index, center)?;
             }
@@ -124,7 +122,7 @@ impl Centers {
         // Float32 centres are often stored as float64, so any centre whose values fit float32 gets float32's
         // tolerance.
         let float64_tolerance = (self.n_features as f64 / 8.0 + 8.0) * f64::EPSILON;
-        exec.for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
+        exec.try_for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
             let was_float32 = center.iter().all(|&value| f64::from(value as f32) == value);
             let tolerance = if was_float32 { 4.0 * f64::from(f32::EPSILON) } else { float64_tolerance };
             if (float64::squared_length(exec.cpu, center).sqrt() - 1.0).abs() > tolerance {
@@ -137,7 +135,7 @@ impl Centers {
     }
 
     fn check_finite(&self, exec: &Executor) -> Result<()> {
-        exec.for_each(self.stride(), self.iter().enumerate(), |(center, values)| {
+        exec.try_for_each(self.stride(), self.iter().enumerate(), |(center, values)| {
             if is_finite(values) { Ok(()) } else { Err(Error::CenterNotFinite { center }) }
         })
     }
@@ -155,7 +153,7 @@ impl Centers {
         let rows = Rows::new(matrix, Metric::Euclidean, None);
         let mut scratch = Vec::new();
         let mut equal = true;
-        exec.for_each(self.stride(), self.iter().enumerate(), |(index, center)| {
+        exec.try_for_each(self.stride(), self.iter().enumerate(), |(index, center)| {
             let values = rows.read_floats(exec.cpu, RowSet::Range(index..index + 1), &mut scratch)?;
             equal &= !vectorized!(exec.cpu, |_simd| match values {
                 Values::F64(values) => differs(center, values),

@@ -24,7 +24,7 @@ pub(crate) fn check_shape(rows: &Rows) -> Result<()> {
 /// The error for a block in which a value was found not to be finite. It names the first such value, or is
 /// [`Error::Changed`] if there is none any more.
 pub(super) fn first_non_finite(rows: &Rows, block: Range<usize>, exec: &Executor) -> Error {
-    let checked = exec.for_each(rows.row_size(), block, |row| {
+    let checked = exec.try_for_each(rows.row_work(), block, |row| {
         let mut fault = None;
         rows.matrix.for_each_stored(rows.matrix_row(row), |column, value| {
             if !value.is_finite() {

@@ -44,7 +44,7 @@ impl CopiedRows {
         if self.starts.is_empty() {
             reserve(&mut self.values, row_set.len().saturating_mul(n_features))?;
         }
-        exec.for_each(rows.row_size(), (0..row_set.len()).map(|index| row_set.get(index)), |row| {
+        exec.try_for_each(rows.row_work(), (0..row_set.len()).map(|index| row_set.get(index)), |row| {
             self.len += 1;
             if self.starts.is_empty() {
                 self.values.resize(self.len * n_features, 0.0);

@@ -15,10 +15,7 @@ pub(crate) fn count_labels(
     exec: &Executor,
 ) -> Result<Vec<usize>> {
     let mut sizes = zeros::<usize>(n_clusters)?;
-    exec.for_each(4, labels, |label| {
-        sizes[label as usize] += 1;
-        Ok(())
-    })?;
+    exec.for_each(4, labels, |label| sizes[label as usize] += 1)?;
     Ok(sizes)
 }
 
@@ -39,7 +36,6 @@ pub(crate) fn sort_by_label<T>(
         let position = &mut next[label as usize];
         sorted[*position] = value;
         *position += 1;
-        Ok(())
     })?;
     Ok(next)
 }

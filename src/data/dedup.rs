@@ -30,7 +30,7 @@ pub(crate) fn deduplicate(rows: &Rows, exec: &Executor) -> Result<Option<Order>>
     let mut position = Buffer::<u32>::zeroed(rows.len())?;
     let mut parts = collect(blocks(0..rows.len(), BLOCK).map(|_| Distinct::new(rows.n_features())))?;
     let tasks = blocks(0..rows.len(), BLOCK).zip(position.chunks_mut(BLOCK)).zip(&mut parts);
-    exec.par_for_each(4 * rows.size(), tasks, |((range, position), part)| {
+    exec.par_for_each(4 * rows.read_work(), tasks, |((range, position), part)| {
         part.reserve(SAMPLE)?;
         part.insert_rows(exec.cpu, rows, range, position)?;
         part.table = HashTable::new();

@@ -75,7 +75,9 @@ impl Extremes {
     pub fn read(rows: &Rows, exec: &Executor) -> Result<Vec<Reader>> {
         let size = if rows.matrix.is_compressed() { 1 << 16 } else { ((1 << 16) / rows.n_features()).max(1) };
         let tasks = blocks(0..rows.len(), size);
-        exec.par_fold(rows.size(), tasks, Reader::default, |reader, block| reader.read(rows, block, exec))
+        exec.par_fold(rows.read_work(), tasks, Reader::default, |reader, block| {
+            reader.read(rows, block, exec)
+        })
     }
 
     /// Merges the threads' readers into the extremes of each column. Refuses the first value that is not
@@ -103,7 +105,6 @@ impl Extremes {
             min[column] = min[column].min(low.into());
             max[column] = max[column].max(high.into());
             min_magnitude[column] = min_magnitude[column].min(small.into());
-            Ok(())
         })
     }
 }
@@ -195,7 +196,6 @@ impl Accumulator {
             if (count as usize) < self.n_rows {
                 self.float64.include(column, &[0.0]);
             }
-            Ok(())
         })
     }
 }

@@ -17,13 +17,13 @@ pub(crate) fn measure_lengths(rows: &Rows, exec: &Executor) -> Result<Vec<Length
     check_shape(rows)?;
     let rows = &Rows::new(rows.matrix, rows.metric, None);
     let mut lengths = zeros(rows.len())?;
-    let size = 8 * rows_per_buffer(rows.row_size());
+    let size = 8 * rows_per_buffer(rows.row_work());
     let tasks = blocks(0..rows.len(), size).zip(lengths.chunks_mut(size));
     // A squared length is the cost from the origin. `labels` gives every row that one centre.
     let origin = zeros(if rows.is_sparse() { 0 } else { padded(rows.n_features()) })?;
     let labels = zeros(size)?;
     let new_state = <(RowReader, Vec<Entry>, Vec<f64>)>::default;
-    exec.par_fold(rows.size(), tasks, new_state, |(reader, entries, squares), (block, lengths)| {
+    exec.par_fold(rows.read_work(), tasks, new_state, |(reader, entries, squares), (block, lengths)| {
         let (squares, poller) = (ensure_len(squares, block.len())?, &mut exec.poller());
         if !rows.is_sparse() {
             reader.read(exec.cpu, rows, RowSet::Range(block.clone()), poller, |part, points| {
@@ -32,7 +32,7 @@ pub(crate) fn measure_lengths(rows: &Rows, exec: &Executor) -> Result<Vec<Length
             })?;
         }
         let mut by_entries = |row: usize, factor: f64| -> Result<f64> {
-            poller.tick(rows.row_size())?;
+            poller.tick(rows.row_work())?;
             entries.clear();
             rows.push_entries(row, entries)?;
             entries.iter_mut().for_each(|entry| entry.value *= factor);

@@ -29,10 +29,7 @@ impl Order {
         if list.len() < rows.len() {
             exec.fill(slots, |_| LEFT_OUT)?;
         }
-        exec.for_each(8, (0..).zip(&list), |(position, &row)| {
-            slots[row as usize] = position;
-            Ok(())
-        })?;
+        exec.for_each(8, (0..).zip(&list), |(position, &row)| slots[row as usize] = position)?;
         Ok(Self { selection: rows.select(list, exec)?, copies: None, positions })
     }
 
@@ -56,13 +53,11 @@ impl Order {
         if let Some(copies) = &first.copies {
             let moved = next.copies.insert(zeros(copies.len())?);
             exec.for_each(8, copies.iter().zip(moves), |(&count, &position)| {
-                moved[position as usize] = count;
-                Ok(())
+                moved[position as usize] = count
             })?;
         }
         exec.for_each(8, first.positions.iter_mut(), |position| {
-            *position = *moves.get(*position as usize).unwrap_or(&LEFT_OUT);
-            Ok(())
+            *position = *moves.get(*position as usize).unwrap_or(&LEFT_OUT)
         })?;
         Ok(Some(Self { positions: first.positions, ..next }))
     }
@@ -73,7 +68,6 @@ impl Order {
             if position != LEFT_OUT {
                 placed[position as usize] = value;
             }
-            Ok(())
         })
     }
 

@@ -51,7 +51,7 @@ impl RankedRows {
         let sides = [self, other];
         let mut taken = [0, 0];
         reserve(&mut merged.rows, count)?;
-        exec.for_each(sides[0].values.rows().row_size(), 0..count, |_| {
+        exec.try_for_each(sides[0].values.rows().row_work(), 0..count, |_| {
             let side = match (sides[0].rows.get(taken[0]), sides[1].rows.get(taken[1])) {
                 (Some(first), Some(second)) => usize::from(first.order(second).is_gt()),
                 (first, _) => usize::from(first.is_none()),

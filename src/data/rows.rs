@@ -106,8 +106,8 @@ impl<'a> Rows<'a> {
     }
 
     /// The work of reading all rows, in the units of [`Executor`].
-    pub fn size(&self) -> usize {
-        self.len() * self.row_size()
+    pub fn read_work(&self) -> usize {
+        self.len() * self.row_work()
     }
 
     /// The matrix's bytes, scaled by the fraction of its rows in this view.
@@ -116,7 +116,7 @@ impl<'a> Rows<'a> {
     }
 
     /// The work of reading an average row.
-    pub fn row_size(&self) -> usize {
+    pub fn row_work(&self) -> usize {
         8 + if self.is_sparse() {
             8 * (self.matrix.stored() / self.matrix.shape().0.max(1))
         } else {
@@ -160,10 +160,7 @@ impl<'a> Rows<'a> {
     pub fn filter(&self, keep: impl Fn(usize) -> bool, exec: &Executor) -> Result<Vec<u32>> {
         let mut kept = Vec::new();
         reserve(&mut kept, self.len())?;
-        exec.for_each(2, 0..self.len(), |row| {
-            kept.extend(keep(row).then_some(row as u32));
-            Ok(())
-        })?;
+        exec.for_each(2, 0..self.len(), |row| kept.extend(keep(row).then_some(row as u32)))?;
         Ok(kept)
     }
 

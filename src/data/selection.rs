@@ -58,10 +58,7 @@ impl<'a> Rows<'a> {
             }
         };
         if let Some(matrix_rows) = self.selection {
-            exec.for_each(8, &mut list, |row| {
-                *row = matrix_rows[*row as usize];
-                Ok(())
-            })?;
+            exec.for_each(8, &mut list, |row| *row = matrix_rows[*row as usize])?;
         }
         Ok(Selection::new(list, weights))
     }

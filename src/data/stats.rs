@@ -93,7 +93,6 @@ impl Stats {
             magnitude = magnitude.max(min.abs().max(max.abs()));
             range = range.max(max - min);
             squares += (max - min).powi(2);
-            Ok(())
         })?;
         (self.magnitude, self.max_range, self.squared_diagonal) = (magnitude, range, squares);
         Ok(())
@@ -108,7 +107,7 @@ impl Stats {
         // there.
         let mut lowest = f64::MAX_EXP;
         let mut heaviest = 0.0_f64;
-        exec.for_each(4, 0..rows.len(), |row| {
+        exec.try_for_each(4, 0..rows.len(), |row| {
             let weight = rows.weight(row);
             if !(weight >= 0.0 && weight.is_finite()) {
                 return Err(Error::InvalidWeight { row, weight });

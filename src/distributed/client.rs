@@ -80,6 +80,8 @@ impl<'a, W: Workers> RemoteSource<'a, W> {
             task => task.centers_mut().cloned().map(Cached::Centers),
         };
         self.leave_out_cached(&mut message)?;
+        // A message that follows no other is answered with whole sums and not with changes, so start from
+        // zero.
         if let (Some(Cached::Centers(centers)), None) = (&cached, message.follows) {
             self.sums = ClusterSums::new(self.sums.format.clone(), centers.len())?;
         }
@@ -98,7 +100,10 @@ impl<'a, W: Workers> RemoteSource<'a, W> {
             // way.
             return self.run(task);
         }
-        self.cached = cached.map(|cached| (message.number, cached)).or(earlier).filter(|_| !merged.is_first);
+        // The workers now hold what this message brought, or else what they held before. If one had lost its
+        // state, the next message assumes nothing.
+        self.cached =
+            cached.map(|cached| (message.number, cached)).or(earlier).filter(|_| !merged.had_no_state);
         self.algorithm = merged.algorithm.unwrap_or(self.algorithm);
         Ok(merged)
     }
@@ -113,7 +118,7 @@ impl<'a, W: Workers> RemoteSource<'a, W> {
                 *candidates = Arc::new(candidates.after(*n_rounds, self.exec)?);
                 message.follows = Some(*number);
             }
-            (Some((number, Cached::Centers(old))), task) if !task.ends_run() => {
+            (Some((number, Cached::Centers(old))), task) if !task.resets_state() => {
                 if let Some(centers) = task.centers_mut().filter(|centers| centers.len() == old.len()) {
                     let (moved, values) = moved_centers(old, centers, self.exec)?;
                     *centers = Arc::new(values);

@@ -1,8 +1,9 @@
 //! What travels between the client and the workers.
 //!
 //! Late in a run few centres move, so a message leaves out what the workers have already, and names the
-//! earlier message that brought it. A worker for which that was not the last one says so, and the client then
-//! sends the task again in full. So a worker may lose its state, or get a message twice, without harm.
+//! earlier message that brought it. If that is not the message that a worker last cached, it replies
+//! `out_of_sync`, and the client sends the task again in full. So a worker may lose its state, or get a
+//! message twice, without harm.
 
 use std::sync::Arc;
 
@@ -46,7 +47,7 @@ impl Task {
     }
 
     /// Whether the task drops the labels and bounds that earlier tasks left.
-    pub fn ends_run(&self) -> bool {
+    pub fn resets_state(&self) -> bool {
         matches!(self, Self::Request(Request::Assign { new_run: true, .. } | Request::Oversample { .. }))
     }
 }
@@ -70,7 +71,7 @@ pub(crate) struct Reply {
     pub out_of_sync: bool,
     /// Whether a worker remembered no earlier message. Such a worker may be losing its state after every
     /// message, so the next one is sent in full.
-    pub is_first: bool,
+    pub had_no_state: bool,
     pub response: Response,
     /// For a task with centres: the change in the cluster sums since the message that it `follows`, or else
     /// the sums.
@@ -90,7 +91,7 @@ impl Reply {
         self.counts.extend(other.counts);
         Ok(Self {
             out_of_sync: self.out_of_sync || other.out_of_sync,
-            is_first: self.is_first || other.is_first,
+            had_no_state: self.had_no_state || other.had_no_state,
             response: self.response.merge(other.response, exec)?,
             changes: match (self.changes, other.changes) {
                 (Some(changes), Some(other)) => Some(changes.merge(other, exec)?),
@@ -107,7 +108,7 @@ impl Reply {
 pub(super) fn moved_centers(old: &Centers, new: &Centers, exec: &Executor) -> Result<(Vec<u32>, Centers)> {
     let bits = bytemuck::cast_slice::<f64, u64>;
     let mut moved = Vec::new();
-    exec.for_each(new.stride(), (0..).zip(old.iter().zip(new.iter())), |(center, (old, new))| {
+    exec.try_for_each(new.stride(), (0..).zip(old.iter().zip(new.iter())), |(center, (old, new))| {
         if bits(old) == bits(new) { Ok(()) } else { push(&mut moved, center) }
     })?;
     let values = Centers::from_rows(&new.as_rows(), RowSet::List(&moved), exec)?;
@@ -123,8 +124,7 @@ pub(super) fn after_moves(
 ) -> Result<Centers> {
     let mut new = old.copy(exec)?;
     exec.for_each(new.stride(), moved.iter().zip(values.iter()), |(&center, values)| {
-        new.get_mut(center as usize).copy_from_slice(values);
-        Ok(())
+        new.get_mut(center as usize).copy_from_slice(values)
     })?;
     Ok(new)
 }

@@ -92,10 +92,7 @@ impl GroupCounts {
                 continue;
             };
             let before = *chooser;
-            exec.for_each(16, 0..rows, |_| {
-                chooser.takes_next();
-                Ok(())
-            })?;
+            exec.for_each(16, 0..rows, |_| _ = chooser.takes_next())?;
             if chooser.wanted < before.wanted {
                 push(&mut plan, Checkpoint { first_row, group, chooser: before })?;
             }
@@ -167,7 +164,7 @@ impl GroupedRows<'_> {
         mut visit: impl FnMut(usize, u32) -> Result<()>,
     ) -> Result<()> {
         let mut scratch = Vec::new();
-        self.scans.exec.for_each(16 * BLOCK, blocks(range, BLOCK), |block| {
+        self.scans.exec.try_for_each(16 * BLOCK, blocks(range, BLOCK), |block| {
             let groups = ensure_len(&mut scratch, block.len())?;
             self.labels.copy_to(block.clone(), groups);
             let mut active = block.zip(&*groups).filter(|(row, _)| self.scans.rows.is_active(*row));

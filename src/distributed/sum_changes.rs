@@ -34,10 +34,7 @@ impl SumChanges {
         let mut packed = Vec::new();
         reserve(&mut packed, clusters.len() * sums.format.record_len() / 8 * 66 + 8)?;
         for (_, record) in touched() {
-            exec.for_each(32, record.as_chunks().0, |limbs| {
-                pack(limbs, &mut packed);
-                Ok(())
-            })?;
+            exec.for_each(32, record.as_chunks().0, |limbs| pack(limbs, &mut packed))?;
         }
         packed.extend([0; 8]);
         Ok(Self { format: sums.format.clone(), n_clusters: sums.iter().len(), clusters, packed })

@@ -107,14 +107,14 @@ impl<S: Borrow<Stats> + Clone + Send + Sync> Worker<S> {
     ) -> Result<Vec<u8>> {
         let Message { number, follows, moved, mut task } = from_bytes(message)?;
         let mut reply =
-            Reply { is_first: !std::mem::replace(&mut self.has_answered, true), ..Reply::default() };
+            Reply { had_no_state: !std::mem::replace(&mut self.has_answered, true), ..Reply::default() };
         if follows.is_some() && follows != self.last {
             return to_bytes(&Reply { out_of_sync: true, ..reply });
         }
         // These two are put back only on success, since a failure may leave some shards labelled and others
         // not.
         let last = self.last.take();
-        let kept = self.run.take().filter(|_| !task.ends_run());
+        let kept = self.run.take().filter(|_| !task.resets_state());
         let has_centers = task.centers_mut().is_some();
         let (mut run, is_new) = match (task.centers_mut(), kept) {
             (Some(centers), Some(run)) if follows.is_some() || centers.len() == run.centers.len() => {

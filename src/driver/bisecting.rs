@@ -160,10 +160,7 @@ pub(crate) fn bisect(
     for leaf in leaves {
         let label = leaf.side.map_or(0, |side| (-1 - children[side]) as usize);
         centers.get_mut(label).copy_from_slice(&leaf.center(&sides, source, callbacks)?);
-        exec.for_each(8, &order[leaf.start.0..leaf.end], |&row| {
-            labels[row as usize] = label as u32;
-            Ok(())
-        })?;
+        exec.for_each(8, &order[leaf.start.0..leaf.end], |&row| labels[row as usize] = label as u32)?;
     }
     let inertia = Labelling::new(source, &centers)?.inertia(labels)?;
     let occupied = count_occupied(&rows, labels, options.n_clusters, exec)?;
@@ -217,7 +214,6 @@ fn partition(members: &mut [u32], labels: &mut [u32], exec: &Executor) -> Result
         members[counts[0]] = row;
         labels[counts[1]] = row;
         counts[side] += 1;
-        Ok(())
     })?;
     members[counts[0]..].copy_from_slice(&labels[..counts[1]]);
     Ok(counts[0])

@@ -70,8 +70,7 @@ pub(super) fn hierarchical(
     // With fewer active rows than clusters, the first centres are repeated.
     let found = fine.iter().flatten().flat_map(|centers| centers.iter()).cycle();
     exec.for_each(centers.stride(), centers.iter_mut().zip(found), |(center, found)| {
-        center.copy_from_slice(found);
-        Ok(())
+        center.copy_from_slice(found)
     })?;
     Ok(centers)
 }
@@ -104,7 +103,7 @@ impl GroupFits<'_> {
         exec: &Executor,
     ) -> Result<GroupCenters> {
         let parent = parent.for_parallel_fits(exec);
-        let work = |group| members.of(group).len() * parent.rows.row_size() * self.n_centers[group];
+        let work = |group| members.of(group).len() * parent.rows.row_work() * self.n_centers[group];
         exec.solve_each(&collect(groups.clone().map(work))?, |index, exec| {
             let group = groups.start + index;
             (self.n_centers[group] > 0)
@@ -150,7 +149,6 @@ fn apportion(
             counts[group] += 1;
             queue.extend(priority(group, counts[group]));
         }
-        Ok(())
     })?;
     Ok(counts)
 }

@@ -42,7 +42,7 @@ impl Problems<'_> {
                 fit(source, options, &mut |_| start(problem, exec), &mut new_random(), &mut labels, exec)?;
             finish(problem, outcome, labels, exec)
         };
-        let work = |rows: &Rows| rows.size().saturating_mul(options.n_clusters).saturating_add(1 << 14);
+        let work = |rows: &Rows| rows.read_work().saturating_mul(options.n_clusters).saturating_add(1 << 14);
         exec.solve_each(&collect(self.rows.iter().map(work))?, |problem, exec| {
             solve(problem, exec).map_err(|error| match error {
                 Error::Interrupted => error,

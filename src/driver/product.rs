@@ -72,10 +72,7 @@ pub(crate) fn train<C: Callbacks + Clone + Sync>(
     exec.for_each(
         all.stride(),
         all.iter_mut().zip(fitted.iter().flat_map(|passes| passes.centers.iter())),
-        |(center, fitted)| {
-            center.copy_from_slice(fitted);
-            Ok(())
-        },
+        |(center, fitted)| center.copy_from_slice(fitted),
     )?;
     Ok((all, fitted.iter().map(|passes| passes.history.len()).fold(0, usize::max)))
 }
@@ -137,7 +134,8 @@ impl Subspaces {
         )?;
         let size = (rows.len() / 8).clamp(32, 512).next_multiple_of(32);
         let tasks = blocks(0..rows.len(), size).zip(codes.chunks_mut(size * n_subspaces));
-        let work = if rows.len() > size { rows.size().saturating_mul(centers.len().div_ceil(8)) } else { 0 };
+        let work =
+            if rows.len() > size { rows.read_work().saturating_mul(centers.len().div_ceil(8)) } else { 0 };
         let outcome = exec.par_fold(work, tasks, Vec::new, |labels, (block, codes)| {
             let labels = ensure_len(labels, block.len())?;
             let exec = &exec.alone();

@@ -141,7 +141,6 @@ pub(super) fn resume_passes(
         if new != old {
             source.sums_mut().make_stale(cluster);
         }
-        Ok(())
     })?;
     pass_until_stop(source, start, false, options, callbacks, exec)
 }

@@ -79,7 +79,7 @@ pub(crate) fn for_each_cost_block<Output: Send, State: Default + Send>(
 ) -> Result<Vec<State>> {
     let tasks = blocks(0..rows.len(), cost_block_size(rows)).zip(outputs);
     let new_state = || (CostEvaluator::new(rows, centers, exec), Vec::new(), State::default());
-    let threads = exec.par_fold(rows.size(), tasks, new_state, |thread, (block, output)| {
+    let threads = exec.par_fold(rows.read_work(), tasks, new_state, |thread, (block, output)| {
         let (evaluator, own, state) = thread;
         let own = ensure_len(own, block.len())?;
         labels.copy_to(block.clone(), own);

@@ -9,7 +9,7 @@
 //! additions remain, and those are bounded.
 
 use crate::base::entry::Entry;
-use crate::base::float::{U64, two_sum};
+use crate::base::float::{ROUNDOFF_64, two_sum};
 use crate::data::centers::Support;
 use crate::kernel::accurate::{ACCURATE_ERROR, CompensatedSum};
 
@@ -47,7 +47,7 @@ pub(crate) fn squared_distances<const N: usize>(
             gaps[lane] += (entry.value - value) * (entry.value - value);
         }
     }
-    let plain_error = row.len() as f64 * U64;
+    let plain_error = row.len() as f64 * ROUNDOFF_64;
     let mut found = [None; N];
     for (lane, support) in supports.into_iter().enumerate() {
         let CompensatedSum { rounded, rest } = support.squared_length;

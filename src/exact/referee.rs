@@ -35,7 +35,8 @@ pub(crate) const ESTIMATE_ERROR: f64 = ACCURATE_ERROR + REFEREE_ERROR;
 /// `2 * ESTIMATE_ERROR` would suffice.
 pub(crate) const CLEAR_GAP: f64 = 4.0 * ESTIMATE_ERROR;
 
-/// A centre and a row's cost for it.
+/// A centre and the estimate of a row's cost for it. [`Referee::prefers`] compares two of these by their
+/// costs.
 #[derive(Clone, Copy)]
 pub(crate) struct CenterCost {
     pub center: usize,
@@ -108,7 +109,7 @@ impl<'a> Referee<'a> {
     pub fn load_by_values(&mut self, row: usize) -> Result<bool> {
         let n_features = self.rows.n_features();
         self.load(row)?;
-        self.poller.tick(self.rows.row_size())?;
+        self.poller.tick(self.rows.row_work())?;
         if !self.sparse
             && self.rows.metric.is_squared()
             && is_mostly_zero(Point::new(&self.dense).count_non_zeros(self.exec.cpu), n_features)

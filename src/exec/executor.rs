@@ -118,6 +118,20 @@ impl<'a> Executor<'a> {
         &self,
         work: usize,
         items: impl IntoIterator<Item = Item>,
+        mut visit: impl FnMut(Item),
+    ) -> Result<()> {
+        self.try_for_each(work, items, |item| {
+            visit(item);
+            Ok(())
+        })
+    }
+
+    /// The same for visits that can fail.
+    #[inline]
+    pub fn try_for_each<Item>(
+        &self,
+        work: usize,
+        items: impl IntoIterator<Item = Item>,
         mut visit: impl FnMut(Item) -> Result<()>,
     ) -> Result<()> {
         let mut poller = self.poller();
@@ -134,8 +148,7 @@ impl<'a> Executor<'a> {
             4 * FILL_CHUNK,
             (0..).step_by(FILL_CHUNK).zip(items.chunks_mut(FILL_CHUNK)),
             |(first, chunk)| {
-                chunk.iter_mut().enumerate().for_each(|(offset, item)| *item = value(first + offset));
-                Ok(())
+                chunk.iter_mut().enumerate().for_each(|(offset, item)| *item = value(first + offset))
             },
         )
     }
@@ -152,10 +165,7 @@ impl<'a> Executor<'a> {
     /// The exact sum of the magnitudes of `values`, on this thread, with checkpoints.
     pub fn exact_sum(&self, values: impl Iterator<Item = f64>) -> Result<ExactSum> {
         let mut sum = ExactSum::default();
-        self.for_each(2, values, |value| {
-            sum.add(value);
-            Ok(())
-        })?;
+        self.for_each(2, values, |value| sum.add(value))?;
         Ok(sum)
     }
 

@@ -5,7 +5,7 @@
 
 use super::Cpu;
 use super::float64;
-use crate::base::float::{U64, power_of_two, two_sum};
+use crate::base::float::{ROUNDOFF_64, power_of_two, two_sum};
 use crate::metric::distance::Distance;
 use crate::metric::{Metric, with_distance};
 
@@ -13,7 +13,7 @@ use crate::metric::{Metric, with_distance};
 pub(crate) const ACCURATE_ERROR: f64 = power_of_two(-40);
 
 /// Up to this many columns, the additions of one of the referee's eight lanes take half of that error.
-pub(crate) const MAX_PLAIN_FEATURES: usize = 8 * (ACCURATE_ERROR / 2.0 / U64) as usize;
+pub(crate) const MAX_PLAIN_FEATURES: usize = 8 * (ACCURATE_ERROR / 2.0 / ROUNDOFF_64) as usize;
 
 /// A lane rounds 32 times in a chunk. With the term, the reduction and Kahan's sum, that is below 2^-47.
 const CHUNK: usize = 256;
@@ -52,7 +52,7 @@ impl CompensatedSum {
     /// as terms.
     #[inline]
     pub fn relative_error(n_terms: usize) -> f64 {
-        (2.0 * n_terms as f64 * U64).powi(2)
+        (2.0 * n_terms as f64 * ROUNDOFF_64).powi(2)
     }
 }
 

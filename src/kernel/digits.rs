@@ -7,7 +7,7 @@ use fearless_simd::{f64x8, i64x8, prelude::*};
 
 use super::precondition;
 use super::scattered::Point;
-use crate::base::float::{U64, power_of_two};
+use crate::base::float::{ROUNDOFF_64, power_of_two};
 
 /// The cluster sums between which a row moves, the row's weight, and its number of copies after
 /// deduplication.
@@ -97,14 +97,14 @@ pub(crate) const MAX_DOUBLE_DOUBLE_LIMBS: usize = 8;
 
 /// The error of a [`DoubleDouble`], as a share of its `magnitude`: 2^-98.
 ///
-/// Of its m terms, two to a limb, each leaves at most `U64 * magnitude` in `low`. Adding up those rounds m
-/// times, each by at most `U64 * m * U64 * magnitude`.
-const SUM_ERROR: f64 = (2 * MAX_DOUBLE_DOUBLE_LIMBS).pow(2) as f64 * U64 * U64;
+/// Of its m terms, two to a limb, each leaves at most `ROUNDOFF_64 * magnitude` in `low`. Adding up those
+/// rounds m times, each by at most `ROUNDOFF_64 * m * ROUNDOFF_64 * magnitude`.
+const SUM_ERROR: f64 = (2 * MAX_DOUBLE_DOUBLE_LIMBS).pow(2) as f64 * ROUNDOFF_64 * ROUNDOFF_64;
 
 /// The error of a quotient, as a share of `magnitude / divisor`: 2^-92.
 ///
-/// The dividend and the divisor bring one [`SUM_ERROR`] each. The correction is about `2 m U64` of the whole,
-/// and is itself off by about `m U64`, which makes a few more.
+/// The dividend and the divisor bring one [`SUM_ERROR`] each. The correction is about `2 m ROUNDOFF_64` of
+/// the whole, and is itself off by about `m ROUNDOFF_64`, which makes a few more.
 const QUOTIENT_ERROR: f64 = 64.0 * SUM_ERROR;
 
 /// Eight numbers, each as `high + low`. `magnitude` is the sum of the magnitudes of its terms.

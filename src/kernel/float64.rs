@@ -18,7 +18,7 @@ use super::scattered::Scattered;
 use super::{Cpu, precondition, vectorized};
 use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
-use crate::base::float::U64;
+use crate::base::float::ROUNDOFF_64;
 use crate::base::limits::MAX_FEATURES;
 use crate::metric::cosine::Length;
 use crate::metric::distance::Distance;
@@ -30,7 +30,7 @@ pub(crate) const FEW_FEATURES: usize = 16;
 
 /// The relative error of a cost at the largest width: a lane's additions, a term's four roundings, and the
 /// reduction's three. It is about 2^-32.
-pub(crate) const REFEREE_ERROR: f64 = (MAX_FEATURES / 8 + 8) as f64 * U64;
+pub(crate) const REFEREE_ERROR: f64 = (MAX_FEATURES / 8 + 8) as f64 * ROUNDOFF_64;
 
 pub(crate) fn padded(n_features: usize) -> usize {
     n_features.next_multiple_of(8)

@@ -24,7 +24,7 @@ pub(crate) struct RowMeta {
     /// `(1 - 4 g) |X|^2`, for scores of the form `|X|^2 + |C|^2 - 2 X.C`, whose rounding error is `g`.
     pub squared_length: f32,
     /// `8 g |X|^2`, which is at least the amount by which such a score can be too low.
-    pub rounding_margin: f32,
+    pub rounding_slack: f32,
     /// At least the distance from the encoded row to the unencoded one.
     pub error: f32,
 }
@@ -90,8 +90,8 @@ pub(crate) fn score_floats<S: Simd, D: Distance, const N: usize>(
 /// The number of features whose terms [`score_floats_accurately`] adds in float32.
 const ACCURATE_CHUNK: usize = 16;
 
-/// The same at any width, to within `20 * U32`: the terms of a chunk are added in float32, and the chunks in
-/// float64.
+/// The same at any width, to within `20 * ROUNDOFF_32`: the terms of a chunk are added in float32, and the
+/// chunks in float64.
 ///
 /// A term rounds at most four times, its chunk fifteen times, and the result once.
 #[inline(always)]

@@ -91,14 +91,14 @@ static POSITIONS: [[u32; 8]; 256] = {
     table
 };
 
-/// A list of row numbers that grows by up to sixteen at a time, without a branch.
+/// A list of indices, such as rows or centres, that grows by up to sixteen at a time, without a branch.
 #[derive(Default)]
-pub(crate) struct RowList {
+pub(crate) struct IndexList {
     rows: Vec<u32>,
     len: usize,
 }
 
-impl RowList {
+impl IndexList {
     /// Empties the list and makes room for `capacity` rows.
     #[inline]
     pub fn reset(&mut self, capacity: usize) -> Result<()> {
@@ -156,7 +156,7 @@ impl RowList {
     }
 }
 
-impl std::ops::Deref for RowList {
+impl std::ops::Deref for IndexList {
     type Target = [u32];
 
     #[inline]
@@ -165,7 +165,7 @@ impl std::ops::Deref for RowList {
     }
 }
 
-impl std::ops::DerefMut for RowList {
+impl std::ops::DerefMut for IndexList {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u32] {
         &mut self.rows[..self.len]

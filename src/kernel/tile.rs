@@ -21,7 +21,7 @@ pub(crate) const QUANT_STEP: usize = 0;
 pub(crate) const SQUARED_LENGTH: usize = 1;
 pub(crate) const HEADER: usize = 2;
 
-/// One 32-bit word, or one score, for each row of a tile. It fills one cache line.
+/// Sixteen floats in one cache line. In a tile, they are one 32-bit word or one score for each row.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub(crate) struct Line(pub [f32; TILE]);

@@ -2,9 +2,10 @@
 //!
 //! The search needs a scaling that keeps float32 in range. A fit takes it from the rows' statistics, which
 //! costs a read of all rows. Here it comes from the centres, so a query reads its rows only once, and checks
-//! each block as it goes. If a value is not finite, or is about a million times as far out as the centres,
-//! the query starts again and does take the statistics. It is then either refused, or run with a scaling of
-//! its own.
+//! each block as it goes. If a value is outside the scaling's range, which reaches about half a million times
+//! as far as the centres, the query starts again and does take the statistics. It is refused if a value is
+//! not finite or a cost could overflow. Otherwise it runs with a temporary index, whose scaling comes from
+//! its own rows.
 
 use std::sync::OnceLock;
 
@@ -166,10 +167,7 @@ impl Codebook {
             Ok(Box::new(Subset { codebook: Self::of(centers, self.metric), numbers }))
         })?;
         subset.codebook.query(rows, true, exec, |query| work(query, labels))?;
-        exec.for_each(2, labels, |label| {
-            *label = subset.numbers[*label as usize];
-            Ok(())
-        })
+        exec.for_each(2, labels, |label| *label = subset.numbers[*label as usize])
     }
 
     /// Runs `work` with the kept index. `work` must call [`Index::check_range`] on each block before it uses

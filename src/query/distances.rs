@@ -31,8 +31,7 @@ impl<'a> DistanceConverter<'a> {
         let measure = || {
             let mut lengths = zeros(centers.len())?;
             exec.for_each(centers.stride(), lengths.iter_mut().zip(centers.iter()), |(length, center)| {
-                *length = rounded_unit(accurate::squared_length(exec.cpu, center).sqrt());
-                Ok(())
+                *length = rounded_unit(accurate::squared_length(exec.cpu, center).sqrt())
             })?;
             Ok(lengths)
         };
@@ -72,7 +71,7 @@ fn rounded_unit(length: f64) -> f64 {
 /// float64's range.
 pub(super) fn check_finite<T: Float>(distances: &[T], exec: &Executor) -> Result<()> {
     const CHUNK: usize = 1 << 16;
-    exec.for_each(CHUNK, distances.chunks(CHUNK).filter(|_| T::IS_F32), |distances| {
+    exec.try_for_each(CHUNK, distances.chunks(CHUNK).filter(|_| T::IS_F32), |distances| {
         let is_infinite = |&distance: &T| distance.into() as f32 == f32::INFINITY;
         match vectorized!(exec.cpu, |_simd| distances
             .iter()

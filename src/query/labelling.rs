@@ -89,8 +89,7 @@ pub(crate) fn count_occupied(
 ) -> Result<usize> {
     let mut occupied = zeros::<bool>(n_clusters)?;
     exec.for_each(2, labels.iter().enumerate(), |(row, &label)| {
-        occupied[label as usize] |= rows.is_active(row);
-        Ok(())
+        occupied[label as usize] |= rows.is_active(row)
     })?;
     Ok(occupied.into_iter().filter(|&occupied| occupied).count())
 }
@@ -116,9 +115,6 @@ pub(crate) fn cluster_sums_of(
     let sums =
         RowScans::new(rows, exec).cluster_sums_of(term, centers, Labels { labels, positions: None })?;
     let mut totals = zeros(centers.len())?;
-    exec.for_each(1024, totals.iter_mut().zip(&sums), |(total, sum)| {
-        *total = sum.to_f64();
-        Ok(())
-    })?;
+    exec.for_each(1024, totals.iter_mut().zip(&sums), |(total, sum)| *total = sum.to_f64())?;
     Ok(totals)
 }

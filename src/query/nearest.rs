@@ -10,7 +10,7 @@ use crate::base::error::{Result, require_shape};
 use crate::data::float::Float;
 use crate::exact::referee::{CenterCost, Referee};
 use crate::exec::executor::blocks;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::metric::cosine::ZERO_ROW_COST;
 use crate::search::choose::{CodecChooser, MIN_TRIAL_ROWS, Use};
 use crate::search::codec::Encoding;
@@ -65,11 +65,12 @@ fn rank_in<T: Float>(
     let converter = (wanted != Ranked::Label).then(|| DistanceConverter::new::<T>(query)).transpose()?;
     let encoded_rows = &EncodedRows::uncached(encoding, rows)?;
     let search = query.search(encoded_rows)?;
-    let size = (rows.len() / 4).min((1 << 18) / rows.row_size()).next_multiple_of(8).clamp(8, MAX_BLOCK);
+    let size = (rows.len() / 4).min((1 << 18) / rows.row_work()).next_multiple_of(8).clamp(8, MAX_BLOCK);
     let distances = distances.chunks_mut(size * count).chain(repeat_with(Default::default));
     let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size * count).zip(distances));
-    let work = if rows.len() > size { rows.size().saturating_mul(centers.len().div_ceil(32)) } else { 0 };
-    let new_state = || (Referee::new(rows, centers, exec), TopMScratch::default(), RowList::default());
+    let work =
+        if rows.len() > size { rows.read_work().saturating_mul(centers.len().div_ceil(32)) } else { 0 };
+    let new_state = || (Referee::new(rows, centers, exec), TopMScratch::default(), IndexList::default());
     exec.par_fold(work, tasks, new_state, |(referee, scratch, list), (block, (labels, distances))| {
         index.check_range(rows, block.clone(), exec)?;
         list.reset(block.len())?;

@@ -28,7 +28,6 @@ impl Repeats {
             // Adding zero turns -0 into 0, which is equal but has other bits.
             values.iter_mut().zip(centers.get(center)).for_each(|(value, given)| *value = given + 0.0);
             *hash = (xxh3_64(bytemuck::cast_slice(&values)), center);
-            Ok(())
         })?;
         hashes.sort_unstable();
         let mut earlier_copies = zeros::<u32>(centers.len())?;
@@ -38,7 +37,6 @@ impl Repeats {
             if centers.get(earlier) == centers.get(later) {
                 earlier_copies[later] = earlier_copies[earlier] + 1;
             }
-            Ok(())
         })?;
         let most_copies = 1 + earlier_copies.iter().copied().max().unwrap_or(0) as usize;
         Ok(Self { earlier_copies, most_copies })

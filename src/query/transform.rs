@@ -102,14 +102,18 @@ impl<'a, T: Float> Tabulator<'a, T> {
 
     pub fn block_size(&self) -> usize {
         let Query { rows, codebook, .. } = self.query;
-        ((1 << 22) / (codebook.centers.len() * rows.row_size().max(1)))
+        ((1 << 22) / (codebook.centers.len() * rows.row_work().max(1)))
             .clamp(16, if rows.is_sparse() { 512 } else { 256 })
     }
 
     /// The work to report to the executor. It is zero for a single block, so that no thread is woken.
     pub fn work(&self) -> usize {
         let Query { rows, codebook, .. } = self.query;
-        if rows.len() > self.block_size() { rows.size().saturating_mul(codebook.centers.len()) } else { 0 }
+        if rows.len() > self.block_size() {
+            rows.read_work().saturating_mul(codebook.centers.len())
+        } else {
+            0
+        }
     }
 
     pub fn new_thread(&self) -> Thread<'a> {

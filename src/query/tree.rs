@@ -37,10 +37,10 @@ pub(crate) fn descend(
 ) -> Result<()> {
     require_shape("labels", labels.len(), matrix.shape().0)?;
     sides.query(Rows::new(matrix, sides.metric, None), true, exec, |Query { rows, index, .. }| {
-        let size = ((1 << 14) / rows.row_size()).max(16);
+        let size = ((1 << 14) / rows.row_work()).max(16);
         let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size));
         let new_state = || Referee::new(rows, &sides.centers, exec);
-        exec.par_fold(8 * rows.size(), tasks, new_state, |referee, (block, labels)| {
+        exec.par_fold(8 * rows.read_work(), tasks, new_state, |referee, (block, labels)| {
             index.check_range(rows, block.clone(), exec)?;
             for (row, label) in block.zip(labels) {
                 referee.load(row)?;

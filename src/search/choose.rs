@@ -108,6 +108,7 @@ impl CodecChooser {
         }
         let n_features = rows.n_features();
         let is_pinned = |encoding: Encoding| exec.codec == Some(encoding.name);
+        // The pinned codec if it is among the wanted ones, and else the first of those that pays.
         let best = |is_wanted: &dyn Fn(Encoding) -> bool| {
             let mut usable =
                 Encoding::all().filter(|&encoding| is_wanted(encoding) && (encoding.supports)(rows));
@@ -120,6 +121,8 @@ impl CodecChooser {
         let tiles = || best(&|encoding| encoding.is_tiled() && n_features <= MAX_UNBUDGETED_FEATURES);
         let has_room = || self.working_space(rows, exec).is_some();
         let panels = || best(&|encoding| encoding.has_panels() && has_room());
+        // For a use that can take either layout. Too few rows get neither, and a pinned codec decides the
+        // layout.
         let either = |prefers_tiles: bool| match tiles() {
             _ if rows.len() < MIN_FILTERED_ROWS => Encoding::NONE,
             Encoding::NONE => panels(),
@@ -144,8 +147,8 @@ impl CodecChooser {
             ),
             Use::AllRows => either(true),
             Use::Labels(k) => either(self.panel_time(k, rows, exec) >= 1.0),
-            // Until a large query has timed them, panels are the safer guess, since they waste no lanes on
-            // few rows.
+            // Until a large query has timed the layouts, take tiles, except for the shapes where panels may
+            // win.
             Use::Query(k) => {
                 match either(self.timed.map_or(!panels_may_win(k, rows), |(ratio, _)| ratio >= 1.0)) {
                     tiles if tiles.is_tiled() => tiles,
@@ -155,9 +158,9 @@ impl CodecChooser {
             Use::TopM(k) if k * padded(n_features) <= MAX_UNFILTERED_VALUES && exec.codec.is_none() => {
                 Encoding::NONE
             }
-            // A model pays for its panels only once, and the error of sparse rows does not grow with their
-            // width.
-            Use::TopM(_) if rows.is_sparse() && 16 * 4 * n_features <= self.budget => {
+            // The error of sparse rows does not grow with their width, and a model packs its panels only
+            // once. So here rows of any width get panels, as long as one panel fits the budget.
+            Use::TopM(_) if rows.is_sparse() && n_features * size_of::<[f32; 16]>() <= self.budget => {
                 best(&Encoding::has_panels)
             }
             Use::TopM(_) => panels(),
@@ -265,7 +268,7 @@ impl CodecChooser {
     fn record_work(&mut self, encoding: Encoding, work: WorkCounts, rows: &Rows, max_regret_per_value: f64) {
         if let Some(record) = self.record(encoding) {
             record.regret = (record.regret + cycles_lost(work, rows) - cycles_saved(work, rows)).max(0.0);
-            if record.regret > rows.size() as f64 * max_regret_per_value {
+            if record.regret > rows.read_work() as f64 * max_regret_per_value {
                 record.dropped = true;
                 self.timed = None;
             }

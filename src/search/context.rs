@@ -103,7 +103,7 @@ impl<'a> SearchContext<'a> {
     /// MB, and whose search takes at most a few milliseconds.
     pub fn max_rows(&self, n_clusters: usize) -> usize {
         let reads_non_zeros = self.encoded_rows.stride == 0 && self.encoded_rows.encoding.has_panels();
-        let words = if reads_non_zeros { self.rows.row_size() / 2 } else { self.encoded_rows.stride }.max(16);
+        let words = if reads_non_zeros { self.rows.row_work() / 2 } else { self.encoded_rows.stride }.max(16);
         let by_memory = (1 << 21) / words;
         let by_time = (1 << 28) / (n_clusters * words);
         by_memory.min(by_time).max(1).next_multiple_of(32)

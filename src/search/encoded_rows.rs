@@ -107,7 +107,7 @@ impl EncodedRows {
         let metas = self.metas.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
         let tasks = blocks(0..n_cached, size).zip(self.words.chunks_mut(size * stride).zip(metas));
         let new_state = <(EncodeScratch, State)>::default;
-        let threads = exec.par_fold(rows.size(), tasks, new_state, |(scratch, state), task| {
+        let threads = exec.par_fold(rows.read_work(), tasks, new_state, |(scratch, state), task| {
             let (block, (words, metas)) = task;
             if encoding.has_panels() {
                 let all = RowSet::Range(0..block.len());

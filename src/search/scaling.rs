@@ -9,8 +9,7 @@ use std::sync::Arc;
 use fearless_simd::{f32x16, prelude::*};
 
 use super::error_bounds::{
-    CAST_ERROR, COST_MARGIN, ErrorBound, MAX_RELATIVE_ERROR, RATIO_TERM_ERROR, relative_error,
-    underflow_error,
+    CAST_ERROR, COST_SLACK, ErrorBound, MAX_RELATIVE_ERROR, RATIO_TERM_ERROR, relative_error, underflow_error,
 };
 use crate::base::alloc::{collect, reserve, zeros};
 use crate::base::error::Result;
@@ -101,6 +100,8 @@ impl Scaling {
         };
         let lowest = origin[..n_features].iter().copied().fold(f64::INFINITY, f64::min);
         let highest = origin[..n_features].iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        // Leave room for rows far beyond the centres. If the columns' origins lie farther apart than that,
+        // widen the extent to span them, but only by as much again, so that precision is kept.
         let extent = nonzero_extent(&origin, stats) * power_of_two(GUESS_ROOM_BITS);
         let extent = (4.0 * (highest - lowest)).clamp(extent, extent * power_of_two(GUESS_ROOM_BITS));
         // Only half of the extent is used, which leaves room for the rounding of the two ends.
@@ -196,13 +197,13 @@ impl Scaling {
     /// An upper bound on the distance for a referee's cost.
     #[inline]
     pub fn upper_bound(&self, cost: f64) -> f32 {
-        (self.distance(cost) * (1.0 + COST_MARGIN) + self.absolute_error) as f32
+        (self.distance(cost) * (1.0 + COST_SLACK) + self.absolute_error) as f32
     }
 
     /// A lower bound on the distance for a referee's cost.
     #[inline]
     pub fn lower_bound(&self, cost: f64) -> f32 {
-        (self.distance(cost).min(1e30) * (1.0 - COST_MARGIN) - self.absolute_error) as f32
+        (self.distance(cost).min(1e30) * (1.0 - COST_SLACK) - self.absolute_error) as f32
     }
 
     /// A lower bound on the distance whose upper bound came from [`upper_bound`](Self::upper_bound).
@@ -211,7 +212,7 @@ impl Scaling {
     /// rounding.
     #[inline(always)]
     pub fn lower_from_upper<T: Mul<f32, Output = T> + Sub<f32, Output = T>>(&self, upper_bound: T) -> T {
-        upper_bound * (1.0 - 4.0 * COST_MARGIN) as f32 - (3.0 * self.absolute_error) as f32
+        upper_bound * (1.0 - 4.0 * COST_SLACK) as f32 - (3.0 * self.absolute_error) as f32
     }
 }
 

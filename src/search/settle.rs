@@ -1,5 +1,5 @@
-//! Settles a row for which the filter left several candidates: first by a sharper bound, and then by the
-//! referee.
+//! Settles a row for which the filter left several candidates: first by a sharper bound, where the codec and
+//! the metric allow one, and then by the referee.
 
 use super::panels::centers::Panels;
 use super::sink::shortlist::Candidate;
@@ -13,14 +13,15 @@ use crate::kernel::tile::Line;
 /// The referee computes the costs of all centres at once about this many times as fast as one by one.
 const SPEEDUP_OF_ALL_COSTS: usize = 8;
 
-/// The sharper bound: at most `|x - b|^2 - |x - a|^2`, under Euclidean and cosine.
+/// The sharper bound, for Euclidean and cosine: a lower bound on `|x - b|^2 - |x - a|^2`, for a row `x`, its
+/// best centre `a` and a rival `b`.
 ///
 /// `a_upper` and `b_lower` bound the centres' distances from the encoded row `X`, `lengths` is at least
 /// `|a| + |b|`, and `row_error` is at least `|X - x|`. The difference is linear in `x`, with the gradient
 /// `2 (a - b)`. So the row's error changes it by at most `2 row_error |a - b|`.
 ///
 /// Bounding each distance by itself allows for `4 row_error d`. That is far more where the centres are near
-/// the origin and the row is not, as in noise.
+/// the origin and the row is not, which is so in data without clear clusters.
 #[inline(always)]
 pub(super) fn squared_margin(a_upper: f64, b_lower: f64, lengths: f64, row_error: f64) -> f64 {
     b_lower.max(0.0) * b_lower.max(0.0) - a_upper * a_upper - 2.0 * row_error * lengths
@@ -83,7 +84,7 @@ pub(super) struct TileDispute<'a> {
 pub(super) struct Rival {
     /// Its position among the tile's candidates.
     pub position: usize,
-    /// At most its distance less the distance of the nearest centre.
+    /// A lower bound on `d(row, rival) - d(row, nearest centre)`.
     pub margin: f32,
     score: f32,
     /// Known only if the referee was asked.
@@ -92,7 +93,7 @@ pub(super) struct Rival {
 
 impl TileDispute<'_> {
     /// Returns the row's nearest centre, and leaves in `rivals` the other centres that scored below the
-    /// `threshold`.
+    /// `threshold`. If there are very many, the winner stays among them, and all have a margin of zero.
     pub fn settle(&self, threshold: f32, referee: &mut Referee, rivals: &mut Vec<Rival>) -> Result<u32> {
         rivals.clear();
         let mut lowest = 0;

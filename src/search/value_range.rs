@@ -41,7 +41,7 @@ impl ValueRange {
         let mut all_inside = true;
         if rows.matrix.is_compressed() {
             let mut entries = Vec::new();
-            exec.for_each(rows.row_size(), block, |row| {
+            exec.try_for_each(rows.row_work(), block, |row| {
                 rows.push_entries(row, &mut entries)?;
                 all_inside &= entries.drain(..).all(|entry| self.contains(entry.value));
                 Ok(())
@@ -53,7 +53,7 @@ impl ValueRange {
         let least = (self.min_magnitude as f32).next_up();
         let size = 8 * rows_per_buffer(rows.n_features());
         let mut scratch = Vec::new();
-        exec.for_each(size * rows.n_features(), blocks(block, size), |part| {
+        exec.try_for_each(size * rows.n_features(), blocks(block, size), |part| {
             let values = rows.read_floats(exec.cpu, RowSet::Range(part), &mut scratch)?;
             all_inside &= vectorized!(exec.cpu, |_simd| match values {
                 Values::F64(values) => all_within(values, self.low, self.high, self.min_magnitude),

@@ -9,7 +9,7 @@ use num_bigint::BigInt;
 use crate::base::alloc::{Buffer, zeros};
 use crate::base::error::{Error, Result};
 use crate::base::exact_sum::ExactSum;
-use crate::base::float::{U64, split_float};
+use crate::base::float::{ROUNDOFF_64, split_float};
 use crate::data::rows::Rows;
 use crate::exec::executor::{Executor, blocks};
 
@@ -66,13 +66,14 @@ impl D2Weights {
 
     /// The first row of positive weight with `prefix_sum >= uniform * total`, exactly. There must be one.
     ///
-    /// A rounded prefix sum is off by less than `U64 * total` for each addition. The exact sums are needed
-    /// only if the goal lies within four times that error of a prefix sum.
+    /// A rounded prefix sum is off by less than `ROUNDOFF_64 * total` for each addition. The exact sums are
+    /// needed only if the goal lies within four times that error of a prefix sum.
     pub fn draw(&self, uniform: f64, exec: &Executor) -> Result<u32> {
         exec.checkpoint()?;
         let total = self.total();
         let goal = uniform * total;
-        let max_error = total * ((2 * CHUNK + self.sums.len()) as f64 * 4.0 * U64) + f64::MIN_POSITIVE;
+        let max_error =
+            total * ((2 * CHUNK + self.sums.len()) as f64 * 4.0 * ROUNDOFF_64) + f64::MIN_POSITIVE;
         let mut before = 0.0;
         let mut passes_goal = |d2_weight: &f64| {
             let passes = before + d2_weight >= goal;

@@ -28,25 +28,25 @@ use super::seeder::Seeder;
 use crate::base::alloc::{Buffer, collect, filled, push, reserve};
 use crate::base::error::{Result, require};
 use crate::base::exact_sum::{ExactSum, round_units};
-use crate::base::float::U64;
+use crate::base::float::ROUNDOFF_64;
 use crate::base::history::WorkCounts;
 use crate::data::centers::Centers;
 use crate::data::rows::RowSet;
 use crate::exact::costs::CostEvaluator;
 use crate::exec::callbacks::Callbacks;
 use crate::exec::executor::blocks;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::tile::TILE;
 use crate::kernel::{Cpu, vectorized};
 use crate::search::choose::Use;
 use crate::search::context::SearchContext;
 use crate::search::index::{Index, SlotOrder};
-use crate::search::sink::gains::{BlockState, GAIN_MARGIN, Gain, GainScratch, RoundedWeights, ZERO_WEIGHT};
+use crate::search::sink::gains::{BlockState, GAIN_ERROR, Gain, GainScratch, RoundedWeights, ZERO_WEIGHT};
 
 /// If two gains differ by less than this share of the total D² weight, the totals that they leave may round
-/// to the same float, and so tie. That rounding needs `2 U64`, the rounding of the weights another `2 U64`,
-/// and the rest is spare.
-const TIE_MARGIN: f64 = 128.0 * U64;
+/// to the same float, and so tie. That rounding needs `2 ROUNDOFF_64`, the rounding of the weights another
+/// `2 ROUNDOFF_64`, and the rest is spare.
+const TIE_TOLERANCE: f64 = 128.0 * ROUNDOFF_64;
 
 pub(crate) struct Seeded {
     pub picks: Vec<u32>,
@@ -100,7 +100,7 @@ impl Seeder<'_> {
         let tiles = rows.len().div_ceil(TILE);
         let nearest_upper = Buffer::zeroed(tiles * TILE)?;
         let hits = Buffer::zeroed(tiles.saturating_mul(trials))?;
-        let block_size = ((1 << 17) / rows.row_size()).min(rows.len() / 4).max(1).next_multiple_of(CHUNK);
+        let block_size = ((1 << 17) / rows.row_work()).min(rows.len() / 4).max(1).next_multiple_of(CHUNK);
         let weights = RoundedWeights::new(rows, exec)?;
         let labels = Buffer::zeroed(if labelled { rows.len() } else { 0 })?;
         let mut state = Picking { d2_weights, nearest_upper, labels, hits, weights, block_size, wasted: 0 };
@@ -151,15 +151,16 @@ impl Picking {
         }
         let candidates = Centers::from_rows(context.rows, RowSet::List(&drawn), context.exec)?;
         let gains = self.bound_gains(context, &candidates)?;
-        let tie_margin = self.d2_weights.total() * TIE_MARGIN + context.rows.len() as f64 * f64::MIN_POSITIVE;
-        let best_lower = gains.iter().map(|gain| gain.low).fold(0.0, f64::max) * (1.0 - GAIN_MARGIN)
-            - self.weights.as_gain(tie_margin, context);
+        let tie_tolerance =
+            self.d2_weights.total() * TIE_TOLERANCE + context.rows.len() as f64 * f64::MIN_POSITIVE;
+        let best_lower = gains.iter().map(|gain| gain.low).fold(0.0, f64::max) * (1.0 - GAIN_ERROR)
+            - self.weights.as_gain(tie_tolerance, context);
         let mut undecided = collect(0..drawn.len())?;
-        undecided.retain(|&candidate| gains[candidate].high * (1.0 + GAIN_MARGIN) >= best_lower);
+        undecided.retain(|&candidate| gains[candidate].high * (1.0 + GAIN_ERROR) >= best_lower);
         let winner = if let [only] = undecided[..] {
             only
         } else {
-            self.rerank(context, &candidates, &undecided, tie_margin)?
+            self.rerank(context, &candidates, &undecided, tie_tolerance)?
         };
         if let Some(label) = label {
             self.commit(context, &candidates, Some(winner), label)?;
@@ -174,7 +175,7 @@ impl Picking {
         let size = self.block_size.min(context.max_rows(count));
         let (nearest_upper, weights) = (&self.nearest_upper[..], &self.weights);
         let tasks = blocks(0..context.rows.len(), size).zip(self.hits.chunks_mut(size / TILE * count));
-        let work = context.rows.size() * count;
+        let work = context.rows.read_work() * count;
         let parts = context.exec.par_fold(work, tasks, GainScratch::default, |scratch, (block, hits)| {
             search.bound_gains(scratch, BlockState { block, weights, nearest_upper, hits })
         })?;
@@ -191,13 +192,13 @@ impl Picking {
         context: &SearchContext,
         candidates: &Centers,
         undecided: &[usize],
-        tie_margin: f64,
+        tie_tolerance: f64,
     ) -> Result<usize> {
         let SearchContext { rows, exec, .. } = *context;
         let d2_weights = &self.d2_weights.values[..];
-        let new_state = || (CostEvaluator::new(rows, candidates, exec), RowList::default(), Vec::new(), 0);
+        let new_state = || (CostEvaluator::new(rows, candidates, exec), IndexList::default(), Vec::new(), 0);
         let tasks = blocks(0..rows.len(), self.block_size);
-        let parts = exec.par_fold(rows.size(), tasks, new_state, |thread, block| {
+        let parts = exec.par_fold(rows.read_work(), tasks, new_state, |thread, block| {
             let (evaluator, list, sums, n_costs) = thread;
             if sums.is_empty() {
                 *sums = filled(undecided.len(), <[ExactSum; 2]>::default())?;
@@ -223,7 +224,7 @@ impl Picking {
         };
         let gains: Vec<BigInt> = collect((0..undecided.len()).map(gain))?;
         let best = gains.iter().max().cloned().unwrap_or_default();
-        let winner = if gains.iter().any(|gain| *gain != best && round_units(&best - gain) <= tie_margin) {
+        let winner = if gains.iter().any(|gain| *gain != best && round_units(&best - gain) <= tie_tolerance) {
             let total = self.d2_weights.exact_total(context.exec)?;
             gains.iter().position(|gain| round_units(&total - gain) == round_units(&total - &best))
         } else {
@@ -249,39 +250,40 @@ impl Picking {
             .zip(sums.chunks_mut(size / CHUNK))
             .zip(self.nearest_upper.chunks_mut(size))
             .zip(self.labels.chunks_mut(size).chain(std::iter::repeat_with(Default::default)));
-        let new_state = || (CostEvaluator::new(rows, candidates, exec), RowList::default(), 0);
+        let new_state = || (CostEvaluator::new(rows, candidates, exec), IndexList::default(), 0);
         let tasks = blocks(0..rows.len(), size).zip(chunks);
-        let parts = exec.par_fold(rows.size(), tasks, new_state, |(evaluator, list, wasted), task| {
-            let (block, (((d2_weights, sums), nearest_upper), labels)) = task;
-            match winner {
-                Some(winner) => {
-                    list_hits(exec.cpu, &self.hits, candidates.len(), winner, block.clone(), list)?
-                }
-                None => list.set(block.clone())?,
-            }
-            for (&row, &cost) in list.iter().zip(evaluator.costs_to_center(list, winner.unwrap_or(0))?) {
-                let d2_weight = rows.scaled_weight(row as usize) * cost;
-                let row = row as usize - block.start;
-                if winner.is_none() || d2_weight < d2_weights[row] {
-                    d2_weights[row] = d2_weight;
-                    nearest_upper[row] =
-                        if d2_weight > 0.0 { scaling.upper_bound(cost) } else { ZERO_WEIGHT };
-                    if let Some(own) = labels.get_mut(row) {
-                        *own = label;
+        let parts =
+            exec.par_fold(rows.read_work(), tasks, new_state, |(evaluator, list, wasted), task| {
+                let (block, (((d2_weights, sums), nearest_upper), labels)) = task;
+                match winner {
+                    Some(winner) => {
+                        list_hits(exec.cpu, &self.hits, candidates.len(), winner, block.clone(), list)?
                     }
-                    // Marks the chunk to be summed again.
-                    sums[row / CHUNK] = f64::NAN;
-                } else {
-                    *wasted += 1;
+                    None => list.set(block.clone())?,
                 }
-            }
-            for (sum, d2_weights) in
-                sums.iter_mut().zip(d2_weights.chunks(CHUNK)).filter(|(sum, _)| sum.is_nan())
-            {
-                *sum = rounded_sum(d2_weights);
-            }
-            Ok(())
-        })?;
+                for (&row, &cost) in list.iter().zip(evaluator.costs_to_center(list, winner.unwrap_or(0))?) {
+                    let d2_weight = rows.scaled_weight(row as usize) * cost;
+                    let row = row as usize - block.start;
+                    if winner.is_none() || d2_weight < d2_weights[row] {
+                        d2_weights[row] = d2_weight;
+                        nearest_upper[row] =
+                            if d2_weight > 0.0 { scaling.upper_bound(cost) } else { ZERO_WEIGHT };
+                        if let Some(own) = labels.get_mut(row) {
+                            *own = label;
+                        }
+                        // Marks the chunk to be summed again.
+                        sums[row / CHUNK] = f64::NAN;
+                    } else {
+                        *wasted += 1;
+                    }
+                }
+                for (sum, d2_weights) in
+                    sums.iter_mut().zip(d2_weights.chunks(CHUNK)).filter(|(sum, _)| sum.is_nan())
+                {
+                    *sum = rounded_sum(d2_weights);
+                }
+                Ok(())
+            })?;
         self.wasted += parts.iter().map(|(.., wasted)| wasted).sum::<u64>();
         Ok(())
     }
@@ -294,7 +296,7 @@ fn list_hits(
     count: usize,
     candidate: usize,
     block: Range<usize>,
-    list: &mut RowList,
+    list: &mut IndexList,
 ) -> Result<()> {
     list.reset(block.len())?;
     vectorized!(cpu, |simd| {

@@ -19,10 +19,7 @@ pub(crate) fn sample_rows(
 ) -> Result<Option<Vec<u32>>> {
     let active = || (0..rows.len() as u32).filter(|&row| rows.is_active(row as usize));
     let mut n_active = 0;
-    exec.for_each(4, active(), |_| {
-        n_active += 1;
-        Ok(())
-    })?;
+    exec.for_each(4, active(), |_| n_active += 1)?;
     let chooser = Chooser::for_sample(n_active, count, random)?;
     chooser.map(|chooser| choose(active(), chooser, exec)).transpose()
 }
@@ -69,9 +66,6 @@ pub(crate) fn choose(
 ) -> Result<Vec<u32>> {
     let mut chosen = Vec::new();
     reserve(&mut chosen, chooser.wanted as usize)?;
-    exec.for_each(16, items, |item| {
-        chosen.extend(chooser.takes_next().then_some(item));
-        Ok(())
-    })?;
+    exec.for_each(16, items, |item| chosen.extend(chooser.takes_next().then_some(item)))?;
     Ok(chosen)
 }

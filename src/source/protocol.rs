@@ -206,9 +206,6 @@ pub(crate) fn add_by_cluster<T>(
     add: impl Fn(&mut T, &T),
     exec: &Executor,
 ) -> Result<Vec<T>> {
-    exec.for_each(size_of::<T>() / 8, sums.iter_mut().zip(&others), |(sum, other)| {
-        add(sum, other);
-        Ok(())
-    })?;
+    exec.for_each(size_of::<T>() / 8, sums.iter_mut().zip(&others), |(sum, other)| add(sum, other))?;
     Ok(if sums.is_empty() { others } else { sums })
 }

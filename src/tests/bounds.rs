@@ -439,7 +439,7 @@ fn row_metadata_covers_the_rounding_of_the_expanded_square() {
     let rounding = 3.0 * 64.0 * f32::EPSILON;
     assert!(
         meta.squared_length <= squares * (1.0 - rounding)
-            && meta.squared_length + meta.rounding_margin >= squares * (1.0 + rounding)
+            && meta.squared_length + meta.rounding_slack >= squares * (1.0 + rounding)
     );
     assert!(meta.error >= l1_norm * 2.0 * f32::EPSILON);
 }

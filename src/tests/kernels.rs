@@ -17,7 +17,7 @@ use crate::kernel::int8::{self, Products, Quad};
 use crate::kernel::int16;
 use crate::kernel::pairs::{Int8Pairs, Pairing};
 use crate::kernel::products::products;
-use crate::kernel::scan::{RowList, lookup, table_len};
+use crate::kernel::scan::{IndexList, lookup, table_len};
 use crate::kernel::tile::{Batch, CenterWords, HEADER, Line, QUANT_STEP, SQUARED_LENGTH, TILE, Visit};
 use crate::kernel::{Cpu, Lookahead, vectorized};
 use crate::search::codec::Encoding;
@@ -300,7 +300,7 @@ fn panels_and_pairs_bound_every_distance_closely() {
                 for score in paired.into_iter().chain([scores[slot / 16].0[slot % 16]]) {
                     let excess = f64::from(block.upper_bound(slot, score, meta) + meta.error) - distance;
                     let error = f64::from(
-                        block.panels.errors.as_flattened()[slot] + meta.error + meta.rounding_margin.sqrt(),
+                        block.panels.errors.as_flattened()[slot] + meta.error + meta.rounding_slack.sqrt(),
                     );
                     assert!((0.0..=2.0 * error + 1e-3 * distance).contains(&excess));
                 }
@@ -318,7 +318,7 @@ fn scans_look_up_and_list() {
             let found: [f32; 16] = vectorized!(cpu, |simd| lookup(simd, &table, &indices).into());
             assert_eq!(found, indices.map(|index| table[index as usize]));
         }
-        let mut list = RowList::default();
+        let mut list = IndexList::default();
         for bits in 0..=u16::MAX {
             list.reset(16).unwrap();
             vectorized!(cpu, |simd| list.push_bits(simd, 100, bits));

@@ -284,7 +284,8 @@ fn a_local_search() {
     }
 }
 
-/// The start's equal centres get no rows and are reassigned, and the sample for a picked start is a view with weights of its own.
+/// The start's equal centres get no rows and are reassigned, and the sample for a picked start is a view with
+/// weights of its own.
 #[test]
 fn mini_batches() {
     for_each_shape(|matrix, start| {

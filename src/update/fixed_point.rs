@@ -69,7 +69,8 @@ pub(crate) struct FixedPoint {
 
 impl FixedPoint {
     pub fn new(stats: &Stats) -> Self {
-        // A weighted row adds two digits to a limb, and one bit is the sign.
+        // `weight * x` is split into its rounded value and its rounding error, so a weighted row adds up to
+        // two digits to a limb. One more bit is the sign.
         let limb_bits = (61 - stats.n_rows.next_power_of_two().ilog2()).min(50);
         let limbs_for = |bits: i32| (bits.max(1) as u32).div_ceil(limb_bits) as usize;
         let (weight_unit, weight_top) = stats.weight_bits.unwrap_or((0, 0));
@@ -183,14 +184,14 @@ impl FixedPoint {
     /// Adds a weighted row to a record `times` times. A negative `times` subtracts it.
     #[inline(never)]
     pub fn add_entries(&self, record: &mut [i64], entries: &[Entry], weight: f64, times: i64) {
-        let (weight_digits, weight_exponent) = split_float(weight);
+        let (weight_mantissa, weight_exponent) = split_float(weight);
         for &Entry { column, value } in entries.iter().filter(|entry| entry.value != 0.0) {
-            let (digits, exponent) = split_float(value);
+            let (mantissa, exponent) = split_float(value);
             let column = column as usize;
             let limbs = &mut record[column / 8 * 8 * self.limbs + column % 8..][..8 * self.limbs - 7];
             let shift = exponent + weight_exponent - self.value_unit - self.weight_unit;
             let times = if value < 0.0 { -times } else { times };
-            let product = u128::from(digits) * u128::from(weight_digits);
+            let product = u128::from(mantissa) * u128::from(weight_mantissa);
             self.deposit(limbs.iter_mut().step_by(8), product, shift, times);
         }
         self.add_weight(record, weight, times);
@@ -208,9 +209,9 @@ impl FixedPoint {
     fn add_weight(&self, record: &mut [i64], weight: f64, times: i64) {
         Self::count(record, times);
         if self.weight_limbs > 0 {
-            let (digits, exponent) = split_float(weight);
+            let (mantissa, exponent) = split_float(weight);
             let limbs = record[self.column_limbs()..][..self.weight_limbs].iter_mut();
-            self.deposit(limbs, digits.into(), exponent - self.weight_unit, times);
+            self.deposit(limbs, mantissa.into(), exponent - self.weight_unit, times);
         }
     }
 

@@ -47,7 +47,7 @@ impl<'a> SharedSums<'a> {
         exec: &Executor,
     ) -> Result<u64> {
         let tasks = blocks(0..rows.len(), 1024);
-        let threads = exec.par_fold(rows.size(), tasks, LabelChanges::default, |changes, block| {
+        let threads = exec.par_fold(rows.read_work(), tasks, LabelChanges::default, |changes, block| {
             changes.reserve(block.len())?;
             block.for_each(|row| changes.relabel(row, &mut old(row), labels[row]));
             changes.apply(rows, self, exec)
@@ -127,7 +127,7 @@ impl LabelChanges {
         let is_plain = rows.weights.is_none() && rows.lengths.is_none() && shared.copies.is_none();
         if rows.is_sparse() || !format.has_vector_path() {
             for (&row, &labels) in changed_rows.iter().zip(&*moves) {
-                poller.tick(4 * rows.row_size())?;
+                poller.tick(4 * rows.row_work())?;
                 entries.clear();
                 rows.push_entries(row as usize, entries)?;
                 mover.move_row(row, labels, |transfer| format.move_entries(entries, transfer));

@@ -112,10 +112,7 @@ fn extreme<const N: usize>(
     exec: &Executor,
 ) -> Result<f64> {
     let mut extreme = items[0][0];
-    exec.for_each(2, items, |item| {
-        extreme = pick(extreme, item[0]);
-        Ok(())
-    })?;
+    exec.for_each(2, items, |item| extreme = pick(extreme, item[0]))?;
     Ok(extreme)
 }
 
@@ -154,7 +151,6 @@ fn partition<const N: usize>(
         let is_first = goes_first(items[index][0]);
         items.swap(count, index);
         count += usize::from(is_first);
-        Ok(())
     })?;
     Ok(count)
 }

@@ -64,8 +64,7 @@ pub(crate) fn hash_centers(centers: &Centers, exec: &Executor) -> Result<u128> {
     let len = part_size(centers) * centers.stride();
     let mut parts = filled(centers.values().len().div_ceil(len), 0)?;
     exec.for_each(len, parts.iter_mut().zip(centers.values().chunks(len)), |(part, values)| {
-        *part = xxh3_128(bytemuck::cast_slice(values));
-        Ok(())
+        *part = xxh3_128(bytemuck::cast_slice(values))
     })?;
     Ok(join_hashes(&parts))
 }
@@ -79,8 +78,10 @@ impl UpdateRule<'_> {
         let mut parts = filled(old.len().div_ceil(size), Part::default())?;
         let tasks =
             blocks(0..old.len(), size).zip(centers.values_mut().chunks_mut(size * stride)).zip(&mut parts);
-        let per_center =
-            self.medians.as_ref().map_or(16 * stride + 256, |medians| 8 * medians.rows.size() / old.len());
+        let per_center = self
+            .medians
+            .as_ref()
+            .map_or(16 * stride + 256, |medians| 8 * medians.rows.read_work() / old.len());
         let work = old.values().len() + per_center * stale.iter().filter(|&&stale| stale).count();
         exec.par_for_each(work, tasks, |((clusters, values), part)| {
             for (cluster, center) in clusters.zip(values.chunks_exact_mut(stride)) {

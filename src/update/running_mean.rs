@@ -32,7 +32,7 @@ pub(crate) fn update_running_means(
     let size = (1 << 12) / old.stride() + 1;
     let values = centers.values_mut().chunks_mut(size * old.stride());
     let tasks = blocks(0..old.len(), size).zip(values.zip(counts.chunks_mut(size)));
-    let work = rows.size() + old.values().len();
+    let work = rows.read_work() + old.values().len();
     exec.par_fold(work, tasks, Scratch::default, |scratch, (clusters, (values, counts))| {
         for (cluster, (center, count)) in clusters.zip(values.chunks_exact_mut(old.stride()).zip(counts)) {
             center.copy_from_slice(old.get(cluster));
@@ -73,7 +73,7 @@ impl Scratch {
     ) -> Result<f64> {
         let members = members.iter().map(|&row| row as usize);
         let mut poller = exec.poller();
-        let work = rows.row_size();
+        let work = rows.row_work();
         let total = members.clone().fold(count, |total, row| total + rows.effective_weight(row));
         if !total.is_finite() {
             return Err(Error::TooLarge);

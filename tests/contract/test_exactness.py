@@ -165,11 +165,20 @@ def test_tiles_take_over_from_bounds_that_skip_little():
     assert [case.check().algorithm_ for case in cases] == ["elkan8", "tiles"]
 
 
-def test_a_timed_choice_between_panels_and_tiles_changes_no_bit():
+def test_a_timed_or_pinned_choice_between_panels_and_tiles_changes_no_bit(monkeypatch):
     case = draw_case(0, "blobs", n=4200, d=70, k=130, max_iter=2)
-    model = case.check()
-    assert model.algorithm_ in ("elkan8", "tiles")
-    np.testing.assert_array_equal(model.predict(case.x), case.expected.labels)
+    for codec, algorithms in [("", {"elkan8", "tiles"}), ("int8", {"elkan8"}), ("int16_tiles", {"tiles"})]:
+        monkeypatch.setenv("BRISKMEANS_CODEC", codec)
+        model = case.check()
+        assert model.algorithm_ in algorithms
+        np.testing.assert_array_equal(model.predict(case.x), case.expected.labels)
+
+
+def test_an_unknown_codec_is_refused_with_the_known_ones(monkeypatch):
+    case = draw_case(0, "blobs", n=20, d=2, k=2)
+    monkeypatch.setenv("BRISKMEANS_CODEC", "int4")
+    with pytest.raises(ValueError, match=r'BRISKMEANS_CODEC must be one of .*"int8".*, not "int4"'):
+        case.check()
 
 
 @pytest.mark.parametrize("factor", [1, 1e5, 1e9, 1e140])

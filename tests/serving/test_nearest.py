@@ -44,10 +44,11 @@ def test_the_order_is_the_referees(kind, metric, each_level):
 
 
 @pytest.mark.parametrize("kind", ["blobs", "dominant_column", "offset", "outliers", "ties"])
-def test_a_large_query_whose_codec_is_chosen_by_timing(kind):
+def test_a_large_query_whose_codec_is_timed_or_pinned(kind, monkeypatch):
     x = KINDS[kind](np.random.default_rng(0), 1300, 64)
     costs = cost_table(KMeans.from_centers(x[:130]), x)
-    for n_threads in (1, 3):
+    for codec, n_threads in [("", 1), ("", 3), ("int8", 3), ("int16_tiles", 1), ("f32_tiles", 3)]:
+        monkeypatch.setenv("BRISKMEANS_CODEC", codec)
         model = KMeans.from_centers(x[:130], n_threads=n_threads)
         for rows in (x, x[:40]):
             check(model, rows, costs, 4)

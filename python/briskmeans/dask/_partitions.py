@@ -1,4 +1,7 @@
-"""Computes X and its weights once, and keeps each partition on the cluster as a shard of its own."""
+"""Computes X and its weights once, and keeps them on the cluster.
+
+Each partition becomes a `Shard` of one partition. `_distribute` later joins those into larger shards.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +55,7 @@ def load(scheduler: Scheduler, blocks: Blocks, sample_weight: Any) -> list[Persi
 def inertia(
     scheduler: Scheduler,
     loaded: list[PersistedShard],
-    labels: list[Any] | None,
+    column_names: list[Any] | None,
     centers: Floats,
     metric: str,
     n_threads: int,
@@ -60,17 +63,17 @@ def inertia(
     # One task holds the centres, so that the graph does not repeat them.
     model = lazily(np.asarray, centers)
     lazy = [
-        lazily(_inertia, item.value, item.partitions[0].first_row, labels, model, metric, n_threads)
+        lazily(_inertia, item.value, item.partitions[0].first_row, column_names, model, metric, n_threads)
         for item in loaded
     ]
     return fsum(scheduler.compute(lazy))
 
 
 def _inertia(
-    shard: Shard, first_row: int, labels: list[Any] | None, centers: Floats, metric: str, n_threads: int
+    shard: Shard, first_row: int, column_names: list[Any] | None, centers: Floats, metric: str, n_threads: int
 ) -> float:
     ((matrix, weights),) = shard.partitions()
-    data = Data(Table(matrix, labels), weights, metric, n_threads, first_row=first_row)
+    data = Data(Table(matrix, column_names), weights, metric, n_threads, first_row=first_row)
     return data.labels_and_inertia(Codebook(centers, metric))[1]
 
 

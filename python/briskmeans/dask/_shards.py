@@ -45,7 +45,10 @@ class FitSettings(NamedTuple):
 
 
 class ShardLayout:
-    """What the client tells a worker about a shard. It is no tuple, since Dask would resolve `key` in one."""
+    """What the client tells a worker about a shard.
+
+    It is not a NamedTuple, because inside a tuple Dask would replace `key` by the value that it names.
+    """
 
     def __init__(
         self, key: str, partitions: Sequence[Partition], cache_bytes_per_row: float | None, n_threads: int

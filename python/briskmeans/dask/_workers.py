@@ -27,7 +27,7 @@ _FAN_IN = 8
 #: If a message took longer than this, the next goes by tasks. Unlike calls, tasks queue with other work, show
 #: on the dashboard, and let an adaptive cluster grow.
 _MAX_CALL_SECONDS = 0.5
-#: With many workers the limit is this time for each, which is ten times what a task costs the scheduler.
+#: That limit is at least this many seconds for each worker: ten times what a task costs the scheduler.
 _CALL_SECONDS_PER_WORKER = 0.04
 #: With calls, every reply comes to the client. Above this total size, tasks merge the replies in a tree.
 _MAX_CALL_BYTES = 256 << 20
@@ -70,7 +70,11 @@ class Workers:
         return self._check_rows()
 
     def prepare_runs(self) -> None:
-        """Switches to the user's options if too few rows had weight for the expected sample to be drawn."""
+        """Restores the user's options, if these rows were set up to be labelled only once.
+
+        The core calls this before runs on these rows. That happens after all if too few rows have weight for
+        the expected sample to be drawn.
+        """
         if not self._settings.cached:
             self._settings = self._settings._replace(options=self._options, cached=True)
             self._send_stats = True
@@ -81,7 +85,8 @@ class Workers:
         """Replies that together cover all rows."""
         answers = self._answers(message)
         if not all(answer.reply for answer in answers):
-            # This time the statistics go along. The other workers get the message twice, which does no harm.
+            # `_answers` has set `_send_stats`, so this call also sends the statistics that a worker lacked.
+            # The other workers get the message twice, which does no harm.
             answers = self._answers(message)
         if (cluster := self._scheduler.cluster) and any(answer.size_is_stale for answer in answers):
             report_sizes(cluster, self._by_worker)

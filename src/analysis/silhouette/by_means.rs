@@ -19,7 +19,7 @@ use crate::exact::mostly_zero::is_mostly_zero;
 use crate::exact::referee::Referee;
 use crate::exec::executor::blocks;
 use crate::kernel::float64;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::vectorized;
 use crate::metric::Metric;
 use crate::metric::cosine::ZERO_ROW_COST;
@@ -94,7 +94,7 @@ impl Labelled<'_> {
             let tasks = blocks(0..rows.len(), PART).zip(found.chunks_mut(PART));
             let new_state = <(Vec<_>, Vec<_>)>::default;
             exec.par_fold(
-                rows.size().saturating_mul(groups.len()),
+                rows.read_work().saturating_mul(groups.len()),
                 tasks,
                 new_state,
                 |(entries, squared), (block, found)| {
@@ -127,7 +127,7 @@ impl Labelled<'_> {
         let LocalSource { ref rows, exec, .. } = *self.source;
         let size = rows_per_buffer(rows.n_features()).min(PART);
         let tasks = blocks(0..rows.len(), 16 * size).zip(silhouettes.chunks_mut(16 * size));
-        let work = rows.size().saturating_mul(means.len());
+        let work = rows.read_work().saturating_mul(means.len());
         exec.par_fold(work, tasks, PointBuffer::default, |buffer, (block, silhouettes)| {
             for (part, silhouettes) in blocks(block, size).zip(silhouettes.chunks_mut(size)) {
                 let points = buffer.load(exec.cpu, rows, RowSet::Range(part.clone()))?;
@@ -168,8 +168,8 @@ impl Labelled<'_> {
         let size = context.block_size(means.len()).min(256);
         let tasks = blocks(0..rows.len(), size).zip(silhouettes.chunks_mut(size));
         let new_state =
-            || (Referee::new(rows, means, exec), SearchScratch::default(), RowList::default(), Vec::new());
-        let work = rows.size().saturating_mul(means.len());
+            || (Referee::new(rows, means, exec), SearchScratch::default(), IndexList::default(), Vec::new());
+        let work = rows.read_work().saturating_mul(means.len());
         exec.par_fold(work, tasks, new_state, |(referee, scratch, list, bounds), (block, silhouettes)| {
             let first = block.start;
             let bounds = ensure_len(bounds, means.len())?;

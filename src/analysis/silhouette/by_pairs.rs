@@ -102,8 +102,7 @@ impl Labelled<'_> {
             }
         }
         exec.for_each(8, order.iter().zip(tallies), |(&row, tally)| {
-            silhouettes[row as usize] = self.silhouette(row as usize, tally.own, tally.nearest);
-            Ok(())
+            silhouettes[row as usize] = self.silhouette(row as usize, tally.own, tally.nearest)
         })
     }
 }

@@ -38,10 +38,7 @@ pub(crate) fn silhouettes(
         stats.check_range()?;
     }
     let mut sizes = zeros::<f64>(n_groups)?;
-    exec.for_each(2, labels, |&label| {
-        sizes[label as usize] += 1.0;
-        Ok(())
-    })?;
+    exec.for_each(2, labels, |&label| sizes[label as usize] += 1.0)?;
     require(
         rows.weights.is_none() && !sizes.contains(&0.0),
         "A silhouette takes no weights or empty groups.",

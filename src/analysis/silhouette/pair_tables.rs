@@ -83,7 +83,7 @@ impl<'a> PairTables<'a> {
         let runner = Runner {
             exec,
             width: columns.len(),
-            work: (tasks.len() * block_size).saturating_mul(columns.len() * rows.row_size()),
+            work: (tasks.len() * block_size).saturating_mul(columns.len() * rows.row_work()),
             visit,
         };
         match &mut self.method {
@@ -181,7 +181,6 @@ fn median_of_a_sample(rows: &Rows, exec: &Executor) -> Result<Vec<f64>> {
     exec.for_each(16 * ORIGIN_SAMPLE, origin.iter_mut().enumerate(), |(feature, median)| {
         let mut values: [f64; ORIGIN_SAMPLE] = std::array::from_fn(|index| sample.get(index)[feature]);
         *median = *values.select_nth_unstable_by(ORIGIN_SAMPLE / 2, f64::total_cmp).1;
-        Ok(())
     })?;
     Ok(origin)
 }

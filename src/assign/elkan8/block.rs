@@ -12,7 +12,7 @@ use crate::assign::pass::ThreadState;
 use crate::base::alloc::{ensure_len, reserve};
 use crate::base::error::Result;
 use crate::base::float::ROUND_UP;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::{precondition, vectorized};
 use crate::search::context::SearchContext;
 use crate::search::panels::block::PanelBlock;
@@ -35,7 +35,7 @@ pub(super) struct Scratch {
     /// The scores of the candidates, in fours.
     pub scores: Vec<ScoredPairs>,
     /// The fours in which a score has left some candidate within the row's cutoff.
-    pub close: RowList,
+    pub close: IndexList,
     /// For each row, the lower bound of its own centre.
     pub own: Vec<f32>,
     /// The rows that must be scored against all centres, and the lower bounds of one of them.
@@ -108,7 +108,7 @@ impl Elkan8Pass<'_> {
         simd: S,
         drift: &Drift,
         bounds: &mut Bounds,
-        failing: &mut RowList,
+        failing: &mut IndexList,
     ) -> Result<()> {
         precondition!(
             self.stride.is_multiple_of(32) && bounds.lower.len() == self.stride * bounds.upper.len()

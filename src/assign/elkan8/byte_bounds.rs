@@ -9,7 +9,7 @@
 //! ```
 //!
 //! The losses telescope, so over any number of passes they fall short of `s` times the moves by less than 1.
-//! Invariant: `byte > 0` implies `s * distance > byte - 1 - UNIT_MARGIN / 2`. A byte of 0 proves nothing.
+//! Invariant: `byte > 0` implies `s * distance > byte - 1 - UNIT_SLACK / 2`. A byte of 0 proves nothing.
 
 use std::sync::OnceLock;
 
@@ -19,14 +19,14 @@ use fearless_simd::{f32x16, i32x16, prelude::*, u16x16, u32x16};
 use crate::assign::drift::Drift;
 use crate::base::alloc::{filled, get_or_make, zeros};
 use crate::base::error::Result;
-use crate::base::float::{U32, U64, power_of_two};
+use crate::base::float::{ROUNDOFF_32, ROUNDOFF_64, power_of_two};
 
 /// The byte of a centre that is never a candidate.
 pub(super) const FAR: u8 = u8::MAX;
 /// Twice the rounding error, in units, of two float32 products below 256 and two totals of up to
 /// [`MAX_UNITS`].
-const UNIT_MARGIN: f32 = 1.0 / 64.0;
-const _: () = assert!(UNIT_MARGIN as f64 / 2.0 > 2.0 * (256.0 * U32 as f64 + MAX_UNITS * U64));
+const UNIT_SLACK: f32 = 1.0 / 64.0;
+const _: () = assert!(UNIT_SLACK as f64 / 2.0 > 2.0 * (256.0 * ROUNDOFF_32 as f64 + MAX_UNITS * ROUNDOFF_64));
 /// If a centre's total drift is more units than this, its bytes are set to zero.
 const MAX_UNITS: f64 = power_of_two(40);
 /// The low bits of a scale's float that are zero. That leaves four scales for each power of two, so rows can
@@ -64,7 +64,7 @@ impl BoundScale {
     /// The highest byte that does not prove a distance above `upper`.
     #[inline(always)]
     pub fn limit(self, upper: f32) -> u8 {
-        (upper * self.0 + (1.0 + UNIT_MARGIN)) as u8
+        (upper * self.0 + (1.0 + UNIT_SLACK)) as u8
     }
 
     /// The distance that a byte proves.
@@ -72,7 +72,7 @@ impl BoundScale {
         if bound == 0 {
             f64::NEG_INFINITY
         } else {
-            (f64::from(bound) - 1.0 - f64::from(UNIT_MARGIN) / 2.0) / f64::from(self.0)
+            (f64::from(bound) - 1.0 - f64::from(UNIT_SLACK) / 2.0) / f64::from(self.0)
         }
     }
 }
@@ -99,7 +99,7 @@ impl TotalDrift {
     pub fn extend(&mut self, drift: &Drift) -> Result<()> {
         self.before.copy_from_slice(&self.after);
         for (total, &moved) in self.after.iter_mut().zip(&drift.moves).filter(|(_, moved)| **moved > 0.0) {
-            *total = (*total + f64::from(moved)) * (1.0 + 4.0 * U64);
+            *total = (*total + f64::from(moved)) * (1.0 + 4.0 * ROUNDOFF_64);
         }
         self.losses = filled(1 << (31 - DROPPED_BITS), OnceLock::new())?;
         Ok(())

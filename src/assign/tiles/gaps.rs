@@ -7,6 +7,9 @@
 //! ```text
 //! d(i, j) - d(i, nearest) >= min over a of gap(a, j) - 2 upper
 //! ```
+//!
+//! Such a strip is always searched in the same pass. After that, each row's label is its nearest centre, and
+//! so this is a margin.
 
 use fearless_simd::Simd;
 use ndarray::{ArrayView2, s};

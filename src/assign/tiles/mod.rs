@@ -9,6 +9,9 @@
 //! ```text
 //! margins[s][j] <= d(i, j) - d(i, a)
 //! ```
+//! Like every bound here, a margin has room to spare for the referee's rounding, so a positive one proves the
+//! referee's order. For a centre that is some row's label, it covers only the rows with other labels. If
+//! there are none, it is huge.
 //!
 //! A strip also keeps the set of its rows' labels. One pass does this for each strip ([`strip`]):
 //!
@@ -16,9 +19,10 @@
 //!    `margins[s][j] -= move[j] + max of move[a] over the strip's labels a`.
 //! 2. If all margins are still positive, no label can have changed, and the strip's rows are not even read.
 //! 3. Otherwise search the strip's tiles among its *candidates*: its labels, and the centres whose margins
-//!    are gone.
-//! 4. Give the candidates new margins from their scores. The other centres' margins stay true, since a row
-//!    changes its label only for a nearer centre.
+//!    are gone. That is a [tile search](crate::search::sink::tile_search). A row whose best scores are too
+//!    close to call is *disputed*, and is [settled](crate::search::settle) by a sharper bound or the referee.
+//! 4. Give the candidates new margins, from their scores and from the settled disputes. The other centres'
+//!    margins stay true, since a row changes its label only for a nearer centre.
 //!
 //! The first pass has no margins, so every centre is a candidate, unless [`gaps`] rules it out.
 //!
@@ -53,7 +57,7 @@ const MAX_STRIP: usize = 1024;
 struct Tiles {
     /// The rows of a strip: [`TILE`] times a power of two.
     strip_size: usize,
-    /// The lines that one strip's margins take, at sixteen centres to a line.
+    /// The [`Line`]s that one strip's margins take. Each holds those of sixteen centres.
     stride: usize,
     margins: Buffer<Line>,
     /// For each strip, a bit for each centre, which is set if one of the strip's rows has that label.
@@ -69,9 +73,9 @@ fn strip_bytes(n_clusters: usize) -> usize {
     n_clusters.div_ceil(16) * (size_of::<Line>() + size_of::<u16>())
 }
 
-/// Longer strips have more candidates, whose cost grows with the `words` of a row. Shorter strips mean more
-/// margins to update and to store. The total time is least at about `256 / sqrt(words)` rows, if the budget
-/// allows that.
+/// Longer strips have more candidates, whose cost grows with the 32-bit `words` of an encoded row. Shorter
+/// strips mean more margins to update and to store. The total time is least at about `256 / sqrt(words)`
+/// rows, if the budget allows that.
 fn strip_size(shape: &Shape) -> usize {
     let words = (shape.tile_encoding.stride)(shape.n_features);
     let fastest = 1 << ((1 << 16) / words.max(4)).isqrt().ilog2();

@@ -31,7 +31,7 @@ pub(super) struct SortSchedule {
 }
 
 impl SortSchedule {
-    /// The first labels always take a search of all centres, so that work is counted from the start.
+    /// Finding the first labels scored all centres for each row. That counts as already spent.
     pub fn new(shape: &Shape) -> Self {
         let encoded = shape.encoded_bytes(shape.tile_encoding);
         let bytes = super::bytes(shape) + BYTES_PER_ROW * shape.n_rows;

@@ -13,7 +13,7 @@ use crate::base::error::Result;
 use crate::base::float::ROUND_DOWN;
 use crate::data::rows::RowSet;
 use crate::exec::executor::Poller;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::tile::{Line, RunningMin, TILE};
 use crate::kernel::vectorized;
 use crate::search::context::SearchContext;
@@ -31,8 +31,8 @@ pub(super) struct TilesPass<'a> {
     pub context: SearchContext<'a>,
     pub centers: &'a TileCenters,
     pub n_clusters: usize,
-    /// Each centre's move, rounded up by enough to cover the sum of two. `None` in a pass that starts without
-    /// margins.
+    /// Each centre's move, rounded up so that the float32 sum of two moves is still an upper bound. `None` in
+    /// a pass that starts without margins.
     pub moves: Option<&'a [Line]>,
     pub gaps: Option<&'a Gaps>,
     pub strip_size: usize,
@@ -50,8 +50,9 @@ pub(super) struct Scratch {
     /// For each strip of the block, a bit for each centre, which is set for its candidates.
     candidate_bits: Vec<u16>,
     /// The strips to search.
-    failing: RowList,
-    /// For each candidate of the current search: its least excess over the thresholds, and its new margin.
+    failing: IndexList,
+    /// For each candidate of the current search: the least by which its scores exceed the rows' thresholds,
+    /// and its new margin.
     excess: Vec<f32>,
     renewed: Vec<f32>,
     gaps: GapScratch,
@@ -61,7 +62,7 @@ pub(super) struct Scratch {
 struct GapScratch {
     encode: EncodeScratch,
     /// The distinct labels of the strip.
-    labels: RowList,
+    labels: IndexList,
     scores: Vec<Line>,
     known_gaps: KnownGaps,
 }
@@ -91,8 +92,8 @@ impl TilesPass<'_> {
                 Wanted::Margins,
             )?;
             self.renew_margins(&thread.search_scratch.tiles, scratch, bounds.margins)?;
-            // `thread.list` holds the rows that changed label. Keep one of each strip, and note those strips'
-            // labels anew.
+            // `thread.list` holds the rows that changed label. Rebuild the label set of each strip that has
+            // such a row.
             if self.moves.is_some() {
                 let mut last = usize::MAX;
                 let shift = self.strip_size.ilog2();
@@ -187,8 +188,9 @@ impl TilesPass<'_> {
     /// Gives each candidate of the strips just searched its new margin: the least over the rows that have
     /// another label.
     ///
-    /// For most of those rows it scored above the threshold, and [`margins_for`](Self::margins_for) covers
-    /// them all at once. For a disputed row, the margin comes from settling the dispute.
+    /// Where the candidate scored at or above a row's [threshold](crate::search::sink::tile_search),
+    /// [`margins_for`](Self::margins_for) gives the margin, for all such rows at once. Where it scored below
+    /// the threshold and still lost, the margin comes from settling that dispute.
     #[inline(never)]
     fn renew_margins(&self, search: &TileSearch, scratch: &mut Scratch, margins: &mut [Line]) -> Result<()> {
         let scan = &search.scan;

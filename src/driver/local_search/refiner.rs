@@ -120,7 +120,6 @@ impl<'a> Refiner<'a> {
                 }
                 round_to_dtype(center, stats.float32);
             }
-            Ok(())
         })
     }
 }

@@ -58,7 +58,7 @@ impl Summary {
         let neighbors = nearest_centers(centers, rows.metric, count, exec)?;
         let mut clusters = filled(centers.len(), Cluster::default())?;
         let tasks = clusters.iter_mut().zip(neighbors.chunks_exact(count)).enumerate();
-        let work = 8 * rows.len() + rows.len().min(SAMPLE_SIZE * centers.len()) * count * rows.row_size();
+        let work = 8 * rows.len() + rows.len().min(SAMPLE_SIZE * centers.len()) * count * rows.row_work();
         let new_referee = || Referee::new(rows, centers, exec);
         exec.par_fold(work, tasks, new_referee, |referee, (label, (cluster, neighbors))| {
             let (members, offset) = (members.of(label), uniform_at(mix(seed, 4), label as u64));
@@ -112,10 +112,7 @@ impl SystematicSample {
     /// `offset` is in [0, 1).
     fn new(members: &[u32], mass: impl Fn(usize) -> f64, offset: f64, exec: &Executor) -> Result<Self> {
         let mut sample = Self::default();
-        exec.for_each(4, members, |&row| {
-            sample.total_mass += mass(row as usize);
-            Ok(())
-        })?;
+        exec.for_each(4, members, |&row| sample.total_mass += mass(row as usize))?;
         let count = members.len().min(SAMPLE_SIZE);
         let step = sample.total_mass / count as f64;
         let mut sum = 0.0;
@@ -127,7 +124,6 @@ impl SystematicSample {
                 sample.len += 1;
                 next += step;
             }
-            Ok(())
         })?;
         Ok(sample)
     }

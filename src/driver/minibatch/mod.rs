@@ -116,8 +116,8 @@ pub(crate) fn fit_batches(
         let (mut state, _) = best.expect("there is at least one start");
         let batch_size = options.batch_size.min(rows.len());
         let (n_steps, mean_cost) = take_steps(source, &mut state, options, batch_size, callbacks)?;
-        // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit` adds
-        // to them.
+        // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit`
+        // adds to them.
         let total_weight = stats.total_weight.to_f64();
         state.counts.iter_mut().for_each(|count| *count *= total_weight / rows.len() as f64);
 

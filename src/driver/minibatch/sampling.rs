@@ -78,7 +78,6 @@ fn weight_range(rows: &Rows, include: impl Fn(usize) -> bool, exec: &Executor) -
         if include(row) {
             range = (range.0.min(rows.weight(row)), range.1.max(rows.weight(row)));
         }
-        Ok(())
     })?;
     Ok(range)
 }
@@ -100,7 +99,7 @@ impl PrefixSums {
     fn draw(&self, count: usize, random: &mut dyn Random, exec: &Executor) -> Result<Vec<u32>> {
         let (&total, before_last) = self.0.split_last().expect("there is a row");
         let mut drawn = zeros(count)?;
-        exec.for_each(64, drawn.iter_mut().zip(random.uniforms(count)?), |(row, uniform)| {
+        exec.try_for_each(64, drawn.iter_mut().zip(random.uniforms(count)?), |(row, uniform)| {
             *row = before_last.partition_point(|&sum| sum <= uniform * total) as u32;
             Ok(())
         })?;

@@ -89,8 +89,7 @@ fn variance(source: &mut LocalSource) -> Result<f64> {
 fn squared_shift(old: &Centers, new: &Centers, exec: &Executor) -> Result<f64> {
     let mut shift = 0.0;
     exec.for_each(old.stride(), old.iter().zip(new.iter()), |(old, new)| {
-        shift += float64::cost(exec.cpu, Metric::Euclidean, old, new);
-        Ok(())
+        shift += float64::cost(exec.cpu, Metric::Euclidean, old, new)
     })?;
     Ok(shift)
 }

@@ -111,7 +111,7 @@ impl StreamState {
 
         let targets = Centers::from_raw_rows(rows, &drawn, exec)?;
         let targets = targets.into_codebook(rows.metric, stats.float32, exec)?;
-        exec.for_each(targets.stride(), starved.iter().zip(targets.iter()), |(&center, target)| {
+        exec.try_for_each(targets.stride(), starved.iter().zip(targets.iter()), |(&center, target)| {
             let values = self.centers.get_mut(center);
             values.copy_from_slice(target);
             round_to_dtype(values, self.float32);

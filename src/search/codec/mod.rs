@@ -62,7 +62,8 @@ const NO_FILTER: Codec = Codec {
 pub(crate) struct Codec {
     pub name: &'static str,
     /// Whether it is coarser than float32. On some data such a codec leaves the referee more work than it
-    /// saves, so it is watched, and may be dropped for the next one.
+    /// saves, and is then dropped for the next one. A fit judges that after every pass, and a model on its
+    /// first large query.
     pub is_quantized: bool,
     /// Whether it can encode these rows, and its error bound holds under their metric.
     pub supports: fn(&Rows) -> bool,

@@ -4,7 +4,7 @@
 //! codec guarantees:
 //!
 //! ```text
-//! root(score) (1 - relative)  <=  d(X, C)  <=  root(score + meta.rounding_margin) (1 + relative)
+//! root(score) (1 - relative)  <=  d(X, C)  <=  root(score + meta.rounding_slack) (1 + relative)
 //! |d(X, c) - d(X, C)|  <=  errors[slot]
 //! |d(x, c) - d(X, c)|  <=  meta.error
 //! ```
@@ -39,7 +39,7 @@ pub(crate) struct PanelBlock<'a> {
     /// The scaling's factor for a coordinate.
     pub scale: f64,
     /// About the multiply-adds that one row and one centre take.
-    pub row_size: usize,
+    pub row_work: usize,
     squared: bool,
     dense_error: f32,
     relative: f32,
@@ -58,7 +58,7 @@ impl<'a> PanelBlock<'a> {
     ) -> Result<Self> {
         let rows = context.encoded_block(block, needed, scratch)?;
         let (cpu, metric, scale) = (context.exec.cpu, context.scaling.metric, context.scaling.scale);
-        let (row_size, dense_error) = (context.rows.row_size(), context.scaling.error_bound.relative);
+        let (row_work, dense_error) = (context.rows.row_work(), context.scaling.error_bound.relative);
         let relative = panels.codec.relative_error(dense_error, rows.non_zeros.longest) + panels.index_error;
         Ok(Self {
             panels,
@@ -66,7 +66,7 @@ impl<'a> PanelBlock<'a> {
             cpu,
             metric,
             scale,
-            row_size,
+            row_work,
             squared: metric.is_squared(),
             dense_error,
             relative,
@@ -98,7 +98,7 @@ impl<'a> PanelBlock<'a> {
     #[inline(always)]
     pub fn upper_bound(&self, slot: usize, score: f32, meta: &RowMeta) -> f32 {
         let root = if self.squared {
-            (if score > 0.0 { score + meta.rounding_margin } else { meta.rounding_margin }).sqrt()
+            (if score > 0.0 { score + meta.rounding_slack } else { meta.rounding_slack }).sqrt()
         } else {
             score
         };
@@ -124,7 +124,7 @@ impl<'a> PanelBlock<'a> {
         errors: f32x4<S>,
         [a, b, c, d]: [&RowMeta; 4],
     ) -> f32x4<S> {
-        let margins = [a.rounding_margin, b.rounding_margin, c.rounding_margin, d.rounding_margin];
+        let margins = [a.rounding_slack, b.rounding_slack, c.rounding_slack, d.rounding_slack];
         let roots =
             if self.squared { (scores.max(0.0) + f32x4::load_array(simd, margins)).sqrt() } else { scores };
         let row_errors = f32x4::load_array(simd, [a.error, b.error, c.error, d.error]);

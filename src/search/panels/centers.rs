@@ -72,7 +72,6 @@ impl Panels {
                 metas.index[lane] = (panel % grouping.span * 16 + lane) as i32;
                 (metas.quant_step[lane], metas.squared_length[lane]) = (code.quant_step, code.squared_length);
                 errors[lane] = if is_in_range { code.error } else { f32::INFINITY };
-                Ok(())
             })?;
             transpose(words, lines, exec)
         })?;
@@ -116,6 +115,5 @@ fn transpose(words: &[f32], lines: &mut [[f32; 16]], exec: &Executor) -> Result<
         for (lane, words) in (0..16).zip(words.chunks_exact(depth)) {
             lines.iter_mut().zip(&words[first..]).for_each(|(line, &word)| line[lane] = word);
         }
-        Ok(())
     })
 }

@@ -75,7 +75,6 @@ impl PairCenters {
                 error: panels.errors[panel][lane],
                 offset_product: (kernel.offset_product)(exec.cpu, words),
             };
-            Ok(())
         })?;
         Ok(Some(Self { kernel, stride, words, metas }))
     }

@@ -61,8 +61,8 @@ impl PanelScan {
 fn score(job: ScoreJob, accurate: bool, poller: &mut Poller) -> Result<()> {
     let ScoreJob { block, lanes, rows, mut panels, mut scores } = job;
     while !panels.is_empty() {
-        let is_short = panels.len() * block.row_size <= MAX_WORK_PER_CALL;
-        let count = if is_short { panels.len() } else { MAX_WORK_PER_CALL.div_ceil(block.row_size) };
+        let is_short = panels.len() * block.row_work <= MAX_WORK_PER_CALL;
+        let count = if is_short { panels.len() } else { MAX_WORK_PER_CALL.div_ceil(block.row_work) };
         let own;
         (own, scores) = scores.split_at_mut(count * lanes);
         let part = ScoreJob { block, lanes, rows, panels: panels.start..panels.start + count, scores: own };
@@ -71,7 +71,7 @@ fn score(job: ScoreJob, accurate: bool, poller: &mut Poller) -> Result<()> {
         } else {
             block.panels.codec.score(part)
         }
-        poller.tick(count * block.row_size * rows.len())?;
+        poller.tick(count * block.row_work * rows.len())?;
         panels.start += count;
     }
     Ok(())

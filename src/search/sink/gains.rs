@@ -17,11 +17,11 @@ use fearless_simd::{f32x16, prelude::*};
 
 use crate::base::alloc::{Buffer, ensure_len};
 use crate::base::error::Result;
-use crate::base::float::{ROUND_DOWN, ROUND_UP, U32, U64, power_of_two};
+use crate::base::float::{ROUND_DOWN, ROUND_UP, ROUNDOFF_32, ROUNDOFF_64, power_of_two};
 use crate::base::limits::MAX_ROWS;
 use crate::data::rows::{RowSet, Rows};
 use crate::exec::executor::{Executor, blocks};
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::{set_bits, vectorized};
 use crate::search::context::SearchContext;
@@ -38,14 +38,14 @@ pub(crate) const ZERO_WEIGHT: f32 = -1.0;
 
 /// The relative error of a bound on a candidate's gain. A row's gain rounds a few times. A lane then adds
 /// those of one batch, the sixteen lanes are added, and the batches are added in float64.
-pub(crate) const GAIN_MARGIN: f64 =
-    2.0 * (MAX_ROWS as f64 * U64 + (MAX_BATCH_VISITS + 24) as f64 * U32 as f64);
+pub(crate) const GAIN_ERROR: f64 =
+    2.0 * (MAX_ROWS as f64 * ROUNDOFF_64 + (MAX_BATCH_VISITS + 24) as f64 * ROUNDOFF_32 as f64);
 
 /// A relative weight below this could underflow. It counts as this in an upper bound, and as zero in a lower
 /// bound.
 const LIGHT: f32 = power_of_two(-40) as f32;
 
-/// Bounds on a candidate's gain over all rows, to within [`GAIN_MARGIN`].
+/// Bounds on a candidate's gain over all rows, to within [`GAIN_ERROR`].
 #[derive(Clone, Copy, Default, bytemuck::Zeroable)]
 pub(crate) struct Gain {
     pub low: f64,
@@ -63,10 +63,7 @@ impl RoundedWeights {
     pub fn new(rows: &Rows, exec: &Executor) -> Result<Self> {
         let n_weights = if rows.weights.is_some() { rows.len() } else { 0 };
         let mut heaviest = if n_weights == 0 { 1.0 } else { 0.0_f64 };
-        exec.for_each(2, 0..n_weights, |row| {
-            heaviest = heaviest.max(rows.scaled_weight(row));
-            Ok(())
-        })?;
+        exec.for_each(2, 0..n_weights, |row| heaviest = heaviest.max(rows.scaled_weight(row)))?;
         let mut shares = Buffer::zeroed(n_weights.next_multiple_of(TILE))?;
         exec.par_fill(&mut shares[..n_weights], |row| {
             ((rows.scaled_weight(row) / heaviest) as f32).max(LIGHT)
@@ -100,7 +97,7 @@ pub(crate) struct GainScratch {
     encode: EncodeScratch,
     tiles: TileScan,
     panels: PanelScan,
-    list: RowList,
+    list: IndexList,
     /// For each candidate, the low and the high sum of one batch.
     sums: Vec<[Line; 2]>,
 }

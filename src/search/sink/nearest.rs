@@ -11,7 +11,7 @@ use crate::base::history::WorkCounts;
 use crate::data::rows::RowSet;
 use crate::exact::referee::Referee;
 use crate::exec::executor::blocks;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::tile::TILE;
 use crate::search::context::SearchContext;
 use crate::search::encoded_rows::EncodeScratch;
@@ -54,9 +54,10 @@ impl Search<'_> {
     pub fn label_rows(&self, labels: &mut [u32]) -> Result<WorkCounts> {
         let (SearchContext { rows, exec, .. }, centers) = (self.context, self.centers);
         let size = self.context.block_size(centers.len());
-        let new_state = || (SearchScratch::default(), Referee::new(rows, centers, exec), RowList::default());
+        let new_state =
+            || (SearchScratch::default(), Referee::new(rows, centers, exec), IndexList::default());
         let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size));
-        let work = rows.size().saturating_mul(centers.len().div_ceil(8));
+        let work = rows.read_work().saturating_mul(centers.len().div_ceil(8));
         let threads =
             exec.par_fold(work, tasks, new_state, |(scratch, referee, list), (block, labels)| {
                 self.index.check_range(rows, block.clone(), exec)?;

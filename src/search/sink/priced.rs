@@ -10,10 +10,10 @@ use fearless_simd::{f32x16, prelude::*, u32x16};
 
 use crate::base::alloc::ensure_len;
 use crate::base::error::Result;
-use crate::base::float::U32;
+use crate::base::float::ROUNDOFF_32;
 use crate::data::rows::RowSet;
 use crate::exec::executor::blocks;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::vectorized;
 use crate::search::encoded_rows::EncodeScratch;
@@ -26,7 +26,7 @@ use crate::search::tiles::scan::{TileScan, Tiles};
 
 /// Covers the float32 rounding of weights, prices, values and the margin itself, as a share of the largest of
 /// them.
-pub(crate) const ROUNDING: f32 = 16.0 * U32;
+pub(crate) const ROUNDING: f32 = 16.0 * ROUNDOFF_32;
 /// A tile meets at most this many centres at a time, so that their scores stay in the L1 cache.
 pub(crate) const CENTERS_PER_VISIT: usize = 256;
 
@@ -48,7 +48,7 @@ pub(crate) struct PricedScratch {
     encode: EncodeScratch,
     tiles: TileScan,
     panels: PanelScan,
-    list: RowList,
+    list: IndexList,
     /// For each tile, the lowest and the second lowest value so far.
     lowest: Vec<[Line; 2]>,
 }

@@ -8,6 +8,7 @@
 //!     the highest of those costs is an upper bound on the m-th nearest, as it would be for any m centres
 //!     the referee also computes every other centre whose lower bound is within it, and sorts them all
 //! ```
+//! If only a label is wanted, the scores often prove it, and the referee is not needed.
 //!
 //! The centres must be in the slots of their own numbers.
 
@@ -159,7 +160,8 @@ impl RowScores<'_> {
             .fill(f32::from_bits(i32::MAX as u32));
         self.list_best_of_bins(count, bins, ranked)?;
         if wanted == Ranked::Label {
-            // The scores alone often prove the label, and then the referee need not load the row.
+            // `ranked[0]` is the likely label, and `list_within` lists it again. So two entries mean that it
+            // has no rival.
             let best = ranked[0].center;
             let cutoff = block.cutoff(best, *self.score(best), meta);
             self.list_within(cutoff, ranked)?;

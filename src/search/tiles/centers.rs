@@ -9,7 +9,7 @@ use crate::exec::executor::{Executor, Poller};
 use crate::kernel::tile::{self, Batch, CenterWords, Line, QUANT_STEP, SQUARED_LENGTH, Visit};
 use crate::kernel::{Cpu, vectorized};
 use crate::search::codec::TileCodec;
-use crate::search::error_bounds::{CAST_ERROR, COST_MARGIN, ErrorBound};
+use crate::search::error_bounds::{CAST_ERROR, COST_SLACK, ErrorBound};
 use crate::search::scaling::Scaling;
 use crate::search::settle::squared_margin;
 
@@ -34,11 +34,11 @@ pub(crate) struct TileCenters {
 /// How a tile codec states its error. For a row `X` and any centre, the true distance `d` obeys
 ///
 /// ```text
-/// root(score) (1 - relative) - error  <=  d  <=  root(score + rounding_margin) (1 + relative) + error
+/// root(score) (1 - relative) - error  <=  d  <=  root(score + rounding_slack) (1 + relative) + error
 ///
-/// without quantization:  error = per_norm |X|_1 + absolute,   rounding_margin = 0
+/// without quantization:  error = per_norm |X|_1 + absolute,   rounding_slack = 0
 /// with quantization:     error = (per_norm + CAST_ERROR) |X| + error_per_step quant_step(X) + absolute,
-///                        rounding_margin = rounding_share |X|^2
+///                        rounding_slack = rounding_share |X|^2
 /// ```
 pub(in crate::search) struct TileErrorBound {
     pub common: ErrorBound,
@@ -156,16 +156,17 @@ impl TileCenters {
         let squared = self.squared;
         let Some(Quantization { error_per_step, rounding_share }) = self.quantization else {
             let error = tile::l1_norms(simd, tile) * per_norm + absolute;
-            return ScoreBounds { squared, relative, error, rounding_margin: f32x16::splat(simd, 0.0) };
+            return ScoreBounds { squared, relative, error, rounding_slack: f32x16::splat(simd, 0.0) };
         };
         let squared_length = tile[SQUARED_LENGTH].load(simd);
         let coding_error = tile[QUANT_STEP].load(simd) * error_per_step;
         let error = squared_length.sqrt() * (per_norm + CAST_ERROR) + (coding_error + absolute);
-        ScoreBounds { squared, relative, error, rounding_margin: squared_length * rounding_share }
+        ScoreBounds { squared, relative, error, rounding_slack: squared_length * rounding_share }
     }
 
     /// A lower bound on `d(x, b) - d(x, a)` by the [sharper bound](squared_margin), or zero if that proves
-    /// nothing. `x` is the row in `lane`, and `scored` holds the centres `a` and `b` with their scores.
+    /// nothing. `x` is the row in `lane`, and `scored` holds the centres `a` and `b` with their scores. It is
+    /// always zero for a codec that is not quantised.
     pub fn margin_by_difference(&self, tile: &[Line], lane: usize, scored: [(u32, f32); 2]) -> f32 {
         let absolute = f64::from(self.error_bound.absolute);
         let quantization = self.quantization.filter(|_| absolute.is_finite());
@@ -173,7 +174,7 @@ impl TileCenters {
         // Each centre's own error is used here, so only the rounding of the score is relative: `2 g`.
         let relative = f64::from(rounding_share / 4.0);
         let squared_length = tile[SQUARED_LENGTH].0[lane];
-        let rounding_margin = f64::from(squared_length * rounding_share);
+        let rounding_slack = f64::from(squared_length * rounding_share);
         let row_error =
             f64::from(tile[QUANT_STEP].0[lane] * error_per_step + squared_length.sqrt() * CAST_ERROR)
                 + absolute;
@@ -181,14 +182,14 @@ impl TileCenters {
             let score = f64::from(score);
             let error = f64::from(self.errors[center as usize]);
             let lower = score.max(0.0).sqrt() * (1.0 - relative) - error;
-            let upper = (score + rounding_margin).max(0.0).sqrt() * (1.0 + relative) + error;
+            let upper = (score + rounding_slack).max(0.0).sqrt() * (1.0 + relative) + error;
             let length = f64::from(self.words().get(center)[SQUARED_LENGTH]).sqrt();
             (lower, upper, length * (1.0 + relative) + error)
         });
         // A difference of distances is the difference of their squares over their sum.
         let squares = squared_margin(a_upper, b_lower, a_length + b_length, row_error);
         let sum = a_upper + b_upper + 2.0 * row_error;
-        ((squares / sum - COST_MARGIN * sum - absolute) as f32).max(0.0)
+        ((squares / sum - COST_SLACK * sum - absolute) as f32).max(0.0)
     }
 }
 
@@ -200,7 +201,7 @@ pub(crate) struct ScoreBounds<S: Simd> {
     squared: bool,
     relative: f32,
     error: f32x16<S>,
-    rounding_margin: f32x16<S>,
+    rounding_slack: f32x16<S>,
 }
 
 impl<S: Simd> ScoreBounds<S> {
@@ -217,7 +218,7 @@ impl<S: Simd> ScoreBounds<S> {
 
     #[inline(always)]
     pub fn upper(&self, scores: f32x16<S>) -> f32x16<S> {
-        self.root(scores + self.rounding_margin) * (1.0 + self.relative) + self.error
+        self.root(scores + self.rounding_slack) * (1.0 + self.relative) + self.error
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use crate::base::alloc::{ensure_len, push, reserve};
 use crate::base::error::Result;
 use crate::data::rows::RowSet;
 use crate::exec::executor::blocks;
-use crate::kernel::scan::RowList;
+use crate::kernel::scan::IndexList;
 use crate::kernel::tile::{Batch, Line, TILE, Visit};
 use crate::search::context::SearchContext;
 
@@ -41,7 +41,7 @@ pub(crate) enum Tiles<'a> {
 #[derive(Default)]
 pub(crate) struct TileScan {
     /// The centres of all visits, one visit's after another's.
-    pub candidates: RowList,
+    pub candidates: IndexList,
     pub visits: Vec<Visit>,
     /// The tiles of a batch whose rows are not cached, and its visits renumbered to refer to those.
     gathered: Vec<Line>,

@@ -47,7 +47,7 @@ pub(crate) fn optimal_centers(rows: &Rows, n_clusters: usize, exec: &Executor) -
     let segments = Segments::new(&points, exec)?;
     let (cuts, _) = best_cuts(&segments, n_clusters.min(points.len()), exec)?;
     let mut centers = Centers::zeroed(n_clusters, 1)?;
-    exec.for_each(64, centers.iter_mut().enumerate(), |(index, center)| {
+    exec.try_for_each(64, centers.iter_mut().enumerate(), |(index, center)| {
         let index = index.min(cuts.len() - 2);
         center[0] = require_unchanged(segments.merged(cuts[index] as usize..cuts[index + 1] as usize).value)?;
         Ok(())
@@ -104,7 +104,7 @@ fn coarsened(segments: &Segments, exec: &Executor) -> Result<Vec<Point>> {
     // At most an eighth of the blocks can be wider than this.
     let widest = span(points) / points.len() as f64 * (8 * COARSENING) as f64;
     let mut coarse = Vec::new();
-    exec.for_each(8 * COARSENING, blocks(0..points.len(), COARSENING), |block| {
+    exec.try_for_each(8 * COARSENING, blocks(0..points.len(), COARSENING), |block| {
         if span(&points[block.clone()]) <= widest {
             push(&mut coarse, segments.merged(block))
         } else {

@@ -52,7 +52,7 @@ pub(super) fn best_partition(segments: &Segments, penalty: f64, exec: &Executor)
     let mut best = Buffer::<Best>::zeroed(len + 1)?;
     let best = &mut best[..];
     let mut queue = VecDeque::from([Queued { start: 0, first_end: 1 }]);
-    exec.for_each(128, 1..=len, |end| {
+    exec.try_for_each(128, 1..=len, |end| {
         while queue.get(1).is_some_and(|next| next.first_end as usize <= end) {
             queue.pop_front();
         }
@@ -66,7 +66,6 @@ pub(super) fn best_partition(segments: &Segments, penalty: f64, exec: &Executor)
     exec.for_each(8, cuts.iter_mut().rev(), |cut| {
         *cut = end;
         end = best[end as usize].last_start;
-        Ok(())
     })?;
     Ok(Partition { cuts, cost: best[len].cost, penalty })
 }

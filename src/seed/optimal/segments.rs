@@ -94,7 +94,6 @@ impl<'a> Segments<'a> {
                 let start = |block: usize| ((span << level) + block) * BLOCK;
                 let gap = |block: usize| points[start(block)].value - points[start(block) - 1].value;
                 accumulate(segments, span % 2 == 1, |block| tails[start(block)], gap);
-                Ok(())
             })
         })?;
         Ok(Self { points, heads, tails, spans })

@@ -61,8 +61,7 @@ fn merge(a: &[Point], b: &[Point], exec: &Executor) -> Result<Vec<Point>> {
         j += usize::from(in_b);
     }
     exec.for_each(BLOCK, a[i..].chunks(BLOCK).chain(b[j..].chunks(BLOCK)), |rest| {
-        merged.extend_from_slice(rest);
-        Ok(())
+        merged.extend_from_slice(rest)
     })?;
     Ok(merged)
 }
