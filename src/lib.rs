@@ -26,7 +26,7 @@
 
 // The lower layers have items that only the Python bindings use. A build with the bindings still reports dead
 // code.
-#![cfg_attr(not(feature = "python"), allow(dead_code))]
+#![cfg_attr(not(feature = "python"), allow(dead_code, unused_imports))]
 
 // The layers, lowest first. Each imports only from those before it, and `tests/layers.rs` holds them to this
 // order. docs/architecture.md says what each is for. The blank lines keep rustfmt from sorting them.

@@ -4,21 +4,15 @@
 //! Distances are Euclidean under every metric. Under cosine they are between rows of unit length.
 
 use super::sparse_means::{are_mostly_zero, sparse_means};
-use crate::base::alloc::{collect, ensure_len, zeros};
-use crate::base::error::{Result, require, require_shape, require_unchanged};
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::data::stats::Stats;
-use crate::exact::costs::Labels;
-use crate::exec::executor::Executor;
+use crate::base::{Result, collect, ensure_len, require, require_shape, require_unchanged, zeros};
+use crate::data::{Centers, Rows, Stats};
+use crate::exact::Labels;
+use crate::exec::Executor;
 use crate::kernel::float64::{self, padded};
 use crate::metric::Metric;
-use crate::query::labelling::cluster_sums_of;
-use crate::source::local::LocalSource;
-use crate::source::scans::RowScans;
-use crate::update::fixed_point::FixedPoint;
-use crate::update::label_changes::SharedSums;
-use crate::update::sums::ClusterSums;
+use crate::query::cluster_sums_of;
+use crate::source::{LocalSource, RowScans};
+use crate::update::{ClusterSums, FixedPoint, SharedSums};
 
 pub(crate) struct Groups<'a> {
     /// The rows, with their metric replaced by [`Metric::SqEuclidean`].

@@ -6,11 +6,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::base::alloc::{filled, out_of_memory, push, zeros};
-use crate::base::error::Result;
-use crate::base::float::power_of_two;
-use crate::exec::executor::Executor;
-use crate::update::members::Members;
+use crate::base::{Result, filled, out_of_memory, power_of_two, push, zeros};
+use crate::exec::Executor;
+use crate::update::Members;
 
 /// A label below `count` for each row.
 #[derive(Clone, Copy)]

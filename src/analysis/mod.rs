@@ -1,6 +1,9 @@
 //! Scores of a finished clustering. Only the Python package offers them.
 
 pub(crate) mod groups;
-pub(crate) mod matching;
+mod matching;
 pub(crate) mod silhouette;
 mod sparse_means;
+
+pub(crate) use self::groups::{Groups, check_groups, check_labels};
+pub(crate) use self::matching::{Classification, MatchScores, match_scores};

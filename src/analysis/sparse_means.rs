@@ -2,14 +2,12 @@
 //!
 //! A dense table of such means can be thousands of times as large as the rows, as for hashed text.
 
-use crate::base::alloc::{collect, ensure_len, filled, push};
-use crate::base::entry::Entry;
-use crate::base::error::Result;
-use crate::data::rows::Rows;
-use crate::exact::mostly_zero::is_mostly_zero;
-use crate::exec::executor::Executor;
+use crate::base::{Entry, Result, collect, ensure_len, filled, push};
+use crate::data::Rows;
+use crate::exact::is_mostly_zero;
+use crate::exec::Executor;
 use crate::kernel::accurate;
-use crate::update::members::Members;
+use crate::update::Members;
 
 /// Whether the average row [is mostly zero](is_mostly_zero), however the rows are stored.
 pub(crate) fn are_mostly_zero(rows: &Rows, exec: &Executor) -> Result<bool> {

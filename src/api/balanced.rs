@@ -8,12 +8,9 @@ use super::call::Call;
 use super::kmeans::{Fit, KMeans, Progress};
 use super::model::Model;
 use super::setters::setters;
-use crate::balanced::fit::assign_balanced;
-use crate::balanced::limits::{SizeLimit, SizeOptions};
-use crate::base::alloc::zeros;
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::float::{Float, matrix};
+use crate::balanced::{SizeLimit, SizeOptions, assign_balanced};
+use crate::base::{Result, zeros};
+use crate::data::{Centers, Float, matrix};
 
 /// k-means whose labels are always the cheapest that keep each cluster's size within limits.
 ///

@@ -5,23 +5,17 @@ use std::hint::black_box;
 use fearless_simd::prelude::*;
 use ndarray::{ArrayView2, s};
 
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::matrix::Matrix;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::config::RuntimeConfig;
-use crate::exec::executor::Executor;
+use crate::base::Result;
+use crate::data::{Centers, Matrix, RowSet, Rows};
+use crate::exec::{Executor, RuntimeConfig};
 use crate::kernel::float64;
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::vectorized;
 use crate::metric::Metric;
-use crate::search::codec::Encoding;
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
-use crate::search::index::{Index, SlotOrder};
-use crate::search::panels::block::PanelBlock;
-use crate::search::panels::scan::{BATCH_ROWS, PanelScan};
-use crate::source::prepared::PreparedData;
+use crate::search::{
+    BATCH_ROWS, EncodeScratch, EncodedRows, Encoding, Index, PanelBlock, PanelScan, SearchContext, SlotOrder,
+};
+use crate::source::PreparedData;
 
 /// Takes a kernel's name, the multiply-adds of one call, and the call.
 pub type Measure<'a> = &'a mut dyn FnMut(&str, usize, &mut dyn FnMut());

@@ -8,16 +8,12 @@ use ndarray::{Array1, ArrayView1, ArrayView2};
 use super::call::Call;
 use super::model::Model;
 use super::setters::setters;
-use crate::base::alloc::zeros;
-use crate::base::error::Result;
-use crate::base::random::CounterRandom;
-use crate::data::float::{Float, matrix};
-use crate::driver::bisecting::{Bisected, BisectingStrategy, bisect};
-use crate::driver::fit::FitOptions;
-use crate::driver::start::{Start, Starts};
+use crate::base::{CounterRandom, Result, zeros};
+use crate::data::{Float, matrix};
+use crate::driver::{Bisected, BisectingStrategy, FitOptions, Start, Starts, bisect};
 use crate::metric::Metric;
-use crate::query::tree::descend;
-use crate::seed::init::Init;
+use crate::query::descend;
+use crate::seed::Init;
 
 /// The options of bisecting k-means, which splits one cluster in two until there are enough.
 ///

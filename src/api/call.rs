@@ -7,24 +7,15 @@ use std::num::NonZeroUsize;
 use ndarray::{Array2, ArrayView1, ArrayView2};
 
 use super::model::shaped;
-use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::collect;
-use crate::base::error::Result;
-use crate::base::random::{CounterRandom, Random};
-use crate::data::centers::Centers;
-use crate::data::float::{Float, matrix};
-use crate::data::matrix::Matrix;
-use crate::data::rows::Rows;
-use crate::driver::fit::FitOptions;
-use crate::driver::start::Start;
-use crate::exec::config::RuntimeConfig;
-use crate::exec::executor::Executor;
-use crate::exec::pool::Threads;
+use crate::assign::AssignOptions;
+use crate::base::{CounterRandom, Random, Result, collect};
+use crate::data::{Centers, Float, Matrix, Rows, matrix};
+use crate::driver::{FitOptions, Start};
+use crate::exec::{Executor, RuntimeConfig, Threads};
 use crate::metric::Metric;
-use crate::search::codec::Encoding;
-use crate::seed::init::Init;
-use crate::source::local::{LocalSource, Location};
-use crate::source::prepared::PreparedData;
+use crate::search::Encoding;
+use crate::seed::Init;
+use crate::source::{LocalSource, Location, PreparedData};
 
 /// The settings of one call.
 #[derive(Clone, Copy)]

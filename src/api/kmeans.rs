@@ -8,26 +8,16 @@ use ndarray::{Array1, ArrayView1, ArrayView2};
 use super::call::{Call, Listener, StartOption, contiguous};
 use super::model::Model;
 use super::setters::setters;
-use crate::assign::algorithm::{Algorithm, AssignOptions};
-use crate::balanced::fit::fit_balanced;
-use crate::balanced::limits::SizeOptions;
-use crate::balanced::predict::ModelPrices;
-use crate::base::alloc::{collect, push, zeros};
-use crate::base::error::Result;
-use crate::base::history::{MoveRecord, PassRecord, StopReason};
-use crate::base::random::CounterRandom;
-use crate::data::float::{Float, matrix};
-use crate::data::rows::Rows;
-use crate::driver::fit::{FitOptions, Outcome, fit};
-use crate::driver::many::Problems;
-use crate::driver::refine::Refined;
-use crate::driver::start::{Starts, check_seeding};
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
+use crate::assign::{Algorithm, AssignOptions};
+use crate::balanced::{ModelPrices, SizeOptions, fit_balanced};
+use crate::base::{CounterRandom, MoveRecord, PassRecord, Result, StopReason, collect, push, zeros};
+use crate::data::{Float, Rows, matrix};
+use crate::driver::{FitOptions, Outcome, Problems, Refined, Starts, check_seeding, fit};
+use crate::exec::{Callbacks, Executor};
 use crate::metric::Metric;
-use crate::seed::init::Init;
-use crate::source::local::LocalSource;
-use crate::update::rule::Center;
+use crate::seed::Init;
+use crate::source::LocalSource;
+use crate::update::Center;
 
 /// The options of a fit. They are checked when it begins.
 #[derive(Clone, Debug)]

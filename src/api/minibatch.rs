@@ -10,19 +10,13 @@ use super::call::{Call, Listener, StartOption};
 use super::model::Model;
 use super::setters::setters;
 use super::stream::Stream;
-use crate::base::alloc::zeros;
-use crate::base::error::Result;
-use crate::base::history::StepRecord;
-use crate::base::random::CounterRandom;
-use crate::data::float::{Float, matrix};
-use crate::driver::minibatch::stream::StreamState;
-use crate::driver::minibatch::{MiniBatchOptions, MiniBatchOutcome, fit_batches, start_stream};
-use crate::driver::start::Starts;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
+use crate::base::{CounterRandom, Result, StepRecord, zeros};
+use crate::data::{Float, matrix};
+use crate::driver::{MiniBatchOptions, MiniBatchOutcome, Starts, StreamState, fit_batches, start_stream};
+use crate::exec::{Callbacks, Executor};
 use crate::metric::Metric;
-use crate::seed::init::Init;
-use crate::source::local::LocalSource;
+use crate::seed::Init;
+use crate::source::LocalSource;
 
 /// The options of mini-batch k-means. They are checked when a fit or a stream begins.
 ///

@@ -8,17 +8,13 @@ use bytemuck::cast_vec;
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis};
 
 use super::call::Call;
-use crate::balanced::fit::predict_balanced;
-use crate::balanced::predict::ModelPrices;
-use crate::base::alloc::{get_or_make, zeros};
-use crate::base::error::{Result, require_shape};
-use crate::data::centers::Centers;
-use crate::data::float::{Float, matrix};
-use crate::exec::config::RuntimeConfig;
-use crate::exec::executor::Executor;
+use crate::balanced::{ModelPrices, predict_balanced};
+use crate::base::{Result, get_or_make, require_shape, zeros};
+use crate::data::{Centers, Float, matrix};
+use crate::exec::{Executor, RuntimeConfig};
 use crate::metric::Metric;
-use crate::query::codebook::Codebook;
-use crate::search::codec::Encoding;
+use crate::query::Codebook;
+use crate::search::Encoding;
 
 /// Centres under a metric, and after a balanced fit their prices.
 ///

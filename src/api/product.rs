@@ -7,16 +7,12 @@ use ndarray::{Array2, ArrayView1, ArrayView2, ArrayView3};
 use super::call::Call;
 use super::model::{Lazy, shaped};
 use super::setters::setters;
-use crate::base::alloc::{collect, filled, reserve};
-use crate::base::error::{Result, require, require_shape};
-use crate::base::random::CounterRandom;
-use crate::data::float::{Float, matrix};
-use crate::driver::fit::FitOptions;
-use crate::driver::product::{Subspaces, train};
-use crate::driver::refine::RefineOptions;
-use crate::exec::executor::Executor;
+use crate::base::{CounterRandom, Result, collect, filled, require, require_shape, reserve};
+use crate::data::{Float, matrix};
+use crate::driver::{FitOptions, RefineOptions, Subspaces, train};
+use crate::exec::Executor;
 use crate::metric::Metric;
-use crate::seed::init::Init;
+use crate::seed::Init;
 
 /// The options of product quantisation, which divides the columns into subspaces of equal width and clusters
 /// each.

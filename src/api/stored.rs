@@ -15,12 +15,11 @@ use super::bisecting::BisectingTree;
 use super::model::Model;
 use super::product::ProductCodebooks;
 use super::stream::Stream;
-use crate::balanced::predict::ModelPrices;
-use crate::base::error::require_shape;
-use crate::base::random::CounterRandom;
-use crate::data::float::Float;
+use crate::balanced::ModelPrices;
+use crate::base::{CounterRandom, require_shape};
+use crate::data::Float;
 use crate::metric::Metric;
-use crate::query::tree::check_tree;
+use crate::query::check_tree;
 
 /// Format 2 added a model's prices.
 const FORMAT: u32 = 2;

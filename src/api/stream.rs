@@ -3,12 +3,9 @@
 use ndarray::{ArrayView1, ArrayView2};
 
 use super::model::Model;
-use crate::base::alloc::collect;
-use crate::base::error::Result;
-use crate::base::random::CounterRandom;
-use crate::data::centers::Centers;
-use crate::data::float::{Float, matrix};
-use crate::driver::minibatch::stream::StreamState;
+use crate::base::{CounterRandom, Result, collect};
+use crate::data::{Centers, Float, matrix};
+use crate::driver::StreamState;
 
 /// Centres that take in one batch at a time.
 /// [`MiniBatchKMeans`](crate::api::minibatch::MiniBatchKMeans) begins one.

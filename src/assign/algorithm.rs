@@ -13,11 +13,10 @@ use super::pkmeans;
 use super::plan::Shape;
 use super::tiles;
 use super::yinyang;
-use crate::base::error::{Result, require};
-use crate::base::history::WorkCounts;
-use crate::data::stats::Stats;
-use crate::exec::executor::Executor;
-use crate::search::scaling::Scaling;
+use crate::base::{Result, WorkCounts, require};
+use crate::data::Stats;
+use crate::exec::Executor;
+use crate::search::Scaling;
 
 /// How a pass finds each row's nearest centre. The choice changes the time, and never the result.
 #[derive(
@@ -138,7 +137,7 @@ pub(crate) struct AssignOptions {
     pub interval_width: Option<f64>,
     pub max_memory: Option<usize>,
     /// What a worker's memory limit leaves. An algorithm that needs more gives way to one that fits.
-    pub room: Option<usize>,
+    pub worker_limit: Option<usize>,
 }
 
 impl AssignOptions {

@@ -1,12 +1,11 @@
 //! The check, under `BRISKMEANS_CHECK=audit`, of every label and bound against the referee.
 
 use super::algorithm::Assigner;
-use crate::base::alloc::zeros;
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::exact::referee::Referee;
-use crate::exec::executor::blocks;
-use crate::search::context::SearchContext;
+use crate::base::{Result, zeros};
+use crate::data::Centers;
+use crate::exact::Referee;
+use crate::exec::blocks;
+use crate::search::SearchContext;
 
 /// # Panics
 /// If a label or a bound is wrong, which is a fault in this crate.

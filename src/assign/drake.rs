@@ -21,12 +21,9 @@ use bytemuck::{Pod, Zeroable};
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::drift::Drift;
 use super::pass::{Pass, ThreadState};
-use crate::base::alloc::{Buffer, reserve};
-use crate::base::error::Result;
-use crate::base::float::{ROUND_DOWN, ROUND_UP};
-use crate::base::history::WorkCounts;
-use crate::exact::referee::{CenterCost, Referee};
-use crate::search::scaling::Scaling;
+use crate::base::{Buffer, ROUND_DOWN, ROUND_UP, Result, WorkCounts, reserve};
+use crate::exact::{CenterCost, Referee};
+use crate::search::Scaling;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

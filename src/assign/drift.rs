@@ -1,13 +1,11 @@
 //! What bounds need to know of the centres: how far each moved, and how far apart they are.
 
-use crate::base::alloc::{ensure_len, zeros};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Result, ensure_len, zeros};
+use crate::data::Centers;
+use crate::exec::{Executor, blocks};
 use crate::kernel::float64::{self, padded};
 use crate::kernel::scan::table_len;
-use crate::search::context::SearchContext;
-use crate::search::scaling::Scaling;
+use crate::search::{Scaling, SearchContext};
 
 /// How far the centres moved in the last update.
 pub(crate) struct Drift {

@@ -16,14 +16,11 @@ use fearless_simd::{f32x16, prelude::*};
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::drift::for_each_center_costs;
 use super::pass::{Pass, ThreadState};
-use crate::base::alloc::Buffer;
-use crate::base::error::Result;
-use crate::base::float::{ROUND_DOWN, ROUND_UP};
-use crate::base::history::WorkCounts;
-use crate::exact::referee::Referee;
+use crate::base::{Buffer, ROUND_DOWN, ROUND_UP, Result, WorkCounts};
+use crate::exact::Referee;
 use crate::kernel::scan::IndexList;
 use crate::kernel::{precondition, vectorized};
-use crate::search::scaling::Scaling;
+use crate::search::Scaling;
 
 pub(super) const SPEC: Spec = Spec {
     filter: FilterUse::LowerBounds,

@@ -36,13 +36,10 @@ use super::algorithm::{Assigner, FilterUse, Spec};
 use super::audit::runner_up;
 use super::drift::{Drift, for_each_center_costs};
 use super::pass::{Pass, ThreadState};
-use crate::base::alloc::{Buffer, zeros};
-use crate::base::error::Result;
-use crate::base::float::{ROUND_DOWN, ROUND_UP};
-use crate::base::history::WorkCounts;
+use crate::base::{Buffer, ROUND_DOWN, ROUND_UP, Result, WorkCounts, zeros};
 use crate::kernel::scan::{IndexList, lookup, table_len};
 use crate::kernel::{precondition, vectorized};
-use crate::search::codec::Encoding;
+use crate::search::Encoding;
 
 /// The gaps cost k^2 of the referee's distances, which pays only with at least this many rows for each
 /// centre.

@@ -21,19 +21,13 @@ use fearless_simd::{f32x8, prelude::*};
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::pass::{Pass, ThreadState};
 use super::spatial::MAX_SPATIAL_FEATURES;
-use crate::base::alloc::{Buffer, collect, ensure_len, reserve, zeros};
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
-use crate::data::rows::RowSet;
-use crate::exec::executor::Poller;
+use crate::base::{Buffer, Result, WorkCounts, collect, ensure_len, reserve, zeros};
+use crate::data::RowSet;
+use crate::exec::Poller;
 use crate::kernel::tile::TILE;
 use crate::kernel::{precondition, set_bits, vectorized};
-use crate::metric::distance::{Distance, root};
-use crate::metric::with_distance;
-use crate::search::context::SearchContext;
-use crate::search::sink::tile_search::Wanted;
-use crate::search::tiles::centers::TileCenters;
-use crate::search::tiles::scan::BATCH_SCORES;
+use crate::metric::{Distance, root, with_distance};
+use crate::search::{BATCH_SCORES, SearchContext, TileCenters, Wanted};
 
 /// Each block of rows has a tree of its own, with this many leaves. Node 1 is the root, and node `i` has the
 /// children `2 i` and `2 i + 1`.

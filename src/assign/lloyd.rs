@@ -4,8 +4,7 @@
 
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::pass::Pass;
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
+use crate::base::{Result, WorkCounts};
 
 pub(super) const SPEC: Spec =
     Spec { filter: FilterUse::Nearest, bytes: |_| 0, build: |_| Ok(Box::new(Lloyd)) };

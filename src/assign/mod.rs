@@ -5,7 +5,7 @@
 //! Each algorithm's file opens with its invariant, in this notation:
 //!
 //! - `d(i, j)` is the real distance from row `i` to centre `j`, in the form that obeys the triangle
-//!   inequality (never its square), and in the units of the [`Scaling`](crate::search::scaling::Scaling).
+//!   inequality (never its square), and in the units of the [`Scaling`](crate::search::Scaling).
 //! - `a` is row `i`'s label, and `gap(a, j)` is the distance between two centres.
 //! - `move[j]` is at least how far centre `j` moved in the last update. So by the triangle inequality,
 //!   `|d_new(i, j) - d_old(i, j)| <= move[j]`.
@@ -28,17 +28,26 @@
 //! breaks it.
 
 pub(crate) mod algorithm;
-pub(crate) mod audit;
-pub(crate) mod drake;
-pub(crate) mod drift;
-pub(crate) mod elkan;
-pub(crate) mod elkan8;
-pub(crate) mod hamerly;
-pub(crate) mod kdtree;
-pub(crate) mod lloyd;
-pub(crate) mod pass;
-pub(crate) mod pkmeans;
-pub(crate) mod plan;
-pub(crate) mod spatial;
-pub(crate) mod tiles;
-pub(crate) mod yinyang;
+mod audit;
+mod drake;
+mod drift;
+mod elkan;
+mod elkan8;
+mod hamerly;
+mod kdtree;
+mod lloyd;
+mod pass;
+mod pkmeans;
+mod plan;
+mod spatial;
+mod tiles;
+mod yinyang;
+
+pub(crate) use self::algorithm::{Algorithm, AssignOptions, Assigner};
+pub(crate) use self::audit::audit;
+pub(crate) use self::drift::Drift;
+pub(crate) use self::lloyd::Lloyd;
+pub(crate) use self::pass::Pass;
+pub(crate) use self::pkmeans::interval_width;
+pub(crate) use self::plan::{Plan, Shape};
+pub(crate) use self::spatial::sort_in_space;

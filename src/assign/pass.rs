@@ -5,21 +5,15 @@ use std::ops::Range;
 use fearless_simd::{prelude::*, u32x16};
 
 use super::drift::Drift;
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
-use crate::data::centers::Centers;
-use crate::data::rows::RowSet;
-use crate::exact::referee::Referee;
-use crate::exec::executor::blocks;
+use crate::base::{Result, WorkCounts};
+use crate::data::{Centers, RowSet};
+use crate::exact::Referee;
+use crate::exec::blocks;
 use crate::kernel::scan::IndexList;
 use crate::kernel::tile::TILE;
 use crate::kernel::vectorized;
-use crate::search::context::SearchContext;
-use crate::search::index::{Index, Search};
-use crate::search::sink::nearest::{Assignment, SearchScratch};
-use crate::search::sink::tile_search::Wanted;
-use crate::search::tiles::centers::TileCenters;
-use crate::update::label_changes::{LabelChanges, SharedSums};
+use crate::search::{Assignment, Index, Search, SearchContext, SearchScratch, TileCenters, Wanted};
+use crate::update::{LabelChanges, SharedSums};
 
 /// What an algorithm is given for one pass.
 pub(crate) struct Pass<'a> {

@@ -15,11 +15,8 @@
 use super::algorithm::{AssignOptions, Assigner, FilterUse, Spec};
 use super::audit::runner_up;
 use super::pass::Pass;
-use crate::base::alloc::{ensure_len, filled, reserve};
-use crate::base::error::Result;
-use crate::base::float::ROUNDOFF_64;
-use crate::base::history::WorkCounts;
-use crate::data::stats::Stats;
+use crate::base::{ROUNDOFF_64, Result, WorkCounts, ensure_len, filled, reserve};
+use crate::data::Stats;
 use crate::kernel::vectorized;
 
 /// Twice the relative error of computing a key, which takes a difference, a sum, a quotient and a product.

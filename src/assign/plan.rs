@@ -2,13 +2,9 @@
 
 use super::algorithm::{Algorithm, AssignOptions, Assigner, FilterUse, Setup};
 use super::spatial::MAX_SPATIAL_FEATURES;
-use crate::base::error::{Error, Result};
-use crate::data::stats::Stats;
-use crate::search::budget::encoded_share;
-use crate::search::choose::Use;
-use crate::search::codec::Encoding;
-use crate::search::index::{Index, SlotOrder};
-use crate::search::scaling::Scaling;
+use crate::base::{Error, Result};
+use crate::data::Stats;
+use crate::search::{Encoding, Index, Scaling, SlotOrder, Use, encoded_share};
 
 /// All that the choice depends on.
 #[derive(Clone, Copy)]

@@ -6,13 +6,10 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::kdtree::LEAF;
-use crate::base::alloc::{Buffer, zeros};
-use crate::base::error::Result;
-use crate::data::order::Order;
-use crate::data::point_buffer::rows_per_buffer;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::{Executor, blocks};
-use crate::search::scaling::Scaling;
+use crate::base::{Buffer, Result, zeros};
+use crate::data::{Order, RowSet, Rows, rows_per_buffer};
+use crate::exec::{Executor, blocks};
+use crate::search::Scaling;
 
 pub(crate) const MAX_SPATIAL_FEATURES: usize = 4;
 

@@ -24,18 +24,12 @@ use super::algorithm::{Assigner, FilterUse, Spec};
 use super::drift::Drift;
 use super::pass::{Pass, ThreadState};
 use super::plan::Shape;
-use crate::base::alloc::{Buffer, collect, ensure_len, filled, push, zeros};
-use crate::base::error::Result;
-use crate::base::float::{ROUND_DOWN, ROUND_UP};
-use crate::base::history::WorkCounts;
+use crate::base::{
+    Buffer, ROUND_DOWN, ROUND_UP, Result, WorkCounts, collect, ensure_len, filled, push, zeros,
+};
 use crate::kernel::scan::{IndexList, lookup};
 use crate::kernel::{precondition, vectorized};
-use crate::search::context::SearchContext;
-use crate::search::index::{Index, SlotOrder};
-use crate::search::panels::block::PanelBlock;
-use crate::search::panels::centers::Panels;
-use crate::search::panels::grouping::Grouping;
-use crate::search::sink::nearest::SearchScratch;
+use crate::search::{Grouping, Index, PanelBlock, Panels, SearchContext, SearchScratch, SlotOrder};
 
 /// With more groups than this, scanning their bounds costs more than the finer bounds save.
 const MAX_GROUPS: usize = 128;

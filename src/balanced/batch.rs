@@ -11,15 +11,11 @@ use fearless_simd::{f32x16, prelude::*};
 
 use super::costs::RowCosts;
 use super::screen::Screen;
-use crate::base::alloc::{ensure_len, reserve, zeros};
-use crate::base::error::Result;
-use crate::exec::executor::blocks;
+use crate::base::{Result, ensure_len, reserve, zeros};
+use crate::exec::blocks;
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::{set_bits, vectorized};
-use crate::search::encoded_rows::EncodeScratch;
-use crate::search::sink::priced::{CENTERS_PER_VISIT, ROUNDING};
-use crate::search::tiles::centers::TileCenters;
-use crate::search::tiles::scan::{TileScan, Tiles};
+use crate::search::{CENTERS_PER_VISIT, EncodeScratch, ROUNDING, TileCenters, TileScan, Tiles};
 
 /// A row with a lower bound on its move cost, in integer units.
 #[derive(Clone, Copy)]

@@ -2,11 +2,9 @@
 //! finer level's.
 
 use super::limits::SizeRange;
-use crate::base::alloc::{collect, zeros};
-use crate::base::error::Result;
-use crate::base::random::mix;
-use crate::data::rows::RowSet;
-use crate::exec::executor::Executor;
+use crate::base::{Result, collect, mix, zeros};
+use crate::data::RowSet;
+use crate::exec::Executor;
 
 /// A level has this many times the rows of its sample.
 pub(super) const COARSENING: usize = 4;

@@ -9,17 +9,15 @@ use std::sync::OnceLock;
 
 use super::integers::{IntCost, Precision};
 use super::prices::Prices;
-use crate::base::alloc::{collect, ensure_len, filled, get_or_make, reserve, zeros};
-use crate::base::error::Result;
-use crate::base::float::{PowerOfTwo, magnitude_bits, power_of_two};
-use crate::data::centers::Centers;
-use crate::data::rows::{RowSet, Rows};
-use crate::data::stats::{Stats, extend_box};
-use crate::exact::referee::{CLEAR_GAP, CenterCost, Referee};
-use crate::exec::executor::Executor;
+use crate::base::{
+    PowerOfTwo, Result, collect, ensure_len, filled, get_or_make, magnitude_bits, power_of_two, reserve,
+    zeros,
+};
+use crate::data::{Centers, RowSet, Rows, Stats, extend_box};
+use crate::exact::{CLEAR_GAP, CenterCost, Referee};
+use crate::exec::Executor;
 use crate::kernel::float64;
-use crate::metric::Metric;
-use crate::metric::cosine::ZERO_ROW_COST;
+use crate::metric::{Metric, ZERO_ROW_COST};
 
 /// The powers of two that take weights and costs to the range of one integer type.
 #[derive(Clone, Copy)]

@@ -9,8 +9,7 @@ use std::collections::BinaryHeap;
 
 use super::batch::BoundedRow;
 use super::integers::IntCost;
-use crate::base::alloc::{out_of_memory, reserve};
-use crate::base::error::Result;
+use crate::base::{Result, out_of_memory, reserve};
 
 /// A move cost and its row, ordered for a min-heap.
 type Queued<I> = Reverse<(I, u32)>;

@@ -5,23 +5,16 @@ use crate::balanced::Balancer;
 use crate::balanced::limits::SizeOptions;
 use crate::balanced::predict::ModelPrices;
 use crate::balanced::source::BalancedSource;
-use crate::base::alloc::zeros;
-use crate::base::error::{Result, require, require_shape};
-use crate::base::exact_sum::round_ratio;
-use crate::base::float::MIN_EXPONENT;
-use crate::data::centers::Centers;
-use crate::driver::fit::{FitOptions, Outcome, fit};
-use crate::driver::start::Starts;
-use crate::exec::callbacks::Callbacks;
-use crate::query::labelling::Labelling;
-use crate::search::choose::Use;
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::EncodedRows;
-use crate::search::index::{Index, SlotOrder};
-use crate::source::local::LocalSource;
+use crate::base::{MIN_EXPONENT, Result, require, require_shape, round_ratio, zeros};
+use crate::data::Centers;
+use crate::driver::{FitOptions, Outcome, Starts, fit};
+use crate::exec::Callbacks;
+use crate::query::Labelling;
+use crate::search::{EncodedRows, Index, SearchContext, SlotOrder, Use};
+use crate::source::LocalSource;
 
-/// Checks that the limits can be met, runs the ordinary [`fit`] within them, and finds the dual prices of the
-/// result.
+/// Checks that the limits can be met, runs the ordinary [`fit()`] within them, and finds the dual prices of
+/// the result.
 pub(crate) fn fit_balanced(
     source: &mut LocalSource,
     options: &FitOptions,

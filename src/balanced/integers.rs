@@ -11,8 +11,8 @@ use std::ops::{Add, Neg, Sub};
 use bnum::cast::As;
 use bnum::{Int, Uint};
 
-use crate::base::float::{MIN_EXPONENT, power_of_two, split_float};
-use crate::exact::referee::CLEAR_GAP;
+use crate::base::{MIN_EXPONENT, power_of_two, split_float};
+use crate::exact::CLEAR_GAP;
 
 /// 512 bits (`Int` counts bytes). That is enough for ordinary rows beside a fill value as large as
 /// `f32::MAX`.

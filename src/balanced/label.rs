@@ -9,10 +9,9 @@ use super::multiscale::{Level, RowState, TIED};
 use super::prices::Prices;
 use super::screen::{Screen, ScreenScratch};
 use super::shortest_paths::target_size;
-use crate::base::alloc::{ensure_len, zeros};
-use crate::base::error::Result;
-use crate::exact::referee::CenterCost;
-use crate::exec::executor::blocks;
+use crate::base::{Result, ensure_len, zeros};
+use crate::exact::CenterCost;
+use crate::exec::blocks;
 
 impl Level<'_> {
     /// Puts each row in a cluster that minimises its cost plus price, and stores its margin. Returns the

@@ -25,8 +25,7 @@ use super::edge::Edge;
 use super::integers::IntCost;
 use super::prices::Prices;
 use super::screen::Screen;
-use crate::base::alloc::{collect, filled, push};
-use crate::base::error::Result;
+use crate::base::{Result, collect, filled, push};
 
 /// The first value of `max_near`.
 const INITIAL_MAX_NEAR: usize = 128;

@@ -1,7 +1,6 @@
 //! The limits on cluster sizes as a user gives them, and the check that the rows can meet them.
 
-use crate::base::alloc::collect;
-use crate::base::error::{Error, Result, require_shape};
+use crate::base::{Error, Result, collect, require_shape};
 
 /// A limit on the rows of a cluster. Weights play no part in it.
 #[derive(Clone, Debug, PartialEq, Eq)]

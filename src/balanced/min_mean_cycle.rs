@@ -17,10 +17,8 @@
 //!     raise the prices so that each edge has at least that slack
 //! ```
 
-use crate::base::alloc::{collect, filled, push, zeros};
-use crate::base::error::Result;
-use crate::base::float::power_of_two;
-use crate::exec::executor::{Executor, Poller};
+use crate::base::{Result, collect, filled, power_of_two, push, zeros};
+use crate::exec::{Executor, Poller};
 
 /// Cycles within this factor of the tightest are contracted with it. One cycle at a time would take a round
 /// per node.

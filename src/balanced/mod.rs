@@ -63,7 +63,7 @@ mod batch;
 mod coarsen;
 mod costs;
 mod edge;
-pub(crate) mod fit;
+mod fit;
 mod integers;
 mod label;
 mod lazy_edges;
@@ -71,13 +71,17 @@ pub(crate) mod limits;
 mod min_mean_cycle;
 mod model_prices;
 mod multiscale;
-pub(crate) mod predict;
+mod predict;
 mod prices;
 mod rebalance;
 mod screen;
 mod shortest_paths;
 mod source;
 mod ties;
+
+pub(crate) use self::fit::{assign_balanced, fit_balanced, predict_balanced};
+pub(crate) use self::limits::{SizeLimit, SizeOptions};
+pub(crate) use self::predict::ModelPrices;
 
 use self::costs::{CostMatrix, CostScale, RowCosts, new_cache};
 use self::integers::{IntCost, Wide, Widest};
@@ -86,16 +90,10 @@ use self::limits::SizeRange;
 use self::multiscale::{LabelSummary, Level, RowState, TIED};
 use self::prices::Prices;
 use self::shortest_paths::target_size;
-use crate::base::alloc::{Buffer, filled, zeros};
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
-use crate::data::counting_sort::count_labels;
-use crate::data::rows::RowSet;
-use crate::data::stats::Stats;
-use crate::exec::config::CheckMode;
-use crate::exec::executor::blocks;
-use crate::search::context::SearchContext;
-use crate::search::index::Search;
+use crate::base::{Buffer, Result, WorkCounts, filled, zeros};
+use crate::data::{RowSet, Stats, count_labels};
+use crate::exec::{CheckMode, blocks};
+use crate::search::{Search, SearchContext};
 
 /// Solves the assignments of one run. It keeps the prices and its buffers from pass to pass.
 pub(crate) struct Balancer<'a> {

@@ -28,11 +28,12 @@ use super::integers::{IntCost, Widest, from_float, to_float};
 use super::limits::SizeRange;
 use super::min_mean_cycle::{Edge, maximize_slack};
 use super::prices::median;
-use crate::base::alloc::{collect, filled, out_of_memory, push, reserve, zeros};
-use crate::base::error::{Error, Result};
-use crate::base::float::{power_of_two, times_power_of_two, two_sum};
-use crate::exec::executor::lock;
-use crate::update::members::Members;
+use crate::base::{
+    Error, Result, collect, filled, out_of_memory, power_of_two, push, reserve, times_power_of_two, two_sum,
+    zeros,
+};
+use crate::exec::lock;
+use crate::update::Members;
 
 const NEAREST: usize = 32;
 

@@ -20,10 +20,9 @@ use super::limits::SizeRange;
 use super::prices::Prices;
 use super::shortest_paths::target_size;
 use super::ties::{TieBreaker, Ties};
-use crate::base::error::Result;
-use crate::data::counting_sort::count_labels;
-use crate::data::rows::RowSet;
-use crate::search::index::Search;
+use crate::base::Result;
+use crate::data::{RowSet, count_labels};
+use crate::search::Search;
 
 /// A level with fewer rows than this is solved directly.
 const MIN_SAMPLED_ROWS: usize = 256;

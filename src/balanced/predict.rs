@@ -6,15 +6,12 @@
 use super::costs::CostScale;
 use super::integers::IntCost;
 use super::screen::{Screen, ScreenScratch};
-use crate::base::error::{Error, Result, require, require_shape};
-use crate::base::float::{power_of_two, times_power_of_two};
-use crate::data::rows::{RowSet, Rows};
-use crate::data::stats::Stats;
-use crate::exact::referee::{CLEAR_GAP, Referee};
-use crate::exec::executor::blocks;
-use crate::metric::cosine::ZERO_ROW_COST;
-use crate::search::context::SearchContext;
-use crate::search::index::Search;
+use crate::base::{Error, Result, power_of_two, require, require_shape, times_power_of_two};
+use crate::data::{RowSet, Rows, Stats};
+use crate::exact::{CLEAR_GAP, Referee};
+use crate::exec::blocks;
+use crate::metric::ZERO_ROW_COST;
+use crate::search::{Search, SearchContext};
 
 /// What a balanced model has beside its centres.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]

@@ -2,9 +2,8 @@
 //! bounds.
 
 use super::integers::{IntCost, Widest};
-use crate::base::alloc::{collect, filled, zeros};
-use crate::base::error::Result;
-use crate::exact::referee::CLEAR_GAP;
+use crate::base::{Result, collect, filled, zeros};
+use crate::exact::CLEAR_GAP;
 
 /// A price, or node potential, for each cluster and, last, for the sink.
 ///

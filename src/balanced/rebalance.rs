@@ -11,10 +11,9 @@ use super::multiscale::{Level, RowState, TIED};
 use super::prices::Prices;
 use super::screen::Screen;
 use super::shortest_paths::Solver;
-use crate::base::alloc::{collect, push};
-use crate::base::error::Result;
-use crate::data::counting_sort::sort_by_label;
-use crate::exec::executor::lock;
+use crate::base::{Result, collect, push};
+use crate::data::sort_by_label;
+use crate::exec::lock;
 
 impl Level<'_> {
     /// Moves rows and raises prices until the sizes fit. On the finest level it also marks the rows that may

@@ -4,14 +4,10 @@
 //! units of its scores. This converts weights and prices from the first to the second, and bounds back again.
 
 use super::costs::CostScale;
-use crate::base::alloc::{collect, ensure_len};
-use crate::base::error::Result;
-use crate::base::float::{magnitude_bits, power_of_two};
-use crate::data::rows::RowSet;
+use crate::base::{Result, collect, ensure_len, magnitude_bits, power_of_two};
+use crate::data::RowSet;
 use crate::kernel::tile::{Line, TILE};
-use crate::search::index::Search;
-use crate::search::sink::priced::{PricedScratch, PricedTile};
-use crate::search::tiles::centers::TileCenters;
+use crate::search::{PricedScratch, PricedTile, Search, TileCenters};
 
 /// A smaller relative weight would lose precision in float32, so such a row is left to the referee.
 const MIN_WEIGHT: f64 = power_of_two(-100);

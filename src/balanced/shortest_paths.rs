@@ -36,9 +36,8 @@ use super::integers::IntCost;
 use super::lazy_edges::LazyEdges;
 use super::limits::SizeRange;
 use super::prices::Prices;
-use crate::base::alloc::{collect, filled, out_of_memory, push};
-use crate::base::error::{Error, Result};
-use crate::exec::executor::Poller;
+use crate::base::{Error, Result, collect, filled, out_of_memory, push};
+use crate::exec::Poller;
 
 /// An entry of Dijkstra's queue. At equal distances the variants come up in this order, so the search ends as
 /// early as it can. The last four are lower bounds on edges out of a settled cluster.

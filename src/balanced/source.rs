@@ -4,28 +4,17 @@
 
 use std::sync::Arc;
 
-use crate::assign::algorithm::AssignOptions;
+use crate::assign::AssignOptions;
 use crate::balanced::Balancer;
 use crate::balanced::limits::SizeRange;
-use crate::base::alloc::Buffer;
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::data::stats::Stats;
-use crate::driver::fit_source::FitSource;
-use crate::driver::hierarchical::Groups;
-use crate::exact::costs::Labels;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
-use crate::search::budget::encoded_share;
-use crate::search::index::{Index, SlotOrder};
-use crate::source::local::LocalSource;
-use crate::source::protocol::{RandomAccess, Request, Response, Source};
-use crate::source::scans::RowScans;
-use crate::update::fixed_point::{FixedPoint, UNLABELLED};
-use crate::update::label_changes::SharedSums;
-use crate::update::sums::ClusterSums;
+use crate::base::{Buffer, Result, WorkCounts};
+use crate::data::{Centers, Rows, Stats};
+use crate::driver::{FitSource, Groups};
+use crate::exact::Labels;
+use crate::exec::{Callbacks, Executor};
+use crate::search::{Index, SlotOrder, encoded_share};
+use crate::source::{LocalSource, RandomAccess, Request, Response, RowScans, Source};
+use crate::update::{ClusterSums, FixedPoint, SharedSums, UNLABELLED};
 
 impl LocalSource<'_> {
     /// Sets the `balancer`'s labels to the cheapest within its limits.

@@ -29,10 +29,9 @@ use super::costs::RowCosts;
 use super::integers::IntCost;
 use super::limits::SizeRange;
 use super::prices::Prices;
-use crate::base::alloc::{filled, out_of_memory, push, reserve, zeros};
-use crate::base::error::Result;
-use crate::exact::referee::CenterCost;
-use crate::exec::executor::Poller;
+use crate::base::{Result, filled, out_of_memory, push, reserve, zeros};
+use crate::exact::CenterCost;
+use crate::exec::Poller;
 
 /// The edge from a class to one of its cheapest clusters.
 #[derive(Clone, Copy)]

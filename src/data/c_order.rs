@@ -3,8 +3,8 @@
 use bytemuck::{Pod, cast_slice_mut};
 use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 
-use crate::base::error::{Result, require_shape};
-use crate::exec::executor::Executor;
+use crate::base::{Result, require_shape};
+use crate::exec::Executor;
 
 /// Column-major input is copied in blocks of `ROWS` by `COLUMNS`, so that both reads and writes use whole
 /// cache lines.

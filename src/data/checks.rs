@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use super::rows::{Rows, Weights};
-use crate::base::error::{Error, Result, require_shape};
-use crate::base::limits::check_limits;
-use crate::exec::executor::Executor;
+use crate::base::{Error, Result, check_limits, require_shape};
+use crate::exec::Executor;
 
 pub(crate) fn check_shape(rows: &Rows) -> Result<()> {
     let n_samples = rows.len();

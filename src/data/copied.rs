@@ -6,10 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::matrix::{Csr, Indices, Matrix};
 use super::rows::{RowSet, Rows};
-use crate::base::alloc::{push, reserve};
-use crate::base::error::Result;
-use crate::base::float::Values;
-use crate::exec::executor::Executor;
+use crate::base::{Result, Values, push, reserve};
+use crate::exec::Executor;
 use crate::metric::Metric;
 
 /// Under cosine the copies have unit length.

@@ -3,9 +3,8 @@
 //! It is two functions, because a caller may already know the cluster sizes, or may need them to allocate the
 //! output.
 
-use crate::base::alloc::zeros;
-use crate::base::error::Result;
-use crate::exec::executor::Executor;
+use crate::base::{Result, zeros};
+use crate::exec::Executor;
 
 /// Counts how often each label occurs.
 #[inline]

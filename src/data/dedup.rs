@@ -11,9 +11,8 @@ use hashbrown::hash_table::Entry;
 use super::order::Order;
 use super::point_buffer::rows_per_buffer;
 use super::rows::{RowSet, Rows};
-use crate::base::alloc::{Buffer, collect, out_of_memory, reserve};
-use crate::base::error::Result;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Buffer, Result, collect, out_of_memory, reserve};
+use crate::exec::{Executor, blocks};
 use crate::kernel::Cpu;
 
 /// The size of the sample that decides whether deduplication is tried.

@@ -11,10 +11,8 @@ use num_traits::Float;
 use super::checks::first_non_finite;
 use super::point_buffer::rows_per_buffer;
 use super::rows::{RowSet, Rows};
-use crate::base::alloc::{Buffer, ensure_len};
-use crate::base::error::Result;
-use crate::base::float::Values;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Buffer, Result, Values, ensure_len};
+use crate::exec::{Executor, blocks};
 use crate::kernel::{Cpu, vectorized};
 
 /// Several short rows are read as one long row of about this many values, to fill the vectors.

@@ -4,13 +4,10 @@ use super::checks::{check_shape, first_non_finite};
 use super::point_buffer::rows_per_buffer;
 use super::row_reader::RowReader;
 use super::rows::{RowSet, Rows};
-use crate::base::alloc::{ensure_len, zeros};
-use crate::base::entry::Entry;
-use crate::base::error::Result;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Entry, Result, ensure_len, zeros};
+use crate::exec::{Executor, blocks};
 use crate::kernel::float64::{costs_to_own, padded};
-use crate::metric::cosine::Length;
-use crate::metric::{Metric, euclidean};
+use crate::metric::{Length, Metric, euclidean};
 
 /// The length of every matrix row, in the referee's arithmetic. All views of the matrix can share them.
 pub(crate) fn measure_lengths(rows: &Rows, exec: &Executor) -> Result<Vec<Length>> {

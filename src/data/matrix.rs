@@ -13,9 +13,8 @@ use super::c_order::copy_in_c_order;
 use super::float::Float;
 use super::rows::RowSet;
 use super::stack::Stack;
-use crate::base::error::{Error, Result};
-use crate::base::float::Values;
-use crate::exec::executor::Executor;
+use crate::base::{Error, Result, Values};
+use crate::exec::Executor;
 use crate::kernel::{Cpu, Lookahead, prefetch_from, vectorized};
 
 /// `ArrayView2` with its element type spelled out, which keeps the lifetime covariant.

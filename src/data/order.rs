@@ -5,9 +5,8 @@
 
 use super::rows::Rows;
 use super::selection::Selection;
-use crate::base::alloc::{Buffer, zeros};
-use crate::base::error::Result;
-use crate::exec::executor::Executor;
+use crate::base::{Buffer, Result, zeros};
+use crate::exec::Executor;
 
 /// The position of a row that was left out.
 const LEFT_OUT: u32 = u32::MAX;

@@ -2,7 +2,7 @@
 //! cache.
 
 use super::rows::{RowSet, Rows};
-use crate::base::error::Result;
+use crate::base::Result;
 use crate::kernel::Cpu;
 use crate::kernel::float64::{self, FEW_FEATURES, Points, padded};
 

@@ -9,9 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::copied::CopiedRows;
 use super::rows::RowSet;
-use crate::base::alloc::reserve;
-use crate::base::error::Result;
-use crate::exec::executor::Executor;
+use crate::base::{Result, reserve};
+use crate::exec::Executor;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

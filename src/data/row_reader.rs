@@ -5,9 +5,8 @@ use std::ops::Range;
 
 use super::point_buffer::rows_per_buffer;
 use super::rows::{RowSet, Rows};
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::exec::executor::{Poller, blocks};
+use crate::base::{Result, ensure_len};
+use crate::exec::{Poller, blocks};
 use crate::kernel::Cpu;
 use crate::kernel::scattered::{Place, Scattered};
 

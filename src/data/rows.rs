@@ -6,15 +6,11 @@ use std::ops::Range;
 
 use super::matrix::Matrix;
 use super::weight_scale::WeightScale;
-use crate::base::alloc::{ensure_len, reserve};
-use crate::base::entry::Entry;
-use crate::base::error::Result;
-use crate::base::float::Values;
-use crate::exec::executor::Executor;
+use crate::base::{Entry, Result, Values, ensure_len, reserve};
+use crate::exec::Executor;
 use crate::kernel::float64::padded;
 use crate::kernel::{Cpu, Lookahead, vectorized};
-use crate::metric::Metric;
-use crate::metric::cosine::Length;
+use crate::metric::{Length, Metric};
 
 /// A range or a list of row numbers.
 #[derive(Clone)]

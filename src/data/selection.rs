@@ -10,9 +10,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::rows::{Rows, Weights};
-use crate::base::alloc::zeros;
-use crate::base::error::Result;
-use crate::exec::executor::Executor;
+use crate::base::{Result, zeros};
+use crate::exec::Executor;
 
 static NEXT_VIEW_ID: AtomicU64 = AtomicU64::new(1);
 

@@ -5,8 +5,7 @@ use std::mem::discriminant;
 use super::float::Float;
 use super::matrix::Matrix;
 use super::rows::RowSet;
-use crate::base::alloc::collect;
-use crate::base::error::{Result, require, require_shape};
+use crate::base::{Result, collect, require, require_shape};
 use crate::kernel::Cpu;
 
 pub(crate) struct Stack<'a> {

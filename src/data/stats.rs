@@ -12,14 +12,12 @@ use super::checks::check_shape;
 use super::extremes::{Extremes, Reader};
 use super::rows::Rows;
 use super::weight_scale::WeightScale;
-use crate::base::alloc::{Buffer, ensure_len};
-use crate::base::error::{Error, Result, require_shape};
-use crate::base::exact_sum::ExactSum;
-use crate::base::float::{MIN_EXPONENT, magnitude_bits, split_float};
-use crate::base::limits::check_enough_rows;
-use crate::exec::executor::{Executor, blocks};
-use crate::metric::distance::Distance;
-use crate::metric::{Metric, with_distance};
+use crate::base::{
+    Buffer, Error, ExactSum, MIN_EXPONENT, Result, check_enough_rows, ensure_len, magnitude_bits,
+    require_shape, split_float,
+};
+use crate::exec::{Executor, blocks};
+use crate::metric::{Distance, Metric, with_distance};
 
 /// The statistics of disjoint rows merge into those of their union, in any order.
 #[derive(Serialize, Deserialize)]

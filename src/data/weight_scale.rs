@@ -4,7 +4,7 @@
 //! would depend on the weights' unit. The scaled weights do not: `w` and `2^j w` scale to the same values.
 //! Means and medians are exact, and use the raw weights.
 
-use crate::base::float::{PowerOfTwo, magnitude_bits};
+use crate::base::{PowerOfTwo, magnitude_bits};
 
 /// Sums of weights times costs stay below `2^TOP_BITS`. That leaves room to divide by a random draw as small
 /// as 2^-53.

@@ -5,8 +5,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::base::alloc::zeros;
-use crate::base::error::{Error, Result};
+use crate::base::{Error, Result, zeros};
 
 const HEADER: &[u8] = concat!("briskmeans ", env!("CARGO_PKG_VERSION"), ";").as_bytes();
 

@@ -8,18 +8,14 @@ use super::bytes::{from_bytes, to_bytes};
 use super::groups::RemoteGroups;
 use super::messages::{Message, Reply, Task, moved_centers};
 use super::sampling::{GroupCounts, PartitionSample};
-use crate::assign::algorithm::{Algorithm, AssignOptions};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::stats::Stats;
-use crate::driver::fit_source::FitSource;
-use crate::driver::hierarchical::Groups;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
-use crate::seed::sample::Chooser;
-use crate::source::protocol::{Request, Response, Source};
-use crate::update::fixed_point::FixedPoint;
-use crate::update::sums::ClusterSums;
+use crate::assign::{Algorithm, AssignOptions};
+use crate::base::Result;
+use crate::data::{Centers, Stats};
+use crate::driver::{FitSource, Groups};
+use crate::exec::{Callbacks, Executor};
+use crate::seed::Chooser;
+use crate::source::{Request, Response, Source};
+use crate::update::{ClusterSums, FixedPoint};
 
 /// The connection to the processes that hold the rows. Python implements it with Dask.
 pub(crate) trait Workers: Sized {

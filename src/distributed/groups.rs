@@ -9,16 +9,11 @@ use std::sync::Arc;
 use super::client::{RemoteSource, Workers};
 use super::messages::Task;
 use super::sampling::GroupCounts;
-use crate::base::alloc::{collect, reserve};
-use crate::base::error::Result;
-use crate::base::exact_sum::ExactSum;
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::driver::hierarchical::{GroupCenters, GroupFits, Groups};
-use crate::source::local::Location;
-use crate::source::prepared::missing_lengths;
-use crate::source::view::Parent;
-use crate::update::members::Members;
+use crate::base::{ExactSum, Result, collect, reserve};
+use crate::data::{Centers, Rows};
+use crate::driver::{GroupCenters, GroupFits, Groups};
+use crate::source::{Location, Parent, missing_lengths};
+use crate::update::Members;
 
 /// The limit on rows times features in a batch. A single group's sample may exceed it.
 const BATCH_VALUES: usize = if cfg!(test) { 1 << 11 } else { 1 << 23 };

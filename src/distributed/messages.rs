@@ -11,14 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::sampling::{RowCount, SamplePlan};
 use super::sum_changes::SumChanges;
-use crate::assign::algorithm::Algorithm;
-use crate::base::alloc::{push, reserve};
-use crate::base::error::Result;
-use crate::base::exact_sum::ExactSum;
-use crate::data::centers::Centers;
-use crate::data::rows::RowSet;
-use crate::exec::executor::Executor;
-use crate::source::protocol::{Request, Response, add_by_cluster};
+use crate::assign::Algorithm;
+use crate::base::{ExactSum, Result, push, reserve};
+use crate::data::{Centers, RowSet};
+use crate::exec::Executor;
+use crate::source::{Request, Response, add_by_cluster};
 
 /// What a worker is to do. For [`sampling`](super::sampling), rows are grouped by their nearest of the
 /// `centers`, and without centres all rows are one group.

@@ -7,10 +7,16 @@
 //! The user's data comes in *partitions*, which are ranges of consecutive rows. A worker stacks its
 //! partitions into one or a few *shards*, and reads each shard as one matrix.
 
-pub(crate) mod bytes;
-pub(crate) mod client;
+mod bytes;
+mod client;
 mod groups;
-pub(crate) mod messages;
-pub(crate) mod sampling;
+mod messages;
+mod sampling;
 pub(crate) mod sum_changes;
-pub(crate) mod worker;
+mod worker;
+
+pub(crate) use self::bytes::{from_bytes, to_bytes};
+pub(crate) use self::client::{RemoteSource, Workers};
+pub(crate) use self::messages::Reply;
+pub(crate) use self::sampling::PartitionSample;
+pub(crate) use self::worker::{Shard, VisitShard, Worker};

@@ -15,15 +15,12 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-use crate::base::alloc::{collect, ensure_len, filled, push, zeros};
-use crate::base::error::Result;
-use crate::data::ranked::RankedRow;
-use crate::data::rows::Rows;
-use crate::exact::costs::Labels;
-use crate::exec::executor::{Executor, blocks};
-use crate::seed::sample::Chooser;
-use crate::source::protocol::Response;
-use crate::source::scans::RowScans;
+use crate::base::{Result, collect, ensure_len, filled, push, zeros};
+use crate::data::{RankedRow, Rows};
+use crate::exact::Labels;
+use crate::exec::{Executor, blocks};
+use crate::seed::Chooser;
+use crate::source::{Response, RowScans};
 
 const BLOCK: usize = 1 << 12;
 

@@ -7,11 +7,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::alloc::{push, reserve};
-use crate::base::error::Result;
-use crate::exec::executor::Executor;
-use crate::update::fixed_point::FixedPoint;
-use crate::update::sums::ClusterSums;
+use crate::base::{Result, push, reserve};
+use crate::exec::Executor;
+use crate::update::{ClusterSums, FixedPoint};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SumChanges {

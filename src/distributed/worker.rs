@@ -11,21 +11,15 @@ use super::bytes::{from_bytes, to_bytes};
 use super::messages::{Message, Reply, Task, after_moves};
 use super::sampling::{GroupedRows, SamplePlan};
 use super::sum_changes::SumChanges;
-use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::push;
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::data::stats::Stats;
-use crate::exact::costs::Labels;
-use crate::exec::executor::Executor;
-use crate::source::local::{LocalSource, Location};
-use crate::source::numbering::Numbering;
-use crate::source::prepared::{PreparedData, missing_lengths};
-use crate::source::protocol::{RandomAccess, Request, Source};
-use crate::source::scans::RowScans;
-use crate::update::fixed_point::FixedPoint;
-use crate::update::sums::ClusterSums;
+use crate::assign::AssignOptions;
+use crate::base::{Result, push};
+use crate::data::{Centers, Rows, Stats};
+use crate::exact::Labels;
+use crate::exec::Executor;
+use crate::source::{
+    LocalSource, Location, Numbering, PreparedData, RandomAccess, Request, RowScans, Source, missing_lengths,
+};
+use crate::update::{ClusterSums, FixedPoint};
 
 /// A shard while it is open. Between calls its rows may be on disk.
 #[derive(Clone, Copy)]

@@ -11,7 +11,7 @@
 //! number the leaves from left to right
 //! ```
 //!
-//! Invariant: a leaf holds the rows that [reach it](crate::query::tree::descend).
+//! Invariant: a leaf holds the rows that [reach it](crate::query::descend).
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -21,17 +21,13 @@ use std::sync::Arc;
 use super::fit::FitOptions;
 use super::restarts::best_passes;
 use super::start::{Start, Starts, check_seeding};
-use crate::base::alloc::{collect, push, reserve, zeros};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::exec::callbacks::{Callbacks, Silent};
-use crate::exec::executor::Executor;
+use crate::base::{Result, collect, push, reserve, zeros};
+use crate::data::Centers;
+use crate::exec::{Callbacks, Executor, Silent};
 use crate::metric::Metric;
-use crate::query::labelling::{Labelling, cluster_costs, count_occupied};
-use crate::source::local::LocalSource;
-use crate::source::protocol::{RandomAccess, Source};
-use crate::source::view::ViewStats;
-use crate::update::fixed_point::FixedPoint;
+use crate::query::{Labelling, cluster_costs, count_occupied};
+use crate::source::{LocalSource, RandomAccess, Source, ViewStats};
+use crate::update::FixedPoint;
 
 /// Which cluster is split next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::EnumString)]
@@ -48,7 +44,7 @@ pub enum BisectingStrategy {
 pub(crate) struct Bisected {
     /// The centres of the leaves.
     pub centers: Centers,
-    /// The [tree](crate::query::tree::check_tree): the centre of each side, and in `children` what it leads
+    /// The [tree](crate::query::check_tree): the centre of each side, and in `children` what it leads
     /// to.
     pub sides: Centers,
     pub children: Vec<i32>,

@@ -13,11 +13,9 @@ use super::local_search::local_search;
 use super::refine::{RefineOptions, Refined, conclude};
 use super::restarts::{best_of_runs, best_passes};
 use super::start::{Starts, check_counts};
-use crate::assign::algorithm::Algorithm;
-use crate::base::error::{Error, Result};
-use crate::base::history::StopReason;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
+use crate::assign::Algorithm;
+use crate::base::{Error, Result, StopReason};
+use crate::exec::{Callbacks, Executor};
 use crate::metric::Metric;
 
 #[derive(Clone, Copy, Debug)]

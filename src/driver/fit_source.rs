@@ -5,14 +5,12 @@
 
 use super::hierarchical::{Groups, LocalGroups};
 use super::refine::{Passes, Refined, conclude};
-use crate::assign::algorithm::Algorithm;
-use crate::base::error::Result;
-use crate::exec::callbacks::Callbacks;
-use crate::query::labelling::{count_occupied, label_and_score};
-use crate::seed::sample::sample_rows;
-use crate::source::local::LocalSource;
-use crate::source::protocol::Source;
-use crate::source::view::ViewStats;
+use crate::assign::Algorithm;
+use crate::base::Result;
+use crate::exec::Callbacks;
+use crate::query::{count_occupied, label_and_score};
+use crate::seed::sample_rows;
+use crate::source::{LocalSource, Source, ViewStats};
 
 pub(crate) trait FitSource: Source {
     /// The algorithm that made the last pass.

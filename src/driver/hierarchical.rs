@@ -19,18 +19,13 @@ use super::fit_source::FitSource;
 use super::refine::RefineOptions;
 use super::restarts::best_passes;
 use super::start::{Start, Starts};
-use crate::base::alloc::{collect, reserve};
-use crate::base::error::Result;
-use crate::base::random::{CounterRandom, mix};
-use crate::data::centers::Centers;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
-use crate::query::labelling::{Labelling, cluster_costs};
-use crate::seed::init::Init;
-use crate::seed::sample::{Chooser, choose};
-use crate::source::local::LocalSource;
-use crate::source::view::{Parent, ViewStats};
-use crate::update::members::Members;
+use crate::base::{CounterRandom, Result, collect, mix, reserve};
+use crate::data::Centers;
+use crate::exec::{Callbacks, Executor};
+use crate::query::{Labelling, cluster_costs};
+use crate::seed::{Chooser, Init, choose};
+use crate::source::{LocalSource, Parent, ViewStats};
+use crate::update::Members;
 
 /// The size of a fit's sample, for each of its centres.
 const ROWS_PER_CENTER: usize = 256;

@@ -3,14 +3,11 @@
 
 use super::fit::{FitOptions, Outcome, fit};
 use super::start::Start;
-use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::{collect, zeros};
-use crate::base::error::{Error, Result};
-use crate::data::rows::Rows;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
-use crate::source::local::Location;
-use crate::source::prepared::PreparedData;
+use crate::assign::AssignOptions;
+use crate::base::{Error, Result, collect, zeros};
+use crate::data::Rows;
+use crate::exec::{Callbacks, Executor};
+use crate::source::{Location, PreparedData};
 
 /// Problems that share their options.
 pub(crate) struct Problems<'a> {

@@ -1,18 +1,30 @@
 //! The k-means methods, written against sources, so that none of them knows how rows are stored or searched.
 //!
-//! [`refine`] is the only implementation of Lloyd's method, and [`fit`] is the sequence of steps around it.
+//! [`refine`] is the only implementation of Lloyd's method, and [`fit()`] is the sequence of steps around it.
 //! The other modules are starts, and variants of k-means that call it. docs/architecture.md says how to add
 //! one.
 
 pub(crate) mod bisecting;
 pub(crate) mod fit;
-pub(crate) mod fit_source;
-pub(crate) mod hierarchical;
+mod fit_source;
+mod hierarchical;
 mod local_search;
-pub(crate) mod many;
-pub(crate) mod minibatch;
-pub(crate) mod product;
+mod many;
+mod minibatch;
+mod product;
 pub(crate) mod refine;
 pub(crate) mod restarts;
 mod scalable;
-pub(crate) mod start;
+mod start;
+
+pub(crate) use self::bisecting::{Bisected, BisectingStrategy, bisect};
+pub(crate) use self::fit::{FitOptions, Outcome, fit};
+pub(crate) use self::fit_source::FitSource;
+pub(crate) use self::hierarchical::{GroupCenters, GroupFits, Groups};
+pub(crate) use self::many::Problems;
+pub(crate) use self::minibatch::stream::StreamState;
+pub(crate) use self::minibatch::{MiniBatchOptions, MiniBatchOutcome, fit_batches, start_stream};
+pub(crate) use self::product::{Subspaces, subspace_width, train};
+pub(crate) use self::refine::{RefineOptions, Refined};
+pub(crate) use self::restarts::check_feasible;
+pub(crate) use self::start::{Start, Starts, check_seeding};

@@ -9,22 +9,13 @@ use ndarray::ArrayView2;
 use super::fit::FitOptions;
 use super::restarts::best_passes;
 use super::start::{Start, check_seeding};
-use crate::base::alloc::{collect, ensure_len, filled, push};
-use crate::base::error::{Error, Result, require, require_shape};
-use crate::base::float::Values;
-use crate::data::centers::Centers;
-use crate::data::checks::check_shape;
-use crate::data::matrix::Matrix;
-use crate::data::rows::{RowSet, Rows};
-use crate::data::stats::Stats;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Error, Result, Values, collect, ensure_len, filled, push, require, require_shape};
+use crate::data::{Centers, Matrix, RowSet, Rows, Stats, check_shape};
+use crate::exec::{Callbacks, Executor, blocks};
 use crate::metric::Metric;
-use crate::query::codebook::Codebook;
-use crate::seed::init::Init;
-use crate::seed::sample::sample_rows;
-use crate::source::local::LocalSource;
-use crate::source::view::ViewStats;
+use crate::query::Codebook;
+use crate::seed::{Init, sample_rows};
+use crate::source::{LocalSource, ViewStats};
 
 /// The largest copy of a subspace that one thread makes: 32 MB in float64.
 const MAX_COPIED_VALUES: usize = 1 << 22;

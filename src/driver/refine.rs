@@ -18,18 +18,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::base::alloc::{out_of_memory, push};
-use crate::base::error::{Result, require, require_unchanged};
-use crate::base::history::{PassRecord, StopReason};
-use crate::data::centers::Centers;
-use crate::data::stats::Stats;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
+use crate::base::{PassRecord, Result, StopReason, out_of_memory, push, require, require_unchanged};
+use crate::data::{Centers, Stats};
+use crate::exec::{Callbacks, Executor};
 use crate::metric::Metric;
-use crate::source::protocol::{Request, Scan, Source, require_random_access};
-use crate::update::fixed_point::FixedPoint;
-use crate::update::relocation::Relocations;
-use crate::update::rule::{Center, CenterUpdate, UpdateRule, hash_centers};
+use crate::source::{Request, Scan, Source, require_random_access};
+use crate::update::{Center, CenterUpdate, FixedPoint, Relocations, UpdateRule, hash_centers};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RefineOptions {

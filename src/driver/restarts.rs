@@ -5,14 +5,11 @@ use super::fit::FitOptions;
 use super::fit_source::{FitSource, write_labels};
 use super::refine::{Passes, Refined, refine, run_passes};
 use super::start::{Starts, next_start};
-use crate::base::error::Result;
-use crate::base::history::StopReason;
-use crate::data::centers::Centers;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
-use crate::source::protocol::{Scan, Source};
-use crate::update::fixed_point::FixedPoint;
-use crate::update::sums::ClusterSums;
+use crate::base::{Result, StopReason};
+use crate::data::Centers;
+use crate::exec::{Callbacks, Executor};
+use crate::source::{Scan, Source};
+use crate::update::{ClusterSums, FixedPoint};
 
 /// Refuses a fit that the statistics and the options show to be impossible, before time is spent on seeding.
 pub(crate) fn check_feasible(source: &mut dyn Source, n_clusters: usize) -> Result<()> {

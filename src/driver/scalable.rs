@@ -15,19 +15,13 @@
 
 use std::sync::Arc;
 
-use crate::base::alloc::collect;
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
+use crate::base::{Result, collect};
+use crate::data::{Centers, RowSet, Rows};
+use crate::exec::{Callbacks, Executor};
 use crate::metric::Metric;
-use crate::search::budget::MIN_BUDGET;
-use crate::search::budget::encoded_share;
-use crate::seed::oversample::CandidateRounds;
-use crate::source::local::Location;
-use crate::source::prepared::PreparedData;
-use crate::source::protocol::{Oversample, Request, Source};
+use crate::search::{MIN_BUDGET, encoded_share};
+use crate::seed::CandidateRounds;
+use crate::source::{Location, Oversample, PreparedData, Request, Source};
 
 const ROUNDS: usize = 5;
 /// A round is expected to draw `OVERSAMPLING * k` candidates.

@@ -3,18 +3,11 @@
 use super::fit_source::FitSource;
 use super::hierarchical::hierarchical;
 use super::scalable::scalable_plus_plus;
-use crate::base::alloc::collect;
-use crate::base::error::{Result, require, require_shape};
-use crate::base::random::Random;
-use crate::data::centers::Centers;
-use crate::data::rows::RowSet;
-use crate::data::stats::Stats;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
-use crate::seed::init::Init;
-use crate::seed::optimal::optimal_centers;
-use crate::seed::random::draw_distinct;
-use crate::source::protocol::{Request, Source, require_random_access};
+use crate::base::{Random, Result, collect, require, require_shape};
+use crate::data::{Centers, RowSet, Stats};
+use crate::exec::{Callbacks, Executor};
+use crate::seed::{Init, draw_distinct, optimal_centers};
+use crate::source::{Request, Source, require_random_access};
 
 pub(crate) enum Start {
     Init(Init),

@@ -6,17 +6,13 @@ use std::ops::Range;
 
 use super::mostly_zero::is_mostly_zero;
 use super::referee::Referee;
-use crate::base::alloc::{collect, ensure_len};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::point_buffer::rows_per_buffer;
-use crate::data::row_reader::RowReader;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::{Executor, Poller, blocks};
+use crate::base::{Result, collect, ensure_len};
+use crate::data::{Centers, RowReader, RowSet, Rows, rows_per_buffer};
+use crate::exec::{Executor, Poller, blocks};
 use crate::kernel::float64;
-use crate::metric::cosine::ZERO_ROW_COST;
+use crate::metric::ZERO_ROW_COST;
 
-/// Each row's label. With `positions`, those of an [`Order`](crate::data::order::Order), row `i` has the
+/// Each row's label. With `positions`, those of an [`Order`](crate::data::Order), row `i` has the
 /// label `labels[positions[i]]`, or 0 if the order left it out. With no `labels` at all, every row has the
 /// label 0.
 #[derive(Clone, Copy, Default)]

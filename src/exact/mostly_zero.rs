@@ -8,9 +8,8 @@
 //! subtraction can cancel. But `|c|^2` and `shared` add the same rounded squares, so only the errors of their
 //! additions remain, and those are bounded.
 
-use crate::base::entry::Entry;
-use crate::base::float::{ROUNDOFF_64, two_sum};
-use crate::data::centers::Support;
+use crate::base::{Entry, ROUNDOFF_64, two_sum};
+use crate::data::Support;
 use crate::kernel::accurate::{ACCURATE_ERROR, CompensatedSum};
 
 /// The relative error allowed for the additions. The other half of `ACCURATE_ERROR` covers the rounding of

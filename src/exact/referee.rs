@@ -13,18 +13,14 @@
 //!   very wide rows.
 
 use super::mostly_zero::{self, is_mostly_zero};
-use crate::base::alloc::ensure_len;
-use crate::base::entry::Entry;
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::{Executor, Poller};
+use crate::base::{Entry, Result, ensure_len};
+use crate::data::{Centers, RowSet, Rows};
+use crate::exec::{Executor, Poller};
 use crate::kernel::Cpu;
 use crate::kernel::accurate::{self, ACCURATE_ERROR, MAX_PLAIN_FEATURES};
 use crate::kernel::float64::{self, REFEREE_ERROR, padded};
 use crate::kernel::scattered::Point;
-use crate::metric::Metric;
-use crate::metric::euclidean;
+use crate::metric::{Metric, euclidean};
 
 /// A bound on the relative difference between an estimate and the cost: the sum of their errors against real
 /// arithmetic.

@@ -2,9 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use crate::base::error::Result;
-use crate::base::history::{MoveRecord, PassRecord, StepRecord};
-use crate::base::random::{CounterRandom, Random};
+use crate::base::{CounterRandom, MoveRecord, PassRecord, Random, Result, StepRecord};
 
 pub(crate) trait Callbacks: Random {
     /// Called when `done` of the seeding's `total` rounds are over.

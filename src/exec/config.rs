@@ -1,6 +1,6 @@
 //! The switches that tests and benchmarks set through the environment. None of them changes a result.
 
-use crate::base::error::{Error, Result};
+use crate::base::{Error, Result};
 use crate::kernel::Cpu;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -15,9 +15,7 @@ use std::time::{Duration, Instant};
 
 use super::config::{CheckMode, RuntimeConfig};
 use super::pool::{self, PoolLease, Threads};
-use crate::base::alloc::push;
-use crate::base::error::{Error, Result};
-use crate::base::exact_sum::ExactSum;
+use crate::base::{Error, ExactSum, Result, push};
 use crate::kernel::Cpu;
 
 /// Below this much work, waking a helper costs more than it saves.

@@ -1,7 +1,12 @@
 //! How a call runs: its threads, its interrupts, its callbacks and the run-time switches.
 
-pub(crate) mod callbacks;
+mod callbacks;
 pub(crate) mod config;
-pub(crate) mod executor;
+mod executor;
 pub(crate) mod pool;
 mod problems;
+
+pub(crate) use self::callbacks::{Callbacks, Silent};
+pub(crate) use self::config::{CheckMode, RuntimeConfig};
+pub(crate) use self::executor::{Executor, Poller, blocks, lock};
+pub(crate) use self::pool::Threads;

@@ -3,8 +3,7 @@
 use std::sync::Mutex;
 
 use super::executor::{Executor, lock};
-use crate::base::alloc::collect;
-use crate::base::error::{Error, Result};
+use crate::base::{Error, Result, collect};
 
 impl Executor<'_> {
     /// Calls `solve` for each problem, whose size is its entry of `work`. The error, if any, is that of the

@@ -5,9 +5,8 @@
 
 use super::Cpu;
 use super::float64;
-use crate::base::float::{ROUNDOFF_64, power_of_two, two_sum};
-use crate::metric::distance::Distance;
-use crate::metric::{Metric, with_distance};
+use crate::base::{ROUNDOFF_64, power_of_two, two_sum};
+use crate::metric::{Distance, Metric, with_distance};
 
 /// The relative error of a cost that users see: below the contract's 1e-12.
 pub(crate) const ACCURATE_ERROR: f64 = power_of_two(-40);

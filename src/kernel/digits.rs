@@ -7,7 +7,7 @@ use fearless_simd::{f64x8, i64x8, prelude::*};
 
 use super::precondition;
 use super::scattered::Point;
-use crate::base::float::{ROUNDOFF_64, power_of_two};
+use crate::base::{ROUNDOFF_64, power_of_two};
 
 /// The cluster sums between which a row moves, the row's weight, and its number of copies after
 /// deduplication.

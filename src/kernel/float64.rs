@@ -16,14 +16,8 @@ use fearless_simd::{f64x8, prelude::*};
 
 use super::scattered::Scattered;
 use super::{Cpu, precondition, vectorized};
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::base::float::ROUNDOFF_64;
-use crate::base::limits::MAX_FEATURES;
-use crate::metric::cosine::Length;
-use crate::metric::distance::Distance;
-use crate::metric::euclidean::Euclidean;
-use crate::metric::{Metric, with_distance};
+use crate::base::{MAX_FEATURES, ROUNDOFF_64, Result, ensure_len};
+use crate::metric::{Distance, Euclidean, Length, Metric, with_distance};
 
 /// Up to this many features, it is faster to give each point a vector lane.
 pub(crate) const FEW_FEATURES: usize = 16;

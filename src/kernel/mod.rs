@@ -20,7 +20,7 @@ pub(crate) mod tile;
 
 use fearless_simd::{Fallback, Level};
 
-use crate::base::error::{Error, Result};
+use crate::base::{Error, Result};
 
 /// A back end. Holding one proves that the processor has its instructions.
 #[derive(Clone, Copy, Debug)]

@@ -13,7 +13,7 @@ use fearless_simd::{f32x4, f32x8, i32x4, i32x8, prelude::*};
 use super::int8::Products;
 use super::panel::RowMeta;
 use super::precondition;
-use crate::metric::distance::Distance;
+use crate::metric::Distance;
 
 /// What a score needs of a centre beside its values.
 #[derive(Clone, Copy, Pod, Zeroable)]

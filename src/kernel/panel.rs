@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x16, f64x8, i32x16, prelude::*};
 
 use super::precondition;
-use crate::base::entry::Entry;
-use crate::metric::distance::Distance;
+use crate::base::Entry;
+use crate::metric::Distance;
 
 /// The scores of one row against one panel.
 #[derive(Clone, Copy, Pod, Zeroable)]

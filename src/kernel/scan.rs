@@ -4,8 +4,7 @@
 use fearless_simd::{f32x16, prelude::*, u32x8};
 
 use super::precondition;
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
+use crate::base::{Result, ensure_len};
 
 /// The length to which a table of `count` values is padded for [`lookup`].
 pub(crate) fn table_len(count: usize) -> usize {

@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use fearless_simd::{f64x8, prelude::*, u64x8};
 
 use super::{Cpu, prefetch_line, vectorized};
-use crate::base::float::Values;
+use crate::base::Values;
 
 /// The mask of the first `count` lanes begins at `8 - count`.
 const LANE_MASKS: [u64; 16] = [!0, !0, !0, !0, !0, !0, !0, !0, 0, 0, 0, 0, 0, 0, 0, 0];

@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x4, f32x16, prelude::*, u32x4, u32x8, u32x16};
 
 use super::{Lookahead, precondition};
-use crate::metric::distance::Distance;
+use crate::metric::Distance;
 
 /// The rows of a tile.
 pub(crate) const TILE: usize = 16;

@@ -6,7 +6,7 @@
 
 use bytemuck::Zeroable;
 
-use crate::base::float::power_of_two;
+use crate::base::power_of_two;
 
 /// The cost of a row of zeros, which has no direction, for every centre.
 pub(crate) const ZERO_ROW_COST: f64 = 1.0;

@@ -3,7 +3,7 @@
 use fearless_simd::{Simd, SimdFloat};
 
 use super::distance::Distance;
-use crate::base::entry::{Entry, for_each_column};
+use crate::base::{Entry, for_each_column};
 
 pub(crate) struct Euclidean;
 

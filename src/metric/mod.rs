@@ -5,14 +5,16 @@
 
 pub(crate) mod canberra;
 pub(crate) mod chebyshev;
-pub(crate) mod cosine;
-pub(crate) mod distance;
+mod cosine;
+mod distance;
 pub(crate) mod euclidean;
 pub(crate) mod manhattan;
 
-use serde::{Deserialize, Serialize};
+pub(crate) use self::cosine::{Length, ZERO_ROW_COST};
+pub(crate) use self::distance::{Distance, root};
+pub(crate) use self::euclidean::{Euclidean, sparse_squared};
 
-use self::distance::Distance;
+use serde::{Deserialize, Serialize};
 
 /// How far a row is from a centre. Its *cost* is what a fit sums as inertia.
 // Stored models name a metric by its position, so a new one goes last.

@@ -7,12 +7,9 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::call::{detached, on_this_thread};
-use crate::base::error::{Result, require};
-use crate::base::float::Values;
-use crate::data::centers::Centers;
-use crate::data::matrix::{Csr, Indices, Matrix};
-use crate::data::rows::Rows;
-use crate::exec::executor::Executor;
+use crate::base::{Result, Values, require};
+use crate::data::{Centers, Csr, Indices, Matrix, Rows};
+use crate::exec::Executor;
 use crate::metric::Metric;
 
 /// A dense array, or the `(data, indices, indptr, shape)` of a canonical CSR matrix.

@@ -10,10 +10,8 @@ use super::codebook::PyCodebook;
 use super::data::{Data, with_callbacks, with_source};
 use super::options::Options;
 use super::report::Report;
-use crate::balanced::fit::{assign_balanced, fit_balanced, predict_balanced};
-use crate::balanced::limits::{SizeLimit, SizeOptions};
-use crate::balanced::predict::ModelPrices;
-use crate::base::alloc::collect;
+use crate::balanced::{ModelPrices, SizeLimit, SizeOptions, assign_balanced, fit_balanced, predict_balanced};
+use crate::base::collect;
 
 /// From the pair `(size_min, size_max)`, each of which is `None`, a count or an array of counts.
 impl FromPyObject<'_, '_> for SizeOptions {

@@ -9,11 +9,10 @@ use super::callbacks::PyCallbacks;
 use super::codebook::labels_of;
 use super::data::{Data, with_callbacks};
 use super::options::Options;
-use crate::base::alloc::collect;
-use crate::driver::bisecting::{Bisected, BisectingStrategy, bisect};
+use crate::base::collect;
+use crate::driver::{Bisected, BisectingStrategy, bisect};
 use crate::metric::Metric;
-use crate::query::codebook::Codebook;
-use crate::query::tree::{check_tree, descend};
+use crate::query::{Codebook, check_tree, descend};
 
 #[derive(IntoPyObject)]
 pub(super) struct TreeReport {

@@ -6,11 +6,9 @@ use std::sync::Mutex;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::base::error::{Error, Result};
-use crate::exec::config::RuntimeConfig;
-use crate::exec::executor::{Executor, lock};
-use crate::exec::pool::Threads;
-use crate::search::codec::Encoding;
+use crate::base::{Error, Result};
+use crate::exec::{Executor, RuntimeConfig, Threads, lock};
+use crate::search::Encoding;
 
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {

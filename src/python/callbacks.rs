@@ -11,14 +11,10 @@ use pyo3::types::PyString;
 
 use super::arrays::{FloatMatrix, NumPy};
 use super::call::Reentry;
-use crate::base::alloc::collect;
-use crate::base::error::{Result, require_shape};
-use crate::base::history::{MoveRecord, PassRecord, StepRecord};
-use crate::base::random::Random;
-use crate::data::centers::Centers;
-use crate::driver::start::Start;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
+use crate::base::{MoveRecord, PassRecord, Random, Result, StepRecord, collect, require_shape};
+use crate::data::Centers;
+use crate::driver::Start;
+use crate::exec::{Callbacks, Executor};
 
 /// The Python package's `Callbacks`. For a listener that is `None`, the GIL is not taken.
 #[derive(FromPyObject)]

@@ -7,13 +7,11 @@ use pyo3::prelude::*;
 use super::arrays::{FloatMatrix, NumPy, Stored, label_array};
 use super::call::{on_this_thread, on_threads};
 use crate::api::model::shaped;
-use crate::base::alloc::zeros;
-use crate::base::error::Result;
-use crate::data::float::Float;
-use crate::data::matrix::Matrix;
-use crate::exec::executor::Executor;
+use crate::base::{Result, zeros};
+use crate::data::{Float, Matrix};
+use crate::exec::Executor;
 use crate::metric::Metric;
-use crate::query::codebook::Codebook;
+use crate::query::Codebook;
 
 #[derive(FromPyObject)]
 enum DistanceTable<'py> {

@@ -12,18 +12,13 @@ use super::callbacks::PyCallbacks;
 use super::codebook::PyCodebook;
 use super::options::Options;
 use super::report::Report;
-use crate::assign::algorithm::AssignOptions;
-use crate::base::error::Result;
-use crate::data::rows::Rows;
-use crate::driver::fit::fit;
-use crate::driver::restarts::check_feasible;
-use crate::driver::start::{Starts, check_seeding};
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::{Executor, lock};
+use crate::assign::AssignOptions;
+use crate::base::Result;
+use crate::data::Rows;
+use crate::driver::{Starts, check_feasible, check_seeding, fit};
+use crate::exec::{Callbacks, Executor, lock};
 use crate::metric::Metric;
-use crate::source::local::{LocalSource, Location};
-use crate::source::numbering::{Numbering, Partition};
-use crate::source::prepared::PreparedData;
+use crate::source::{LocalSource, Location, Numbering, Partition, PreparedData};
 
 /// The Python objects behind some rows. The arrays are borrowed anew for each call.
 struct Handles {

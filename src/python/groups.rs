@@ -8,13 +8,12 @@ use super::arrays::CenterArray;
 use super::call::on_this_thread;
 use super::codebook::PyCodebook;
 use super::data::{Data, with_source};
-use crate::analysis::groups::{self, Groups, check_groups, check_labels};
-use crate::analysis::matching::{Classification, MatchScores, match_scores};
-use crate::analysis::silhouette;
-use crate::base::alloc::zeros;
-use crate::base::error::Result;
-use crate::exec::executor::Executor;
-use crate::source::local::LocalSource;
+use crate::analysis::{
+    Classification, Groups, MatchScores, check_groups, check_labels, groups, match_scores, silhouette,
+};
+use crate::base::{Result, zeros};
+use crate::exec::Executor;
+use crate::source::LocalSource;
 
 /// Labels are used as indices, so they are copied before they are checked: another thread could change the
 /// original.

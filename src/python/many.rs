@@ -7,12 +7,10 @@ use super::arrays::{CenterArray, FloatMatrix, NumPy, Stored, label_array};
 use super::call::on_threads;
 use super::numpy_random::NumpyRandom;
 use super::options::Options;
-use crate::data::centers::Centers;
-use crate::driver::fit::Outcome;
-use crate::driver::many::Problems;
-use crate::driver::start::Start;
-use crate::exec::executor::Executor;
-use crate::seed::init::Init;
+use crate::data::Centers;
+use crate::driver::{Outcome, Problems, Start};
+use crate::exec::Executor;
+use crate::seed::Init;
 
 /// The Python package's `Problem`.
 #[derive(FromPyObject)]

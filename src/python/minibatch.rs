@@ -9,13 +9,11 @@ use super::arrays::{CenterArray, FloatMatrix, NumPy, as_labels};
 use super::call::on_this_thread;
 use super::callbacks::PyCallbacks;
 use super::data::{Data, with_callbacks};
-use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::collect;
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::driver::minibatch::stream::StreamState;
-use crate::driver::minibatch::{MiniBatchOptions, MiniBatchOutcome, fit_batches, start_stream};
-use crate::exec::executor::Executor;
+use crate::assign::AssignOptions;
+use crate::base::{Result, collect};
+use crate::data::Centers;
+use crate::driver::{MiniBatchOptions, MiniBatchOutcome, StreamState, fit_batches, start_stream};
+use crate::exec::Executor;
 
 /// The Python package's `StreamState`.
 #[derive(FromPyObject)]

@@ -3,11 +3,8 @@
 
 use rand_mt::Mt;
 
-use crate::base::alloc::collect;
-use crate::base::error::Result;
-use crate::base::float::power_of_two;
-use crate::base::random::Random;
-use crate::exec::callbacks::Callbacks;
+use crate::base::{Random, Result, collect, power_of_two};
+use crate::exec::Callbacks;
 
 /// Only [`uniforms`](Random::uniforms) follows NumPy, which is all that a full fit draws.
 #[derive(Clone)]

@@ -3,13 +3,11 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::assign::algorithm::{Algorithm, AssignOptions};
-use crate::driver::bisecting::BisectingStrategy;
-use crate::driver::fit::FitOptions;
-use crate::driver::refine::RefineOptions;
+use crate::assign::{Algorithm, AssignOptions};
+use crate::driver::{BisectingStrategy, FitOptions, RefineOptions};
 use crate::metric::Metric;
-use crate::seed::init::Init;
-use crate::update::rule::Center;
+use crate::seed::Init;
+use crate::update::Center;
 
 /// Python gives each of these enums as the name of a variant.
 macro_rules! extract_by_name {
@@ -56,7 +54,7 @@ impl FromPyObject<'_, '_> for Options {
             algorithm: object.getattr("algorithm")?.extract()?,
             interval_width: object.getattr("interval_width")?.extract()?,
             max_memory: object.getattr("max_memory")?.extract()?,
-            room: None,
+            worker_limit: None,
         };
         let metric = object.getattr("metric")?.extract()?;
         fit.check(metric)?;

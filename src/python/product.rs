@@ -10,8 +10,8 @@ use super::codebook::fill;
 use super::data::{Data, with_source};
 use super::numpy_random::NumpyRandom;
 use super::options::Options;
-use crate::driver::product::{Subspaces, subspace_width, train};
-use crate::seed::init::Init;
+use crate::driver::{Subspaces, subspace_width, train};
+use crate::seed::Init;
 
 #[pyfunction]
 pub(super) fn check_subspaces(n_features: usize, n_subspaces: usize) -> PyResult<()> {

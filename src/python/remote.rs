@@ -11,14 +11,11 @@ use super::call::{Reentry, detached, on_this_thread};
 use super::callbacks::PyCallbacks;
 use super::options::Options;
 use super::report::Report;
-use crate::base::error::{Error, Result};
-use crate::data::stats::Stats;
-use crate::distributed::bytes::{from_bytes, to_bytes};
-use crate::distributed::client::{RemoteSource, Workers};
-use crate::distributed::messages::Reply;
-use crate::distributed::sampling::PartitionSample;
-use crate::driver::fit::fit;
-use crate::exec::executor::Executor;
+use crate::base::{Error, Result};
+use crate::data::Stats;
+use crate::distributed::{PartitionSample, RemoteSource, Reply, Workers, from_bytes, to_bytes};
+use crate::driver::fit;
+use crate::exec::Executor;
 
 /// `PyBytes::new` would panic if Python had no memory.
 pub(super) fn to_py_bytes<'py>(py: Python<'py>, message: &[u8]) -> PyResult<Bound<'py, PyBytes>> {

@@ -3,14 +3,11 @@
 use pyo3::prelude::*;
 
 use super::arrays::{CenterArray, NumPy};
-use crate::assign::algorithm::Algorithm;
-use crate::assign::pkmeans::interval_width;
-use crate::base::alloc::collect;
-use crate::base::error::Result;
-use crate::base::history::PassRecord;
-use crate::driver::fit::Outcome;
-use crate::exec::executor::Executor;
-use crate::source::protocol::Source;
+use crate::assign::{Algorithm, interval_width};
+use crate::base::{PassRecord, Result, collect};
+use crate::driver::Outcome;
+use crate::exec::Executor;
+use crate::source::Source;
 
 #[derive(IntoPyObject)]
 pub(super) struct Report {

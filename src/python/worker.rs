@@ -11,17 +11,12 @@ use super::arrays::{NumPy, Stored};
 use super::call::{detached, detached_with};
 use super::options::Options;
 use super::remote::to_py_bytes;
-use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::collect;
-use crate::base::error::{Result, require_shape};
-use crate::data::rows::Rows;
-use crate::data::stack::Stack;
-use crate::data::stats::Stats;
-use crate::distributed::bytes::{from_bytes, to_bytes};
-use crate::distributed::worker::{Shard, VisitShard, Worker};
-use crate::exec::executor::lock;
-use crate::source::local::Location;
-use crate::source::numbering::{Numbering, Partition};
+use crate::assign::AssignOptions;
+use crate::base::{Result, collect, require_shape};
+use crate::data::{Rows, Stack, Stats};
+use crate::distributed::{Shard, VisitShard, Worker, from_bytes, to_bytes};
+use crate::exec::lock;
+use crate::source::{Location, Numbering, Partition};
 
 /// The Python package's `OpenShard`.
 #[derive(FromPyObject)]
@@ -52,7 +47,7 @@ impl OpenShard<'_> {
         require_shape("rows in partitions that Dask computed again", rows.len(), end)?;
         let numbering = Numbering(&partitions);
         let location = if self.mapped { Location::Mapped } else { Location::Memory };
-        let options = AssignOptions { room: self.cache_limit, ..self.options.assign };
+        let options = AssignOptions { worker_limit: self.cache_limit, ..self.options.assign };
         let check_wanted = &self.check_wanted;
         let poll = |py: Python| py.check_signals().and_then(|()| check_wanted.call0(py).map(drop));
         poll(self.threads.py())?;

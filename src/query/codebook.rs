@@ -14,22 +14,12 @@ use super::labelling::Labelling;
 use super::nearest::{label, rank};
 use super::repeats::Repeats;
 use super::transform::transform;
-use crate::base::alloc::get_or_make;
-use crate::base::error::{Error, Result, require_shape};
-use crate::data::centers::Centers;
-use crate::data::checks::check_shape;
-use crate::data::float::Float;
-use crate::data::matrix::Matrix;
-use crate::data::rows::{RowSet, Rows};
-use crate::data::stats::Stats;
-use crate::exec::executor::Executor;
+use crate::base::{Error, Result, get_or_make, require_shape};
+use crate::data::{Centers, Float, Matrix, RowSet, Rows, Stats, check_shape};
+use crate::exec::Executor;
 use crate::metric::Metric;
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::EncodedRows;
-use crate::search::index::{Index, Search, SlotOrder};
-use crate::search::scaling::Scaling;
-use crate::source::local::LocalSource;
-use crate::source::prepared::missing_lengths;
+use crate::search::{EncodedRows, Index, Scaling, Search, SearchContext, SlotOrder};
+use crate::source::{LocalSource, missing_lengths};
 
 /// Each part is made by the first query that needs it. Any number of threads may share it.
 pub(crate) struct Codebook {

@@ -1,13 +1,10 @@
 //! The distances that users see, from the referee's costs: to within 1e-12 in float64, and 2e-6 in float32.
 
 use super::codebook::Query;
-use crate::base::alloc::{get_or_make, zeros};
-use crate::base::error::{Error, Result};
-use crate::base::float::power_of_two;
-use crate::data::float::Float;
-use crate::exact::costs::{Labels, cost_block_size, for_each_cost_block};
-use crate::exact::referee::{CenterCost, Referee};
-use crate::exec::executor::Executor;
+use crate::base::{Error, Result, get_or_make, power_of_two, zeros};
+use crate::data::Float;
+use crate::exact::{CenterCost, Labels, Referee, cost_block_size, for_each_cost_block};
+use crate::exec::Executor;
 use crate::kernel::accurate::{self, MAX_PLAIN_FEATURES};
 use crate::kernel::vectorized;
 use crate::metric::Metric;

@@ -1,21 +1,12 @@
 //! The labels and the inertia of a source's rows, for centres that are used only once, so that bounds would
 //! not pay.
 
-use crate::base::alloc::zeros;
-use crate::base::error::{Result, require_shape, require_unchanged};
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::data::stats::Stats;
-use crate::data::weight_scale::WeightScale;
-use crate::exact::costs::Labels;
-use crate::exec::executor::Executor;
-use crate::search::choose::{CodecChooser, Use};
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::EncodedRows;
-use crate::search::index::{Index, SlotOrder};
-use crate::search::scaling::Scaling;
-use crate::source::local::LocalSource;
-use crate::source::scans::RowScans;
+use crate::base::{Result, require_shape, require_unchanged, zeros};
+use crate::data::{Centers, Rows, Stats, WeightScale};
+use crate::exact::Labels;
+use crate::exec::Executor;
+use crate::search::{CodecChooser, EncodedRows, Index, Scaling, SearchContext, SlotOrder, Use};
+use crate::source::{LocalSource, RowScans};
 
 /// Rows that have been checked, and the centres to label them with.
 #[derive(Clone, Copy)]

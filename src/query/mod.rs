@@ -1,6 +1,6 @@
 //! Queries: the labels, nearest centres and distances of rows, for centres that no longer move.
 //!
-//! A fitted model keeps a [`Codebook`](codebook::Codebook), through which all its queries go. `predict` takes
+//! A fitted model keeps a [`Codebook`], through which all its queries go. `predict` takes
 //! these steps:
 //!
 //! 1. [`codebook`] checks the shapes, and takes the centres' search index, which the first query made.
@@ -8,6 +8,7 @@
 //! 3. Each block is checked against the range of the index, encoded, and [searched](crate::search), by a
 //!    route below.
 //! 4. If distances are wanted too, [`distances`] makes them from the referee's costs.
+//!
 //! | Rows | Route |
 //! |---|---|
 //! | Under 16 | Each row is ranked against panels, or by the referee alone if the centres have at most 2,048 values. |
@@ -17,11 +18,18 @@
 //! [`transform`] needs every distance, so it rules nothing out. [`labelling`] serves the fits, which know
 //! their rows and use each set of centres only once.
 
-pub(crate) mod codebook;
+mod codebook;
 mod distances;
-pub(crate) mod labelling;
+mod labelling;
 mod nearest;
 mod repeats;
 mod sparse_transform;
-pub(crate) mod transform;
-pub(crate) mod tree;
+mod transform;
+mod tree;
+
+pub(crate) use self::codebook::{Codebook, Query};
+pub(crate) use self::labelling::{
+    Labelling, cluster_costs, cluster_sums_of, count_occupied, label_and_score,
+};
+pub(crate) use self::transform::Tabulator;
+pub(crate) use self::tree::{check_tree, descend};

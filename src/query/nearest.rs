@@ -5,17 +5,13 @@ use std::iter::repeat_with;
 
 use super::codebook::Query;
 use super::distances::DistanceConverter;
-use crate::base::alloc::get_or_make;
-use crate::base::error::{Result, require_shape};
-use crate::data::float::Float;
-use crate::exact::referee::{CenterCost, Referee};
-use crate::exec::executor::blocks;
+use crate::base::{Result, get_or_make, require_shape};
+use crate::data::Float;
+use crate::exact::{CenterCost, Referee};
+use crate::exec::blocks;
 use crate::kernel::scan::IndexList;
-use crate::metric::cosine::ZERO_ROW_COST;
-use crate::search::choose::{CodecChooser, MIN_TRIAL_ROWS, Use};
-use crate::search::codec::Encoding;
-use crate::search::encoded_rows::EncodedRows;
-use crate::search::sink::top_m::{Ranked, TopMScratch};
+use crate::metric::ZERO_ROW_COST;
+use crate::search::{CodecChooser, EncodedRows, Encoding, MIN_TRIAL_ROWS, Ranked, TopMScratch, Use};
 
 /// The most rows in one task of a ranking.
 const MAX_BLOCK: usize = 64;

@@ -6,10 +6,9 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::base::alloc::{collect, zeros};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::exec::executor::Executor;
+use crate::base::{Result, collect, zeros};
+use crate::data::Centers;
+use crate::exec::Executor;
 
 /// The referee computes up to this many needless costs for a row in about the time of the search itself.
 const TOLERATED_COPIES: usize = 8;

@@ -8,14 +8,10 @@ use std::ops::Range;
 
 use super::codebook::Query;
 use super::distances::DistanceConverter;
-use crate::base::alloc::{collect, push, zeros};
-use crate::base::entry::Entry;
-use crate::base::error::Result;
-use crate::data::float::Float;
-use crate::data::rows::Rows;
-use crate::exact::mostly_zero::squared_distances;
-use crate::exact::referee::Referee;
-use crate::exec::executor::blocks;
+use crate::base::{Entry, Result, collect, push, zeros};
+use crate::data::{Float, Rows};
+use crate::exact::{Referee, squared_distances};
+use crate::exec::blocks;
 use crate::kernel::vectorized;
 
 const PANEL: usize = 8;

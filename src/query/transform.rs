@@ -8,25 +8,16 @@ use std::ops::Range;
 use super::codebook::Query;
 use super::distances::{DistanceConverter, check_finite};
 use super::sparse_transform::SparseRows;
-use crate::base::alloc::{ensure_len, get_or_make, reserve};
-use crate::base::error::{Result, require_shape};
-use crate::base::float::power_of_two;
-use crate::data::float::Float;
-use crate::data::point_buffer::PointBuffer;
-use crate::data::rows::RowSet;
-use crate::exact::mostly_zero::is_mostly_zero;
-use crate::exact::referee::Referee;
-use crate::exec::executor::blocks;
+use crate::base::{Result, ensure_len, get_or_make, power_of_two, require_shape, reserve};
+use crate::data::{Float, PointBuffer, RowSet};
+use crate::exact::{Referee, is_mostly_zero};
+use crate::exec::blocks;
 use crate::kernel::float64::{self, FEW_FEATURES, padded};
 use crate::kernel::vectorized;
-use crate::metric::Metric;
-use crate::metric::cosine::ZERO_ROW_COST;
-use crate::search::choose::{CodecChooser, Use};
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
-use crate::search::panels::block::PanelBlock;
-use crate::search::panels::centers::Panels;
-use crate::search::panels::scan::{BATCH_ROWS, PanelScan};
+use crate::metric::{Metric, ZERO_ROW_COST};
+use crate::search::{
+    BATCH_ROWS, CodecChooser, EncodeScratch, EncodedRows, PanelBlock, PanelScan, Panels, SearchContext, Use,
+};
 
 /// Beyond this many features, the float32 copies of a block of rows are far too large for the L2 cache.
 const MAX_F32_FEATURES: usize = 2048;

@@ -2,11 +2,10 @@
 //! centre.
 
 use super::codebook::{Codebook, Query};
-use crate::base::error::{Result, require, require_shape};
-use crate::data::matrix::Matrix;
-use crate::data::rows::Rows;
-use crate::exact::referee::Referee;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Result, require, require_shape};
+use crate::data::{Matrix, Rows};
+use crate::exact::Referee;
+use crate::exec::{Executor, blocks};
 
 /// Refuses a malformed tree. Split `s` has two *sides*, with the centres `2 s` and `2 s + 1`, and split 0 is
 /// the root.

@@ -18,12 +18,9 @@ use super::codec::{Encoding, N_CODECS};
 use super::index::Index;
 use super::scaling::Scaling;
 use super::trial::{TRIAL_ROWS, Trial};
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::exec::config::CheckMode;
-use crate::exec::executor::Executor;
+use crate::base::{Result, WorkCounts};
+use crate::data::{Centers, Rows};
+use crate::exec::{CheckMode, Executor};
 use crate::kernel::float64::{FEW_FEATURES, padded};
 use crate::kernel::tile::TILE;
 

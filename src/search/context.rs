@@ -6,10 +6,9 @@ use super::encoded_rows::{EncodeScratch, EncodedRows};
 use super::panels::encode::EncodedBlock;
 use super::scaling::Scaling;
 use super::tiles::encode::TileEncoder;
-use crate::base::alloc::{ensure_len, zeros};
-use crate::base::error::Result;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::Executor;
+use crate::base::{Result, ensure_len, zeros};
+use crate::data::{RowSet, Rows};
+use crate::exec::Executor;
 use crate::kernel::tile::{Line, TILE};
 
 #[derive(Clone, Copy)]

@@ -12,12 +12,9 @@ use super::context::SearchContext;
 use super::panels::encode::PanelEncoder;
 use super::scaling::Scaling;
 use super::tiles::encode::TileEncoder;
-use crate::base::alloc::{Buffer, collect};
-use crate::base::error::Result;
-use crate::data::extremes::Reader;
-use crate::data::rows::{RowSet, Rows};
-use crate::data::stats::Stats;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Buffer, Result, collect};
+use crate::data::{Reader, RowSet, Rows, Stats};
+use crate::exec::{Executor, blocks};
 use crate::kernel::panel::RowMeta;
 use crate::kernel::tile::{Line, TILE};
 

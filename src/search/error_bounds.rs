@@ -7,9 +7,8 @@
 use fearless_simd::Simd;
 
 use super::scaling::Scaling;
-use crate::base::float::{MIN_EXPONENT, ROUNDOFF_32, power_of_two};
-use crate::base::limits::MAX_FEATURES;
-use crate::exact::referee::ESTIMATE_ERROR;
+use crate::base::{MAX_FEATURES, MIN_EXPONENT, ROUNDOFF_32, power_of_two};
+use crate::exact::ESTIMATE_ERROR;
 use crate::kernel::float64::REFEREE_ERROR;
 use crate::kernel::panel::RowMeta;
 

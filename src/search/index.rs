@@ -14,12 +14,9 @@ use super::panels::grouping::Grouping;
 use super::scaling::Scaling;
 use super::tiles::centers::TileCenters;
 use super::value_range::ValueRange;
-use crate::base::alloc::get_or_make;
-use crate::base::error::{Error, Result};
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::data::stats::Stats;
-use crate::exec::executor::Executor;
+use crate::base::{Error, Result, get_or_make};
+use crate::data::{Centers, Rows, Stats};
+use crate::exec::Executor;
 use crate::metric::Metric;
 
 /// It does not own the centres, so every call must be given the same ones, and the same processor back end.

@@ -18,17 +18,38 @@
 //! So if one centre's upper bound is below another's lower bound, the referee agrees, and sees no tie. An
 //! upper bound may be infinite. A lower bound may be negative, but is never plus infinity.
 
-pub(crate) mod budget;
-pub(crate) mod choose;
+mod budget;
+mod choose;
 pub(crate) mod codec;
-pub(crate) mod context;
-pub(crate) mod encoded_rows;
+mod context;
+mod encoded_rows;
 pub(crate) mod error_bounds;
-pub(crate) mod index;
-pub(crate) mod panels;
-pub(crate) mod scaling;
+mod index;
+mod panels;
+mod scaling;
 pub(crate) mod settle;
 pub(crate) mod sink;
-pub(crate) mod tiles;
+mod tiles;
 mod trial;
 mod value_range;
+
+pub(crate) use self::budget::{MIN_BUDGET, default_budget, encoded_share};
+pub(crate) use self::choose::{CodecChooser, MAX_UNFILTERED_VALUES, MIN_TRIAL_ROWS, Use};
+pub(crate) use self::codec::Encoding;
+pub(crate) use self::context::SearchContext;
+pub(crate) use self::encoded_rows::{EncodeScratch, EncodedRows, EncodedRowsCache};
+pub(crate) use self::index::{Index, Search, SlotOrder};
+pub(crate) use self::panels::block::PanelBlock;
+pub(crate) use self::panels::centers::{NO_CENTER, Panels};
+pub(crate) use self::panels::grouping::Grouping;
+pub(crate) use self::panels::pairs::{OwnBounds, PairCenters, ScoredPairs};
+pub(crate) use self::panels::scan::{BATCH_ROWS, PanelScan};
+pub(crate) use self::scaling::Scaling;
+pub(crate) use self::sink::gains::{BlockState, GAIN_ERROR, Gain, GainScratch, RoundedWeights, ZERO_WEIGHT};
+pub(crate) use self::sink::nearest::{Assignment, SearchScratch};
+pub(crate) use self::sink::priced::{CENTERS_PER_VISIT, PricedScratch, PricedTile, ROUNDING};
+pub(crate) use self::sink::shortlist::Shortlist;
+pub(crate) use self::sink::tile_search::{TileSearch, Wanted};
+pub(crate) use self::sink::top_m::{Ranked, TopMScratch};
+pub(crate) use self::tiles::centers::TileCenters;
+pub(crate) use self::tiles::scan::{BATCH_SCORES, TileScan, Tiles, prefetch_distance};

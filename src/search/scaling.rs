@@ -11,13 +11,9 @@ use fearless_simd::{f32x16, prelude::*};
 use super::error_bounds::{
     CAST_ERROR, COST_SLACK, ErrorBound, MAX_RELATIVE_ERROR, RATIO_TERM_ERROR, relative_error, underflow_error,
 };
-use crate::base::alloc::{collect, reserve, zeros};
-use crate::base::error::Result;
-use crate::base::float::{magnitude_bits, power_of_two};
-use crate::base::limits::MAX_FEATURES;
-use crate::data::rows::{RowSet, Rows};
-use crate::data::stats::Stats;
-use crate::exec::executor::Executor;
+use crate::base::{MAX_FEATURES, Result, collect, magnitude_bits, power_of_two, reserve, zeros};
+use crate::data::{RowSet, Rows, Stats};
+use crate::exec::Executor;
 use crate::kernel::float64::padded;
 use crate::metric::Metric;
 

@@ -4,10 +4,8 @@
 use super::panels::centers::Panels;
 use super::sink::shortlist::Candidate;
 use super::tiles::centers::TileCenters;
-use crate::base::alloc::push;
-use crate::base::error::Result;
-use crate::base::float::ROUND_DOWN;
-use crate::exact::referee::Referee;
+use crate::base::{ROUND_DOWN, Result, push};
+use crate::exact::Referee;
 use crate::kernel::tile::Line;
 
 /// The referee computes the costs of all centres at once about this many times as fast as one by one.

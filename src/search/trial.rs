@@ -8,12 +8,10 @@ use super::encoded_rows::EncodedRows;
 use super::index::Index;
 use super::sink::nearest::SearchScratch;
 use super::sink::top_m::{Ranked, TopMScratch};
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::exact::referee::Referee;
-use crate::exec::executor::Executor;
+use crate::base::{Result, WorkCounts};
+use crate::data::{Centers, Rows};
+use crate::exact::Referee;
+use crate::exec::Executor;
 
 pub(super) const TRIAL_ROWS: usize = 64;
 

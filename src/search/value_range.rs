@@ -3,15 +3,11 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use crate::base::error::Result;
-use crate::base::float::Values;
-use crate::data::point_buffer::rows_per_buffer;
-use crate::data::rows::{RowSet, Rows};
-use crate::data::stats::Stats;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Result, Values};
+use crate::data::{RowSet, Rows, Stats, rows_per_buffer};
+use crate::exec::{Executor, blocks};
 use crate::kernel::vectorized;
-use crate::metric::distance::Distance;
-use crate::metric::{Metric, with_distance};
+use crate::metric::{Distance, Metric, with_distance};
 
 /// The values that are finite, for which the error bounds hold, and that cannot make a cost overflow.
 pub(super) struct ValueRange {

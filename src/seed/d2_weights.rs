@@ -6,12 +6,9 @@
 
 use num_bigint::BigInt;
 
-use crate::base::alloc::{Buffer, zeros};
-use crate::base::error::{Error, Result};
-use crate::base::exact_sum::ExactSum;
-use crate::base::float::{ROUNDOFF_64, split_float};
-use crate::data::rows::Rows;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Buffer, Error, ExactSum, ROUNDOFF_64, Result, split_float, zeros};
+use crate::data::Rows;
+use crate::exec::{Executor, blocks};
 
 /// The weights are summed in chunks of this many rows, so that a draw scans the chunks' sums and then one
 /// chunk.

@@ -1,11 +1,19 @@
 //! The starts that need no passes of Lloyd's method: random rows, k-means++, the optimum for one feature, and
 //! the part of k-means|| that reads the rows. The starts that run fits of their own are in `driver`.
 
-pub(crate) mod d2_weights;
+mod d2_weights;
 pub(crate) mod init;
-pub(crate) mod optimal;
-pub(crate) mod oversample;
-pub(crate) mod plus_plus;
-pub(crate) mod random;
-pub(crate) mod sample;
-pub(crate) mod seeder;
+mod optimal;
+mod oversample;
+mod plus_plus;
+mod random;
+mod sample;
+mod seeder;
+
+pub(crate) use self::init::Init;
+pub(crate) use self::optimal::optimal_centers;
+pub(crate) use self::oversample::{CandidateRounds, NearestCandidates};
+pub(crate) use self::plus_plus::Seeded;
+pub(crate) use self::random::draw_distinct;
+pub(crate) use self::sample::{Chooser, choose, sample_rows};
+pub(crate) use self::seeder::Seeder;

@@ -6,15 +6,11 @@ use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
 use super::seeder::Seeder;
-use crate::base::alloc::{Buffer, zeros};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::copied::CopiedRows;
-use crate::data::ranked::RankedRows;
-use crate::data::rows::{RowSet, Rows};
-use crate::exact::costs::{Labels, cost_block_size, for_each_cost_block};
-use crate::exec::executor::{Executor, blocks};
-use crate::search::index::{Index, SlotOrder};
+use crate::base::{Buffer, Result, zeros};
+use crate::data::{Centers, CopiedRows, RankedRows, RowSet, Rows};
+use crate::exact::{Labels, cost_block_size, for_each_cost_block};
+use crate::exec::{Executor, blocks};
+use crate::search::{Index, SlotOrder};
 
 /// The rows drawn so far.
 #[derive(Default, Serialize, Deserialize)]

@@ -25,23 +25,19 @@ use num_bigint::BigInt;
 
 use super::d2_weights::{CHUNK, D2Weights, rounded_sum};
 use super::seeder::Seeder;
-use crate::base::alloc::{Buffer, collect, filled, push, reserve};
-use crate::base::error::{Result, require};
-use crate::base::exact_sum::{ExactSum, round_units};
-use crate::base::float::ROUNDOFF_64;
-use crate::base::history::WorkCounts;
-use crate::data::centers::Centers;
-use crate::data::rows::RowSet;
-use crate::exact::costs::CostEvaluator;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::blocks;
+use crate::base::{
+    Buffer, ExactSum, ROUNDOFF_64, Result, WorkCounts, collect, filled, push, require, reserve, round_units,
+};
+use crate::data::{Centers, RowSet};
+use crate::exact::CostEvaluator;
+use crate::exec::{Callbacks, blocks};
 use crate::kernel::scan::IndexList;
 use crate::kernel::tile::TILE;
 use crate::kernel::{Cpu, vectorized};
-use crate::search::choose::Use;
-use crate::search::context::SearchContext;
-use crate::search::index::{Index, SlotOrder};
-use crate::search::sink::gains::{BlockState, GAIN_ERROR, Gain, GainScratch, RoundedWeights, ZERO_WEIGHT};
+use crate::search::{
+    BlockState, GAIN_ERROR, Gain, GainScratch, Index, RoundedWeights, SearchContext, SlotOrder, Use,
+    ZERO_WEIGHT,
+};
 
 /// If two gains differ by less than this share of the total D² weight, the totals that they leave may round
 /// to the same float, and so tie. That rounding needs `2 ROUNDOFF_64`, the rounding of the weights another

@@ -1,11 +1,9 @@
 //! The start of distinct rows that are drawn at random.
 
 use super::d2_weights::D2Weights;
-use crate::base::alloc::reserve;
-use crate::base::error::Result;
-use crate::base::random::Random;
-use crate::data::rows::Rows;
-use crate::exec::executor::Executor;
+use crate::base::{Random, Result, reserve};
+use crate::data::Rows;
+use crate::exec::Executor;
 
 /// Draws `count` rows in proportion to their weights. No row is drawn twice until every row of positive
 /// weight has been.

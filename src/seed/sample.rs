@@ -3,11 +3,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::base::alloc::reserve;
-use crate::base::error::Result;
-use crate::base::random::{Random, uniform_at};
-use crate::data::rows::Rows;
-use crate::exec::executor::Executor;
+use crate::base::{Random, Result, reserve, uniform_at};
+use crate::data::Rows;
+use crate::exec::Executor;
 
 /// Samples `count` of the rows that have a positive weight. If there are no more than `count` of those, it
 /// returns `None` and uses no random number.

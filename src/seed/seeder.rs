@@ -1,14 +1,10 @@
 //! What a start works with: the rows in their given order, and the caches that it shares with the passes
 //! after it.
 
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::exec::executor::Executor;
-use crate::search::choose::{CodecChooser, Use};
-use crate::search::encoded_rows::EncodedRowsCache;
-use crate::search::index::{Index, Search};
-use crate::search::scaling::Scaling;
+use crate::base::Result;
+use crate::data::{Centers, Rows};
+use crate::exec::Executor;
+use crate::search::{CodecChooser, EncodedRowsCache, Index, Scaling, Search, Use};
 
 pub(crate) struct Seeder<'a> {
     pub rows: &'a Rows<'a>,

@@ -1,17 +1,12 @@
 //! What is kept about some rows from one request to the next. Losing it costs time and nothing else.
 
 use super::run::RunState;
-use crate::assign::spatial::sort_in_space;
-use crate::base::error::Result;
-use crate::data::dedup::deduplicate;
-use crate::data::order::Order;
-use crate::data::rows::Rows;
-use crate::exec::executor::Executor;
-use crate::search::choose::CodecChooser;
-use crate::search::encoded_rows::EncodedRowsCache;
-use crate::search::scaling::Scaling;
-use crate::seed::oversample::NearestCandidates;
-use crate::seed::plus_plus::Seeded;
+use crate::assign::sort_in_space;
+use crate::base::Result;
+use crate::data::{Order, Rows, deduplicate};
+use crate::exec::Executor;
+use crate::search::{CodecChooser, EncodedRowsCache, Scaling};
+use crate::seed::{NearestCandidates, Seeded};
 
 #[derive(Default)]
 pub(crate) struct Caches {

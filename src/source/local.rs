@@ -5,22 +5,14 @@ use super::numbering::Numbering;
 use super::protocol::{RandomAccess, Request, Response, Source};
 use super::run::RunState;
 use super::scans::RowScans;
-use crate::assign::algorithm::{Algorithm, AssignOptions};
-use crate::assign::plan::Plan;
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::order::Order;
-use crate::data::rows::Rows;
-use crate::data::stats::Stats;
-use crate::exact::costs::Labels;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
-use crate::search::budget::encoded_share;
-use crate::search::codec::Encoding;
-use crate::search::scaling::Scaling;
-use crate::seed::oversample::NearestCandidates;
-use crate::seed::seeder::Seeder;
-use crate::update::sums::ClusterSums;
+use crate::assign::{Algorithm, AssignOptions, Plan};
+use crate::base::Result;
+use crate::data::{Centers, Order, Rows, Stats};
+use crate::exact::Labels;
+use crate::exec::{Callbacks, Executor};
+use crate::search::{Encoding, Scaling, encoded_share};
+use crate::seed::{NearestCandidates, Seeder};
+use crate::update::ClusterSums;
 
 /// Where the matrix is stored.
 #[derive(Clone, Copy, PartialEq)]

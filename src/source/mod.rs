@@ -2,11 +2,20 @@
 //!
 //! [`protocol`] says what a source can do. The rest of this folder is the source over rows in this process.
 
-pub(crate) mod caches;
-pub(crate) mod local;
-pub(crate) mod numbering;
-pub(crate) mod prepared;
-pub(crate) mod protocol;
-pub(crate) mod run;
-pub(crate) mod scans;
-pub(crate) mod view;
+mod caches;
+mod local;
+mod numbering;
+mod prepared;
+mod protocol;
+mod run;
+mod scans;
+mod view;
+
+pub(crate) use self::local::{LocalSource, Location};
+pub(crate) use self::numbering::{Numbering, Partition};
+pub(crate) use self::prepared::{PreparedData, missing_lengths};
+pub(crate) use self::protocol::{
+    Oversample, RandomAccess, Request, Response, Scan, Source, add_by_cluster, require_random_access,
+};
+pub(crate) use self::scans::RowScans;
+pub(crate) use self::view::{Parent, ViewStats};

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::base::error::Error;
+use crate::base::Error;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Partition {

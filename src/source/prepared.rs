@@ -4,19 +4,12 @@ use std::borrow::Borrow;
 
 use super::caches::Caches;
 use super::local::{LocalSource, Location};
-use crate::assign::algorithm::AssignOptions;
-use crate::base::error::Result;
-use crate::data::checks::check_shape;
-use crate::data::lengths::measure_lengths;
-use crate::data::rows::Rows;
-use crate::data::stats::Stats;
-use crate::exec::executor::Executor;
-use crate::metric::Metric;
-use crate::metric::cosine::Length;
-use crate::search::budget::{default_budget, encoded_share};
-use crate::search::choose::{CodecChooser, Use};
-use crate::search::encoded_rows::EncodedRowsCache;
-use crate::search::scaling::Scaling;
+use crate::assign::AssignOptions;
+use crate::base::Result;
+use crate::data::{Rows, Stats, check_shape, measure_lengths};
+use crate::exec::Executor;
+use crate::metric::{Length, Metric};
+use crate::search::{CodecChooser, EncodedRowsCache, Scaling, Use, default_budget, encoded_share};
 
 /// Fewer rows give too small a sample to guess a scaling from.
 const MIN_GUESSED_ROWS: usize = 1024;

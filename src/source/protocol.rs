@@ -12,23 +12,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::scans::RowScans;
-use crate::assign::algorithm::AssignOptions;
-use crate::base::alloc::zeros;
-use crate::base::error::{Error, Result, require_shape};
-use crate::base::exact_sum::ExactSum;
-use crate::base::history::WorkCounts;
-use crate::data::centers::Centers;
-use crate::data::ranked::RankedRows;
-use crate::data::rows::Rows;
-use crate::data::stats::Stats;
-use crate::exact::costs::Labels;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::{Executor, blocks};
-use crate::seed::oversample::CandidateRounds;
-use crate::update::median::Medians;
-use crate::update::members::Members;
-use crate::update::relocation::Relocations;
-use crate::update::sums::ClusterSums;
+use crate::assign::AssignOptions;
+use crate::base::{Error, ExactSum, Result, WorkCounts, require_shape, zeros};
+use crate::data::{Centers, RankedRows, Rows, Stats};
+use crate::exact::Labels;
+use crate::exec::{Callbacks, Executor, blocks};
+use crate::seed::CandidateRounds;
+use crate::update::{ClusterSums, Medians, Members, Relocations};
 
 /// Rows that answer requests. This is all that Lloyd's method with means, and k-means||, need.
 pub(crate) trait Source {

@@ -4,28 +4,14 @@ use std::sync::Arc;
 
 use super::caches::{Arrangement, Caches, Sorting};
 use super::local::{LocalSource, Location};
-use crate::assign::algorithm::{Algorithm, Assigner};
-use crate::assign::audit::audit;
-use crate::assign::drift::Drift;
-use crate::assign::lloyd::Lloyd;
-use crate::assign::pass::Pass;
-use crate::assign::plan::{Plan, Shape};
-use crate::base::alloc::Buffer;
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
-use crate::data::centers::Centers;
-use crate::data::order::Order;
-use crate::data::rows::RowSet;
-use crate::exec::config::CheckMode;
-use crate::exec::executor::Executor;
+use crate::assign::{Algorithm, Assigner, Drift, Lloyd, Pass, Plan, Shape, audit};
+use crate::base::{Buffer, Result, WorkCounts};
+use crate::data::{Centers, Order, RowSet};
+use crate::exec::{CheckMode, Executor};
 use crate::kernel::float64::FEW_FEATURES;
-use crate::search::budget::default_budget;
-use crate::search::choose::Use;
-use crate::search::index::{Index, SlotOrder};
-use crate::seed::plus_plus::Seeded;
-use crate::update::fixed_point::{FixedPoint, UNLABELLED};
-use crate::update::label_changes::SharedSums;
-use crate::update::sums::ClusterSums;
+use crate::search::{Index, SlotOrder, Use, default_budget};
+use crate::seed::Seeded;
+use crate::update::{ClusterSums, FixedPoint, SharedSums, UNLABELLED};
 
 /// What deduplication takes at its peak for each row, beside eight bytes a feature.
 const DEDUP_BYTES: usize = 32;
@@ -58,9 +44,9 @@ impl LocalSource<'_> {
         self.whole_budget() - self.caches.chooser.working_space(&self.rows, self.exec).unwrap_or(0)
     }
 
-    /// The same within a worker's room.
+    /// The same, but no more than a Dask worker's memory limit leaves.
     pub(crate) fn budget(&self) -> usize {
-        self.asked_budget().min(self.options.room.unwrap_or(usize::MAX))
+        self.asked_budget().min(self.options.worker_limit.unwrap_or(usize::MAX))
     }
 
     fn whole_budget(&self) -> usize {
@@ -109,12 +95,12 @@ impl LocalSource<'_> {
         let asked =
             if self.exec.check == CheckMode::Referee { Algorithm::Lloyd } else { self.options.algorithm };
         let mut plan = Plan::new(asked, shape, choose)?;
-        if let Some(room) = self.options.room.map(|room| room.saturating_sub(dedup_bytes))
-            && plan.bytes() > room
+        if let Some(limit) = self.options.worker_limit.map(|limit| limit.saturating_sub(dedup_bytes))
+            && plan.bytes() > limit
         {
             // Dask would kill the worker, and every algorithm gives the same bits.
             let fitting = if asked == Algorithm::Lloyd { asked } else { Algorithm::Auto };
-            plan = Plan::new(fitting, Shape { budget: room.min(shape.budget), ..shape }, choose)?;
+            plan = Plan::new(fitting, Shape { budget: limit.min(shape.budget), ..shape }, choose)?;
         }
         Ok((plan, plan.assigner(&self.options, self.stats, self.scaling)?))
     }

@@ -6,22 +6,13 @@ use std::iter::{repeat, repeat_with};
 
 use super::numbering::Numbering;
 use super::protocol::{Oversample, Response, Scan, add_by_cluster};
-use crate::base::alloc::{collect, ensure_len, out_of_memory, reserve};
-use crate::base::error::Result;
-use crate::base::exact_sum::ExactSum;
-use crate::base::random::{mix, uniform_at};
-use crate::data::centers::Centers;
-use crate::data::copied::CopiedRows;
-use crate::data::ranked::{RankedRow, RankedRows};
-use crate::data::rows::{RowSet, Rows};
-use crate::data::stats::Stats;
-use crate::exact::costs::{CostBlock, Labels, cost_block_size, for_each_cost_block};
-use crate::exact::referee::CLEAR_GAP;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{ExactSum, Result, collect, ensure_len, mix, out_of_memory, reserve, uniform_at};
+use crate::data::{Centers, CopiedRows, RankedRow, RankedRows, RowSet, Rows, Stats};
+use crate::exact::{CLEAR_GAP, CostBlock, Labels, cost_block_size, for_each_cost_block};
+use crate::exec::{Executor, blocks};
 use crate::metric::Metric;
-use crate::seed::oversample::NearestCandidates;
-use crate::update::fixed_point::FixedPoint;
-use crate::update::sums::ClusterSums;
+use crate::seed::NearestCandidates;
+use crate::update::{ClusterSums, FixedPoint};
 
 const BLOCK: usize = 1 << 14;
 

@@ -3,12 +3,11 @@
 
 use super::local::{LocalSource, Location};
 use super::prepared::PreparedData;
-use crate::assign::algorithm::AssignOptions;
-use crate::base::error::Result;
-use crate::data::rows::Rows;
-use crate::data::stats::Stats;
-use crate::exec::executor::Executor;
-use crate::search::budget::encoded_share;
+use crate::assign::AssignOptions;
+use crate::base::Result;
+use crate::data::{Rows, Stats};
+use crate::exec::Executor;
+use crate::search::encoded_share;
 
 /// What a view takes over from the source that it is a view of. Unlike that source, it can be shared by
 /// threads.

@@ -9,27 +9,22 @@ use ndarray::{Array2, array, s};
 
 use super::oracle::{self, raw_metrics};
 use super::tools::{Compressed, centers_of, config, encoding_named, noise, score_all_by_panels, search_all};
-use crate::base::float::power_of_two;
-use crate::data::centers::Centers;
-use crate::data::matrix::Matrix;
-use crate::data::rows::{RowSet, Rows};
-use crate::exact::referee::Referee;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::power_of_two;
+use crate::data::{Centers, Matrix, RowSet, Rows};
+use crate::exact::Referee;
+use crate::exec::{Executor, blocks};
 use crate::kernel::panel::{RowMeta, index_bits};
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::vectorized;
 use crate::metric::Metric;
-use crate::search::codec::Encoding;
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
 use crate::search::error_bounds::quantization_error;
-use crate::search::index::{Index, SlotOrder};
-use crate::search::scaling::Scaling;
 use crate::search::settle::drop_beaten;
-use crate::search::sink::nearest::SearchScratch;
 use crate::search::sink::shortlist::Candidate;
-use crate::search::tiles::centers::TileCenters;
-use crate::source::prepared::PreparedData;
+use crate::search::{
+    EncodeScratch, EncodedRows, Encoding, Index, Scaling, SearchContext, SearchScratch, SlotOrder,
+    TileCenters,
+};
+use crate::source::PreparedData;
 
 /// Rows and centres.
 fn hard_cases(n_features: usize) -> Vec<(Array2<f64>, Array2<f64>)> {

@@ -14,12 +14,11 @@ use crate::api::kmeans::KMeans;
 use crate::assign::algorithm::Algorithm::{
     Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Yinyang,
 };
-use crate::data::matrix::Matrix;
-use crate::exec::config::{CheckMode, RuntimeConfig};
+use crate::data::Matrix;
+use crate::exec::{CheckMode, RuntimeConfig};
 use crate::kernel::Cpu;
 use crate::metric::Metric;
-use crate::search::codec::Encoding;
-use crate::search::index::{Index, SlotOrder};
+use crate::search::{Encoding, Index, SlotOrder};
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {

@@ -6,12 +6,8 @@ use rand::prelude::*;
 
 use super::oracle::{self, METRICS, raw_metrics};
 use super::tools::{centers_of, config, score_all_by_panels, search_all};
-use crate::data::centers::Centers;
-use crate::data::matrix::Matrix;
-use crate::data::row_reader::RowReader;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::config::RuntimeConfig;
-use crate::exec::executor::Executor;
+use crate::data::{Centers, Matrix, RowReader, RowSet, Rows};
+use crate::exec::{Executor, RuntimeConfig};
 use crate::kernel::float64::{self, Points, padded};
 use crate::kernel::int8::{self, Products, Quad};
 use crate::kernel::int16;
@@ -20,11 +16,8 @@ use crate::kernel::products::products;
 use crate::kernel::scan::{IndexList, lookup, table_len};
 use crate::kernel::tile::{Batch, CenterWords, HEADER, Line, QUANT_STEP, SQUARED_LENGTH, TILE, Visit};
 use crate::kernel::{Cpu, Lookahead, vectorized};
-use crate::search::codec::Encoding;
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::EncodedRows;
-use crate::search::panels::pairs::PairCenters;
-use crate::source::prepared::PreparedData;
+use crate::search::{EncodedRows, Encoding, PairCenters, SearchContext};
+use crate::source::PreparedData;
 
 fn lengths() -> impl Iterator<Item = usize> {
     (1..=70).chain([127, 128, 129, 300])

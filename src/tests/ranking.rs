@@ -4,13 +4,12 @@ use ndarray::{Array2, Axis, concatenate, s};
 
 use super::oracle::{cost, raw_metrics};
 use super::tools::{Compressed, config, noise};
-use crate::data::matrix::Matrix;
-use crate::exec::config::RuntimeConfig;
-use crate::exec::executor::Executor;
+use crate::data::Matrix;
+use crate::exec::{Executor, RuntimeConfig};
 use crate::kernel::Cpu;
 use crate::metric::Metric;
-use crate::query::codebook::Codebook;
-use crate::search::codec::Encoding;
+use crate::query::Codebook;
+use crate::search::Encoding;
 
 fn by_oracle(metric: Metric, rows: &Array2<f64>, centers: &Array2<f64>) -> Vec<Vec<u32>> {
     let ranked = |row: &[f64]| {

@@ -4,20 +4,14 @@ use ndarray::{Array2, ArrayView1, s};
 
 use super::oracle;
 use super::tools::{Compressed, centers_of, config, noise};
-use crate::assign::algorithm::AssignOptions;
-use crate::base::entry::Entry;
-use crate::base::exact_sum::ExactSum;
-use crate::base::float::power_of_two;
-use crate::data::centers::Support;
-use crate::data::matrix::Matrix;
-use crate::data::rows::Rows;
-use crate::exact::mostly_zero;
-use crate::exact::referee::{CenterCost, Referee};
-use crate::exec::executor::Executor;
+use crate::assign::AssignOptions;
+use crate::base::{Entry, ExactSum, power_of_two};
+use crate::data::{Matrix, Rows, Support};
+use crate::exact::{CenterCost, Referee, mostly_zero};
+use crate::exec::Executor;
 use crate::kernel::accurate::CompensatedSum;
 use crate::metric::Metric;
-use crate::source::local::Location;
-use crate::source::prepared::PreparedData;
+use crate::source::{Location, PreparedData};
 
 /// Shows `check` a referee that has taken up each row, in each storage, and the row as the metric sees it.
 fn for_each_row(

@@ -5,13 +5,13 @@ use ndarray::{Array2, s};
 use super::tools::{centers_of, config, fit_matrix, noise, with_source};
 use crate::api::kmeans::KMeans;
 use crate::assign::algorithm::Algorithm::{Auto, Elkan8, Hamerly, Tiles, Yinyang};
-use crate::base::error::Error;
-use crate::base::random::CounterRandom;
-use crate::data::matrix::Matrix;
-use crate::driver::refine::{RefineOptions, refine};
+use crate::base::{CounterRandom, Error};
+use crate::data::Matrix;
+use crate::driver::RefineOptions;
+use crate::driver::refine::refine;
 use crate::metric::Metric;
-use crate::source::protocol::{RandomAccess, Request, Source};
-use crate::update::fixed_point::FixedPoint;
+use crate::source::{RandomAccess, Request, Source};
+use crate::update::FixedPoint;
 
 #[test]
 fn k_comes_from_the_centres_and_the_rows_are_encoded_once() {

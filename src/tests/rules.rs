@@ -7,19 +7,14 @@ use ndarray::{Array2, array};
 use super::tools::{Compressed, Fitted, centers_of, config, fit_matrix, noise, with_source};
 use crate::api::kmeans::KMeans;
 use crate::api::model::Model;
-use crate::base::error::{Error, Result};
-use crate::base::float::power_of_two;
-use crate::base::history::{PassRecord, StopReason};
-use crate::base::random::Random;
-use crate::data::matrix::Matrix;
-use crate::driver::fit::FitOptions;
-use crate::driver::refine::RefineOptions;
+use crate::base::{Error, PassRecord, Random, Result, StopReason, power_of_two};
+use crate::data::Matrix;
 use crate::driver::restarts::best_of_runs;
-use crate::driver::start::{Start, Starts};
-use crate::exec::callbacks::Callbacks;
+use crate::driver::{FitOptions, RefineOptions, Start, Starts};
+use crate::exec::Callbacks;
 use crate::metric::Metric;
-use crate::seed::init::Init;
-use crate::update::rule::Center;
+use crate::seed::Init;
+use crate::update::Center;
 
 fn column(values: &[f64]) -> Array2<f64> {
     Array2::from_shape_vec((values.len(), 1), values.to_vec()).unwrap()

@@ -7,27 +7,18 @@ use rand::{Rng, SeedableRng};
 
 use crate::api::call::Call;
 use crate::api::kmeans::KMeans;
-use crate::base::error::Result;
-use crate::base::float::Values;
-use crate::base::history::StopReason;
-use crate::base::random::CounterRandom;
-use crate::data::centers::Centers;
-use crate::data::matrix::{Csr, Indices, Matrix};
-use crate::driver::fit::Outcome;
-use crate::driver::refine::Refined;
-use crate::exact::referee::Referee;
-use crate::exec::config::{CheckMode, RuntimeConfig};
-use crate::exec::executor::Executor;
+use crate::base::{CounterRandom, Result, StopReason, Values};
+use crate::data::{Centers, Csr, Indices, Matrix};
+use crate::driver::{Outcome, Refined};
+use crate::exact::Referee;
+use crate::exec::{CheckMode, Executor, RuntimeConfig};
 use crate::kernel::Cpu;
 use crate::kernel::panel::Scores;
-use crate::search::codec::Encoding;
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::EncodeScratch;
-use crate::search::index::{Index, SlotOrder};
-use crate::search::panels::block::PanelBlock;
-use crate::search::panels::scan::{BATCH_ROWS, PanelScan};
-use crate::search::sink::nearest::{Assignment, SearchScratch};
-use crate::source::local::LocalSource;
+use crate::search::{
+    Assignment, BATCH_ROWS, EncodeScratch, Encoding, Index, PanelBlock, PanelScan, SearchContext,
+    SearchScratch, SlotOrder,
+};
+use crate::source::LocalSource;
 
 pub fn config() -> RuntimeConfig {
     RuntimeConfig { cpu: Cpu::available().next().unwrap(), check: CheckMode::Off, codec: None }

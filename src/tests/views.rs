@@ -11,25 +11,18 @@ use super::oracle::METRICS;
 use super::tools::{Compressed, config, fit_source, noise, seeded, with_source};
 use crate::api::call::Call;
 use crate::api::kmeans::KMeans;
-use crate::assign::algorithm::Algorithm;
+use crate::assign::Algorithm;
 use crate::assign::algorithm::Algorithm::{Auto, Drake, Elkan8, Hamerly, KdTree, PKMeans, Yinyang};
-use crate::base::error::{Error, Result};
-use crate::data::matrix::Matrix;
-use crate::data::rows::RowSet;
-use crate::data::rows::Rows;
-use crate::data::selection::Selection;
-use crate::data::stats::Stats;
-use crate::distributed::bytes::to_bytes;
+use crate::base::{Error, Result};
+use crate::data::{Matrix, RowSet, Rows, Selection, Stats};
+use crate::distributed::to_bytes;
 use crate::driver::refine::mean_variance;
-use crate::exec::config::{CheckMode, RuntimeConfig};
-use crate::exec::executor::Executor;
+use crate::exec::{CheckMode, Executor, RuntimeConfig};
 use crate::metric::Metric;
-use crate::search::choose::{CodecChooser, Use};
-use crate::search::encoded_rows::{EncodeScratch, EncodedRowsCache};
-use crate::seed::init::Init;
-use crate::source::local::LocalSource;
-use crate::source::view::ViewStats;
-use crate::update::rule::Center;
+use crate::search::{CodecChooser, EncodeScratch, EncodedRowsCache, Use};
+use crate::seed::Init;
+use crate::source::{LocalSource, ViewStats};
+use crate::update::Center;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Storage {

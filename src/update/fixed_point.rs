@@ -18,13 +18,9 @@ use fearless_simd::prelude::*;
 use num_bigint::BigInt;
 use serde::{Deserialize, Serialize};
 
-use crate::base::entry::Entry;
-use crate::base::error::Result;
-use crate::base::exact_sum::round_ratio;
-use crate::base::float::{magnitude_bits, power_of_two, split_float};
-use crate::data::stats::Stats;
-use crate::data::weight_scale::WeightScale;
-use crate::exec::executor::Executor;
+use crate::base::{Entry, Result, magnitude_bits, power_of_two, round_ratio, split_float};
+use crate::data::{Stats, WeightScale};
+use crate::exec::Executor;
 use crate::kernel::digits::{self, DoubleDouble, MAX_DOUBLE_DOUBLE_LIMBS, Transfer};
 use crate::kernel::float64::padded;
 use crate::kernel::scattered::{Point, Scattered};

@@ -5,12 +5,9 @@ use std::sync::{Mutex, MutexGuard};
 
 use super::fixed_point::{FixedPoint, UNLABELLED, records_of_move};
 use super::sums::ClusterSums;
-use crate::base::alloc::{collect, reserve};
-use crate::base::entry::Entry;
-use crate::base::error::Result;
-use crate::data::row_reader::RowReader;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::{Executor, blocks, lock};
+use crate::base::{Entry, Result, collect, reserve};
+use crate::data::{RowReader, RowSet, Rows};
+use crate::exec::{Executor, blocks, lock};
 use crate::kernel::digits::Transfer;
 use crate::kernel::vectorized;
 

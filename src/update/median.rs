@@ -4,11 +4,9 @@
 //! from each time.
 
 use super::members::Members;
-use crate::base::alloc::Buffer;
-use crate::base::error::Result;
-use crate::base::random::mix;
-use crate::data::rows::Rows;
-use crate::exec::executor::Executor;
+use crate::base::{Buffer, Result, mix};
+use crate::data::Rows;
+use crate::exec::Executor;
 
 /// Up to this many columns are copied at once, since they share a cache line in each row.
 const MAX_COLUMNS: usize = 8;

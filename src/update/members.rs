@@ -1,10 +1,8 @@
 //! The list of each cluster's rows, for the code that works cluster by cluster.
 
-use crate::base::alloc::{Buffer, zeros};
-use crate::base::error::Result;
-use crate::data::counting_sort::{count_labels, sort_by_label};
-use crate::data::rows::Rows;
-use crate::exec::executor::Executor;
+use crate::base::{Buffer, Result, zeros};
+use crate::data::{Rows, count_labels, sort_by_label};
+use crate::exec::Executor;
 
 pub(crate) struct Members {
     /// Sorted by cluster, and within a cluster by row.

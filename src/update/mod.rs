@@ -1,10 +1,19 @@
 //! From labels to centres, exactly: cluster sums, means, medians and the relocation of empty clusters.
 
-pub(crate) mod fixed_point;
-pub(crate) mod label_changes;
-pub(crate) mod median;
-pub(crate) mod members;
-pub(crate) mod relocation;
+mod fixed_point;
+mod label_changes;
+mod median;
+mod members;
+mod relocation;
 pub(crate) mod rule;
-pub(crate) mod running_mean;
-pub(crate) mod sums;
+mod running_mean;
+mod sums;
+
+pub(crate) use self::fixed_point::{FixedPoint, UNLABELLED};
+pub(crate) use self::label_changes::{LabelChanges, SharedSums};
+pub(crate) use self::median::Medians;
+pub(crate) use self::members::Members;
+pub(crate) use self::relocation::Relocations;
+pub(crate) use self::rule::{Center, CenterUpdate, UpdateRule, hash_centers};
+pub(crate) use self::running_mean::update_running_means;
+pub(crate) use self::sums::ClusterSums;

@@ -4,11 +4,9 @@
 
 use super::fixed_point::{FixedPoint, records_of_move};
 use super::sums::ClusterSums;
-use crate::base::alloc::{collect, push};
-use crate::base::error::Result;
-use crate::data::ranked::{RankedRow, RankedRows};
-use crate::data::rows::RowSet;
-use crate::exec::executor::Executor;
+use crate::base::{Result, collect, push};
+use crate::data::{RankedRow, RankedRows, RowSet};
+use crate::exec::Executor;
 use crate::kernel::digits::Transfer;
 use crate::kernel::scattered::Point;
 use crate::kernel::vectorized;

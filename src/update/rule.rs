@@ -5,10 +5,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::median::Medians;
 use super::sums::ClusterSums;
-use crate::base::alloc::{collect, filled};
-use crate::base::error::{Result, require_unchanged};
-use crate::data::centers::{Centers, round_to_dtype};
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Result, collect, filled, require_unchanged};
+use crate::data::{Centers, round_to_dtype};
+use crate::exec::{Executor, blocks};
 use crate::kernel::float64;
 use crate::metric::Metric;
 

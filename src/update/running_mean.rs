@@ -9,11 +9,9 @@
 //! These sums are rounded. One thread adds a centre's rows, in the batch's order, so threads change no bit.
 
 use super::members::Members;
-use crate::base::entry::Entry;
-use crate::base::error::{Error, Result};
-use crate::data::centers::{Centers, is_finite, round_to_dtype};
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Entry, Error, Result};
+use crate::data::{Centers, RowSet, Rows, is_finite, round_to_dtype};
+use crate::exec::{Executor, blocks};
 use crate::kernel::float64;
 use crate::kernel::vectorized;
 use crate::metric::Metric;

@@ -4,9 +4,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::fixed_point::FixedPoint;
-use crate::base::alloc::{Buffer, collect};
-use crate::base::error::Result;
-use crate::exec::executor::Executor;
+use crate::base::{Buffer, Result, collect};
+use crate::exec::Executor;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ClusterSums {

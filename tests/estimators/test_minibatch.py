@@ -116,3 +116,11 @@ def test_unused_clusters_are_warned_of(compute_labels):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         model.fit(rare)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_sample_whose_squares_underflow_is_no_fault_of_x():
+    x = np.random.default_rng(0).normal(size=(5000, 2)) * 1e-170
+    x[0] = 1
+    model = MiniBatchKMeans(2, random_state=0, init_size=10, batch_size=16, max_iter=1).fit(x)
+    assert_array_equal(model.labels_, model.predict(x))

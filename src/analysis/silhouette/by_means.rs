@@ -10,25 +10,18 @@ use super::Labelled;
 use super::sparse_points::SparsePoints;
 use crate::analysis::groups::Groups;
 use crate::analysis::sparse_means::{SparseMean, are_mostly_zero, sparse_means};
-use crate::base::alloc::{ensure_len, filled, reserve};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::point_buffer::{PointBuffer, rows_per_buffer};
-use crate::data::rows::RowSet;
-use crate::exact::mostly_zero::is_mostly_zero;
-use crate::exact::referee::Referee;
-use crate::exec::executor::blocks;
+use crate::base::{Result, ensure_len, filled, reserve};
+use crate::data::{Centers, PointBuffer, RowSet, rows_per_buffer};
+use crate::exact::{Referee, is_mostly_zero};
+use crate::exec::blocks;
 use crate::kernel::float64;
 use crate::kernel::scan::IndexList;
 use crate::kernel::vectorized;
-use crate::metric::Metric;
-use crate::metric::cosine::ZERO_ROW_COST;
-use crate::search::choose::{CodecChooser, MAX_UNFILTERED_VALUES, Use};
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::EncodedRows;
-use crate::search::index::{Index, SlotOrder};
-use crate::search::sink::nearest::SearchScratch;
-use crate::source::local::LocalSource;
+use crate::metric::{Metric, ZERO_ROW_COST};
+use crate::search::{
+    CodecChooser, EncodedRows, Index, MAX_UNFILTERED_VALUES, SearchContext, SearchScratch, SlotOrder, Use,
+};
+use crate::source::LocalSource;
 
 /// The most rows whose distances to one mean are computed at once.
 const PART: usize = 128;

@@ -8,11 +8,10 @@ use std::ops::Range;
 
 use super::Labelled;
 use super::pair_tables::{MAX_BLOCK, PairTables};
-use crate::base::alloc::{collect, filled, push};
-use crate::base::error::Result;
-use crate::exec::executor::blocks;
-use crate::source::local::LocalSource;
-use crate::update::members::Members;
+use crate::base::{Result, collect, filled, push};
+use crate::exec::blocks;
+use crate::source::LocalSource;
+use crate::update::Members;
 
 /// What one row has gathered from the groups so far.
 #[derive(Clone)]

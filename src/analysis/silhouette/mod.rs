@@ -17,11 +17,9 @@ mod by_pairs;
 mod pair_tables;
 mod sparse_points;
 
-use crate::base::alloc::zeros;
-use crate::base::error::{Result, require, require_shape};
-use crate::base::float::power_of_two;
+use crate::base::{Result, power_of_two, require, require_shape, zeros};
 use crate::metric::Metric;
-use crate::source::local::LocalSource;
+use crate::source::LocalSource;
 
 /// Writes the silhouette of each row. The rows have no weights, and each of the groups has a row.
 ///

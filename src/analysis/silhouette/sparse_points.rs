@@ -9,12 +9,10 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use super::expanded_square;
-use crate::base::alloc::{collect, ensure_len, push, reserve, zeros};
-use crate::base::entry::Entry;
-use crate::base::error::Result;
-use crate::exec::executor::Poller;
+use crate::base::{Entry, Result, collect, ensure_len, push, reserve, zeros};
+use crate::exec::Poller;
 use crate::kernel::{Cpu, accurate, vectorized};
-use crate::metric::euclidean::sparse_squared;
+use crate::metric::sparse_squared;
 
 const WHOLE_COLUMNS: usize = 8;
 /// Marks a whole column in `spans`, in place of the start. The end is then its position among the whole

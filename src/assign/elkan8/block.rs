@@ -9,18 +9,12 @@ use super::byte_bounds::{BoundScale, FAR, TotalDrift};
 use super::candidates::CandidateList;
 use crate::assign::drift::Drift;
 use crate::assign::pass::ThreadState;
-use crate::base::alloc::{ensure_len, reserve};
-use crate::base::error::Result;
-use crate::base::float::ROUND_UP;
+use crate::base::{ROUND_UP, Result, ensure_len, reserve};
 use crate::kernel::scan::IndexList;
 use crate::kernel::{precondition, vectorized};
-use crate::search::context::SearchContext;
-use crate::search::panels::block::PanelBlock;
-use crate::search::panels::centers::Panels;
-use crate::search::panels::pairs::{PairCenters, ScoredPairs};
-use crate::search::panels::scan::PanelScan;
-use crate::search::sink::nearest::SearchScratch;
-use crate::search::sink::shortlist::Shortlist;
+use crate::search::{
+    PairCenters, PanelBlock, PanelScan, Panels, ScoredPairs, SearchContext, SearchScratch, Shortlist,
+};
 
 pub(super) struct Bounds<'a> {
     pub labels: &'a mut [u32],

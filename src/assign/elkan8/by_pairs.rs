@@ -5,12 +5,9 @@ use fearless_simd::{f32x4, i32x4, prelude::*, u32x4};
 
 use super::block::{BlockSearch, Bounds, Elkan8Pass, Scratch};
 use super::byte_bounds::FAR;
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
+use crate::base::{Result, ensure_len};
 use crate::kernel::{set_bits, vectorized};
-use crate::search::panels::block::PanelBlock;
-use crate::search::panels::centers::NO_CENTER;
-use crate::search::panels::pairs::{OwnBounds, PairCenters, ScoredPairs};
+use crate::search::{NO_CENTER, OwnBounds, PairCenters, PanelBlock, ScoredPairs};
 
 /// The number of candidates that are scored at once, which keeps their rows and lists in the L1 cache.
 const BATCH: usize = 512;

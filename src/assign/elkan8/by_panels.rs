@@ -5,13 +5,10 @@ use fearless_simd::{f32x16, i32x16, prelude::*};
 
 use super::block::{BlockSearch, Bounds, Elkan8Pass};
 use super::byte_bounds::{BoundScale, FAR};
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
+use crate::base::{Result, ensure_len};
 use crate::kernel::panel::{Scores, index_bits};
 use crate::kernel::{precondition, set_bits, vectorized};
-use crate::search::panels::block::PanelBlock;
-use crate::search::panels::centers::NO_CENTER;
-use crate::search::panels::scan::BATCH_ROWS;
+use crate::search::{BATCH_ROWS, NO_CENTER, PanelBlock};
 
 impl BlockSearch<'_, '_> {
     /// Scores all centres for the rows of `full_search`, and gives them new scales and bounds.

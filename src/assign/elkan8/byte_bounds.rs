@@ -17,9 +17,7 @@ use bytemuck::{Pod, Zeroable};
 use fearless_simd::{f32x16, i32x16, prelude::*, u16x16, u32x16};
 
 use crate::assign::drift::Drift;
-use crate::base::alloc::{filled, get_or_make, zeros};
-use crate::base::error::Result;
-use crate::base::float::{ROUNDOFF_32, ROUNDOFF_64, power_of_two};
+use crate::base::{ROUNDOFF_32, ROUNDOFF_64, Result, filled, get_or_make, power_of_two, zeros};
 
 /// The byte of a centre that is never a candidate.
 pub(super) const FAR: u8 = u8::MAX;

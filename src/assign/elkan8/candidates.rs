@@ -6,8 +6,7 @@
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{prelude::*, u8x32};
 
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
+use crate::base::{Result, ensure_len};
 use crate::kernel::precondition;
 
 /// The candidates among 64 centres.

@@ -27,10 +27,8 @@ use self::block::{Bounds, Elkan8Pass};
 use self::byte_bounds::{BoundScale, TotalDrift};
 use super::algorithm::{Assigner, FilterUse, Spec};
 use super::pass::Pass;
-use crate::base::alloc::Buffer;
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
-use crate::search::panels::pairs::PairCenters;
+use crate::base::{Buffer, Result, WorkCounts};
+use crate::search::PairCenters;
 
 pub(super) const SPEC: Spec = Spec {
     filter: FilterUse::Panels,

@@ -14,17 +14,12 @@
 use fearless_simd::Simd;
 use ndarray::{ArrayView2, s};
 
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::data::matrix::Matrix;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::Poller;
+use crate::base::{Result, ensure_len};
+use crate::data::{Centers, Matrix, RowSet, Rows};
+use crate::exec::Poller;
 use crate::kernel::tile::Line;
 use crate::metric::Metric;
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::EncodedRows;
-use crate::search::tiles::centers::TileCenters;
+use crate::search::{EncodedRows, SearchContext, TileCenters};
 
 /// The centres, encoded as tiles as if they were rows, so that the tile kernel can score them against each
 /// other.

@@ -40,13 +40,10 @@ use self::strip::{Bounds, TilesPass};
 use super::algorithm::{Assigner, FilterUse, Setup, Spec};
 use super::pass::Pass;
 use super::plan::Shape;
-use crate::base::alloc::{Buffer, collect};
-use crate::base::error::Result;
-use crate::base::float::ROUND_UP;
-use crate::base::history::WorkCounts;
-use crate::exec::executor::Executor;
+use crate::base::{Buffer, ROUND_UP, Result, WorkCounts, collect};
+use crate::exec::Executor;
 use crate::kernel::tile::{Line, TILE};
-use crate::update::fixed_point::UNLABELLED;
+use crate::update::UNLABELLED;
 
 pub(super) const SPEC: Spec =
     Spec { filter: FilterUse::Tiles, bytes, build: |setup| Ok(Box::new(Tiles::new(setup)?)) };

@@ -1,12 +1,10 @@
 //! Sorts the rows by label, so that the rows of a strip are neighbours and have the same few candidates.
 
 use crate::assign::plan::Shape;
-use crate::base::alloc::zeros;
-use crate::base::error::Result;
-use crate::base::history::WorkCounts;
-use crate::data::counting_sort::{count_labels, sort_by_label};
-use crate::exec::executor::{Executor, blocks};
-use crate::search::budget::encoded_share;
+use crate::base::{Result, WorkCounts, zeros};
+use crate::data::{count_labels, sort_by_label};
+use crate::exec::{Executor, blocks};
+use crate::search::encoded_share;
 
 /// Rows are sorted only within blocks, which keeps each row near its place in memory. A block has about this
 /// many strips for each cluster, so that few strips hold rows of two clusters.

@@ -8,19 +8,15 @@ use fearless_simd::{f32x16, mask32x16, prelude::*};
 
 use super::gaps::{Gaps, KnownGaps};
 use crate::assign::pass::ThreadState;
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::base::float::ROUND_DOWN;
-use crate::data::rows::RowSet;
-use crate::exec::executor::Poller;
+use crate::base::{ROUND_DOWN, Result, ensure_len};
+use crate::data::RowSet;
+use crate::exec::Poller;
 use crate::kernel::scan::IndexList;
 use crate::kernel::tile::{Line, RunningMin, TILE};
 use crate::kernel::vectorized;
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::EncodeScratch;
-use crate::search::sink::tile_search::{TileSearch, Wanted};
-use crate::search::tiles::centers::TileCenters;
-use crate::search::tiles::scan::{BATCH_SCORES, TileScan, prefetch_distance};
+use crate::search::{
+    BATCH_SCORES, EncodeScratch, SearchContext, TileCenters, TileScan, TileSearch, Wanted, prefetch_distance,
+};
 
 /// About the most tiles in one search, so that their results stay in the L1 cache until the margins are
 /// renewed.

@@ -33,13 +33,9 @@ use self::schedule::Schedule;
 use self::summary::Summary;
 use super::fit::FitOptions;
 use super::refine::Passes;
-use crate::base::alloc::collect;
-use crate::base::error::Result;
-use crate::base::history::{MoveRecord, StopReason};
-use crate::base::random::mix;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
-use crate::source::protocol::{Source, require_random_access};
+use crate::base::{MoveRecord, Result, StopReason, collect, mix};
+use crate::exec::{Callbacks, Executor};
+use crate::source::{Source, require_random_access};
 
 /// Centres whose inertia is at most that of `run`, with the history of `run`. `None` if no search was wanted
 /// or possible.

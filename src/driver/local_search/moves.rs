@@ -4,12 +4,9 @@
 //! cluster that gets it are chosen as in Fritzke, "Breathing k-means" (2020).
 
 use super::summary::{Cluster, Summary};
-use crate::base::alloc::{collect, zeros};
-use crate::base::error::Result;
-use crate::base::random::{index_below, mix, uniform_at};
-use crate::data::centers::Centers;
-use crate::data::rows::RowSet;
-use crate::source::protocol::RandomAccess;
+use crate::base::{Result, collect, index_below, mix, uniform_at, zeros};
+use crate::data::{Centers, RowSet};
+use crate::source::RandomAccess;
 
 pub(super) enum Move {
     /// The `count` centres that are cheapest to remove go to the `count` costliest clusters, which are the

@@ -5,16 +5,13 @@
 
 use std::sync::Arc;
 
-use crate::base::alloc::Buffer;
-use crate::base::error::{Result, require_unchanged};
-use crate::base::history::{PassRecord, StopReason};
-use crate::base::random::CounterRandom;
-use crate::data::centers::{Centers, round_to_dtype};
+use crate::base::{Buffer, CounterRandom, PassRecord, Result, StopReason, require_unchanged};
+use crate::data::{Centers, round_to_dtype};
 use crate::driver::refine::{Passes, RefineOptions, resume_passes};
-use crate::exec::executor::Executor;
+use crate::exec::Executor;
 use crate::kernel::float64;
 use crate::metric::Metric;
-use crate::source::protocol::RandomAccess;
+use crate::source::RandomAccess;
 
 /// The number of passes after a move.
 const PASSES: usize = 4;

@@ -8,7 +8,7 @@
 //! k is.
 
 use super::moves::Move;
-use crate::base::random::{mix, uniform_at};
+use crate::base::{mix, uniform_at};
 
 /// The number of consecutive failures that ends the descent.
 const DESCENT_FAILURES: usize = 10;

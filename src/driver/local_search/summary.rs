@@ -5,15 +5,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::refiner::{Refiner, Solution};
-use crate::base::alloc::{filled, zeros};
-use crate::base::error::Result;
-use crate::base::random::{mix, uniform_at};
-use crate::data::centers::Centers;
-use crate::exact::referee::{CenterCost, Referee};
-use crate::exec::executor::Executor;
+use crate::base::{Result, filled, mix, uniform_at, zeros};
+use crate::data::Centers;
+use crate::exact::{CenterCost, Referee};
+use crate::exec::Executor;
 use crate::metric::Metric;
-use crate::query::codebook::Codebook;
-use crate::update::members::Members;
+use crate::query::Codebook;
+use crate::update::Members;
 
 /// The largest sample that is drawn from one cluster.
 const SAMPLE_SIZE: usize = 32;

@@ -16,13 +16,11 @@ use self::steps::take_steps;
 use self::stream::StreamState;
 use super::refine::check_stop_rules;
 use super::start::{Starts, check_counts, check_seeding};
-use crate::base::alloc::zeros;
-use crate::base::error::{Result, require};
-use crate::data::centers::Centers;
-use crate::exec::callbacks::Callbacks;
-use crate::query::labelling::{Labelling, count_occupied, label_and_score};
-use crate::source::local::LocalSource;
-use crate::source::view::ViewStats;
+use crate::base::{Result, require, zeros};
+use crate::data::Centers;
+use crate::exec::Callbacks;
+use crate::query::{Labelling, count_occupied, label_and_score};
+use crate::source::{LocalSource, ViewStats};
 
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "python", derive(pyo3::FromPyObject))]

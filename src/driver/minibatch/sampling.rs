@@ -1,12 +1,9 @@
 //! Draws the batches and samples of a mini-batch fit, with replacement. Only the ratios of the weights
 //! matter.
 
-use crate::base::alloc::{Buffer, collect, zeros};
-use crate::base::error::Result;
-use crate::base::random::{Random, index_below};
-use crate::data::rows::Rows;
-use crate::data::selection::Selection;
-use crate::exec::executor::Executor;
+use crate::base::{Buffer, Random, Result, collect, index_below, zeros};
+use crate::data::{Rows, Selection};
+use crate::exec::Executor;
 
 /// Draws rows with probability proportional to their weight.
 pub(super) struct BatchSampler {

@@ -3,17 +3,13 @@
 use super::MiniBatchOptions;
 use super::sampling::BatchSampler;
 use super::stream::{Before, StreamState};
-use crate::base::error::Result;
-use crate::base::history::StepRecord;
-use crate::data::centers::Centers;
-use crate::data::rows::RowSet;
+use crate::base::{Result, StepRecord};
+use crate::data::{Centers, RowSet};
 use crate::driver::refine::mean_variance;
-use crate::exec::callbacks::Callbacks;
-use crate::exec::executor::Executor;
+use crate::exec::{Callbacks, Executor};
 use crate::kernel::float64;
 use crate::metric::Metric;
-use crate::source::local::LocalSource;
-use crate::source::protocol::{Request, Source};
+use crate::source::{LocalSource, Request, Source};
 
 /// Returns the number of steps, and the smoothed mean cost of a row.
 pub(super) fn take_steps(

@@ -1,14 +1,11 @@
 //! One step of mini-batch k-means, and the state that it carries to the next. `fit` and `partial_fit` share
 //! both.
 
-use crate::base::alloc::{collect, zeros};
-use crate::base::error::{Error, Result, require_shape};
-use crate::base::float::{PowerOfTwo, magnitude_bits};
-use crate::base::random::Random;
-use crate::data::centers::{Centers, is_finite, round_to_dtype};
-use crate::query::labelling::Labelling;
-use crate::source::local::LocalSource;
-use crate::update::running_mean::update_running_means;
+use crate::base::{Error, PowerOfTwo, Random, Result, collect, magnitude_bits, require_shape, zeros};
+use crate::data::{Centers, is_finite, round_to_dtype};
+use crate::query::Labelling;
+use crate::source::LocalSource;
+use crate::update::update_running_means;
 
 /// Starved centres are reassigned once this many rows per centre have been seen since the last time, and in
 /// every step while some centre has had no row.

@@ -5,11 +5,10 @@
 use fearless_simd::Simd;
 
 use super::{Codec, Layout, PanelCodec};
-use crate::base::error::Result;
+use crate::base::Result;
 use crate::kernel::panel::{self, RowMeta};
 use crate::kernel::{Cpu, vectorized};
-use crate::metric::distance::Distance;
-use crate::metric::{Metric, with_distance};
+use crate::metric::{Distance, Metric, with_distance};
 use crate::search::panels::centers::CenterCode;
 use crate::search::panels::encode::RowJob;
 use crate::search::panels::pairs::PairKernel;

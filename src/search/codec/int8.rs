@@ -8,7 +8,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{Codec, Layout, PanelCodec};
-use crate::base::error::Result;
+use crate::base::Result;
 use crate::kernel::float64::FEW_FEATURES;
 use crate::kernel::int8::{self, MAX_INT8_FEATURES, Products};
 use crate::kernel::pairs::Int8Pairs;

@@ -6,7 +6,7 @@
 
 use super::f32_panels::F32Panels;
 use super::{Codec, Layout, PanelCodec};
-use crate::base::error::Result;
+use crate::base::Result;
 use crate::kernel::{Cpu, panel, vectorized};
 use crate::search::error_bounds::{MAX_RELATIVE_ERROR, expanded_meta, expansion_error};
 use crate::search::panels::centers::CenterCode;

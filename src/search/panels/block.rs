@@ -21,8 +21,7 @@ use fearless_simd::{f32x4, f32x16, prelude::*};
 
 use super::centers::Panels;
 use super::encode::EncodedBlock;
-use crate::base::error::Result;
-use crate::base::float::ROUND_UP;
+use crate::base::{ROUND_UP, Result};
 use crate::kernel::Cpu;
 use crate::kernel::panel::{RowMeta, Scores};
 use crate::metric::Metric;

@@ -1,10 +1,9 @@
 //! Packs the centres into panels, and keeps the error and the length of each.
 
 use super::grouping::Grouping;
-use crate::base::alloc::{Buffer, collect, ensure_len, filled, zeros};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::exec::executor::Executor;
+use crate::base::{Buffer, Result, collect, ensure_len, filled, zeros};
+use crate::data::Centers;
+use crate::exec::Executor;
 use crate::kernel::panel::{PADDING, PanelMeta, index_bits};
 use crate::kernel::vectorized;
 use crate::search::codec::PanelCodec;

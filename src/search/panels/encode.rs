@@ -1,12 +1,8 @@
 //! Reads rows for a panel codec to encode, and holds the result.
 
-use crate::base::alloc::{ensure_len, reserve};
-use crate::base::entry::Entry;
-use crate::base::error::Result;
-use crate::base::float::Values;
-use crate::data::point_buffer::rows_per_buffer;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Entry, Result, Values, ensure_len, reserve};
+use crate::data::{RowSet, Rows, rows_per_buffer};
+use crate::exec::{Executor, blocks};
 use crate::kernel::panel::RowMeta;
 use crate::search::codec::Layout;
 use crate::search::context::SearchContext;

@@ -4,10 +4,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::base::alloc::{collect, push, reserve, zeros};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::exec::executor::Executor;
+use crate::base::{Result, collect, push, reserve, zeros};
+use crate::data::Centers;
+use crate::exec::Executor;
 use crate::kernel::float64;
 use crate::kernel::vectorized;
 use crate::metric::Metric;

@@ -8,8 +8,7 @@ use fearless_simd::{f32x4, prelude::*};
 
 use super::block::PanelBlock;
 use super::centers::Panels;
-use crate::base::alloc::{Buffer, zeros};
-use crate::base::error::Result;
+use crate::base::{Buffer, Result, zeros};
 use crate::kernel::int8::Products;
 use crate::kernel::pairs::{CenterMeta, Pairing, PointTable};
 use crate::kernel::panel::RowMeta;

@@ -3,9 +3,8 @@
 use std::ops::Range;
 
 use super::block::PanelBlock;
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::exec::executor::Poller;
+use crate::base::{Result, ensure_len};
+use crate::exec::Poller;
 use crate::kernel::panel::{PanelMeta, Scores};
 use crate::kernel::precondition;
 use crate::search::codec::score_accurately;

@@ -15,12 +15,11 @@ use std::ops::Range;
 
 use fearless_simd::{f32x16, prelude::*};
 
-use crate::base::alloc::{Buffer, ensure_len};
-use crate::base::error::Result;
-use crate::base::float::{ROUND_DOWN, ROUND_UP, ROUNDOFF_32, ROUNDOFF_64, power_of_two};
-use crate::base::limits::MAX_ROWS;
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{
+    Buffer, MAX_ROWS, ROUND_DOWN, ROUND_UP, ROUNDOFF_32, ROUNDOFF_64, Result, ensure_len, power_of_two,
+};
+use crate::data::{RowSet, Rows};
+use crate::exec::{Executor, blocks};
 use crate::kernel::scan::IndexList;
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::{set_bits, vectorized};

@@ -6,9 +6,8 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::nearest::SearchScratch;
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::exact::referee::Referee;
+use crate::base::{Result, ensure_len};
+use crate::exact::Referee;
 use crate::kernel::vectorized;
 use crate::search::index::Search;
 use crate::search::panels::block::PanelBlock;

@@ -4,13 +4,10 @@ use std::ops::Range;
 
 use super::shortlist::Shortlist;
 use super::tile_search::{TileResult, TileSearch, Wanted};
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::base::float::{ROUND_DOWN, ROUND_UP};
-use crate::base::history::WorkCounts;
-use crate::data::rows::RowSet;
-use crate::exact::referee::Referee;
-use crate::exec::executor::blocks;
+use crate::base::{ROUND_DOWN, ROUND_UP, Result, WorkCounts, ensure_len};
+use crate::data::RowSet;
+use crate::exact::Referee;
+use crate::exec::blocks;
 use crate::kernel::scan::IndexList;
 use crate::kernel::tile::TILE;
 use crate::search::context::SearchContext;

@@ -8,11 +8,9 @@ use std::ops::Range;
 
 use fearless_simd::{f32x16, prelude::*, u32x16};
 
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::base::float::ROUNDOFF_32;
-use crate::data::rows::RowSet;
-use crate::exec::executor::blocks;
+use crate::base::{ROUNDOFF_32, Result, ensure_len};
+use crate::data::RowSet;
+use crate::exec::blocks;
 use crate::kernel::scan::IndexList;
 use crate::kernel::tile::{Line, TILE};
 use crate::kernel::vectorized;

@@ -10,10 +10,9 @@ use std::ops::Range;
 
 use fearless_simd::{f32x16, prelude::*};
 
-use crate::base::alloc::{ensure_len, reserve};
-use crate::base::error::Result;
-use crate::exact::referee::Referee;
-use crate::exec::executor::Poller;
+use crate::base::{Result, ensure_len, reserve};
+use crate::exact::Referee;
+use crate::exec::Poller;
 use crate::kernel::panel::two_lowest;
 use crate::kernel::{set_bits, vectorized};
 use crate::search::panels::block::PanelBlock;

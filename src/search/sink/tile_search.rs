@@ -11,10 +11,9 @@
 use bytemuck::Zeroable;
 use fearless_simd::{f32x16, i32x16, prelude::*, u32x16};
 
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::data::rows::RowSet;
-use crate::exact::referee::Referee;
+use crate::base::{Result, ensure_len};
+use crate::data::RowSet;
+use crate::exact::Referee;
 use crate::kernel::tile::{Line, RunningMin, TILE};
 use crate::kernel::{set_bits, vectorized};
 use crate::search::context::SearchContext;

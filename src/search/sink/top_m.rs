@@ -16,10 +16,8 @@ use std::ops::Range;
 
 use fearless_simd::{f32x16, i32x16, prelude::*};
 
-use crate::base::alloc::{ensure_len, push, reserve};
-use crate::base::error::Result;
-use crate::base::float::ROUND_UP;
-use crate::exact::referee::{CenterCost, Referee};
+use crate::base::{ROUND_UP, Result, ensure_len, push, reserve};
+use crate::exact::{CenterCost, Referee};
 use crate::kernel::panel::{Scores, index_bits};
 use crate::kernel::{set_bits, vectorized};
 use crate::search::choose::{CodecChooser, Use};

@@ -2,10 +2,9 @@
 
 use fearless_simd::{f32x16, prelude::*};
 
-use crate::base::alloc::{Buffer, ensure_len, zeros};
-use crate::base::error::Result;
-use crate::data::centers::Centers;
-use crate::exec::executor::{Executor, Poller};
+use crate::base::{Buffer, Result, ensure_len, zeros};
+use crate::data::Centers;
+use crate::exec::{Executor, Poller};
 use crate::kernel::tile::{self, Batch, CenterWords, Line, QUANT_STEP, SQUARED_LENGTH, Visit};
 use crate::kernel::{Cpu, vectorized};
 use crate::search::codec::TileCodec;

@@ -3,12 +3,9 @@
 
 use bytemuck::cast_slice_mut;
 
-use crate::base::alloc::ensure_len;
-use crate::base::error::Result;
-use crate::base::float::Values;
-use crate::data::point_buffer::rows_per_buffer;
-use crate::data::rows::RowSet;
-use crate::exec::executor::blocks;
+use crate::base::{Result, Values, ensure_len};
+use crate::data::{RowSet, rows_per_buffer};
+use crate::exec::blocks;
 use crate::kernel::tile::{self, Line, TILE};
 use crate::kernel::{Lookahead, vectorized};
 use crate::search::codec::{Layout, TileCodec};

@@ -6,10 +6,9 @@
 
 use super::centers::TileCenters;
 use super::encode::TileEncoder;
-use crate::base::alloc::{ensure_len, push, reserve};
-use crate::base::error::Result;
-use crate::data::rows::RowSet;
-use crate::exec::executor::blocks;
+use crate::base::{Result, ensure_len, push, reserve};
+use crate::data::RowSet;
+use crate::exec::blocks;
 use crate::kernel::scan::IndexList;
 use crate::kernel::tile::{Batch, Line, TILE, Visit};
 use crate::search::context::SearchContext;

@@ -22,11 +22,9 @@ mod sorted;
 use self::penalized::{Partition, best_partition};
 use self::segments::{Point, Segments};
 use self::sorted::distinct_values;
-use crate::base::alloc::{collect, push};
-use crate::base::error::{Error, Result, require, require_unchanged};
-use crate::data::centers::Centers;
-use crate::data::rows::Rows;
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Error, Result, collect, push, require, require_unchanged};
+use crate::data::{Centers, Rows};
+use crate::exec::{Executor, blocks};
 use crate::metric::Metric;
 
 /// The first penalty to try comes from a smaller problem, in which this many neighbouring values are merged

@@ -12,9 +12,8 @@ use std::collections::VecDeque;
 use bytemuck::{Pod, Zeroable};
 
 use super::segments::{Segment, Segments};
-use crate::base::alloc::{Buffer, out_of_memory, zeros};
-use crate::base::error::Result;
-use crate::exec::executor::Executor;
+use crate::base::{Buffer, Result, out_of_memory, zeros};
+use crate::exec::Executor;
 
 pub(super) struct Partition {
     /// Where each segment begins, and where the last ends.

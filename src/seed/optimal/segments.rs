@@ -8,9 +8,8 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::base::alloc::Buffer;
-use crate::base::error::Result;
-use crate::exec::executor::Executor;
+use crate::base::{Buffer, Result};
+use crate::exec::Executor;
 
 /// The points are split into blocks of this size. A segment within one block is summed directly, with no
 /// table.

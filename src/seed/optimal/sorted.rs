@@ -3,10 +3,9 @@
 //! Blocks are sorted on all threads and then merged, since one long sort could not be interrupted.
 
 use super::segments::Point;
-use crate::base::alloc::{collect, reserve};
-use crate::base::error::{Result, require_unchanged};
-use crate::data::rows::{RowSet, Rows};
-use crate::exec::executor::{Executor, blocks};
+use crate::base::{Result, collect, require_unchanged, reserve};
+use crate::data::{RowSet, Rows};
+use crate::exec::{Executor, blocks};
 
 const BLOCK: usize = 1 << 18;
 
