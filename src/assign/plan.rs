@@ -22,7 +22,8 @@ pub(crate) struct Shape {
     pub tile_encoding: Encoding,
     pub panel_encoding: Encoding,
     pub scattered_encoding: Encoding,
-    /// The time of a search by panels over that by tiles. It is infinite if it was not measured.
+    /// The time of a search by panels over that by tiles. It is infinite if it was not measured, and zero if
+    /// a codec for panels is pinned.
     pub panel_time: f64,
     /// Whether bounds for single rows have been seen to skip little.
     pub row_bounds_failed: bool,
@@ -56,6 +57,7 @@ impl Shape {
         // `tiles` needs most rows cached, since the others cannot be sorted and are encoded again in each
         // pass. And with thousands of centres, the scores of one tile overflow the processor's caches.
         let tiles_pay = self.tile_encoding.is_tiled()
+            && self.panel_time > 0.0
             && n_clusters < 4096
             && (n_clusters < 48
                 || n_features <= 16

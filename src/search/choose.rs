@@ -215,7 +215,7 @@ impl CodecChooser {
     }
 
     /// The time of a search of `n_clusters` centres by panels, over that by tiles. It is infinite if it was
-    /// not measured.
+    /// not measured, and zero if a codec for panels is pinned.
     pub fn panel_time(&self, n_clusters: usize, rows: &Rows, exec: &Executor) -> f64 {
         match self.timed {
             _ if exec.codec.is_some() && exec.codec == Some(self.choose(Use::Panels, rows, exec).name) => 0.0,
