@@ -8,8 +8,8 @@
 //! ```
 //!
 //! The bounds come from a `Shortlist`, so they are on distances from the encoded row, and `upper` is the
-//! row's cutoff. With `e` for the row's encoding error, `lower <= d(i, j) + e` and `upper >= d(i, a) + e`. In
-//! their difference `e` cancels.
+//! row's cutoff. With `err` for the row's encoding error, a cutoff is an upper bound plus `2 err`. So
+//! `lower <= d(i, j) + err` and `upper >= d(i, a) + err`, and in their difference `err` cancels.
 //!
 //! A pass adds `move[a]` to `upper`, and takes the group's largest move from `lower`.
 //!

@@ -230,8 +230,8 @@ impl<'a> RowCosts<'a> {
         self.cost(center).map(|cost| self.to_int_cost(cost))
     }
 
-    /// Whether centres that tie with integer costs provably tie with exact costs too. They do if the
-    /// truncation took nothing from any of the costs, or the same from all.
+    /// Whether centres whose truncated costs are tied are provably tied in their exact costs too. They do if
+    /// the truncation took nothing from any of the costs, or the same from all.
     pub fn tie_is_exact(&self, choices: &[CenterCost]) -> bool {
         // A product of zero from two positive factors has underflowed.
         let is_whole = |choice: &CenterCost| match self.weigh(choice.cost) {

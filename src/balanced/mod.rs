@@ -7,8 +7,8 @@
 //!
 //! # The problem
 //!
-//! Let `cost(i, j)` be row `i`'s weight times the referee's cost for centre `j`. (docs/contract.md calls it
-//! the charge.)
+//! Let `cost(i, j)` be row `i`'s weight times the referee's cost for centre `j`. In this folder *cost* means
+//! that product, unless a comment says "the referee's cost". docs/contract.md calls it the charge.
 //!
 //! ```text
 //! minimise the sum over i of cost(i, label[i]),    subject to min[j] <= size[j] <= max[j] for each cluster j
@@ -41,9 +41,9 @@
 //! 3. If the sizes are far from the limits, solve the same problem on a quarter of the rows, recursively,
 //!    take its prices, and label again: [`multiscale`], [`coarsen`].
 //! 4. Use successive shortest paths to remove the remaining imbalance. Each augmenting path moves a chain of
-//!    rows and raises prices, so that condition 1 stays true. The sink's price rises too, and the prices
-//!    above are relative to it, which is how they can be negative: [`rebalance`], [`shortest_paths`]. The
-//!    paths need the cheapest row to move between two clusters, which is found lazily, from lower bounds:
+//!    rows and raises prices, so that condition 1 stays true. The sink has a price too, which can also rise.
+//!    `price[j]` is measured from it, and so can be negative: [`rebalance`], [`shortest_paths`]. The paths
+//!    need the cheapest row to move between two clusters, which is found lazily, from lower bounds:
 //!    [`lazy_edges`], [`edge`], [`batch`].
 //! 5. Of the optimal assignments, pick the one in which each row in turn has the nearest centre that still
 //!    allows an optimal assignment of the later rows. So the result does not depend on the start or on any
@@ -170,8 +170,8 @@ impl<'a> Balancer<'a> {
                 break;
             }
             self.n_too_narrow += 1;
-            // If half of the rows tie with integers of 100 bits or more, a filter with 24 bits will decide
-            // little.
+            // If half of the rows are tied even in 100 bits or more, then float32 scores, which have 24, will
+            // decide little.
             self.filters_help &=
                 self.margins.iter().filter(|&&margin| margin == TIED).count() < search.context.rows.len() / 2;
         }

@@ -215,8 +215,8 @@ fn partition(members: &mut [u32], labels: &mut [u32], exec: &Executor) -> Result
     Ok(counts[0])
 }
 
-/// Numbers the leaves from left to right. A side that is a leaf has the child 0 before, and `-1 - label`
-/// after.
+/// Numbers the leaves from left to right. On entry, `children[side]` is 0 for a leaf. This replaces it with
+/// `-1 - label`.
 fn number_leaves(children: &mut [i32], exec: &Executor) -> Result<()> {
     let mut stack = if children.is_empty() { Vec::new() } else { vec![1, 0] };
     let mut label = 0;

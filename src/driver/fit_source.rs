@@ -78,6 +78,7 @@ impl FitSource for LocalSource<'_> {
     fn label_once(&mut self, passes: Passes, labels: &mut [u32]) -> Result<Refined> {
         let inertia = label_and_score(self, &passes.centers, labels)?;
         let occupied = count_occupied(&self.rows, labels, passes.centers.len(), self.exec)?;
+        // No runs are compared by this result, so its inertia needs no scaling.
         Ok(Refined { passes, inertia, scaled_inertia: inertia, occupied })
     }
 }

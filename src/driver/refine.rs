@@ -1,5 +1,5 @@
-//! Lloyd's method from given centres. Every fit uses this loop, so the rules for empty clusters and for
-//! stopping exist only here.
+//! Lloyd's method from given centres. Every fit but mini-batch uses this loop, and so shares its rules for
+//! empty clusters and for stopping.
 //!
 //! Lloyd, "Least squares quantization in PCM" (1982).
 //!
@@ -13,6 +13,7 @@
 //! ```
 //!
 //! Invariant: `cost(i, label[i]) <= cost(i, j)` for every row `i` and centre `j`, after each assignment.
+//! Under size limits, the labels are instead the cheapest that meet the limits.
 
 use std::collections::HashSet;
 use std::sync::Arc;

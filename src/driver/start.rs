@@ -58,9 +58,10 @@ impl Start {
     }
 }
 
-/// `count` rows drawn by effective weight. Rows repeat only if fewer than `count` are active.
+/// `count` rows drawn by weight, where a zero row under cosine weighs nothing. Rows repeat only if fewer than
+/// `count` are active.
 ///
-/// With random access the draws are NumPy's. Without it they are others, which do not depend on the
+/// With random access the draws match NumPy's. Without it they come from one seed, and do not depend on the
 /// partitioning.
 fn random_rows(
     source: &mut dyn Source,

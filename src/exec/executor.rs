@@ -20,6 +20,7 @@ use crate::kernel::Cpu;
 
 /// Below this much work, waking a helper costs more than it saves.
 const MIN_SHARED_WORK: usize = 1 << 17;
+/// The caller's thread asks whether to stop at most this often, since in Python that takes the GIL.
 const POLL_MILLISECONDS: u64 = 25;
 /// The work between two checkpoints of a [`Poller`]. It takes about a millisecond at most.
 const CHECKPOINT_WORK: usize = 1 << 18;

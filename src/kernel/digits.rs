@@ -38,7 +38,7 @@ pub(crate) fn move_point<S: Simd>(simd: S, point: Point, rounders: &[f64], trans
     let Transfer { weight, copies, .. } = *transfer;
     let from = transfer.from.as_deref_mut().map(|from| from.as_chunks_mut().0);
     let to = transfer.to.as_chunks_mut().0;
-    // The literal arm keeps the rounders in registers.
+    // The first arm fixes the number of limbs, so that the compiler keeps the rounders in registers.
     match (copies, rounders) {
         (1, &[low, middle, high]) => move_digits(simd, point, &[low, middle, high], weight, 1, from, to),
         _ => move_digits(simd, point, rounders, weight, copies, from, to),
@@ -97,8 +97,8 @@ pub(crate) const MAX_DOUBLE_DOUBLE_LIMBS: usize = 8;
 
 /// The error of a [`DoubleDouble`], as a share of its `magnitude`: 2^-98.
 ///
-/// Of its m terms, two to a limb, each leaves at most `ROUNDOFF_64 * magnitude` in `low`. Adding up those
-/// rounds m times, each by at most `ROUNDOFF_64 * m * ROUNDOFF_64 * magnitude`.
+/// There are m terms, two for each limb. Each adds at most `ROUNDOFF_64 * magnitude` to `low`. Summing them
+/// takes m roundings, each of at most `ROUNDOFF_64 * m * ROUNDOFF_64 * magnitude`.
 const SUM_ERROR: f64 = (2 * MAX_DOUBLE_DOUBLE_LIMBS).pow(2) as f64 * ROUNDOFF_64 * ROUNDOFF_64;
 
 /// The error of a quotient, as a share of `magnitude / divisor`: 2^-92.

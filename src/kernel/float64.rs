@@ -134,7 +134,8 @@ pub(crate) fn costs_to(cpu: Cpu, metric: Metric, points: Points, target: &[f64],
     let factor = metric.cost_factor();
     with_distance!(metric, |D| {
         vectorized!(cpu, |simd| match points {
-            // The literal arms let the compiler unroll the commonest shapes.
+            // The first two arms fix the number of features, so that the compiler unrolls the commonest
+            // shapes.
             Points::Transposed { columns, n_features: 2 } =>
                 transposed_costs::<_, D>(simd, columns, &target[..2], factor, costs),
             Points::Transposed { columns, n_features: 3 } =>

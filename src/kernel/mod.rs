@@ -1,5 +1,6 @@
-//! The inner loops, and all `unsafe` code. Each is written once over `fearless_simd`, and compiled for every
-//! *back end*, which is an instruction set such as AVX2. The back end is chosen at run time.
+//! The inner loops, and all `unsafe` code. Most are written once over `fearless_simd`, and compiled for every
+//! *back end*, which is an instruction set such as AVX2. The back end is chosen at run time. The integer
+//! products also have versions for particular processors.
 //!
 //! A generic function that takes a `Simd` token must be `inline(always)`: only code inlined into
 //! [`vectorized!`] is compiled for the back end's instructions.

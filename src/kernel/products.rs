@@ -1,4 +1,5 @@
 //! Dot products in float64 between all pairs of two sets of points, as in a matrix product.
+//! Here a *panel* is eight points, each in one float64 lane.
 //!
 //! No label depends on it, so it uses fused multiply-adds where the back end has them.
 

@@ -25,8 +25,8 @@ use crate::source::{LocalSource, missing_lengths};
 pub(crate) struct Codebook {
     pub centers: Centers,
     pub metric: Metric,
-    /// The search index, with the name of the back end that it was made for. Its origin is in the middle of
-    /// the centres.
+    /// The search index, with the name of the back end (the instruction set) that it was made for. Its origin
+    /// is in the middle of the centres.
     shifted: OnceLock<Box<(&'static str, Index)>>,
     /// The same with the origin at zero. Sparse rows need that to keep their zeros, and `transform` to keep
     /// float32 exact.

@@ -63,8 +63,8 @@ const MIN_TIMED_FEATURES: usize = 64;
 /// searches.
 pub(crate) const MIN_TRIAL_ROWS: usize = 8 * TRIAL_ROWS;
 const MIN_TIMED_ROWS: usize = 64 * TRIAL_ROWS;
-/// A start leaves more close calls than later centres do. So in a fit, a quantised codec fails its trial only
-/// if it costs this many times what it saves.
+/// A run's first centres cause more near ties than its later ones. So in a fit, a quantised codec fails its
+/// trial only if it costs this many times what it saves.
 const START_TOLERANCE: f64 = 2.0;
 /// The cycles that it takes to encode one value again in another codec.
 const CYCLES_TO_REENCODE: f64 = 4.0;
@@ -200,12 +200,15 @@ impl CodecChooser {
     }
 
     /// What a sample of one query's rows says for all queries of a model. No passes follow that could correct
-    /// a wrong choice, so a quantised codec that gives the referee more than one cost a row is timed against
-    /// its successor.
+    /// a wrong choice, so a quantised codec for tiles that gives the referee more than one cost a row is
+    /// timed against its successor.
     pub fn for_queries(rows: &Rows, index: &Index, centers: &Centers, exec: &Executor) -> Result<Self> {
         let (mut chooser, trial) = (Self::default(), &Trial { rows, index, centers, exec, is_query: true });
         let tiles = chooser.choose(Use::Tiles, rows, exec);
-        if tiles.is_quantized && trial.run(tiles, 1)?.0.referee_distances > TRIAL_ROWS as u64 {
+        if tiles.is_quantized
+            && exec.codec.is_none()
+            && trial.run(tiles, 1)?.0.referee_distances > TRIAL_ROWS as u64
+        {
             chooser.records[tiles.0].dropped = true;
             let successor = chooser.choose(Use::Tiles, rows, exec);
             chooser.records[tiles.0].dropped = trial.run(successor, 3)?.1 < trial.run(tiles, 3)?.1;
@@ -256,8 +259,8 @@ impl CodecChooser {
         self.record_work(encoding, work, rows, CYCLES_TO_REENCODE + n_clusters as f64 / 8.0);
     }
 
-    /// The same for one pick of k-means++. Early picks take many rows in any codec, so they are judged
-    /// leniently.
+    /// The same for one pick of k-means++. An early pick becomes the nearest centre of many rows, whatever
+    /// the codec, so early picks are judged leniently.
     pub fn record_pick(&mut self, encoding: Encoding, work: WorkCounts, rows: &Rows, picks_left: usize) {
         self.record_work(encoding, work, rows, CYCLES_TO_REENCODE + picks_left as f64 / 4.0);
     }

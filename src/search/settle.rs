@@ -26,7 +26,7 @@ pub(super) fn squared_margin(a_upper: f64, b_lower: f64, lengths: f64, row_error
 }
 
 /// For a row of panels: drops the candidates from `start` on that the sharper bound rules out against the
-/// best. `lengths` has an upper bound on the length of the centre in each slot.
+/// best. `lengths` has an upper bound on the length of the centre in each [slot](super::panels).
 #[inline]
 pub(crate) fn drop_beaten(lengths: &[f32], row_error: f32, candidates: &mut Vec<Candidate>, start: usize) {
     let Some(&best) = candidates[start..].iter().min_by(|a, b| a.cutoff.total_cmp(&b.cutoff)) else { return };

@@ -78,7 +78,7 @@ class Profile(NamedTuple):
         """The `count` features that most set a cluster apart, in order.
 
         Numbers rank by `|z_score|`. Terms and levels count only if they are more common than overall.
-        Missing values count then too, and also if the cluster has none.
+        A feature for missing values counts if they are more common than overall, or if the cluster has none.
         """
         z_scores = self.z_scores[cluster]
         two_sided = (self.kinds == "numbers") | ((self.kinds == "non_finite") & (self.means[cluster] == 0))

@@ -25,7 +25,7 @@ _SCALARS = (Number, np.generic, str, bytes, type(None))
 
 
 def holds_reals(dtype: np.dtype[Any]) -> bool:
-    """The second test is for ml_dtypes' types, such as bfloat16, which have no `kind` of their own."""
+    """Whether a type holds real numbers. `can_cast` covers types such as bfloat16, which have no `kind`."""
     return dtype.kind in "biuf" or np.can_cast(dtype, np.float64)
 
 
@@ -41,7 +41,7 @@ def missing_cells(cells: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
-    """`name` is the column's name in the error. `None` and pandas' NA pass, since they become NaN."""
+    """Raises an error with the column's `name` if a cell is no number. `None` and NA pass as NaN."""
     missing = type(None), type(getattr(get_pandas(), "NA", None))
     cells = column if column.dtype == object else column[:1]
     kinds = (dict.fromkeys(map(type, cells[rows])) for rows in slices(len(cells), OBJECT_CELLS))
@@ -90,7 +90,7 @@ def _object_slices(items: Any) -> Iterator[slice]:
 
 
 def refuse_masked(values: Any, name: str, *, convert: bool = True) -> None:
-    """With `convert`, this also checks the array that an object's `__array__` returns."""
+    """Raises an error at the first masked value. With `convert`, it also checks what `__array__` returns."""
     if (position := _first_masked(values, convert)) is not None:
         row, column = (*position, 0, 0)[:2]
         raise ValueError(f"Input {name} has a masked value at row {row}, column {column}.")

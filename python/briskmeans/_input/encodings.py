@@ -65,7 +65,7 @@ def _pandas_column(column: Any) -> Any:
 
 
 def _dense(sparse: Any) -> Any:
-    """pandas' `to_dense` would cast a missing fill value to the stored values' type, even to an integer."""
+    """The values of a sparse array. pandas' `to_dense` would cast a missing fill value to an integer."""
     stored, fill = sparse.sp_values, sparse.fill_value
     if len(stored) == len(sparse):
         return stored

@@ -67,7 +67,7 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
 def series_cells(values: Any, *, exact: bool) -> Any:
     """The cells of a series as an array, if they need converting. Anything else is returned as it is.
 
-    Numbers that NumPy has no type for become floats, or with `exact` text.
+    Numbers that NumPy has no type for become floats. If `exact` is true, they become text.
     """
     if isinstance(getattr(values, "dtype", None), np.dtype):
         # These cells are in an array already.

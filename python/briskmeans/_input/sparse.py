@@ -49,7 +49,7 @@ def _csr_like(X: Any, entries: tuple[Any, ...]) -> Any:
 
 
 def _flattened(rows: Iterable[Iterable[Any]], dtype: DTypeLike, count: int) -> NDArray[Any]:
-    """Without `count`, NumPy would grow the array by copying it, and hold the GIL meanwhile."""
+    """All `count` values in one array. Without the count, NumPy would regrow it while holding the GIL."""
     return np.fromiter(chain.from_iterable(row for row in rows), dtype, count)
 
 

@@ -19,7 +19,7 @@ use fearless_simd::{f32x16, i32x16, prelude::*, u16x16, u32x16};
 use crate::assign::drift::Drift;
 use crate::base::{ROUNDOFF_32, ROUNDOFF_64, Result, filled, get_or_make, power_of_two, zeros};
 
-/// The byte of a centre that is never a candidate.
+/// The highest byte. Distant centres are capped at it, and a row's own centre and the padding are set to it.
 pub(super) const FAR: u8 = u8::MAX;
 /// Twice the rounding error, in units, of two float32 products below 256 and two totals of up to
 /// [`MAX_UNITS`].

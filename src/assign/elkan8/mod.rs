@@ -10,8 +10,8 @@
 //! [`BoundScale::lower`] is the distance that a byte proves. The row's own centre has the byte `FAR`.
 //!
 //! The bounds are on distances from the encoded row, and `upper` is the row's cutoff, as in a `Shortlist`.
-//! With `e` for the row's encoding error, `lower <= d(i, j) + e` and `upper >= d(i, a) + e`. In their
-//! difference `e` cancels.
+//! With `err` for the row's encoding error, a cutoff is an upper bound plus `2 err`. So
+//! `lower <= d(i, j) + err` and `upper >= d(i, a) + err`, and in their difference `err` cancels.
 //!
 //! The centres that the invariant does not rule out are a row's candidates. If a row has few, they are scored
 //! one by one ([`by_pairs`]). Otherwise the row is scored against all centres, which renews all its bounds

@@ -10,8 +10,8 @@
 //! margins[s][j] <= d(i, j) - d(i, a)
 //! ```
 //! Like every bound here, a margin has room to spare for the referee's rounding, so a positive one proves the
-//! referee's order. For a centre that is some row's label, it covers only the rows with other labels. If
-//! there are none, it is huge.
+//! referee's order. Centre `j`'s margin ignores the rows whose label is `j`. So if all of a strip's rows have
+//! that label, no row limits the margin.
 //!
 //! A strip also keeps the set of its rows' labels. One pass does this for each strip ([`strip`]):
 //!

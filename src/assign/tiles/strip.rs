@@ -18,8 +18,8 @@ use crate::search::{
     BATCH_SCORES, EncodeScratch, SearchContext, TileCenters, TileScan, TileSearch, Wanted, prefetch_distance,
 };
 
-/// About the most tiles in one search, so that their results stay in the L1 cache until the margins are
-/// renewed.
+/// About the most tiles that one search visits, so that their results stay in the L1 cache until the margins
+/// are renewed.
 const BATCH_VISITS: usize = 32;
 
 /// What all threads share during a pass.

@@ -62,8 +62,9 @@ const NO_FILTER: Codec = Codec {
 pub(crate) struct Codec {
     pub name: &'static str,
     /// Whether it is coarser than float32. On some data such a codec leaves the referee more work than it
-    /// saves, and is then dropped for the next one. A fit judges that after every pass, and a model on its
-    /// first large query.
+    /// saves, and is then dropped for the next one. A fit judges that after every pass. A model judges only
+    /// the codec for tiles, on its first large query. With panels it scores a row again in float32 if too
+    /// many candidates are left.
     pub is_quantized: bool,
     /// Whether it can encode these rows, and its error bound holds under their metric.
     pub supports: fn(&Rows) -> bool,

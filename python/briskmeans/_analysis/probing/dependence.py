@@ -28,7 +28,8 @@ from .hooks import NARROW_COLUMNS, Change
 from .probes import Origin, Probes, Sample
 from .sampling import differing_rows
 
-#: Columns count as unused once shuffles of about this number of rows, 2 to 8 shuffles, have changed nothing.
+#: The sample is shuffled 2 to 8 times, to cover about this many rows in all. If no output changes, the
+#: columns count as unused.
 _ROWS_TO_SHUFFLE = 256
 _MAX_SINGLE_ROWS = 48
 

@@ -103,9 +103,9 @@ class FunctionHook(FeatureHook):
     - it is an input column under a new name, and has the values of some column of X; or
     - it has a new name and new values.
 
-    A probe replays the recorded columns that stand for input columns: all new ones if the function drops no
-    column, and else the renamed ones. An input column then counts as used only if it reaches the model by
-    another path.
+    In a probe, some output columns get their recorded values back, so that a change of the input cannot pass
+    through them. Those are the renamed columns, or all new ones if the function drops no column. An input
+    column then counts as used only if it reaches the model by another path.
     """
 
     def __init__(self, step: Any, pipeline_input: Columns | None) -> None:

@@ -41,7 +41,10 @@ class Origin:
         return np.flatnonzero(self.is_used | ~self.is_tested)
 
     def unusual_rows(self, columns: Positions) -> Positions:
-        """In a narrow table these cover all columns, since one column may decide whether another matters."""
+        """Rows with rare values in these columns.
+
+        In a narrow table they cover all columns, since one column may decide whether another matters.
+        """
         if self.is_narrow:
             return self._all_unusual_rows
         return unusual_rows(self.table, columns, with_codes=len(columns) <= NARROW_COLUMNS)
@@ -129,7 +132,7 @@ class Probes:
         return donors
 
     def _sample(self, rows: Positions) -> Sample:
-        """It falls back to all rows, for a step such as `pandas.get_dummies` that needs every level."""
+        """These rows with their output, or all rows if a step such as `get_dummies` needs every level."""
         for candidate in (rows, np.arange(self.baseline.n_rows)):
             output = self.output(candidate)
             if output is not None and output.shape[1] == self.baseline.table.matrix.shape[1]:
