@@ -419,7 +419,7 @@ fn a_client_and_its_workers() {
             (3, named(Init::Scalable), 1),
             (3, named(Init::Hierarchical), 1),
         ] {
-            // It makes so many requests that the two small shapes must do.
+            // It makes very many requests, so only the two small shapes are tried.
             if matches!(start, StartOption::Init(Init::Hierarchical)) && n_rows > 200 {
                 continue;
             }

@@ -142,9 +142,11 @@ fn by_tiles(
         let outputs = firsts.zip(hits[scored.first * count..].chunks_exact_mut(count));
         vectorized!(context.exec.cpu, |simd| {
             let zero = f32x16::splat(simd, 0.0);
-            for (index, (scores, (first, hits))) in scored.scores.chunks_exact(count).zip(outputs).enumerate()
+            let (batch, sums, all_shares) = (scored.batch, &mut *sums, &weights.shares[..]);
+            for ((&visit, scores), (first, hits)) in
+                batch.visits.iter().zip(scored.scores.chunks_exact(count)).zip(outputs)
             {
-                let bounds = candidates.bounds(simd, scored.tile(index));
+                let bounds = candidates.bounds(simd, batch.tile(visit));
                 let high = f32x16::from_slice(simd, &nearest_upper[first..first + TILE]);
                 let thresholds =
                     high.simd_eq(ZERO_WEIGHT).select(f32x16::splat(simd, f32::MIN), bounds.threshold(high));
@@ -159,7 +161,7 @@ fn by_tiles(
                 let low = context.scaling.lower_from_upper(high).max(0.0);
                 let slack = bounds.power(bounds.upper(thresholds.max(zero))) * ROUND_UP
                     - bounds.power(low) * ROUND_DOWN;
-                let shares = weights.shares.get(first..first + TILE);
+                let shares = all_shares.get(first..first + TILE);
                 let high_weight = shares.map_or(zero + 1.0, |shares| f32x16::from_slice(simd, shares));
                 let low_weight = high_weight.simd_gt(LIGHT).select(high_weight, zero);
                 for ([low_sum, high_sum], scores) in sums.iter_mut().zip(scores) {

@@ -8,7 +8,6 @@ use super::centers::TileCenters;
 use super::encode::TileEncoder;
 use crate::base::{Result, ensure_len, push, reserve};
 use crate::data::RowSet;
-use crate::exec::blocks;
 use crate::kernel::scan::IndexList;
 use crate::kernel::tile::{Batch, Line, TILE, Visit};
 use crate::search::context::SearchContext;
@@ -36,12 +35,16 @@ pub(crate) enum Tiles<'a> {
     OfRows(RowSet<'a>),
 }
 
-/// One thread's scan: list the `candidates`, [`add`](Self::add) the visits, and [`run`](Self::run) them.
+/// One thread's scan: [`reset`](Self::reset) it, list the `candidates`, [`add`](Self::add) the visits, and
+/// [`run`](Self::run) them.
 #[derive(Default)]
 pub(crate) struct TileScan {
     /// The centres of all visits, one visit's after another's.
     pub candidates: IndexList,
     pub visits: Vec<Visit>,
+    /// The numbers of tiles and of candidates, if each tile has one visit with all candidates. For short
+    /// rows, it saves much time to reuse such visits, and to cut them into batches without reading them.
+    uniform: Option<(usize, usize)>,
     /// The tiles of a batch whose rows are not cached, and its visits renumbered to refer to those.
     gathered: Vec<Line>,
     renumbered: Vec<Visit>,
@@ -87,6 +90,7 @@ impl TileScan {
     /// Forgets the visits, and makes room for `n_candidates`. Room that was made earlier is kept.
     pub fn reset(&mut self, n_candidates: usize) -> Result<()> {
         self.visits.clear();
+        self.uniform = None;
         self.candidates.reset(n_candidates)
     }
 
@@ -103,22 +107,48 @@ impl TileScan {
     pub fn visit_all(&mut self, context: &SearchContext, n_rows: usize, max_per_visit: usize) -> Result<()> {
         let distance = prefetch_distance(context.encoded_rows.stride) as u32;
         let (n_tiles, count) = (n_rows.div_ceil(TILE), self.candidates.len());
+        let uniform = (count <= max_per_visit).then_some((n_tiles, count));
+        if uniform.is_some() && uniform == self.uniform {
+            return Ok(());
+        }
+        self.uniform = None;
         self.visits.clear();
         reserve(&mut self.visits, n_tiles * count.div_ceil(max_per_visit))?;
-        let visit = |tile, start: usize, end: usize| Visit {
+        let visit = |tile, start: usize| Visit {
             tile,
             ahead: tile + distance,
             start: start as u32,
-            end: end as u32,
+            end: count.min(start + max_per_visit) as u32,
         };
-        if count <= max_per_visit {
-            self.visits.extend((0..n_tiles as u32).map(|tile| visit(tile, 0, count)));
-            return Ok(());
+        if uniform.is_some() {
+            self.visits.extend((0..n_tiles as u32).map(|tile| visit(tile, 0)));
+        } else {
+            let starts = (0..count).step_by(max_per_visit);
+            self.visits.extend(
+                (0..n_tiles as u32).flat_map(|tile| starts.clone().map(move |start| visit(tile, start))),
+            );
         }
-        for tile in 0..n_tiles as u32 {
-            self.visits.extend(blocks(0..count, max_per_visit).map(|part| visit(tile, part.start, part.end)));
-        }
+        self.uniform = uniform;
         Ok(())
+    }
+
+    /// The numbers of visits and of score lines in the batch that starts at visit `first`. The kernel takes
+    /// visits in pairs, so only the last batch has an odd number.
+    #[inline(always)]
+    fn batch_size(&self, first: usize, max_visits: usize) -> (usize, usize) {
+        if let Some((n_tiles, count)) = self.uniform {
+            let n_visits =
+                BATCH_SCORES.div_ceil(count).next_multiple_of(2).min(max_visits).min(n_tiles - first);
+            return (n_visits, n_visits * count);
+        }
+        let (mut n_visits, mut n_scores) = (0, 0);
+        for visit in self.visits[first..].iter().take(max_visits) {
+            if n_visits % 2 == 0 && n_scores >= BATCH_SCORES {
+                break;
+            }
+            (n_visits, n_scores) = (n_visits + 1, n_scores + visit.span().len());
+        }
+        (n_visits, n_scores)
     }
 
     /// Scores all visits in order, and gives `sink` each batch.
@@ -138,17 +168,10 @@ impl TileScan {
             }
             encoded => encoded,
         };
-        // The kernel takes visits in pairs, so a batch has an even number.
         let max_visits = BATCH_LINES.div_ceil(stride).next_multiple_of(2).min(MAX_BATCH_VISITS);
         let mut first = 0;
         while first < self.visits.len() {
-            let (mut n_visits, mut n_scores) = (0, 0);
-            for visit in self.visits[first..].iter().take(max_visits) {
-                if n_visits % 2 == 0 && n_scores >= BATCH_SCORES {
-                    break;
-                }
-                (n_visits, n_scores) = (n_visits + 1, n_scores + visit.span().len());
-            }
+            let (n_visits, n_scores) = self.batch_size(first, max_visits);
             let visits = &self.visits[first..][..n_visits];
             let candidates = &self.candidates[..];
             let batch = match &tiles {
