@@ -120,15 +120,13 @@ impl CodecChooser {
         let panels = || best(&|encoding| encoding.has_panels() && has_room());
         // For a use that can take either layout. Too few rows get neither, and a pinned codec decides the
         // layout.
-        let either = |prefers_tiles: bool| match tiles() {
-            _ if rows.len() < MIN_FILTERED_ROWS => Encoding::NONE,
-            Encoding::NONE => panels(),
-            tiles
-                if is_pinned(tiles) || (prefers_tiles && (exec.codec.is_none() || !is_pinned(panels()))) =>
-            {
-                tiles
+        let either = |prefers_tiles: bool| {
+            if rows.len() < MIN_FILTERED_ROWS {
+                return Encoding::NONE;
             }
-            _ => panels(),
+            let tiles = tiles();
+            let takes_tiles = is_pinned(tiles) || (prefers_tiles && !self.has_pinned_panels(rows, exec));
+            if takes_tiles && tiles != Encoding::NONE { tiles } else { panels() }
         };
         match usage {
             Use::Tiles => tiles(),
@@ -221,10 +219,14 @@ impl CodecChooser {
     /// not measured, and zero if a codec for panels is pinned.
     pub fn panel_time(&self, n_clusters: usize, rows: &Rows, exec: &Executor) -> f64 {
         match self.timed {
-            _ if exec.codec.is_some() && exec.codec == Some(self.choose(Use::Panels, rows, exec).name) => 0.0,
+            _ if self.has_pinned_panels(rows, exec) => 0.0,
             Some((ratio, timed_clusters)) if timed_clusters == n_clusters => ratio,
             _ => f64::INFINITY,
         }
+    }
+
+    fn has_pinned_panels(&self, rows: &Rows, exec: &Executor) -> bool {
+        exec.codec.is_some_and(|pinned| pinned == self.choose(Use::Panels, rows, exec).name)
     }
 
     fn time_layouts(&mut self, trial: &Trial, min_rows: usize) -> Result<()> {
