@@ -72,6 +72,23 @@ impl Csr<'_> {
         self.starts.get(row).min(end)..end
     }
 
+    /// Visits a row of `values`, which are the matrix's own. Their type and that of the columns are matched
+    /// outside the loop, which is faster.
+    #[inline(always)]
+    fn for_each_in<T: Element>(&self, row: usize, values: &[T], mut visit: impl FnMut(u32, f64)) {
+        let (span, n_features) = (self.span(row), self.shape.1);
+        let values = &values[span.clone()];
+        let visit = |(column, &value): (usize, &T)| {
+            if column < n_features {
+                visit(column as u32, value.into());
+            }
+        };
+        match self.columns {
+            Indices::I32(all) => all[span].iter().map(|&column| column as usize).zip(values).for_each(visit),
+            Indices::I64(all) => all[span].iter().map(|&column| column as usize).zip(values).for_each(visit),
+        }
+    }
+
     #[inline]
     fn value(&self, index: usize) -> f64 {
         match self.values {
@@ -207,11 +224,9 @@ impl<'a> Matrix<'a> {
         by_storage!(
             part,
             |view| (0..).zip(view.row(row)).for_each(|(column, &value)| visit(column, Into::into(value))),
-            |csr| for index in csr.span(row) {
-                let column = csr.columns.get(index);
-                if column < csr.shape.1 {
-                    visit(column as u32, csr.value(index));
-                }
+            |csr| match csr.values {
+                Values::F64(values) => csr.for_each_in(row, values, visit),
+                Values::F32(values) => csr.for_each_in(row, values, visit),
             }
         );
     }

@@ -138,14 +138,14 @@ fn by_tiles(
     scan.candidates.set(0..count)?;
     scan.visit_all(context, block.len(), count)?;
     scan.run(context, candidates, Tiles::OfRows(RowSet::Range(block.clone())), |scored| {
-        let firsts = (block.start + scored.first * TILE..).step_by(TILE);
-        let outputs = firsts.zip(hits[scored.first * count..].chunks_exact_mut(count));
         vectorized!(context.exec.cpu, |simd| {
             let zero = f32x16::splat(simd, 0.0);
             let (batch, sums, all_shares) = (scored.batch, &mut *sums, &weights.shares[..]);
-            for ((&visit, scores), (first, hits)) in
-                batch.visits.iter().zip(scored.scores.chunks_exact(count)).zip(outputs)
-            {
+            let (hits, first_row) = (&mut hits[scored.first * count..], block.start + scored.first * TILE);
+            for (index, &visit) in batch.visits.iter().enumerate() {
+                let (scores, hits) =
+                    (&scored.scores[index * count..][..count], &mut hits[index * count..][..count]);
+                let first = first_row + index * TILE;
                 let bounds = candidates.bounds(simd, batch.tile(visit));
                 let high = f32x16::from_slice(simd, &nearest_upper[first..first + TILE]);
                 let thresholds =
