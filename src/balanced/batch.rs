@@ -202,8 +202,7 @@ impl<'a> MoveBounder<'a> {
     ) -> Result<()> {
         let context = &self.screen.search.context;
         self.filter_distances += (batch.rows.len() * list.len()) as u64;
-        self.scan.candidates.set(list.clone())?;
-        self.scan.visit_all(context, batch.rows.len(), list.len())?;
+        self.scan.visit_all(context, batch.rows.len(), list.clone(), list.len())?;
         self.scan.run(context, centers, Tiles::Encoded(&batch.tiles), |scored| {
             take(scored.first, scored.scores);
             Ok(())

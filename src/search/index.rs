@@ -46,6 +46,12 @@ pub(super) enum Packed {
     Panels(Panels),
 }
 
+impl Packed {
+    fn panels(&self) -> Option<&Panels> {
+        if let Self::Panels(panels) = self { Some(panels) } else { None }
+    }
+}
+
 /// Rows and centres in one encoding. All threads of a search share it, and the [sinks](super::sink) are its
 /// methods.
 #[derive(Clone, Copy)]
@@ -96,11 +102,7 @@ impl Index {
 
     /// The centres in an `encoding`, if that is one for panels.
     pub fn panels(&self, encoding: Encoding, centers: &Centers, exec: &Executor) -> Result<Option<&Panels>> {
-        Ok(if let Packed::Panels(panels) = self.packed(encoding, centers, exec)? {
-            Some(panels)
-        } else {
-            None
-        })
+        self.packed(encoding, centers, exec).map(Packed::panels)
     }
 
     fn packed(&self, encoding: Encoding, centers: &Centers, exec: &Executor) -> Result<&Packed> {
@@ -136,6 +138,6 @@ impl<'a> Search<'a> {
 
     /// The packed centres, if the codec is one for panels.
     pub fn panels(&self) -> Option<&'a Panels> {
-        if let Packed::Panels(panels) = self.packed { Some(panels) } else { None }
+        self.packed.panels()
     }
 }

@@ -52,7 +52,7 @@ impl Parent<'_> {
             ViewStats::Own => {
                 let mut prepared = PreparedData::for_fit(&view, location, &options, None, exec)?;
                 // The parent's range has passed the check. A view whose rows happen to be closer is no user's
-                // error.
+                // error. Any other view keeps exactly the statistics that a copy of its rows would have.
                 if prepared.stats.check_range().is_err() {
                     prepared.stats.accept_any_range();
                 }

@@ -135,8 +135,7 @@ fn by_tiles(
 ) -> Result<()> {
     let count = gains.len();
     let sums = ensure_len(sums, count)?;
-    scan.candidates.set(0..count)?;
-    scan.visit_all(context, block.len(), count)?;
+    scan.visit_all(context, block.len(), 0..count, count)?;
     scan.run(context, candidates, Tiles::OfRows(RowSet::Range(block.clone())), |scored| {
         vectorized!(context.exec.cpu, |simd| {
             let zero = f32x16::splat(simd, 0.0);

@@ -122,8 +122,7 @@ impl Search<'_> {
             RowSet::List(rows)
         };
         let search = &mut scratch.tiles;
-        search.scan.candidates.set(0..centers.len())?;
-        search.scan.visit_all(&self.context, list.len(), centers.len())?;
+        search.scan.visit_all(&self.context, list.len(), 0..centers.len(), centers.len())?;
         search.run(&self.context, centers, referee, rows, Wanted::Bounds)?;
         for (rows, TileResult { labels, upper, lower, .. }) in list.chunks(TILE).zip(&search.results) {
             for (lane, &row) in (0..TILE).zip(rows) {

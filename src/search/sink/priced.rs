@@ -100,8 +100,7 @@ impl Search<'_> {
     ) -> Result<()> {
         let lowest = ensure_len(lowest, results.len())?;
         lowest.fill([Line([f32::MAX; TILE]); 2]);
-        scan.candidates.set(0..prices.len())?;
-        scan.visit_all(&self.context, rows.len(), CENTERS_PER_VISIT)?;
+        scan.visit_all(&self.context, rows.len(), 0..prices.len(), CENTERS_PER_VISIT)?;
         scan.run(&self.context, centers, Tiles::Encoded(self.context.tiles(rows, encode)?), |scored| {
             vectorized!(self.context.exec.cpu, |simd| {
                 for (index, (visit, scores)) in scored.iter().enumerate() {

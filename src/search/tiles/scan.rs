@@ -4,6 +4,8 @@
 //! a call of the codec takes longer than one visit, so a batch has as many visits as the L1 cache has room
 //! for.
 
+use std::ops::Range;
+
 use super::centers::TileCenters;
 use super::encode::TileEncoder;
 use crate::base::{Result, ensure_len, push, reserve};
@@ -102,9 +104,16 @@ impl TileScan {
         push(&mut self.visits, Visit { tile: tile as u32, ahead: ahead as u32, start: start as u32, end })
     }
 
-    /// Replaces the visits by those in which the tiles of `n_rows` rows meet all the listed `candidates`. A
-    /// tile takes several visits if there are more candidates than `max_per_visit`.
-    pub fn visit_all(&mut self, context: &SearchContext, n_rows: usize, max_per_visit: usize) -> Result<()> {
+    /// Replaces the candidates and the visits, so that the tiles of `n_rows` rows meet all of `centers`. A
+    /// tile takes several visits if there are more centres than `max_per_visit`.
+    pub fn visit_all(
+        &mut self,
+        context: &SearchContext,
+        n_rows: usize,
+        centers: Range<usize>,
+        max_per_visit: usize,
+    ) -> Result<()> {
+        self.candidates.set(centers)?;
         let distance = prefetch_distance(context.encoded_rows.stride) as u32;
         let (n_tiles, count) = (n_rows.div_ceil(TILE), self.candidates.len());
         let uniform = (count <= max_per_visit).then_some((n_tiles, count));
