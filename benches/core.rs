@@ -37,7 +37,7 @@ fn kernels(criterion: &mut Criterion) {
 }
 
 fn whole_calls(criterion: &mut Criterion) {
-    use Algorithm::{Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Yinyang};
+    use Algorithm::{Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Verlet, Yinyang};
     for (n_samples, n_features, k) in SHAPES {
         let data = clustered(n_samples, n_features);
         let (data, start) = (data.view(), data.slice(s![..k, ..]));
@@ -45,7 +45,8 @@ fn whole_calls(criterion: &mut Criterion) {
         group.bench_function("seeding", |bencher| bencher.iter(|| KMeans::new(k).seed_rows(data).unwrap()));
         let model = Model::from_centers(start, Metric::Euclidean).unwrap();
         group.bench_function("predict", |bencher| bencher.iter(|| model.predict(data).unwrap()));
-        for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang, Tiles, KdTree] {
+        for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Verlet, Yinyang, Tiles, KdTree]
+        {
             if algorithm != KdTree || n_features <= 4 {
                 let kmeans = KMeans::new(k).start(start).algorithm(algorithm).max_iter(20).tol(0.0);
                 group.bench_function(format!("fit, {algorithm:?}"), |bencher| {

@@ -13,18 +13,28 @@ from briskmeans import KMeans
 from briskmeans._bridge.callbacks import StartRows
 from briskmeans._bridge.data import Data
 from briskmeans._fitting import fit_callbacks
-from briskmeans._native import simd_level
+from briskmeans._native import simd_levels
 
 # Setting the variable turns on the long search: every case of every test, with this many random seeds.
 LONG_SEARCH = bool(os.environ.get("BRISKMEANS_TEST_SEEDS"))
 SEEDS = range(int(os.environ["BRISKMEANS_TEST_SEEDS"]) if LONG_SEARCH else 1)
 
-ALGORITHMS = ["auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "tiles", "kdtree"]
+ALGORITHMS = [
+    "auto",
+    "lloyd",
+    "hamerly",
+    "pkmeans",
+    "elkan",
+    "elkan8",
+    "drake",
+    "yinyang",
+    "verlet",
+    "tiles",
+    "kdtree",
+]
 METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra", "cosine"]
-X86_LEVELS = ["avx512", "avx512bw", "avx2"]
-VECTOR_LEVELS = {"neon": ["neon"], "portable": [], **{X86_LEVELS[i]: X86_LEVELS[i:] for i in range(3)}}
-# This processor's best instruction set, and those below it.
-LEVELS = [*VECTOR_LEVELS[simd_level()], "portable"]
+# The instruction sets that this processor has, best first.
+LEVELS = simd_levels()
 
 
 def blobs(rng, n, d, k=8, spread=4.0):

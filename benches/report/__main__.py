@@ -2,7 +2,7 @@
 
     python -m benches.report [TOPIC or TOPIC.SECTION ...]
 
-With no argument it runs everything, which takes over an hour. Run nothing else meanwhile.
+With no argument it runs everything, which takes several hours. Run nothing else meanwhile.
 """
 
 from __future__ import annotations
@@ -15,7 +15,9 @@ from .tools import publish
 
 TOPICS = [
     "peers",
+    "wide",
     "engine",
+    "cores",
     "cliffs",
     "functions",
     "pipelines",

@@ -17,8 +17,8 @@ import sklearn.cluster
 from scipy.spatial.distance import cdist
 
 from briskmeans import KMeans
-from briskmeans._native import simd_level
-from workloads import FRESH, RACE, SPARSE, WORKLOADS
+from briskmeans._native import simd_levels
+from workloads import FRESH, RACE, SPARSE, WIDE, WORKLOADS
 
 from .tools import ROOT, apart, best_times, clustered, extra_memory, megabytes, noise, ratio, seconds, table
 
@@ -46,9 +46,7 @@ def threads() -> str:
 
 
 def exactness() -> str:
-    x86 = ["avx512", "avx512bw", "avx2", "portable"]
-    levels = x86[x86.index(simd_level()) :] if simd_level() in x86 else [simd_level(), "portable"]
-    workloads = {**RACE, **SPARSE, **FRESH}
+    levels, workloads = simd_levels(), {**RACE, **SPARSE, **FRESH, **WIDE}
     for name, job in workloads.items():
         x = job.data()
         with mock.patch.dict(os.environ, BRISKMEANS_CHECK="referee"):
@@ -109,7 +107,16 @@ def _shape(n_features: int, k: int, make: Any, dtype: Any) -> tuple[float, str]:
     x = make(n_samples, n_features, dtype)
     params = {"n_clusters": k, "init": x[:k], "max_iter": 20 if k < 10_000 else 4, "tol": 0}
     # The others are never the fastest, and some would take minutes here.
-    names = ["auto", "tiles", "lloyd", "hamerly", "yinyang", "elkan8", *["kdtree"] * (n_features <= 4)]
+    names = [
+        "auto",
+        "tiles",
+        "lloyd",
+        "hamerly",
+        "yinyang",
+        "elkan8",
+        "verlet",
+        *["kdtree"] * (n_features <= 4),
+    ]
     models = [KMeans(algorithm=name, **params) for name in names]
     times = best_times(*(partial(model.fit, x) for model in models), rounds=9, patience=0.6, settle=False)
     return times[0] / min(times[1:]), models[0].algorithm_
@@ -177,7 +184,7 @@ def kernels() -> str:
     peak = rates.pop("peak")
     # A multiplication holds four times as many bytes as floats, twice as many 16-bit codes,
     # and half as many doubles.
-    widths = {"int8": 4, "int16_tiles": 2, "referee": 0.5}
+    widths = {"int8": 4, "int8_tiles": 4, "int16_tiles": 2, "referee": 0.5}
     rows = [
         [name, f"{rate:.1f}", f"{rate / peak / widths.get(name.split()[0], 1):.0%}"]
         for name, rate in rates.items()

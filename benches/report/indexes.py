@@ -1,4 +1,4 @@
-"""Training for an index: many clusters, bisecting, product quantisation, and one feature."""
+"""Training for an index: the time to a peer's SSE, bisecting, product quantisation, and one feature."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import sklearn.cluster
 from briskmeans import BisectingKMeans, KMeans, ProductQuantizer, fit_many
 
 from .tools import apart, best_times, ratio, seconds, table
-from .vectors import NAMES, described, marked, vectors
+from .vectors import NAMES, marked, vectors
 
-PASSES = [1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 25, 40]
+PASSES = [0, 1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 25, 40]
 
 
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
@@ -24,22 +24,6 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
 
 def versus(own: float, theirs: float, target: float) -> str:
     return marked(ratio(theirs / own), theirs / own, target)
-
-
-def super_kmeans(x: np.ndarray, k: int) -> np.ndarray:
-    from superkmeans import SuperKMeans
-
-    model = SuperKMeans(k, x.shape[1], hierarchical=True)
-    model.assign_training_points(x, centers := model.train(x))
-    return centers
-
-
-def rabitq(x: np.ndarray, k: int) -> np.ndarray:
-    from rabitqlib import RaBitQKMeans
-
-    # Its training labels the rows.
-    (model := RaBitQKMeans(x.shape[1], k)).train(x)
-    return np.array(model.centroids)
 
 
 def faiss_kmeans(x: np.ndarray, k: int) -> np.ndarray:
@@ -56,8 +40,11 @@ def peer_fit(peer: Callable[[np.ndarray, int], np.ndarray], name: str, k: int) -
     return taken, -KMeans.from_centers(centers).score(x)
 
 
-def time_to(peer: Any, name: str, k: int, target: float, samples: tuple[int | None, ...] = (None,)) -> str:
-    """Our least time to within 0.1% of the peer's SSE, over the sample sizes, each with the fewest passes."""
+def time_to(peer: Any, name: str, k: int, samples: tuple[int | None, ...] = (None,)) -> tuple[str, float]:
+    """Our least time to within 0.1% of the peer's SSE, over the sample sizes, each with the fewest passes.
+
+    Returns the text, and the peer's time over ours, which is 0 if we never get there.
+    """
     (theirs, sse), x, reached = apart(peer_fit, peer, name, k), vectors(name), []
     for max_samples in samples:
         for passes in PASSES:
@@ -68,23 +55,14 @@ def time_to(peer: Any, name: str, k: int, target: float, samples: tuple[int | No
                 )
                 break
     if not reached:
-        return f"*{model.inertia_ / sse - 1:+.1%} at the end*"
+        return f"{model.inertia_ / sse - 1:+.1%} at the end", 0
     own, passes, n_rows, inertia = min(reached)
-    how = f"{passes} pass{'es' * (passes > 1)}" + f" on {n_rows:,}" * (n_rows < len(x))
-    return f"{seconds(own)}, {versus(own, theirs, target)} ({how}, {inertia / sse - 1:+.1%})"
-
-
-def large_k() -> str:
-    rows = [
-        [described(name), k, time_to(super_kmeans, name, k, 2), time_to(rabitq, name, k, 5)]
-        for name in NAMES
-        for k in (2048, 4096)
-    ]
-    return table(["Data", "k", "SuperKMeans, hierarchical", "rabitqlib"], rows)
+    how = f"{passes} pass{'es' * (passes != 1)}" + f" on {n_rows:,}" * (n_rows < len(x))
+    return f"{seconds(own)}, {ratio(theirs / own)} ({how}, {inertia / sse - 1:+.1%})", theirs / own
 
 
 def small_k() -> str:
-    rows = [[name, time_to(faiss_kmeans, name, 64, 2, (256 * 64, 512 * 64, None))] for name in NAMES]
+    rows = [[name, time_to(faiss_kmeans, name, 64, (256 * 64, 512 * 64, None))[0]] for name in NAMES]
     return table(["k = 64", "faiss"], rows)
 
 
@@ -205,4 +183,4 @@ def recall_table() -> str:
     return table(["Data", "briskmeans", "faiss's training", "briskmeans, for as many rows", "Training"], rows)
 
 
-SECTIONS = [large_k, small_k, bisecting, quantizers, one_feature, recall]
+SECTIONS = [small_k, bisecting, quantizers, one_feature, recall]

@@ -38,6 +38,7 @@ def machine() -> str:
         "mlpack",
         "superkmeans",
         "rabitqlib",
+        "pylance",
         "numpy",
         "dask",
         "dask-ml",

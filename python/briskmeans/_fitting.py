@@ -69,12 +69,14 @@ def fit_callbacks(
 
 def report_attributes(report: _native.Report, options: Options, stacklevel: int) -> dict[str, Any]:
     """The fitted attributes that describe Lloyd's passes. It warns of empty clusters and of a cycle."""
-    warn_if_empty(report["occupied"], options.n_clusters, "duplicate points in X", stacklevel + 1)
+    n_iter = len(report["history"]["seconds"])
+    cause = "duplicate points in X" if n_iter else "max_iter=0, since only a pass refills empty clusters"
+    warn_if_empty(report["occupied"], options.n_clusters, cause, stacklevel + 1)
     if report["stop_reason"] == "cycle":
         warnings.warn(cycle_advice(options), ConvergenceWarning, stacklevel=stacklevel + 1)
     return {
         "inertia_": report["inertia"],
-        "n_iter_": len(report["history"]["seconds"]),
+        "n_iter_": n_iter,
         "stop_reason_": report["stop_reason"],
         "history_": report["history"],
     }

@@ -48,7 +48,7 @@ class KMeans(CenterModel):
         The number of runs, each from new initial centres. The first with the lowest inertia is kept.
         "auto" is 10 for "random" or a callable, and otherwise 1.
     max_iter : int
-        The maximum number of passes in a run.
+        The maximum number of passes in a run. 0 keeps the start's centres, and labels the rows once.
     tol : float
         A run stops when the centres' squared shifts add up to at most `tol` times the mean column variance.
     verbose : int
@@ -58,7 +58,8 @@ class KMeans(CenterModel):
     copy_x : bool
         Has no effect: `X` is never written to.
     algorithm : str
-        "auto", "tiles", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang" or "kdtree".
+        "auto", "tiles", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "verlet"
+        or "kdtree".
         It affects time and memory, but never the result. "auto" chooses by the data's shape and by trials.
     metric : "euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra" or "cosine"
         The aliases "l2", "l1" and "cityblock" work too. Cosine gives spherical k-means.

@@ -22,7 +22,7 @@ from ._checks import rows_to_query
 from ._fitting import checked_input, count_runs, warn_if_empty
 from ._input.lazy import loaded_together
 from ._input.names import names_attribute
-from ._parameters import check_estimator_parameters, constraints_of
+from ._parameters import POSITIVE, check_estimator_parameters, constraints_of
 from ._types import Auto, Floats, Init, MatrixLike, Metric, Seed
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class MiniBatchKMeans(CenterModel):
         self.metric = metric
         self.n_threads = n_threads
 
-    _parameter_constraints = constraints_of(__init__)
+    _parameter_constraints = constraints_of(__init__, max_iter=[POSITIVE])
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres from random batches of `X`. It warns if a cluster ends up empty."""

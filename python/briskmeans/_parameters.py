@@ -36,7 +36,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "interval_width": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
     "local_search": [_COUNT],
     "max_features": [POSITIVE],
-    "max_iter": [POSITIVE],
+    "max_iter": [_COUNT],
     "max_memory": [None, _NOT_NEGATIVE],
     "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
     "max_samples": [None, POSITIVE],

@@ -26,7 +26,7 @@ Labels: TypeAlias = NDArray[np.int32]
 Seed: TypeAlias = int | np.integer[Any] | np.random.RandomState | np.random.Generator | None
 
 Algorithm: TypeAlias = Literal[
-    "auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree", "tiles"
+    "auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree", "tiles", "verlet"
 ]
 Auto: TypeAlias = Literal["auto"]
 BisectingStrategy: TypeAlias = Literal["biggest_inertia", "largest_cluster"]

@@ -178,6 +178,8 @@ def work(model: Fitted, ax: Axes | None = None) -> Axes:
     fitted = Steps.of_ours(model).model
     if not hasattr(fitted, "history_"):
         raise ValueError("This model has no history_. Only a fit of KMeans or BalancedKMeans records one.")
+    if not len(fitted.history_["labels_changed"]):
+        raise ValueError("This model made no pass, since its max_iter is 0.")
     # The first pass labels every row.
     history, n_samples = fitted.history_, fitted.history_["labels_changed"][0]
     maxima = {

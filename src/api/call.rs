@@ -45,9 +45,13 @@ impl Call {
         let rows = Rows::new(data, self.metric, weights.as_deref());
         self.with_executor(|exec| {
             let mut prepared = match self.for_fit {
-                Some(fit) => {
-                    PreparedData::for_fit(&rows, Location::Memory, &self.options, fit.max_samples, exec)?
-                }
+                Some(fit) => PreparedData::for_fit(
+                    &rows,
+                    Location::Memory,
+                    &self.options,
+                    fit.clusters_of_passes(),
+                    exec,
+                )?,
                 None => PreparedData::new(&rows, exec)?,
             };
             work(&mut prepared.source(rows, Location::Memory, self.options, exec))

@@ -97,7 +97,8 @@ impl KMeans {
         /// The number of runs, of which the first with the lowest inertia wins.
         n_init(n_init: usize) => options.n_init = n_init;
 
-        /// The maximum number of passes in a run.
+        /// The maximum number of passes in a run. With 0, the fit keeps the start's centres and labels the rows
+        /// once.
         max_iter(max_iter: usize) => options.refine.max_iter = max_iter;
 
         /// A run ends when the squared moves of the centres add up to at most `tol` times the mean

@@ -12,6 +12,7 @@ use super::pass::Pass;
 use super::pkmeans;
 use super::plan::Shape;
 use super::tiles;
+use super::verlet;
 use super::yinyang;
 use crate::base::{Result, WorkCounts, require};
 use crate::data::Stats;
@@ -56,6 +57,9 @@ pub enum Algorithm {
     Elkan8,
     /// Elkan's bound for every centre and strip of 16 or more rows. Suits any dense data.
     Tiles,
+    /// A list of each row's nearest few centres, and a search of only the centres that have moved far. Suits
+    /// many features and many centres.
+    Verlet,
 }
 
 impl Algorithm {
@@ -71,6 +75,7 @@ impl Algorithm {
             Self::KdTree => kdtree::SPEC,
             Self::Elkan8 => elkan8::SPEC,
             Self::Tiles => tiles::SPEC,
+            Self::Verlet => verlet::SPEC,
         }
     }
 }

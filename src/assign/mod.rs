@@ -41,6 +41,7 @@ mod pkmeans;
 mod plan;
 mod spatial;
 mod tiles;
+mod verlet;
 mod yinyang;
 
 pub(crate) use self::algorithm::{Algorithm, AssignOptions, Assigner};

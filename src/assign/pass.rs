@@ -45,8 +45,9 @@ impl Pass<'_> {
         Ok(self.search()?.tiles().expect("the plan gives this algorithm a codec for tiles"))
     }
 
+    /// It is a multiple of 32, as the padding of the labels is.
     pub(super) fn block_size(&self) -> usize {
-        self.context.block_size(self.centers.len())
+        self.context.block_size(self.centers.len()).next_multiple_of(32)
     }
 
     /// Visits each block of `size` rows on some thread, with that block's chunk of the algorithm's state.
@@ -63,14 +64,17 @@ impl Pass<'_> {
             let referee = Referee::new(rows, self.centers, exec);
             (ThreadState { referee, search_scratch, changes, list, rows_visited: 0 }, scratch)
         };
-        let work = rows.read_work().saturating_mul(self.centers.len().div_ceil(8));
+        let work = self.context.work(self.centers.len());
         let tasks = blocks(0..rows.len(), size).zip(chunks);
-        let threads = exec.par_fold(work, tasks, new_thread, |(thread, scratch), (block, chunk)| {
+        let perform = |(thread, scratch): &mut (ThreadState, Scratch),
+                       (block, chunk): (Range<usize>, Chunk)| {
             thread.changes.reserve(block.len())?;
             visit(thread, scratch, block, chunk)?;
             thread.changes.apply(rows, &self.sums, exec)
-        })?;
-        Ok(threads.into_iter().map(|(thread, _)| thread.finish(&self.sums)).sum())
+        };
+        let parts = exec
+            .par_fold_and_finish(work, tasks, new_thread, perform, |(thread, _)| thread.finish(&self.sums))?;
+        Ok(parts.into_iter().sum())
     }
 }
 
@@ -132,10 +136,7 @@ impl ThreadState<'_> {
     }
 
     fn finish(self, sums: &SharedSums) -> WorkCounts {
-        let filter_distances = self.search_scratch.distances();
-        let referee_distances = self.referee.evaluations;
-        let labels_changed = self.changes.changed;
-        self.changes.finish(sums);
-        WorkCounts { rows_visited: self.rows_visited, filter_distances, referee_distances, labels_changed }
+        let (rows_visited, labels_changed) = (self.rows_visited, self.changes.finish(sums));
+        WorkCounts { rows_visited, labels_changed, ..self.search_scratch.work(&self.referee) }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::algorithm::{Algorithm, AssignOptions, Assigner, FilterUse, Setup};
 use super::spatial::MAX_SPATIAL_FEATURES;
+use super::verlet;
 use crate::base::{Error, Result};
 use crate::data::Stats;
 use crate::search::{Encoding, Index, Scaling, SlotOrder, Use, encoded_share};
@@ -25,6 +26,8 @@ pub(crate) struct Shape {
     /// The time of a search by panels over that by tiles. It is infinite if it was not measured, and zero if
     /// a codec for panels is pinned.
     pub panel_time: f64,
+    /// Whether the shape alone shows that panels are faster.
+    pub panels_win: bool,
     /// Whether bounds for single rows have been seen to skip little.
     pub row_bounds_failed: bool,
 }
@@ -55,27 +58,32 @@ impl Shape {
         let search_is_short =
             n_features <= 5 && (8..=32).contains(&n_clusters) && n_features * n_clusters <= 128;
         // `tiles` needs most rows cached, since the others cannot be sorted and are encoded again in each
-        // pass. And with thousands of centres, the scores of one tile overflow the processor's caches.
+        // pass. And if clusters are smaller than strips, a strip has too many candidates.
         let tiles_pay = self.tile_encoding.is_tiled()
             && self.panel_time > 0.0
-            && n_clusters < 4096
+            && (n_clusters < 2048 || n_rows >= 32 * n_clusters)
             && (n_clusters < 48
                 || n_features <= 16
                 || self.encoded_bytes(self.tile_encoding) / 2 <= encoded_share(self.budget));
         // Bounds for single rows skip more pairs than bounds for strips do. That advantage shrinks as
         // clusters grow, since a strip of sorted rows then lies within one cluster. This is the ratio of the
         // pairs that the two score.
-        let row_bounds_cost = (0.7 + (n_rows / n_clusters) as f64 / 640.0).max(0.9);
-        let panels_win = self.panel_time * row_bounds_cost < 1.0;
+        let row_bounds_cost = (0.7 + (n_rows / n_clusters) as f64 / 640.0).clamp(0.9, 1.5);
+        let panels_are_timed_faster = self.panel_time * row_bounds_cost < 1.0;
         let tiles_are_slow = !self.tile_encoding.is_quantized && n_features >= 64;
-        let byte_bounds_pay = (!tiles_pay || ((panels_win || tiles_are_slow) && !self.row_bounds_failed))
+        let byte_bounds_pay = (!tiles_pay
+            || self.panels_win
+            || ((panels_are_timed_faster || tiles_are_slow) && !self.row_bounds_failed))
             && n_clusters > 16
             && self.scattered_encoding.scores_pairs()
             && self.bytes(Algorithm::Elkan8) <= self.bytes_beside(self.panel_encoding);
+        // Lists take as little memory for any k, but skip fewer pairs than a byte for each centre.
+        let lists_pay = self.panels_win && verlet::has_room(self);
         let choices = [
             (boxes_pay, Algorithm::KdTree),
             (search_is_short, Algorithm::Hamerly),
             (byte_bounds_pay, Algorithm::Elkan8),
+            (lists_pay, Algorithm::Verlet),
             (tiles_pay, Algorithm::Tiles),
             (self.scattered_encoding != Encoding::NONE, Algorithm::Yinyang),
             (true, Algorithm::Hamerly),

@@ -219,7 +219,7 @@ impl YinyangPass<'_> {
             }
             shortlist.score_group(scan, encoded, group, unpruned, (bounds.upper, lower), poller)?;
         }
-        shortlist.settle(referee, encoded, list, bounds.upper, |row, winner| {
+        shortlist.settle(referee, encoded, list, bounds.upper, poller, |row, winner| {
             let center = grouping.members[winner.slot as usize];
             bounds.lower[self.group_of[center as usize] as usize * len + row] = winner.rest_of_group;
             changes.relabel(block.start + row, &mut bounds.labels[row], center);

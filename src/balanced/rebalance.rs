@@ -88,9 +88,11 @@ impl Level<'_> {
         mut by_cluster: &'s mut [RowByMargin],
         screen: &Screen,
     ) -> Result<Vec<LazyEdges<'s, I>>> {
-        let rows = (0..self.rows.len()).map(|index| self.rows.get(index));
-        let pairs = rows.map(|row| (labels[row], RowByMargin::new(row, margins[row].max(0.0))));
-        sort_by_label(pairs, collect(sizes.iter().copied())?, by_cluster, self.matrix.exec)?;
+        let rows = &self.rows;
+        let pair = |index| {
+            Some(rows.get(index)).map(|row| (labels[row], RowByMargin::new(row, margins[row].max(0.0))))
+        };
+        sort_by_label(pair, sizes.len(), &mut by_cluster[..rows.len()], self.matrix.exec)?;
         collect(sizes.iter().enumerate().map(|(cluster, &size)| {
             LazyEdges::new(
                 cluster,

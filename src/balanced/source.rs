@@ -148,9 +148,10 @@ impl FitSource for BalancedSource<'_> {
     fn with_sample<R>(
         &mut self,
         count: usize,
+        n_clusters: usize,
         callbacks: &mut dyn Callbacks,
         work: impl FnOnce(&mut dyn FitSource, &mut dyn Callbacks) -> Result<R>,
     ) -> Result<Option<R>> {
-        self.local.with_sample(count, callbacks, work)
+        self.local.with_sample(count, n_clusters, callbacks, work)
     }
 }

@@ -67,6 +67,7 @@ pub struct StepRecord {
 pub(crate) struct WorkCounts {
     pub rows_visited: u64,
     pub filter_distances: u64,
+    pub rescored_distances: u64,
     pub referee_distances: u64,
     pub labels_changed: u64,
 }
@@ -76,6 +77,7 @@ impl std::iter::Sum for WorkCounts {
         parts.fold(Self::default(), |a, b| Self {
             rows_visited: a.rows_visited + b.rows_visited,
             filter_distances: a.filter_distances + b.filter_distances,
+            rescored_distances: a.rescored_distances + b.rescored_distances,
             referee_distances: a.referee_distances + b.referee_distances,
             labels_changed: a.labels_changed + b.labels_changed,
         })

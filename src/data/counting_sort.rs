@@ -1,10 +1,7 @@
 //! The counting sort by label, for all code that needs the rows of each cluster side by side.
-//!
-//! It is two functions, because a caller may already know the cluster sizes, or may need them to allocate the
-//! output.
 
-use crate::base::{Result, zeros};
-use crate::exec::Executor;
+use crate::base::{Result, collect, filled, reserve, zeros};
+use crate::exec::{Executor, blocks};
 
 /// Counts how often each label occurs.
 #[inline]
@@ -18,23 +15,38 @@ pub(crate) fn count_labels(
     Ok(sizes)
 }
 
-/// Writes the values of the `(label, value)` pairs to `sorted`, in order of label. The sort is stable.
+/// Writes the values to the start of `sorted`, in order of label and then of index. `pair` gives the label and
+/// the value for each index that has one. Returns the position at which each label's values end.
 ///
-/// `sizes` must count the pairs of each label. Returns the position in `sorted` at which each label's values
-/// end.
-#[inline]
-pub(crate) fn sort_by_label<T>(
-    pairs: impl Iterator<Item = (u32, T)>,
-    sizes: Vec<usize>,
+/// Each task counts the labels of a block of indices, and later writes their values to its part of each label.
+pub(crate) fn sort_by_label<T: Send>(
+    pair: impl Fn(usize) -> Option<(u32, T)> + Sync,
+    n_clusters: usize,
     sorted: &mut [T],
     exec: &Executor,
 ) -> Result<Vec<usize>> {
-    let mut next = sizes;
-    next.iter_mut().fold(0, |start, size| start + std::mem::replace(size, start));
-    exec.for_each(8, pairs, |(label, value)| {
-        let position = &mut next[label as usize];
-        sorted[*position] = value;
-        *position += 1;
+    let (len, work) = (sorted.len(), 8 * sorted.len());
+    // A block's counts and parts take 24 bytes for each cluster, which is less than a byte for each index.
+    let size = exec.task_size(len, work, len).max(32 * n_clusters);
+    let mut sizes = filled(len.div_ceil(size), Vec::new())?;
+    exec.par_for_each(work, blocks(0..len, size).zip(&mut sizes), |(block, sizes)| {
+        *sizes = count_labels(block.filter_map(&pair).map(|(label, _)| label), n_clusters, exec)?;
+        Ok(())
     })?;
-    Ok(next)
+    let mut ends = zeros(n_clusters)?;
+    let mut parts = collect(sizes.iter().map(|_| Vec::new()))?;
+    parts.iter_mut().try_for_each(|parts| reserve(parts, n_clusters))?;
+    let mut rest = sorted;
+    exec.for_each(8 * sizes.len(), ends.iter_mut().enumerate(), |(label, end)| {
+        for (parts, sizes) in parts.iter_mut().zip(&sizes) {
+            parts.push(rest.split_off_mut(..sizes[label]).expect("the sizes add up").iter_mut());
+        }
+        *end = len - rest.len();
+    })?;
+    exec.par_for_each(work, blocks(0..len, size).zip(parts), |(block, mut parts)| {
+        exec.for_each(8, block.filter_map(&pair), |(label, value)| {
+            _ = parts[label as usize].next().map(|place| *place = value)
+        })
+    })?;
+    Ok(ends)
 }

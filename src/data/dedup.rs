@@ -11,14 +11,21 @@ use hashbrown::hash_table::Entry;
 use super::order::Order;
 use super::point_buffer::rows_per_buffer;
 use super::rows::{RowSet, Rows};
-use crate::base::{Buffer, Result, collect, out_of_memory, reserve};
+use crate::base::{Buffer, Result, collect, filled, out_of_memory, push, reserve, zeros};
 use crate::exec::{Executor, blocks};
 use crate::kernel::Cpu;
 
 /// The size of the sample that decides whether deduplication is tried.
 const SAMPLE: usize = 2048;
-/// Blocks of this many rows are deduplicated in parallel. Their distinct rows are then merged on one thread.
-const BLOCK: usize = 1 << 17;
+/// Blocks of rows are deduplicated in parallel. Their distinct rows are then merged in parallel too, in *shards*
+/// by their hashes.
+const MIN_BLOCK: usize = 1 << 15;
+const MAX_BLOCK: usize = 1 << 17;
+
+/// The most that [`deduplicate`] takes for each row.
+pub(crate) fn dedup_bytes_per_row(n_features: usize) -> usize {
+    32 + 8 * n_features
+}
 
 /// An order with one row for each distinct value, if `rows` have no weights and that at least halves their
 /// number.
@@ -27,41 +34,70 @@ pub(crate) fn deduplicate(rows: &Rows, exec: &Executor) -> Result<Option<Order>>
         return Ok(None);
     }
     let mut position = Buffer::<u32>::zeroed(rows.len())?;
-    let mut parts = collect(blocks(0..rows.len(), BLOCK).map(|_| Distinct::new(rows.n_features())))?;
-    let tasks = blocks(0..rows.len(), BLOCK).zip(position.chunks_mut(BLOCK)).zip(&mut parts);
-    exec.par_for_each(4 * rows.read_work(), tasks, |((range, position), part)| {
+    let (n_features, n_shards) = (rows.n_features(), exec.threads().count);
+    // Equal rows in different blocks are inserted twice, so the blocks are as long as the threads allow.
+    let size = rows.len().div_ceil(n_shards).clamp(MIN_BLOCK, MAX_BLOCK);
+    let mut parts = collect(blocks(0..rows.len(), size).map(|_| (Distinct::new(n_features), Vec::new())))?;
+    let tasks = blocks(0..rows.len(), size).zip(position.chunks_mut(size)).zip(&mut parts);
+    exec.par_for_each(4 * rows.read_work(), tasks, |((range, position), (part, by_shard))| {
         part.reserve(SAMPLE)?;
         part.insert_rows(exec.cpu, rows, range, position)?;
         part.table = HashTable::new();
+        *by_shard = filled(n_shards, Vec::new())?;
+        let mut distinct = (0..).zip(part.values.chunks_exact(n_features));
+        distinct.try_for_each(|(index, values)| push(&mut by_shard[shard_of(values, n_shards)], index))
+    })?;
+    let survivors: usize = parts.iter().map(|(part, _)| part.rows.len()).sum();
+    // The merge holds each survivor's values twice, and about 40 bytes beside them. Each row has its position.
+    if survivors * (16 * n_features + 40) > rows.len() * (dedup_bytes_per_row(n_features) - 4) {
+        return Ok(None);
+    }
+    // Each shard has its distinct rows, and for each block the positions among them of that block's rows.
+    let mut shards = collect((0..n_shards).map(|_| (Distinct::new(n_features), Vec::new())))?;
+    exec.par_for_each(32 * survivors, shards.iter_mut().enumerate(), |(shard, (merged, positions))| {
+        // Reserve everything now, because rehashing a growing table cannot be interrupted.
+        merged.reserve(parts.iter().map(|(_, by_shard)| by_shard[shard].len()).sum())?;
+        exec.try_for_each(size, &parts, |(part, by_shard)| {
+            let insert = |&index: &usize| {
+                merged.insert(
+                    &part.values[index * n_features..][..n_features],
+                    part.rows[index],
+                    part.copies[index],
+                )
+            };
+            push(positions, collect(by_shard[shard].iter().map(insert))?)
+        })
+    })?;
+    let count: usize = shards.iter().map(|(merged, _)| merged.rows.len()).sum();
+    if count > rows.len() / 2 {
+        return Ok(None);
+    }
+    let tasks = position.chunks_mut(size).zip(parts).enumerate();
+    exec.par_for_each(rows.len(), tasks, |(block, (position, (part, by_shard)))| {
+        let (mut renumbering, mut first) = (zeros(part.rows.len())?, 0);
+        for (indices, (merged, positions)) in by_shard.iter().zip(&shards) {
+            indices
+                .iter()
+                .zip(&positions[block])
+                .for_each(|(&index, position)| renumbering[index] = first + position);
+            first += merged.rows.len() as u32;
+        }
+        position.iter_mut().for_each(|position| *position = renumbering[*position as usize]);
         Ok(())
     })?;
-    let survivors = parts.iter().map(|part| part.rows.len()).sum();
-    if survivors > rows.len() / 4 * 3 {
-        return Ok(None);
+    let (mut list, mut copies) = (Vec::new(), Vec::new());
+    reserve(&mut list, count)?;
+    reserve(&mut copies, count)?;
+    for (merged, _) in shards {
+        list.extend(merged.rows);
+        copies.extend(merged.copies);
     }
-    let mut all = Distinct::new(rows.n_features());
-    let mut renumberings = Vec::new();
-    // Reserve everything now, because rehashing a growing table cannot be interrupted.
-    all.reserve(survivors)?;
-    reserve(&mut renumberings, parts.len())?;
-    for part in parts {
-        exec.checkpoint()?;
-        let survivors = part.values.chunks_exact(rows.n_features()).zip(part.rows.iter().zip(&part.copies));
-        renumberings
-            .push(collect(survivors.map(|(values, (&row, &copies))| all.insert(values, row, copies)))?);
-    }
-    if all.rows.len() > rows.len() / 2 {
-        return Ok(None);
-    }
-    exec.par_for_each(
-        rows.len(),
-        position.chunks_mut(BLOCK).zip(renumberings),
-        |(position, renumbering)| {
-            position.iter_mut().for_each(|position| *position = renumbering[*position as usize]);
-            Ok(())
-        },
-    )?;
-    Ok(Some(Order { selection: rows.select(all.rows, exec)?, copies: Some(all.copies), positions: position }))
+    Ok(Some(Order { selection: rows.select(list, exec)?, copies: Some(copies), positions: position }))
+}
+
+/// It goes by the middle bits of the hash, which the tables do not use.
+fn shard_of(values: &[u64], n_shards: usize) -> usize {
+    ((hash(values) >> 32) as u16 as usize * n_shards) >> 16
 }
 
 fn sample_has_duplicates(rows: &Rows, exec: &Executor) -> Result<bool> {

@@ -25,7 +25,7 @@ pub(crate) use self::centers::{Centers, Support, is_finite, round_to_dtype};
 pub(crate) use self::checks::check_shape;
 pub(crate) use self::copied::CopiedRows;
 pub(crate) use self::counting_sort::{count_labels, sort_by_label};
-pub(crate) use self::dedup::deduplicate;
+pub(crate) use self::dedup::{dedup_bytes_per_row, deduplicate};
 pub(crate) use self::extremes::Reader;
 pub(crate) use self::float::{Float, matrix};
 pub(crate) use self::lengths::measure_lengths;

@@ -169,6 +169,7 @@ impl<W: Workers> FitSource for RemoteSource<'_, W> {
     fn with_sample<R>(
         &mut self,
         count: usize,
+        _n_clusters: usize,
         callbacks: &mut dyn Callbacks,
         work: impl FnOnce(&mut dyn FitSource, &mut dyn Callbacks) -> Result<R>,
     ) -> Result<Option<R>> {

@@ -14,7 +14,7 @@ use super::refine::{RefineOptions, Refined, conclude};
 use super::restarts::{best_of_runs, best_passes};
 use super::start::{Starts, check_counts};
 use crate::assign::Algorithm;
-use crate::base::{Error, Result, StopReason};
+use crate::base::{Error, Result, StopReason, require};
 use crate::exec::{Callbacks, Executor};
 use crate::metric::Metric;
 
@@ -41,7 +41,16 @@ impl FitOptions {
             let message = format!("max_samples={max_samples} should be >= n_clusters={}.", self.n_clusters);
             return Err(Error::InvalidOption(message));
         }
+        require(
+            self.refine.max_iter > 0 || self.local_search == 0,
+            "local_search needs a max_iter of at least 1.",
+        )?;
         self.refine.check(metric)
+    }
+
+    /// The number of clusters, if the fit is sure to make passes over all its rows.
+    pub fn clusters_of_passes(&self) -> Option<usize> {
+        (self.max_samples.is_none() && self.refine.max_iter > 0).then_some(self.n_clusters)
     }
 }
 
@@ -65,13 +74,18 @@ pub(crate) fn fit(
     source.stats().check_fit(options.n_clusters)?;
     let on_sample = match options.max_samples.filter(|&count| count < source.stats().n_rows) {
         None => None,
-        Some(count) => source.with_sample(count, callbacks, |sample, callbacks| {
+        Some(count) => source.with_sample(count, options.n_clusters, callbacks, |sample, callbacks| {
             let passes = best_passes(sample, options, starts, callbacks, exec)?;
             let searched = local_search(sample, &passes, options, callbacks, labels, exec)?;
-            Ok((passes, searched, sample.algorithm()))
+            let algorithm = if options.refine.max_iter == 0 { Algorithm::Lloyd } else { sample.algorithm() };
+            Ok((passes, searched, algorithm))
         })?,
     };
     let Some((passes, searched, algorithm)) = on_sample else {
+        if options.refine.max_iter == 0 && options.n_init == 1 {
+            let start = best_passes(source, options, starts, callbacks, exec)?;
+            return Ok(Outcome { refined: source.label_once(start, labels)?, algorithm: Algorithm::Lloyd });
+        }
         let mut refined = best_of_runs(source, options, starts, callbacks, Some(labels), exec)?;
         if let Some(searched) = local_search(source, &refined.passes, options, callbacks, labels, exec)? {
             refined = conclude(source, searched)?;

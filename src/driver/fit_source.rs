@@ -22,12 +22,13 @@ pub(crate) trait FitSource: Source {
     fn groups(&mut self) -> Result<Box<dyn Groups + '_>>;
 
     /// Draws `count` of the active rows as rule 11 of the contract says, and calls `work` with a source over
-    /// them.
+    /// them, for a fit of `n_clusters`.
     ///
     /// Returns `None`, and draws no random number, if there are no more than `count` active rows.
     fn with_sample<R>(
         &mut self,
         count: usize,
+        n_clusters: usize,
         callbacks: &mut dyn Callbacks,
         work: impl FnOnce(&mut dyn FitSource, &mut dyn Callbacks) -> Result<R>,
     ) -> Result<Option<R>>
@@ -53,7 +54,7 @@ pub(super) fn write_labels(source: &mut dyn Source, labels: &mut [u32]) -> Resul
 
 impl FitSource for LocalSource<'_> {
     fn algorithm(&self) -> Algorithm {
-        self.diagnostics().map_or(self.options.algorithm, |diagnostics| diagnostics.algorithm)
+        self.diagnostics().map_or(Algorithm::Lloyd, |diagnostics| diagnostics.algorithm)
     }
 
     fn groups(&mut self) -> Result<Box<dyn Groups + '_>> {
@@ -63,6 +64,7 @@ impl FitSource for LocalSource<'_> {
     fn with_sample<R>(
         &mut self,
         count: usize,
+        n_clusters: usize,
         callbacks: &mut dyn Callbacks,
         work: impl FnOnce(&mut dyn FitSource, &mut dyn Callbacks) -> Result<R>,
     ) -> Result<Option<R>> {
@@ -70,7 +72,9 @@ impl FitSource for LocalSource<'_> {
         let Some(sample) = sample_rows(&rows, count, callbacks, exec)? else { return Ok(None) };
         let sample = rows.select(sample, exec)?;
         self.as_parent()
-            .with_view(rows.view(&sample), ViewStats::Own, exec, |sample| work(sample, callbacks))
+            .with_view(rows.view(&sample), ViewStats::Own { n_clusters }, exec, |sample| {
+                work(sample, callbacks)
+            })
             .map(Some)
     }
 

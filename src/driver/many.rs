@@ -32,7 +32,7 @@ impl Problems<'_> {
         let solve = |problem: usize, exec: &Executor| {
             let rows = self.rows[problem];
             let mut prepared =
-                PreparedData::for_fit(&rows, Location::Memory, assign, options.max_samples, exec)?;
+                PreparedData::for_fit(&rows, Location::Memory, assign, options.clusters_of_passes(), exec)?;
             let mut labels = zeros(rows.len())?;
             let source = &mut prepared.source(rows, Location::Memory, *assign, exec);
             let outcome =

@@ -54,7 +54,7 @@ pub(crate) fn train<C: Callbacks + Clone + Sync>(
     let fitted = exec.solve_each(&work, |subspace, exec| {
         let matrix = rows.matrix.part(0..rows.len(), subspace * width..(subspace + 1) * width)?;
         with_compact_rows(Rows { matrix, ..sampled }, exec, |rows| {
-            parent.with_view(rows, ViewStats::Own, exec, |part| {
+            parent.with_view(rows, ViewStats::Own { n_clusters: options.n_clusters }, exec, |part| {
                 best_passes(part, options, &mut |_| Ok(Start::Init(init)), &mut random.clone(), exec)
             })
         })

@@ -44,7 +44,7 @@ impl Default for RefineOptions {
 
 impl RefineOptions {
     pub fn check(&self, metric: Metric) -> Result<()> {
-        check_stop_rules(self.max_iter, self.tol)?;
+        check_tol(self.tol)?;
         require(
             self.center == Center::Mean || metric == Metric::Manhattan,
             "center='median' needs metric='manhattan': medians minimise no other cost.",
@@ -52,8 +52,7 @@ impl RefineOptions {
     }
 }
 
-pub(super) fn check_stop_rules(max_iter: usize, tol: f64) -> Result<()> {
-    require(max_iter > 0, "max_iter must be at least 1.")?;
+pub(super) fn check_tol(tol: f64) -> Result<()> {
     require(tol >= 0.0 && tol.is_finite(), "tol must be finite and not negative.")
 }
 
@@ -149,6 +148,9 @@ fn pass_until_stop(
     exec: &Executor,
 ) -> Result<Passes> {
     let mut centers = Arc::new(start);
+    if options.max_iter == 0 {
+        return Ok(Passes { centers, stop_reason: StopReason::MaxIter, halted: false, history: Vec::new() });
+    }
     let mut seen = HashSet::from([hash_centers(&centers, exec)?]);
     let mut history = Vec::new();
     let (stop_reason, halted) = loop {
@@ -169,7 +171,7 @@ fn pass_until_stop(
         centers = Arc::new(update.centers);
         let record = PassRecord {
             rows_visited: work.rows_visited,
-            distances: work.filter_distances + work.referee_distances,
+            distances: work.filter_distances + work.rescored_distances + work.referee_distances,
             labels_changed: work.labels_changed,
             center_shift: update.shift,
             seconds: began.elapsed().as_secs_f64(),

@@ -13,12 +13,12 @@
 //!   very wide rows.
 
 use super::mostly_zero::{self, is_mostly_zero};
-use crate::base::{Entry, Result, ensure_len};
+use crate::base::{Entry, Result, collect, ensure_len};
 use crate::data::{Centers, RowSet, Rows};
 use crate::exec::{Executor, Poller};
 use crate::kernel::Cpu;
 use crate::kernel::accurate::{self, ACCURATE_ERROR, MAX_PLAIN_FEATURES};
-use crate::kernel::float64::{self, REFEREE_ERROR, padded};
+use crate::kernel::float64::{self, FEW_FEATURES, REFEREE_ERROR, padded};
 use crate::kernel::scattered::Point;
 use crate::metric::{Metric, euclidean};
 
@@ -49,6 +49,8 @@ pub(crate) struct Referee<'a> {
     by_entries: bool,
     dense: Vec<f64>,
     entries: Vec<Entry>,
+    /// The rows that [`nearest_of_each`](Self::nearest_of_each) takes together.
+    batch: Vec<f64>,
     /// Scratch space in which a row from `entries` is made dense. It is all zeros between calls.
     densified: Vec<f64>,
     /// The last result of [`estimate_all`](Self::estimate_all).
@@ -60,7 +62,7 @@ pub(crate) struct Referee<'a> {
 
 impl<'a> Referee<'a> {
     pub fn new(rows: &'a Rows<'a>, centers: &'a Centers, exec: &'a Executor<'a>) -> Self {
-        let (dense, entries, densified, costs) = Default::default();
+        let (dense, entries, batch, densified, costs) = Default::default();
         let sparse = rows.is_sparse();
         Self {
             rows,
@@ -70,6 +72,7 @@ impl<'a> Referee<'a> {
             by_entries: false,
             dense,
             entries,
+            batch,
             densified,
             costs,
             evaluations: 0,
@@ -318,6 +321,55 @@ impl<'a> Referee<'a> {
             }
         }
         Ok(best)
+    }
+
+    /// Reports the [`nearest`](Self::nearest) centre and the [`runner_up`](Self::runner_up) of each row in `list`,
+    /// which counts from `first`. Centres that overflow the cache are read once for a batch of dense rows.
+    pub fn nearest_of_each(
+        &mut self,
+        first: usize,
+        list: &[u32],
+        report: &mut dyn FnMut(usize, CenterCost, f64),
+    ) -> Result<()> {
+        const MAX_BATCH: usize = 32;
+        let Self { rows, centers, exec, .. } = *self;
+        let in_cache = centers.max_points_per_call();
+        if self.sparse || centers.len() <= in_cache || centers.n_features() <= FEW_FEATURES {
+            return list.iter().map(|&row| row as usize).try_for_each(|row| {
+                self.load(first + row)?;
+                let best = self.nearest()?;
+                report(row, best, self.runner_up(best.center));
+                Ok(())
+            });
+        }
+        for batch in list.chunks(in_cache.min(MAX_BATCH)) {
+            let numbers = collect(batch.iter().map(|&row| first as u32 + row))?;
+            let points = rows.gather(exec.cpu, RowSet::List(&numbers), &mut self.batch)?;
+            let mut found = [(CenterCost { center: 0, cost: f64::INFINITY }, f64::INFINITY); MAX_BATCH];
+            centers.costs_from_each(
+                exec.cpu,
+                rows.metric,
+                points,
+                &mut self.poller,
+                |index, block, costs| {
+                    // Centres come in rising order, and only a lower cost replaces the best.
+                    let (best, runner_up) = &mut found[index];
+                    for (center, &cost) in block.zip(costs) {
+                        if cost < best.cost {
+                            (*runner_up, *best) = (best.cost, CenterCost { center, cost });
+                        } else if cost < *runner_up {
+                            *runner_up = cost;
+                        }
+                    }
+                },
+            )?;
+            self.evaluations += (batch.len() * centers.len()) as u64;
+            batch
+                .iter()
+                .zip(found)
+                .for_each(|(&row, (best, runner_up))| report(row as usize, best, runner_up));
+        }
+        Ok(())
     }
 
     pub fn estimates(&self) -> &[f64] {

@@ -10,6 +10,8 @@ pub(crate) enum CheckMode {
     Audit,
     /// Use no filter at all.
     Referee,
+    /// Run all threads' tasks on one, and [model](super::simulation) the time that they would have taken.
+    Simulate,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,8 +30,11 @@ impl RuntimeConfig {
             None => CheckMode::Off,
             Some("audit") => CheckMode::Audit,
             Some("referee") => CheckMode::Referee,
+            Some("simulate") => CheckMode::Simulate,
             Some(other) => {
-                let message = format!("BRISKMEANS_CHECK must be \"audit\" or \"referee\", not {other:?}.");
+                let message = format!(
+                    "BRISKMEANS_CHECK must be \"audit\", \"referee\" or \"simulate\", not {other:?}."
+                );
                 return Err(Error::InvalidOption(message));
             }
         };

@@ -15,11 +15,16 @@ use std::time::{Duration, Instant};
 
 use super::config::{CheckMode, RuntimeConfig};
 use super::pool::{self, PoolLease, Threads};
+use super::simulation::simulate;
 use crate::base::{Error, ExactSum, Result, push};
 use crate::kernel::Cpu;
 
 /// Below this much work, waking a helper costs more than it saves.
 const MIN_SHARED_WORK: usize = 1 << 17;
+/// With this many tasks for each thread, all threads end at about the same time.
+const TASKS_PER_THREAD: usize = 8;
+/// A task has at least this much work, which outweighs handing it out.
+const MIN_TASK_WORK: usize = 1 << 13;
 /// The caller's thread asks whether to stop at most this often, since in Python that takes the GIL.
 const POLL_MILLISECONDS: u64 = 25;
 /// The work between two checkpoints of a [`Poller`]. It takes about a millisecond at most.
@@ -87,8 +92,23 @@ impl<'a> Executor<'a> {
         }
     }
 
+    /// There are never more real threads than cores. The others would only take turns, and each loop would wait
+    /// for all of them.
     pub fn threads(&self) -> &Threads {
-        self.threads.get_or_init(self.find_threads)
+        self.threads.get_or_init(|| match self.check {
+            CheckMode::Simulate => (self.find_threads)(),
+            _ => (self.find_threads)().within_cores(),
+        })
+    }
+
+    /// The items that one task should take, of `n_items` that have `work` between them. It is at most
+    /// `max_items`, and less if the threads would otherwise have too few tasks each.
+    pub fn task_size(&self, n_items: usize, work: usize, max_items: usize) -> usize {
+        if work < MIN_SHARED_WORK || self.threads().count == 1 {
+            return max_items.min(n_items).max(1);
+        }
+        let n_tasks = (TASKS_PER_THREAD * self.threads().count).min(work / MIN_TASK_WORK);
+        max_items.min(n_items.div_ceil(n_tasks)).max(1)
     }
 
     /// Fails once the call has been interrupted. Any thread may ask, about once a millisecond.
@@ -154,7 +174,8 @@ impl<'a> Executor<'a> {
 
     /// [`fill`](Self::fill) on all threads.
     pub fn par_fill<T: Send>(&self, items: &mut [T], value: impl Fn(usize) -> T + Sync) -> Result<()> {
-        let (work, chunks) = (2 * items.len(), (0..).step_by(FILL_CHUNK).zip(items.chunks_mut(FILL_CHUNK)));
+        let (work, size) = (2 * items.len(), self.task_size(items.len(), 2 * items.len(), FILL_CHUNK));
+        let chunks = (0..).step_by(size).zip(items.chunks_mut(size));
         self.par_for_each(work, chunks, |(first, chunk)| {
             chunk.iter_mut().enumerate().for_each(|(offset, item)| *item = value(first + offset));
             Ok(())
@@ -180,6 +201,29 @@ impl<'a> Executor<'a> {
         new_state: impl Fn() -> State + Sync,
         perform: impl Fn(&mut State, Task) -> Result<()> + Sync,
     ) -> Result<Vec<State>> {
+        self.par_fold_and_finish(work, tasks, new_state, perform, std::convert::identity)
+    }
+
+    /// [`par_fold`](Self::par_fold) for states that take long to merge or to free. Each thread turns its own
+    /// into what is returned.
+    pub fn par_fold_and_finish<Task, State, Output: Send>(
+        &self,
+        work: usize,
+        mut tasks: impl Iterator<Item = Task> + Send,
+        new_state: impl Fn() -> State + Sync,
+        perform: impl Fn(&mut State, Task) -> Result<()> + Sync,
+        finish: impl Fn(State) -> Output + Sync,
+    ) -> Result<Vec<Output>> {
+        if self.check == CheckMode::Simulate
+            && work >= MIN_SHARED_WORK
+            && self.threads().count > 1
+            && !self.sharing.swap(true, Relaxed)
+        {
+            let perform = |state: &mut State, task| self.checkpoint().and_then(|()| perform(state, task));
+            let states = simulate(self.threads().count, &mut tasks, &new_state, &perform, &finish);
+            self.sharing.store(false, Relaxed);
+            return states;
+        }
         let tasks = Mutex::new(Some(tasks));
         let states = Mutex::new(Ok(Vec::new()));
         self.on_every_thread(work, &|| {
@@ -190,9 +234,10 @@ impl<'a> Executor<'a> {
                 perform(&mut state, task)
             });
             *lock(&tasks) = None;
+            let outcome = outcome.map(|()| finish(state));
             let mut states = lock(&states);
             if let Ok(finished) = &mut *states
-                && let Err(error) = outcome.and_then(|()| push(finished, state))
+                && let Err(error) = outcome.and_then(|output| push(finished, output))
             {
                 *states = Err(error);
             }
@@ -212,7 +257,8 @@ impl<'a> Executor<'a> {
 
     fn on_every_thread(&self, work: usize, job: &(dyn Fn() + Sync)) {
         let lease = || PoolLease::new(self.threads());
-        let shared = (work >= MIN_SHARED_WORK).then(|| self.helpers.get_or_init(lease).pool());
+        let is_shared = work >= MIN_SHARED_WORK && self.check != CheckMode::Simulate;
+        let shared = is_shared.then(|| self.helpers.get_or_init(lease).pool());
         let Some(pool) = shared.flatten() else { return job() };
         // A task that shared its own work would wait for helpers that may all be waiting likewise.
         if self.sharing.swap(true, Relaxed) {

@@ -5,6 +5,7 @@ pub(crate) mod config;
 mod executor;
 pub(crate) mod pool;
 mod problems;
+pub(crate) mod simulation;
 
 pub(crate) use self::callbacks::{Callbacks, Silent};
 pub(crate) use self::config::{CheckMode, RuntimeConfig};

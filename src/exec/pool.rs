@@ -36,6 +36,15 @@ impl Threads {
     pub fn new(count: Option<NonZeroUsize>) -> Self {
         Self { count: count.map_or_else(default_threads, usize::from), cores: Vec::new() }
     }
+
+    /// The same with at most one thread for each core, if the cores are known.
+    pub(super) fn within_cores(self) -> Self {
+        if self.count == 1 {
+            return self;
+        }
+        let cores = if self.cores.is_empty() { affinity::get() } else { self.cores };
+        Self { count: if cores.is_empty() { self.count } else { self.count.min(cores.len()) }, cores }
+    }
 }
 
 /// The threads that affinity, container quotas and the usual environment variables allow.
@@ -80,8 +89,7 @@ impl PoolLease {
         if helpers == 0 {
             return Self(None);
         }
-        let cores = if threads.cores.is_empty() { affinity::get() } else { threads.cores.clone() };
-        Self(Self::take_idle(helpers, &cores).or_else(|| Self::build(helpers, cores)))
+        Self(Self::take_idle(helpers, &threads.cores).or_else(|| Self::build(helpers, threads.cores.clone())))
     }
 
     // `try_lock`, since a fork can copy the mutex in its locked state.

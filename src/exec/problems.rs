@@ -5,21 +5,25 @@ use std::sync::Mutex;
 use super::executor::{Executor, lock};
 use crate::base::{Error, Result, collect};
 
+/// One problem keeps about one thread busy for each this much of its work.
+const WORK_PER_THREAD: usize = 1 << 22;
+
 impl Executor<'_> {
     /// Calls `solve` for each problem, whose size is its entry of `work`. The error, if any, is that of the
     /// lowest index.
     ///
     /// Small problems run side by side, on one thread each. A problem so large that the other threads would
-    /// wait for it runs on its own, on all threads.
+    /// wait for it, and that can use them, runs on its own, on all threads.
     pub fn solve_each<T: Send>(
         &self,
         work: &[usize],
         solve: impl Fn(usize, &Executor) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let total = work.iter().fold(0, |total, &work| work.saturating_add(total));
-        let large = total / (2 * self.threads().count);
+        let threads = self.threads().count;
+        let is_large = |work: usize| work > total / (2 * (work / WORK_PER_THREAD).clamp(1, threads));
         let mut solved =
-            collect(work.iter().enumerate().map(|(problem, &work)| (problem, work > large, None)))?;
+            collect(work.iter().enumerate().map(|(problem, &work)| (problem, is_large(work), None)))?;
         // A group is one large problem, or a run of small ones.
         for group in solved.chunk_by_mut(|a, b| !a.1 && !b.1) {
             if let [(problem, _, solution)] = group {

@@ -8,6 +8,7 @@
 //! Each kernel's doc gives the scalar code that it equals. `tests::kernels` runs every back end against that.
 
 pub(crate) mod accurate;
+mod cpu;
 pub(crate) mod digits;
 pub(crate) mod float64;
 pub(crate) mod int16;
@@ -19,84 +20,20 @@ pub(crate) mod scan;
 pub(crate) mod scattered;
 pub(crate) mod tile;
 
-use fearless_simd::{Fallback, Level};
-
-use crate::base::{Error, Result};
-
-/// A back end. Holding one proves that the processor has its instructions.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Cpu {
-    #[cfg(target_arch = "x86_64")]
-    Avx512(fearless_simd::Avx512),
-    #[cfg(target_arch = "x86_64")]
-    Skylake(fearless_simd::Avx2, int16::skylake::Skylake),
-    #[cfg(target_arch = "x86_64")]
-    Avx2(fearless_simd::Avx2),
-    #[cfg(target_arch = "aarch64")]
-    Neon(fearless_simd::Neon),
-    Portable(Fallback),
-}
-
-const NAMES_BEST_FIRST: [&str; 5] = ["avx512", "avx512bw", "avx2", "neon", "portable"];
-
-impl Cpu {
-    /// The back ends that this processor runs, best first.
-    pub fn available() -> impl Iterator<Item = Self> {
-        let _level = Level::new();
-        [
-            #[cfg(target_arch = "x86_64")]
-            _level.as_avx512().map(Self::Avx512),
-            #[cfg(target_arch = "x86_64")]
-            _level
-                .as_avx2()
-                .zip(int16::skylake::Skylake::detect())
-                .map(|(avx2, proof)| Self::Skylake(avx2, proof)),
-            #[cfg(target_arch = "x86_64")]
-            _level.as_avx2().map(Self::Avx2),
-            #[cfg(target_arch = "aarch64")]
-            _level.as_neon().map(Self::Neon),
-            Some(Self::Portable(Fallback::new())),
-        ]
-        .into_iter()
-        .flatten()
-    }
-
-    /// The best back end that is no better than `cap`.
-    pub fn best(cap: Option<&str>) -> Result<Self> {
-        let allowed = NAMES_BEST_FIRST.iter().skip_while(|&&name| cap.is_some_and(|cap| name != cap));
-        Self::available().find(|cpu| allowed.clone().any(|&name| name == cpu.name())).ok_or_else(|| {
-            let cap = cap.unwrap_or_default();
-            Error::InvalidOption(format!("BRISKMEANS_SIMD must be one of {NAMES_BEST_FIRST:?}, not {cap:?}."))
-        })
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512(_) => "avx512",
-            #[cfg(target_arch = "x86_64")]
-            Self::Skylake(..) => "avx512bw",
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2(_) => "avx2",
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon(_) => "neon",
-            Self::Portable(_) => "portable",
-        }
-    }
-}
+pub(crate) use self::cpu::{Cpu, Vectors};
 
 /// Evaluates `$body`, compiled for the back end `$cpu`, with `$simd` bound to its token.
 macro_rules! vectorized {
     ($cpu:expr, |$simd:ident| $body:expr) => {
-        match $cpu {
+        match $cpu.vectors {
             #[cfg(target_arch = "x86_64")]
-            $crate::kernel::Cpu::Avx512($simd) => fearless_simd::Simd::vectorize(
+            $crate::kernel::Vectors::Avx512($simd) => fearless_simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "x86_64")]
-            $crate::kernel::Cpu::Avx2($simd) | $crate::kernel::Cpu::Skylake($simd, _) => {
+            $crate::kernel::Vectors::Avx2($simd) | $crate::kernel::Vectors::Skylake($simd, _) => {
                 fearless_simd::Simd::vectorize(
                     $simd,
                     #[inline(always)]
@@ -104,12 +41,12 @@ macro_rules! vectorized {
                 )
             }
             #[cfg(target_arch = "aarch64")]
-            $crate::kernel::Cpu::Neon($simd) => fearless_simd::Simd::vectorize(
+            $crate::kernel::Vectors::Neon($simd) => fearless_simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
-            $crate::kernel::Cpu::Portable($simd) => fearless_simd::Simd::vectorize(
+            $crate::kernel::Vectors::Portable($simd) => fearless_simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
                 || $body,

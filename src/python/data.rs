@@ -101,7 +101,7 @@ impl Data {
         let prepared = handles.with_rows(py, |rows, exec, _| {
             match for_fit {
                 Some(Options { fit, assign, .. }) => {
-                    PreparedData::for_fit(&rows, location, &assign, fit.max_samples, exec)
+                    PreparedData::for_fit(&rows, location, &assign, fit.clusters_of_passes(), exec)
                 }
                 None => PreparedData::new(&rows, exec),
             }

@@ -60,6 +60,11 @@ mod native {
     }
 
     #[pyfunction]
+    fn simd_levels() -> Vec<&'static str> {
+        crate::kernel::Cpu::available().map(|cpu| cpu.name()).collect()
+    }
+
+    #[pyfunction]
     fn check_limits(n_samples: usize, n_features: usize) -> PyResult<()> {
         Ok(crate::base::limits::check_limits(n_samples, n_features)?)
     }
@@ -76,6 +81,12 @@ mod native {
     #[pyfunction]
     fn default_threads() -> usize {
         crate::exec::pool::default_threads()
+    }
+
+    /// In seconds.
+    #[pyfunction]
+    fn simulated_savings() -> f64 {
+        crate::exec::simulation::simulated_savings().as_secs_f64()
     }
 
     #[pyfunction]

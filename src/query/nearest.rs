@@ -1,8 +1,6 @@
 //! The nearest centres of a query's rows. This splits the rows among the threads, and writes what the search
 //! finds.
 
-use std::iter::repeat_with;
-
 use super::codebook::Query;
 use super::distances::DistanceConverter;
 use crate::base::{Result, get_or_make, require_shape};
@@ -11,7 +9,7 @@ use crate::exact::{CenterCost, Referee};
 use crate::exec::blocks;
 use crate::kernel::scan::IndexList;
 use crate::metric::ZERO_ROW_COST;
-use crate::search::{CodecChooser, EncodedRows, Encoding, MIN_TRIAL_ROWS, Ranked, TopMScratch, Use};
+use crate::search::{CodecChooser, EncodedRows, MIN_TRIAL_ROWS, TopMScratch, Use};
 
 /// The most rows in one task of a ranking.
 const MAX_BLOCK: usize = 64;
@@ -27,12 +25,7 @@ pub(super) fn label(query: Query, labels: &mut [u32]) -> Result<()> {
     }
     let chooser = index.measured.get().copied().unwrap_or_default();
     let encoding = chooser.choose(Use::Query(codebook.centers.len()), rows, exec);
-    if encoding.is_tiled() {
-        return query.search(&EncodedRows::uncached(encoding, rows)?)?.label_rows(labels).map(drop);
-    }
-    // With panels, ranking suits a query better than `label_rows` does. A query's rows may be unlike those of
-    // the trial, and ranking scores a row again in float32 if quantised codes leave it too many candidates.
-    rank_in::<f64>(encoding, query, Ranked::Label, labels, &mut [])
+    query.search(&EncodedRows::uncached(encoding, rows)?)?.label_rows(labels).map(drop)
 }
 
 /// Writes each row's `count` nearest centres, and its distances to them.
@@ -42,27 +35,14 @@ pub(super) fn rank<T: Float>(
     labels: &mut [u32],
     distances: &mut [T],
 ) -> Result<()> {
-    let Query { rows, codebook, exec, .. } = query;
+    let Query { rows, codebook, index, exec } = query;
     require_shape("labels", labels.len(), rows.len().saturating_mul(count))?;
     let encoding = CodecChooser::default().choose(Use::TopM(codebook.centers.len()), rows, exec);
-    rank_in(encoding, query, Ranked::WithCosts(count), labels, distances)
-}
-
-/// `distances` is empty if only labels are `wanted`.
-fn rank_in<T: Float>(
-    encoding: Encoding,
-    query: Query,
-    wanted: Ranked,
-    labels: &mut [u32],
-    distances: &mut [T],
-) -> Result<()> {
-    let Query { rows, codebook, index, exec } = query;
-    let (centers, count) = (&codebook.centers, wanted.count());
-    let converter = (wanted != Ranked::Label).then(|| DistanceConverter::new::<T>(query)).transpose()?;
+    let (centers, converter) = (&codebook.centers, DistanceConverter::new::<T>(query)?);
     let encoded_rows = &EncodedRows::uncached(encoding, rows)?;
     let search = query.search(encoded_rows)?;
     let size = (rows.len() / 4).min((1 << 18) / rows.row_work()).next_multiple_of(8).clamp(8, MAX_BLOCK);
-    let distances = distances.chunks_mut(size * count).chain(repeat_with(Default::default));
+    let distances = distances.chunks_mut(size * count);
     let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size * count).zip(distances));
     let work =
         if rows.len() > size { rows.read_work().saturating_mul(centers.len().div_ceil(32)) } else { 0 };
@@ -76,20 +56,18 @@ fn rank_in<T: Float>(
             if is_zero {
                 let span = row * count..(row + 1) * count;
                 labels[span.clone()].iter_mut().zip(0..).for_each(|(label, center)| *label = center);
-                distances.get_mut(span).unwrap_or_default().fill(T::narrow(ZERO_ROW_COST));
+                distances[span].fill(T::narrow(ZERO_ROW_COST));
             }
             list.push_if(row, !is_zero);
         }
         let mut write = |row: usize, ranked: &[CenterCost], referee: &mut Referee| {
             for (position, &found) in (row * count..).zip(ranked) {
                 labels[position] = found.center as u32;
-                if let Some(converter) = &converter {
-                    distances[position] = T::narrow(converter.of_estimate(found, referee)?);
-                }
+                distances[position] = T::narrow(converter.of_estimate(found, referee)?);
             }
             Ok(())
         };
-        search.top_m(scratch, referee, block, list, wanted, &mut write)
+        search.top_m(scratch, referee, block, list, count, &mut write)
     })?;
     Ok(())
 }

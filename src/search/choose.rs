@@ -7,8 +7,8 @@
 //!   referee's work outweighs what the codes save. One dominant column does that to 8 bits, and so do heavy
 //!   tails. To defeat 16 bits, groups of rows must lie very far apart. Such a codec is dropped, and the next
 //!   in the list takes over.
-//! - **Whether tiles or panels are faster,** where there are many features and many centres. That is a timed
-//!   trial.
+//! - **Whether tiles or panels are faster,** for the shapes at which that depends on the processor. That is a
+//!   timed trial.
 //!
 //! `BRISKMEANS_CODEC` pins the choice. The codec that it names is taken wherever it can serve, is never
 //! dropped, and nothing is timed.
@@ -39,8 +39,10 @@ pub(crate) enum Use {
     Distances,
     /// Search all centres for scattered rows, which tiles would have to gather.
     ScatteredRows(usize),
-    /// Search all centres for all rows, many times over. The centres may be few, as in seeding.
+    /// Search all centres for all rows, many times over.
     AllRows,
+    /// Score all rows against a few candidates for each centre.
+    Seeding { n_picked: usize, n_clusters: usize },
     /// Label all rows once.
     Labels(usize),
     /// Label the rows of a query, which may be very few. The centres stay packed for later queries.
@@ -56,9 +58,20 @@ pub(crate) const MAX_UNFILTERED_VALUES: usize = 2048;
 /// Up to this many features times centres, gathering rows into tiles costs less than the panels' work for
 /// each row.
 const MAX_GATHERED_WORK: usize = 3072;
-/// With fewer centres or fewer features than these, tiles always beat panels.
-const MIN_TIMED_CENTERS: usize = 128;
+/// With fewer centres, fewer features or fewer values in all centres than these, tiles always beat panels.
+const MIN_TIMED_CENTERS: usize = 24;
 const MIN_TIMED_FEATURES: usize = 64;
+const MIN_TIMED_VALUES: usize = 1 << 13;
+/// A query that has had no trial takes tiles below this number of centres.
+const MIN_QUERY_CENTERS: usize = 128;
+/// With at least these, 8-bit panels beat tiles even on AVX2, whose 8-bit products gain least.
+const MIN_WIDE_CENTERS: usize = 64;
+const MIN_WIDE_FEATURES: usize = 96;
+const MIN_WIDE_VALUES: usize = 3 << 13;
+/// The first picks of k-means++ come near many rows, which 8-bit tiles would leave to the referee. After them
+/// those tiles are faster, if the rows are wide and four times as many picks are left to pay for encoding them.
+const EARLY_PICKS: usize = 64;
+const MIN_COARSE_FEATURES: usize = 128;
 /// With fewer rows than these, a trial would take too large a share of the time. The timed one repeats its
 /// searches.
 pub(crate) const MIN_TRIAL_ROWS: usize = 8 * TRIAL_ROWS;
@@ -141,11 +154,27 @@ impl CodecChooser {
                 n_features <= FEW_FEATURES || (n_features <= 64 && n_features * k <= MAX_GATHERED_WORK),
             ),
             Use::AllRows => either(true),
-            Use::Labels(k) => either(self.panel_time(k, rows, exec) >= 1.0),
-            // Until a large query has timed the layouts, take tiles, except for the shapes where panels may
-            // win.
+            Use::Seeding { n_picked, n_clusters } => {
+                let coarse = Encoding::coarse_tiles();
+                let pays = n_picked >= EARLY_PICKS
+                    && n_clusters >= 5 * EARLY_PICKS
+                    && n_features >= MIN_COARSE_FEATURES
+                    && exec.codec.is_none();
+                if pays && (coarse.supports)(rows) && !self.has_dropped(coarse, exec) {
+                    coarse
+                } else {
+                    either(true)
+                }
+            }
+            Use::Labels(k) => {
+                either(!self.panels_win(k, rows, exec) && self.panel_time(k, rows, exec) >= 1.0)
+            }
+            // Until a large query has timed the layouts, go by the shape.
             Use::Query(k) => {
-                match either(self.timed.map_or(!panels_may_win(k, rows), |(ratio, _)| ratio >= 1.0)) {
+                match either(
+                    self.timed
+                        .map_or(k < MIN_QUERY_CENTERS || !panels_may_win(k, rows), |(ratio, _)| ratio >= 1.0),
+                ) {
                     tiles if tiles.is_tiled() => tiles,
                     _ => self.choose(Use::TopM(k), rows, exec),
                 }
@@ -194,6 +223,9 @@ impl CodecChooser {
         centers: &Centers,
         exec: &Executor,
     ) -> Result<()> {
+        if self.panels_win(centers.len(), rows, exec) {
+            return Ok(());
+        }
         self.time_layouts(&Trial { rows, index, centers, exec, is_query: false }, MIN_TIMED_ROWS)
     }
 
@@ -223,6 +255,16 @@ impl CodecChooser {
             Some((ratio, timed_clusters)) if timed_clusters == n_clusters => ratio,
             _ => f64::INFINITY,
         }
+    }
+
+    /// Whether there are so many features and centres that 8-bit panels beat tiles in a fit, with no trial.
+    pub fn panels_win(&self, n_clusters: usize, rows: &Rows, exec: &Executor) -> bool {
+        let n_features = rows.n_features();
+        n_features >= MIN_WIDE_FEATURES
+            && n_clusters >= MIN_WIDE_CENTERS
+            && n_features * n_clusters >= MIN_WIDE_VALUES
+            && self.choose(Use::Panels, rows, exec).is_quantized
+            && exec.codec.is_none_or(|_| self.has_pinned_panels(rows, exec))
     }
 
     fn has_pinned_panels(&self, rows: &Rows, exec: &Executor) -> bool {
@@ -301,12 +343,15 @@ impl CodecChooser {
 }
 
 fn panels_may_win(n_clusters: usize, rows: &Rows) -> bool {
-    n_clusters >= MIN_TIMED_CENTERS && rows.n_features() >= MIN_TIMED_FEATURES
+    let n_features = rows.n_features();
+    n_clusters >= MIN_TIMED_CENTERS
+        && n_features >= MIN_TIMED_FEATURES
+        && n_clusters * n_features >= MIN_TIMED_VALUES
 }
 
-/// Roughly the cycles that the referee took.
+/// Roughly the cycles that the referee took, and the low plane at a quarter of its time.
 fn cycles_lost(work: WorkCounts, rows: &Rows) -> f64 {
-    work.referee_distances as f64 * (0.7 * rows.n_features() as f64 + 120.0)
+    (work.referee_distances + work.rescored_distances / 4) as f64 * (0.7 * rows.n_features() as f64 + 120.0)
 }
 
 /// Roughly the cycles that quantised codes saved against float32, in arithmetic and in reading rows.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::encoded_rows::{EncodeScratch, EncodedRows};
-use super::panels::encode::EncodedBlock;
+use super::panels::encode::{BlockOutput, EncodedBlock};
 use super::scaling::Scaling;
 use super::tiles::encode::TileEncoder;
 use crate::base::{Result, ensure_len, zeros};
@@ -30,20 +30,22 @@ impl<'a> SearchContext<'a> {
     ) -> Result<EncodedBlock<'a>> {
         let (encoded, first) = (self.encoded_rows, block.start);
         let (stride, encoder) = (encoded.stride, &mut scratch.panel_encoder);
-        let (words, metas) = if block.end <= encoded.n_cached {
-            (&encoded.words[first * stride..], &encoded.metas[block])
+        let (words, low_words, metas) = if block.end <= encoded.n_cached {
+            let low_words = encoded.low_words.get(first * stride..).unwrap_or_default();
+            (&encoded.words[first * stride..], low_words, &encoded.metas[block])
         } else {
             let words = ensure_len(&mut scratch.words, encoded.words_for(block.len()))?;
+            let low_words = ensure_len(&mut scratch.low_words, encoded.low_words_for(block.len()))?;
             let metas = ensure_len(&mut scratch.metas, block.len())?;
             let needed = if needed.len() == block.len() {
                 RowSet::Range(0..block.len())
             } else {
                 RowSet::List(needed)
             };
-            encoder.encode(self, first, needed, words, metas)?;
-            (&*words, &*metas)
+            encoder.encode(self, first, needed, BlockOutput { words, low_words, metas })?;
+            (&*words, &*low_words, &*metas)
         };
-        Ok(EncodedBlock { first, stride, words, metas, non_zeros: &encoder.non_zeros })
+        Ok(EncodedBlock { first, stride, words, low_words, metas, non_zeros: &encoder.non_zeros })
     }
 
     /// The tiles of some rows. A range must start at a multiple of [`TILE`], and a list must be in ascending
@@ -91,20 +93,34 @@ impl<'a> SearchContext<'a> {
         Ok(tiles)
     }
 
-    /// The rows of one task, in a search of `n_clusters` centres. It is a multiple of 32, whose encoded form
-    /// stays in the L2 cache.
+    /// The rows of one task, in a search of `n_clusters` centres. Their encoded form stays in the L2 cache.
+    /// They are whole tiles, except that two threads may share a single batch for panels.
     pub fn block_size(&self, n_clusters: usize) -> usize {
+        let is_one_batch = self.rows.len() <= TILE && self.encoded_rows.encoding.has_panels();
+        let min_rows = if is_one_batch { TILE / 2 } else { TILE };
+        // Finding the number of threads would take as long as the search of a few rows.
+        if self.rows.len() <= min_rows {
+            return min_rows;
+        }
         let by_cache = ((1 << 15) / self.encoded_rows.stride.max(16)).clamp(256, 2048);
-        by_cache.min(self.max_rows(n_clusters)).min(self.rows.len() / 4).max(1).next_multiple_of(32)
+        let max_rows = by_cache.min(self.max_rows(n_clusters));
+        self.exec.task_size(self.rows.len(), self.work(n_clusters), max_rows).next_multiple_of(min_rows)
+    }
+
+    /// The work of a search of all rows, as the executor counts it.
+    pub fn work(&self, n_clusters: usize) -> usize {
+        self.rows.read_work().saturating_mul(n_clusters.div_ceil(8))
     }
 
     /// The most rows that a task may have. It is a multiple of 32, whose encoded form takes at most about 8
-    /// MB, and whose search takes at most a few milliseconds.
+    /// MB. Its search takes at most a few milliseconds, unless that would leave a scan of panels too few rows.
     pub fn max_rows(&self, n_clusters: usize) -> usize {
         let reads_non_zeros = self.encoded_rows.stride == 0 && self.encoded_rows.encoding.has_panels();
         let words = if reads_non_zeros { self.rows.row_work() / 2 } else { self.encoded_rows.stride }.max(16);
-        let by_memory = (1 << 21) / words;
-        let by_time = (1 << 28) / (n_clusters * words);
+        let by_memory = (1 << 21) / (words + self.encoded_rows.low_words_for(1));
+        // A scan of panels has checkpoints of its own, and all rows of a task share each read of the centres.
+        let min_rows = if self.encoded_rows.encoding.has_panels() { 256 } else { 1 };
+        let by_time = ((1 << 28) / (n_clusters * words)).max(min_rows);
         by_memory.min(by_time).max(1).next_multiple_of(32)
     }
 }

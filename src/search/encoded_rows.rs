@@ -9,7 +9,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::codec::Encoding;
 use super::context::SearchContext;
-use super::panels::encode::PanelEncoder;
+use super::panels::encode::{BlockOutput, PanelEncoder};
 use super::scaling::Scaling;
 use super::tiles::encode::TileEncoder;
 use crate::base::{Buffer, Result, collect};
@@ -18,8 +18,8 @@ use crate::exec::{Executor, blocks};
 use crate::kernel::panel::RowMeta;
 use crate::kernel::tile::{Line, TILE};
 
-/// The kernel for single pairs may read this many words past a row, and multiplies them by zero.
-const OVERREAD: usize = 4;
+/// A kernel that reads whole cache lines may read this many words past a row, and multiplies them by zero.
+const OVERREAD: usize = 12;
 
 pub(crate) struct EncodedRows {
     pub encoding: Encoding,
@@ -27,6 +27,8 @@ pub(crate) struct EncodedRows {
     pub stride: usize,
     pub(super) n_cached: usize,
     pub(super) words: Buffer<f32>,
+    /// The low planes, if the codec has them. They lie apart from `words`, which most passes read alone.
+    pub(super) low_words: Buffer<f32>,
     /// For panels, each cached row's metadata.
     pub(super) metas: Buffer<RowMeta>,
 }
@@ -38,6 +40,7 @@ pub(crate) struct EncodeScratch {
     pub(super) tiles: Vec<Line>,
     pub(super) panel_encoder: PanelEncoder,
     pub(super) words: Vec<f32>,
+    pub(super) low_words: Vec<f32>,
     pub(super) metas: Vec<RowMeta>,
 }
 
@@ -57,9 +60,9 @@ impl EncodedRows {
 
     /// A cache of no rows, for rows that are read only once.
     pub fn uncached(encoding: Encoding, rows: &Rows) -> Result<Self> {
-        let (stride, words, metas) =
-            ((encoding.stride)(rows.n_features()), Buffer::zeroed(0)?, Buffer::zeroed(0)?);
-        Ok(Self { encoding, stride, n_cached: 0, words, metas })
+        let stride = (encoding.stride)(rows.n_features());
+        let (words, low_words, metas) = (Buffer::zeroed(0)?, Buffer::zeroed(0)?, Buffer::zeroed(0)?);
+        Ok(Self { encoding, stride, n_cached: 0, words, low_words, metas })
     }
 
     /// Reuses the memory of `old` if that has the same shape, since faulting in new pages costs as much as
@@ -71,8 +74,9 @@ impl EncodedRows {
         }
         let empty = Self::uncached(encoding, rows)?;
         let words = Buffer::zeroed(empty.words_for(n_cached))?;
+        let low_words = Buffer::zeroed(empty.low_words_for(n_cached))?;
         let metas = Buffer::zeroed(if encoding.has_panels() { n_cached } else { 0 })?;
-        Ok(Self { n_cached, words, metas, ..empty })
+        Ok(Self { n_cached, words, low_words, metas, ..empty })
     }
 
     /// The words of `n_rows` rows, with those that a kernel may read past them.
@@ -82,6 +86,10 @@ impl EncodedRows {
         } else {
             n_rows * self.stride + OVERREAD
         }
+    }
+
+    pub(super) fn low_words_for(&self, n_rows: usize) -> usize {
+        if self.encoding.has_low_plane() { n_rows * self.stride } else { 0 }
     }
 
     /// Encodes the cached rows. `then` is given each part of them while it is still in the processor's cache,
@@ -99,26 +107,29 @@ impl EncodedRows {
         }
         let context = &SearchContext { rows, scaling, encoded_rows: &Self::uncached(encoding, rows)?, exec };
         // A task of about one huge page keeps two threads from waiting on the same page fault.
-        let size = ((1 << 19) / stride).min(n_cached.div_ceil(8)).max(1).next_multiple_of(TILE);
+        let size = exec.task_size(n_cached, rows.read_work(), (1 << 19) / stride).next_multiple_of(TILE);
         let part_size = ((1 << 15) / rows.n_features()).max(1).next_multiple_of(TILE);
         let metas = self.metas.chunks_mut(size).chain(std::iter::repeat_with(Default::default));
-        let tasks = blocks(0..n_cached, size).zip(self.words.chunks_mut(size * stride).zip(metas));
+        let low_words =
+            self.low_words.chunks_mut(size * stride).chain(std::iter::repeat_with(Default::default));
+        let tasks =
+            blocks(0..n_cached, size).zip(self.words.chunks_mut(size * stride).zip(low_words.zip(metas)));
         let new_state = <(EncodeScratch, State)>::default;
         let threads = exec.par_fold(rows.read_work(), tasks, new_state, |(scratch, state), task| {
-            let (block, (words, metas)) = task;
-            if encoding.has_panels() {
-                let all = RowSet::Range(0..block.len());
-                scratch.panel_encoder.encode(context, block.start, all, words, metas)?;
-                return then(state, block);
-            }
-            for (part, words) in blocks(block.clone(), part_size).zip(words.chunks_mut(part_size * stride)) {
+            let (block, (words, (low_words, metas))) = task;
+            for part in blocks(block.clone(), part_size) {
                 exec.checkpoint()?;
-                // The encoder takes as many rows as fit, and prefetches those that follow.
-                scratch.tile_encoder.encode(
-                    context,
-                    RowSet::Range(part.start..block.end),
-                    cast_slice_mut(words),
-                )?;
+                let own = part.start - block.start..part.end - block.start;
+                if encoding.has_panels() {
+                    let output = BlockOutput { words, low_words, metas };
+                    scratch.panel_encoder.encode(context, block.start, RowSet::Range(own), output)?;
+                } else {
+                    let tiles = cast_slice_mut(
+                        &mut words[own.start * stride..own.end.next_multiple_of(TILE) * stride],
+                    );
+                    // The encoder takes as many rows as fit, and prefetches those that follow.
+                    scratch.tile_encoder.encode(context, RowSet::Range(part.start..block.end), tiles)?;
+                }
                 then(state, part)?;
             }
             Ok(())
@@ -167,7 +178,9 @@ impl EncodedRowsCache {
     }
 
     pub fn bytes(&self) -> usize {
-        self.cached.as_ref().map_or(0, |(_, rows)| size_of_val(&*rows.words) + size_of_val(&*rows.metas))
+        self.cached.as_ref().map_or(0, |(_, rows)| {
+            size_of_val(&*rows.words) + size_of_val(&*rows.low_words) + size_of_val(&*rows.metas)
+        })
     }
 
     /// A context whose cache is what [`EncodedRows::new`] would give. It is made only if this is not it

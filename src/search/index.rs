@@ -5,12 +5,15 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::choose::CodecChooser;
+use super::choose::{CodecChooser, Use};
 use super::codec::{Encoding, Layout, N_CODECS};
 use super::context::SearchContext;
+use super::encoded_rows::EncodedRows;
 use super::panels::centers::Panels;
 use super::panels::grouping::Grouping;
+use super::projection::ProjectedCenters;
 use super::scaling::Scaling;
 use super::tiles::centers::TileCenters;
 use super::value_range::ValueRange;
@@ -28,6 +31,8 @@ pub(crate) struct Index {
     /// What the first large query measured of the codecs.
     pub measured: OnceLock<CodecChooser>,
     packed: [OnceLock<Box<Packed>>; N_CODECS],
+    /// Whether a task of a search is packing the centres in float32.
+    is_packing: AtomicBool,
 }
 
 /// Which centre goes in which slot of the panels. Tiles always take the centres by their numbers.
@@ -60,6 +65,8 @@ pub(crate) struct Search<'a> {
     pub centers: &'a Centers,
     pub(super) index: &'a Index,
     pub(super) packed: &'a Packed,
+    /// With these, the searches that list [neighbours](super::sink::neighbors) score projections first.
+    pub(super) projected: Option<&'a ProjectedCenters>,
 }
 
 impl Index {
@@ -71,6 +78,7 @@ impl Index {
             range: None,
             measured: OnceLock::new(),
             packed: Default::default(),
+            is_packing: AtomicBool::new(false),
         }
     }
 
@@ -97,7 +105,7 @@ impl Index {
     /// A search in the encoding of the `context`, whose scaling must be this index's.
     pub fn search<'a>(&'a self, context: SearchContext<'a>, centers: &'a Centers) -> Result<Search<'a>> {
         let packed = self.packed(context.encoded_rows.encoding, centers, context.exec)?;
-        Ok(Search { context, centers, index: self, packed })
+        Ok(Search { context, centers, index: self, packed, projected: None })
     }
 
     /// The centres in an `encoding`, if that is one for panels.
@@ -128,7 +136,31 @@ impl Index {
 impl<'a> Search<'a> {
     /// The same search with everything left to the referee.
     pub fn without_filter(self) -> Self {
-        Self { packed: &Packed::None, ..self }
+        Self { packed: &Packed::None, projected: None, ..self }
+    }
+
+    /// The same search with the projections of its centres, which must have been made for it.
+    pub fn with_projection(self, projected: Option<&'a ProjectedCenters>) -> Self {
+        Self { projected, ..self }
+    }
+
+    /// Gives `work` the same search in float32, for rows that quantised codes leave too many candidates.
+    ///
+    /// Only one thread packs the centres for it, since a copy for each could take gigabytes. Meanwhile the others
+    /// get the referee.
+    pub(super) fn in_float32<R>(&self, work: impl FnOnce(&Search) -> Result<R>) -> Result<R> {
+        if !self.context.encoded_rows.encoding.is_quantized {
+            return work(self);
+        }
+        let encoding = CodecChooser::default().choose(Use::TightBounds, self.context.rows, self.context.exec);
+        let encoded_rows = &EncodedRows::uncached(encoding, self.context.rows)?;
+        let must_pack = self.index.packed[encoding.0].get().is_none();
+        if must_pack && self.index.is_packing.swap(true, Relaxed) {
+            return work(&self.without_filter());
+        }
+        let search = self.index.search(SearchContext { encoded_rows, ..self.context }, self.centers);
+        self.index.is_packing.store(false, Relaxed);
+        work(&search?)
     }
 
     /// The packed centres, if the codec is one for tiles.

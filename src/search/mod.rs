@@ -12,7 +12,10 @@
 //!    each centre one.
 //! 4. A [`sink`] takes the scores while they are in the cache. With the codec's error bound it turns them
 //!    into what the caller wants, such as each row's nearest centre.
-//! 5. If several centres are left for a row, [`settle`] tries a sharper bound, and then asks the referee.
+//! 5. If several centres are left for a row, [`settle`] tries a sharper bound and the row's low plane, and
+//!    then asks the referee.
+//!
+//! With many wide centres, step 3 may score their [`projection`]s first.
 //!
 //! Every bound on a distance is a float32 in scaled units, with room to spare for the referee's own rounding.
 //! So if one centre's upper bound is below another's lower bound, the referee agrees, and sees no tie. An
@@ -26,6 +29,7 @@ mod encoded_rows;
 pub(crate) mod error_bounds;
 mod index;
 mod panels;
+mod projection;
 mod scaling;
 pub(crate) mod settle;
 pub(crate) mod sink;
@@ -42,14 +46,17 @@ pub(crate) use self::index::{Index, Search, SlotOrder};
 pub(crate) use self::panels::block::PanelBlock;
 pub(crate) use self::panels::centers::{NO_CENTER, Panels};
 pub(crate) use self::panels::grouping::Grouping;
-pub(crate) use self::panels::pairs::{OwnBounds, PairCenters, ScoredPairs};
+pub(crate) use self::panels::pairs::PairCenters;
 pub(crate) use self::panels::scan::{BATCH_ROWS, PanelScan};
+pub(crate) use self::projection::{ProjectedCenters, ProjectedRows, Projection};
 pub(crate) use self::scaling::Scaling;
 pub(crate) use self::sink::gains::{BlockState, GAIN_ERROR, Gain, GainScratch, RoundedWeights, ZERO_WEIGHT};
 pub(crate) use self::sink::nearest::{Assignment, SearchScratch};
+pub(crate) use self::sink::neighbors::lists::{Neighbor, NeighborLists, Neighborhood};
+pub(crate) use self::sink::neighbors::{Listed, NeighborSearch};
 pub(crate) use self::sink::priced::{CENTERS_PER_VISIT, PricedScratch, PricedTile, ROUNDING};
 pub(crate) use self::sink::shortlist::Shortlist;
 pub(crate) use self::sink::tile_search::{TileSearch, Wanted};
-pub(crate) use self::sink::top_m::{Ranked, TopMScratch};
+pub(crate) use self::sink::top_m::TopMScratch;
 pub(crate) use self::tiles::centers::TileCenters;
 pub(crate) use self::tiles::scan::{BATCH_SCORES, TileScan, Tiles, prefetch_distance};

@@ -34,6 +34,13 @@ const ORIGIN_SAMPLE: usize = 255;
 /// The same for a model's centres. The sampling noise of their medians adds about 1% to the centres' lengths.
 const CENTER_SAMPLE: usize = 63;
 
+/// Bounds on the scaled distance from a row to a centre.
+#[derive(Clone, Copy)]
+pub(crate) struct Interval {
+    pub lower: f32,
+    pub upper: f32,
+}
+
 #[derive(Clone)]
 pub(crate) struct Scaling {
     pub metric: Metric,
@@ -200,6 +207,11 @@ impl Scaling {
     #[inline]
     pub fn lower_bound(&self, cost: f64) -> f32 {
         (self.distance(cost).min(1e30) * (1.0 - COST_SLACK) - self.absolute_error) as f32
+    }
+
+    #[inline]
+    pub fn interval(&self, cost: f64) -> Interval {
+        Interval { lower: self.lower_bound(cost), upper: self.upper_bound(cost) }
     }
 
     /// A lower bound on the distance whose upper bound came from [`upper_bound`](Self::upper_bound).

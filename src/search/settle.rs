@@ -1,7 +1,9 @@
-//! Settles a row for which the filter left several candidates: first by a sharper bound, where the codec and
-//! the metric allow one, and then by the referee.
+//! Settles a row for which the filter left several candidates: first by a sharper bound and by the
+//! row's low plane, where the codec and the metric allow them, and then by the referee.
 
+use super::panels::block::PanelBlock;
 use super::panels::centers::Panels;
+use super::panels::rescore::Rescorer;
 use super::sink::shortlist::Candidate;
 use super::tiles::centers::TileCenters;
 use crate::base::{ROUND_DOWN, Result, push};
@@ -44,6 +46,28 @@ pub(crate) fn drop_beaten(lengths: &[f32], row_error: f32, candidates: &mut Vec<
     candidates.truncate(kept);
 }
 
+/// For a row of panels that has a low plane: moves to the front the candidates that rescoring does not rule
+/// out, and returns their number. Their `lower` is then a bound for the true row.
+pub(super) fn rescore(
+    rescorer: &mut Rescorer,
+    block: &PanelBlock,
+    row: u32,
+    candidates: &mut [Candidate],
+) -> Result<usize> {
+    rescorer.load(block, row)?;
+    let mut upper = f32::INFINITY;
+    for candidate in candidates.iter_mut() {
+        let interval = rescorer.bound(block, candidate.slot);
+        (candidate.lower, upper) = (interval.lower, upper.min(interval.upper));
+    }
+    let mut kept = 0;
+    for index in 0..candidates.len() {
+        candidates[kept] = candidates[index];
+        kept += usize::from(candidates[kept].lower <= upper);
+    }
+    Ok(kept)
+}
+
 /// For a row of panels: the referee's choice among its candidates.
 ///
 /// A row has none if they found no room, or if another thread overwrote it with NaN. The referee then
@@ -61,9 +85,8 @@ pub(super) fn pick(panels: &Panels, candidates: &[Candidate], referee: &mut Refe
     if let Some((candidate, _)) = best {
         return Ok(candidate);
     }
-    let center = referee.nearest()?.center as u32;
-    let slot = members.iter().position(|&member| member == center).expect("every centre has a slot") as u32;
-    Ok(Candidate { slot, lower: 0.0, cutoff: f32::INFINITY, rest_of_group: 0.0 })
+    let center = referee.nearest()?.center;
+    Ok(Candidate { slot: panels.slots[center], lower: 0.0, cutoff: f32::INFINITY, rest_of_group: 0.0 })
 }
 
 /// A row of a tile for which several centres scored below the threshold.

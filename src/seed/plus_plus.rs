@@ -96,7 +96,9 @@ impl Seeder<'_> {
         let tiles = rows.len().div_ceil(TILE);
         let nearest_upper = Buffer::zeroed(tiles * TILE)?;
         let hits = Buffer::zeroed(tiles.saturating_mul(trials))?;
-        let block_size = ((1 << 17) / rows.row_work()).min(rows.len() / 4).max(1).next_multiple_of(CHUNK);
+        let block_size = exec
+            .task_size(rows.len(), trials * rows.read_work(), (1 << 17) / rows.row_work())
+            .next_multiple_of(CHUNK);
         let weights = RoundedWeights::new(rows, exec)?;
         let labels = Buffer::zeroed(if labelled { rows.len() } else { 0 })?;
         let mut state = Picking { d2_weights, nearest_upper, labels, hits, weights, block_size, wasted: 0 };
@@ -105,7 +107,8 @@ impl Seeder<'_> {
         // This is a copy, because how a codec does in seeding says little about how it will do in the passes.
         let mut chooser = *self.chooser;
         for uniforms in uniforms[1..].chunks_exact(trials) {
-            let encoding = chooser.choose(Use::AllRows, rows, exec);
+            let encoding =
+                chooser.choose(Use::Seeding { n_picked: picks.len(), n_clusters: count }, rows, exec);
             let context = self.encoded_rows.context(encoding, rows, self.scaling, self.budget, exec)?;
             if picks.len() == 1 {
                 state.commit(&context, &Centers::from_rows(rows, RowSet::List(&picks), exec)?, None, 0)?;

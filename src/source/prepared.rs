@@ -35,7 +35,7 @@ impl PreparedData {
         Self::prepare(rows, |rows| Stats::new(rows, exec), exec)
     }
 
-    /// The same before a fit with these options.
+    /// The same before a fit with these options, which has `n_clusters` if it makes passes over all these rows.
     ///
     /// If that fit is sure to encode all rows and to keep them, the read that checks the rows encodes them
     /// too.
@@ -43,17 +43,22 @@ impl PreparedData {
         rows: &Rows,
         location: Location,
         options: &AssignOptions,
-        max_samples: Option<usize>,
+        n_clusters: Option<usize>,
         exec: &Executor,
     ) -> Result<Self> {
-        if location != Location::Memory || !options.are_default() || max_samples.is_some() {
+        let Some(n_clusters) = n_clusters.filter(|_| location == Location::Memory && options.are_default())
+        else {
             return Self::new(rows, exec);
-        }
+        };
         check_shape(rows)?;
-        let encoding = CodecChooser::default().choose(Use::AllRows, rows, exec);
+        let chooser = CodecChooser::default();
+        let encoding = chooser.choose(Use::AllRows, rows, exec);
         let bytes = rows.len().saturating_mul(encoding.bytes_per_row(rows.n_features()));
         let fits = bytes <= encoded_share(default_budget(rows.len(), rows.bytes()));
-        let is_kept = encoding.is_tiled() && encoding.is_quantized && fits;
+        let is_kept = encoding.is_tiled()
+            && encoding.is_quantized
+            && fits
+            && !chooser.panels_win(n_clusters, rows, exec);
         if !is_kept || rows.matrix.is_compressed() || rows.len() < MIN_GUESSED_ROWS {
             return Self::new(rows, exec);
         }

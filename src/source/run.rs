@@ -6,15 +6,12 @@ use super::caches::{Arrangement, Caches, Sorting};
 use super::local::{LocalSource, Location};
 use crate::assign::{Algorithm, Assigner, Drift, Lloyd, Pass, Plan, Shape, audit};
 use crate::base::{Buffer, Result, WorkCounts};
-use crate::data::{Centers, Order, RowSet};
+use crate::data::{Centers, Order, RowSet, dedup_bytes_per_row};
 use crate::exec::{CheckMode, Executor};
 use crate::kernel::float64::FEW_FEATURES;
 use crate::search::{Index, SlotOrder, Use, default_budget};
 use crate::seed::Seeded;
 use crate::update::{ClusterSums, FixedPoint, SharedSums, UNLABELLED};
-
-/// What deduplication takes at its peak for each row, beside eight bytes a feature.
-const DEDUP_BYTES: usize = 32;
 
 /// If a codec's error is as large as the rows' margins, the bounds of `elkan8` prove little. A pass is futile
 /// if it still scores more than this share of all pairs. After `MAX_FUTILE_PASSES` of those, the run gets a
@@ -90,6 +87,7 @@ impl LocalSource<'_> {
             panel_encoding: choose(Use::Panels),
             scattered_encoding: choose(Use::ScatteredRows(n_clusters)),
             panel_time: self.caches.chooser.panel_time(n_clusters, &rows, self.exec),
+            panels_win: self.caches.chooser.panels_win(n_clusters, &rows, self.exec),
             row_bounds_failed: self.caches.row_bounds_failed,
         };
         let asked =
@@ -132,7 +130,7 @@ impl LocalSource<'_> {
             && self.location != Location::Mapped
             && n_features <= FEW_FEATURES
             && n_clusters >= 8
-            && self.rows.len() * (DEDUP_BYTES + 8 * n_features) <= self.budget()
+            && self.rows.len() * dedup_bytes_per_row(n_features) <= self.budget()
     }
 
     /// `n_sums` is k, or 0 for a Dask shard, which uses its worker's sums.
@@ -268,7 +266,8 @@ impl LocalSource<'_> {
                 centers.len(),
             );
         }
-        if chosen && run.plan.algorithm == Algorithm::Elkan8 && drift.is_some() {
+        if chosen && run.plan.algorithm == Algorithm::Elkan8 && !run.plan.shape.panels_win && drift.is_some()
+        {
             run.futile_passes +=
                 usize::from(work.filter_distances as f64 > FUTILE_SHARE * (n_rows * centers.len()) as f64);
         }

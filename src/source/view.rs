@@ -23,8 +23,9 @@ pub(crate) struct Parent<'a> {
 
 /// Which statistics the source over a view has.
 pub(crate) enum ViewStats {
-    /// Those of the view, which take one read of it. The source behaves as one over a copy of the view would.
-    Own,
+    /// Those of the view, which take one read of it. The source behaves as one over a copy of the view would,
+    /// before a fit of `n_clusters`.
+    Own { n_clusters: usize },
     /// Those of the parent, which saves that read, and gives all views the same scale of weights.
     ///
     /// The view must have all the parent's columns. A run on it must not use a `tol` relative to the
@@ -49,8 +50,8 @@ impl Parent<'_> {
     ) -> Result<R> {
         let Self { location, options, .. } = *self;
         match stats {
-            ViewStats::Own => {
-                let mut prepared = PreparedData::for_fit(&view, location, &options, None, exec)?;
+            ViewStats::Own { n_clusters } => {
+                let mut prepared = PreparedData::for_fit(&view, location, &options, Some(n_clusters), exec)?;
                 // The parent's range has passed the check. A view whose rows happen to be closer is no user's
                 // error. Any other view keeps exactly the statistics that a copy of its rows would have.
                 if prepared.stats.check_range().is_err() {

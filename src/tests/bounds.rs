@@ -45,6 +45,12 @@ fn hard_cases(n_features: usize) -> Vec<(Array2<f64>, Array2<f64>)> {
     // Codes that are exact, and that lie in the direction in which a row's 16-bit codes are off by most.
     let mut exact_codes = Array2::from_elem((21, n_features), -1000.0 / 32_760.0);
     exact_codes.column_mut(0).fill(1.0);
+    let along_all = |max_code: f64| {
+        Array2::from_shape_fn(
+            (21, n_features),
+            |(_, column)| if column == 0 { 1.0 } else { -20.0 / max_code },
+        )
+    };
     vec![
         (rows.clone(), centers.clone()),
         // Two tight clusters far from the origin, whose coordinates round by more than their spread.
@@ -64,12 +70,15 @@ fn hard_cases(n_features: usize) -> Vec<(Array2<f64>, Array2<f64>)> {
         rounding(1.01 * power_of_two(-24)),
         rounding(0.99 * power_of_two(-24)),
         (rounding(0.499 / 32_760.0).0, exact_codes),
+        // The same for 8-bit codes, which reach 127, or 90 on AVX2.
+        (rounding(0.499 / 127.0).0, along_all(127.0)),
+        (rounding(0.499 / 90.0).0, along_all(90.0)),
     ]
 }
 
 /// Shows `check` each hard case in each encoding, with the distances from each row to each centre, and
 /// whether the data is of the ordinary kind, on which bounds must be close.
-fn for_each_case(
+pub fn for_each_case(
     is_tested: fn(Encoding) -> bool,
     check: impl Fn(SearchContext, &Centers, &[Vec<f64>], bool),
 ) {
@@ -140,7 +149,7 @@ fn a_search_bounds_the_nearest_centre_and_all_others() {
             });
             let max_referee_calls = match context.encoded_rows.encoding {
                 Encoding::NONE => centers.len(),
-                encoding if encoding.is_quantized && encoding.has_panels() => centers.len() / 3,
+                encoding if encoding.name == "int8_tiles" => centers.len() / 3,
                 _ => 1,
             };
             assert!(!ordinary || evaluations as usize <= max_referee_calls * distances.len());
@@ -156,14 +165,14 @@ fn a_score_bounds_its_distance_from_both_sides() {
             let largest = distances[row as usize].iter().copied().fold(0.0, f64::max);
             for (slot, &distance) in distances[row as usize].iter().enumerate() {
                 let scores = &scores[slot / 16];
-                let error = block.panels.errors.as_flattened()[slot];
                 let score = scores.0[slot % 16];
-                let (lower, threshold, cutoff) = vectorized!(context.exec.cpu, |simd| {
+                let (lower, threshold) = vectorized!(context.exec.cpu, |simd| {
                     let four = |value| f32x4::splat(simd, value);
                     let lower = block.lower_in_panel(simd, slot / 16, scores)[slot % 16];
                     let threshold = block.thresholds(simd, &[0.0; 16], block.lower_bound(four(score))[0])[0];
-                    (lower, threshold, block.cutoffs(simd, four(score), four(error), [meta; 4])[0])
+                    (lower, threshold)
                 });
+                assert_eq!(lower, block.lower_bound_of(slot, score));
                 let lower = f64::from(lower - meta.error);
                 let upper = f64::from(block.upper_bound(slot, score, meta) + meta.error);
                 assert!(lower <= distance && distance <= upper);
@@ -171,7 +180,7 @@ fn a_score_bounds_its_distance_from_both_sides() {
                     !ordinary || upper - lower <= 2.0 * looseness(context.encoded_rows.encoding) * largest
                 );
                 assert!(score <= threshold && (!ordinary || threshold <= score * 1.001));
-                assert_eq!(cutoff, block.cutoff(slot, score, meta));
+                let cutoff = block.cutoff(slot, score, meta);
                 let least_cutoff = upper + f64::from(meta.error);
                 assert!(
                     f64::from(cutoff) >= least_cutoff
@@ -251,7 +260,7 @@ fn a_difference_of_scores_bounds_the_margin_and_is_sharper_for_short_centres() {
 }
 
 /// The share of the room between a filter's own value and its bound that the true distance takes up.
-fn share_used(distance: f64, value: f32, lower: f32, upper: f32) -> f64 {
+pub fn share_used(distance: f64, value: f32, lower: f32, upper: f32) -> f64 {
     let [value, lower, upper] = [value, lower, upper].map(f64::from);
     (distance - value) / (if distance > value { upper } else { lower } - value)
 }

@@ -12,7 +12,7 @@ use super::tools::{centers_of, config, fit_matrix, fit_source, noise, seeded, wi
 use crate::api::call::Call;
 use crate::api::kmeans::KMeans;
 use crate::assign::algorithm::Algorithm::{
-    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Yinyang,
+    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Verlet, Yinyang,
 };
 use crate::data::Matrix;
 use crate::exec::{CheckMode, RuntimeConfig};
@@ -80,7 +80,7 @@ proptest! {
         let start = data.select(Axis(0), &Vec::from_iter((0..k).map(|_| rng.random_range(0..data.nrows()))));
         let expected = oracle::lloyd(metric, data.view(), &weights, start.view(), 4);
         for cpu in Cpu::available() {
-            for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang, KdTree, Tiles] {
+            for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Verlet, Yinyang, KdTree, Tiles] {
                 if algorithm == KdTree && n_features > 4 {
                     continue;
                 }
@@ -108,9 +108,10 @@ fn seeding_and_threads_equal_the_referee_alone() {
             fit_matrix(&kmeans, RuntimeConfig { cpu, check, codec }, Matrix::F32(data.view()), None).unwrap()
         };
         let expected = fit(Cpu::best(None).unwrap(), CheckMode::Referee, None, 1);
-        for (cpu, n_threads) in Cpu::available().zip([3, 2, 1, 2]) {
+        for (cpu, n_threads) in Cpu::available().zip([2, 1].into_iter().cycle()) {
             assert_eq!(fit(cpu, CheckMode::Off, None, n_threads), expected, "{kind:?} on {}", cpu.name());
         }
+        assert_eq!(fit(config().cpu, CheckMode::Simulate, None, 37), expected, "{kind:?} on 37 threads");
         for codec in Encoding::names() {
             assert_eq!(fit(config().cpu, CheckMode::Off, Some(codec), 2), expected, "{kind:?} with {codec}");
         }

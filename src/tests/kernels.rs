@@ -1,5 +1,7 @@
 //! Every kernel, on every back end, at every length and tail, against plain scalar code.
 
+use std::array::from_fn;
+
 use bytemuck::cast_slice;
 use ndarray::{Array2, s};
 use rand::prelude::*;
@@ -9,9 +11,10 @@ use super::tools::{centers_of, config, score_all_by_panels, search_all};
 use crate::data::{Centers, Matrix, RowReader, RowSet, Rows};
 use crate::exec::{Executor, RuntimeConfig};
 use crate::kernel::float64::{self, Points, padded};
-use crate::kernel::int8::{self, Products, Quad};
+use crate::kernel::int8::quantize::{offset_product, quantize_center, quantize_row};
+use crate::kernel::int8::{MAX_INT8_FEATURES, PanelJob, Quad};
 use crate::kernel::int16;
-use crate::kernel::pairs::{Int8Pairs, Pairing};
+use crate::kernel::pairs::PairJob;
 use crate::kernel::products::products;
 use crate::kernel::scan::{IndexList, lookup, table_len};
 use crate::kernel::tile::{Batch, CenterWords, HEADER, Line, QUANT_STEP, SQUARED_LENGTH, TILE, Visit};
@@ -120,51 +123,104 @@ fn awkward_point(index: usize, len: usize, rng: &mut StdRng) -> Vec<f32> {
     (0..len.next_multiple_of(16)).map(value).collect()
 }
 
-#[inline(always)]
-fn check_products<S: Products>(simd: S, len: usize, rng: &mut StdRng) {
-    let quads = len.next_multiple_of(16) / 4;
-    let mut rows = vec![vec![[0; 4]; quads]; 8];
-    let mut centers = vec![vec![[0; 4]; int8::center_words(simd, quads)]; 16];
-    for (index, row) in rows.iter_mut().enumerate() {
-        int8::quantize_row(simd, &awkward_point(index, len, rng), row);
+/// Every back end, and AMX's blocking over tile operations in plain Rust.
+fn int8_back_ends() -> impl Iterator<Item = Cpu> {
+    Cpu::available().chain([config().cpu.with_scalar_amx()])
+}
+
+/// Encoded rows and centres, and the products of their codes.
+struct Codes {
+    stride: usize,
+    rows: Vec<Quad>,
+    centers: Vec<Vec<Quad>>,
+    products: Vec<Vec<i32>>,
+}
+
+impl Codes {
+    fn new(cpu: Cpu, len: usize, (n_rows, n_centers): (usize, usize), rng: &mut StdRng) -> Self {
+        let (format, stride) = (cpu.int8.format(), len.next_multiple_of(16) / 4);
+        // What lies beyond a row must not show in its products.
+        let mut rows = vec![[-7; 4]; n_rows * stride + 12];
+        let mut centers = vec![vec![[-7; 4]; format.center_words(stride)]; n_centers];
+        for (index, row) in rows.chunks_exact_mut(stride).take(n_rows).enumerate() {
+            let point = awkward_point(index, len, rng);
+            vectorized!(cpu, |simd| quantize_row(simd, format, &point, row, &mut []));
+        }
+        for (index, center) in centers.iter_mut().enumerate() {
+            let point = awkward_point(index, len, rng);
+            vectorized!(cpu, |simd| quantize_center(simd, format, &point, center));
+        }
+        let product = |row: &[Quad], center: &[Quad]| -> i32 {
+            let codes = row.as_flattened().iter().map(|byte| byte.wrapping_sub(format.offset as i8));
+            codes.zip(center.as_flattened()).map(|(a, &b)| i32::from(a) * i32::from(b)).sum()
+        };
+        let of_row = |row| centers.iter().map(|center| product(row, center)).collect();
+        let products = rows.chunks(stride).take(n_rows).map(of_row).collect();
+        Self { stride, rows, centers, products }
     }
-    for (index, center) in centers.iter_mut().enumerate() {
-        int8::quantize_center(simd, &awkward_point(index, len, rng), center);
+
+    fn check_panels(&self, cpu: Cpu, rows: &[u32], lanes: usize) {
+        let (stride, depth) = (self.stride, self.centers[0].len());
+        let lines =
+            |panel: &[Vec<Quad>]| Vec::from_iter((0..depth).map(|word| from_fn(|lane| panel[lane][word])));
+        let panels = &Vec::from_iter(self.centers.chunks(16).flat_map(lines));
+        let products = &mut vec![[-7; 16]; self.centers.len() / 16 * lanes];
+        cpu.int8.panel_products(PanelJob {
+            words: &self.rows,
+            stride,
+            len: stride,
+            rows,
+            lanes,
+            panels,
+            depth,
+            products,
+            next: panels,
+        });
+        for (lane, &row) in rows.iter().enumerate() {
+            let found = products.iter().skip(lane).step_by(lanes).flatten();
+            assert!(found.eq(&self.products[row as usize]), "{stride} words of {rows:?} on {}", cpu.name());
+        }
     }
-    let expected = |row: &[Quad], center: &[Quad]| -> i32 {
-        let codes = row.as_flattened().iter().map(|byte| byte.wrapping_sub(S::OFFSET as i8));
-        codes.zip(center.as_flattened()).map(|(a, &b)| i32::from(a) * i32::from(b)).sum()
-    };
-    let lines: Vec<[Quad; 16]> =
-        (0..centers[0].len()).map(|word| std::array::from_fn(|lane| centers[lane][word])).collect();
-    let lines = cast_slice(&lines);
-    let row = |index: usize| &rows[index][..];
-    let eight = simd.products::<8>(std::array::from_fn(row), lines);
-    let four = simd.products::<4>(std::array::from_fn(row), lines);
-    for products in [&eight[..], &four, &simd.products([row(0)], lines)] {
-        for (row, products) in rows.iter().zip(products) {
-            for (center, &product) in centers.iter().zip(products) {
-                assert_eq!(product, expected(row, center), "a panel of {len} features");
-                for (row, center) in row.as_chunks().0.iter().zip(center.as_chunks().0) {
-                    let product: i32 = simd.add_products([1; 8], row, center).iter().sum();
-                    assert_eq!(
-                        product
-                            - 8
-                            - Int8Pairs::offset_product(simd, &bytemuck::cast::<_, [f32; 8]>(*center)),
-                        expected(row, center)
-                    );
-                }
-            }
+
+    fn check_pairs(&self, cpu: Cpu, rows: &[u32], centers: &[u32]) {
+        let center_lines = self.stride.div_ceil(16);
+        let lines = self.centers.iter().flat_map(|center| &center.as_chunks().0[..center_lines]);
+        let center_words = &Vec::from_iter(lines.copied());
+        let job = PairJob {
+            row_words: &self.rows,
+            row_stride: self.stride,
+            center_words,
+            center_lines,
+            rows,
+            centers,
+        };
+        let mut products = vec![0; rows.len()];
+        cpu.int8.pair_products(job, &mut products);
+        for ((&row, &center), product) in rows.iter().zip(centers).zip(products) {
+            let offset = offset_product(cpu.int8.format(), &self.centers[center as usize][..self.stride]);
+            assert_eq!(product - offset, self.products[row as usize][center as usize], "{}", cpu.name());
         }
     }
 }
 
+/// The rows are consecutive or scattered, and fill a batch or any part of one. The widths end anywhere in a
+/// cache line, and the longer ones take several of AMX's gathered parts.
 #[test]
 fn int8_products_are_exact() {
-    let mut rng = StdRng::seed_from_u64(0);
-    for cpu in Cpu::available() {
-        for len in lengths().chain([int8::MAX_INT8_FEATURES]) {
-            vectorized!(cpu, |simd| check_products(simd, len, &mut rng));
+    let rng = &mut StdRng::seed_from_u64(0);
+    for cpu in int8_back_ends() {
+        let widths =
+            (1..=20).map(|words| 16 * words - words % 3).chain([1024, 1040, 2200, MAX_INT8_FEATURES]);
+        for (index, len) in widths.enumerate() {
+            let n_centers = if len == MAX_INT8_FEATURES { 16 } else { 16 * (1 + index % 9) };
+            let codes = Codes::new(cpu, len, (18, n_centers), rng);
+            let scattered = Vec::from_iter((0..18).rev().filter(|row| row % 9 != 4));
+            codes.check_panels(cpu, &Vec::from_iter(2..18), 16);
+            codes.check_panels(cpu, &scattered, 16);
+            codes.check_panels(cpu, &scattered[..1 + index % 16], 16);
+            codes.check_panels(cpu, &[17], 1);
+            let rows = Vec::from_iter((0..36 + index as u32 % 4).map(|pair| 17 - pair / 6));
+            codes.check_pairs(cpu, &rows, &Vec::from_iter((0..rows.len() as u32).map(|pair| pair % 6 + 9)));
         }
     }
 }
@@ -180,8 +236,8 @@ fn int16_scores_are_those_of_exact_products() {
     let mut rng = StdRng::seed_from_u64(0);
     for (cpu, len) in Cpu::available().flat_map(|cpu| lengths().chain([1000]).map(move |len| (cpu, len))) {
         let points = Vec::from_iter((0..TILE).map(|index| awkward_point(index, len, &mut rng)));
-        let features = (0..len.next_multiple_of(2))
-            .map(|feature| Line(std::array::from_fn(|lane| points[lane][feature])));
+        let features =
+            (0..len.next_multiple_of(2)).map(|feature| Line(from_fn(|lane| points[lane][feature])));
         let features = Vec::from_iter(features);
         let mut tile = vec![Line::default(); HEADER + features.len() / 2];
         let stride = HEADER + points[0].len() / 2;
@@ -285,10 +341,10 @@ fn panels_and_pairs_bound_every_distance_closely() {
             let meta = &block.rows.metas[row as usize];
             for (slot, &distance) in distances[row as usize].iter().enumerate() {
                 let paired = pair_centers.as_ref().map(|pair_centers| {
-                    let (mut slots, mut scored) = ([0; 4], [[[0.0; 4]; 2]]);
-                    slots[slot % 4] = slot as u32;
-                    pair_centers.score(block, (&[row], &[slots]), &mut scored);
-                    scored[0][0][slot % 4]
+                    let mut scores = [0.0; 4];
+                    let slots = from_fn::<_, 4, _>(|pair| if pair == slot % 4 { slot as u32 } else { 0 });
+                    pair_centers.score(block, &[row; 4], &slots, &mut scores);
+                    scores[slot % 4]
                 });
                 for score in paired.into_iter().chain([scores[slot / 16].0[slot % 16]]) {
                     let excess = f64::from(block.upper_bound(slot, score, meta) + meta.error) - distance;
@@ -307,7 +363,7 @@ fn scans_look_up_and_list() {
     for cpu in Cpu::available() {
         for count in 1..70 {
             let table: Vec<f32> = (0..table_len(count)).map(|index| index as f32 + 0.5).collect();
-            let indices: [u32; 16] = std::array::from_fn(|lane| ((lane * 7 + 3) % count) as u32);
+            let indices: [u32; 16] = from_fn(|lane| ((lane * 7 + 3) % count) as u32);
             let found: [f32; 16] = vectorized!(cpu, |simd| lookup(simd, &table, &indices).into());
             assert_eq!(found, indices.map(|index| table[index as usize]));
         }

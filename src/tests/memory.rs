@@ -23,7 +23,7 @@ use crate::api::model::Model;
 use crate::api::product::ProductQuantizer;
 use crate::assign::AssignOptions;
 use crate::assign::algorithm::Algorithm::{
-    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Yinyang,
+    Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Verlet, Yinyang,
 };
 use crate::base::{CounterRandom, Error, Result, zeros};
 use crate::data::{Centers, Matrix, Rows, Stack};
@@ -135,13 +135,24 @@ fn short_fit(k: usize) -> KMeans {
 #[test]
 fn every_algorithm() {
     for_each_shape(|matrix, start| {
-        for algorithm in [Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang, Tiles, KdTree] {
+        for algorithm in [Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Verlet, Yinyang, Tiles, KdTree] {
             let kmeans = short_fit(start.nrows()).start(start.view()).algorithm(algorithm);
             if algorithm != KdTree || start.ncols() <= 4 {
                 survives(|| fit_matrix(&kmeans, config(), matrix, None));
             }
         }
     });
+}
+
+#[test]
+fn projections_and_8_bit_tiles() {
+    let data = noise((150, 70), 1.0);
+    let (matrix, kmeans) = (Matrix::F64(data.view()), short_fit(70).start(data.slice(s![..70, ..])));
+    let pinned = |codec| RuntimeConfig { codec: Some(codec), ..config() };
+    for kmeans in [kmeans.clone().algorithm(Verlet), kmeans.max_iter(0)] {
+        survives(|| fit_matrix(&kmeans, pinned("int8_projected"), matrix, None));
+    }
+    survives(|| fit_matrix(&short_fit(5), pinned("int8_tiles"), matrix, None));
 }
 
 #[test]
@@ -452,7 +463,7 @@ fn a_worker_knows_the_size_of_its_caches() {
     let stats = merged_stats(&[Host::new(vec![(rows, Numbering::WHOLE)])], exec).unwrap();
     let refine = RefineOptions { max_iter: 8, ..RefineOptions::default() };
     let options = FitOptions { refine, ..FitOptions::new(32) };
-    for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Yinyang] {
+    for algorithm in [Auto, Lloyd, Hamerly, PKMeans, Elkan, Elkan8, Drake, Verlet, Yinyang] {
         let mut host = Host::new(vec![(rows, Numbering::WHOLE)]);
         host.options.algorithm = algorithm;
         let transport = |message: &[u8]| Ok(vec![host.respond(message, &stats, exec)?]);

@@ -1,5 +1,7 @@
 //! Tests that need no Python, so that they also run on other processors under emulation.
 
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod amx;
 mod bounds;
 mod exactness;
 mod kernels;
@@ -11,6 +13,7 @@ mod refine;
 mod rules;
 mod tools;
 mod views;
+mod wide;
 mod workers;
 
 /// Whether to run the long search, as CI does, and not only the quick suite's share of the cases.

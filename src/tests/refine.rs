@@ -4,7 +4,7 @@ use ndarray::{Array2, s};
 
 use super::tools::{centers_of, config, fit_matrix, noise, with_source};
 use crate::api::kmeans::KMeans;
-use crate::assign::algorithm::Algorithm::{Auto, Elkan8, Hamerly, Tiles, Yinyang};
+use crate::assign::algorithm::Algorithm::{Auto, Elkan8, Hamerly, Tiles, Verlet, Yinyang};
 use crate::base::{CounterRandom, Error};
 use crate::data::Matrix;
 use crate::driver::RefineOptions;
@@ -18,7 +18,7 @@ fn k_comes_from_the_centres_and_the_rows_are_encoded_once() {
     let data = Array2::from_shape_fn((600, 100), |(row, column)| ((row % 9) * column % 11) as f64)
         + noise((600, 100), 1.0);
     let options = RefineOptions { max_iter: 3, ..RefineOptions::default() };
-    for algorithm in [Auto, Hamerly, Yinyang, Elkan8, Tiles] {
+    for algorithm in [Auto, Hamerly, Verlet, Yinyang, Elkan8, Tiles] {
         // Under this metric, rows of this width have one encoding for every k here.
         let kmeans = |k| KMeans::new(k).algorithm(algorithm).metric(Metric::Manhattan).max_iter(3);
         with_source(&kmeans(1), Matrix::F64(data.view()), |source| {

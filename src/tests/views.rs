@@ -12,7 +12,7 @@ use super::tools::{Compressed, config, fit_source, noise, seeded, with_source};
 use crate::api::call::Call;
 use crate::api::kmeans::KMeans;
 use crate::assign::Algorithm;
-use crate::assign::algorithm::Algorithm::{Auto, Drake, Elkan8, Hamerly, KdTree, PKMeans, Yinyang};
+use crate::assign::algorithm::Algorithm::{Auto, Drake, Elkan8, Hamerly, KdTree, PKMeans, Verlet, Yinyang};
 use crate::base::{Error, Result};
 use crate::data::{Matrix, RowSet, Rows, Selection, Stats};
 use crate::distributed::to_bytes;
@@ -62,7 +62,7 @@ fn cases() -> impl Strategy<Value = Case> {
     let parts = (
         select(&[Storage::F64, Storage::F32, Storage::Sparse][..]),
         select(rules),
-        select(&[Auto, Auto, Auto, Hamerly, PKMeans, Elkan8, Drake, Yinyang, KdTree][..]),
+        select(&[Auto, Auto, Auto, Hamerly, PKMeans, Elkan8, Drake, Verlet, Yinyang, KdTree][..]),
         select(&[Init::KMeansPlusPlus, Init::Random, Init::Scalable][..]),
         any::<bool>(),
         (reweighting(), reweighting()),
@@ -130,7 +130,12 @@ fn with_view<R>(
     selection: &Selection,
     work: impl FnOnce(&mut LocalSource) -> Result<R>,
 ) -> Result<R> {
-    source.as_parent().with_view(source.rows.view(selection), ViewStats::Own, source.exec, work)
+    source.as_parent().with_view(
+        source.rows.view(selection),
+        ViewStats::Own { n_clusters: 1 },
+        source.exec,
+        work,
+    )
 }
 
 fn check(case: Case) {

@@ -1,6 +1,7 @@
 //! Keeps the cluster sums up to date during a pass, on all threads. Only the rows that changed label are
 //! read.
 
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 
 use super::fixed_point::{FixedPoint, UNLABELLED, records_of_move};
@@ -43,15 +44,17 @@ impl<'a> SharedSums<'a> {
         labels: &[u32],
         exec: &Executor,
     ) -> Result<u64> {
-        let tasks = blocks(0..rows.len(), 1024);
-        let threads = exec.par_fold(rows.read_work(), tasks, LabelChanges::default, |changes, block| {
+        let tasks = blocks(0..rows.len(), exec.task_size(rows.len(), rows.read_work(), 1024));
+        let perform = |changes: &mut LabelChanges, block: Range<usize>| {
             changes.reserve(block.len())?;
             block.for_each(|row| changes.relabel(row, &mut old(row), labels[row]));
             changes.apply(rows, self, exec)
-        })?;
-        let n_rows = threads.iter().map(|changes| changes.changed).sum();
-        threads.into_iter().for_each(|changes| changes.finish(self));
-        Ok(n_rows)
+        };
+        let counts =
+            exec.par_fold_and_finish(rows.read_work(), tasks, LabelChanges::default, perform, |changes| {
+                changes.finish(self)
+            })?;
+        Ok(counts.iter().sum())
     }
 
     /// Locks the lower cluster first, so that two threads cannot deadlock.
@@ -81,8 +84,7 @@ pub(crate) struct LabelChanges {
     private: Option<ClusterSums>,
     reader: RowReader,
     entries: Vec<Entry>,
-    /// The rows that changed label, copies included.
-    pub changed: u64,
+    changed: u64,
 }
 
 impl LabelChanges {
@@ -157,11 +159,13 @@ impl LabelChanges {
         Ok(())
     }
 
-    /// Merges the private copy, if there is one, into the shared sums.
-    pub fn finish(self, shared: &SharedSums) {
+    /// Merges the private copy, if there is one, into the shared sums. Returns the number of rows that changed
+    /// label, copies included.
+    pub fn finish(self, shared: &SharedSums) -> u64 {
         for (record, private) in shared.records.iter().zip(self.private.iter().flat_map(ClusterSums::iter)) {
             FixedPoint::merge(&mut lock(record), private);
         }
+        self.changed
     }
 }
 

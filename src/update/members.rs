@@ -1,7 +1,7 @@
 //! The list of each cluster's rows, for the code that works cluster by cluster.
 
 use crate::base::{Buffer, Result, zeros};
-use crate::data::{Rows, count_labels, sort_by_label};
+use crate::data::{Rows, sort_by_label};
 use crate::exec::Executor;
 
 pub(crate) struct Members {
@@ -21,14 +21,13 @@ impl Members {
     pub fn sorted(
         labels: &[u32],
         n_clusters: usize,
-        keep: impl Fn(usize) -> bool,
+        keep: impl Fn(usize) -> bool + Sync,
         exec: &Executor,
     ) -> Result<Self> {
-        let kept = || (0..).zip(labels).filter(|(row, _)| keep(*row as usize));
-        let sizes = count_labels(kept().map(|(_, &label)| label), n_clusters, exec)?;
-        let mut sorted = Buffer::zeroed(sizes.iter().sum())?;
-        let ends = sort_by_label(kept().map(|(row, &label)| (label, row)), sizes, &mut sorted, exec)?;
-        Ok(Self { rows: sorted, ends })
+        let mut rows = Buffer::zeroed(labels.len())?;
+        let ends =
+            sort_by_label(|row| keep(row).then(|| (labels[row], row as u32)), n_clusters, &mut rows, exec)?;
+        Ok(Self { rows, ends })
     }
 
     pub fn of_one_cluster(rows: &Rows, exec: &Executor) -> Result<Self> {
@@ -37,7 +36,7 @@ impl Members {
     }
 
     pub fn all(&self) -> &[u32] {
-        &self.rows
+        &self.rows[..self.ends.last().copied().unwrap_or(0)]
     }
 
     pub fn of(&self, cluster: usize) -> &[u32] {

@@ -138,6 +138,11 @@ CORE_CALLS = {
         KMeans.from_centers(wide_sparse(40, 2**20, 20)).nearest, wide_sparse(99, 2**20, 20), n_nearest=9
     ),
     "hierarchical": lambda x: partial(KMeans(40_000, init="hierarchical", max_samples=300_000).fit, x),
+    "embeddings": lambda x: partial(KMeans(4096, init="random", n_init=1).fit, x.reshape(-1, 384)),
+    "embeddings_seeding": lambda x: partial(KMeans(4096).fit, x.reshape(-1, 768)[:8000]),
+    "embeddings_predict": lambda x: partial(
+        KMeans.from_centers(x.reshape(-1, 768)[:8192]).predict, x.reshape(-1, 768)
+    ),
     "optimal": lambda x: partial(KMeans(300, init="optimal").fit, x.reshape(-1, 1)[:12_000_000]),
     "bisecting": lambda x: partial(BisectingKMeans(9).fit, x.reshape(-1, 1)),
     "balanced": lambda x: partial(BalancedKMeans(50, init=x[:50, :2] / 99).fit, x.reshape(-1, 2)),
@@ -248,6 +253,7 @@ HARD_ON_MEMORY = {
         "np.tile(rng.random((9, 20), np.float32), (1000, 1))",
         "4000, init=np.zeros((4000, 20))",
     ),
+    "embeddings": ("rng.random((30_000, 16), 'f4') @ rng.random((16, 256), 'f4')", "2048, init=x[:2048]"),
     "a far centre": (
         "rng.random((20_000, 8))",
         "2000, init=np.vstack([x[:1999], [[1e12] * 8]]), algorithm='hamerly'",
@@ -256,7 +262,9 @@ HARD_ON_MEMORY = {
 
 
 @linux_only
-@pytest.mark.shortened("wide sparse manhattan", "medians", "many empty clusters", "a far centre")
+@pytest.mark.shortened(
+    "wide sparse manhattan", "medians", "many empty clusters", "embeddings", "a far centre"
+)
 @pytest.mark.parametrize("name", HARD_ON_MEMORY)
 def test_memory_stays_within_what_the_docs_say(name):
     rows, params = HARD_ON_MEMORY[name]
@@ -338,7 +346,9 @@ print(sum(path.read_text() == "briskmeans\\n" for path in pathlib.Path("/proc/se
 @pytest.mark.parametrize(
     ("limit", "n_threads", "helpers"),
     [
-        ("", 3, 2),
+        ("", 2, 1),
+        ("os.environ['OMP_NUM_THREADS'] = '1'", 2, 1),
+        ("os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])", 9, 1),
         ("os.environ['OMP_NUM_THREADS'] = '1'", None, 0),
         ("os.environ['RAYON_NUM_THREADS'] = '1'", None, 0),
         ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", None, 0),

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import reference
-from briskmeans import KMeans
+from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans
 from cases import ALGORITHMS, assert_same_fit, blobs
 
 CYCLES = {
@@ -125,3 +126,28 @@ def test_scalable_seeding_finds_separate_blobs(metric, rng):
     )
     assert_same_fit(one, three)
     assert one.inertia_ <= 1.001 * KMeans(12, metric=metric, n_init=5, random_state=0).fit(x).inertia_
+
+
+@pytest.mark.parametrize(
+    ("n_features", "model"),
+    [
+        (3, KMeans(40)),
+        (20, KMeans(30, max_iter=5, local_search=2)),
+        (20, KMeans(300, init="hierarchical", max_iter=2)),
+        (20, KMeans(20, init="k-means||", metric="manhattan", center="median", max_iter=3)),
+        (200, KMeans(130, init="random", n_init=1, max_iter=4)),
+        (20, BisectingKMeans(9)),
+        (20, BalancedKMeans(9, max_iter=2)),
+        (20, MiniBatchKMeans(30, batch_size=8000, max_iter=1)),
+    ],
+)
+def test_tasks_that_are_sized_for_many_cores_change_nothing(n_features, model, rng, monkeypatch):
+    """Only the model of many cores has more threads than the machine has cores."""
+    x = blobs(rng, 600_000 // n_features, n_features, k=12, spread=1).round()
+    expected = clone(model).set_params(random_state=0, n_threads=1).fit(x)
+    monkeypatch.setenv("BRISKMEANS_CHECK", "simulate")
+    for n_threads in (3, 64):
+        found = clone(expected).set_params(n_threads=n_threads).fit(x)
+        for name in ("cluster_centers_", "labels_", "inertia_"):
+            assert_array_equal(getattr(found, name), getattr(expected, name))
+        assert_array_equal(found.predict(x), expected.predict(x))

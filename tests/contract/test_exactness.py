@@ -232,6 +232,17 @@ def test_byte_bounds_through_many_small_moves(kind, metric, each_level):
             assert distances[-1] < distances[0] / 2 or went_to_floats
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_the_referee_alone_on_centres_that_overflow_the_cache(metric, monkeypatch):
+    """Rows then meet the centres in batches. Rows of zeros and ones have many ties."""
+    monkeypatch.setenv("BRISKMEANS_CHECK", "referee")
+    x = np.random.default_rng(0).integers(2, size=(300, 600)).astype(float)
+    model = KMeans(70, init=x[:70], max_iter=6, tol=0, metric=metric).fit(x)
+    expected = reference.kmeans(x, x[:70], metric=metric, max_iter=6, tol=0)
+    np.testing.assert_array_equal(model.labels_, expected.labels)
+    np.testing.assert_array_equal(model.cluster_centers_, expected.centers)
+
+
 def test_centres_much_shorter_than_rows(level):
     """In noise most candidates are dropped by the centres' lengths, and never reach the referee."""
     x = np.random.default_rng(0).standard_normal((3000, 80))
@@ -239,11 +250,7 @@ def test_centres_much_shorter_than_rows(level):
     moved_once = Case(x, reference.kmeans(x, shortest.start, max_iter=1).centers, rules={"max_iter": 2})
     for case in (shortest, moved_once):
         assert case.check(algorithm="lloyd").history_["distances"][-1] < len(x) * (64 + 2)
-    assert moved_once.report(algorithm="lloyd").encoding == "int8"
-    # The 8-bit codec is tried on the start. There AVX2's, which is coarser, costs over twice what it saves.
-    assert shortest.report(algorithm="lloyd").encoding == (
-        "f32_panels" if level in ("avx2", "avx512bw") else "int8"
-    )
+        assert case.report(algorithm="lloyd").encoding == "int8"
 
 
 @pytest.mark.shortened

@@ -185,3 +185,13 @@ def test_refusals(client):
 def test_frames_of_extension_types(estimator, dtype):
     frame = dd.from_pandas(pd.DataFrame({"a": [0, 1, 8, 9]}).astype(dtype), npartitions=2)
     assert_array_equal(estimator(2, init=[[0], [9]]).fit(frame).cluster_centers_, [[0.5], [8.5]])
+
+
+@pytest.mark.parametrize(
+    "more", [{"init": "hierarchical"}, {"init": "hierarchical", "n_init": 2, "max_samples": 900}]
+)
+def test_no_passes_give_the_bits_of_one_process(more, client):
+    params = {"n_clusters": 30, "max_iter": 0, "random_state": 0, **more}
+    model = KMeans(**params).fit(da.from_array(X, (700, -1)))
+    assert (model.n_iter_, model.algorithm_) == (0, "lloyd")
+    assert_same_fit(model, briskmeans.KMeans(**params).fit(X))

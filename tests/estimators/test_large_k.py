@@ -1,11 +1,20 @@
-"""Fits on a sample, and the hierarchical start."""
+"""Fits on a sample, the hierarchical start, and fits of no passes."""
 
 import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from briskmeans import KMeans, MiniBatchKMeans
+import reference
+from briskmeans import (
+    BalancedKMeans,
+    BisectingKMeans,
+    KMeans,
+    MiniBatchKMeans,
+    ProductQuantizer,
+    fit_many,
+    kmeans_plusplus,
+)
 from cases import KINDS, METRICS, assert_same_fit, blobs, draw_case
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -107,3 +116,55 @@ def test_a_group_whose_range_would_be_refused_alone():
     x = np.r_[np.arange(50) * 1e-200, np.arange(50.0) + 9][:, None]
     assert KMeans(9, init="hierarchical", random_state=0).fit(x).inertia_ < 300
     assert KMeans(1, max_samples=3, random_state=0).fit(x[:51]).cluster_centers_ < 1e-190
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("more", [{}, {"max_samples": 500}, {"algorithm": "elkan"}, {"verbose": 1}])
+def test_no_passes_label_the_rows_for_the_start(metric, more):
+    model = KMeans(40, init=X[:40], max_iter=0, metric=metric, callback=pytest.fail, **more).fit(X)
+    labels, costs = reference.assign(X, X[:40], metric)
+    assert_array_equal(model.cluster_centers_, X[:40])
+    assert_array_equal(model.labels_, labels)
+    assert model.inertia_ == pytest.approx(costs.sum(), 1e-12)
+    assert (model.n_iter_, model.stop_reason_, len(model.history_["seconds"])) == (0, "max_iter", 0)
+    assert model.algorithm_ == "lloyd"
+
+
+@pytest.mark.parametrize("init", ["hierarchical", "k-means++", "k-means||", "random"])
+def test_no_passes_return_the_start_that_a_fit_would_take(init):
+    start = KMeans(40, init=init, n_init=1, max_iter=0, random_state=0).fit(X).cluster_centers_
+    expected = KMeans(40, init=init, n_init=1, max_iter=2, random_state=0).fit(X)
+    assert_same_fit(KMeans(40, init=start, max_iter=2).fit(X), expected)
+
+
+def test_no_passes_keep_the_best_of_several_starts():
+    random = np.random.RandomState(0)
+    starts = [kmeans_plusplus(X, 9, random_state=random)[0] for _ in range(4)]
+    best = min((KMeans(9, init=start, max_iter=0).fit(X) for start in starts), key=lambda fit: fit.inertia_)
+    assert_same_fit(KMeans(9, n_init=4, max_iter=0, random_state=0).fit(X), best)
+
+
+def test_no_passes_in_the_other_estimators():
+    start, _ = kmeans_plusplus(X, 6, random_state=0)
+    balanced = BalancedKMeans(6, max_iter=0, random_state=0).fit(X)
+    assert_array_equal(balanced.cluster_centers_, start)
+    assert_array_equal(np.bincount(balanced.labels_), 500)
+    assert_array_equal(fit_many([X], 6, max_iter=0, random_state=0).centers[0], start)
+    assert np.isin(
+        ProductQuantizer(2, 6, init="random", max_iter=0, random_state=0).fit(X).codebooks_, X
+    ).all()
+    tree = BisectingKMeans(6, max_iter=0, random_state=0).fit(X)
+    assert_array_equal(tree.predict(X), tree.labels_)
+    assert np.isin(tree.cluster_centers_[:, 1], X[:, 1]).all()
+
+
+def test_no_passes_are_refused_where_they_would_mean_nothing():
+    with pytest.raises(ValueError, match="local_search needs a max_iter of at least 1"):
+        KMeans(6, max_iter=0, local_search=3).fit(X)
+    with pytest.raises(ValueError, match="'max_iter' parameter"):
+        MiniBatchKMeans(6, max_iter=0).fit(X)
+
+
+def test_no_passes_are_named_as_the_cause_of_an_empty_cluster():
+    with pytest.warns(UserWarning, match="due to max_iter=0"):
+        KMeans(3, init=X[[0, 0, 1]], max_iter=0).fit(X)

@@ -38,6 +38,8 @@ def test_the_picture_of_clusters(n_features, form):
 def test_the_picture_of_work():
     model = KMeans(6, random_state=0).fit(X)
     assert_array_equal(plot.work(model).lines[0].get_ydata(), model.history_["rows_visited"] / len(X))
+    with pytest.raises(ValueError, match="made no pass"):
+        plot.work(KMeans(6, max_iter=0).fit(X))
 
 
 @pytest.mark.filterwarnings("error", "ignore:Number of distinct clusters")

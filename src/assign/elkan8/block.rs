@@ -12,9 +12,7 @@ use crate::assign::pass::ThreadState;
 use crate::base::{ROUND_UP, Result, ensure_len, reserve};
 use crate::kernel::scan::IndexList;
 use crate::kernel::{precondition, vectorized};
-use crate::search::{
-    PairCenters, PanelBlock, PanelScan, Panels, ScoredPairs, SearchContext, SearchScratch, Shortlist,
-};
+use crate::search::{PairCenters, PanelBlock, PanelScan, Panels, SearchContext, SearchScratch, Shortlist};
 
 pub(super) struct Bounds<'a> {
     pub labels: &'a mut [u32],
@@ -27,7 +25,9 @@ pub(super) struct Bounds<'a> {
 pub(super) struct Scratch {
     pub candidates: CandidateList,
     /// The scores of the candidates, in fours.
-    pub scores: Vec<ScoredPairs>,
+    pub scores: Vec<[f32; 4]>,
+    /// The centres of the rows whose upper bounds are being tightened.
+    pub own_slots: Vec<u32>,
     /// The fours in which a score has left some candidate within the row's cutoff.
     pub close: IndexList,
     /// For each row, the lower bound of its own centre.
@@ -81,7 +81,8 @@ impl Elkan8Pass<'_> {
         }
         search.by_panels()?;
         let Bounds { labels, upper, lower, .. } = search.bounds;
-        shortlist.settle(referee, &encoded, &scratch.shortlisted, upper, |row, winner| {
+        let poller = &mut self.context.exec.poller();
+        shortlist.settle(referee, &encoded, &scratch.shortlisted, upper, poller, |row, winner| {
             lower[row * self.stride + winner.slot as usize] = FAR;
             changes.relabel(block.start + row, &mut labels[row], winner.slot);
         })

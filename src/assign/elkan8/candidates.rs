@@ -24,15 +24,15 @@ pub(super) struct CandidateList {
     words: Vec<BitWord>,
     /// A row's last four is padded with the row's own centre.
     slots: Vec<u32>,
-    /// The row of each four.
-    rows: Vec<u32>,
+    /// The row of each four, four times over.
+    rows: Vec<[u32; 4]>,
 }
 
 /// A [`CandidateList`] being built, as plain values that a loop can keep in registers.
 pub(super) struct ListBuilder<'a> {
     words: &'a mut [BitWord],
     slots: &'a mut [u32],
-    rows: &'a mut [u32],
+    rows: &'a mut [[u32; 4]],
     n_words: usize,
     pub len: usize,
 }
@@ -55,7 +55,7 @@ impl CandidateList {
 
     /// The rows and the slots of the first `count` fours.
     #[inline(always)]
-    pub fn fours(&self, count: usize) -> (&[u32], &[[u32; 4]]) {
+    pub fn fours(&self, count: usize) -> (&[[u32; 4]], &[[u32; 4]]) {
         (&self.rows[..count], &self.slots.as_chunks().0[..count])
     }
 }
@@ -65,7 +65,7 @@ impl ListBuilder<'_> {
     ///
     /// ```text
     /// slots += [j for each centre j if bounds[j] <= limit], filled up to a whole four with `own`
-    /// rows += [row] for each of those fours
+    /// rows += [row] for each of those
     /// ```
     ///
     /// The slots are written by [`finish`](Self::finish).
@@ -102,8 +102,8 @@ impl ListBuilder<'_> {
         self.len = end.next_multiple_of(4);
         self.n_words = n_words;
         loop {
-            self.rows[four..][..16].fill(row);
-            four += 16;
+            self.rows[four..][..8].fill([row; 4]);
+            four += 8;
             if four >= self.len / 4 {
                 return true;
             }

@@ -114,7 +114,8 @@ impl Assigner for Tiles {
             strip_size: self.strip_size,
         };
         let words = context.encoded_rows.stride;
-        let size = ((1 << 17) / words).clamp(256, 8192).min(context.rows.len() / 16).max(1);
+        let size = ((1 << 17) / words).clamp(256, 8192);
+        let size = context.exec.task_size(context.rows.len(), context.work(pass.centers.len()), size);
         let strips = size.div_ceil(self.strip_size);
         let size = strips * self.strip_size;
         let bounds = self

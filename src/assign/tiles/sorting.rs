@@ -1,8 +1,10 @@
 //! Sorts the rows by label, so that the rows of a strip are neighbours and have the same few candidates.
 
+use std::ops::Range;
+
 use crate::assign::plan::Shape;
 use crate::base::{Result, WorkCounts, zeros};
-use crate::data::{count_labels, sort_by_label};
+use crate::data::sort_by_label;
 use crate::exec::{Executor, blocks};
 use crate::search::encoded_share;
 
@@ -61,11 +63,15 @@ pub(super) fn by_label(
     let n_blocks = (labels.len() / (STRIPS_PER_CLUSTER * strip_size * n_clusters)).max(1);
     let size = labels.len().div_ceil(n_blocks).next_multiple_of(strip_size);
     let mut sorted = zeros(labels.len())?;
-    let tasks = blocks(0..labels.len(), size).zip(labels.chunks(size)).zip(sorted.chunks_mut(size));
-    exec.par_for_each(8 * labels.len(), tasks, |((block, labels), sorted)| {
-        let sizes = count_labels(labels.iter().copied(), n_clusters, exec)?;
-        let pairs = labels.iter().zip(block).map(|(&label, row)| (label, row as u32));
-        sort_by_label(pairs, sizes, sorted, exec).map(drop)
-    })?;
+    let sort = |(block, sorted): (Range<usize>, &mut [u32]), exec: &Executor| {
+        let pair = |index| Some((labels[block.start + index], (block.start + index) as u32));
+        sort_by_label(pair, n_clusters, sorted, exec).map(drop)
+    };
+    let mut tasks = blocks(0..labels.len(), size).zip(sorted.chunks_mut(size));
+    if n_blocks < exec.threads().count {
+        tasks.try_for_each(|task| sort(task, exec))?;
+    } else {
+        exec.par_for_each(8 * labels.len(), tasks, |task| sort(task, &exec.alone()))?;
+    }
     Ok(sorted)
 }

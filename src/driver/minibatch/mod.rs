@@ -14,7 +14,7 @@ pub(crate) mod stream;
 use self::sampling::draw_sample;
 use self::steps::take_steps;
 use self::stream::StreamState;
-use super::refine::check_stop_rules;
+use super::refine::check_tol;
 use super::start::{Starts, check_counts, check_seeding};
 use crate::base::{Result, require, zeros};
 use crate::data::Centers;
@@ -39,7 +39,8 @@ pub(crate) struct MiniBatchOptions {
 impl MiniBatchOptions {
     pub fn check(&self) -> Result<()> {
         check_counts(self.n_clusters, self.n_init)?;
-        check_stop_rules(self.max_iter, self.tol)?;
+        require(self.max_iter > 0, "max_iter must be at least 1.")?;
+        check_tol(self.tol)?;
         require(self.batch_size > 0, "batch_size must be at least 1.")?;
         require(self.init_size != Some(0), "init_size must be at least 1.")?;
         let ratio = self.reassignment_ratio;
@@ -84,7 +85,12 @@ pub(crate) fn start_stream(
         StreamState::new(start, stats.float32)
     };
     match sample {
-        Some(sample) => source.as_parent().with_view(rows.view(&sample), ViewStats::Own, exec, pick),
+        Some(sample) => source.as_parent().with_view(
+            rows.view(&sample),
+            ViewStats::Own { n_clusters: options.n_clusters },
+            exec,
+            pick,
+        ),
         None => pick(source),
     }
 }
@@ -100,42 +106,50 @@ pub(crate) fn fit_batches(
     let LocalSource { rows, stats, exec, .. } = *source;
     check_seeding(stats, options.n_clusters)?;
     let sample = draw_sample(&rows, options.sample_size(rows.len()), callbacks, exec)?;
-    source.as_parent().with_view(rows.view(&sample), ViewStats::Own, exec, |validation| {
-        let mut sample_labels = zeros(validation.rows.len())?;
+    source.as_parent().with_view(
+        rows.view(&sample),
+        ViewStats::Own { n_clusters: options.n_clusters },
+        exec,
+        |validation| {
+            let mut sample_labels = zeros(validation.rows.len())?;
 
-        let mut best = None;
-        for _ in 0..options.n_init {
-            let state = start_stream(source, options, starts, callbacks)?;
-            let inertia = label_and_score(validation, &state.centers, &mut sample_labels)?;
-            if best.as_ref().is_none_or(|&(_, lowest)| inertia < lowest) {
-                best = Some((state, inertia));
+            let mut best = None;
+            for _ in 0..options.n_init {
+                let state = start_stream(source, options, starts, callbacks)?;
+                let inertia = label_and_score(validation, &state.centers, &mut sample_labels)?;
+                if best.as_ref().is_none_or(|&(_, lowest)| inertia < lowest) {
+                    best = Some((state, inertia));
+                }
             }
-        }
-        let (mut state, _) = best.expect("there is at least one start");
-        let batch_size = options.batch_size.min(rows.len());
-        let (n_steps, mean_cost) = take_steps(source, &mut state, options, batch_size, callbacks)?;
-        // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit`
-        // adds to them.
-        let total_weight = stats.total_weight.to_f64();
-        state.counts.iter_mut().for_each(|count| *count *= total_weight / rows.len() as f64);
+            let (mut state, _) = best.expect("there is at least one start");
+            let batch_size = options.batch_size.min(rows.len());
+            let (n_steps, mean_cost) = take_steps(source, &mut state, options, batch_size, callbacks)?;
+            // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit`
+            // adds to them.
+            let total_weight = stats.total_weight.to_f64();
+            state.counts.iter_mut().for_each(|count| *count *= total_weight / rows.len() as f64);
 
-        let centers = &state.centers;
-        let (inertia, occupied) = match labels {
-            Some(labels) => (
-                label_and_score(source, centers, labels)?,
-                count_occupied(&rows, labels, centers.len(), exec)?,
-            ),
-            None => {
-                // Usually the sample already has a row in every cluster, and the other rows need not be read.
-                let in_sample = count_occupied_by(validation, centers)?;
-                let occupied =
-                    if in_sample == centers.len() { in_sample } else { count_occupied_by(source, centers)? };
-                (mean_cost * total_weight, occupied)
-            }
-        };
-        let n_iter = n_steps.saturating_mul(batch_size).div_ceil(rows.len());
-        Ok(MiniBatchOutcome { state, n_steps, n_iter, inertia, occupied })
-    })
+            let centers = &state.centers;
+            let (inertia, occupied) = match labels {
+                Some(labels) => (
+                    label_and_score(source, centers, labels)?,
+                    count_occupied(&rows, labels, centers.len(), exec)?,
+                ),
+                None => {
+                    // Usually the sample already has a row in every cluster, and the other rows need not be read.
+                    let in_sample = count_occupied_by(validation, centers)?;
+                    let occupied = if in_sample == centers.len() {
+                        in_sample
+                    } else {
+                        count_occupied_by(source, centers)?
+                    };
+                    (mean_cost * total_weight, occupied)
+                }
+            };
+            let n_iter = n_steps.saturating_mul(batch_size).div_ceil(rows.len());
+            Ok(MiniBatchOutcome { state, n_steps, n_iter, inertia, occupied })
+        },
+    )
 }
 
 fn count_occupied_by(source: &mut LocalSource, centers: &Centers) -> Result<usize> {

@@ -140,7 +140,7 @@ pub(crate) fn score(
     lowest: &mut [[Line; 2]],
 ) {
     #[cfg(target_arch = "x86_64")]
-    if let Cpu::Skylake(simd, skylake) = cpu {
+    if let super::Vectors::Skylake(simd, skylake) = cpu.vectors {
         return skylake.score(simd, batch, centers, scores, lowest);
     }
     vectorized!(cpu, |simd| score_with(simd, batch, centers, scores, lowest));

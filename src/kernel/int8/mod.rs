@@ -1,177 +1,163 @@
 //! 8-bit codes: making them, and their exact integer products.
 //!
-//! A point is quantised to `quant_step * codes`, with a step of its own. Each back end has the layout
-//! that suits its instructions. Where one operand must be unsigned, a row's bytes are its codes plus an
-//! offset. A centre's words are its codes, and then for each chunk of them a correction that takes out
-//! what the offset adds.
+//! Processors differ more in these products than in anything else, so each instruction set has a [`Kernel`]
+//! of its own. All give the same integers for the same codes:
+//!
+//! ```text
+//! product(row, center) = sum over j of code(row, j) * code(center, j)
+//! ```
+//!
+//! | File | Job |
+//! |---|---|
+//! | [`quantize`] | Makes the codes, in a kernel's [`Format`] |
+//! | [`loops`] | The loops over rows, panels and pairs, which the kernels share |
+//! | `x86`, `amx`, `arm` | The instructions |
+//! | [`planes`] | Products that use both planes of a row |
+#![allow(clippy::needless_range_loop, reason = "a loop over an array by value is not always unrolled")]
 
+#[cfg(any(test, all(target_arch = "x86_64", target_os = "linux")))]
+pub(crate) mod amx;
 #[cfg(target_arch = "aarch64")]
-mod neon;
+pub(super) mod arm;
+mod loops;
+pub(crate) mod planes;
+pub(crate) mod quantize;
 #[cfg(target_arch = "x86_64")]
-mod x86;
+pub(super) mod x86;
 
-use fearless_simd::{Fallback, f32x16, i16x16, i32x16, prelude::*};
-
+use super::pairs::PairJob;
 use super::precondition;
 
 /// One 32-bit word of a point: four consecutive codes.
 pub(crate) type Quad = [i8; 4];
 
-/// The same word of sixteen centres.
+/// A cache line of codes. In a panel it holds the same word of sixteen centres.
 pub(crate) type Quads = [Quad; 16];
 
 /// Products of up to this many codes fit an `i32`, offset included.
 pub(crate) const MAX_INT8_FEATURES: usize = 1 << 16;
 
-/// A back end's integer products.
-pub(crate) trait Products: Simd {
-    /// The most rows whose totals for a panel fit in registers: 1, 4 or 8.
-    const ROWS: usize;
-    /// What is added to a row's codes to make them unsigned.
-    const OFFSET: i32 = 0;
-    /// The number of quads that share one correction.
-    const CHUNK: usize = MAX_INT8_FEATURES / 4;
+/// How a kernel wants its codes.
+///
+/// A row's bytes are its codes plus `offset`, for instructions of which one operand is unsigned. A centre's
+/// words are its codes, padded with zeros to whole cache lines, and then its *corrections*, which take out of
+/// a product what the offset adds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Format {
+    pub offset: i32,
+    max_code: f32,
+    /// Whether the products of each [chunk](quantize::CHUNK) are added in 16 bits. A chunk's codes are then
+    /// limited in length too, and each chunk has a correction of its own.
+    has_chunks: bool,
+}
 
-    /// The least quantisation step that keeps a padded point's codes within this back end's limits. By
-    /// default those are ±127.
+impl Format {
+    const SIGNED: Self = Self { offset: 0, max_code: 127.0, has_chunks: false };
+    #[cfg(any(test, target_arch = "x86_64"))]
+    const UNSIGNED: Self = Self { offset: 128, ..Self::SIGNED };
+
+    /// The words of a centre, given those of a row.
     #[inline(always)]
-    fn min_quant_step(self, point: &[f32]) -> f32 {
-        largest(self, point) / 127.0
+    pub fn center_words(self, row_words: usize) -> usize {
+        row_words.next_multiple_of(16) + if self.has_chunks { row_words.div_ceil(quantize::CHUNK) } else { 1 }
     }
 
-    #[inline(always)]
-    fn correction(_chunk: &[Quad]) -> Quad {
-        [0; 4]
-    }
-
-    /// The exact products of `N` rows with sixteen centres.
-    ///
-    /// ```text
-    /// totals[r][c] = sum over j of code(rows[r], j) * code(centers, j, c)
-    /// ```
-    fn products<const N: usize>(self, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N];
-
-    /// Adds the products of 32 bytes of a row and 32 codes of a centre to `totals`, spread over them in any
-    /// way.
-    ///
-    /// ```text
-    /// sum(totals) += sum over j in 0..32 of (code(row, j) + OFFSET) * code(center, j)
-    /// ```
-    #[inline(always)]
-    fn add_products(self, mut totals: [i32; 8], row: &[Quad; 8], center: &[Quad; 8]) -> [i32; 8] {
-        for (total, (row, center)) in totals.iter_mut().zip(row.iter().zip(center)) {
-            *total += product(row, center);
-        }
-        totals
+    /// The most that they are in any format.
+    pub fn max_center_words(row_words: usize) -> usize {
+        Self { has_chunks: true, ..Self::SIGNED }.center_words(row_words)
     }
 }
 
-#[inline(always)]
-fn product(a: &Quad, b: &Quad) -> i32 {
-    (0..4).map(|byte| i32::from(a[byte]) * i32::from(b[byte])).sum()
-}
-
-/// The preconditions of [`Products::products`].
-#[inline(always)]
-fn check_operands<S: Products>(simd: S, rows: &[&[Quad]], centers: &[Quads]) {
-    precondition!(rows[0].len().is_multiple_of(4) && centers.len() == center_words(simd, rows[0].len()));
-    precondition!(rows.iter().all(|row| row.len() == rows[0].len()));
-}
-
-impl Products for Fallback {
-    const ROWS: usize = 1;
-
-    #[inline(always)]
-    fn products<const N: usize>(self, rows: [&[Quad]; N], centers: &[Quads]) -> [[i32; 16]; N] {
-        check_operands(self, &rows, centers);
-        let mut totals = [[0; 16]; N];
-        for (totals, row) in totals.iter_mut().zip(rows) {
-            for (row, centers) in row.iter().zip(centers) {
-                for (total, center) in totals.iter_mut().zip(centers) {
-                    *total += product(row, center);
-                }
-            }
-        }
-        totals
-    }
-}
-
-/// What quantising a point found. The encoded point is `quant_step * codes`.
-pub(crate) struct Quantized {
-    pub quant_step: f32,
-    /// The squared length of the encoded point, rounded once.
-    pub squared_length: f32,
-    /// The squared distance from the encoded point to the given one, in float32 arithmetic.
-    pub squared_error: f32,
-}
-
-/// The words that a centre takes: its `quads` of codes, and a correction for each chunk of them.
-#[inline(always)]
-pub(crate) fn center_words<S: Products>(_simd: S, quads: usize) -> usize {
-    quads + quads.div_ceil(S::CHUNK)
-}
-
-/// Quantises a row that is padded to a multiple of sixteen.
-#[inline(always)]
-pub(crate) fn quantize_row<S: Products>(simd: S, point: &[f32], words: &mut [Quad]) -> Quantized {
-    quantize(simd, point, S::OFFSET, words.as_flattened_mut())
-}
-
-/// Quantises a centre that is padded to a multiple of sixteen.
-#[inline(always)]
-pub(crate) fn quantize_center<S: Products>(simd: S, point: &[f32], words: &mut [Quad]) -> Quantized {
-    precondition!(words.len() == center_words(simd, point.len() / 4));
-    let (codes, corrections) = words.split_at_mut(point.len() / 4);
-    let quantized = quantize(simd, point, 0, codes.as_flattened_mut());
-    for (correction, chunk) in corrections.iter_mut().zip(codes.chunks(S::CHUNK)) {
-        *correction = S::correction(chunk);
-    }
-    quantized
-}
-
-#[inline(always)]
-fn largest<S: Simd>(simd: S, point: &[f32]) -> f32 {
-    let mut largest = f32x16::splat(simd, 0.0);
-    for values in point.as_chunks::<16>().0 {
-        largest = largest.max(f32x16::load_array_ref(simd, values).abs());
-    }
-    largest.reduce_max()
-}
-
+/// The products of some rows with some panels.
+///
 /// ```text
-/// quant_step = min_quant_step(point)
-/// for j in 0..len:
-///     code[j] = round(point[j] / quant_step)
-///     bytes[j] = code[j] + offset
-/// squared_length = quant_step^2 * sum_j code[j]^2
-/// squared_error = sum_j (quant_step * code[j] - point[j])^2
+/// products[p * lanes + r][c] = product(row number rows[r], centre c of panel p)
 /// ```
-#[inline(always)]
-fn quantize<S: Products>(simd: S, point: &[f32], offset: i32, bytes: &mut [i8]) -> Quantized {
-    precondition!(
-        point.len().is_multiple_of(16) && point.len() <= MAX_INT8_FEATURES && bytes.len() == point.len()
-    );
-    // The floor keeps the inverse finite. A very short point then gets coarse codes, which its measured error
-    // covers.
-    let quant_step = simd.min_quant_step(point).max(1e-15);
-    let inverse = 1.0 / quant_step;
-    let mut squares = i32x16::splat(simd, 0);
-    let mut error = f32x16::splat(simd, 0.0);
-    for (values, bytes) in point.as_chunks::<16>().0.iter().zip(bytes.as_chunks_mut::<16>().0) {
-        let values = f32x16::load_array_ref(simd, values);
-        let rounded = (values * inverse).round_ties_even();
-        let gap = rounded.mul_sub(quant_step, values);
-        error = gap.mul_add(gap, error);
-        squares += (rounded * rounded).to_int::<i32x16<S>>();
-        let (low, high) = rounded.to_int::<i32x16<S>>().split();
-        let halved: i16x16<S> = low.relaxed_narrow(high);
-        let (low, high) = halved.split();
-        (low.relaxed_narrow(high) + offset as i8).store_array(bytes);
+pub(crate) struct PanelJob<'a> {
+    /// The rows of a block, which lie `stride` apart and have `len` words each. That is a multiple of four. If
+    /// there are sixteen `lanes`, the last row must be followed by at least twelve more words.
+    pub words: &'a [Quad],
+    pub stride: usize,
+    pub len: usize,
+    /// From one to `lanes` rows. The products of the other lanes may be overwritten.
+    pub rows: &'a [u32],
+    pub lanes: usize,
+    /// The panels, which have `depth` lines each.
+    pub panels: &'a [Quads],
+    pub depth: usize,
+    pub products: &'a mut [[i32; 16]],
+    /// What the next job will read from memory. It is prefetched meanwhile.
+    pub next: &'a [Quads],
+}
+
+/// The products for one instruction set.
+#[derive(Debug)]
+pub(super) struct Instructions {
+    format: Format,
+    is_available: fn() -> bool,
+    /// These two may be called if `is_available` holds.
+    panels: unsafe fn(PanelJob),
+    pairs: unsafe fn(PairJob<Quad>, &mut [i32]),
+}
+
+/// Plain Rust, which the compiler vectorises as far as it can.
+pub(super) static PORTABLE: Instructions = Instructions {
+    format: Format::SIGNED,
+    is_available: || true,
+    panels: |job| loops::panel_products::<_, 1, 1, 1>(loops::Scalar::<false>, job),
+    pairs: |job, products| loops::pair_products(loops::Scalar::<false>, job, products),
+};
+
+/// Instructions that the processor is known to have.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Kernel(&'static Instructions);
+
+#[allow(unsafe_code)]
+impl Kernel {
+    pub(super) fn detect(instructions: &'static Instructions) -> Option<Self> {
+        (instructions.is_available)().then_some(Self(instructions))
     }
-    Quantized {
-        quant_step,
-        squared_length: (f64::from(squares.reduce_sum()) * f64::from(quant_step) * f64::from(quant_step))
-            as f32,
-        squared_error: error.reduce_sum(),
+
+    #[inline(always)]
+    pub fn format(self) -> Format {
+        self.0.format
     }
+
+    #[inline(always)]
+    pub fn panel_products(self, job: PanelJob) {
+        precondition!(job.len.is_multiple_of(4) && job.depth == self.format().center_words(job.len));
+        precondition!((1..=job.lanes).contains(&job.rows.len()));
+        precondition!(job.products.len() * job.depth == job.panels.len() * job.lanes);
+        // SAFETY: `detect` has found the instructions.
+        unsafe { (self.0.panels)(job) }
+    }
+
+    /// The products of single pairs. Centres have no corrections here, so each product includes what the
+    /// offset adds.
+    ///
+    /// ```text
+    /// products[i] = sum over j of (code(rows[i], j) + offset) * code(centers[i], j)
+    /// ```
+    #[inline(always)]
+    pub fn pair_products(self, job: PairJob<Quad>, products: &mut [i32]) {
+        // SAFETY: `detect` has found the instructions.
+        unsafe { (self.0.pairs)(job, products) }
+    }
+
+    /// Keeps the processor ready for [`panel_products`](Self::panel_products) until the result is dropped,
+    /// which saves each call from preparing it. Only AMX needs preparing.
+    #[inline(always)]
+    pub fn stay_ready(self) -> Ready {
+        Ready {
+            #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+            _tiles: std::ptr::eq(self.0, &amx::hardware::AMX).then(amx::hardware::Configured::new).flatten(),
+        }
+    }
+}
+
+/// The result of [`Kernel::stay_ready`].
+#[derive(Default)]
+pub(crate) struct Ready {
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    _tiles: Option<amx::hardware::Configured>,
 }

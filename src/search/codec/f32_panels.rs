@@ -7,8 +7,8 @@ use fearless_simd::Simd;
 use super::{Codec, Layout, PanelCodec};
 use crate::base::Result;
 use crate::kernel::panel::{self, RowMeta};
-use crate::kernel::{Cpu, vectorized};
-use crate::metric::{Distance, Metric, with_distance};
+use crate::kernel::{Cpu, pairs, vectorized};
+use crate::metric::{Distance, with_distance};
 use crate::search::panels::centers::CenterCode;
 use crate::search::panels::encode::RowJob;
 use crate::search::panels::pairs::PairKernel;
@@ -31,7 +31,7 @@ impl PanelCodec for F32Panels {
         let scaling = job.scaling;
         vectorized!(job.exec.cpu, |simd| job.encode_each(
             #[inline(always)]
-            |row, words| {
+            |row, words, _| {
                 words
                     .as_chunks_mut::<16>()
                     .0
@@ -60,14 +60,18 @@ impl PanelCodec for F32Panels {
     }
 
     fn score(&self, job: ScoreJob) {
-        with_distance!(job.block.metric, |D| vectorized!(job.block.cpu, |simd| match job.lanes {
+        with_distance!(job.block.metric, |D| vectorized!(job.block.cpu, |simd| match job.rows.len() {
             1 => score_rows::<_, D, 1, false>(simd, job),
             _ => score_batch::<_, D, false>(simd, job),
         }));
     }
 
-    fn pair_kernel(&self, metric: Metric) -> Option<PairKernel> {
-        Some(with_distance!(metric, |D| PairKernel::new::<D>()))
+    fn pair_kernel(&self) -> Option<PairKernel> {
+        Some(|block, job, _, scores| {
+            with_distance!(block.metric, |D| vectorized!(block.cpu, |simd| pairs::score_floats::<_, D>(
+                simd, job, scores
+            )))
+        })
     }
 }
 

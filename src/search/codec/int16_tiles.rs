@@ -31,6 +31,19 @@ fn score_error(n_features: usize) -> f32 {
     expansion_error(n_features.div_ceil(int16::CHUNK) + 1)
 }
 
+/// Writes a centre's header and codes, and returns an upper bound on its distance from the true centre.
+pub(in crate::search) fn pack_in_16_bits(
+    cpu: Cpu,
+    scaling: &Scaling,
+    center: &[f32],
+    words: &mut [f32],
+) -> f32 {
+    let ErrorBound { relative, absolute, .. } = scaling.error_bound;
+    let squared_error = vectorized!(cpu, |simd| int16::quantize_center(simd, center, words));
+    let coding_error = squared_error.sqrt() * (1.0 + relative);
+    coding_error + (words[SQUARED_LENGTH].sqrt() + coding_error) * CAST_ERROR + absolute
+}
+
 impl TileCodec for Int16Tiles {
     /// The header holds `(1 - 4 g) |X|^2`, for the reason that `expanded_meta` gives.
     fn encode(
@@ -51,10 +64,7 @@ impl TileCodec for Int16Tiles {
     }
 
     fn pack(&self, cpu: Cpu, scaling: &Scaling, center: &[f32], words: &mut [f32]) -> f32 {
-        let ErrorBound { relative, absolute, .. } = scaling.error_bound;
-        let squared_error = vectorized!(cpu, |simd| int16::quantize_center(simd, center, words));
-        let coding_error = squared_error.sqrt() * (1.0 + relative);
-        coding_error + (words[SQUARED_LENGTH].sqrt() + coding_error) * CAST_ERROR + absolute
+        pack_in_16_bits(cpu, scaling, center, words)
     }
 
     fn score(
@@ -69,9 +79,6 @@ impl TileCodec for Int16Tiles {
         int16::score(cpu, batch, centers, scores, lowest);
     }
 
-    /// Every centre's error is at most `share * |C| + absolute`, and `|C| <= |X| + D`. That states the
-    /// centres' errors in terms of the row and the distance, so the large error of one far centre loosens no
-    /// other centre's bounds.
     fn error_bound(
         &self,
         scaling: &Scaling,
@@ -79,25 +86,41 @@ impl TileCodec for Int16Tiles {
         errors: &[f32],
         n_features: usize,
     ) -> TileErrorBound {
-        let root_of_width = (n_features as f32).sqrt();
-        let absolute = 2.0 * scaling.error_bound.absolute + MIN_QUANT_STEP * root_of_width;
-        let shares = (0..)
-            .zip(errors)
-            .map(|(center, error)| (error - absolute) / centers.get(center)[SQUARED_LENGTH].sqrt());
-        // The factors of 1.001 cover the rounding of the bounds themselves, and the shortened `|X|^2` in the
-        // header.
-        let share = shares.fold(0.0, f32::max) * 1.001;
-        let relative = 2.0 * score_error(n_features) + share;
-        TileErrorBound {
-            common: ErrorBound {
-                relative: relative.min(MAX_RELATIVE_ERROR),
-                per_norm: share.min(1.0),
-                absolute: if relative < MAX_RELATIVE_ERROR { absolute } else { f32::INFINITY },
-            },
-            quantization: Some(Quantization {
-                error_per_step: root_of_width / 2.0 * 1.001,
-                rounding_share: 8.0 * score_error(n_features),
-            }),
-        }
+        let error_per_step = (n_features as f32).sqrt() / 2.0;
+        bound_by_share(scaling, centers, errors, n_features, score_error(n_features), error_per_step)
+    }
+}
+
+/// The error bound of quantised tiles, whose scores have the [`expansion_error`] `score_error`.
+///
+/// Every centre's error is at most `share * |C| + absolute`, and `|C| <= |X| + D`. That states the
+/// centres' errors in terms of the row and the distance, so the large error of one far centre loosens no
+/// other centre's bounds.
+pub(super) fn bound_by_share(
+    scaling: &Scaling,
+    centers: CenterWords,
+    errors: &[f32],
+    n_features: usize,
+    score_error: f32,
+    error_per_step: f32,
+) -> TileErrorBound {
+    let absolute = 2.0 * scaling.error_bound.absolute + MIN_QUANT_STEP * (n_features as f32).sqrt();
+    let shares = (0..)
+        .zip(errors)
+        .map(|(center, error)| (error - absolute) / centers.get(center)[SQUARED_LENGTH].sqrt());
+    // The factors of 1.001 cover the rounding of the bounds themselves, and the shortened `|X|^2` in the
+    // header.
+    let share = shares.fold(0.0, f32::max) * 1.001;
+    let relative = 2.0 * score_error + share;
+    TileErrorBound {
+        common: ErrorBound {
+            relative: relative.min(MAX_RELATIVE_ERROR),
+            per_norm: share.min(1.0),
+            absolute: if relative < MAX_RELATIVE_ERROR { absolute } else { f32::INFINITY },
+        },
+        quantization: Some(Quantization {
+            error_per_step: error_per_step * 1.001,
+            rounding_share: 8.0 * score_error,
+        }),
     }
 }

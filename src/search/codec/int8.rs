@@ -1,24 +1,26 @@
-//! 8-bit codes in panels, for Euclidean and cosine. It is the fastest codec for many features and many
-//! centres.
+//! Two planes of 8-bit codes in panels, for Euclidean and cosine. It is the fastest codec for many features.
 //!
-//! Each point has a quantisation step of its own, and the score is the expanded square
-//! `|X|^2 + |C|^2 - 2 X.C`, from [exact integer products](crate::kernel::int8). Each point's error is
-//! measured when it is quantised, and that is nearly all of the bound.
+//! Each point has a quantisation step of its own. The score is the expanded square `|X|^2 + |C|^2 - 2 X.C` of
+//! the high planes, from [exact integer products](crate::kernel::int8). Each point's error is measured when
+//! it is quantised, and that is nearly all of the bound. A row's low plane is read only to
+//! [rescore](crate::search::panels::rescore) the centres that this error leaves in dispute.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast, cast_slice, cast_slice_mut};
+use fearless_simd::Simd;
 
 use super::{Codec, Layout, PanelCodec};
 use crate::base::Result;
 use crate::kernel::float64::FEW_FEATURES;
-use crate::kernel::int8::{self, MAX_INT8_FEATURES, Products};
-use crate::kernel::pairs::Int8Pairs;
+use crate::kernel::int8::quantize::{Quantized, offset_product, quantize_center, quantize_row};
+use crate::kernel::int8::{MAX_INT8_FEATURES, PanelJob, Ready};
+use crate::kernel::pairs::PairJob;
 use crate::kernel::panel::{self, RowMeta};
 use crate::kernel::{Cpu, vectorized};
-use crate::metric::Metric;
 use crate::search::error_bounds::{expanded_meta, quantization_error};
+use crate::search::panels::block::PanelBlock;
 use crate::search::panels::centers::CenterCode;
 use crate::search::panels::encode::RowJob;
-use crate::search::panels::pairs::PairKernel;
+use crate::search::panels::pairs::{CenterMeta, PairKernel};
 use crate::search::panels::scan::ScoreJob;
 use crate::search::scaling::Scaling;
 
@@ -31,32 +33,49 @@ pub(super) const CODEC: Codec = Codec {
     layout: Layout::Panels(&Int8),
 };
 
+/// The name that pins the same codec with a [projection](crate::search::projection), whatever the shape and
+/// the time that it takes. It is never chosen otherwise.
+pub(in crate::search) const PROJECTED_CODEC: &str = "int8_projected";
+pub(super) const ALWAYS_PROJECTED: Codec = Codec { name: PROJECTED_CODEC, min_features: usize::MAX, ..CODEC };
+
 struct Int8;
 
+/// Encodes a row that is scaled, and padded with zeros to a multiple of sixteen. `low` may be empty.
+#[inline(always)]
+pub(in crate::search) fn encode_in_8_bits<S: Simd>(
+    simd: S,
+    cpu: Cpu,
+    scaling: &Scaling,
+    row: &[f32],
+    high: &mut [f32],
+    low: &mut [f32],
+) -> RowMeta {
+    let quantized = quantize_row(simd, cpu.int8.format(), row, cast_slice_mut(high), cast_slice_mut(low));
+    let error = quantization_error(simd, scaling, row, quantized.squared_error);
+    RowMeta { factor: -2.0 * quantized.quant_step, ..expanded_meta(quantized.squared_length, 0, error) }
+}
+
 impl PanelCodec for Int8 {
+    fn has_low_plane(&self) -> bool {
+        true
+    }
+
     fn encode(&self, job: RowJob) -> Result<()> {
-        let scaling = job.scaling;
-        vectorized!(job.exec.cpu, |simd| job.encode_each(
+        let (scaling, cpu) = (job.scaling, job.exec.cpu);
+        vectorized!(cpu, |simd| job.encode_each(
             #[inline(always)]
-            |row, words| {
-                let quantized = int8::quantize_row(simd, row, cast_slice_mut(words));
-                let error = quantization_error(simd, scaling, row, quantized.squared_error);
-                RowMeta {
-                    factor: -2.0 * quantized.quant_step,
-                    ..expanded_meta(quantized.squared_length, 0, error)
-                }
-            }
+            |row, high, low| encode_in_8_bits(simd, cpu, scaling, row, high, low)
         ))
     }
 
     fn center_stride(&self, cpu: Cpu, n_features: usize) -> usize {
-        vectorized!(cpu, |simd| int8::center_words(simd, (CODEC.stride)(n_features)))
+        cpu.int8.format().center_words((CODEC.stride)(n_features))
     }
 
     fn pack(&self, cpu: Cpu, scaling: &Scaling, center: &[f32], words: &mut [f32]) -> CenterCode {
         vectorized!(cpu, |simd| {
-            let int8::Quantized { quant_step, squared_length, squared_error } =
-                int8::quantize_center(simd, center, cast_slice_mut(words));
+            let Quantized { quant_step, squared_length, squared_error } =
+                quantize_center(simd, cpu.int8.format(), center, cast_slice_mut(words));
             CenterCode {
                 quant_step,
                 squared_length,
@@ -65,39 +84,53 @@ impl PanelCodec for Int8 {
         })
     }
 
+    /// The kernel leaves its products where the scores belong, and they are converted in place.
     fn score(&self, job: ScoreJob) {
-        vectorized!(job.block.cpu, |simd| score_batch(simd, job));
-    }
-
-    fn pair_kernel(&self, _: Metric) -> Option<PairKernel> {
-        Some(PairKernel::new::<Int8Pairs>())
-    }
-}
-
-/// Takes as many rows at a time as have room for their totals in the vector registers.
-#[inline(always)]
-fn score_batch<S: Products>(simd: S, job: ScoreJob) {
-    if const { S::ROWS == 1 } || job.lanes == 1 {
-        score_rows::<S, 1>(simd, job);
-    } else if const { S::ROWS == 8 } {
-        score_rows::<S, 8>(simd, job);
-    } else {
-        score_rows::<S, 4>(simd, job);
-    }
-}
-
-#[inline(always)]
-fn score_rows<S: Products, const N: usize>(simd: S, job: ScoreJob) {
-    let metas = job.block.rows.metas;
-    job.for_each::<N>(
-        #[inline(always)]
-        |rows, words, centers, center_metas, scores| {
-            let mut codes = [&[][..]; N];
-            (0..N).for_each(|index| codes[index] = cast_slice(words[index]));
-            let products = simd.products(codes, cast_slice(centers));
-            for ((scores, product), &row) in scores.iter_mut().zip(products).zip(rows) {
-                panel::score_products(simd, product, &metas[row as usize], center_metas, scores);
+        let ScoreJob { block, lanes, rows, panels: span, scores } = job;
+        let depth = block.panels.depth;
+        block.cpu.int8.panel_products(PanelJob {
+            words: cast_slice(block.rows.words),
+            stride: block.rows.stride,
+            len: block.rows.stride,
+            rows,
+            lanes,
+            panels: cast_slice(&block.panels.lines[span.start * depth..span.end * depth]),
+            depth,
+            products: cast_slice_mut(scores),
+            next: &[],
+        });
+        let center_metas = &block.panels.metas[span];
+        vectorized!(block.cpu, |simd| {
+            for (lane, &row) in rows.iter().enumerate() {
+                let meta = block.rows.metas[row as usize];
+                for (scores, center_metas) in scores.chunks_exact_mut(lanes).zip(center_metas) {
+                    panel::score_products(simd, cast(scores[lane]), &meta, center_metas, &mut scores[lane]);
+                }
             }
-        },
-    );
+        });
+    }
+
+    fn stay_ready(&self, cpu: Cpu) -> Ready {
+        cpu.int8.stay_ready()
+    }
+
+    fn pair_kernel(&self) -> Option<PairKernel> {
+        Some(score_pairs)
+    }
+
+    fn offset_product(&self, cpu: Cpu, center: &[f32]) -> i32 {
+        vectorized!(cpu, |_simd| offset_product(cpu.int8.format(), cast_slice(center)))
+    }
+}
+
+fn score_pairs(block: &PanelBlock, job: PairJob<f32>, center_metas: &[CenterMeta], scores: &mut [f32]) {
+    let PairJob { row_words, row_stride, center_words, center_lines, rows, centers } = job;
+    let (row_words, center_words) = (cast_slice(row_words), cast_slice(center_words));
+    let codes = PairJob { row_words, row_stride, center_words, center_lines, rows, centers };
+    block.cpu.int8.pair_products(codes, cast_slice_mut(scores));
+    for (score, (&row, &slot)) in scores.iter_mut().zip(rows.iter().zip(centers)) {
+        let (row, center) = (&block.rows.metas[row as usize], &center_metas[slot as usize]);
+        let product = cast::<_, i32>(*score).wrapping_sub(center.offset_product) as f32;
+        *score = product * center.quant_step * row.factor + (center.squared_length + row.squared_length);
+    }
 }

@@ -14,12 +14,15 @@ mod f32_panels;
 mod f32_tiles;
 mod int16_tiles;
 mod int8;
+mod int8_tiles;
 mod sparse;
 
 use std::ops::Deref;
 use std::panic::RefUnwindSafe;
 
 pub(super) use self::f32_panels::score_accurately;
+pub(super) use self::int8::{PROJECTED_CODEC, encode_in_8_bits};
+pub(super) use self::int16_tiles::pack_in_16_bits;
 use super::panels::centers::CenterCode;
 use super::panels::encode::RowJob;
 use super::panels::pairs::PairKernel;
@@ -28,6 +31,7 @@ use super::scaling::Scaling;
 use super::tiles::centers::TileErrorBound;
 use crate::base::Result;
 use crate::data::Rows;
+use crate::kernel::int8::Ready;
 use crate::kernel::panel::RowMeta;
 use crate::kernel::tile::{Batch, CenterWords, Line};
 use crate::kernel::{Cpu, Lookahead};
@@ -40,10 +44,12 @@ const CODECS: &[Codec] = &[
     // Tiles.
     int16_tiles::CODEC,
     f32_tiles::CODEC,
+    int8_tiles::CODEC,
     // Panels.
     sparse::CODEC,
     int8::CODEC,
     f32_panels::CODEC,
+    int8::ALWAYS_PROJECTED,
 ];
 
 pub(super) const N_CODECS: usize = CODECS.len();
@@ -96,7 +102,7 @@ pub(super) trait TileCodec: Sync + RefUnwindSafe {
         ahead: &mut Lookahead,
     );
 
-    /// The words that a centre takes. They are at least as many as a row's.
+    /// The words that a centre takes.
     fn center_stride(&self, n_features: usize) -> usize;
 
     /// Encodes a centre that is scaled, and padded with zeros to a multiple of sixteen. A quantised codec
@@ -131,6 +137,12 @@ pub(super) trait TileCodec: Sync + RefUnwindSafe {
 /// [`block`](super::panels::block) defines them: one for each row, one for each centre, and one relative to
 /// the distance.
 pub(super) trait PanelCodec: Sync + RefUnwindSafe {
+    /// Whether a row has a second plane of as many words, with which it can be
+    /// [rescored](super::panels::rescore).
+    fn has_low_plane(&self) -> bool {
+        false
+    }
+
     /// Encodes the rows of the job, each with its own error.
     fn encode(&self, job: RowJob) -> Result<()>;
 
@@ -148,10 +160,20 @@ pub(super) trait PanelCodec: Sync + RefUnwindSafe {
 
     fn score(&self, job: ScoreJob);
 
+    /// Keeps the processor ready for many calls of [`score`](Self::score), until the result is dropped.
+    fn stay_ready(&self, _cpu: Cpu) -> Ready {
+        Ready::default()
+    }
+
     /// The kernel for single pairs of a row and a centre, if that is faster than scoring the centre's whole
     /// panel.
-    fn pair_kernel(&self, _metric: Metric) -> Option<PairKernel> {
+    fn pair_kernel(&self) -> Option<PairKernel> {
         None
+    }
+
+    /// For that kernel, what the offset of a row's codes adds to their product with a centre's words.
+    fn offset_product(&self, _cpu: Cpu, _center: &[f32]) -> i32 {
+        0
     }
 }
 
@@ -182,8 +204,16 @@ impl Encoding {
 
     /// The codec that keeps each scaled coordinate as a float32, in tiles or in panels.
     pub(super) fn float32(tiled: bool) -> Self {
-        let name = if tiled { f32_tiles::CODEC.name } else { f32_panels::CODEC.name };
-        Self::all().find(|encoding| encoding.name == name).expect("both are in the list")
+        Self::of(if tiled { &f32_tiles::CODEC } else { &f32_panels::CODEC })
+    }
+
+    /// The codec for tiles that takes the fewest bytes.
+    pub(super) fn coarse_tiles() -> Self {
+        Self::of(&int8_tiles::CODEC)
+    }
+
+    fn of(codec: &Codec) -> Self {
+        Self::all().find(|encoding| encoding.name == codec.name).expect("every codec is in the list")
     }
 
     pub fn is_tiled(self) -> bool {
@@ -196,14 +226,20 @@ impl Encoding {
 
     /// Whether it has a kernel for single pairs of a row and a centre.
     pub fn scores_pairs(self) -> bool {
-        matches!(self.layout, Layout::Panels(codec) if codec.pair_kernel(Metric::Euclidean).is_some())
+        matches!(self.layout, Layout::Panels(codec) if codec.pair_kernel().is_some())
+    }
+
+    pub(super) fn has_low_plane(self) -> bool {
+        matches!(self.layout, Layout::Panels(codec) if codec.has_low_plane())
     }
 
     /// The memory that one cached row takes. Zero if rows are never cached.
     pub fn bytes_per_row(self, n_features: usize) -> usize {
         match (self.stride)(n_features) {
             0 => 0,
-            words => 4 * words + if self.has_panels() { size_of::<RowMeta>() } else { 0 },
+            words if self.has_low_plane() => 8 * words + size_of::<RowMeta>(),
+            words if self.has_panels() => 4 * words + size_of::<RowMeta>(),
+            words => 4 * words,
         }
     }
 }

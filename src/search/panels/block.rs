@@ -17,16 +17,17 @@
 
 use std::ops::Range;
 
-use fearless_simd::{f32x4, f32x16, prelude::*};
+use fearless_simd::{f32x16, prelude::*};
 
 use super::centers::Panels;
 use super::encode::EncodedBlock;
-use crate::base::{ROUND_UP, Result};
+use crate::base::{ROUND_DOWN, ROUND_UP, Result};
 use crate::kernel::Cpu;
 use crate::kernel::panel::{RowMeta, Scores};
 use crate::metric::Metric;
 use crate::search::context::SearchContext;
 use crate::search::encoded_rows::EncodeScratch;
+use crate::search::scaling::Interval;
 
 /// It is made of plain values, so that a loop can keep those that it needs in registers.
 #[derive(Clone, Copy)]
@@ -39,6 +40,8 @@ pub(crate) struct PanelBlock<'a> {
     pub scale: f64,
     /// About the multiply-adds that one row and one centre take.
     pub row_work: usize,
+    /// The part of a distance's error that depends neither on the distance nor on the row.
+    pub(super) absolute_error: f32,
     squared: bool,
     dense_error: f32,
     relative: f32,
@@ -66,6 +69,7 @@ impl<'a> PanelBlock<'a> {
             metric,
             scale,
             row_work,
+            absolute_error: context.scaling.error_bound.absolute,
             squared: metric.is_squared(),
             dense_error,
             relative,
@@ -76,8 +80,29 @@ impl<'a> PanelBlock<'a> {
     /// bounds.
     #[inline]
     pub fn for_row(&self, row: u32) -> Self {
+        if self.rows.non_zeros.longest == 0 {
+            return *self;
+        }
         let relative = self.panels.codec.relative_error(self.dense_error, self.rows.entries(row).len());
         Self { relative: relative + self.panels.index_error, ..*self }
+    }
+
+    /// A block of other points for the same rows, which have `stride` words each, against other `panels`.
+    pub(in crate::search) fn with_points(
+        &self,
+        panels: &'a Panels,
+        words: &'a [f32],
+        stride: usize,
+        metas: &'a [RowMeta],
+    ) -> Self {
+        let rows = EncodedBlock { words, stride, low_words: &[], metas, ..self.rows };
+        Self { panels, rows, row_work: 4 * stride, ..*self }
+    }
+
+    /// Whether the rows can be [rescored](super::rescore).
+    #[inline(always)]
+    pub fn has_low_plane(&self) -> bool {
+        !self.rows.low_words.is_empty()
     }
 
     /// Lower bounds on `d(X, C)`.
@@ -93,6 +118,13 @@ impl<'a> PanelBlock<'a> {
             - f32x16::load_array_ref(simd, &self.panels.errors[panel])
     }
 
+    /// A lower bound on `d(X, c)`, for the centre in `slot`.
+    #[inline(always)]
+    pub fn lower_bound_of(&self, slot: usize, score: f32) -> f32 {
+        let root = if self.squared { (if score > 0.0 { score } else { 0.0 }).sqrt() } else { score };
+        root * (1.0 - self.relative) - self.panels.errors.as_flattened()[slot]
+    }
+
     /// An upper bound on `d(X, c)`, for the centre in `slot`.
     #[inline(always)]
     pub fn upper_bound(&self, slot: usize, score: f32, meta: &RowMeta) -> f32 {
@@ -104,6 +136,14 @@ impl<'a> PanelBlock<'a> {
         root * (1.0 + self.relative) + self.panels.errors.as_flattened()[slot]
     }
 
+    /// Bounds on `d(x, c)` itself, for the centre in `slot`.
+    #[inline(always)]
+    pub fn interval(&self, slot: usize, score: f32, meta: &RowMeta) -> Interval {
+        let lower = (self.lower_bound_of(slot, score) - meta.error) * ROUND_DOWN;
+        let upper = (self.upper_bound(slot, score, meta) + meta.error) * ROUND_UP;
+        Interval { lower: if lower > 0.0 { lower } else { 0.0 }, upper }
+    }
+
     /// The distance beyond which the centre `c` in `slot` rules other centres out: its upper bound plus twice
     /// the row's error. If `d(X, b)` is above the cutoff, then `b` is farther than `c` from the true row:
     ///
@@ -113,23 +153,6 @@ impl<'a> PanelBlock<'a> {
         (self.upper_bound(slot, score, meta) + 2.0 * meta.error) * ROUND_UP
     }
 
-    /// The [`cutoff`](Self::cutoff) of four pairs, given the `errors` of their centres and the metadata of
-    /// their rows.
-    #[inline(always)]
-    pub fn cutoffs<S: Simd>(
-        &self,
-        simd: S,
-        scores: f32x4<S>,
-        errors: f32x4<S>,
-        [a, b, c, d]: [&RowMeta; 4],
-    ) -> f32x4<S> {
-        let margins = [a.rounding_slack, b.rounding_slack, c.rounding_slack, d.rounding_slack];
-        let roots =
-            if self.squared { (scores.max(0.0) + f32x4::load_array(simd, margins)).sqrt() } else { scores };
-        let row_errors = f32x4::load_array(simd, [a.error, b.error, c.error, d.error]);
-        (roots * (1.0 + self.relative) + errors + row_errors * 2.0) * ROUND_UP
-    }
-
     /// For each centre of a panel, a score above which `d(X, c) > distance`, since `1 + 2 r >= 1 / (1 - r)`.
     /// Comparing scores with a threshold saves their square roots.
     #[inline(always)]
@@ -137,5 +160,23 @@ impl<'a> PanelBlock<'a> {
         let factor = 1.0 + 2.0 * self.relative;
         let root = f32x16::load_array_ref(simd, errors).mul_add(factor, distance * factor);
         if self.squared { root * root } else { root }
+    }
+
+    /// A bit for each centre of up to four panels that may have `d(X, c) <= distance`. One branch on the result is
+    /// mispredicted less often than one for each panel.
+    #[inline(always)]
+    pub fn within<'s, S: Simd>(
+        &self,
+        simd: S,
+        errors: &[[f32; 16]],
+        scores_of_panel: impl Fn(usize) -> &'s Scores,
+        distance: f32,
+    ) -> u64 {
+        let mut within = 0;
+        for (panel, errors) in errors.iter().enumerate() {
+            let scores = f32x16::load_array_ref(simd, &scores_of_panel(panel).0);
+            within |= scores.simd_le(self.thresholds(simd, errors, distance)).to_bitmask() << (16 * panel);
+        }
+        within
     }
 }

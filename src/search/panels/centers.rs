@@ -1,13 +1,18 @@
 //! Packs the centres into panels, and keeps the error and the length of each.
 
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+
 use super::grouping::Grouping;
-use crate::base::{Buffer, Result, collect, ensure_len, filled, zeros};
+use super::rescore;
+use crate::base::{Buffer, ROUND_UP, Result, collect, ensure_len, filled, zeros};
 use crate::data::Centers;
 use crate::exec::Executor;
 use crate::kernel::panel::{PADDING, PanelMeta, index_bits};
 use crate::kernel::vectorized;
 use crate::search::codec::PanelCodec;
 use crate::search::error_bounds::expansion_error;
+use crate::search::projection::ProjectedCenters;
 use crate::search::scaling::Scaling;
 
 /// A lane without a centre has a lower bound of at least this, so it is never a candidate.
@@ -18,10 +23,15 @@ const PADDING_SQUARED_LENGTH: f32 = 1e37;
 pub(crate) struct Panels {
     pub(super) codec: &'static dyn PanelCodec,
     pub grouping: Grouping,
+    /// The slot of each centre.
+    pub slots: Vec<u32>,
     /// The lines of a panel: one for each word of a centre.
-    pub(super) depth: usize,
-    pub(super) lines: Buffer<[f32; 16]>,
+    pub(in crate::search) depth: usize,
+    pub(in crate::search) lines: Buffer<[f32; 16]>,
     pub metas: Vec<PanelMeta>,
+    /// If the codec has a low plane, the centres for [`rescore`], which take `fine_stride` lines a slot.
+    pub(super) fine_lines: Buffer<[f32; 16]>,
+    pub(super) fine_stride: usize,
     /// For each slot, at least the distance from the encoded centre to the true one.
     pub errors: Vec<[f32; 16]>,
     /// For each slot, at least the centre's length. It is infinite unless the metric is Euclidean or cosine.
@@ -32,6 +42,9 @@ pub(crate) struct Panels {
     pub index_mask: i32,
     /// The relative error that overwriting those bits causes.
     pub(super) index_error: f32,
+    /// The rows that have been labelled with these panels, and what a trial of projections has found since.
+    pub(in crate::search) rows_searched: AtomicUsize,
+    pub(in crate::search) projected: OnceLock<Option<Box<ProjectedCenters>>>,
 }
 
 /// What a codec reports of a centre that it has encoded.
@@ -51,26 +64,69 @@ impl Panels {
         grouping: Grouping,
         exec: &Executor,
     ) -> Result<Self> {
-        let n_panels = centers.len().div_ceil(16);
-        let depth = codec.center_stride(exec.cpu, centers.n_features());
+        let fine_stride = if codec.has_low_plane() { rescore::center_lines(centers.n_features()) } else { 0 };
+        let members = grouping.members.clone();
+        Self::pack(codec, scaling, (centers.n_features(), fine_stride), grouping, exec, &|slot, scaled| {
+            let center = centers.get(members[slot] as usize);
+            if vectorized!(exec.cpu, |_simd| scaling.apply_to_center(center, scaled)) {
+                0.0
+            } else {
+                f32::INFINITY
+            }
+        })
+    }
+
+    /// Panels of other points in the same slots, given their scaled `values` and the `errors` of those.
+    pub(in crate::search) fn of_projections(
+        &self,
+        scaling: &Scaling,
+        values: &[f32],
+        errors: &[f32],
+        exec: &Executor,
+    ) -> Result<Self> {
+        let width = values.len() / errors.len();
+        Self::pack(self.codec, scaling, (width, 0), self.grouping.clone(), exec, &|slot, scaled| {
+            scaled.copy_from_slice(&values[slot * width..][..width]);
+            errors[slot]
+        })
+    }
+
+    /// `load` writes the scaled point for a slot, and returns what its error has beyond that of its encoding.
+    fn pack(
+        codec: &'static dyn PanelCodec,
+        scaling: &Scaling,
+        (n_features, fine_stride): (usize, usize),
+        grouping: Grouping,
+        exec: &Executor,
+        load: &(dyn Fn(usize, &mut [f32]) -> f32 + Sync),
+    ) -> Result<Self> {
+        let count = grouping.members.len();
+        let n_panels = count.div_ceil(16);
+        let depth = codec.center_stride(exec.cpu, n_features);
         let mut lines = Buffer::zeroed(n_panels * depth)?;
         let mut metas = zeros::<PanelMeta>(n_panels)?;
         let mut errors = filled(n_panels, [-NO_CENTER; 16])?;
-        let outputs = lines.chunks_exact_mut(depth).zip(metas.iter_mut().zip(&mut errors));
+        let mut fine_lines = Buffer::zeroed(count * fine_stride)?;
+        let fine =
+            fine_lines.chunks_mut(16 * fine_stride.max(1)).chain(std::iter::repeat_with(Default::default));
+        let outputs = lines.chunks_exact_mut(depth).zip(fine).zip(metas.iter_mut().zip(&mut errors));
         let tasks = grouping.members.chunks(16).enumerate().zip(outputs);
         let new_buffers = <(Vec<f32>, Vec<f32>)>::default;
-        exec.par_fold(4 * centers.values().len(), tasks, new_buffers, |(scaled, words), task| {
-            let ((panel, members), (lines, (metas, errors))) = task;
+        exec.par_fold(4 * count * n_features, tasks, new_buffers, |(scaled, words), task| {
+            let ((panel, members), ((lines, fine), (metas, errors))) = task;
             (metas.index, metas.squared_length) = ([PADDING; 16], [PADDING_SQUARED_LENGTH; 16]);
-            let scaled = ensure_len(scaled, centers.n_features().next_multiple_of(16))?;
+            let scaled = ensure_len(scaled, n_features.next_multiple_of(16))?;
             let words = ensure_len(words, members.len() * depth)?;
             exec.for_each(4 * depth, words.chunks_exact_mut(depth).enumerate(), |(lane, words)| {
-                let center = centers.get(members[lane] as usize);
-                let is_in_range = vectorized!(exec.cpu, |_simd| scaling.apply_to_center(center, scaled));
+                let error = load(16 * panel + lane, scaled);
                 let code = codec.pack(exec.cpu, scaling, scaled, words);
                 metas.index[lane] = (panel % grouping.span * 16 + lane) as i32;
                 (metas.quant_step[lane], metas.squared_length[lane]) = (code.quant_step, code.squared_length);
-                errors[lane] = if is_in_range { code.error } else { f32::INFINITY };
+                errors[lane] = (code.error + error) * ROUND_UP;
+                if fine_stride > 0 {
+                    let lines = &mut fine[lane * fine_stride..][..fine_stride];
+                    rescore::pack(exec.cpu, scaling, scaled, error, lines);
+                }
             })?;
             transpose(words, lines, exec)
         })?;
@@ -84,22 +140,35 @@ impl Panels {
             std::array::from_fn(|lane| length(metas.squared_length[lane], errors[lane]))
         }))?;
         let (index_mask, index_error) = index_bits(16 * grouping.span.min(n_panels));
+        let mut slots = zeros(count)?;
+        exec.for_each(4, (0..).zip(&*grouping.members), |(slot, &center)| slots[center as usize] = slot)?;
         Ok(Self {
             codec,
             grouping,
+            slots,
             depth,
             lines,
             metas,
+            fine_lines,
+            fine_stride,
             errors,
             lengths,
             group_errors,
             index_mask,
             index_error,
+            rows_searched: AtomicUsize::new(0),
+            projected: OnceLock::new(),
         })
     }
 
     pub fn n_centers(&self) -> usize {
         self.grouping.members.len()
+    }
+
+    /// The panels that all rows of a block should meet before the next ones, so that they are read from the L2
+    /// cache, and their scores from the L1 cache.
+    pub(in crate::search) fn cached_span(&self) -> usize {
+        ((1 << 11) / self.depth).next_multiple_of(4).clamp(4, 16)
     }
 
     pub fn n_panels(&self) -> usize {

@@ -16,8 +16,9 @@ pub(crate) struct EncodedBlock<'a> {
     /// The words of each row.
     pub stride: usize,
     pub words: &'a [f32],
+    /// Empty unless the codec has a low plane.
+    pub low_words: &'a [f32],
     pub metas: &'a [RowMeta],
-
     pub(in crate::search) non_zeros: &'a NonZeros,
 }
 
@@ -38,10 +39,22 @@ impl<'a> EncodedBlock<'a> {
     }
 
     #[inline(always)]
+    pub fn low_plane(&self, row: u32) -> &'a [f32] {
+        &self.low_words[row as usize * self.stride..][..self.stride]
+    }
+
+    #[inline(always)]
     pub fn entries(&self, row: u32) -> &'a [Entry] {
         let [start, end] = self.non_zeros.spans.get(row as usize).copied().unwrap_or_default();
         &self.non_zeros.entries[start..end]
     }
+}
+
+/// The place for a block's encoded rows, with the fields of an [`EncodedBlock`].
+pub(in crate::search) struct BlockOutput<'a> {
+    pub words: &'a mut [f32],
+    pub low_words: &'a mut [f32],
+    pub metas: &'a mut [RowMeta],
 }
 
 /// One thread's buffers. They serve one width.
@@ -55,21 +68,32 @@ pub(in crate::search) struct PanelEncoder {
 
 impl PanelEncoder {
     /// Encodes the `needed` rows of the block that starts at row `first`. They count from the block's start,
-    /// and each is written at that position in `words` and `metas`.
+    /// and each is written at that position in the `output`.
     pub fn encode(
         &mut self,
         context: &SearchContext,
         first: usize,
         needed: RowSet,
-        words: &mut [f32],
-        metas: &mut [RowMeta],
+        output: BlockOutput,
     ) -> Result<()> {
         let SearchContext { rows, scaling, encoded_rows, exec } = *context;
         let Layout::Panels(codec) = encoded_rows.encoding.layout else {
             unreachable!("these rows meet no panels")
         };
         let stride = encoded_rows.stride;
-        codec.encode(RowJob { scaling, exec, rows, first, needed, stride, words, metas, buffers: self })
+        let BlockOutput { words, low_words, metas } = output;
+        codec.encode(RowJob {
+            scaling,
+            exec,
+            rows,
+            first,
+            needed,
+            stride,
+            words,
+            low_words,
+            metas,
+            buffers: self,
+        })
     }
 }
 
@@ -82,16 +106,20 @@ pub(in crate::search) struct RowJob<'a> {
     needed: RowSet<'a>,
     stride: usize,
     words: &'a mut [f32],
+    low_words: &'a mut [f32],
     metas: &'a mut [RowMeta],
     buffers: &'a mut PanelEncoder,
 }
 
 impl RowJob<'_> {
     /// Gives `encode` each row, scaled and padded with zeros to a multiple of sixteen, and the words to
-    /// write.
+    /// write: its own, and those of its low plane if it has one.
     #[inline(always)]
-    pub fn encode_each(self, mut encode: impl FnMut(&[f32], &mut [f32]) -> RowMeta) -> Result<()> {
-        let Self { scaling, exec, rows, first, needed, stride, words, metas, buffers } = self;
+    pub fn encode_each(
+        self,
+        mut encode: impl FnMut(&[f32], &mut [f32], &mut [f32]) -> RowMeta,
+    ) -> Result<()> {
+        let Self { scaling, exec, rows, first, needed, stride, words, low_words, metas, buffers } = self;
         let n_features = rows.n_features();
         let mut poller = exec.poller();
         let scaled = ensure_len(&mut buffers.scaled, n_features.next_multiple_of(16))?;
@@ -113,7 +141,9 @@ impl RowJob<'_> {
                     Values::F32(values) => scaling.apply(&values[index * n_features..][..n_features], scaled),
                 }
                 let row = part.get(index);
-                metas[row] = encode(scaled, &mut words[row * stride..][..stride]);
+                let span = row * stride..(row + 1) * stride;
+                metas[row] =
+                    encode(scaled, &mut words[span.clone()], low_words.get_mut(span).unwrap_or_default());
             }
         }
         Ok(())

@@ -31,8 +31,13 @@ impl Grouping {
 
     /// Each centre in the slot of its own number.
     pub fn by_number(count: usize) -> Result<Self> {
-        let span = count.div_ceil(16 * 256).clamp(MIN_SPAN, Self::MAX_SPAN);
-        Ok(Self { span, members: Arc::new(collect(0..count as u32)?) })
+        collect(0..count as u32).map(Self::in_order)
+    }
+
+    /// `members` has the centre for each slot.
+    pub fn in_order(members: Vec<u32>) -> Self {
+        let span = members.len().div_ceil(16 * 256).clamp(MIN_SPAN, Self::MAX_SPAN);
+        Self { span, members: Arc::new(members) }
     }
 
     /// Centres of similar length together. A quantised centre's error grows with its length, and a group's

@@ -12,4 +12,5 @@ pub(crate) mod centers;
 pub(crate) mod encode;
 pub(crate) mod grouping;
 pub(crate) mod pairs;
+pub(crate) mod rescore;
 pub(crate) mod scan;

@@ -6,7 +6,7 @@ use super::block::PanelBlock;
 use crate::base::{Result, ensure_len};
 use crate::exec::Poller;
 use crate::kernel::panel::{PanelMeta, Scores};
-use crate::kernel::precondition;
+use crate::kernel::{precondition, prefetch};
 use crate::search::codec::score_accurately;
 
 /// The rows of a batch, which share each read of a panel.
@@ -43,13 +43,21 @@ impl PanelScan {
         let scores = ensure_len(&mut self.scores, panels.len() * LANES)?;
         self.distances +=
             (rows.len() * (block.panels.n_centers().min(16 * panels.end) - 16 * panels.start)) as u64;
-        for rows in rows.chunks(LANES) {
+        let _ready = (rows.len() > LANES).then(|| block.panels.codec.stay_ready(block.cpu));
+        for (index, batch) in rows.chunks(LANES).enumerate() {
+            // Later panels find the rows in the cache.
+            if panels.start == 0 && block.rows.stride > 0 {
+                rows.iter()
+                    .skip((index + 1) * LANES)
+                    .take(LANES)
+                    .for_each(|&row| prefetch(block.rows.row(row)));
+            }
             score(
-                ScoreJob { block, lanes: LANES, rows, panels: panels.clone(), scores },
+                ScoreJob { block, lanes: LANES, rows: batch, panels: panels.clone(), scores },
                 self.accurate,
                 poller,
             )?;
-            sink(rows, scores.as_chunks_mut().0)?;
+            sink(batch, scores.as_chunks_mut().0)?;
         }
         Ok(())
     }
@@ -81,9 +89,9 @@ pub(in crate::search) struct ScoreJob<'a> {
     pub block: &'a PanelBlock<'a>,
     /// The most rows that the job can have, for which `scores` has room beside each panel.
     pub lanes: usize,
-    rows: &'a [u32],
-    panels: Range<usize>,
-    scores: &'a mut [Scores],
+    pub rows: &'a [u32],
+    pub panels: Range<usize>,
+    pub scores: &'a mut [Scores],
 }
 
 impl ScoreJob<'_> {

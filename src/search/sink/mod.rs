@@ -6,9 +6,10 @@
 //!
 //! | Sink | What it finds for each row | Who asks |
 //! |---|---|---|
-//! | [`nearest`] | The nearest centre, with bounds on its distance and on the next one | Passes and labelling |
+//! | [`nearest`] | The nearest centre, with bounds on its distance and on the next one | Passes, and labelling by tiles |
 //! | [`tile_search`] | The same among each tile's own candidates, and the margins of the others | `tiles`, `kdtree` |
 //! | [`shortlist`] | The same for panels, a group of centres at a time | `yinyang`, `elkan8` |
+//! | [`neighbors`] | The centres within a radius, which shrinks to fit a list | `verlet`, and labelling by panels |
 //! | [`top_m`] | The `m` nearest centres, in order | Queries |
 //! | [`lower_bounds`] | A lower bound for every centre | `elkan`, `drake`, silhouettes |
 //! | [`gains`] | What each candidate of k-means++ would save | Seeding |
@@ -17,6 +18,7 @@
 pub(crate) mod gains;
 pub(crate) mod lower_bounds;
 pub(crate) mod nearest;
+pub(crate) mod neighbors;
 pub(crate) mod priced;
 pub(crate) mod shortlist;
 pub(crate) mod tile_search;

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::neighbors::NeighborScratch;
+use super::neighbors::lists::{Neighbor, Neighborhood};
 use super::shortlist::Shortlist;
 use super::tile_search::{TileResult, TileSearch, Wanted};
 use crate::base::{ROUND_DOWN, ROUND_UP, Result, WorkCounts, ensure_len};
@@ -37,12 +39,19 @@ pub(crate) struct SearchScratch {
     rows: Vec<u32>,
     cutoffs: Vec<f32>,
     pub(super) lower: Vec<f32>,
+    pub(in crate::search) neighbors: NeighborScratch,
+    pub(super) lists: (Vec<Neighborhood>, Vec<Neighbor>),
 }
 
 impl SearchScratch {
-    /// The pairs of a row and a centre that were scored so far.
-    pub fn distances(&self) -> u64 {
-        self.panels.distances + self.tiles.distances
+    /// The distances that these buffers and a `referee` have computed so far.
+    pub fn work(&self, referee: &Referee) -> WorkCounts {
+        WorkCounts {
+            filter_distances: self.panels.distances + self.tiles.distances,
+            rescored_distances: self.shortlist.rescorer.distances,
+            referee_distances: referee.evaluations,
+            ..WorkCounts::default()
+        }
     }
 }
 
@@ -50,11 +59,12 @@ impl Search<'_> {
     /// Writes the nearest centre of every row, on all threads.
     pub fn label_rows(&self, labels: &mut [u32]) -> Result<WorkCounts> {
         let (SearchContext { rows, exec, .. }, centers) = (self.context, self.centers);
+        let search = self.with_kept_projection()?;
         let size = self.context.block_size(centers.len());
         let new_state =
             || (SearchScratch::default(), Referee::new(rows, centers, exec), IndexList::default());
         let tasks = blocks(0..rows.len(), size).zip(labels.chunks_mut(size));
-        let work = rows.read_work().saturating_mul(centers.len().div_ceil(8));
+        let work = if rows.len() > size { self.context.work(centers.len()) } else { 0 };
         let threads =
             exec.par_fold(work, tasks, new_state, |(scratch, referee, list), (block, labels)| {
                 self.index.check_range(rows, block.clone(), exec)?;
@@ -64,14 +74,9 @@ impl Search<'_> {
                     labels.fill(0);
                     list.retain(|row| !rows.is_zero_row(block.start + row));
                 }
-                self.nearest(scratch, referee, block, list, move |row, found| labels[row] = found.label)
+                search.label(scratch, referee, block, list, &mut move |row, label| labels[row] = label)
             })?;
-        let work = |(scratch, referee, _): &(SearchScratch, Referee, _)| WorkCounts {
-            filter_distances: scratch.distances(),
-            referee_distances: referee.evaluations,
-            ..WorkCounts::default()
-        };
-        Ok(threads.iter().map(work).sum())
+        Ok(threads.iter().map(|(scratch, referee, _)| scratch.work(referee)).sum())
     }
 
     /// Reports the nearest centre of each row in `list`, which is in ascending order and counts from the
@@ -87,21 +92,14 @@ impl Search<'_> {
     ) -> Result<()> {
         match self.packed {
             _ if list.is_empty() => Ok(()),
-            Packed::None => list.iter().map(|&row| row as usize).try_for_each(|row| {
-                report(row, self.by_referee(referee, block.start + row)?);
-                Ok(())
+            Packed::None => referee.nearest_of_each(block.start, list, &mut |row, best, runner_up| {
+                let scaling = self.context.scaling;
+                let (upper, lower) = (scaling.upper_bound(best.cost), scaling.lower_bound(runner_up));
+                report(row, Assignment { label: best.center as u32, upper, lower });
             }),
             Packed::Tiles(centers) => self.by_tiles(centers, scratch, referee, block, list, report),
             Packed::Panels(panels) => self.by_panels(panels, scratch, referee, block, list, report),
         }
-    }
-
-    #[inline(never)]
-    fn by_referee(&self, referee: &mut Referee, row: usize) -> Result<Assignment> {
-        referee.load(row)?;
-        let (best, scaling) = (referee.nearest()?, self.context.scaling);
-        let lower = scaling.lower_bound(referee.runner_up(best.center));
-        Ok(Assignment { label: best.center as u32, upper: scaling.upper_bound(best.cost), lower })
     }
 
     #[inline(always)]
@@ -163,7 +161,7 @@ impl Search<'_> {
                 poller,
             )?;
         }
-        scratch.shortlist.settle(referee, block, list, cutoffs, |row, winner| {
+        scratch.shortlist.settle(referee, block, list, cutoffs, poller, |row, winner| {
             labels[row] = grouping.members[winner.slot as usize];
             lower[grouping.group_of_slot(winner.slot) * len + row] = winner.rest_of_group;
         })?;

@@ -14,14 +14,15 @@ use crate::base::{Result, ensure_len, reserve};
 use crate::exact::Referee;
 use crate::exec::Poller;
 use crate::kernel::panel::two_lowest;
-use crate::kernel::{set_bits, vectorized};
+use crate::kernel::{prefetch, set_bits, vectorized};
 use crate::search::panels::block::PanelBlock;
+use crate::search::panels::rescore::Rescorer;
 use crate::search::panels::scan::{BATCH_ROWS, PanelScan};
-use crate::search::settle::{drop_beaten, pick};
+use crate::search::settle::{drop_beaten, pick, rescore};
 
 /// The end of a linked list.
 const END: u32 = u32::MAX;
-/// The prefetch distance for the rows that the referee will read, in disputed rows.
+/// The prefetch distance for the low planes and the rows that settling reads, in disputed rows.
 const PREFETCH_ROWS: usize = 3;
 /// The most candidates of one block, which take about 5 MB. Without a limit, equal centres would give every
 /// row k of them.
@@ -75,9 +76,10 @@ impl Lists {
 #[derive(Default)]
 pub(crate) struct Shortlist {
     lists: Lists,
-    /// The rows that the referee must decide, each with its part of `finalists`.
+    /// The rows that have several candidates left, each with its part of `finalists`.
     disputed: Vec<(usize, Range<usize>)>,
     finalists: Vec<Candidate>,
+    pub rescorer: Rescorer,
 }
 
 impl Shortlist {
@@ -177,8 +179,8 @@ impl Shortlist {
         ))
     }
 
-    /// Reports the nearest centre of each of `rows`, and gives the row that centre's cutoff. The referee is
-    /// asked only where several candidates are left.
+    /// Reports the nearest centre of each of `rows`, and gives the row that centre's cutoff. A row is rescored,
+    /// and then the referee is asked, only while several candidates are left.
     #[inline]
     pub fn settle(
         &mut self,
@@ -186,6 +188,7 @@ impl Shortlist {
         block: &PanelBlock,
         rows: &[u32],
         cutoffs: &mut [f32],
+        poller: &mut Poller,
         mut report: impl FnMut(usize, &Candidate),
     ) -> Result<()> {
         let (nodes, heads, first) = (&self.lists.nodes[..], &self.lists.heads[..], block.rows.first);
@@ -218,19 +221,38 @@ impl Shortlist {
                 report(row, winner);
                 continue;
             }
-            if self.disputed.len() < PREFETCH_ROWS {
-                referee.prefetch(first + row);
-            }
             self.disputed.push((row, start..self.finalists.len()));
         }
+        let mut report = |row: usize, winner: &Candidate| {
+            cutoffs[row] = winner.cutoff;
+            report(row, winner);
+        };
+        if block.has_low_plane() {
+            let mut n_left = 0;
+            for index in 0..self.disputed.len() {
+                if let Some(&(ahead, _)) = self.disputed.get(index + PREFETCH_ROWS) {
+                    prefetch(block.rows.low_plane(ahead as u32));
+                }
+                let (row, finalists) = self.disputed[index].clone();
+                let start = finalists.start;
+                poller.tick(finalists.len() * block.row_work)?;
+                match rescore(&mut self.rescorer, block, row as u32, &mut self.finalists[finalists])? {
+                    1 => report(row, &self.finalists[start]),
+                    kept => {
+                        self.disputed[n_left] = (row, start..start + kept);
+                        n_left += 1;
+                    }
+                }
+            }
+            self.disputed.truncate(n_left);
+        }
+        self.disputed.iter().take(PREFETCH_ROWS).for_each(|(row, _)| referee.prefetch(first + row));
         for (index, (row, finalists)) in self.disputed.iter().cloned().enumerate() {
             if let Some((ahead, _)) = self.disputed.get(index + PREFETCH_ROWS) {
                 referee.prefetch(first + ahead);
             }
             referee.load(first + row)?;
-            let winner = pick(block.panels, &self.finalists[finalists], referee)?;
-            cutoffs[row] = winner.cutoff;
-            report(row, &winner);
+            report(row, &pick(block.panels, &self.finalists[finalists], referee)?);
         }
         Ok(())
     }

@@ -1,5 +1,4 @@
-//! The `m` nearest centres of each row, in the referee's order. With `m = 1` it also labels the rows of a
-//! query.
+//! The `m` nearest centres of each row, in the referee's order.
 //!
 //! ```text
 //! for each row:
@@ -8,7 +7,6 @@
 //!     the highest of those costs is an upper bound on the m-th nearest, as it would be for any m centres
 //!     the referee also computes every other centre whose lower bound is within it, and sorts them all
 //! ```
-//! If only a label is wanted, the scores often prove it, and the referee is not needed.
 //!
 //! The centres must be in the slots of their own numbers.
 
@@ -20,9 +18,7 @@ use crate::base::{ROUND_UP, Result, ensure_len, push, reserve};
 use crate::exact::{CenterCost, Referee};
 use crate::kernel::panel::{Scores, index_bits};
 use crate::kernel::{set_bits, vectorized};
-use crate::search::choose::{CodecChooser, Use};
-use crate::search::context::SearchContext;
-use crate::search::encoded_rows::{EncodeScratch, EncodedRows};
+use crate::search::encoded_rows::EncodeScratch;
 use crate::search::index::Search;
 use crate::search::panels::block::PanelBlock;
 use crate::search::panels::scan::{BATCH_ROWS, PanelScan};
@@ -30,26 +26,8 @@ use crate::search::scaling::Scaling;
 
 /// With this many bins for each wanted centre, few of the nearest centres share a bin.
 const BINS_PER_CENTER: usize = 4;
-/// The referee computes up to this many candidates for a label in less time than a tighter bound would take
-/// to list.
-const FEW_CANDIDATES: usize = 4;
 /// Up to this many rows are scored one by one, which saves a buffer with room for sixteen.
 const FEW_ROWS: usize = 2;
-
-/// What is wanted for each row.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Ranked {
-    /// The nearest centre, whose cost may be left out.
-    Label,
-    /// This number of nearest centres, with the referee's estimates of their costs.
-    WithCosts(usize),
-}
-
-impl Ranked {
-    pub fn count(self) -> usize {
-        if let Self::WithCosts(count) = self { count } else { 1 }
-    }
-}
 
 /// One thread's buffers.
 #[derive(Default)]
@@ -67,15 +45,15 @@ struct Lists {
 }
 
 impl Search<'_> {
-    /// Reports the nearest centres of each row in `list`, which counts from the start of `block`. If costs
-    /// are wanted, the referee has loaded the row when it is reported.
+    /// Reports the `count` nearest centres of each row in `list`, which counts from the start of `block`, with
+    /// the referee's estimates of their costs. The referee has loaded the row when it is reported.
     pub fn top_m(
         &self,
         scratch: &mut TopMScratch,
         referee: &mut Referee,
         block: Range<usize>,
         list: &[u32],
-        wanted: Ranked,
+        count: usize,
         report: &mut impl FnMut(usize, &[CenterCost], &mut Referee) -> Result<()>,
     ) -> Result<()> {
         let (context, TopMScratch { encode, scan, lists }) = (&self.context, &mut *scratch);
@@ -88,14 +66,13 @@ impl Search<'_> {
                 lists
                     .ranked
                     .extend(estimates.iter().enumerate().map(|(center, &cost)| CenterCost { center, cost }));
-                report(row, referee.sort_nearest(&mut lists.ranked, wanted.count())?, referee)
+                report(row, referee.sort_nearest(&mut lists.ranked, count)?, referee)
             });
         };
         // If quantised codes leave a row more candidates than this, it is less work to score the row again in
         // float32.
         let is_quantized = context.encoded_rows.encoding.is_quantized;
-        let max_candidates =
-            if is_quantized { 4 * wanted.count() + self.centers.len() / 4 } else { usize::MAX };
+        let max_candidates = if is_quantized { 4 * count + self.centers.len() / 4 } else { usize::MAX };
         let mut unresolved = Vec::new();
         let encoded = &PanelBlock::new(context, panels, block.clone(), list, encode)?;
         let mut sink = |rows: &[u32], scores: &mut [Scores], stride: usize| {
@@ -104,7 +81,7 @@ impl Search<'_> {
                 let block = &encoded.for_row(row);
                 let mut scored =
                     RowScores { block, scaling: context.scaling, row: row as usize, scores, stride };
-                match scored.rank(wanted, max_candidates, lists, referee)? {
+                match scored.rank(count, max_candidates, lists, referee)? {
                     Some(ranked) => report(row as usize, ranked, referee)?,
                     None => push(&mut unresolved, row)?,
                 }
@@ -124,10 +101,7 @@ impl Search<'_> {
         if unresolved.is_empty() {
             return Ok(());
         }
-        let encoding = CodecChooser::default().choose(Use::TightBounds, context.rows, context.exec);
-        let encoded_rows = &EncodedRows::uncached(encoding, context.rows)?;
-        let search = self.index.search(SearchContext { encoded_rows, ..*context }, self.centers)?;
-        search.top_m(scratch, referee, block, &unresolved, wanted, report)
+        self.in_float32(|search| search.top_m(scratch, referee, block, &unresolved, count, report))
     }
 }
 
@@ -144,12 +118,12 @@ impl RowScores<'_> {
     /// The row's nearest centres, or `None` if the scores leave more than `max_candidates`.
     fn rank<'l>(
         &mut self,
-        wanted: Ranked,
+        count: usize,
         max_candidates: usize,
         Lists { bins, ranked }: &'l mut Lists,
         referee: &mut Referee,
     ) -> Result<Option<&'l [CenterCost]>> {
-        let (block, count) = (self.block, wanted.count());
+        let block = self.block;
         let meta = &block.rows.metas[self.row];
         // This NaN is below no threshold, and its bits are the highest. So a lane without a centre is never
         // listed.
@@ -157,22 +131,7 @@ impl RowScores<'_> {
         self.scores[last * self.stride].0[block.panels.n_centers() - 16 * last..]
             .fill(f32::from_bits(i32::MAX as u32));
         self.list_best_of_bins(count, bins, ranked)?;
-        if wanted == Ranked::Label {
-            // `ranked[0]` is the likely label, and `list_within` lists it again. So two entries mean that it
-            // has no rival.
-            let best = ranked[0].center;
-            let cutoff = block.cutoff(best, *self.score(best), meta);
-            self.list_within(cutoff, ranked)?;
-            if ranked.len() == 2 && ranked[1].center == best {
-                return Ok(Some(&ranked[..1]));
-            }
-        }
         referee.load_by_values(block.rows.first + self.row)?;
-        if (2..=1 + FEW_CANDIDATES).contains(&ranked.len()) && wanted == Ranked::Label {
-            referee.estimate_each(&mut ranked[1..])?;
-            return referee.sort_nearest(&mut ranked[1..], 1).map(Some);
-        }
-        ranked.truncate(count);
         referee.estimate_each(ranked)?;
         let highest = ranked.iter().fold(0.0, |highest, listed| listed.cost.max(highest));
         // NaN keeps these centres from being listed twice.
@@ -209,11 +168,7 @@ impl RowScores<'_> {
                 }
             }
         });
-        if count == 1 {
-            bins[0] = bins.iter().copied().fold(i64::MAX, i64::min);
-        } else {
-            bins.select_nth_unstable(count - 1);
-        }
+        bins.select_nth_unstable(count - 1);
         list.clear();
         reserve(list, count)?;
         // If another thread overwrote the row with NaN, a lane without a centre can be among the lowest.
@@ -226,14 +181,8 @@ impl RowScores<'_> {
     fn list_within(&self, distance: f32, list: &mut Vec<CenterCost>) -> Result<()> {
         let (block, scores, stride) = (*self.block, &*self.scores, self.stride);
         vectorized!(block.cpu, |simd| {
-            // One branch for four panels is mispredicted less often than four.
             for (first, errors) in (0..).step_by(4).zip(block.panels.errors.chunks(4)) {
-                let mut within = 0;
-                for (offset, errors) in errors.iter().enumerate() {
-                    let scores = f32x16::load_array_ref(simd, &scores[(first + offset) * stride].0);
-                    within |= scores.simd_le(block.thresholds(simd, errors, distance)).to_bitmask()
-                        << (16 * offset);
-                }
+                let within = block.within(simd, errors, |panel| &scores[(first + panel) * stride], distance);
                 if within != 0 {
                     reserve(list, 64)?;
                     list.extend(

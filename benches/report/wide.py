@@ -1,0 +1,123 @@
+"""Embeddings: sentences, token tables and image features, from 30 to 16,384 centres."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from statistics import geometric_mean
+
+import numpy as np
+
+from briskmeans import KMeans
+from race import CONTENDERS, OURS, fastest_peer, measure_apart
+from workloads import WIDE
+
+from .indexes import time_to
+from .peers import machine
+from .serving import Search, flat_index, numpy_product, ours, typical_time
+from .tools import apart, ratio, seconds, table
+from .vectors import described, vectors
+
+NAMES = list(dict.fromkeys(job.build.__name__ for job in WIDE.values()))
+COUNTS = sorted({job.k for job in WIDE.values()})
+
+
+def grid(cell: Callable[[str, int], tuple[str, float]], counts: list[int] = COUNTS) -> str:
+    """A row for each data set and a column for each k. `cell` gives the text and the ratio."""
+    rows, ratios = [], []
+    for name in NAMES:
+        cells = [cell(name, k) for k in counts]
+        ratios += [lead for _, lead in cells]
+        rows.append([described(name), *(text for text, _ in cells)])
+        print(*rows[-1], sep=" | ", flush=True)
+    summary = f"The geometric mean is **{ratio(geometric_mean(ratios))}**, and {ratio(min(ratios))} at worst."
+    return f"{table(['Data', *(f'k = {k:,}' for k in counts)], rows)}\n\n{summary}"
+
+
+def _equal_passes(name: str, k: int) -> tuple[str, float]:
+    """The approximate peers go first, and each peer is stopped once it can no longer be the fastest."""
+    workload, repeat = f"{name}_{k}", 3 if k < 1000 else 1
+    results = {OURS: measure_apart(workload, OURS, repeat)}
+    for peer, (_, fewest, most) in sorted(CONTENDERS.items(), reverse=True):
+        if peer != OURS and fewest <= vectors(name).shape[1] <= most:
+            best = fastest_peer(results)
+            limit = best and results[best]["seconds"] * (1.5 if repeat > 1 else 1)
+            if result := measure_apart(workload, peer, repeat, limit=limit):
+                results[peer] = result
+    print(workload, results, flush=True)
+    peer = fastest_peer(results)
+    lead = results[peer]["seconds"] / results[OURS]["seconds"]
+    return f"{seconds(results[OURS]['seconds'])}, **{ratio(lead)}** (`{peer}`)", lead
+
+
+def wide_passes() -> str:
+    return grid(_equal_passes)
+
+
+def super_kmeans(x: np.ndarray, k: int) -> np.ndarray:
+    from superkmeans import SuperKMeans
+
+    model = SuperKMeans(k, x.shape[1], hierarchical=True)
+    model.assign_training_points(x, centers := model.train(x))
+    return centers
+
+
+def wide_hierarchical() -> str:
+    return grid(partial(time_to, super_kmeans), [k for k in COUNTS if k >= 2048])
+
+
+def super_assign(centers: np.ndarray) -> Search:
+    from superkmeans import SuperKMeans
+
+    model = SuperKMeans(len(centers), centers.shape[1])
+    return lambda x, _: model.assign(x, centers)
+
+
+def lance_predict(centers: np.ndarray) -> Search:
+    import pyarrow
+    from lance.util import KMeans as LanceKMeans
+
+    model = LanceKMeans(
+        len(centers), centroids=pyarrow.FixedSizeListArray.from_arrays(centers.ravel(), centers.shape[1])
+    )
+    return lambda x, _: model.predict(x)
+
+
+PREDICTORS = {
+    "faiss": flat_index,
+    "numpy": numpy_product,
+    "superkmeans": super_assign,
+    "lance": lance_predict,
+}
+
+
+def _predict_times(contender: Callable[[np.ndarray], Search], name: str, centers: np.ndarray) -> list[float]:
+    """For 1,000 and for 20,000 rows that the centres were not fitted to."""
+    x, search = _split(name)[0], contender(centers)
+    return [typical_time(partial(search, x[:n_rows], 1)) for n_rows in (20_000, 1000)][::-1]
+
+
+def _split(name: str) -> list[np.ndarray]:
+    return np.split(np.random.default_rng(0).permutation(vectors(name)), [20_000])
+
+
+def _predict(name: str, k: int) -> tuple[str, float]:
+    centers = KMeans(k, init="hierarchical", max_iter=1, random_state=0).fit(_split(name)[1]).cluster_centers_
+    own = apart(_predict_times, ours, name, centers)
+    theirs = {peer: apart(_predict_times, each, name, centers) for peer, each in PREDICTORS.items()}
+    print(name, k, own, theirs, flush=True)
+    leads = np.min(list(theirs.values()), axis=0) / own
+    return "; ".join(
+        f"{seconds(time)}, {ratio(lead)}" for time, lead in zip(own, leads, strict=True)
+    ), leads.min()
+
+
+def wide_predict() -> str:
+    return grid(_predict)
+
+
+def wide_machine() -> str:
+    return machine()
+
+
+SECTIONS = [wide_machine, wide_passes, wide_hierarchical, wide_predict]
