@@ -55,6 +55,8 @@ pub(crate) struct Referee<'a> {
     densified: Vec<f64>,
     /// The last result of [`estimate_all`](Self::estimate_all).
     costs: Vec<f64>,
+    /// The cost of the centre that last won a near tie for the row in `entries`. It is likely to meet the next.
+    last_winner: Option<CenterCost>,
     /// The number of costs computed so far.
     pub evaluations: u64,
     poller: Poller<'a>,
@@ -75,6 +77,7 @@ impl<'a> Referee<'a> {
             batch,
             densified,
             costs,
+            last_winner: None,
             evaluations: 0,
             poller: exec.poller(),
         }
@@ -99,7 +102,7 @@ impl<'a> Referee<'a> {
     /// Loads a row as its non-zeros. The metric must be a squared one.
     pub fn load_entries(&mut self, row: usize) -> Result<()> {
         self.entries.clear();
-        self.by_entries = true;
+        (self.by_entries, self.last_winner) = (true, None);
         self.rows.push_entries(row, &mut self.entries)
     }
 
@@ -220,13 +223,18 @@ impl<'a> Referee<'a> {
     /// Whether the row belongs to `candidate` rather than `best`: a tie goes to the lower index.
     #[inline]
     pub fn prefers(&mut self, candidate: CenterCost, best: CenterCost) -> Result<bool> {
-        let mut new = candidate.cost;
-        let mut old = best.cost;
-        if self.by_entries && (new - old).abs() <= CLEAR_GAP * old {
-            new = self.cost(candidate.center)?;
-            old = self.cost(best.center)?;
+        let wins = |new: f64, old: f64| new < old || (new == old && candidate.center < best.center);
+        if !(self.by_entries && (candidate.cost - best.cost).abs() <= CLEAR_GAP * best.cost) {
+            return Ok(wins(candidate.cost, best.cost));
         }
-        Ok(new < old || (new == old && candidate.center < best.center))
+        let new = CenterCost { cost: self.cost(candidate.center)?, ..candidate };
+        let old = match self.last_winner {
+            Some(known) if known.center == best.center => known,
+            _ => CenterCost { cost: self.cost(best.center)?, ..best },
+        };
+        let is_preferred = wins(new.cost, old.cost);
+        self.last_winner = Some(if is_preferred { new } else { old });
+        Ok(is_preferred)
     }
 
     /// Fills in the estimate of each listed centre.

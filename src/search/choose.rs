@@ -64,10 +64,13 @@ const MIN_TIMED_FEATURES: usize = 64;
 const MIN_TIMED_VALUES: usize = 1 << 13;
 /// A query that has had no trial takes tiles below this number of centres.
 const MIN_QUERY_CENTERS: usize = 128;
-/// With at least these, 8-bit panels beat tiles even on AVX2, whose 8-bit products gain least.
-const MIN_WIDE_CENTERS: usize = 64;
+/// With at least these, 8-bit panels beat tiles on every processor that has been measured.
+const MIN_WIDE_CENTERS: usize = 128;
 const MIN_WIDE_FEATURES: usize = 96;
 const MIN_WIDE_VALUES: usize = 3 << 13;
+/// A trial is short and noisy, and on wide rows panels nearly always win. So a wide query takes tiles only
+/// if panels were timed to take this many times as long, as when 8 bits cannot resolve its rows.
+const WIDE_QUERY_TOLERANCE: f64 = 1.5;
 /// The first picks of k-means++ come near many rows, which 8-bit tiles would leave to the referee. After them
 /// those tiles are faster, if the rows are wide and four times as many picks are left to pay for encoding them.
 const EARLY_PICKS: usize = 64;
@@ -171,10 +174,9 @@ impl CodecChooser {
             }
             // Until a large query has timed the layouts, go by the shape.
             Use::Query(k) => {
-                match either(
-                    self.timed
-                        .map_or(k < MIN_QUERY_CENTERS || !panels_may_win(k, rows), |(ratio, _)| ratio >= 1.0),
-                ) {
+                let max_ratio = if is_wide(k, n_features) { WIDE_QUERY_TOLERANCE } else { 1.0 };
+                let by_shape = k < MIN_QUERY_CENTERS || !panels_may_win(k, rows);
+                match either(self.timed.map_or(by_shape, |(ratio, _)| ratio >= max_ratio)) {
                     tiles if tiles.is_tiled() => tiles,
                     _ => self.choose(Use::TopM(k), rows, exec),
                 }
@@ -259,10 +261,7 @@ impl CodecChooser {
 
     /// Whether there are so many features and centres that 8-bit panels beat tiles in a fit, with no trial.
     pub fn panels_win(&self, n_clusters: usize, rows: &Rows, exec: &Executor) -> bool {
-        let n_features = rows.n_features();
-        n_features >= MIN_WIDE_FEATURES
-            && n_clusters >= MIN_WIDE_CENTERS
-            && n_features * n_clusters >= MIN_WIDE_VALUES
+        is_wide(n_clusters, rows.n_features())
             && self.choose(Use::Panels, rows, exec).is_quantized
             && exec.codec.is_none_or(|_| self.has_pinned_panels(rows, exec))
     }
@@ -340,6 +339,12 @@ impl CodecChooser {
         let bytes = points * 4 * rows.n_features();
         (Scaling::supports_width(rows.n_features()) && bytes <= self.budget).then_some(bytes)
     }
+}
+
+fn is_wide(n_clusters: usize, n_features: usize) -> bool {
+    n_features >= MIN_WIDE_FEATURES
+        && n_clusters >= MIN_WIDE_CENTERS
+        && n_features * n_clusters >= MIN_WIDE_VALUES
 }
 
 fn panels_may_win(n_clusters: usize, rows: &Rows) -> bool {

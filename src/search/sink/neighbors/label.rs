@@ -24,8 +24,9 @@ impl Search<'_> {
             return self.nearest(scratch, referee, block, list, |row, found| report(row, found.label));
         };
         // A row with more candidates than this is scored again in float32, which takes as long as close bounds
-        // for all of them would.
-        let capacity = (panels.n_centers() / 8).clamp(32, 200);
+        // for all of them would. Scores that are float32 already would gain nothing from that.
+        let share = if self.context.encoded_rows.encoding.is_quantized { 8 } else { 1 };
+        let capacity = (panels.n_centers() / share).clamp(32, 200);
         let (mut neighborhoods, mut neighbors) = std::mem::take(&mut scratch.lists);
         let lists = &mut NeighborLists {
             neighborhoods: ensure_len(&mut neighborhoods, block.len())?,
