@@ -399,12 +399,15 @@ print([sorted(os.sched_getaffinity(task)) for task in tasks() - before])
 @pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
 @pytest.mark.parametrize("case", ["bound", "taskset", "moved_later"])
 def test_openmp_binding_does_not_confine_the_helpers_but_the_user_does(case):
-    cores = sorted(os.sched_getaffinity(0))[:2]
-    both, last = f"os.sched_setaffinity(0, {cores})", f"os.sched_setaffinity(0, {cores[1:]})"
+    allowed = sorted(os.sched_getaffinity(0))
+    cores, later = allowed[:2], allowed[1:3]
+    both, last = f"os.sched_setaffinity(0, {cores})", f"os.sched_setaffinity(0, {later})"
+    # A process that is confined to one core gets no helper.
+    confined = [later] if len(later) > 1 else []
     script, expected = {
         "bound": ((both, None, "assert len(os.sched_getaffinity(0)) == 1"), [cores]),
-        "taskset": ((last, 2, ""), [cores[1:]]),
-        "moved_later": ((both, 2, f"fit(); {last}"), [cores[1:]]),
+        "taskset": ((last, 2, ""), confined),
+        "moved_later": ((both, 2, f"fit(); {last}"), confined),
     }[case]
     # A Dask cluster may have left a limit in the environment.
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
