@@ -62,9 +62,8 @@ impl NeighborSearch<'_, '_> {
                     first_panel: span.start,
                 };
                 let Some((_, centers)) = projected else {
-                    vectorized!(block.cpu, |simd| for lane in 0..rows.len() {
-                        RowScores { block: &block.for_row(rows[lane]), ..of_row(lane) }
-                            .list(simd, lists, listed);
+                    vectorized!(block.cpu, |simd| for (lane, &row) in rows.iter().enumerate() {
+                        RowScores { block: &block.for_row(row), ..of_row(lane) }.list(simd, lists, listed);
                     });
                     return Ok(());
                 };
