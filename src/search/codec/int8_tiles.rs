@@ -2,7 +2,7 @@
 //!
 //! Each pick scores all rows against about ten candidates, which would leave many lanes of a panel empty. Here
 //! the roles are swapped: the kernel takes a tile of rows as its panel, and the candidates as its rows. A pick
-//! then reads half the bytes of 16-bit tiles. The error is that of [`int8`](super::int8)'s high plane, so
+//! then reads half the bytes of 16-bit tiles. The error is that of [`int8`]'s high plane, so
 //! passes would leave the referee too much. But a late pick comes near few rows.
 
 use bytemuck::{cast, cast_slice, cast_slice_mut};
