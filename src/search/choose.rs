@@ -259,7 +259,7 @@ impl CodecChooser {
         }
     }
 
-    /// Whether there are so many features and centres that 8-bit panels beat tiles in a fit, with no trial.
+    /// Whether a fit takes 8-bit panels with no trial: its shape [`is_wide`], and that codec can serve it.
     pub fn panels_win(&self, n_clusters: usize, rows: &Rows, exec: &Executor) -> bool {
         is_wide(n_clusters, rows.n_features())
             && self.choose(Use::Panels, rows, exec).is_quantized
