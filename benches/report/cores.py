@@ -58,7 +58,7 @@ def many_cores() -> str:
     for title, make, name in calls:
         call = make(name)
         one, *many = map(
-            min, zip(*([modelled_time(call, count) for count in (1, 16, 64)] for _ in range(2)), strict=True)
+            min, zip(*([modelled_time(call, count) for count in (1, 16, 64)] for _ in range(5)), strict=True)
         )
         rows.append([title, seconds(one), *(ratio(one / time) for time in many)])
         print(*rows[-1], sep=" | ", flush=True)

@@ -2,7 +2,7 @@
 
 use crate::base::{Result, ensure_len, zeros};
 use crate::data::Centers;
-use crate::exec::{Executor, blocks};
+use crate::exec::Executor;
 use crate::kernel::float64::{self, padded};
 use crate::kernel::scan::table_len;
 use crate::search::{Scaling, SearchContext};
@@ -21,8 +21,7 @@ pub(crate) struct Drift {
 impl Drift {
     pub fn between(scaling: &Scaling, old: &Centers, new: &Centers, exec: &Executor) -> Result<Self> {
         let mut moves = zeros(table_len(new.len()))?;
-        let size = (1 << 14) / new.stride() + 1;
-        let tasks = blocks(0..new.len(), size).zip(moves.chunks_mut(size));
+        let tasks = new.blocks().zip(moves.chunks_mut(new.block_size()));
         exec.par_for_each(new.values().len(), tasks, |(block, moves)| {
             for (center, bound) in block.zip(moves) {
                 if old.get(center) != new.get(center) {

@@ -62,9 +62,10 @@ impl Centers {
     /// Copies rows. Under cosine the copies have unit length.
     pub fn from_rows(rows: &Rows, row_set: RowSet, exec: &Executor) -> Result<Self> {
         let mut centers = Self::zeroed(row_set.len(), rows.n_features())?;
-        exec.for_each(centers.stride(), centers.iter_mut().enumerate(), |(index, center)| {
+        exec.par_rows(centers.values_mut(), padded(rows.n_features()), |index, center| {
             let row = row_set.get(index);
             rows.copy(exec.cpu, &RowSet::Range(row..row + 1), center.len(), center);
+            Ok(())
         })?;
         Ok(centers)
     }
@@ -87,10 +88,11 @@ impl Centers {
 
     pub fn to_array<T: Float>(&self, exec: &Executor) -> Result<ndarray::Array2<T>> {
         let mut values = zeros(self.len() * self.n_features)?;
-        let rows = values.chunks_exact_mut(self.n_features).zip(self.iter());
-        let parts = rows.flat_map(|(row, center)| row.chunks_mut(1 << 16).zip(center.chunks(1 << 16)));
-        exec.for_each(self.n_features.min(1 << 16), parts, |(values, exact)| {
-            values.iter_mut().zip(exact).for_each(|(value, &exact)| *value = T::narrow(exact))
+        exec.par_rows(&mut values, self.n_features, |index, row| {
+            let parts = row.chunks_mut(1 << 16).zip(self.get(index).chunks(1 << 16));
+            exec.for_each(self.n_features.min(1 << 16), parts, |(values, exact)| {
+                values.iter_mut().zip(exact).for_each(|(value, &exact)| *value = T::narrow(exact))
+            })
         })?;
         Ok(ndarray::Array2::from_shape_vec((self.len(), self.n_features), values)
             .expect("the shape is the length"))
@@ -99,7 +101,8 @@ impl Centers {
     /// Prepares these centres to start a run: scales them to unit length under cosine, and rounds them to the
     /// result's type.
     pub fn into_start(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
-        exec.try_for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
+        let n_features = self.n_features;
+        exec.par_rows(self.values_mut(), padded(n_features), |index, center| {
             if metric == Metric::Cosine {
                 normalize(exec.cpu, index, center)?;
             }
@@ -132,8 +135,9 @@ impl Centers {
     }
 
     fn check_finite(&self, exec: &Executor) -> Result<()> {
-        exec.try_for_each(self.stride(), self.iter().enumerate(), |(center, values)| {
-            if is_finite(values) { Ok(()) } else { Err(Error::CenterNotFinite { center }) }
+        exec.par_for_each(self.values.len(), self.blocks(), |mut block| {
+            let faulty = block.find(|&center| !is_finite(self.get(center)));
+            faulty.map_or(Ok(()), |center| Err(Error::CenterNotFinite { center }))
         })
     }
 
@@ -171,6 +175,15 @@ impl Centers {
             }
         }
         Ok(true)
+    }
+
+    /// Blocks of centres that are each worth a task, if a centre is only read a few times.
+    pub fn blocks(&self) -> impl ExactSizeIterator<Item = Range<usize>> + Send + use<> {
+        blocks(0..self.len(), self.block_size())
+    }
+
+    pub fn block_size(&self) -> usize {
+        (1 << 14) / self.stride() + 1
     }
 
     #[inline]

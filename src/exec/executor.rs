@@ -101,10 +101,15 @@ impl<'a> Executor<'a> {
         })
     }
 
+    /// The threads that a loop of this much work gets.
+    pub fn threads_for(&self, work: usize) -> usize {
+        if work < MIN_SHARED_WORK { 1 } else { self.threads().count }
+    }
+
     /// The items that one task should take, of `n_items` that have `work` between them. It is at most
     /// `max_items`, and less if the threads would otherwise have too few tasks each.
     pub fn task_size(&self, n_items: usize, work: usize, max_items: usize) -> usize {
-        if work < MIN_SHARED_WORK || self.threads().count == 1 {
+        if self.threads_for(work) == 1 {
             return max_items.min(n_items).max(1);
         }
         let n_tasks = (TASKS_PER_THREAD * self.threads().count).min(work / MIN_TASK_WORK);
@@ -190,7 +195,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Runs the tasks on all threads, handing them out in order. Each thread that takes part has its own
-    /// state, and all the states are returned.
+    /// state, and all the states are returned. The error, if any, is that of the first task that fails.
     ///
     /// `work` is that of all tasks together. There is a checkpoint before each task, and a long task must
     /// keep a [`Poller`] too. A nested call runs its tasks on the thread that makes it.
@@ -215,8 +220,7 @@ impl<'a> Executor<'a> {
         finish: impl Fn(State) -> Output + Sync,
     ) -> Result<Vec<Output>> {
         if self.check == CheckMode::Simulate
-            && work >= MIN_SHARED_WORK
-            && self.threads().count > 1
+            && self.threads_for(work) > 1
             && !self.sharing.swap(true, Relaxed)
         {
             let perform = |state: &mut State, task| self.checkpoint().and_then(|()| perform(state, task));
@@ -224,25 +228,40 @@ impl<'a> Executor<'a> {
             self.sharing.store(false, Relaxed);
             return states;
         }
-        let tasks = Mutex::new(Some(tasks));
+        let tasks = Mutex::new(Some(tasks.enumerate()));
         let states = Mutex::new(Ok(Vec::new()));
         self.on_every_thread(work, &|| {
             let next = || lock(&tasks).as_mut()?.next();
             let mut state = new_state();
-            let outcome = std::iter::from_fn(next).try_for_each(|task| {
-                self.checkpoint()?;
-                perform(&mut state, task)
+            let outcome = std::iter::from_fn(next).try_for_each(|(number, task)| {
+                self.checkpoint().and_then(|()| perform(&mut state, task)).map_err(|error| (number, error))
             });
             *lock(&tasks) = None;
             let outcome = outcome.map(|()| finish(state));
             let mut states = lock(&states);
-            if let Ok(finished) = &mut *states
-                && let Err(error) = outcome.and_then(|output| push(finished, output))
-            {
-                *states = Err(error);
+            let failure = match (&mut *states, outcome) {
+                (Ok(finished), Ok(output)) => push(finished, output).err().map(|error| (usize::MAX, error)),
+                (Ok(_), Err(failure)) => Some(failure),
+                (Err((first, _)), outcome) => outcome.err().filter(|(number, _)| number < first),
+            };
+            if let Some(failure) = failure {
+                *states = Err(failure);
             }
         });
-        states.into_inner().unwrap_or_else(PoisonError::into_inner)
+        states.into_inner().unwrap_or_else(PoisonError::into_inner).map_err(|(_, error)| error)
+    }
+
+    /// Visits `values` in rows of `len` each, on all threads. A visit reads its row a few times at most.
+    pub fn par_rows<T: Send>(
+        &self,
+        values: &mut [T],
+        len: usize,
+        visit: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (work, size) = (values.len(), FILL_CHUNK.div_ceil(len));
+        self.par_for_each(work, (0..).step_by(size).zip(values.chunks_mut(size * len)), |(first, rows)| {
+            (first..).zip(rows.chunks_exact_mut(len)).try_for_each(|(index, row)| visit(index, row))
+        })
     }
 
     /// [`par_fold`](Self::par_fold) for tasks that need no state.

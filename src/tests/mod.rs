@@ -11,6 +11,7 @@ mod ranking;
 mod referee;
 mod refine;
 mod rules;
+mod scheduling;
 mod tools;
 mod views;
 mod wide;

@@ -62,8 +62,10 @@ fn join_hashes(parts: &[u128]) -> u128 {
 pub(crate) fn hash_centers(centers: &Centers, exec: &Executor) -> Result<u128> {
     let len = part_size(centers) * centers.stride();
     let mut parts = filled(centers.values().len().div_ceil(len), 0)?;
-    exec.for_each(len, parts.iter_mut().zip(centers.values().chunks(len)), |(part, values)| {
-        *part = xxh3_128(bytemuck::cast_slice(values))
+    let tasks = parts.iter_mut().zip(centers.values().chunks(len));
+    exec.par_for_each(centers.values().len(), tasks, |(part, values)| {
+        *part = xxh3_128(bytemuck::cast_slice(values));
+        Ok(())
     })?;
     Ok(join_hashes(&parts))
 }

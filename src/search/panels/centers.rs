@@ -48,6 +48,7 @@ pub(crate) struct Panels {
 }
 
 /// What a codec reports of a centre that it has encoded.
+#[derive(Clone, Copy, Default)]
 pub(in crate::search) struct CenterCode {
     pub quant_step: f32,
     /// The squared length of the encoded centre, rounded once.
@@ -111,23 +112,30 @@ impl Panels {
             fine_lines.chunks_mut(16 * fine_stride.max(1)).chain(std::iter::repeat_with(Default::default));
         let outputs = lines.chunks_exact_mut(depth).zip(fine).zip(metas.iter_mut().zip(&mut errors));
         let tasks = grouping.members.chunks(16).enumerate().zip(outputs);
-        let new_buffers = <(Vec<f32>, Vec<f32>)>::default;
-        exec.par_fold(4 * count * n_features, tasks, new_buffers, |(scaled, words), task| {
-            let ((panel, members), ((lines, fine), (metas, errors))) = task;
-            (metas.index, metas.squared_length) = ([PADDING; 16], [PADDING_SQUARED_LENGTH; 16]);
-            let scaled = ensure_len(scaled, n_features.next_multiple_of(16))?;
+        let panel_work = 4 * 16 * n_features;
+        // A few wide panels would leave threads idle. So they are packed in turn, each on all threads.
+        let work = if n_panels < exec.threads_for(panel_work) { 0 } else { n_panels * panel_work };
+        par_with_buffer(exec, work, tasks, |words, ((panel, members), ((lines, fine), (metas, errors)))| {
             let words = ensure_len(words, members.len() * depth)?;
-            exec.for_each(4 * depth, words.chunks_exact_mut(depth).enumerate(), |(lane, words)| {
-                let error = load(16 * panel + lane, scaled);
-                let code = codec.pack(exec.cpu, scaling, scaled, words);
+            let mut codes = [CenterCode::default(); 16];
+            let fine = fine.chunks_mut(fine_stride.max(1)).chain(std::iter::repeat_with(Default::default));
+            let lanes = (16 * panel..).zip(words.chunks_exact_mut(depth).zip(fine).zip(&mut codes));
+            par_with_buffer(exec, panel_work, lanes, |scaled, (slot, ((words, fine), code))| {
+                let scaled = ensure_len(scaled, n_features.next_multiple_of(16))?;
+                let error = load(slot, scaled);
+                *code = codec.pack(exec.cpu, scaling, scaled, words);
+                code.error += error;
+                if fine_stride > 0 {
+                    rescore::pack(exec.cpu, scaling, scaled, error, fine);
+                }
+                Ok(())
+            })?;
+            (metas.index, metas.squared_length) = ([PADDING; 16], [PADDING_SQUARED_LENGTH; 16]);
+            for (lane, code) in codes[..members.len()].iter().enumerate() {
                 metas.index[lane] = (panel % grouping.span * 16 + lane) as i32;
                 (metas.quant_step[lane], metas.squared_length[lane]) = (code.quant_step, code.squared_length);
-                errors[lane] = (code.error + error) * ROUND_UP;
-                if fine_stride > 0 {
-                    let lines = &mut fine[lane * fine_stride..][..fine_stride];
-                    rescore::pack(exec.cpu, scaling, scaled, error, lines);
-                }
-            })?;
+                errors[lane] = code.error * ROUND_UP;
+            }
             transpose(words, lines, exec)
         })?;
         let largest = |errors: &[[f32; 16]]| errors.as_flattened().iter().copied().fold(0.0, f32::max);
@@ -176,12 +184,24 @@ impl Panels {
     }
 }
 
+/// Runs the tasks on all threads, each of which has a buffer. Freeing a large buffer takes long, so each thread
+/// frees its own.
+fn par_with_buffer<Task>(
+    exec: &Executor,
+    work: usize,
+    tasks: impl Iterator<Item = Task> + Send,
+    perform: impl Fn(&mut Vec<f32>, Task) -> Result<()> + Sync,
+) -> Result<()> {
+    exec.par_fold_and_finish(work, tasks, Vec::new, perform, drop).map(drop)
+}
+
 /// Gives each centre in `words` a lane of the `lines`. It goes in chunks that stay in the L1 cache.
 fn transpose(words: &[f32], lines: &mut [[f32; 16]], exec: &Executor) -> Result<()> {
     let depth = lines.len();
-    exec.for_each(16 * 256, (0..).step_by(256).zip(lines.chunks_mut(256)), |(first, lines)| {
+    exec.par_for_each(4 * words.len(), (0..).step_by(256).zip(lines.chunks_mut(256)), |(first, lines)| {
         for (lane, words) in (0..16).zip(words.chunks_exact(depth)) {
             lines.iter_mut().zip(&words[first..]).for_each(|(line, &word)| line[lane] = word);
         }
+        Ok(())
     })
 }
