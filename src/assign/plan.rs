@@ -3,9 +3,14 @@
 use super::algorithm::{Algorithm, AssignOptions, Assigner, FilterUse, Setup};
 use super::spatial::MAX_SPATIAL_FEATURES;
 use super::verlet;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, WorkCounts};
 use crate::data::Stats;
 use crate::search::{Encoding, Index, Scaling, SlotOrder, Use, encoded_share};
+
+/// Unless the shape favours panels, a pass of `elkan8` is futile if it scores more than this share of all pairs.
+const FUTILE_SHARE: f64 = 0.75;
+/// To rescore a pair takes at least as long as to score this many in panels.
+const RESCORE_COST: u64 = 8;
 
 /// All that the choice depends on.
 #[derive(Clone, Copy)]
@@ -71,14 +76,14 @@ impl Shape {
         let row_bounds_cost = (0.7 + (n_rows / n_clusters) as f64 / 640.0).clamp(0.9, 1.5);
         let panels_are_timed_faster = self.panel_time * row_bounds_cost < 1.0;
         let tiles_are_slow = !self.tile_encoding.is_quantized && n_features >= 64;
-        let byte_bounds_pay = (!tiles_pay
-            || self.panels_win
-            || ((panels_are_timed_faster || tiles_are_slow) && !self.row_bounds_failed))
+        let row_bounds_pay = !tiles_pay
+            || ((self.panels_win || panels_are_timed_faster || tiles_are_slow) && !self.row_bounds_failed);
+        let byte_bounds_pay = row_bounds_pay
             && n_clusters > 16
             && self.scattered_encoding.scores_pairs()
             && self.bytes(Algorithm::Elkan8) <= self.bytes_beside(self.panel_encoding);
         // Lists take as little memory for any k, but skip fewer pairs than a byte for each centre.
-        let lists_pay = self.panels_win && verlet::has_room(self);
+        let lists_pay = row_bounds_pay && self.panels_win && verlet::has_room(self);
         let choices = [
             (boxes_pay, Algorithm::KdTree),
             (search_is_short, Algorithm::Hamerly),
@@ -141,6 +146,22 @@ impl Plan {
     pub fn index(&self, scaling: &Scaling) -> Index {
         let is_free = self.algorithm.spec().filter == FilterUse::Nearest;
         Index::new(scaling, if is_free { SlotOrder::Fastest } else { SlotOrder::ByNumber })
+    }
+
+    /// Whether the bounds of `elkan8` or `verlet` saved too little in a pass to beat `tiles`. That happens if
+    /// the codec's error is as large as the rows' margins, as in noise.
+    ///
+    /// Where the shape [favours panels](Shape::panels_win), the pass must have cost more than scoring each of
+    /// the `n_rows * n_clusters` pairs once. Elsewhere it must have scored more than [`FUTILE_SHARE`] of them.
+    pub fn was_futile(&self, work: WorkCounts) -> bool {
+        let n_pairs = self.shape.n_rows as u64 * self.shape.n_clusters as u64;
+        match self.algorithm {
+            Algorithm::Elkan8 | Algorithm::Verlet if self.shape.panels_win => {
+                work.filter_distances + RESCORE_COST * work.rescored_distances > n_pairs
+            }
+            Algorithm::Elkan8 => work.filter_distances as f64 > FUTILE_SHARE * n_pairs as f64,
+            _ => false,
+        }
     }
 
     /// Whether the rows must be sorted in space.

@@ -13,10 +13,7 @@ use crate::search::{Index, SlotOrder, Use, default_budget};
 use crate::seed::Seeded;
 use crate::update::{ClusterSums, FixedPoint, SharedSums, UNLABELLED};
 
-/// If a codec's error is as large as the rows' margins, the bounds of `elkan8` prove little. A pass is futile
-/// if it still scores more than this share of all pairs. After `MAX_FUTILE_PASSES` of those, the run gets a
-/// new plan.
-const FUTILE_SHARE: f64 = 0.75;
+/// After this many [futile](Plan::was_futile) passes, the run gets a new plan.
 const MAX_FUTILE_PASSES: usize = 3;
 
 /// Invariant: `labels` name the nearest of `centers`, and `sums`, if it keeps any, are those of these labels.
@@ -30,7 +27,7 @@ pub(super) struct RunState {
     centers: Option<Arc<Centers>>,
     /// Whether the assigner's bounds are for `centers`. It has none yet if the labels came from seeding.
     has_bounds: bool,
-    /// The number of futile passes, if `"auto"` chose `elkan8`.
+    /// The number of futile passes, if `"auto"` chose the algorithm.
     futile_passes: usize,
 }
 
@@ -266,10 +263,8 @@ impl LocalSource<'_> {
                 centers.len(),
             );
         }
-        if chosen && run.plan.algorithm == Algorithm::Elkan8 && !run.plan.shape.panels_win && drift.is_some()
-        {
-            run.futile_passes +=
-                usize::from(work.filter_distances as f64 > FUTILE_SHARE * (n_rows * centers.len()) as f64);
+        if chosen && drift.is_some() {
+            run.futile_passes += usize::from(run.plan.was_futile(work));
         }
         if exec.check == CheckMode::Audit {
             audit(&*run.assigner, context, centers, &run.labels)?;

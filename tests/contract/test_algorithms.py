@@ -128,6 +128,13 @@ def test_scalable_seeding_finds_separate_blobs(metric, rng):
     assert one.inertia_ <= 1.001 * KMeans(12, metric=metric, n_init=5, random_state=0).fit(x).inertia_
 
 
+def test_wide_noise_gets_tiles_once_its_row_bounds_have_saved_nothing(level):
+    x = np.random.default_rng(0).standard_normal((12_000, 256), np.float32)
+    model = KMeans(128, init=x[:128], max_iter=7, tol=0).fit(x)
+    assert model.algorithm_ == "tiles"
+    assert_same_fit(model, clone(model).set_params(algorithm="elkan8").fit(x))
+
+
 @pytest.mark.parametrize(
     ("n_features", "model"),
     [
@@ -136,6 +143,7 @@ def test_scalable_seeding_finds_separate_blobs(metric, rng):
         (20, KMeans(300, init="hierarchical", max_iter=2)),
         (20, KMeans(20, init="k-means||", metric="manhattan", center="median", max_iter=3)),
         (200, KMeans(130, init="random", n_init=1, max_iter=4)),
+        (3000, KMeans(20, max_iter=3, algorithm="elkan8")),
         (20, BisectingKMeans(9)),
         (20, BalancedKMeans(9, max_iter=2)),
         (20, MiniBatchKMeans(30, batch_size=8000, max_iter=1)),
