@@ -57,7 +57,7 @@ impl FitOptions {
 /// The result of a fit. Its inertia is that of all rows, even if the runs used a sample.
 pub(crate) struct Outcome {
     pub refined: Refined,
-    /// The algorithm that made the last pass.
+    /// The algorithm that made the last pass, or Lloyd's if there was none.
     pub algorithm: Algorithm,
 }
 
@@ -72,26 +72,31 @@ pub(crate) fn fit(
     exec: &Executor,
 ) -> Result<Outcome> {
     source.stats().check_fit(options.n_clusters)?;
+    let algorithm_of = |source: &dyn FitSource| {
+        if options.refine.max_iter == 0 { Algorithm::Lloyd } else { source.algorithm() }
+    };
     let on_sample = match options.max_samples.filter(|&count| count < source.stats().n_rows) {
         None => None,
         Some(count) => source.with_sample(count, options.n_clusters, callbacks, |sample, callbacks| {
             let passes = best_passes(sample, options, starts, callbacks, exec)?;
             let searched = local_search(sample, &passes, options, callbacks, labels, exec)?;
-            let algorithm = if options.refine.max_iter == 0 { Algorithm::Lloyd } else { sample.algorithm() };
-            Ok((passes, searched, algorithm))
+            Ok((passes, searched, algorithm_of(sample)))
         })?,
     };
     let Some((passes, searched, algorithm)) = on_sample else {
         if options.refine.max_iter == 0 && options.n_init == 1 {
             let start = best_passes(source, options, starts, callbacks, exec)?;
-            return Ok(Outcome { refined: source.label_once(start, labels)?, algorithm: Algorithm::Lloyd });
+            return Ok(Outcome {
+                refined: source.label_once(start, labels)?,
+                algorithm: algorithm_of(source),
+            });
         }
         let mut refined = best_of_runs(source, options, starts, callbacks, Some(labels), exec)?;
         if let Some(searched) = local_search(source, &refined.passes, options, callbacks, labels, exec)? {
             refined = conclude(source, searched)?;
             write_labels(source, labels)?;
         }
-        return Ok(Outcome { refined, algorithm: source.algorithm() });
+        return Ok(Outcome { refined, algorithm: algorithm_of(source) });
     };
     let mut refined = source.label_once(passes, labels)?;
     if let Some(searched) = searched {

@@ -62,9 +62,8 @@ const MAX_GATHERED_WORK: usize = 3072;
 const MIN_TIMED_CENTERS: usize = 24;
 const MIN_TIMED_FEATURES: usize = 64;
 const MIN_TIMED_VALUES: usize = 1 << 13;
-/// A query that has had no trial takes tiles below this number of centres.
-const MIN_QUERY_CENTERS: usize = 128;
-/// With at least these, 8-bit panels beat tiles on every processor that has been measured.
+/// With at least these, 8-bit panels beat tiles on every processor that has been measured. A query that has had
+/// no trial goes by the number of centres.
 const MIN_WIDE_CENTERS: usize = 128;
 const MIN_WIDE_FEATURES: usize = 96;
 const MIN_WIDE_VALUES: usize = 3 << 13;
@@ -175,7 +174,7 @@ impl CodecChooser {
             // Until a large query has timed the layouts, go by the shape.
             Use::Query(k) => {
                 let max_ratio = if is_wide(k, n_features) { WIDE_QUERY_TOLERANCE } else { 1.0 };
-                let by_shape = k < MIN_QUERY_CENTERS || !panels_may_win(k, rows);
+                let by_shape = k < MIN_WIDE_CENTERS || !is_worth_timing(k, rows);
                 match either(self.timed.map_or(by_shape, |(ratio, _)| ratio >= max_ratio)) {
                     tiles if tiles.is_tiled() => tiles,
                     _ => self.choose(Use::TopM(k), rows, exec),
@@ -273,7 +272,7 @@ impl CodecChooser {
     fn time_layouts(&mut self, trial: &Trial, min_rows: usize) -> Result<()> {
         let Trial { rows, centers, exec, .. } = *trial;
         let is_known = exec.codec.is_some() || self.timed.is_some_and(|(_, timed)| timed == centers.len());
-        if is_known || rows.len() < min_rows || !panels_may_win(centers.len(), rows) {
+        if is_known || rows.len() < min_rows || !is_worth_timing(centers.len(), rows) {
             return Ok(());
         }
         let [panels, tiles] = [Use::Panels, Use::Tiles].map(|usage| self.choose(usage, rows, exec));
@@ -341,13 +340,15 @@ impl CodecChooser {
     }
 }
 
+/// Whether 8-bit panels beat tiles at this shape, with no need for a trial.
 fn is_wide(n_clusters: usize, n_features: usize) -> bool {
     n_features >= MIN_WIDE_FEATURES
         && n_clusters >= MIN_WIDE_CENTERS
         && n_features * n_clusters >= MIN_WIDE_VALUES
 }
 
-fn panels_may_win(n_clusters: usize, rows: &Rows) -> bool {
+/// Whether panels can beat tiles at this shape, on some processor.
+fn is_worth_timing(n_clusters: usize, rows: &Rows) -> bool {
     let n_features = rows.n_features();
     n_clusters >= MIN_TIMED_CENTERS
         && n_features >= MIN_TIMED_FEATURES

@@ -244,9 +244,9 @@ fn insert(
     slot: usize,
     score: f32,
 ) {
-    let lower = interval(block, row, slot, score).lower;
+    let Interval { lower, upper } = interval(block, row, slot, score);
     if lower < near.upper {
-        near.upper = near.upper.min(interval(block, row, slot, score).upper);
+        near.upper = near.upper.min(upper);
     }
     near.insert(list, Neighbor { center: block.panels.grouping.members[slot], lower });
 }
