@@ -171,6 +171,26 @@ def scaling() -> str:
     )
 
 
+def _fit_a_million_centers() -> str:
+    x, model = clustered(1_200_000, 128), KMeans(1_000_000, init="hierarchical", max_iter=2, random_state=0)
+    began = time.perf_counter()
+    peak = extra_memory(partial(model.fit, x))[1]
+    taken = time.perf_counter() - began
+    sample = np.arange(0, len(x), len(x) // 200)
+    nearest = cdist(model.cluster_centers_, x[sample], "sqeuclidean").argmin(axis=0)
+    np.testing.assert_array_equal(model.labels_[sample], nearest)
+    passes = " and ".join(map(seconds, model.history_["seconds"]))
+    return (
+        f"The fit takes {seconds(taken)} with `{model.algorithm_}`, of which the passes take {passes}. Its "
+        f"peak memory is {megabytes(peak)} beyond X's {megabytes(x.nbytes)}. The labels of {len(sample)} "
+        "sampled rows equal those of SciPy's `cdist`."
+    )
+
+
+def million_centers() -> str:
+    return apart(_fit_a_million_centers)
+
+
 def kernels() -> str:
     subprocess.run(["cargo", "bench", "--", "kernel/"], cwd=ROOT, check=True)
     rates = {}
@@ -195,4 +215,4 @@ def kernels() -> str:
     )
 
 
-SECTIONS = [exactness, threads, metrics, shapes, scaling, kernels]
+SECTIONS = [exactness, threads, metrics, shapes, scaling, million_centers, kernels]
