@@ -138,10 +138,12 @@ def test_no_passes_return_the_start_that_a_fit_would_take(init):
 
 
 def test_no_passes_keep_the_best_of_several_starts():
-    random = np.random.RandomState(0)
+    random = np.random.RandomState(1)
     starts = [kmeans_plusplus(X, 9, random_state=random)[0] for _ in range(4)]
-    best = min((KMeans(9, init=start, max_iter=0).fit(X) for start in starts), key=lambda fit: fit.inertia_)
-    assert_same_fit(KMeans(9, n_init=4, max_iter=0, random_state=0).fit(X), best)
+    fits = [KMeans(9, init=start, max_iter=0).fit(X) for start in starts]
+    best = min(fits, key=lambda fit: fit.inertia_)
+    assert best in fits[1:-1]
+    assert_same_fit(KMeans(9, n_init=4, max_iter=0, random_state=1).fit(X), best)
 
 
 def test_no_passes_in_the_other_estimators():
