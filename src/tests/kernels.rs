@@ -341,10 +341,13 @@ fn panels_and_pairs_bound_every_distance_closely() {
             let meta = &block.rows.metas[row as usize];
             for (slot, &distance) in distances[row as usize].iter().enumerate() {
                 let paired = pair_centers.as_ref().map(|pair_centers| {
-                    let mut scores = [0.0; 4];
-                    let slots = from_fn::<_, 4, _>(|pair| if pair == slot % 4 { slot as u32 } else { 0 });
-                    pair_centers.score(block, &[row; 4], &slots, &mut scores);
-                    scores[slot % 4]
+                    // The pair takes each place in a whole four and in the rest, among pairs of any row.
+                    let (mut rows, mut slots, mut scores) = ([row / 2; 7], [0; 7], [0.0; 7]);
+                    let len = 1 + slot % 7;
+                    let place = row as usize % len;
+                    (rows[place], slots[place]) = (row, slot as u32);
+                    pair_centers.score(block, &rows[..len], &slots[..len], &mut scores[..len]);
+                    scores[place]
                 });
                 for score in paired.into_iter().chain([scores[slot / 16].0[slot % 16]]) {
                     let excess = f64::from(block.upper_bound(slot, score, meta) + meta.error) - distance;
@@ -356,6 +359,21 @@ fn panels_and_pairs_bound_every_distance_closely() {
             }
         });
     });
+}
+
+/// Points are read without a bounds check each.
+#[test]
+fn pairs_past_the_last_row_or_centre_are_refused() {
+    let is_accepted = |rows: &[u32], centers: &[u32]| {
+        let (row_words, center_words) = (&[0_u32; 28], &[[0; 16]; 3]);
+        let job = PairJob { row_words, row_stride: 12, center_words, center_lines: 1, rows, centers };
+        std::panic::catch_unwind(|| job.for_each_four(&mut vec![0; rows.len()], |_, _| [1; 4])).is_ok()
+    };
+    assert!(is_accepted(&[], &[]) && is_accepted(&[1; 5], &[2; 5]));
+    for place in 0..5 {
+        let only = |number| from_fn::<_, 5, _>(|pair| if pair == place { number } else { 0 });
+        assert!(!is_accepted(&only(2), &[0; 5]) && !is_accepted(&[0; 5], &only(3)));
+    }
 }
 
 #[test]

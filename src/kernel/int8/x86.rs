@@ -20,8 +20,9 @@ use crate::kernel::pairs::PairJob;
 #[target_feature(enable = "avx2")]
 fn totals([a, b, c, d]: [[__m256i; 2]; 4]) -> [i32; 4] {
     let halve = |[low, high]: [__m256i; 2]| _mm256_add_epi32(low, high);
-    let sums =
-        _mm256_hadd_epi32(_mm256_hadd_epi32(halve(a), halve(b)), _mm256_hadd_epi32(halve(c), halve(d)));
+    // A horizontal addition does the same as these three instructions, but is slower on AMD processors.
+    let join = |a, b| _mm256_add_epi32(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+    let sums = join(join(halve(a), halve(c)), join(halve(b), halve(d)));
     cast(_mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256::<1>(sums)))
 }
 

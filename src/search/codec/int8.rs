@@ -13,14 +13,14 @@ use crate::base::Result;
 use crate::kernel::float64::FEW_FEATURES;
 use crate::kernel::int8::quantize::{Quantized, offset_product, quantize_center, quantize_row};
 use crate::kernel::int8::{MAX_INT8_FEATURES, PanelJob, Ready};
-use crate::kernel::pairs::PairJob;
+use crate::kernel::pairs::{self, CenterMeta, PairJob};
 use crate::kernel::panel::{self, RowMeta};
 use crate::kernel::{Cpu, vectorized};
 use crate::search::error_bounds::{expanded_meta, quantization_error};
 use crate::search::panels::block::PanelBlock;
 use crate::search::panels::centers::CenterCode;
 use crate::search::panels::encode::RowJob;
-use crate::search::panels::pairs::{CenterMeta, PairKernel};
+use crate::search::panels::pairs::PairKernel;
 use crate::search::panels::scan::ScoreJob;
 use crate::search::scaling::Scaling;
 
@@ -128,9 +128,6 @@ fn score_pairs(block: &PanelBlock, job: PairJob<f32>, center_metas: &[CenterMeta
     let (row_words, center_words) = (cast_slice(row_words), cast_slice(center_words));
     let codes = PairJob { row_words, row_stride, center_words, center_lines, rows, centers };
     block.cpu.int8.pair_products(codes, cast_slice_mut(scores));
-    for (score, (&row, &slot)) in scores.iter_mut().zip(rows.iter().zip(centers)) {
-        let (row, center) = (&block.rows.metas[row as usize], &center_metas[slot as usize]);
-        let product = cast::<_, i32>(*score).wrapping_sub(center.offset_product) as f32;
-        *score = product * center.quant_step * row.factor + (center.squared_length + row.squared_length);
-    }
+    let (rows, centers) = ((rows, block.rows.metas), (centers, center_metas));
+    vectorized!(block.cpu, |simd| pairs::score_products(simd, rows, centers, scores));
 }

@@ -3,27 +3,14 @@
 //! In a panel a centre's words lie far apart, so this keeps a second copy with each centre in one piece. A
 //! pair's score has the same error as a panel's, so [`PanelBlock`] says what it proves.
 
-use bytemuck::{Pod, Zeroable};
-
 use super::block::PanelBlock;
 use super::centers::Panels;
 use crate::base::{Buffer, Result, zeros};
-use crate::kernel::pairs::PairJob;
+use crate::kernel::pairs::{CenterMeta, PairJob};
 use crate::search::context::SearchContext;
 
 /// A codec's scores for some pairs, given the metadata of the centre in each slot.
 pub(in crate::search) type PairKernel = fn(&PanelBlock, PairJob<f32>, &[CenterMeta], &mut [f32]);
-
-/// What a score needs of a centre beside its words.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(16))]
-pub(in crate::search) struct CenterMeta {
-    pub quant_step: f32,
-    pub squared_length: f32,
-    /// What the offset of a row's codes adds to their product with this centre.
-    pub offset_product: i32,
-    padding: u32,
-}
 
 pub(crate) struct PairCenters {
     kernel: PairKernel,
