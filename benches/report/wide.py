@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
 from statistics import geometric_mean
+from unittest import mock
 
 import numpy as np
 
 from briskmeans import KMeans
+from briskmeans._native import simd_levels
 from race import CONTENDERS, OURS, fastest_peer, measure_apart
 from workloads import WIDE
 
+from .engine import race_model
 from .indexes import time_to
 from .peers import machine
 from .serving import Search, flat_index, numpy_product, ours, typical_time
-from .tools import apart, ratio, seconds, table
+from .tools import apart, best_times, ratio, seconds, table
 from .vectors import described, vectors
 
 NAMES = list(dict.fromkeys(job.build.__name__ for job in WIDE.values()))
@@ -116,8 +120,31 @@ def wide_predict() -> str:
     return grid(_predict)
 
 
+def _fit_on(level: str, model: KMeans, x: np.ndarray) -> None:
+    with mock.patch.dict(os.environ, BRISKMEANS_SIMD=level):
+        model.fit(x)
+
+
+def _gains_over_the_last(levels: list[str], workload: str) -> np.ndarray:
+    x = WIDE[workload].data()
+    model = race_model(workload, x)
+    times = np.array(best_times(*(partial(_fit_on, level, model, x) for level in levels), settle=False))
+    print(workload, dict(zip(levels, times.round(3).tolist(), strict=True)), flush=True)
+    return times[-1] / times[:-1]
+
+
+def wide_back_ends() -> str:
+    levels = [level for level in simd_levels() if level != "portable"]
+    gains = np.array([[_gains_over_the_last(levels, f"{name}_{k}") for name in NAMES] for k in COUNTS])
+    rows = [
+        [f"`{level}`", *(ratio(geometric_mean(of_k)) for of_k in gains[..., index])]
+        for index, level in enumerate(levels[:-1])
+    ]
+    return table([f"Speed over `{levels[-1]}`", *(f"k = {k:,}" for k in COUNTS)], rows)
+
+
 def wide_machine() -> str:
     return machine()
 
 
-SECTIONS = [wide_machine, wide_passes, wide_hierarchical, wide_predict]
+SECTIONS = [wide_machine, wide_passes, wide_hierarchical, wide_predict, wide_back_ends]

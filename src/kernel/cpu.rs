@@ -13,7 +13,7 @@ const NAMES_BEST_FIRST: [&str; 10] =
 
 /// The back ends whose instructions have never been run, on hardware or under emulation. They are used only if
 /// they are named.
-const UNTRIED: [&str; 2] = ["amx", "avxvnni"];
+const UNTRIED: [&str; 1] = ["amx"];
 
 /// A back end. Holding one proves that the processor has its instructions.
 #[derive(Clone, Copy, Debug)]
