@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from distributed import Client
+from distributed import Client, SchedulerPlugin
 from numpy.testing import assert_array_equal
 
 import briskmeans
@@ -43,7 +43,21 @@ def leftovers(client):
     return sum(client.run(find).values())
 
 
-def test_a_pass_is_one_message_to_each_worker_and_no_task(client, monkeypatch):
+@pytest.fixture
+def submitted(client):
+    """The keys of the tasks that reach the scheduler, in order."""
+    keys = []
+
+    class Recorder(SchedulerPlugin):
+        def update_graph(self, scheduler, *, tasks, **_):
+            keys.extend(tasks)
+
+    client.cluster.scheduler.add_plugin(Recorder(), name="recorder")
+    yield keys
+    client.cluster.scheduler.remove_plugin("recorder")
+
+
+def test_a_pass_is_one_message_to_each_worker_and_no_task(client, submitted, monkeypatch):
     call, calls, tasks = _cluster.Cluster.call, [], []
 
     def counted(*arguments):
@@ -52,7 +66,8 @@ def test_a_pass_is_one_message_to_each_worker_and_no_task(client, monkeypatch):
         return results
 
     def look(_):
-        tasks.append(client.cluster.scheduler.n_tasks)
+        # Keep-alive tasks are submitted before the first pass, but may arrive after it.
+        tasks.append(sum("keep-alive" not in str(key) for key in submitted))
         shards.append(list(held(client, Shard, lambda shard: len(shard.sizes)).values()))
 
     monkeypatch.setattr(_cluster.Cluster, "call", counted)
@@ -61,7 +76,8 @@ def test_a_pass_is_one_message_to_each_worker_and_no_task(client, monkeypatch):
     model = KMeans(12, init=X[:12], max_iter=6, tol=0, callback=look).fit(da.from_array(X, 50))
     # The statistics, each pass, the last labels and their inertia.
     assert calls == [2] * (1 + model.n_iter_ + 2)
-    assert tasks[0] == tasks[-1]
+    assert tasks[0] == tasks[-1] > 0
+    assert sum("keep-alive" in str(key) for key in submitted) <= 1 + 2
     [first], [second] = shards[-1]
     assert first + second == 60
 
