@@ -14,7 +14,7 @@ use super::float::Float;
 use super::matrix::Matrix;
 use super::rows::{RowSet, Rows};
 use crate::base::{Buffer, Entry, Error, Result, Values, filled, get_or_make, reserve, zeros};
-use crate::exec::{Executor, Poller, blocks};
+use crate::exec::{Executor, Poller, blocks, rows_per_task};
 use crate::kernel::accurate::CompensatedSum;
 use crate::kernel::float64::{self, FEW_FEATURES, Points, padded};
 use crate::kernel::scattered::Point;
@@ -183,7 +183,7 @@ impl Centers {
     }
 
     pub fn block_size(&self) -> usize {
-        (1 << 14) / self.stride() + 1
+        rows_per_task(self.stride())
     }
 
     #[inline]

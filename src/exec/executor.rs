@@ -258,7 +258,7 @@ impl<'a> Executor<'a> {
         len: usize,
         visit: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (work, size) = (values.len(), FILL_CHUNK.div_ceil(len));
+        let (work, size) = (values.len(), rows_per_task(len));
         self.par_for_each(work, (0..).step_by(size).zip(values.chunks_mut(size * len)), |(first, rows)| {
             (first..).zip(rows.chunks_exact_mut(len)).try_for_each(|(index, row)| visit(index, row))
         })
@@ -345,4 +345,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Splits `range` into consecutive blocks of `size`. The last may be shorter.
 pub(crate) fn blocks(range: Range<usize>, size: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Send {
     range.clone().step_by(size).map(move |start| start..(start + size).min(range.end))
+}
+
+/// The number of rows of `len` values that are worth a task, if each is only read a few times.
+pub(crate) fn rows_per_task(len: usize) -> usize {
+    FILL_CHUNK.div_ceil(len)
 }

@@ -9,5 +9,5 @@ pub(crate) mod simulation;
 
 pub(crate) use self::callbacks::{Callbacks, Silent};
 pub(crate) use self::config::{CheckMode, RuntimeConfig};
-pub(crate) use self::executor::{Executor, Poller, blocks, lock};
+pub(crate) use self::executor::{Executor, Poller, blocks, lock, rows_per_task};
 pub(crate) use self::pool::Threads;

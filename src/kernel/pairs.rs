@@ -12,7 +12,7 @@ use crate::metric::Distance;
 /// The prefetch distance for rows, in fours of pairs.
 const PREFETCH_FOURS: usize = 2;
 
-/// What a score needs of a centre beside its words.
+/// What a score needs of a centre beside its words. [`score_four`] reads the first three fields by position.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub(crate) struct CenterMeta {

@@ -16,6 +16,8 @@ use crate::metric::Distance;
 pub(crate) struct Scores(pub [f32; 16]);
 
 /// What a score, and the bounds that follow from it, need of a row beside its values.
+///
+/// The kernel of single pairs reads the first two fields by position.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct RowMeta {
