@@ -18,7 +18,8 @@
 //! threads, the instruction set and the memory layout change the time and nothing else.
 //!
 //! [`MiniBatchKMeans`] learns from batches and streams, [`BisectingKMeans`] splits one cluster at a time, and
-//! [`ProductQuantizer`] makes short codes of long rows. The feature `serde` makes their models serialisable.
+//! [`ProductQuantizer`] makes short codes of long rows. Every model has `save` and `load`,
+//! for the safetensors files of the Python package. The feature `serde` also makes them serialisable.
 //!
 //! Unoptimised, the kernels are a hundred times slower and need a large stack. To optimise them in debug
 //! builds too, add `[profile.dev.package."*"]` with `opt-level = 2` and `debug-assertions = false` to your

@@ -1,12 +1,15 @@
 """Seeded inputs that are hard in some way, and the comparison of a fit with the reference."""
 
 import os
+import sys
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 import reference
 from briskmeans import KMeans
@@ -179,6 +182,17 @@ def assert_same_fit(model, other):
     np.testing.assert_array_equal(model.cluster_centers_, other.cluster_centers_, strict=True)
     np.testing.assert_array_equal(model.labels_, other.labels_)
     assert (model.n_iter_, model.inertia_) == (other.n_iter_, other.inertia_)
+
+
+def scratch_bytes(folder):
+    """The size of the nameless files in a folder that this process has mapped or open. It needs Linux."""
+    if sys.platform != "linux":
+        pytest.skip("reads /proc")
+    maps = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines()]
+    spans = [own[0].split("-") for own in maps if own[-1].startswith(f"{folder}/") and "(deleted)" in own[-1]]
+    descriptors = [path for path in Path("/proc/self/fd").iterdir() if path.exists()]
+    opened = [path.stat().st_size for path in descriptors if os.readlink(path).startswith(f"{folder}/#")]
+    return max(sum(int(end, 16) - int(start, 16) for start, end in spans), sum(opened))
 
 
 def cost_table(model, x):

@@ -8,12 +8,15 @@ from ._analysis.summary import summarize
 from ._analysis.sweep import sweep
 from ._balanced import BalancedKMeans
 from ._bisecting import BisectingKMeans
+from ._files.scan import Scan, scan
 from ._functions import k_means, kmeans_plusplus
 from ._kmeans import KMeans
 from ._many import ManyFits, fit_many
 from ._minibatch import MiniBatchKMeans
+from ._model_file import load
 from ._native import __version__
 from ._product import ProductQuantizer
+from ._record import Record
 from ._versions import show_versions
 
 __all__ = [
@@ -23,11 +26,15 @@ __all__ = [
     "ManyFits",
     "MiniBatchKMeans",
     "ProductQuantizer",
+    "Record",
+    "Scan",
     "__version__",
     "align",
     "fit_many",
     "k_means",
     "kmeans_plusplus",
+    "load",
+    "scan",
     "show_versions",
     "summarize",
     "sweep",

@@ -12,8 +12,9 @@ from ._base import CenterModel
 from ._bridge.callbacks import StartRows
 from ._bridge.data import Data
 from ._bridge.options import Options
-from ._checks import rows_to_query
+from ._checks import reading_to_query, rows_to_query
 from ._estimator import FittedAttribute
+from ._files.scan import Scan, refuse_files
 from ._fitting import checked_input, count_runs, fit_callbacks, report_attributes
 from ._input.lazy import loaded_in_stable_order
 from ._input.names import names_attribute
@@ -121,6 +122,7 @@ class BalancedKMeans(CenterModel):
         sample_weight : array of shape (n_samples,), optional
             Not negative, and not all zero. A row counts towards a size whatever its weight.
         """
+        refuse_files(X, "BalancedKMeans.fit")
         check_estimator_parameters(self)
         options = Options(
             n_clusters=int(self.n_clusters),
@@ -149,6 +151,12 @@ class BalancedKMeans(CenterModel):
         that a limit has split. Without `sample_weight`, every row has the weight `mean_weight_`.
         """
         n_features = self._codebook().n_features
+        if isinstance(X, Scan):
+            with reading_to_query(self, X, n_features) as reading:
+                weights = reading.weights(sample_weight)
+                return reading.query(
+                    lambda rows, table: self._labels_of(table, None if weights is None else weights[rows])
+                )
         X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
         return self._labels_of(rows_to_query(self, X, n_features)[0], sample_weight)
 
@@ -165,6 +173,7 @@ class BalancedKMeans(CenterModel):
         The limits of the fit play no part. If both limits are None, the sizes are as equal as
         possible. A `size_max` of 0 closes a cluster.
         """
+        refuse_files(X, "BalancedKMeans.assign")
         check_parameters(type(self).__name__, {"size_min": size_min, "size_max": size_max})
         codebook = self._codebook()
         X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)

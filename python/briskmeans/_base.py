@@ -6,6 +6,7 @@ A subclass adds its parameters and `fit`, whose shared steps are in `_fitting.py
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from inspect import signature
 from typing import Any, TypeVar
 
@@ -16,8 +17,10 @@ from sklearn.base import ClusterMixin
 from . import _native
 from ._bridge.codebook import Codebook
 from ._bridge.data import Data
-from ._checks import rows_to_query, threads_of
+from ._bridge.options import Options
+from ._checks import answers_by_row, reading_to_query, rows_to_query, threads_of
 from ._estimator import Estimator, FittedAttribute
+from ._files.scan import Scan
 from ._input.lazy import loaded_in_stable_order, loaded_together, require_stable_order
 from ._input.names import feature_names, names_attribute
 from ._input.slices import joined, slices
@@ -81,7 +84,7 @@ class CenterModel(ClusterMixin, Estimator):
     def predict(self, X: MatrixLike) -> Labels:
         """Return the index of each row's nearest centre. Ties go to the lowest index."""
         codebook = self._codebook()
-        return codebook.labels(*rows_to_query(self, X, codebook.n_features))
+        return answers_by_row(self, X, codebook.n_features, codebook.labels)
 
     def nearest(self, X: MatrixLike, n_nearest: int | None = None) -> tuple[Labels, Floats]:
         """Return each row's label and its distance to that centre, without a table of all distances.
@@ -97,7 +100,8 @@ class CenterModel(ClusterMixin, Estimator):
         labels, distances : ndarray of shape (n_samples,), or (n_samples, n_nearest) with `n_nearest`
         """
         codebook = self._codebook()
-        return codebook.nearest(*rows_to_query(self, X, codebook.n_features), self._count_nearest(n_nearest))
+        query = partial(codebook.nearest, n_nearest=self._count_nearest(n_nearest))
+        return answers_by_row(self, X, codebook.n_features, query)
 
     def transform(self, X: MatrixLike) -> Floats:
         """Return the distance from each row to each centre, of shape (n_samples, n_clusters)."""
@@ -106,6 +110,11 @@ class CenterModel(ClusterMixin, Estimator):
     def score(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Return minus the inertia of `X`, with each row assigned to its nearest centre."""
         codebook = self._codebook()
+        if isinstance(X, Scan):
+            with reading_to_query(self, X, codebook.n_features) as reading:
+                streamed = reading.streamed(reading.weights(sample_weight))
+                options = Options(codebook.n_clusters, codebook.metric)
+                return -_native.streamed_inertia(streamed, options, codebook.native)
         X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
         table, _ = rows_to_query(self, X, codebook.n_features)
         return -Data(table, sample_weight, codebook.metric, self.n_threads).labels_and_inertia(codebook)[1]
@@ -157,7 +166,7 @@ class CenterModel(ClusterMixin, Estimator):
     def _distances(self, X: MatrixLike) -> Floats:
         """`transform`, without the wrapper that `set_output` puts around it."""
         codebook = self._codebook()
-        return codebook.distances(*rows_to_query(self, X, codebook.n_features))
+        return answers_by_row(self, X, codebook.n_features, codebook.distances)
 
     def _labels_of(self, table: Table) -> Labels:
         """`predict`, for a table that `rows_to_query` has already checked."""

@@ -11,18 +11,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._base import CenterModel
-from ._bridge.callbacks import Callbacks, StartRows, next_start
+from ._bridge.callbacks import PartListener, StartRows, next_start
 from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._bridge.options import Options
 from ._bridge.progress import Progress
 from ._bridge.random import as_generator
 from ._bridge.threads import Threads
+from ._files.scan import refuse_files
 from ._fitting import checked_input, count_runs, warn_if_empty
 from ._input.names import names_attribute
 from ._input.table import Table, plain_centers
 from ._parameters import NAMED_INIT, POSITIVE, check_estimator_parameters, constraints_of
-from ._types import Algorithm, BisectingStrategy, Floats, InitName, Labels, MatrixLike, Metric, Seed
+from ._types import Algorithm, BisectingStrategy, Callback, Floats, InitName, Labels, MatrixLike, Metric, Seed
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -50,6 +51,9 @@ class BisectingKMeans(CenterModel):
         the data's own units, and not relative to the variance.
     bisecting_strategy : "biggest_inertia" or "largest_cluster"
         Which cluster is split next: the one with the largest inertia, or the one with the most rows.
+    callback : callable or None
+        As for `KMeans`, but a record also has `split` (from 1), and its centres are the two of that split.
+        After a true return value it is not called again, and each remaining split gets one pass.
 
     Attributes
     ----------
@@ -67,6 +71,9 @@ class BisectingKMeans(CenterModel):
     #: `-1 - label` for a leaf.
     _tree_: dict[str, NDArray[Any]]
 
+    #: The default for a user's subclass whose constructor predates this parameter.
+    callback: Callback | None = None
+
     def __init__(
         self,
         n_clusters: int = 8,
@@ -82,6 +89,7 @@ class BisectingKMeans(CenterModel):
         bisecting_strategy: BisectingStrategy = "biggest_inertia",
         metric: Metric = "euclidean",
         n_threads: int | None = None,
+        callback: Callback | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -95,6 +103,7 @@ class BisectingKMeans(CenterModel):
         self.bisecting_strategy = bisecting_strategy
         self.metric = metric
         self.n_threads = n_threads
+        self.callback = callback
 
     _parameter_constraints = constraints_of(__init__, init=[NAMED_INIT, callable], n_init=[POSITIVE])
 
@@ -105,6 +114,7 @@ class BisectingKMeans(CenterModel):
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the splits. A fit that fails or is interrupted leaves the estimator as it was."""
+        refuse_files(X, "BisectingKMeans.fit")
         check_estimator_parameters(self)
         options = Options(
             n_clusters=int(self.n_clusters),
@@ -116,11 +126,10 @@ class BisectingKMeans(CenterModel):
         )
         data = Data(*checked_input(self, X, sample_weight), options.metric, self.n_threads)
         rows, random = StartRows(data.matrix, data.n_features, data.names), as_generator(self.random_state)
-        callbacks = Callbacks(random, partial(next_start, self.init, rows, 2, random))
+        starts = partial(next_start, self.init, rows, 2, random)
         labels = np.empty(data.n_samples, np.int32)
         with Progress(bool(self.verbose)) as progress:
-            if progress.shown:
-                callbacks.on_seeding = partial(progress.count, "Splits")
+            callbacks = PartListener(progress, self.callback, "split").callbacks(random, starts)
             report = _native.bisecting_fit(data.native, options, self.bisecting_strategy, callbacks, labels)
         warn_if_empty(report["occupied"], options.n_clusters, "duplicate points in X", stacklevel=2)
         self._set_fitted(
@@ -131,6 +140,10 @@ class BisectingKMeans(CenterModel):
             **names_attribute(data.names),
         )
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Format 7 added `callback`.
+        super().__setstate__({"callback": None} | state)
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
         children = np.array(self._tree_["children"])

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
 from . import _native
 from ._bridge.threads import Threads, threads
 from ._estimator import Estimator
+from ._files.reading import Reading
+from ._files.scan import Scan
 from ._input.lazy import loaded_together, require_stable_order
 from ._input.names import check_fitted_names, feature_names
 from ._input.table import Table, as_table
 from ._parameters import check_parameters
 from ._types import MatrixLike
+
+T = TypeVar("T")
 
 _ALL_THREADS = partial(threads, None)
 
@@ -44,6 +49,22 @@ def rows_to_query(model: Estimator, X: MatrixLike, n_features: int) -> tuple[Tab
     table = as_table(X, "X", find_threads)
     check_features(model, table.labels, table.matrix.shape[1], n_features)
     return table, find_threads
+
+
+def reading_to_query(model: Estimator, files: Scan, n_features: int) -> Reading:
+    """The context for a query of files, which must have `n_features` columns and the fit's names."""
+    check_features(model, files._layout.labels, files.shape[1], n_features)
+    return Reading(files, threads_of(model)()[0], getattr(model, "verbose", 0))
+
+
+def answers_by_row(
+    model: Estimator, X: MatrixLike, n_features: int, query: Callable[[Table, Threads], T]
+) -> T:
+    """The result of a query that gives an array, or a tuple of arrays, with an item for each row of X."""
+    if not isinstance(X, Scan):
+        return query(*rows_to_query(model, X, n_features))
+    with reading_to_query(model, X, n_features) as reading:
+        return reading.query(lambda _, table: query(table, threads_of(model)))
 
 
 def check_features(model: Estimator, labels: list[Any] | None, n_features: int, expected: int) -> None:

@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, ClassVar, TypeVar
 
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -15,7 +16,7 @@ from ._fitted import FittedArray
 from ._types import Floats, MatrixLike
 
 #: Increase this whenever a pickle's contents change. `__setstate__` must open every earlier version.
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 #: Not every fit sets these, so each fit first removes the values of the previous one.
 _OPTIONAL_ATTRIBUTES = {"feature_names_in_", "labels_", "inertia_", "n_iter_"}
@@ -64,6 +65,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         # A user's subclass may declare `cluster_centers_ = None`, which would hide the `FittedAttribute`.
         if vars(cls).get(getattr(cls, "_array_name", ""), ...) is None:
             delattr(cls, cls._array_name)
+
+    def save(self, path: str | os.PathLike[str], *, labels: bool = False) -> None:
+        """Write the fitted model to a safetensors file, which `briskmeans.load` and the Rust crate open.
+
+        The write is atomic, and equal fits give equal bytes. Functions, diagnostics and `n_threads` are left
+        out, and so is `labels_` unless `labels` is true.
+        """
+        # That module imports the subclasses.
+        from ._model_file import save
+
+        save(self, path, labels=labels)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._fitted_array() is not None or hasattr(self, self._array_name)

@@ -13,11 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from . import _native
 from ._base import CenterModel
-from ._bridge.callbacks import Callbacks, Listener, StartRows, given_start, next_start
+from ._bridge.callbacks import Callbacks, RunListener, StartRows, given_start, next_start
+from ._bridge.data import Data
 from ._bridge.options import Options
 from ._bridge.progress import Progress
 from ._bridge.random import as_generator, borrowed_generator
 from ._checks import rows_to_fit
+from ._files.reading import Reading
+from ._files.scan import Scan
 from ._input.names import feature_names
 from ._input.table import Table
 from ._types import Callback, MatrixLike
@@ -40,10 +43,36 @@ def checked_input(
 ) -> tuple[Table, ArrayLike | None]:
     """`rows_to_fit`, which also refuses initial centres of the wrong shape before any value of X is read."""
     table, sample_weight = rows_to_fit(X, sample_weight, model.n_clusters, model.n_threads)
-    if model._has_explicit_init():
-        rows = StartRows(table.matrix, table.matrix.shape[1], feature_names(table.labels))
-        given_start(model._init_with_names(), rows, int(model.n_clusters))
+    _check_start(model, StartRows(None, table.matrix.shape[1], feature_names(table.labels)))
     return table, sample_weight
+
+
+def checked_files(model: CenterModel, files: Scan) -> StartRows:
+    """The same checks for files, which read no row. The result has no matrix yet."""
+    _native.check_enough_rows(len(files), int(model.n_clusters))
+    _check_start(model, rows := StartRows(None, files.shape[1], feature_names(files._layout.labels)))
+    return rows
+
+
+def _check_start(model: CenterModel, rows: StartRows) -> None:
+    if model._has_explicit_init():
+        given_start(model._init_with_names(), rows, int(model.n_clusters))
+
+
+def data_of_files(
+    model: CenterModel,
+    reading: Reading,
+    sample_weight: ArrayLike | None,
+    rows: StartRows,
+    for_fit: Options | None,
+) -> Data:
+    """All rows of the files. A callable `init` gets them through `rows`, as one mapped array."""
+    weights = reading.weights(sample_weight)
+    table = reading.table(one_array=callable(model.init))
+    if callable(model.init):
+        rows.matrix = table.matrix.parts[0]
+        reading.on_exit(partial(setattr, rows, "matrix", None))
+    return Data(table, weights, model._metric(), reading.n_threads, for_fit=for_fit)
 
 
 @contextmanager
@@ -64,7 +93,7 @@ def fit_callbacks(
     bar = Progress(bool(model.verbose)) if progress is None else nullcontext(progress)
     with generator as random, bar as progress:
         starts = partial(next_start, model._init_with_names(), rows, options.n_clusters, random)
-        yield Listener(progress, callback, options).callbacks(random, starts)
+        yield RunListener(progress, callback, options).callbacks(random, starts)
 
 
 def report_attributes(report: _native.Report, options: Options, stacklevel: int) -> dict[str, Any]:

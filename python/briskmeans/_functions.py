@@ -12,6 +12,7 @@ from ._bridge.data import Data
 from ._bridge.options import Options
 from ._bridge.random import borrowed_generator
 from ._checks import rows_to_fit
+from ._files.scan import refuse_files
 from ._kmeans import KMeans
 from ._parameters import OwnParameters, check_parameters, metric_name
 from ._types import Algorithm, Auto, Floats, Init, Labels, MatrixLike, Metric, Seed
@@ -88,6 +89,7 @@ def kmeans_plusplus(
         The centres' positions among the rows of `X`.
     """
     check_parameters("kmeans_plusplus", locals())
+    refuse_files(X, "kmeans_plusplus")
     table, sample_weight = rows_to_fit(X, sample_weight, n_clusters, n_threads)
     n_samples = table.matrix.shape[0]
     if x_squared_norms is not None and (length := np.size(x_squared_norms)) != n_samples:

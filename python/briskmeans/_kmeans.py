@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +14,21 @@ from ._bridge.callbacks import StartRows
 from ._bridge.data import Data
 from ._bridge.options import Options
 from ._bridge.progress import Progress
-from ._fitting import checked_input, count_runs, fit_callbacks, report_attributes
+from ._bridge.threads import thread_count
+from ._files.budget import Budget, divided, warn_of_rereading
+from ._files.reading import Reading
+from ._files.scan import Scan
+from ._fitting import (
+    checked_files,
+    checked_input,
+    count_runs,
+    data_of_files,
+    fit_callbacks,
+    report_attributes,
+)
 from ._input.names import names_attribute
-from ._parameters import check_estimator_parameters, constraints_of
-from ._types import Algorithm, Auto, Callback, Center, Init, MatrixLike, Metric, Seed, StopReason
+from ._parameters import check_estimator_parameters, constraints_of, memory_bytes
+from ._types import Algorithm, Auto, Callback, Center, Init, MatrixLike, Memory, Metric, Seed, StopReason
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -71,11 +81,13 @@ class KMeans(CenterModel):
     interval_width : float or "auto"
         The width of the margin intervals of "pkmeans". Narrow ones skip more rows, and take more memory.
         "auto" is a tenth of the smallest positive range of a column.
-    max_memory : int or None
-        The memory budget for bounds and encoded rows, in bytes. A smaller one makes a fit slower, but does
-        not change its result. None is the larger of 256 MiB and the size of `X`, plus 64 bytes a row.
+    max_memory : int, str or None
+        The memory budget for bounds and encoded rows, in bytes or as a size such as "2GB". A smaller one
+        makes a fit slower, but does not change its result. None is the larger of 256 MiB and the size of
+        `X`, plus 64 bytes a row. For a `Scan` it covers the whole fit, apart from a few bytes for each row.
     callback : callable or None
-        Called after each pass with a dict of `run`, `iteration` (both from 1) and the keys of `history_`.
+        Called after each pass with a `Record`: a dict of `run`, `iteration` (both from 1) and the keys of
+        `history_`, whose attribute `centers` has the current centres.
         After each move of a local search it gets those of the move's last pass, with `move` (from 1) and
         `inertia` (the lowest so far). A true return value stops the fit, which keeps its best result.
     max_samples : int or None
@@ -139,7 +151,7 @@ class KMeans(CenterModel):
         center: Center = "mean",
         n_threads: int | None = None,
         interval_width: float | Auto = "auto",
-        max_memory: int | None = None,
+        max_memory: Memory = None,
         callback: Callback | None = None,
         max_samples: int | None = None,
         local_search: int = 0,
@@ -169,12 +181,15 @@ class KMeans(CenterModel):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        X : array, data frame, sparse matrix or `Scan` of shape (n_samples, n_features)
         y : ignored
         sample_weight : array of shape (n_samples,), optional
             Not negative, and not all zero.
         """
         options = self._options()
+        if isinstance(X, Scan):
+            self._fit_files(X, sample_weight, options)
+            return self
         data = Data(*checked_input(self, X, sample_weight), options.metric, self.n_threads, for_fit=options)
         self._fit_data(data, options)
         return self
@@ -189,6 +204,35 @@ class KMeans(CenterModel):
         with fit_callbacks(self, rows, options, self.callback, progress) as callbacks:
             report = data.native.fit(options, callbacks, labels)
         self._take_report(report, options, labels_=labels, **names_attribute(data.names))
+
+    def _fit_files(self, files: Scan, sample_weight: ArrayLike | None, options: Options) -> None:
+        rows, n_threads, max_memory = (
+            checked_files(self, files),
+            thread_count(self.n_threads),
+            options.max_memory,
+        )
+        n_fitted = min(options.max_samples or len(files), len(files))
+        budget = Budget(max_memory)
+        if max_memory is None:
+            cache_bytes = budget.cache_bytes(n_fitted * files._row_bytes)
+        else:
+            cache_bytes, n_threads = divided(options, self.init, files.shape[1], n_threads)
+        options = options._replace(max_memory=cache_bytes)
+        warn_of_rereading(options, self.init, n_fitted * files.shape[1])
+        labels = np.empty(len(files), np.int32)
+        report: _native.Report | None = None
+        with (
+            Reading(files, n_threads, self.verbose, budget) as reading,
+            fit_callbacks(self, rows, options, self.callback, reading.progress) as callbacks,
+        ):
+            # Copying only the sample takes one or two more reads, so it is for rows that have no room.
+            if n_fitted < len(files) and not callable(self.init) and not reading.has_room_for_all():
+                streamed = reading.streamed(reading.weights(sample_weight), n_fitted)
+                report = _native.fit_streamed(streamed, options, callbacks, labels)
+            if report is None:
+                data = data_of_files(self, reading, sample_weight, rows, options)
+                report = data.native.fit(options, callbacks, labels)
+        self._take_report(report, options, labels_=labels, **names_attribute(rows.names))
 
     def _options(self) -> Options:
         check_estimator_parameters(self)
@@ -206,7 +250,7 @@ class KMeans(CenterModel):
             max_iter=int(self.max_iter),
             tol=float(self.tol),
             interval_width=None if self.interval_width == "auto" else float(self.interval_width),
-            max_memory=None if self.max_memory is None else min(int(self.max_memory), sys.maxsize),
+            max_memory=memory_bytes(self.max_memory),
             max_samples=None if self.max_samples is None else int(self.max_samples),
             local_search=int(self.local_search),
         )

@@ -23,6 +23,7 @@ from ._bridge.options import Options
 from ._bridge.progress import Progress
 from ._bridge.random import as_integer
 from ._bridge.threads import thread_count, threads
+from ._files.scan import refuse_files
 from ._fitting import cycle_advice
 from ._input.frames import unframed
 from ._input.lazy import inner_array, is_lazy, loaded, loaded_together
@@ -94,6 +95,7 @@ def fit_many(
     >>> fit_many([[[0], [1], [9]], [[0], [7], [9]]], 2, init="optimal").inertia
     array([0.5, 2. ])
     """
+    refuse_files(X, "fit_many")
     model = KMeans(n_clusters, random_state=random_state, **params)
     options = model._options()
     if callable(model.init) or model.callback is not None:
@@ -118,6 +120,7 @@ def fit_many(
             cells = 0
             for number in range(first, min(first + _BATCH, len(problems))):
                 with _errors_name_problem(number):
+                    refuse_files(problems[number], "fit_many")
                     rows, own_weights = loaded_together(X=problems[number], sample_weight=weights[number])
                     tables.append(table := as_table(rows, "X", find_threads))
                     start = model.init if starts is None else starts[number]

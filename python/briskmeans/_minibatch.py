@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,18 +13,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._base import CenterModel
-from ._bridge.callbacks import Callbacks, StartRows, next_start
+from ._bridge.callbacks import Callbacks, StartRows, Starts, StepListener, next_start
 from ._bridge.codebook import Codebook
 from ._bridge.data import Data
 from ._bridge.options import MiniBatchOptions
 from ._bridge.progress import Progress
-from ._bridge.random import as_generator
+from ._bridge.random import as_generator, generator_from_state
 from ._checks import rows_to_query
-from ._fitting import checked_input, count_runs, warn_if_empty
+from ._files.reading import Reading
+from ._files.scan import Scan, refuse_files
+from ._fitting import checked_files, checked_input, count_runs, data_of_files, warn_if_empty
 from ._input.lazy import loaded_together
 from ._input.names import names_attribute
 from ._parameters import POSITIVE, check_estimator_parameters, constraints_of
-from ._types import Auto, Floats, Init, MatrixLike, Metric, Seed
+from ._types import Auto, Callback, Floats, Init, MatrixLike, Metric, Seed
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -71,6 +74,9 @@ class MiniBatchKMeans(CenterModel):
     reassignment_ratio : float
         A centre whose total weight is less than this share of the largest total moves to a random row.
         Higher values converge more slowly, but find better clusters.
+    callback : callable or None
+        Called after each step of `fit` with a `Record` of `step` (from 1) and `cost`, which is the mean cost
+        of the batch's rows. A true return value makes that step the last.
 
     Attributes
     ----------
@@ -83,6 +89,9 @@ class MiniBatchKMeans(CenterModel):
     """
 
     n_steps_: int
+
+    #: The default for a user's subclass whose constructor predates this parameter.
+    callback: Callback | None = None
 
     def __init__(
         self,
@@ -101,6 +110,7 @@ class MiniBatchKMeans(CenterModel):
         reassignment_ratio: float = 0.01,
         metric: Metric = "euclidean",
         n_threads: int | None = None,
+        callback: Callback | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -116,22 +126,26 @@ class MiniBatchKMeans(CenterModel):
         self.reassignment_ratio = reassignment_ratio
         self.metric = metric
         self.n_threads = n_threads
+        self.callback = callback
 
     _parameter_constraints = constraints_of(__init__, max_iter=[POSITIVE])
 
     def fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the centres from random batches of `X`. It warns if a cluster ends up empty."""
         check_estimator_parameters(self)
-        data = Data(*checked_input(self, X, sample_weight), self._metric(), self.n_threads)
-        options = self._options(n_init=self._count_starts(data, random_runs=3))
-        random = as_generator(self.random_state)
-        labels = np.empty(data.n_samples, np.int32) if self.compute_labels else None
-        callbacks = self._callbacks(data, random)
-        with Progress(bool(self.verbose)) as progress:
-            if progress.shown:
-                callbacks.on_step = lambda step, total, cost: progress.count(
-                    "Steps", step, total, f", cost {cost:.4g}"
-                )
+        with ExitStack() as resources:
+            if isinstance(X, Scan):
+                rows = checked_files(self, X)
+                reading = resources.enter_context(Reading(X, self.n_threads, self.verbose))
+                data, progress = data_of_files(self, reading, sample_weight, rows, None), reading.progress
+            else:
+                data = Data(*checked_input(self, X, sample_weight), self._metric(), self.n_threads)
+                rows = StartRows(data.matrix, data.n_features, data.names)
+                progress = resources.enter_context(Progress(bool(self.verbose)))
+            options = self._options(n_init=self._count_starts(data, random_runs=3))
+            random = as_generator(self.random_state)
+            labels = np.empty(data.n_samples, np.int32) if self.compute_labels else None
+            callbacks = StepListener(progress, self.callback).callbacks(random, self._starts(rows, random))
             report = _native.minibatch_fit(data.native, options, callbacks, labels)
         cause = "duplicate points in X, or to a late reassignment"
         warn_if_empty(report["occupied"], options.n_clusters, cause, stacklevel=2)
@@ -142,6 +156,7 @@ class MiniBatchKMeans(CenterModel):
 
     def partial_fit(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Update the centres with `X` as one batch. The first call also initialises them from it."""
+        refuse_files(X, "MiniBatchKMeans.partial_fit")
         check_estimator_parameters(self)
         if self.__sklearn_is_fitted__():
             state, random = self._resume()
@@ -154,14 +169,19 @@ class MiniBatchKMeans(CenterModel):
             state, random = None, as_generator(self.random_state)
             kept = names_attribute(data.names)
             self._count_starts(data, random_runs=1)  # Only for its warnings.
+        starts = self._starts(StartRows(data.matrix, data.n_features, data.names), random)
         report = _native.minibatch_step(
-            data.native, self._options(n_init=1), state, self._callbacks(data, random)
+            data.native, self._options(n_init=1), state, Callbacks(random, starts)
         )
         if self.compute_labels:
             codebook = Codebook(report["centers"], data.metric)
             kept["labels_"], kept["inertia_"] = data.labels_and_inertia(codebook)
         self._save_state(report, random, n_steps_=getattr(self, "n_steps_", 0) + 1, **kept)
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Format 7 added `callback`.
+        super().__setstate__({"callback": None} | state)
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
         changed = super()._renumbered(order)
@@ -191,11 +211,8 @@ class MiniBatchKMeans(CenterModel):
             reassignment_ratio=float(self.reassignment_ratio),
         )
 
-    def _callbacks(self, data: Data, random: np.random.RandomState) -> Callbacks:
-        rows = StartRows(data.matrix, data.n_features, data.names)
-        return Callbacks(
-            random, partial(next_start, self._init_with_names(), rows, int(self.n_clusters), random)
-        )
+    def _starts(self, rows: StartRows, random: np.random.RandomState) -> Starts:
+        return partial(next_start, self._init_with_names(), rows, int(self.n_clusters), random)
 
     def _save_state(self, report: StreamReport, random: np.random.RandomState, **attributes: Any) -> None:
         stream = {
@@ -210,7 +227,8 @@ class MiniBatchKMeans(CenterModel):
         centers, stream = self._centers(), getattr(self, "_stream_", None)
         if stream is None:
             return StreamState(centers, np.zeros(len(centers))), as_generator(self.random_state)
-        random = np.random.RandomState(getattr(np.random, stream["random"]["bit_generator"])(0))
-        random.set_state(stream["random"])
+        # A stream that Rust has saved has no state of a NumPy generator.
+        state = stream["random"]
+        random = as_generator(self.random_state) if state is None else generator_from_state(state)
         counts = np.array(stream["counts"], np.float64)
         return StreamState(centers, counts, stream["rows_since_reassignment"]), random

@@ -10,6 +10,8 @@ from typing_extensions import NotRequired
 from ._bridge.callbacks import Callbacks
 from ._bridge.options import MiniBatchOptions, Options
 from ._bridge.threads import Threads
+from ._files.reading import Streamed
+from ._input.stack import Location
 from ._many import Problem
 from ._minibatch import StreamState
 from ._types import Algorithm, Floats, Labels, StopReason
@@ -17,9 +19,13 @@ from .dask._shards import OpenShard
 from .dask._workers import Workers
 
 __version__: str
+MODEL_FORMAT: int
 
 #: An array, or the data, indices, indptr and shape of a CSR matrix.
 _Matrix: TypeAlias = NDArray[Any] | tuple[Floats, NDArray[Any], NDArray[Any], tuple[int, int]]
+
+#: The type, the shape and the bytes of each tensor.
+_Tensors: TypeAlias = dict[str, tuple[str, Sequence[int], NDArray[np.uint8]]]
 
 _Sizes: TypeAlias = tuple[int | NDArray[np.uintp] | None, int | NDArray[np.uintp] | None]
 
@@ -89,11 +95,11 @@ class Codebook:
 class Data:
     def __new__(
         cls,
-        matrix: _Matrix,
+        matrix: _Matrix | list[NDArray[Any]],
         weights: NDArray[np.float64] | None,
         metric: str,
         threads: Threads,
-        mapped: bool,
+        location: Location,
         for_fit: Options | None,
         first_row: int,
     ) -> Data: ...
@@ -108,6 +114,15 @@ class Worker:
     def __new__(cls, stats: bytes) -> Worker: ...
     def respond(self, message: bytes, shards: list[Callable[[], OpenShard]]) -> tuple[bytes, int]: ...
 
+@final
+class Mapping:
+    def __new__(cls, descriptor: int, n_bytes: int, guarded: bool) -> Mapping: ...
+    @property
+    def address(self) -> int: ...
+    def has_faulted(self) -> bool: ...
+    def release_pages(self) -> None: ...
+
+def available_memory() -> int: ...
 def balanced_fit(
     data: Data, options: Options, sizes: _Sizes, callbacks: Callbacks, labels: Labels
 ) -> BalancedReport: ...
@@ -134,6 +149,12 @@ def fit_many(
     problems: list[Problem], first: int, options: Options, init: str, seed: int, threads: Threads
 ) -> list[ProblemReport]: ...
 def fit_remote(workers: Workers, options: Options, callbacks: Callbacks, threads: Threads) -> Report: ...
+def fit_streamed(
+    streamed: Streamed, options: Options, callbacks: Callbacks, labels: Labels
+) -> Report | None: ...
+def streamed_inertia(streamed: Streamed, options: Options, codebook: Codebook) -> float: ...
+def load_model(path: str) -> tuple[str, _Tensors]: ...
+def save_model(path: str, json: str, arrays: _Tensors) -> None: ...
 def group_means(data: Data, labels: Labels, n_groups: int) -> Floats: ...
 def group_scores(data: Data, labels: Labels, n_groups: int) -> tuple[float, float]: ...
 def is_canonical_csr(
@@ -154,6 +175,11 @@ def silhouettes(data: Data, labels: Labels, n_groups: int, values: NDArray[np.fl
 def simd_level() -> str: ...
 def simd_levels() -> list[str]: ...
 def train_subspaces(
-    data: Data, n_subspaces: int, options: Options, init: str, seed: int
-) -> tuple[Floats, int]: ...
+    rows: Data | Streamed,
+    n_subspaces: int,
+    options: Options,
+    init: str,
+    seed: int,
+    listener: Callbacks | None,
+) -> tuple[Floats, int] | None: ...
 def within_sum_of_squares(data: Data, labels: Labels, n_groups: int) -> float: ...

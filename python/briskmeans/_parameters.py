@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping
+from fractions import Fraction
 from functools import lru_cache
 from inspect import signature
 from numbers import Integral, Real
 from typing import Any, TypedDict, get_args
 
 import numpy as np
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, make_constraint
+from sklearn.utils._param_validation import (
+    HasMethods,
+    Interval,
+    InvalidParameterError,
+    StrOptions,
+    make_constraint,
+)
 from sklearn.utils._param_validation import Options as Choices
 from sklearn.utils._param_validation import validate_parameter_constraints as validate
 
 from ._bridge.threads import MOST_THREADS
-from ._types import Algorithm, Auto, BisectingStrategy, Callback, Center, Init, InitName, Metric
+from ._types import Algorithm, Auto, BisectingStrategy, Callback, Center, Init, InitName, Memory, Metric
 
 _ALIASES = {"cityblock": "manhattan", "l1": "manhattan", "l2": "euclidean"}
 
@@ -37,7 +45,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "local_search": [_COUNT],
     "max_features": [POSITIVE],
     "max_iter": [_COUNT],
-    "max_memory": [None, _NOT_NEGATIVE],
+    "max_memory": [None, _NOT_NEGATIVE, str],
     "max_no_improvement": [Interval(Integral, 0, None, closed="left"), None],
     "max_samples": [None, POSITIVE],
     "metric": [StrOptions(set(get_args(Metric)))],
@@ -102,6 +110,21 @@ def metric_name(metric: str, caller: str) -> str:
     return _ALIASES.get(metric, metric)
 
 
+def memory_bytes(size: Memory) -> int | None:
+    """`max_memory` in bytes."""
+    if not isinstance(size, str):
+        return None if size is None else min(int(size), sys.maxsize)
+    found = re.fullmatch(r"\s*([0-9]{1,30}\.?[0-9]{0,30})\s*(?:([kmgt])(i?)b|b?)\s*", size.lower())
+    if found is None:
+        raise InvalidParameterError(
+            f"max_memory={size!r} is no size. Give bytes, or a number with one of the units kB, MB, GB, TB "
+            "(powers of 1,000) or KiB, MiB, GiB, TiB (powers of 1,024), as in '2GB'."
+        )
+    number, prefix, is_binary = found.groups()
+    unit: int = (1024 if is_binary else 1000) ** ("kmgt".index(prefix) + 1 if prefix else 0)
+    return min(int(Fraction(number) * unit), sys.maxsize)
+
+
 class OwnParameters(TypedDict, total=False):
     """The parameters of `KMeans` that scikit-learn's lacks."""
 
@@ -109,7 +132,7 @@ class OwnParameters(TypedDict, total=False):
     center: Center
     n_threads: int | None
     interval_width: float | Auto
-    max_memory: int | None
+    max_memory: Memory
     callback: Callback | None
     max_samples: int | None
     local_search: int

@@ -8,6 +8,8 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ._record import Record
+
 
 class _SupportsArray(Protocol):
     def __array__(self) -> Any: ...
@@ -17,7 +19,7 @@ class _Sparse(Protocol):
     def toarray(self) -> Any: ...
 
 
-#: An array, a list of lists, a data frame, a column of vectors or a SciPy sparse matrix.
+#: An array, a list of lists, a data frame, a column of vectors, a SciPy sparse matrix or a `Scan`.
 MatrixLike: TypeAlias = Any
 #: This is not NumPy's `ArrayLike`, which includes `str`, so that a type checker catches a misspelt `init`.
 Centers: TypeAlias = _SupportsArray | _Sparse | Sequence[Sequence[float] | _SupportsArray]
@@ -39,5 +41,7 @@ Metric: TypeAlias = Literal[
 #: One count of rows for all clusters, or one for each.
 SizeLimit: TypeAlias = int | np.integer[Any] | Sequence[int] | _SupportsArray | None
 StopReason: TypeAlias = Literal["converged", "tol", "cycle", "max_iter", "callback", "local_search"]
+#: A number of bytes, or a size with a unit, such as "2GB".
+Memory: TypeAlias = int | str | None
 #: Takes a pass's record, and ends the fit by returning something true.
-Callback: TypeAlias = Callable[[dict[str, float]], object]
+Callback: TypeAlias = Callable[[Record], object]

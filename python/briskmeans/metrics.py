@@ -11,6 +11,7 @@ from . import _native
 from ._bridge.data import Data
 from ._bridge.random import as_generator, distinct_draws
 from ._bridge.threads import threads
+from ._files.scan import refuse_files
 from ._input.labels import numbered
 from ._input.lazy import loaded_in_stable_order, loaded_together
 from ._input.table import Table, as_table
@@ -25,6 +26,7 @@ def sse(X: MatrixLike, labels: ArrayLike) -> float:
 
     It compares clusterings that were made under different metrics.
     """
+    refuse_files(X, "sse")
     X, labels = loaded_together(X=X, labels=labels)
     table = as_table(X)
     groups = _groups(labels, table)
@@ -44,6 +46,7 @@ def silhouette_score(
 
     With `sample_size`, it uses only a sample of the rows: the same sample that scikit-learn would draw.
     """
+    refuse_files(X, "silhouette_score")
     check_parameters("silhouette_score", {"metric": metric, "n_threads": n_threads})
     X, labels = loaded_together(X=X, labels=labels)
     if sample_size is not None:
@@ -66,6 +69,7 @@ def silhouette_samples(
     The time is O(n_samples * n_clusters) under "sqeuclidean" and "cosine", and O(n_samples^2) under the
     other metrics. No table of all pairs is ever stored.
     """
+    refuse_files(X, "silhouette_samples")
     check_parameters("silhouette_samples", {"metric": metric, "n_threads": n_threads})
     X, labels = loaded_in_stable_order(X, labels=labels)
     table = as_table(X, "X", partial(threads, n_threads))

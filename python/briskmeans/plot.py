@@ -28,6 +28,7 @@ except ModuleNotFoundError as error:
 from ._analysis.clustering import Clustering
 from ._analysis.pipeline import Steps
 from ._analysis.profile import Profile
+from ._files.scan import refuse_files
 from ._parameters import check_parameters
 from .metrics import silhouette_samples
 
@@ -59,6 +60,7 @@ def clusters(
     More than two features are projected on two principal components. At most 20,000 rows are drawn, and
     at most 200 clusters are numbered.
     """
+    refuse_files(X, "plot.clusters")
     clustering = Clustering(model, X, labels=labels)
     data, centers = clustering.data, clustering.model._centers()
     shown = np.sort(random_rows(data.n_samples, _MAX_POINTS))
@@ -105,6 +107,7 @@ def profile(
     the mean. If there are more than `max_features` features, it shows those that most set some cluster apart.
     """
     check_parameters("profile", {"max_features": max_features})
+    refuse_files(X, "plot.profile")
     clustering = Clustering(model, X, sample_weight, labels, for_profile=True)
     found = Profile.of(clustering, feature_names, int(max_features))
     shown, k = found.leading(int(max_features)), len(found.means)
@@ -144,6 +147,7 @@ def silhouette(
     It draws a random sample of at most `sample_size` rows.
     """
     check_parameters("silhouette", {"sample_size": sample_size})
+    refuse_files(X, "plot.silhouette")
     clustering = Clustering(model, X, labels=labels)
     data, k = clustering.data, clustering.codebook.n_clusters
     shown = np.sort(random_rows(data.n_samples, int(sample_size)))

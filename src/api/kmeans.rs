@@ -13,7 +13,7 @@ use crate::balanced::{ModelPrices, SizeOptions, fit_balanced};
 use crate::base::{CounterRandom, MoveRecord, PassRecord, Result, StopReason, collect, push, zeros};
 use crate::data::{Float, Rows, matrix};
 use crate::driver::{FitOptions, Outcome, Problems, Refined, Starts, check_seeding, fit};
-use crate::exec::{Callbacks, Executor};
+use crate::exec::{Callbacks, Executor, PassEnd};
 use crate::metric::Metric;
 use crate::seed::Init;
 use crate::source::LocalSource;
@@ -319,19 +319,15 @@ impl KMeans {
 
 /// The callback is paired with the number of the current run.
 impl Callbacks for Listener<(usize, &mut dyn FnMut(&Progress) -> ControlFlow<()>)> {
-    fn on_pass(&mut self, iteration: usize, &pass: &PassRecord) -> Result<ControlFlow<()>> {
+    fn on_pass(&mut self, &PassEnd { iteration, record: pass, .. }: &PassEnd) -> Result<ControlFlow<()>> {
         let (run, callback) = &mut self.callback;
         *run += usize::from(iteration == 1);
         Ok(callback(&Progress { run: *run, iteration, pass, after_move: None }))
     }
 
-    fn on_move(
-        &mut self,
-        record: &MoveRecord,
-        iteration: usize,
-        pass: &PassRecord,
-    ) -> Result<ControlFlow<()>> {
+    fn on_move(&mut self, record: &MoveRecord, last: &PassEnd) -> Result<ControlFlow<()>> {
         let (run, callback) = &mut self.callback;
-        Ok(callback(&Progress { run: *run, iteration, pass: *pass, after_move: Some(*record) }))
+        let PassEnd { iteration, record: pass, .. } = *last;
+        Ok(callback(&Progress { run: *run, iteration, pass, after_move: Some(*record) }))
     }
 }

@@ -13,10 +13,12 @@ use super::stream::Stream;
 use crate::base::{CounterRandom, Result, StepRecord, zeros};
 use crate::data::{Float, matrix};
 use crate::driver::{MiniBatchOptions, MiniBatchOutcome, Starts, StreamState, fit_batches, start_stream};
-use crate::exec::{Callbacks, Executor};
+use crate::exec::{Callbacks, CurrentCenters, Executor};
 use crate::metric::Metric;
 use crate::seed::Init;
 use crate::source::LocalSource;
+
+pub(super) const DEFAULT_REASSIGNMENT_RATIO: f64 = 0.01;
 
 /// The options of mini-batch k-means. They are checked when a fit or a stream begins.
 ///
@@ -65,7 +67,7 @@ impl MiniBatchKMeans {
             tol: 0.0,
             max_no_improvement: Some(10),
             init_size: None,
-            reassignment_ratio: 0.01,
+            reassignment_ratio: DEFAULT_REASSIGNMENT_RATIO,
         };
         Self {
             options,
@@ -220,7 +222,7 @@ impl MiniBatchKMeans {
 }
 
 impl Callbacks for Listener<&mut dyn FnMut(&StepRecord) -> ControlFlow<()>> {
-    fn on_step(&mut self, record: &StepRecord) -> Result<ControlFlow<()>> {
+    fn on_step(&mut self, record: &StepRecord, _centers: CurrentCenters) -> Result<ControlFlow<()>> {
         Ok((self.callback)(record))
     }
 }

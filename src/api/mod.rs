@@ -8,6 +8,7 @@ pub(crate) mod call;
 pub(crate) mod kmeans;
 pub(crate) mod minibatch;
 pub(crate) mod model;
+pub(crate) mod model_file;
 pub(crate) mod product;
 mod setters;
 #[cfg(feature = "serde")]

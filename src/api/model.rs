@@ -24,14 +24,16 @@ use crate::search::Encoding;
 /// The first query prepares the centres, and later ones on any thread use that again. So even one row is
 /// quick.
 ///
-/// With the feature `serde` it is `Serialize` and `Deserialize`, and opens in every later release. The number
-/// of threads is not stored.
+/// [`save`](Self::save) and [`load`](Self::load) use the model files of the Python package. With the feature
+/// `serde` it is also `Serialize` and `Deserialize`, which leave the feature names out. Both forms open in
+/// every later release, and neither has the number of threads.
 #[derive(Clone, Debug)]
 pub struct Model<T> {
     centers: Array2<T>,
     codebook: Lazy<Codebook>,
     metric: Metric,
     pub(super) prices: Option<ModelPrices>,
+    pub(super) feature_names: Option<Arc<[String]>>,
     n_threads: Option<NonZeroUsize>,
 }
 
@@ -94,7 +96,12 @@ impl<T: Float> Model<T> {
         n_threads: Option<NonZeroUsize>,
         exec: &Executor,
     ) -> Result<Self> {
-        Ok(Self { centers: centers.to_array(exec)?, codebook: Lazy::new(), metric, prices: None, n_threads })
+        Ok(Self { n_threads, ..Self::of_array(centers.to_array(exec)?, metric) })
+    }
+
+    /// A model of finite centres, which are used as they are.
+    pub(super) fn of_array(centers: Array2<T>, metric: Metric) -> Self {
+        Self { centers, codebook: Lazy::new(), metric, prices: None, feature_names: None, n_threads: None }
     }
 
     /// A model from stored centres, of shape `(n_clusters, n_features)`. Cosine scales them to unit length.
@@ -122,6 +129,11 @@ impl<T: Float> Model<T> {
     /// The metric.
     pub fn metric(&self) -> Metric {
         self.metric
+    }
+
+    /// The names of the columns, if the model was [loaded](Self::load) from a file that has them.
+    pub fn feature_names(&self) -> Option<&[String]> {
+        self.feature_names.as_deref()
     }
 
     /// Each cluster's dual price, if the model is from a [`BalancedKMeans`](super::balanced::BalancedKMeans)

@@ -1,6 +1,7 @@
 //! The builder of product quantisation, and its codebooks, which turn rows into short codes and back.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView1, ArrayView2, ArrayView3};
 
@@ -9,7 +10,7 @@ use super::model::{Lazy, shaped};
 use super::setters::setters;
 use crate::base::{CounterRandom, Result, collect, filled, require, require_shape, reserve};
 use crate::data::{Float, matrix};
-use crate::driver::{FitOptions, RefineOptions, Subspaces, train};
+use crate::driver::{FitOptions, RefineOptions, Subspaces, Training};
 use crate::exec::Executor;
 use crate::metric::Metric;
 use crate::seed::Init;
@@ -47,6 +48,7 @@ pub struct ProductCodebooks<T> {
     centers: Array2<T>,
     n_subspaces: usize,
     prepared: Lazy<Subspaces>,
+    pub(super) feature_names: Option<Arc<[String]>>,
     n_threads: Option<NonZeroUsize>,
 }
 
@@ -111,13 +113,16 @@ impl ProductQuantizer {
         options.max_samples.get_or_insert(options.n_clusters.saturating_mul(256));
         options.check(Metric::Euclidean)?;
         Call::new(Metric::Euclidean, self.n_threads)?.with_source(matrix(data), weights, |source| {
+            let Self { n_subspaces, init, seed, .. } = *self;
+            let random = CounterRandom::new(seed);
             let (centers, _) =
-                train(source, self.n_subspaces, &options, self.init, CounterRandom::new(self.seed))?;
+                Training { n_subspaces, options, init, random, listener: None }.train(source)?;
             let centers = centers.to_array(source.exec)?;
             Ok(ProductCodebooks {
                 centers,
                 n_subspaces: self.n_subspaces,
                 prepared: Lazy::new(),
+                feature_names: None,
                 n_threads: self.n_threads,
             })
         })
@@ -132,7 +137,8 @@ impl<T: Float> ProductCodebooks<T> {
     pub fn from_centers(centers: ArrayView3<T>) -> Result<Self> {
         let (n_subspaces, n_clusters, width) = centers.dim();
         let centers = shaped((n_subspaces * n_clusters, width), collect(centers.iter().copied())?);
-        let codebooks = Self { centers, n_subspaces, prepared: Lazy::new(), n_threads: None };
+        let codebooks =
+            Self { centers, n_subspaces, prepared: Lazy::new(), feature_names: None, n_threads: None };
         codebooks.with_subspaces(|_, _| Ok(()))?;
         Ok(codebooks)
     }
@@ -147,6 +153,11 @@ impl<T: Float> ProductCodebooks<T> {
     pub fn centers(&self) -> ArrayView3<'_, T> {
         let shape = (self.n_subspaces, self.centers.nrows() / self.n_subspaces, self.centers.ncols());
         self.centers.view().into_shape_with_order(shape).expect("the centres are in C order")
+    }
+
+    /// The names of the columns, if the codebooks were [loaded](Self::load) from a file that has them.
+    pub fn feature_names(&self) -> Option<&[String]> {
+        self.feature_names.as_deref()
     }
 
     /// Each row's nearest centre in each subspace, of shape `(n_samples, n_subspaces)`. `C` is `u8`, `u16` or

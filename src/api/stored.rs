@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::bisecting::BisectingTree;
 use super::model::Model;
 use super::product::ProductCodebooks;
-use super::stream::Stream;
+use super::stream::{Stream, check_stream};
 use crate::balanced::ModelPrices;
 use crate::base::{CounterRandom, require_shape};
 use crate::data::Float;
@@ -123,10 +123,7 @@ impl<'de, T: Float + Deserialize<'de>> Deserialize<'de> for Stream<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let StoredStream { model, counts, rows_since_reassignment, reassignment_ratio, n_steps, random } =
             StoredStream::<Model<T>, Vec<f64>>::deserialize(deserializer)?;
-        require_shape("counts", counts.len(), model.centers().nrows()).map_err(D::Error::custom)?;
-        if !counts.iter().chain([&reassignment_ratio]).all(|value| *value >= 0.0 && value.is_finite()) {
-            return Err(D::Error::custom("counts and reassignment_ratio must be finite and not negative."));
-        }
+        check_stream(&counts, reassignment_ratio, model.centers().nrows()).map_err(D::Error::custom)?;
         Ok(Self { model, counts, rows_since_reassignment, reassignment_ratio, n_steps, random })
     }
 }

@@ -3,7 +3,7 @@
 use ndarray::{ArrayView1, ArrayView2};
 
 use super::model::Model;
-use crate::base::{CounterRandom, Result, collect};
+use crate::base::{CounterRandom, Result, collect, require, require_shape};
 use crate::data::{Centers, Float, matrix};
 use crate::driver::StreamState;
 
@@ -20,6 +20,15 @@ pub struct Stream<T> {
     pub(super) reassignment_ratio: f64,
     pub(super) n_steps: usize,
     pub(super) random: CounterRandom,
+}
+
+/// Refuses counts or a ratio that no stream of `n_clusters` centres can have.
+pub(super) fn check_stream(counts: &[f64], reassignment_ratio: f64, n_clusters: usize) -> Result<()> {
+    require_shape("counts", counts.len(), n_clusters)?;
+    require(
+        counts.iter().chain([&reassignment_ratio]).all(|value| *value >= 0.0 && value.is_finite()),
+        "counts and reassignment_ratio must be finite and not negative.",
+    )
 }
 
 impl<T: Float> Stream<T> {
@@ -54,7 +63,8 @@ impl<T: Float> Stream<T> {
                 rows_since_reassignment: self.rows_since_reassignment,
             };
             state.step(source, None, self.reassignment_ratio, &mut random)?;
-            let model = Model::new(&state.centers, call.metric, call.n_threads, source.exec)?;
+            let mut model = Model::new(&state.centers, call.metric, call.n_threads, source.exec)?;
+            model.feature_names.clone_from(&self.model.feature_names);
             let StreamState { counts, rows_since_reassignment, .. } = state;
             let n_steps = self.n_steps.saturating_add(1);
             Ok(Self { model, counts, rows_since_reassignment, n_steps, random, ..*self })

@@ -9,7 +9,7 @@ use crate::balanced::Balancer;
 use crate::balanced::limits::SizeRange;
 use crate::base::{Buffer, Result, WorkCounts};
 use crate::data::{Centers, Rows, Stats};
-use crate::driver::{FitSource, Groups};
+use crate::driver::{FitSource, Groups, Passes, Refined, SampleSource, label_by_pass};
 use crate::exact::Labels;
 use crate::exec::{Callbacks, Executor};
 use crate::search::{Index, SlotOrder, encoded_share};
@@ -144,7 +144,9 @@ impl FitSource for BalancedSource<'_> {
     fn groups(&mut self) -> Result<Box<dyn Groups + '_>> {
         self.local.groups()
     }
+}
 
+impl SampleSource for BalancedSource<'_> {
     fn with_sample<R>(
         &mut self,
         count: usize,
@@ -153,5 +155,9 @@ impl FitSource for BalancedSource<'_> {
         work: impl FnOnce(&mut dyn FitSource, &mut dyn Callbacks) -> Result<R>,
     ) -> Result<Option<R>> {
         self.local.with_sample(count, n_clusters, callbacks, work)
+    }
+
+    fn label_once(&mut self, passes: Passes, labels: &mut [u32]) -> Result<Refined> {
+        label_by_pass(self, passes, labels)
     }
 }

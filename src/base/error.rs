@@ -1,5 +1,8 @@
 //! The crate's one error type, and the short checks that return it.
 
+use std::io;
+use std::path::PathBuf;
+
 /// The result of a fallible call.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -67,6 +70,12 @@ pub enum Error {
 
     #[error("In problem {problem}: {error}")]
     InProblem { problem: usize, error: Box<Error> },
+
+    #[error("{}: {message}", path.display())]
+    Io { path: PathBuf, kind: io::ErrorKind, message: String },
+
+    #[error("Cannot load {}. {cause}", path.display())]
+    InvalidFile { path: PathBuf, cause: String },
 
     #[error("Interrupted.")]
     Interrupted,

@@ -35,8 +35,7 @@ pub(crate) fn index_below(bound: usize, uniform: f64) -> u32 {
 }
 
 /// The generator of the Rust API. Its n-th number is [`uniform_at`] of the seed and n.
-#[derive(Clone, Copy, Debug)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct CounterRandom {
     seed: u64,
     drawn: u64,

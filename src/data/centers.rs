@@ -14,7 +14,7 @@ use super::float::Float;
 use super::matrix::Matrix;
 use super::rows::{RowSet, Rows};
 use crate::base::{Buffer, Entry, Error, Result, Values, filled, get_or_make, reserve, zeros};
-use crate::exec::{Executor, Poller, blocks, rows_per_task};
+use crate::exec::{CurrentCenters, Executor, Poller, blocks, rows_per_task};
 use crate::kernel::accurate::CompensatedSum;
 use crate::kernel::float64::{self, FEW_FEATURES, Points, padded};
 use crate::kernel::scattered::Point;
@@ -81,9 +81,17 @@ impl Centers {
 
     /// A view of the centres as rows, which is not scaled to unit length under any metric.
     pub fn as_rows(&self) -> Rows<'_> {
+        Rows::new(Matrix::F64(self.view()), Metric::Euclidean, None)
+    }
+
+    /// The centres as a callback gets them.
+    pub fn as_current(&self, float32: bool) -> CurrentCenters<'_> {
+        CurrentCenters { values: self.view(), float32 }
+    }
+
+    fn view(&self) -> ArrayView2<'_, f64> {
         let shape = (self.len(), self.n_features).strides((self.stride(), 1));
-        let view = ArrayView2::from_shape(shape, &self.values).expect("the shape is the length");
-        Rows::new(Matrix::F64(view), Metric::Euclidean, None)
+        ArrayView2::from_shape(shape, &self.values).expect("the shape is the length")
     }
 
     pub fn to_array<T: Float>(&self, exec: &Executor) -> Result<ndarray::Array2<T>> {
@@ -100,10 +108,28 @@ impl Centers {
 
     /// Prepares these centres to start a run: scales them to unit length under cosine, and rounds them to the
     /// result's type.
-    pub fn into_start(mut self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
+    pub fn into_start(self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
+        self.prepare_start(|_| metric == Metric::Cosine, float32, exec)
+    }
+
+    /// The same for centres from the user. One that could be a fit's own keeps its bits, so that a run from
+    /// the centres of an earlier pass continues exactly as that run did.
+    pub fn into_given_start(self, metric: Metric, float32: bool, exec: &Executor) -> Result<Self> {
+        let n_features = self.n_features;
+        let is_kept =
+            |center: &[f64]| has_unit_length(exec.cpu, center, n_features, float32 && holds_float32(center));
+        self.prepare_start(|center| metric == Metric::Cosine && !is_kept(center), float32, exec)
+    }
+
+    fn prepare_start(
+        mut self,
+        is_scaled: impl Fn(&[f64]) -> bool + Sync,
+        float32: bool,
+        exec: &Executor,
+    ) -> Result<Self> {
         let n_features = self.n_features;
         exec.par_rows(self.values_mut(), padded(n_features), |index, center| {
-            if metric == Metric::Cosine {
+            if is_scaled(center) {
                 normalize(exec.cpu, index, center)?;
             }
             round_to_dtype(center, float32);
@@ -119,13 +145,11 @@ impl Centers {
         if metric != Metric::Cosine {
             return Ok(self);
         }
-        // Float32 centres are often stored as float64, so any centre whose values fit float32 gets float32's
-        // tolerance.
-        let float64_tolerance = (self.n_features as f64 / 8.0 + 8.0) * f64::EPSILON;
+        let n_features = self.n_features;
         exec.try_for_each(self.stride(), self.iter_mut().enumerate(), |(index, center)| {
-            let was_float32 = center.iter().all(|&value| f64::from(value as f32) == value);
-            let tolerance = if was_float32 { 4.0 * f64::from(f32::EPSILON) } else { float64_tolerance };
-            if (float64::squared_length(exec.cpu, center).sqrt() - 1.0).abs() > tolerance {
+            // Float32 centres are often stored as float64, so any centre whose values fit float32 gets
+            // float32's tolerance.
+            if !has_unit_length(exec.cpu, center, n_features, holds_float32(center)) {
                 normalize(exec.cpu, index, center)?;
                 round_to_dtype(center, float32);
             }
@@ -340,4 +364,15 @@ pub(crate) fn round_to_dtype(center: &mut [f64], float32: bool) {
 
 fn normalize(cpu: Cpu, center: usize, values: &mut [f64]) -> Result<()> {
     if float64::normalize(cpu, values).is_zero() { Err(Error::ZeroCenter { center }) } else { Ok(()) }
+}
+
+fn holds_float32(center: &[f64]) -> bool {
+    center.iter().all(|&value| f64::from(value as f32) == value)
+}
+
+/// Whether a centre's length is 1, to within the rounding of float32 or else of float64.
+fn has_unit_length(cpu: Cpu, center: &[f64], n_features: usize, float32: bool) -> bool {
+    let tolerance =
+        if float32 { 4.0 * f64::from(f32::EPSILON) } else { (n_features as f64 / 8.0 + 8.0) * f64::EPSILON };
+    (float64::squared_length(cpu, center).sqrt() - 1.0).abs() <= tolerance
 }

@@ -15,7 +15,7 @@ use super::rows::RowSet;
 use super::stack::Stack;
 use crate::base::{Error, Result, Values};
 use crate::exec::Executor;
-use crate::kernel::{Cpu, Lookahead, prefetch_from, vectorized};
+use crate::kernel::{Cpu, Lookahead, prefetch_from, request_pages, vectorized};
 
 /// `ArrayView2` with its element type spelled out, which keeps the lifetime covariant.
 type View<'a, T> = ArrayBase<ViewRepr<&'a T>, Ix2, T>;
@@ -260,6 +260,20 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// The values of some consecutive rows, if they are floats in C order within one array.
+    pub(super) fn floats_of(&self, rows: &Range<usize>) -> Option<Values<'a>> {
+        let (part, first) = match self {
+            Self::Stacked(stack) => stack.locate(rows.start),
+            whole => (whole, rows.start),
+        };
+        let n_features = part.shape().1;
+        let span = first * n_features..(first + rows.len()) * n_features;
+        match part.contiguous_floats()? {
+            Values::F64(values) => values.get(span).map(Values::F64),
+            Values::F32(values) => values.get(span).map(Values::F32),
+        }
+    }
+
     /// Converts the rows of `row_set` into `wide`, `stride` values apart. With a `selection`, `row_set`
     /// indexes into that.
     pub(super) fn copy_rows<T: Float>(
@@ -318,6 +332,12 @@ impl<'a> Matrix<'a> {
             },
             |_| ()
         );
+    }
+
+    /// Asks the system to read the pages of a row from its file. It does nothing unless the row is contiguous.
+    pub fn request_pages(&self, row: usize) {
+        let (part, row) = self.locate(row);
+        by_storage!(part, |view| view.row(row).to_slice().map_or((), request_pages), |_| ());
     }
 
     /// A prefetcher for consecutive rows, which spreads its work over `steps` calls. It does nothing unless

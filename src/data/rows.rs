@@ -182,21 +182,18 @@ impl<'a> Rows<'a> {
         'a: 's,
     {
         let n_features = self.n_features();
-        if let Some((Values::F64(values), span)) = self.in_place(&row_set) {
-            return Ok(&values[span]);
+        if let Some(Values::F64(values)) = self.in_place(&row_set) {
+            return Ok(values);
         }
         let values = ensure_len(scratch, row_set.len() * n_features)?;
         self.copy(cpu, &row_set, n_features, values);
         Ok(values)
     }
 
-    /// The matrix's values and the span of `row_set` in them, if those rows can be read without a copy.
-    fn in_place(&self, row_set: &RowSet) -> Option<(Values<'a>, Range<usize>)> {
+    /// The values of `row_set`, if they can be read without a copy.
+    fn in_place(&self, row_set: &RowSet) -> Option<Values<'a>> {
         let (RowSet::Range(range), None, None) = (row_set, self.selection, self.lengths) else { return None };
-        Some((
-            self.matrix.contiguous_floats()?,
-            range.start * self.n_features()..range.end * self.n_features(),
-        ))
+        self.matrix.floats_of(range)
     }
 
     /// Whether [`read_floats`](Self::read_floats) gives float32.
@@ -213,8 +210,8 @@ impl<'a> Rows<'a> {
             return self.read(cpu, row_set, scratch).map(Values::F64);
         }
         let n_features = self.n_features();
-        if let Some((Values::F32(values), span)) = self.in_place(&row_set) {
-            return Ok(Values::F32(&values[span]));
+        if let Some(values @ Values::F32(_)) = self.in_place(&row_set) {
+            return Ok(values);
         }
         let len = row_set.len() * n_features;
         let values = &mut bytemuck::cast_slice_mut(ensure_len(scratch, len.div_ceil(2))?)[..len];

@@ -1,4 +1,4 @@
-//! Presents the partitions that a Dask worker holds as one matrix, without a copy.
+//! Presents several arrays as one matrix, without a copy: the files of a scan, or a Dask worker's partitions.
 
 use std::mem::discriminant;
 
@@ -18,8 +18,9 @@ pub(crate) struct Stack<'a> {
 }
 
 impl<'a> Stack<'a> {
-    /// There must be at least one part, and none may be empty or itself a stack.
+    /// No part may be itself a stack, or be empty beside others.
     pub fn new(parts: &'a [Matrix<'a>]) -> Result<Self> {
+        require(!parts.is_empty(), "The rows are no longer available.")?;
         let kind = |part: &Matrix<'a>| (discriminant(part), part.is_float32());
         let n_features = parts[0].shape().1;
         for part in parts {

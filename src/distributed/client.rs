@@ -11,7 +11,7 @@ use super::sampling::{GroupCounts, PartitionSample};
 use crate::assign::{Algorithm, AssignOptions};
 use crate::base::Result;
 use crate::data::{Centers, Stats};
-use crate::driver::{FitSource, Groups};
+use crate::driver::{FitSource, Groups, Passes, Refined, SampleSource, label_by_pass};
 use crate::exec::{Callbacks, Executor};
 use crate::seed::Chooser;
 use crate::source::{Request, Response, Source};
@@ -165,7 +165,9 @@ impl<W: Workers> FitSource for RemoteSource<'_, W> {
     fn groups(&mut self) -> Result<Box<dyn Groups + '_>> {
         Ok(Box::new(RemoteGroups { counts: self.count_active_rows()?, centers: None, source: self }))
     }
+}
 
+impl<W: Workers> SampleSource for RemoteSource<'_, W> {
     fn with_sample<R>(
         &mut self,
         count: usize,
@@ -179,5 +181,9 @@ impl<W: Workers> FitSource for RemoteSource<'_, W> {
         let (mut stats, workers) = self.workers.sample(&to_bytes(&plan)?, plan.partitions()?)?;
         stats.accept_any_range();
         work(&mut RemoteSource::new(&stats, self.options, workers, self.exec)?, callbacks).map(Some)
+    }
+
+    fn label_once(&mut self, passes: Passes, labels: &mut [u32]) -> Result<Refined> {
+        label_by_pass(self, passes, labels)
     }
 }

@@ -21,9 +21,9 @@ use std::sync::Arc;
 use super::fit::FitOptions;
 use super::restarts::best_passes;
 use super::start::{Start, Starts, check_seeding};
-use crate::base::{Result, collect, push, reserve, zeros};
+use crate::base::{CounterRandom, Result, collect, push, reserve, zeros};
 use crate::data::Centers;
-use crate::exec::{Callbacks, Executor, Silent};
+use crate::exec::{Callbacks, Executor, InnerFit};
 use crate::metric::Metric;
 use crate::query::{Labelling, cluster_costs, count_occupied};
 use crate::source::{LocalSource, RandomAccess, Source, ViewStats};
@@ -72,22 +72,17 @@ struct Leaf {
 
 impl Leaf {
     /// A copy of the leaf's centre. No split has computed that of the root, so it takes a fit of one cluster.
-    fn center(
-        &self,
-        sides: &Centers,
-        source: &mut LocalSource,
-        callbacks: &mut dyn Callbacks,
-    ) -> Result<Vec<f64>> {
+    fn center(&self, sides: &Centers, source: &mut LocalSource) -> Result<Vec<f64>> {
         source.exec.checkpoint()?;
         match self.side {
             Some(side) => collect(sides.get(side).iter().copied()),
-            None => collect(overall_mean(source, callbacks)?.get(0).iter().copied()),
+            None => collect(overall_mean(source)?.get(0).iter().copied()),
         }
     }
 }
 
-/// `options.n_clusters` is the number of leaves, and the other options apply to each split. Progress is
-/// reported through [`Callbacks::on_seeding`].
+/// `options.n_clusters` is the number of leaves, and the other options apply to each split. The splits are
+/// counted through [`Callbacks::on_seeding`].
 pub(crate) fn bisect(
     source: &mut LocalSource,
     options: &FitOptions,
@@ -135,7 +130,7 @@ pub(crate) fn bisect(
             (0..2).for_each(|side| sides.get_mut(2 * split + side).copy_from_slice(centers.get(side)));
             (partition(members, own, exec)?, costs)
         } else {
-            let center = leaf.center(&sides, source, callbacks)?;
+            let center = leaf.center(&sides, source)?;
             (0..2).for_each(|side| sides.get_mut(2 * split + side).copy_from_slice(&center));
             (members.len(), [0.0; 2])
         };
@@ -155,11 +150,11 @@ pub(crate) fn bisect(
     number_leaves(&mut children, exec)?;
     for leaf in leaves {
         let label = leaf.side.map_or(0, |side| (-1 - children[side]) as usize);
-        centers.get_mut(label).copy_from_slice(&leaf.center(&sides, source, callbacks)?);
+        centers.get_mut(label).copy_from_slice(&leaf.center(&sides, source)?);
         exec.for_each(8, &order[leaf.start.0..leaf.end], |&row| labels[row as usize] = label as u32)?;
     }
     let inertia = Labelling::new(source, &centers)?.inertia(labels)?;
-    let occupied = count_occupied(&rows, labels, options.n_clusters, exec)?;
+    let occupied = count_occupied(|row| rows.is_active(row), labels, options.n_clusters, exec)?;
     Ok(Bisected { centers, sides, children, inertia, occupied })
 }
 
@@ -179,7 +174,8 @@ fn fit_two(
     let LocalSource { rows, exec, .. } = *source;
     let members = rows.select(collect(members.iter().copied())?, exec)?;
     source.as_parent().with_view(rows.view(&members), ViewStats::Inherited, exec, |part| {
-        let centers = best_passes(part, options, starts, &mut Silent(callbacks), exec)?.centers;
+        let callbacks = &mut InnerFit { outer: callbacks, random: None };
+        let centers = best_passes(part, options, starts, callbacks, exec)?.centers;
         part.label_rows(&centers)?;
         if part.rows.metric == Metric::Cosine
             && part.sums().iter().any(|record| FixedPoint::size(record) == 0)
@@ -193,11 +189,11 @@ fn fit_two(
 }
 
 /// The centre of all rows. It draws no random number.
-fn overall_mean(source: &mut LocalSource, callbacks: &mut dyn Callbacks) -> Result<Arc<Centers>> {
+fn overall_mean(source: &mut LocalSource) -> Result<Arc<Centers>> {
     let LocalSource { rows, exec, .. } = *source;
     let first = (0..rows.len() as u32).find(|&row| rows.is_active(row as usize)).unwrap_or(0);
     let starts: Starts = &mut |_| Centers::from_raw_rows(&rows, &[first], exec).map(Start::Given);
-    Ok(best_passes(source, &FitOptions::new(1), starts, &mut Silent(callbacks), exec)?.centers)
+    Ok(best_passes(source, &FitOptions::new(1), starts, &mut CounterRandom::new(0), exec)?.centers)
 }
 
 /// A stable partition that puts the members with label 0 first, and returns their number. It overwrites

@@ -8,9 +8,9 @@
 //! label all rows
 //! ```
 
-use super::fit_source::{FitSource, write_labels};
+use super::fit_source::{FitSource, SampleSource, label_by_pass};
 use super::local_search::local_search;
-use super::refine::{RefineOptions, Refined, conclude};
+use super::refine::{RefineOptions, Refined};
 use super::restarts::{best_of_runs, best_passes};
 use super::start::{Starts, check_counts};
 use crate::assign::Algorithm;
@@ -64,7 +64,7 @@ pub(crate) struct Outcome {
 /// Fits the source. `labels` gets the label of each row if the source has random access, and is unused
 /// otherwise.
 pub(crate) fn fit(
-    source: &mut impl FitSource,
+    source: &mut (impl FitSource + SampleSource),
     options: &FitOptions,
     starts: Starts,
     callbacks: &mut dyn Callbacks,
@@ -72,32 +72,42 @@ pub(crate) fn fit(
     exec: &Executor,
 ) -> Result<Outcome> {
     source.stats().check_fit(options.n_clusters)?;
-    let algorithm_of = |source: &dyn FitSource| {
-        if options.refine.max_iter == 0 { Algorithm::Lloyd } else { source.algorithm() }
-    };
-    let on_sample = match options.max_samples.filter(|&count| count < source.stats().n_rows) {
-        None => None,
-        Some(count) => source.with_sample(count, options.n_clusters, callbacks, |sample, callbacks| {
-            let passes = best_passes(sample, options, starts, callbacks, exec)?;
-            let searched = local_search(sample, &passes, options, callbacks, labels, exec)?;
-            Ok((passes, searched, algorithm_of(sample)))
-        })?,
-    };
-    let Some((passes, searched, algorithm)) = on_sample else {
-        if options.refine.max_iter == 0 && options.n_init == 1 {
-            let start = best_passes(source, options, starts, callbacks, exec)?;
-            return Ok(Outcome {
-                refined: source.label_once(start, labels)?,
-                algorithm: algorithm_of(source),
-            });
-        }
-        let mut refined = best_of_runs(source, options, starts, callbacks, Some(labels), exec)?;
-        if let Some(searched) = local_search(source, &refined.passes, options, callbacks, labels, exec)? {
-            refined = conclude(source, searched)?;
-            write_labels(source, labels)?;
-        }
-        return Ok(Outcome { refined, algorithm: algorithm_of(source) });
-    };
+    if options.max_samples.is_some_and(|count| count < source.stats().n_rows)
+        && let Some(outcome) = fit_on_sample(source, options, starts, callbacks, labels, exec)?
+    {
+        return Ok(outcome);
+    }
+    if options.refine.max_iter == 0 && options.n_init == 1 {
+        let start = best_passes(source, options, starts, callbacks, exec)?;
+        return Ok(Outcome { refined: source.label_once(start, labels)?, algorithm: Algorithm::Lloyd });
+    }
+    let mut refined = best_of_runs(source, options, starts, callbacks, Some(labels), exec)?;
+    if let Some(searched) = local_search(source, &refined.passes, options, callbacks, labels, exec)? {
+        refined = label_by_pass(source, searched, labels)?;
+    }
+    Ok(Outcome { refined, algorithm: algorithm_of(source, options) })
+}
+
+fn algorithm_of(source: &dyn FitSource, options: &FitOptions) -> Algorithm {
+    if options.refine.max_iter == 0 { Algorithm::Lloyd } else { source.algorithm() }
+}
+
+/// The fit with `max_samples`. It returns `None`, and draws no random number, if no sample is to be drawn.
+pub(crate) fn fit_on_sample(
+    source: &mut impl SampleSource,
+    options: &FitOptions,
+    starts: Starts,
+    callbacks: &mut dyn Callbacks,
+    labels: &mut [u32],
+    exec: &Executor,
+) -> Result<Option<Outcome>> {
+    let Some(count) = options.max_samples else { return Ok(None) };
+    let on_sample = source.with_sample(count, options.n_clusters, callbacks, |sample, callbacks| {
+        let passes = best_passes(sample, options, starts, callbacks, exec)?;
+        let searched = local_search(sample, &passes, options, callbacks, labels, exec)?;
+        Ok((passes, searched, algorithm_of(sample, options)))
+    })?;
+    let Some((passes, searched, algorithm)) = on_sample else { return Ok(None) };
     let mut refined = source.label_once(passes, labels)?;
     if let Some(searched) = searched {
         let searched = source.label_once(searched, labels)?;
@@ -111,5 +121,5 @@ pub(crate) fn fit(
             }
         }
     }
-    Ok(Outcome { refined, algorithm })
+    Ok(Some(Outcome { refined, algorithm }))
 }

@@ -20,7 +20,10 @@ pub(crate) trait FitSource: Source {
 
     /// All active rows as one group, from which the hierarchical start begins.
     fn groups(&mut self) -> Result<Box<dyn Groups + '_>>;
+}
 
+/// The two steps around the fit of a sample. Even rows that can only be read from end to end can take them.
+pub(crate) trait SampleSource {
     /// Draws `count` of the active rows as rule 11 of the contract says, and calls `work` with a source over
     /// them, for a fit of `n_clusters`.
     ///
@@ -31,19 +34,17 @@ pub(crate) trait FitSource: Source {
         n_clusters: usize,
         callbacks: &mut dyn Callbacks,
         work: impl FnOnce(&mut dyn FitSource, &mut dyn Callbacks) -> Result<R>,
-    ) -> Result<Option<R>>
-    where
-        Self: Sized;
+    ) -> Result<Option<R>>;
 
     /// Labels the rows for the centres at which `passes` ended, when no pass will follow.
-    fn label_once(&mut self, passes: Passes, labels: &mut [u32]) -> Result<Refined>
-    where
-        Self: Sized,
-    {
-        let refined = conclude(self, passes)?;
-        write_labels(self, labels)?;
-        Ok(refined)
-    }
+    fn label_once(&mut self, passes: Passes, labels: &mut [u32]) -> Result<Refined>;
+}
+
+/// Labels the rows as a pass would, for the centres at which `passes` ended.
+pub(crate) fn label_by_pass(source: &mut dyn Source, passes: Passes, labels: &mut [u32]) -> Result<Refined> {
+    let refined = conclude(source, passes)?;
+    write_labels(source, labels)?;
+    Ok(refined)
 }
 
 /// Copies the source's labels, if they are in this process. Those of remote rows are computed later from the
@@ -60,7 +61,9 @@ impl FitSource for LocalSource<'_> {
     fn groups(&mut self) -> Result<Box<dyn Groups + '_>> {
         Ok(Box::new(LocalGroups::new(self)?))
     }
+}
 
+impl SampleSource for LocalSource<'_> {
     fn with_sample<R>(
         &mut self,
         count: usize,
@@ -81,7 +84,8 @@ impl FitSource for LocalSource<'_> {
     /// Unlike a pass, this keeps no encoded rows, bounds or sums.
     fn label_once(&mut self, passes: Passes, labels: &mut [u32]) -> Result<Refined> {
         let inertia = label_and_score(self, &passes.centers, labels)?;
-        let occupied = count_occupied(&self.rows, labels, passes.centers.len(), self.exec)?;
+        let occupied =
+            count_occupied(|row| self.rows.is_active(row), labels, passes.centers.len(), self.exec)?;
         // No runs are compared by this result, so its inertia needs no scaling.
         Ok(Refined { passes, inertia, scaled_inertia: inertia, occupied })
     }

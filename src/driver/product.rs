@@ -7,11 +7,13 @@
 use ndarray::ArrayView2;
 
 use super::fit::FitOptions;
+use super::refine::Passes;
 use super::restarts::best_passes;
 use super::start::{Start, check_seeding};
+use super::streamed::{Batches, StreamedRows};
 use crate::base::{Error, Result, Values, collect, ensure_len, filled, push, require, require_shape};
 use crate::data::{Centers, Matrix, RowSet, Rows, Stats, check_shape};
-use crate::exec::{Callbacks, Executor, blocks};
+use crate::exec::{Callbacks, Executor, InnerFit, blocks};
 use crate::metric::Metric;
 use crate::query::Codebook;
 use crate::seed::{Init, sample_rows};
@@ -27,39 +29,75 @@ pub(crate) fn subspace_width(n_features: usize, n_subspaces: usize) -> Result<us
     Err(Error::InvalidOption(format!("n_subspaces={n_subspaces} should divide n_features={n_features}.")))
 }
 
-/// Returns the centres, subspace by subspace, and the largest number of passes that a subspace took.
-///
-/// Each subspace gets the result of a fit of its columns alone with a copy of `random`, so all use the same
-/// sample.
-pub(crate) fn train<C: Callbacks + Clone + Sync>(
-    source: &LocalSource,
-    n_subspaces: usize,
-    options: &FitOptions,
-    init: Init,
-    mut random: C,
-) -> Result<(Centers, usize)> {
-    let LocalSource { rows, stats, exec, .. } = *source;
-    let width = subspace_width(rows.n_features(), n_subspaces)?;
-    require(
-        init != Init::Optimal || width == 1,
-        "init='optimal' takes one feature, so n_subspaces must be n_features.",
-    )?;
-    check_seeding(stats, options.n_clusters)?;
-    let sample =
-        options.max_samples.map(|count| sample_rows(&rows, count, &mut random, exec)).transpose()?.flatten();
-    let sample = sample.map(|sample| rows.select(sample, exec)).transpose()?;
-    let sampled = sample.as_ref().map_or(rows, |sample| rows.view(sample));
-    let parent = source.as_parent();
-    let work = filled(n_subspaces, (sampled.len() * width).saturating_mul(options.n_clusters))?;
-    let fitted = exec.solve_each(&work, |subspace, exec| {
-        let matrix = rows.matrix.part(0..rows.len(), subspace * width..(subspace + 1) * width)?;
-        with_compact_rows(Rows { matrix, ..sampled }, exec, |rows| {
-            parent.with_view(rows, ViewStats::Own { n_clusters: options.n_clusters }, exec, |part| {
-                best_passes(part, options, &mut |_| Ok(Start::Init(init)), &mut random.clone(), exec)
+/// How the subspaces are trained.
+pub(crate) struct Training<'a, C> {
+    pub n_subspaces: usize,
+    pub options: FitOptions,
+    pub init: Init,
+    /// Each subspace gets the result of a fit of its columns alone with a copy of this generator, so all use
+    /// the same sample.
+    pub random: C,
+    /// It is told of each pass, and through [`Callbacks::on_seeding`] of each finished subspace. With a
+    /// listener the subspaces are fitted one after another, so that it is called in order and on this thread.
+    pub listener: Option<&'a mut dyn Callbacks>,
+}
+
+/// The centres, subspace by subspace, and the largest number of passes that a subspace took.
+pub(crate) type Trained = (Centers, usize);
+
+impl<C: Callbacks + Clone + Sync> Training<'_, C> {
+    pub fn train(&mut self, source: &LocalSource) -> Result<Trained> {
+        let LocalSource { rows, stats, exec, .. } = *source;
+        let width = self.width(rows.n_features())?;
+        check_seeding(stats, self.options.n_clusters)?;
+        let draw = |count| sample_rows(&rows, count, &mut self.random, exec);
+        let sample = self.options.max_samples.map(draw).transpose()?.flatten();
+        let sample = sample.map(|sample| rows.select(sample, exec)).transpose()?;
+        let sampled = sample.as_ref().map_or(rows, |sample| rows.view(sample));
+        let Self { n_subspaces, options, init, ref random, .. } = *self;
+        let parent = source.as_parent();
+        let fit_one = |subspace: usize, callbacks: &mut dyn Callbacks, exec: &Executor| {
+            let matrix = rows.matrix.part(0..rows.len(), subspace * width..(subspace + 1) * width)?;
+            with_compact_rows(Rows { matrix, ..sampled }, exec, |rows| {
+                parent.with_view(rows, ViewStats::Own { n_clusters: options.n_clusters }, exec, |part| {
+                    best_passes(part, &options, &mut |_| Ok(Start::Init(init)), callbacks, exec)
+                })
             })
-        })
-    })?;
-    let mut all = Centers::zeroed(n_subspaces * options.n_clusters, width)?;
+        };
+        let Some(listener) = self.listener.as_deref_mut() else {
+            let work = filled(n_subspaces, (sampled.len() * width).saturating_mul(options.n_clusters))?;
+            let fitted =
+                exec.solve_each(&work, |subspace, exec| fit_one(subspace, &mut random.clone(), exec))?;
+            return joined(&fitted, exec);
+        };
+        let mut fitted = Vec::new();
+        for subspace in 0..n_subspaces {
+            let callbacks = &mut InnerFit { outer: listener, random: Some(&mut random.clone()) };
+            push(&mut fitted, fit_one(subspace, callbacks, exec)?)?;
+            listener.on_seeding(subspace + 1, n_subspaces)?;
+        }
+        joined(&fitted, exec)
+    }
+
+    /// The same result for streamed rows, or `None` if there are too few active rows to draw a sample from.
+    pub fn train_on_sample(&mut self, source: &mut StreamedRows<impl Batches>) -> Result<Option<Trained>> {
+        self.width(source.n_features())?;
+        let Some(count) = self.options.max_samples else { return Ok(None) };
+        let Some(sample) = source.draw_sample(count, &mut self.random)? else { return Ok(None) };
+        // The copy has exactly `max_samples` rows, so `train` draws no second sample.
+        source.with_copy(&sample, self.options.n_clusters, |copy| self.train(copy)).map(Some)
+    }
+
+    fn width(&self, n_features: usize) -> Result<usize> {
+        let width = subspace_width(n_features, self.n_subspaces)?;
+        let requirement = "init='optimal' takes one feature, so n_subspaces must be n_features.";
+        require(self.init != Init::Optimal || width == 1, requirement).map(|()| width)
+    }
+}
+
+fn joined(fitted: &[Passes], exec: &Executor) -> Result<Trained> {
+    let first = &fitted[0].centers;
+    let mut all = Centers::zeroed(fitted.len() * first.len(), first.n_features())?;
     exec.for_each(
         all.stride(),
         all.iter_mut().zip(fitted.iter().flat_map(|passes| passes.centers.iter())),

@@ -21,7 +21,7 @@ use std::time::Instant;
 
 use crate::base::{PassRecord, Result, StopReason, out_of_memory, push, require, require_unchanged};
 use crate::data::{Centers, Stats};
-use crate::exec::{Callbacks, Executor};
+use crate::exec::{Callbacks, Executor, PassEnd};
 use crate::metric::Metric;
 use crate::source::{Request, Scan, Source, require_random_access};
 use crate::update::{Center, CenterUpdate, FixedPoint, Relocations, UpdateRule, hash_centers};
@@ -80,7 +80,7 @@ pub(crate) struct Refined {
 ///
 /// A source may be refined any number of times, with any k. It keeps its encoded rows in between, unless the
 /// new k calls for another encoding. `start` is used as it is, so a user's centres go through
-/// [`Centers::into_start`] first.
+/// [`Centers::into_given_start`] first.
 pub(crate) fn refine(
     source: &mut dyn Source,
     start: Centers,
@@ -177,7 +177,13 @@ fn pass_until_stop(
             seconds: began.elapsed().as_secs_f64(),
         };
         push(&mut history, record)?;
-        let halted = callbacks.on_pass(history.len(), &record)?.is_break();
+        let pass = PassEnd {
+            iteration: history.len(),
+            record,
+            passes_left: if reason.is_some() { 0 } else { options.max_iter - history.len() },
+            centers: centers.as_current(source.stats().float32),
+        };
+        let halted = callbacks.on_pass(&pass)?.is_break();
         if let Some(reason) = reason.or(halted.then_some(StopReason::Callback)) {
             break (reason, halted);
         }

@@ -42,7 +42,10 @@ impl Start {
     ) -> Result<Centers> {
         let Stats { metric, float32, .. } = *source.stats();
         let centers = match self {
-            Self::Given(centers) => centers,
+            Self::Given(centers) => {
+                require_shape("initial centers", centers.len(), n_clusters)?;
+                return centers.into_given_start(metric, float32, exec);
+            }
             Self::Init(Init::Random) => random_rows(source, n_clusters, callbacks, exec)?,
             Self::Init(Init::Scalable) => scalable_plus_plus(source, n_clusters, callbacks, exec)?,
             Self::Init(Init::Hierarchical) => hierarchical(source, n_clusters, callbacks, exec)?,
@@ -53,7 +56,6 @@ impl Start {
                 optimal_centers(&require_random_access(source, "init='optimal'")?.rows(), n_clusters, exec)?
             }
         };
-        require_shape("initial centers", centers.len(), n_clusters)?;
         centers.into_start(metric, float32, exec)
     }
 }

@@ -7,7 +7,7 @@ pub(crate) mod pool;
 mod problems;
 pub(crate) mod simulation;
 
-pub(crate) use self::callbacks::{Callbacks, Silent};
+pub(crate) use self::callbacks::{Callbacks, CurrentCenters, InnerFit, PassEnd};
 pub(crate) use self::config::{CheckMode, RuntimeConfig};
 pub(crate) use self::executor::{Executor, Poller, blocks, lock, rows_per_task};
 pub(crate) use self::pool::Threads;

@@ -1,4 +1,4 @@
-//! The inner loops, and all `unsafe` code. Most are written once over `fearless_simd`, and compiled for every
+//! The inner loops, and all `unsafe` code, which includes that of mapped files. Most are written once over `fearless_simd`, and compiled for every
 //! *back end*, which is an instruction set such as AVX2. The back end is chosen at run time. The integer
 //! products also have versions for particular processors.
 //!
@@ -13,6 +13,8 @@ pub(crate) mod digits;
 pub(crate) mod float64;
 pub(crate) mod int16;
 pub(crate) mod int8;
+#[cfg(feature = "python")]
+pub(crate) mod mapping;
 pub(crate) mod pairs;
 pub(crate) mod panel;
 pub(crate) mod products;
@@ -92,6 +94,19 @@ fn prefetch_line(_address: *const u8) {
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+    }
+}
+
+/// Asks Linux to start reading the pages of `values`, if they are in a mapped file and not in the page cache.
+pub(crate) fn request_pages<T>(_values: &[T]) {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::mm::{Advice, madvise};
+        let offset = _values.as_ptr().addr() % rustix::param::page_size();
+        let first_page = _values.as_ptr().cast_mut().wrapping_byte_sub(offset).cast();
+        #[allow(unsafe_code)]
+        // SAFETY: the range is the pages of `values`, which are mapped, and this advice changes no memory.
+        let _only_advice = unsafe { madvise(first_page, offset + size_of_val(_values), Advice::WillNeed) };
     }
 }
 

@@ -18,7 +18,19 @@ use serde::{Deserialize, Serialize};
 
 /// How far a row is from a centre. Its *cost* is what a fit sums as inertia.
 // Stored models name a metric by its position, so a new one goes last.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::EnumString)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Metric {

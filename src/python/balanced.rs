@@ -45,7 +45,7 @@ pub(super) fn balanced_fit<'py>(
     let labels = as_labels(&mut labels)?;
     let (report, prices) = with_callbacks(data, options.assign, callbacks, |source, starts, callbacks| {
         let (outcome, prices) = fit_balanced(source, &options.fit, &sizes, starts, callbacks, labels)?;
-        Ok((Report::new(outcome, source, source.exec)?, prices))
+        Ok((Report::new(outcome, source.stats, &source.options, source.exec)?, prices))
     })?;
     let report = report.into_pyobject(data.py())?;
     report.set_item("prices", NumPy(prices.prices))?;

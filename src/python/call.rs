@@ -17,6 +17,7 @@ impl From<Error> for PyErr {
             Error::OutOfMemory { .. } | Error::BoundsTooLarge { .. } => {
                 PyMemoryError::new_err(error.to_string())
             }
+            Error::Io { kind, .. } => std::io::Error::new(kind, error.to_string()).into(),
             Error::Interrupted => PyKeyboardInterrupt::new_err(()),
             // Python uses these attributes to add the column's name, and to find the first bad row among all
             // workers.

@@ -9,12 +9,12 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
-use super::arrays::{FloatMatrix, NumPy};
+use super::arrays::{CenterArray, FloatMatrix, NumPy};
 use super::call::Reentry;
 use crate::base::{MoveRecord, PassRecord, Random, Result, StepRecord, collect, require_shape};
-use crate::data::Centers;
+use crate::data::{Centers, matrix};
 use crate::driver::Start;
-use crate::exec::{Callbacks, Executor};
+use crate::exec::{Callbacks, CurrentCenters, Executor, PassEnd};
 
 /// The Python package's `Callbacks`. For a listener that is `None`, the GIL is not taken.
 #[derive(FromPyObject)]
@@ -27,6 +27,8 @@ pub(super) struct PyCallbacks {
     on_pass: Option<Py<PyAny>>,
     on_move: Option<Py<PyAny>>,
     on_step: Option<Py<PyAny>>,
+    /// Whether the last three get a copy of the current centres, or else `None`.
+    wants_centers: bool,
 }
 
 /// [`PyCallbacks`] within a call that has released the GIL.
@@ -34,17 +36,18 @@ pub(super) struct PyCallbacks {
 pub(super) struct BoundCallbacks<'a> {
     functions: &'a PyCallbacks,
     reentry: &'a Reentry,
+    exec: &'a Executor<'a>,
 }
 
 impl PyCallbacks {
-    pub fn bind<'a>(&'a self, reentry: &'a Reentry) -> BoundCallbacks<'a> {
-        BoundCallbacks { functions: self, reentry }
+    pub fn bind<'a>(&'a self, reentry: &'a Reentry, exec: &'a Executor<'a>) -> BoundCallbacks<'a> {
+        BoundCallbacks { functions: self, reentry, exec }
     }
 }
 
 impl<'a> BoundCallbacks<'a> {
     /// The function that gives each run's start. Python answers with the name of a method, or with centres.
-    pub fn starts(self, exec: &'a Executor) -> impl FnMut(Option<&[u32]>) -> Result<Start> {
+    pub fn starts(self) -> impl FnMut(Option<&[u32]>) -> Result<Start> {
         move |sample| {
             let sample = sample.map(|rows| collect(rows.iter().copied())).transpose()?;
             self.reentry.enter(|py| {
@@ -52,7 +55,7 @@ impl<'a> BoundCallbacks<'a> {
                 if start.is_instance_of::<PyString>() {
                     return start.extract().map(Start::Init);
                 }
-                Ok(Start::Given(Centers::from_matrix(start.extract::<FloatMatrix>()?.matrix(), exec)?))
+                Ok(Start::Given(Centers::from_matrix(start.extract::<FloatMatrix>()?.matrix(), self.exec)?))
             })
         }
     }
@@ -70,6 +73,11 @@ impl<'a> BoundCallbacks<'a> {
             }
             Ok(drawn)
         })
+    }
+
+    fn copy_of(&self, CurrentCenters { values, float32 }: CurrentCenters) -> Result<Option<CenterArray>> {
+        let copy = || CenterArray::new(&Centers::from_matrix(matrix(values), self.exec)?, float32, self.exec);
+        self.functions.wants_centers.then(copy).transpose()
     }
 
     /// Calls a listener, if there is one. A true result ends the fit.
@@ -103,8 +111,8 @@ impl Random for BoundCallbacks<'_> {
     }
 }
 
-fn pass_fields(iteration: usize, record: &PassRecord) -> (usize, u64, u64, u64, f64, f64) {
-    let PassRecord { rows_visited, distances, labels_changed, center_shift, seconds } = *record;
+fn pass_fields(&PassEnd { iteration, record, .. }: &PassEnd) -> (usize, u64, u64, u64, f64, f64) {
+    let PassRecord { rows_visited, distances, labels_changed, center_shift, seconds } = record;
     (iteration, rows_visited, distances, labels_changed, center_shift, seconds)
 }
 
@@ -113,21 +121,17 @@ impl Callbacks for BoundCallbacks<'_> {
         self.tell(&self.functions.on_seeding, (done, total)).map(drop)
     }
 
-    fn on_pass(&mut self, iteration: usize, record: &PassRecord) -> Result<ControlFlow<()>> {
-        self.tell(&self.functions.on_pass, pass_fields(iteration, record))
+    fn on_pass(&mut self, pass: &PassEnd) -> Result<ControlFlow<()>> {
+        self.tell(&self.functions.on_pass, (pass_fields(pass), pass.passes_left, self.copy_of(pass.centers)?))
     }
 
-    fn on_move(
-        &mut self,
-        record: &MoveRecord,
-        iteration: usize,
-        pass: &PassRecord,
-    ) -> Result<ControlFlow<()>> {
-        let last = pass_fields(iteration, pass);
-        self.tell(&self.functions.on_move, (record.number, record.failures, record.inertia, last))
+    fn on_move(&mut self, record: &MoveRecord, pass: &PassEnd) -> Result<ControlFlow<()>> {
+        let (MoveRecord { number, failures, inertia }, centers) = (*record, self.copy_of(pass.centers)?);
+        self.tell(&self.functions.on_move, (number, failures, inertia, pass_fields(pass), centers))
     }
 
-    fn on_step(&mut self, record: &StepRecord) -> Result<ControlFlow<()>> {
-        self.tell(&self.functions.on_step, (record.step, record.max_steps, record.cost))
+    fn on_step(&mut self, record: &StepRecord, centers: CurrentCenters) -> Result<ControlFlow<()>> {
+        let StepRecord { step, max_steps, cost } = *record;
+        self.tell(&self.functions.on_step, (step, max_steps, cost, self.copy_of(centers)?))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{PyDict, PyList};
 
 use super::arrays::{NumPy, Stored, as_labels};
 use super::call::{Reentry, detached};
@@ -14,7 +14,7 @@ use super::options::Options;
 use super::report::Report;
 use crate::assign::AssignOptions;
 use crate::base::Result;
-use crate::data::Rows;
+use crate::data::{Rows, Stack};
 use crate::driver::{Starts, check_feasible, check_seeding, fit};
 use crate::exec::{Callbacks, Executor, lock};
 use crate::metric::Metric;
@@ -22,6 +22,7 @@ use crate::source::{LocalSource, Location, Numbering, Partition, PreparedData};
 
 /// The Python objects behind some rows. The arrays are borrowed anew for each call.
 struct Handles {
+    /// A matrix, or a list of matrices that are stacked.
     matrix: Py<PyAny>,
     weights: Option<Py<PyAny>>,
     metric: Metric,
@@ -34,10 +35,18 @@ impl Handles {
         py: Python,
         work: impl FnOnce(Rows, &Executor, &Reentry) -> Result<T> + Send,
     ) -> PyResult<T> {
-        let stored: Stored = self.matrix.extract(py)?;
+        let matrix = self.matrix.bind(py);
+        let stored: Vec<Stored> =
+            if matrix.is_instance_of::<PyList>() { matrix.extract()? } else { vec![matrix.extract()?] };
+        let parts = stored.iter().map(Stored::matrix).collect::<PyResult<Vec<_>>>()?;
+        let stack = Stack::new(&parts)?;
         let weights: Option<PyReadonlyArray1<f64>> =
             self.weights.as_ref().map(|weights| weights.extract(py)).transpose()?;
-        let rows = stored.rows(self.metric, &weights)?;
+        let rows = Rows::new(
+            stack.matrix(),
+            self.metric,
+            weights.as_ref().map(|weights| weights.as_slice()).transpose()?,
+        );
         detached(py, Some(&self.threads), |exec, reentry| work(rows, exec, reentry))
     }
 }
@@ -50,7 +59,7 @@ pub(super) struct Data {
     prepared: Mutex<PreparedData>,
 }
 
-fn with_options<T: Send>(
+pub(super) fn with_options<T: Send>(
     data: &Bound<Data>,
     options: AssignOptions,
     work: impl FnOnce(&mut LocalSource, &Reentry) -> Result<T> + Send,
@@ -77,8 +86,8 @@ pub(super) fn with_callbacks<T: Send>(
     work: impl FnOnce(&mut LocalSource, Starts, &mut dyn Callbacks) -> Result<T> + Send,
 ) -> PyResult<T> {
     with_options(data, options, |source, reentry| {
-        let (mut callbacks, exec) = (callbacks.bind(reentry), source.exec);
-        work(source, &mut callbacks.starts(exec), &mut callbacks)
+        let mut callbacks = callbacks.bind(reentry, source.exec);
+        work(source, &mut callbacks.starts(), &mut callbacks)
     })
 }
 
@@ -91,13 +100,12 @@ impl Data {
         weights: Option<Py<PyAny>>,
         metric: Metric,
         threads: Py<PyAny>,
-        mapped: bool,
+        location: Location,
         for_fit: Option<Options>,
         first_row: u64,
     ) -> PyResult<Self> {
         let py = matrix.py();
         let handles = Handles { matrix: matrix.unbind(), weights, metric, threads };
-        let location = if mapped { Location::Mapped } else { Location::Memory };
         let prepared = handles.with_rows(py, |rows, exec, _| {
             match for_fit {
                 Some(Options { fit, assign, .. }) => {
@@ -123,7 +131,7 @@ impl Data {
                 let outcome = fit(source, &options.fit, starts, callbacks, labels, exec);
                 let diagnostics = source.diagnostics();
                 source.caches.end_run();
-                Ok((Report::new(outcome?, source, exec)?, diagnostics))
+                Ok((Report::new(outcome?, source.stats, &source.options, exec)?, diagnostics))
             })?;
         let report = report.into_pyobject(data.py())?;
         report.set_item("encoding", diagnostics.map(|diagnostics| diagnostics.encoding.name))?;

@@ -12,12 +12,15 @@ mod codebook;
 mod data;
 mod groups;
 mod many;
+mod mapping;
 mod minibatch;
+mod model_file;
 mod numpy_random;
 mod options;
 mod product;
 mod remote;
 mod report;
+mod streamed;
 mod worker;
 
 use pyo3::prelude::*;
@@ -40,9 +43,12 @@ mod native {
             distances_to_own, group_means, group_scores, matching_scores, silhouettes, within_sum_of_squares,
         },
         many::fit_many,
+        mapping::{PyMapping, available_memory},
         minibatch::{minibatch_fit, minibatch_step},
+        model_file::{load_model, save_model},
         product::{PySubspaces, check_subspaces, train_subspaces},
         remote::{fit_remote, merge_replies, merge_stats},
+        streamed::{fit_streamed, streamed_inertia},
         worker::{PyWorker, sampled_rows, shard_stats},
     };
     use crate::data::centers::Centers;
@@ -53,6 +59,9 @@ mod native {
     #[pymodule_export]
     #[allow(non_upper_case_globals, reason = "Python's name")]
     const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const MODEL_FORMAT: u32 = crate::api::model_file::FORMAT;
 
     #[pyfunction]
     fn simd_level() -> PyResult<&'static str> {

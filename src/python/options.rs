@@ -7,6 +7,7 @@ use crate::assign::{Algorithm, AssignOptions};
 use crate::driver::{BisectingStrategy, FitOptions, RefineOptions};
 use crate::metric::Metric;
 use crate::seed::Init;
+use crate::source::Location;
 use crate::update::Center;
 
 /// Python gives each of these enums as the name of a variant.
@@ -23,7 +24,7 @@ macro_rules! extract_by_name {
     )+};
 }
 
-extract_by_name!(Algorithm, BisectingStrategy, Center, Init, Metric);
+extract_by_name!(Algorithm, BisectingStrategy, Center, Init, Location, Metric);
 
 /// The Python package's `Options`, which is flat, sorted into the crate's three groups.
 #[derive(Clone, Copy)]

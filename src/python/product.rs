@@ -5,12 +5,17 @@ use numpy::PyReadwriteArray2;
 use pyo3::prelude::*;
 
 use super::arrays::{CenterArray, FloatMatrix, Stored};
-use super::call::on_this_thread;
+use super::call::{Reentry, on_this_thread};
+use super::callbacks::PyCallbacks;
 use super::codebook::fill;
-use super::data::{Data, with_source};
+use super::data::{Data, with_options};
 use super::numpy_random::NumpyRandom;
 use super::options::Options;
-use crate::driver::{Subspaces, subspace_width, train};
+use super::streamed::Streamed;
+use crate::base::Result;
+use crate::data::Stats;
+use crate::driver::{Subspaces, Trained, Training, subspace_width};
+use crate::exec::{Callbacks, Executor};
 use crate::seed::Init;
 
 #[pyfunction]
@@ -18,19 +23,54 @@ pub(super) fn check_subspaces(n_features: usize, n_subspaces: usize) -> PyResult
     Ok(subspace_width(n_features, n_subspaces).map(drop)?)
 }
 
+/// The rows to train on.
+#[derive(FromPyObject)]
+pub(super) enum TrainingRows<'py> {
+    Whole(Bound<'py, Data>),
+    Streamed(Streamed<'py>),
+}
+
+/// The centres and the most passes of a subspace. `None` if the rows are streamed, and too few for a sample.
+///
+/// `listener` is only told of progress: the start and the random numbers come from `init` and `seed`.
 #[pyfunction]
 pub(super) fn train_subspaces(
-    data: &Bound<Data>,
+    rows: TrainingRows,
     n_subspaces: usize,
     options: Options,
     init: Init,
     seed: u32,
-) -> PyResult<(CenterArray, usize)> {
-    with_source(data, |source| {
-        let (centers, n_iter) = train(source, n_subspaces, &options.fit, init, NumpyRandom::new(seed))?;
-        Ok((CenterArray::new(&centers, source.stats.float32, source.exec)?, n_iter))
-    })
+    listener: Option<PyCallbacks>,
+) -> PyResult<Option<(CenterArray, usize)>> {
+    let train = |reentry: &Reentry, exec: &Executor, run: TrainWith| {
+        let mut listener = listener.as_ref().map(|listener| listener.bind(reentry, exec));
+        let listener = listener.as_mut().map(|listener| listener as &mut dyn Callbacks);
+        run(&mut Training {
+            n_subspaces,
+            options: options.fit,
+            init,
+            random: NumpyRandom::new(seed),
+            listener,
+        })
+    };
+    let report = |trained: Option<Trained>, stats: &Stats, exec: &Executor| {
+        trained
+            .map(|(centers, n_iter)| Ok((CenterArray::new(&centers, stats.float32, exec)?, n_iter)))
+            .transpose()
+    };
+    match rows {
+        TrainingRows::Whole(data) => with_options(&data, options.assign, |source, reentry| {
+            let trained = train(reentry, source.exec, &mut |training| training.train(source).map(Some))?;
+            report(trained, source.stats, source.exec)
+        }),
+        TrainingRows::Streamed(streamed) => streamed.with_rows(options, |rows, reentry| {
+            let trained = train(reentry, rows.exec, &mut |training| training.train_on_sample(rows))?;
+            rows.known_stats().map_or(Ok(None), |stats| report(trained, stats, rows.exec))
+        }),
+    }
 }
+
+type TrainWith<'a> = &'a mut dyn FnMut(&mut Training<NumpyRandom>) -> Result<Option<Trained>>;
 
 #[derive(FromPyObject)]
 enum Codes<'py> {

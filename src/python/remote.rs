@@ -16,6 +16,7 @@ use crate::data::Stats;
 use crate::distributed::{PartitionSample, RemoteSource, Reply, Workers, from_bytes, to_bytes};
 use crate::driver::fit;
 use crate::exec::Executor;
+use crate::source::Source;
 
 /// `PyBytes::new` would panic if Python had no memory.
 pub(super) fn to_py_bytes<'py>(py: Python<'py>, message: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
@@ -86,10 +87,10 @@ pub(super) fn fit_remote(
     threads: Py<PyAny>,
 ) -> PyResult<Report> {
     detached(py, Some(&threads), |exec, reentry| {
-        let mut callbacks = callbacks.bind(reentry);
+        let mut callbacks = callbacks.bind(reentry, exec);
         let (stats, workers) = PyWorkers(workers, reentry).with_stats()?;
         let source = &mut RemoteSource::new(&stats, options.assign, workers, exec)?;
-        let outcome = fit(source, &options.fit, &mut callbacks.starts(exec), &mut callbacks, &mut [], exec)?;
-        Report::new(outcome, source, exec)
+        let outcome = fit(source, &options.fit, &mut callbacks.starts(), &mut callbacks, &mut [], exec)?;
+        Report::new(outcome, source.stats(), source.options(), exec)
     })
 }

@@ -3,11 +3,11 @@
 use pyo3::prelude::*;
 
 use super::arrays::{CenterArray, NumPy};
-use crate::assign::{Algorithm, interval_width};
+use crate::assign::{Algorithm, AssignOptions, interval_width};
 use crate::base::{PassRecord, Result, collect};
+use crate::data::Stats;
 use crate::driver::Outcome;
 use crate::exec::Executor;
-use crate::source::Source;
 
 #[derive(IntoPyObject)]
 pub(super) struct Report {
@@ -33,20 +33,20 @@ struct History {
 impl Report {
     pub fn new(
         Outcome { refined, algorithm }: Outcome,
-        source: &dyn Source,
+        stats: &Stats,
+        options: &AssignOptions,
         exec: &Executor,
     ) -> Result<Self> {
         let passes = &refined.passes.history;
         let counts =
             |count: fn(&PassRecord) -> u64| collect(passes.iter().map(|pass| count(pass) as i64)).map(NumPy);
         Ok(Self {
-            centers: CenterArray::new(&refined.passes.centers, source.stats().float32, exec)?,
+            centers: CenterArray::new(&refined.passes.centers, stats.float32, exec)?,
             inertia: refined.inertia,
             occupied: refined.occupied,
             stop_reason: refined.passes.stop_reason.into(),
             algorithm: algorithm.into(),
-            interval_width: (algorithm == Algorithm::PKMeans)
-                .then(|| interval_width(source.options(), source.stats())),
+            interval_width: (algorithm == Algorithm::PKMeans).then(|| interval_width(options, stats)),
             history: History {
                 rows_visited: counts(|pass| pass.rows_visited)?,
                 distances: counts(|pass| pass.distances)?,

@@ -23,7 +23,7 @@ use crate::source::{Location, Numbering, Partition};
 pub(super) struct OpenShard<'py> {
     matrices: Vec<Stored<'py>>,
     weights: Option<PyReadonlyArray1<'py, f64>>,
-    mapped: bool,
+    location: Location,
     spans: Vec<(u64, usize)>,
     options: Options,
     cache_limit: Option<usize>,
@@ -46,7 +46,7 @@ impl OpenShard<'_> {
         }))?;
         require_shape("rows in partitions that Dask computed again", rows.len(), end)?;
         let numbering = Numbering(&partitions);
-        let location = if self.mapped { Location::Mapped } else { Location::Memory };
+        let location = self.location;
         let options = AssignOptions { worker_limit: self.cache_limit, ..self.options.assign };
         let check_wanted = &self.check_wanted;
         let poll = |py: Python| py.check_signals().and_then(|()| check_wanted.call0(py).map(drop));

@@ -81,7 +81,12 @@ impl Codebook {
 
     /// Writes each row's nearest centre.
     pub fn label(&self, matrix: Matrix, labels: &mut [u32], exec: &Executor) -> Result<()> {
-        self.search(Rows::new(matrix, self.metric, None), 1, labels, exec, label)
+        self.label_rows(Rows::new(matrix, self.metric, None), labels, exec)
+    }
+
+    /// The same for rows under this metric, which may come with their lengths.
+    pub fn label_rows(&self, rows: Rows, labels: &mut [u32], exec: &Executor) -> Result<()> {
+        self.search(rows, 1, labels, exec, label)
     }
 
     /// Refuses an `n_nearest` of zero, or of more than there are centres.
@@ -131,7 +136,7 @@ impl Codebook {
     /// Writes the nearest centre of each row of a source under this metric, and returns the inertia.
     pub fn label_and_score(&self, source: &LocalSource, labels: &mut [u32]) -> Result<f64> {
         let labelling = Labelling::new(source, &self.centers)?;
-        self.search(source.rows, 1, labels, source.exec, label)?;
+        self.label_rows(source.rows, labels, source.exec)?;
         labelling.inertia(labels)
     }
 

@@ -1,7 +1,7 @@
 //! The labels and the inertia of a source's rows, for centres that are used only once, so that bounds would
 //! not pay.
 
-use crate::base::{Result, require_shape, require_unchanged, zeros};
+use crate::base::{ExactSum, Result, require_shape, require_unchanged, zeros};
 use crate::data::{Centers, Rows, Stats, WeightScale};
 use crate::exact::Labels;
 use crate::exec::Executor;
@@ -49,14 +49,35 @@ impl<'a> Labelling<'a> {
     }
 
     pub fn inertia(&self, labels: &[u32]) -> Result<f64> {
-        self.stats.check_sum(self.max_cost, 1)?;
-        let weight_scale =
-            self.rows.weights.map_or(WeightScale::ONE, |_| self.stats.weight_scale_for(self.max_cost));
-        let rows = Rows { weight_scale, ..self.rows };
-        let scans = RowScans::new(&rows, self.exec);
-        let sum = scans.inertia(self.centers, Labels { labels, positions: None })?.sum;
-        require_unchanged(sum.to_f64())?;
-        Ok(sum.to_f64_scaled(-weight_scale.exponent))
+        let mut inertia = Inertia::new(self.stats, self.max_cost, self.rows.weights.is_some())?;
+        inertia.add(&self.rows, self.centers, labels, self.exec)?;
+        inertia.total()
+    }
+}
+
+/// The weighted costs of rows, added exactly, so that their total does not depend on how they are batched.
+pub(crate) struct Inertia {
+    sum: ExactSum,
+    weight_scale: WeightScale,
+}
+
+impl Inertia {
+    /// `stats` must cover all rows that will be added, and `max_cost` must bound their costs.
+    pub fn new(stats: &Stats, max_cost: f64, is_weighted: bool) -> Result<Self> {
+        stats.check_sum(max_cost, 1)?;
+        let weight_scale = if is_weighted { stats.weight_scale_for(max_cost) } else { WeightScale::ONE };
+        Ok(Self { sum: ExactSum::default(), weight_scale })
+    }
+
+    pub fn add(&mut self, rows: &Rows, centers: &Centers, labels: &[u32], exec: &Executor) -> Result<()> {
+        let rows = Rows { weight_scale: self.weight_scale, ..*rows };
+        self.sum.merge(&RowScans::new(&rows, exec).inertia(centers, Labels { labels, positions: None })?.sum);
+        Ok(())
+    }
+
+    pub fn total(&self) -> Result<f64> {
+        require_unchanged(self.sum.to_f64())?;
+        Ok(self.sum.to_f64_scaled(-self.weight_scale.exponent))
     }
 }
 
@@ -71,17 +92,15 @@ pub(crate) fn label_and_score(
     labelling.inertia(labels)
 }
 
-/// The number of clusters that have a row of positive weight.
+/// The number of clusters that have an active row.
 pub(crate) fn count_occupied(
-    rows: &Rows,
+    is_active: impl Fn(usize) -> bool,
     labels: &[u32],
     n_clusters: usize,
     exec: &Executor,
 ) -> Result<usize> {
     let mut occupied = zeros::<bool>(n_clusters)?;
-    exec.for_each(2, labels.iter().enumerate(), |(row, &label)| {
-        occupied[label as usize] |= rows.is_active(row)
-    })?;
+    exec.for_each(2, labels.iter().enumerate(), |(row, &label)| occupied[label as usize] |= is_active(row))?;
     Ok(occupied.into_iter().filter(|&occupied| occupied).count())
 }
 

@@ -29,7 +29,7 @@ mod tree;
 
 pub(crate) use self::codebook::{Codebook, Query};
 pub(crate) use self::labelling::{
-    Labelling, cluster_costs, cluster_sums_of, count_occupied, label_and_score,
+    Inertia, Labelling, cluster_costs, cluster_sums_of, count_occupied, label_and_score,
 };
 pub(crate) use self::transform::Tabulator;
 pub(crate) use self::tree::{check_tree, descend};

@@ -15,5 +15,5 @@ pub(crate) use self::optimal::optimal_centers;
 pub(crate) use self::oversample::{CandidateRounds, NearestCandidates};
 pub(crate) use self::plus_plus::Seeded;
 pub(crate) use self::random::draw_distinct;
-pub(crate) use self::sample::{Chooser, choose, sample_rows};
+pub(crate) use self::sample::{Chooser, choose, sample_rows, sample_where};
 pub(crate) use self::seeder::Seeder;

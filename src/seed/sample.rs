@@ -15,7 +15,18 @@ pub(crate) fn sample_rows(
     random: &mut dyn Random,
     exec: &Executor,
 ) -> Result<Option<Vec<u32>>> {
-    let active = || (0..rows.len() as u32).filter(|&row| rows.is_active(row as usize));
+    sample_where(rows.len(), |row| rows.is_active(row), count, random, exec)
+}
+
+/// [`sample_rows`] for rows of which only `is_active` is known.
+pub(crate) fn sample_where(
+    n_rows: usize,
+    is_active: impl Fn(usize) -> bool,
+    count: usize,
+    random: &mut dyn Random,
+    exec: &Executor,
+) -> Result<Option<Vec<u32>>> {
+    let active = || (0..n_rows as u32).filter(|&row| is_active(row as usize));
     let mut n_active = 0;
     exec.for_each(4, active(), |_| n_active += 1)?;
     let chooser = Chooser::for_sample(n_active, count, random)?;

@@ -79,7 +79,7 @@ impl LocalSource<'_> {
             n_clusters,
             budget: self.asked_budget().saturating_sub(dedup_bytes),
             strict: self.options.max_memory.is_some(),
-            in_memory: self.location != Location::Mapped,
+            in_memory: self.location == Location::Memory,
             tile_encoding: choose(Use::Tiles),
             panel_encoding: choose(Use::Panels),
             scattered_encoding: choose(Use::ScatteredRows(n_clusters)),
@@ -124,7 +124,7 @@ impl LocalSource<'_> {
     fn should_deduplicate(&self, n_clusters: usize) -> bool {
         let n_features = self.rows.n_features();
         self.chooses_algorithm()
-            && self.location != Location::Mapped
+            && self.location == Location::Memory
             && n_features <= FEW_FEATURES
             && n_clusters >= 8
             && self.rows.len() * dedup_bytes_per_row(n_features) <= self.budget()

@@ -49,6 +49,7 @@ impl Parent<'_> {
         work: impl FnOnce(&mut LocalSource) -> Result<R>,
     ) -> Result<R> {
         let Self { location, options, .. } = *self;
+        location.request_rows(&view, exec)?;
         match stats {
             ViewStats::Own { n_clusters } => {
                 let mut prepared = PreparedData::for_fit(&view, location, &options, Some(n_clusters), exec)?;

@@ -7,11 +7,11 @@ use ndarray::{Array2, array};
 use super::tools::{Compressed, Fitted, centers_of, config, fit_matrix, noise, with_source};
 use crate::api::kmeans::KMeans;
 use crate::api::model::Model;
-use crate::base::{Error, PassRecord, Random, Result, StopReason, power_of_two};
+use crate::base::{Error, Random, Result, StopReason, power_of_two};
 use crate::data::Matrix;
 use crate::driver::restarts::best_of_runs;
 use crate::driver::{FitOptions, RefineOptions, Start, Starts};
-use crate::exec::Callbacks;
+use crate::exec::{Callbacks, PassEnd};
 use crate::metric::Metric;
 use crate::seed::Init;
 use crate::update::Center;
@@ -151,7 +151,7 @@ impl Random for Script {
 }
 
 impl Callbacks for Script {
-    fn on_pass(&mut self, _iteration: usize, _record: &PassRecord) -> Result<ControlFlow<()>> {
+    fn on_pass(&mut self, _pass: &PassEnd) -> Result<ControlFlow<()>> {
         self.passes_left -= 1;
         Ok(if self.passes_left == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
     }

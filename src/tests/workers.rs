@@ -18,7 +18,7 @@ use crate::data::{Matrix, Rows, Stack, Stats};
 use crate::distributed::sum_changes::SumChanges;
 use crate::distributed::{PartitionSample, RemoteSource, Shard, Worker, Workers};
 use crate::driver;
-use crate::driver::{FitOptions, FitSource, RefineOptions};
+use crate::driver::{FitOptions, FitSource, RefineOptions, SampleSource};
 use crate::exec::Executor;
 use crate::metric::Metric;
 use crate::seed::Init;
@@ -75,7 +75,7 @@ pub fn merged_stats(hosts: &[Host], exec: &Executor) -> Result<Stats> {
 
 /// The centres, the inertia and the number of passes.
 pub fn fit(
-    source: &mut impl FitSource,
+    source: &mut (impl FitSource + SampleSource),
     options: &FitOptions,
     start: &StartOption,
     exec: &Executor,

@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 
 import briskmeans
 from briskmeans.dask import KMeans
-from cases import KINDS, METRICS, assert_same_fit, draw_case
+from cases import KINDS, METRICS, assert_same_fit, draw_case, scratch_bytes
 from clusters import EXPECTED, PARAMS, X
 
 pytestmark = [
@@ -93,12 +93,28 @@ def test_partitions_of_several_types():
             assert_same_fit(KMeans(**params).fit(mixed), briskmeans.KMeans(**params).fit(x))
 
 
-def test_max_memory_is_the_budget_of_one_partition():
+def test_on_a_cluster_max_memory_is_the_budget_of_one_partition(client):
     x, params = da.from_array(X, 300), {**PARAMS, "algorithm": "elkan"}
-    with dask.config.set(scheduler="sync"):
-        assert_same_fit(KMeans(**params, max_memory=30_000).fit(x), EXPECTED)
-        with pytest.raises(MemoryError, match="algorithm='elkan' needs"):
-            KMeans(**params, max_memory=3000).fit(x)
+    assert_same_fit(KMeans(**params, max_memory="30kB").fit(x), EXPECTED)
+    with pytest.raises(MemoryError, match="algorithm='elkan' needs"):
+        KMeans(**params, max_memory=3000).fit(x)
+
+
+@pytest.mark.shortened
+@pytest.mark.parametrize("scheduler", ["sync", "threads"])
+@pytest.mark.parametrize("max_memory", [0, "100kB", "1GB"])
+@pytest.mark.parametrize("form", [np.float32, scipy.sparse.csr_array])
+@pytest.mark.parametrize("params", [{}, {"init": "hierarchical", "metric": "cosine", "max_samples": 2900}])
+def test_without_a_cluster_rows_beyond_max_memory_go_to_scratch_files(
+    tmp_path, scheduler, max_memory, form, params
+):
+    params, weights, seen = {**PARAMS, **params}, np.arange(len(X)) % 4, []
+    model = KMeans(**params, max_memory=max_memory, callback=lambda _: seen.append(scratch_bytes(tmp_path)))
+    with dask.config.set(scheduler=scheduler, temporary_directory=str(tmp_path)):
+        model.fit(da.from_array(X, (300, -1)).map_blocks(form), sample_weight=weights)
+        assert_same_fit(model, briskmeans.KMeans(**params).fit(form(X), sample_weight=weights))
+    assert (min(seen) >= X.size * 4) == (max_memory != "1GB")
+    assert scratch_bytes(tmp_path) == 0
 
 
 def test_relocation_on_a_cluster(client):

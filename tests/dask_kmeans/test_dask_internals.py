@@ -174,14 +174,6 @@ def test_the_scheduler_checks_for_idleness_as_our_tests_do():
     assert "self.check_idle" in inspect.getsource(Scheduler.__init__)
 
 
-def test_a_work_directory_goes_with_its_object(tmp_path):
-    work_dir = internals.new_work_dir(str(tmp_path), "ours-")
-    path = Path(work_dir.dir_path)
-    assert (path.parent, path.name[:5], path.is_dir()) == (tmp_path, "ours-", True)
-    del work_dir
-    assert not path.exists()
-
-
 def test_no_other_module_imports_a_private_part_of_dask():
     for path in Path(briskmeans.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):

@@ -23,7 +23,7 @@ from briskmeans.dask import KMeans, _cluster, _placement, _workers
 from briskmeans.dask._placement import Capacity, Partition, assign_partitions, lay_out
 from briskmeans.dask._shards import Shard
 from briskmeans.dask._state import WorkerState, without_a_task
-from cases import assert_same_fit
+from cases import assert_same_fit, scratch_bytes
 from clusters import EXPECTED, PARAMS, X, at_pass, eventually, held, rows_held
 
 pytestmark = pytest.mark.xdist_group("one cluster")
@@ -299,8 +299,8 @@ def test_rows_beyond_memory_are_kept_in_files(client, monkeypatch, form, params)
 
 
 def test_a_shard_on_disk_returns_there_from_a_pickle(tmp_path):
-    shard = pickle.loads(pickle.dumps(Shard([(X[:9], None), (X[9:], None)], tmp_path)))
-    assert (shard.__sizeof__(), len(list(tmp_path.glob("*/*")))) == (0, 1)
+    shard = pickle.loads(pickle.dumps(Shard([(X[:9], None), (X[9:], None)], str(tmp_path))))
+    assert (shard.__sizeof__(), scratch_bytes(tmp_path)) == (0, pytest.approx(X.nbytes, abs=2**13))
     np.testing.assert_array_equal(list(shard.partitions())[1][0], X[9:])
 
 

@@ -55,6 +55,14 @@ def test_a_seeded_fit_keeps_its_result(sample, name):
     assert_array_equal(getattr(model, key), sample["attributes"][name][key])
 
 
+@pytest.mark.parametrize("sample", range(3, FORMAT_VERSION + 1), indirect=True)
+@pytest.mark.parametrize("name", ["stream", "tree", "quantizer"])
+def test_a_stored_model_gains_a_callback(sample, name):
+    model = pickle.loads(sample["models"][name])
+    assert vars(model).keys() >= model.get_params().keys()
+    assert model.callback is None
+
+
 @pytest.mark.parametrize("sample", range(4, FORMAT_VERSION + 1), indirect=True)
 def test_a_stored_balanced_model_opens_whole_and_keeps_its_result(sample):
     test_a_stored_model_opens_whole(sample, "balanced")

@@ -125,7 +125,7 @@ def test_bad_weights(weights, message):
         ({"tol": np.nan}, "'tol' parameter"),
         ({"n_clusters": 2.0}, "'n_clusters' parameter"),
         ({"interval_width": 0}, "'interval_width' parameter"),
-        ({"max_memory": "1GB"}, "'max_memory' parameter"),
+        ({"max_memory": "a lot"}, "max_memory=.a lot. is no size"),
         ({"center": "median"}, "needs metric='manhattan'"),
         ({"init": X[:3]}, "does not match the number of clusters"),
         ({"init": X[:2, :1]}, "does not match the number of features"),

@@ -20,6 +20,7 @@ from .. import _native
 from .._base import CenterModel
 from .._bridge.codebook import Codebook
 from .._bridge.data import Data
+from .._files.scan import refuse_files
 from .._input.names import Names, refuse_other_names
 from .._input.table import Table, as_centers, plain_centers
 from .._types import Floats, Labels, MatrixLike
@@ -62,6 +63,7 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
     >>> align(new, to=old).cluster_centers_.tolist()
     [[1.0], [8.0]]
     """
+    refuse_files(X, "align")
     new, old = Steps.of_ours(model), Steps.of(to)
     centers = _centers_of(old.model)
     _check_features(flattened(model)[0], flattened(to)[0])

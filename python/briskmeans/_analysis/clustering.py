@@ -15,7 +15,7 @@ from .._bridge.data import Data
 from .._checks import rows_to_query
 from .._input.cells import holds_reals, refuse_unless_numbers
 from .._input.lazy import has_stable_order, loaded_together
-from .._input.slices import OBJECT_CELLS, slices
+from .._input.slices import OBJECT_CELLS, joined, slices
 from .._input.table import as_vector
 from .._types import Labels, MatrixLike
 from .pipeline import Steps
@@ -69,7 +69,7 @@ class Clustering:
     @cached_property
     def labels(self) -> Labels:
         """The labels of `predict`, unless the constructor was given labels."""
-        return self.model._labels_of(self.table)
+        return joined([self.model._labels_of(part) for part in self.table.parts()])
 
     @cached_property
     def sizes(self) -> NDArray[Any]:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._checks import reading_to_query
+from .._files.scan import Scan, refuse_files
 from .._input.slices import OBJECT_CELLS, slices
 from .._input.table import Table
 from .._parameters import check_parameters
 from .._types import MatrixLike
 from .clustering import Clustering, Fitted, cluster_totals
+from .pipeline import Steps
 from .profile import Profile
 
 
@@ -35,7 +39,7 @@ def summarize(
     Parameters
     ----------
     model : a fitted model or Pipeline
-    X : array, data frame, sparse matrix, or whatever the Pipeline takes
+    X : array, data frame, sparse matrix, `Scan`, or whatever the Pipeline takes
     labels : array of shape (n_samples,), optional
         Each row's cluster, such as a balanced fit's `labels_`. The default is `predict(X)`.
     sample_weight : array of shape (n_samples,), optional
@@ -70,11 +74,27 @@ def summarize(
     ['age 21 (overall 41.5)', 'age 62 (overall 41.5)']
     """
     check_parameters("summarize", {"n_top_features": n_top_features, "n_central_rows": n_central_rows})
-    clustering = Clustering(model, X, sample_weight, labels, for_profile=True)
-    profile = Profile.of(clustering, feature_names, int(n_top_features))
+    with ExitStack() as resources:
+        if isinstance(X, Scan):
+            steps = Steps.of_ours(model)
+            if steps.transformers:
+                refuse_files(X, "summarize of a Pipeline")
+            reading = resources.enter_context(
+                reading_to_query(steps.model, X, steps.model._codebook().n_features)
+            )
+            sample_weight = reading.weights(sample_weight)
+            X = reading.table()
+        clustering = Clustering(model, X, sample_weight, labels, for_profile=True)
+        return _summary(clustering, feature_names, int(n_top_features), int(n_central_rows))
+
+
+def _summary(
+    clustering: Clustering, feature_names: Sequence[str] | None, n_top_features: int, n_central_rows: int
+) -> dict[str, NDArray[Any]]:
+    profile = Profile.of(clustering, feature_names, n_top_features)
     sizes, distances = clustering.sizes, clustering.data.distances_to(clustering.codebook, clustering.labels)
-    tops = [profile.ranked(cluster, int(n_top_features)) for cluster in range(len(sizes))]
-    n_central_rows = int(n_central_rows) if clustering.has_positions else 0
+    tops = [profile.ranked(cluster, n_top_features) for cluster in range(len(sizes))]
+    n_central_rows = n_central_rows if clustering.has_positions else 0
     nearest, nearest_distances = _nearest_others(clustering)
     return {
         "size": sizes,

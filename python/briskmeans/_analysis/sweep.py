@@ -13,6 +13,7 @@ from .._bridge.data import Data
 from .._bridge.progress import Progress
 from .._bridge.random import as_generator, distinct_draws
 from .._checks import threads_of
+from .._files.scan import refuse_files
 from .._input.lazy import loaded_together
 from .._input.table import as_table
 from .._kmeans import KMeans
@@ -69,6 +70,7 @@ def sweep(
         - `smallest_size`: the number of rows in the smallest cluster, or the sum of their weights.
         - `model`: the fitted models, only with `return_models=True`.
     """
+    refuse_files(X, "sweep")
     check_parameters("sweep", {"sample_size": sample_size, "return_models": return_models})
     X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)
     # This model only checks the names in `params` and gives the threads, before `ks` is read.

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _native
 from .._input.lazy import loaded_together
-from .._input.mapped import is_mapped
 from .._input.names import Names, feature_names
 from .._input.table import as_table, as_weights, result_dtype
 from .._types import Floats, Labels, MatrixLike
@@ -45,9 +44,8 @@ class Data:
         self.weights = as_weights(sample_weight, self.n_samples)
         self.metric = metric
         self.n_threads = n_threads
-        mapped = is_mapped(matrix if isinstance(matrix, np.ndarray) else matrix.data)
         self.native = table.passed_to(
-            _native.Data, self.weights, metric, find_threads, mapped, for_fit, first_row
+            _native.Data, self.weights, metric, find_threads, table.location(), for_fit, first_row
         )
 
     @cached_property

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from sklearn.utils import check_random_state
 
 from .._input.slices import slices
 from .._types import Seed
+
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 _spare_generators: list[np.random.RandomState] = []
 
@@ -21,6 +24,18 @@ def as_generator(seed: Seed) -> np.random.RandomState:
     if isinstance(seed, np.random.Generator):
         return np.random.RandomState(seed.bit_generator)
     generator: np.random.RandomState = check_random_state(seed)
+    return generator
+
+
+def generator_from_state(state: dict[str, Any]) -> np.random.RandomState:
+    """The generator whose `get_state(legacy=False)` this is. The state may come from an untrusted file."""
+    name = state["bit_generator"]
+    # NumPy uses these two as indices, without a check.
+    position, buffer_position = state["state"].get("pos", 0), state.get("buffer_pos", 0)
+    if name not in _BIT_GENERATORS or not (0 <= position <= 624 and 0 <= buffer_position <= 4):
+        raise ValueError(f"The state of the random generator {name!r} is not one of NumPy's.")
+    generator = np.random.RandomState(getattr(np.random, name)(0))
+    generator.set_state(state)
     return generator
 
 

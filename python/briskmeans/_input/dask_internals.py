@@ -110,10 +110,3 @@ def wake_stranded_tasks(prefix: str, dask_scheduler: Any) -> None:
     if dask_scheduler.running:
         ours = (key for key in stranded if str(key).startswith(prefix))
         dask_scheduler.transitions(dict.fromkeys(ours, "processing"), stimulus_id=f"{prefix}wake")
-
-
-def new_work_dir(scratch_space: str, prefix: str) -> Any:
-    """A directory at `.dir_path` that is deleted with this object, or after a crash by the next worker."""
-    from distributed.diskutils import WorkSpace
-
-    return WorkSpace(scratch_space).new_work_dir(prefix=prefix)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
 
 import numpy as np
@@ -57,6 +57,11 @@ def in_background(call: Callable[[], T], n_cells: int) -> T:
     executor = ThreadPoolExecutor(1)
     future = executor.submit(call)
     executor.shutdown(wait=False)
+    return result_of(future)
+
+
+def result_of(future: Future[T]) -> T:
+    """`future.result()`, with a wait that Ctrl-C can interrupt on any system."""
     while not future.done():
         wait([future], _WAIT_SECONDS)
     return future.result()

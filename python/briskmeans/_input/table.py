@@ -20,8 +20,10 @@ from .cells import holds_reals, missing_cells, refuse_unless_numbers, unmasked_a
 from .frames import holds_vectors, series_cells, unframed
 from .lazy import loaded, refuse_oversized
 from .mapped import is_mapped
+from .paths import refuse_paths
 from .slices import OBJECT_CELLS, slices
 from .sparse import as_csr, dense
+from .stack import Location, Stack
 
 T = TypeVar("T")
 
@@ -35,7 +37,7 @@ _CONVERSIONS = {"to_memory": "stays in its file", "to_scipy_sparse": "is not one
 
 @dataclass(slots=True)
 class Table:
-    #: A 2-D array of a type that the core reads in place, or a CSR matrix with sorted indices.
+    #: A 2-D array of a type that the core reads in place, a `Stack` of such, or a canonical CSR matrix.
     matrix: Any
     #: The columns' labels, if the input was a frame.
     labels: list[Any] | None = None
@@ -44,7 +46,22 @@ class Table:
         """The matrix as the core takes it."""
         if isinstance(matrix := self.matrix, np.ndarray):
             return matrix
+        if isinstance(matrix, Stack):
+            return matrix.parts
         return matrix.data, matrix.indices, matrix.indptr, matrix.shape
+
+    def parts(self) -> list[Table]:
+        """The table as ones that a query can take, which a `Stack` is not."""
+        return (
+            [Table(part, self.labels) for part in self.matrix.parts]
+            if isinstance(self.matrix, Stack)
+            else [self]
+        )
+
+    def location(self) -> Location:
+        if isinstance(matrix := self.matrix, Stack):
+            return matrix.location
+        return "mapped" if is_mapped(matrix if isinstance(matrix, np.ndarray) else matrix.data) else "memory"
 
     def passed_to(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call the core with the matrix and `arguments`. An error about a column gets the column's label."""
@@ -53,7 +70,9 @@ class Table:
         except ValueError as error:
             if not hasattr(error, "column"):
                 raise
-            raise ValueError(self.name_column(str(error), error.column)) from None
+            error.args = (self.name_column(str(error), error.column),)
+            del error.column
+            raise
 
     def name_column(self, message: str, column: int) -> str:
         """Add the column's label to a `message` that ends with the column's number."""
@@ -149,6 +168,7 @@ def _unwrapped(X: Any, name: str) -> tuple[Any, list[Any] | None]:
     """An array or a SciPy sparse matrix, and the columns' labels."""
     if scipy.sparse.issparse(X):
         return X, None
+    refuse_paths(X, name)
     refuse_oversized(X)
     values, labels = unframed(loaded(X), name)
     if scipy.sparse.issparse(values):

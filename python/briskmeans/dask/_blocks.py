@@ -16,6 +16,7 @@ from dask.dataframe.dispatch import make_meta
 from dask.delayed import delayed
 from dask.highlevelgraph import HighLevelGraph
 
+from .._files.scan import refuse_files
 from .._input.frames import unframed
 from .._input.lazy import inner_array
 from .._input.pairing import (
@@ -76,6 +77,7 @@ class Blocks:
 
     @classmethod
     def of(cls, X: MatrixLike) -> Blocks:
+        refuse_files(X, "briskmeans.dask.KMeans")
         X = inner_array(X)
         if is_frame(X):
             return cls._of_frame(X)
@@ -124,9 +126,9 @@ class Blocks:
         return frame.to_delayed(optimize_graph=False), [np.nan] * frame.npartitions
 
     def map_weighted(
-        self, function: Callable[[Any, Any], Any], sample_weight: Any
+        self, function: Callable[..., Any], sample_weight: Any, *shared: Any
     ) -> tuple[list[Any], list[Any]]:
-        """Lazy `function(block, weights)` for each block, and a list of lazy pieces of the weights.
+        """Lazy `function(block, weights, *shared)` for each block, and a list of lazy pieces of the weights.
 
         That list is empty unless the weights are partitioned apart from X, and `function` then gets `None`.
         Both lists must be computed in one call, so that the tasks which they share run once.
@@ -137,20 +139,20 @@ class Blocks:
         if weights is not None and weights.ndim > 1:
             raise ValueError(f"Sample weights must be 1D array or scalar, but they are {weights.ndim}D.")
         if weights is None or weights.ndim == 0:
-            return for_each(function, self.parts(), weights), []
+            return for_each(function, self.parts(), weights, *shared), []
         if frames := as_one_expression([X, weights]):
-            return for_each(_of_pair, zipped_partitions(frames), function), []
+            return for_each(_of_pair, zipped_partitions(frames), function, *shared), []
         refuse_other_shuffles({"X": X, "sample_weight": weights})
         if not is_dask_collection(weights):
-            return for_each(function, self.parts(), None), list(
+            return for_each(function, self.parts(), None, *shared), list(
                 da.from_array(weights, name=False).to_delayed()
             )
         parts, pieces = blocks_in_one_graph([X, weights])
-        return for_each(function, flatten(parts), None), pieces
+        return for_each(function, flatten(parts), None, *shared), pieces
 
 
-def _of_pair(pair: tuple[Any, Any], function: Callable[[Any, Any], Any]) -> Any:
-    return function(*pair)
+def _of_pair(pair: tuple[Any, Any], function: Callable[..., Any], *shared: Any) -> Any:
+    return function(*pair, *shared)
 
 
 def _describe_first_row(block: Any) -> tuple[int, str, list[str]] | None:

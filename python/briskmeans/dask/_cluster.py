@@ -72,6 +72,9 @@ class Cluster(Scheduler):
     def cluster(self) -> Cluster:
         return self
 
+    def load(self, lazy: Sequence[Any]) -> list[Any]:
+        return self.persist(lazy)
+
     def persist(self, lazy: Sequence[Any]) -> list[Any]:
         values = list(self._client.persist(list(lazy), optimize_graph=False)) if lazy else []
         self._futures.update({item.key: futures_of(item)[0] for item in values})

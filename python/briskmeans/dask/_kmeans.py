@@ -18,7 +18,7 @@ from .._checks import check_features
 from .._fitting import fit_callbacks
 from .._input.names import feature_names, names_attribute
 from .._input.table import as_centers
-from .._types import Algorithm, Auto, Callback, Center, Floats, Init, Labels, MatrixLike, Metric, Seed
+from .._types import Algorithm, Auto, Callback, Center, Floats, Init, Labels, MatrixLike, Memory, Metric, Seed
 from ._blocks import Blocks
 from ._partitions import inertia, load
 from ._queries import Queries, renumbered
@@ -37,7 +37,7 @@ class KMeans(_kmeans.KMeans):
     - `init` is "k-means||" by default. It also takes "hierarchical" and "random".
     - `center="median"` and `local_search` cannot be distributed.
     - A worker fits on `n_threads` threads for each thread that Dask gave it. None is 1.
-    - `max_memory` is the budget of one partition.
+    - `max_memory` is the budget of one partition on a cluster, and of the whole fit without one.
     - `labels_`, `predict`, `nearest` and `transform` give lazy Dask arrays. A pickle leaves `labels_` out.
     - `frame.assign(label=model.labels_)` puts the labels on the frame that `X` came from. After a shuffle
       or a merge that is the only use of them, since Dask promises no order of the rows.
@@ -59,7 +59,7 @@ class KMeans(_kmeans.KMeans):
         center: Center = "mean",
         n_threads: int | None = None,
         interval_width: float | Auto = "auto",
-        max_memory: int | None = None,
+        max_memory: Memory = None,
         callback: Callback | None = None,
         max_samples: int | None = None,
         local_search: int = 0,
@@ -80,6 +80,8 @@ class KMeans(_kmeans.KMeans):
             raise ValueError("local_search cannot be distributed. Fit briskmeans.KMeans on a sample of X.")
         with _current_scheduler() as scheduler:
             blocks = Blocks.of(X)
+            if scheduler.cluster is None and options.max_memory is not None:
+                scheduler.keep_within(options, self.init, blocks.n_features)
             report = self._fit_on(scheduler, blocks, sample_weight, options)
             labels = self._queries(blocks, report["centers"]).labels()
         self._take_report(report, options, labels_=labels, **names_attribute(feature_names(blocks.labels)))

@@ -31,8 +31,8 @@ class PersistedShard(NamedTuple):
 
 def load(scheduler: Scheduler, blocks: Blocks, sample_weight: Any) -> list[PersistedShard]:
     """One shard for each partition that has rows."""
-    shards, pieces = blocks.map_weighted(Shard.of_block, sample_weight)
-    values = scheduler.persist([*shards, *for_each(as_vector, pieces, "sample_weight")])
+    shards, pieces = blocks.map_weighted(Shard.of_block, sample_weight, scheduler.scratch_folder)
+    values = scheduler.load([*shards, *for_each(as_vector, pieces, "sample_weight")])
     shards, pieces = values[: len(shards)], values[len(shards) :]
     described = scheduler.inspect(_describe, shards)
     piece_starts = np.cumsum([0, *scheduler.inspect(len, pieces)])
@@ -83,7 +83,7 @@ def _describe(shard: Shard) -> tuple[int, int, str]:
         f"{matrix.dtype} {'dense' if isinstance(matrix, np.ndarray) else 'sparse'}"
         for matrix, _ in shard.partitions()
     ]
-    return sum(shard.sizes), shard.__sizeof__(), "".join(kinds)
+    return sum(shard.sizes), shard.count_bytes(), "".join(kinds)
 
 
 def _weighted(item: PersistedShard, pieces: list[Any], piece_starts: NDArray[Any]) -> Any:
@@ -95,10 +95,9 @@ def _weighted(item: PersistedShard, pieces: list[Any], piece_starts: NDArray[Any
 
 def _with_weights(shard: Shard, skipped: int, *pieces: NDArray[Any]) -> Shard:
     """The same rows, with their weights: those of the joined `pieces`, from the index `skipped` on."""
-    ((matrix, _),) = shard.partitions()
-    end = skipped + matrix.shape[0]
+    end = skipped + shard.sizes[0]
     spans = pairwise(accumulate(map(len, pieces), initial=0))
     own = [
         piece[max(skipped - start, 0) : end - start] for piece, (start, _) in zip(pieces, spans, strict=True)
     ]
-    return Shard([(matrix, as_weights(np.concatenate(own), matrix.shape[0]))])
+    return shard.weighted(as_weights(np.concatenate(own), shard.sizes[0]))

@@ -7,10 +7,14 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import dask
+import dask.threaded
 from dask.base import compute, persist
 from dask.local import get_sync
 from dask.system import CPU_COUNT
 
+from .._bridge.options import Options
+from .._files.budget import divided
+from .._input.scratch import scratch_folder
 from ._blocks import lazily
 from ._placement import Address, Capacity
 
@@ -23,10 +27,23 @@ class Scheduler:
 
     #: Whether the user's annotations limit the workers that tasks may run on.
     is_restricted = False
+    #: The folder to which each partition goes as soon as it is loaded, if they are not to stay in memory.
+    scratch_folder: str | None = None
+    #: The scheduler of all tasks after the loading, if it is not the user's.
+    _get: Any = None
 
     def __init__(self, get: Any) -> None:
         self._count = 1 if get is get_sync else dask.config.get("num_workers", None) or CPU_COUNT
         self._closed = False
+        self._capacity = Capacity(1)
+
+    def keep_within(self, options: Options, init: object, n_features: int) -> None:
+        """Has the whole fit keep to `options.max_memory`, as a fit of files does."""
+        cache_bytes, self._count = divided(options, init, n_features, self._count, are_workers=True)
+        self._capacity = Capacity(1, cache_bytes // self._count, may_spill=True)
+        self.scratch_folder = scratch_folder(dask.config.get("temporary-directory", None))
+        # Other processes could not map this one's scratch files, and would be sent all rows in each pass.
+        self._get = dask.threaded.get if self._count > 1 else get_sync
 
     def __enter__(self) -> Scheduler:
         return self
@@ -40,13 +57,17 @@ class Scheduler:
         """`self` if this is a `Cluster`. Unlike `isinstance`, this needs no import of `distributed`."""
         return None
 
+    def load(self, lazy: Sequence[Any]) -> list[Any]:
+        """`persist` for the user's own partitions."""
+        return list(persist(*lazy, optimize_graph=False))
+
     def persist(self, lazy: Sequence[Any]) -> list[Any]:
         """Starts to compute these. Dask keeps each value for as long as the returned handle lives."""
         # The blocks have been optimised already.
-        return list(persist(*lazy, optimize_graph=False))
+        return list(persist(*lazy, optimize_graph=False, scheduler=self._get))
 
     def compute(self, lazy: Sequence[Any]) -> list[Any]:
-        return list(compute(*lazy, optimize_graph=False))
+        return list(compute(*lazy, optimize_graph=False, scheduler=self._get))
 
     def wait(self, values: Sequence[Any]) -> None:
         """Returns once these have been computed."""
@@ -63,7 +84,7 @@ class Scheduler:
         return set(self.workers())
 
     def workers(self) -> dict[Address, Capacity]:
-        return dict.fromkeys(range(self._count), Capacity(1))
+        return dict.fromkeys(range(self._count), self._capacity)
 
     def holders(self, values: Sequence[Any]) -> list[Sequence[Address]]:
         """The workers that have each value."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, islice, pairwise
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-import joblib
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
@@ -19,8 +17,8 @@ from numpy.typing import NDArray
 from .. import _native
 from .._bridge.options import Options
 from .._bridge.threads import Threads, threads
-from .._input.dask_internals import new_work_dir
-from .._input.mapped import is_mapped
+from .._input.scratch import Region, stored
+from .._input.stack import Location
 from .._input.table import Table, as_table, as_weights
 from ._placement import Partition
 
@@ -28,8 +26,6 @@ from ._placement import Partition
 Rows = tuple[Any, NDArray[np.float64] | None]
 #: An error in a shard: the number of the row, the column if there is one, and the message.
 BadRow = tuple[int, int | None, str]
-
-_WORK_DIRS: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
 class FitEndedError(Exception):
@@ -69,7 +65,7 @@ class OpenShard(NamedTuple):
 
     matrices: list[Any]
     weights: NDArray[np.float64] | None
-    mapped: bool
+    location: Location
     #: The first row and the number of rows of each partition.
     spans: list[tuple[int, int]]
     options: Options
@@ -78,11 +74,27 @@ class OpenShard(NamedTuple):
     check_wanted: Callable[[], None]
 
 
+class OnDisk(NamedTuple):
+    """An array, or the three arrays of a CSR matrix, in a scratch file."""
+
+    regions: list[Region]
+    shape: tuple[int, ...]
+
+    def opened(self) -> Any:
+        arrays = tuple(region.array() for region in self.regions)
+        if len(arrays) == 1:
+            return arrays[0]
+        # The constructor would copy indices that fit a narrower type.
+        matrix = scipy.sparse.csr_array(self.shape, dtype=arrays[0].dtype)
+        matrix.data, matrix.indices, matrix.indptr = arrays
+        return matrix
+
+
 class Shard:
     """Partitions that the core reads as one matrix. A shard never changes, so Dask may spill or move it.
 
-    In memory it refers to the partitions' own arrays. With a `folder` it writes them to one file there, which
-    is mapped only during a call. So a pass reads no more of it than the pages of the rows that it needs.
+    In memory it refers to the partitions' own arrays. With a `folder` it keeps them in scratch files there,
+    whose pages count as the worker's memory only during a call. A partition may be `OnDisk` already.
     """
 
     def __init__(self, partitions: Sequence[Rows], folder: str | None = None) -> None:
@@ -90,29 +102,36 @@ class Shard:
         self.token = uuid4()
         self.sizes: list[int] = [matrix.shape[0] for matrix, _ in partitions]
         weights = [weights for _, weights in partitions if weights is not None]
-        self._store([matrix for matrix, _ in partitions], _joined(weights) if weights else None, folder)
+        joined = None if not weights else weights[0] if len(weights) == 1 else np.concatenate(weights)
+        self._store([matrix for matrix, _ in partitions], joined, folder)
 
     @classmethod
-    def of_block(cls, block: Any, weights: Any) -> Shard:
+    def of_block(cls, block: Any, weights: Any, folder: str | None = None) -> Shard:
         """One partition, or none if the block is empty."""
         weights = as_weights(weights, block.shape[0])
-        return cls([(as_table(block).matrix, weights)] if block.shape[0] else [])
+        return cls([(as_table(block).matrix, weights)] if block.shape[0] else [], folder)
 
     @classmethod
     def joined(cls, picks: NDArray[np.intp], to_disk: bool, *shards: Shard) -> Shard:
         """A new shard. Each of `picks` is an index into `shards`, and that of a partition within it."""
-        partitions = [list(shard.partitions()) for shard in shards]
-        return cls(
-            [partitions[shard][index] for shard, index in picks], _scratch_space() if to_disk else None
-        )
+        partitions = [list(shard._stored_partitions()) for shard in shards]
+        folder = (shards[0]._folder or _worker_folder()) if to_disk else None
+        return cls([partitions[shard][index] for shard, index in picks], folder)
+
+    def weighted(self, weights: NDArray[np.float64] | None) -> Shard:
+        """The same single partition, with these weights."""
+        return Shard([(self._matrices[0], weights)], self._folder)
 
     def partitions(self, first: int = 0) -> Iterator[Rows]:
-        """The partitions from the index `first` on. Sparse ones that are in a file are copied out of it."""
-        matrices, weights = self._load()
-        spans = pairwise(accumulate(self.sizes, initial=0))
-        for index, (start, end) in islice(enumerate(spans), first, None):
-            matrix = matrices[index] if len(matrices) == len(self.sizes) else matrices[0][start:end]
-            yield matrix, None if weights is None else weights[start:end]
+        """The partitions from the index `first` on."""
+        return (
+            (_opened(matrix), weights) for matrix, weights in islice(self._stored_partitions(), first, None)
+        )
+
+    def count_bytes(self) -> int:
+        """The size of the rows and their weights, in memory or on disk."""
+        values = [_opened(value) for value in [*self._matrices, self._weights] if value is not None]
+        return sum(array.nbytes for value in values for array in _arrays(value))
 
     def open(self, layout: ShardLayout, settings: FitSettings) -> OpenShard:
         matrices, weights = self._load()
@@ -127,7 +146,7 @@ class Shard:
                 raise FitEndedError
 
         return OpenShard(
-            borrowed, weights, self._mapped, layout.spans, options, cache_limit, find_threads, check_wanted
+            borrowed, weights, self._location, layout.spans, options, cache_limit, find_threads, check_wanted
         )
 
     def stats(self, layout: ShardLayout, settings: FitSettings) -> bytes | BadRow:
@@ -147,14 +166,13 @@ class Shard:
             if len(rows):
                 own = rows - start
                 sample.append((as_table(matrix[own]).matrix, None if weights is None else weights[own]))
-        return Shard(sample)
+        return Shard(sample, self._folder)
 
     def __sizeof__(self) -> int:
-        arrays = [array for matrix in self._matrices for array in _arrays(matrix)]
-        return int(sum(array.nbytes for array in [*arrays, self._weights] if array is not None))
+        return self.count_bytes() if self._folder is None else 0
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.token, self.sizes, *self._load(), self._file and self._file.parents[1]
+        return self.token, self.sizes, *self._load(), self._folder
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.token, self.sizes, matrices, weights, folder = state
@@ -163,47 +181,40 @@ class Shard:
         weights = as_weights(weights, sum(self.sizes))
         # On another machine the folder does not exist. The shard is there only as an input of `joined`, which
         # writes its own file.
-        self._store(matrices, weights, folder if folder and folder.is_dir() else None)
+        self._store(matrices, weights, folder if folder and Path(folder).is_dir() else None)
 
     def _store(self, matrices: list[Any], weights: NDArray[np.float64] | None, folder: str | None) -> None:
-        self._file: Path | None = None
-        if folder is not None:
-            self._work_dir = _work_dir(str(folder))
-            self._file = Path(self._work_dir.dir_path, uuid4().hex)
-            weakref.finalize(self, self._file.unlink, missing_ok=True)
-            joblib.dump(([_joined(matrices)], weights), self._file)
-            matrices, weights = [], None
-        self._matrices, self._weights = matrices, weights
-        self._mapped = folder is not None or any(is_mapped(_arrays(matrix)[0]) for matrix in matrices[:1])
+        self._folder = folder
+        values: list[Any] = [*matrices, weights]
+        if folder is None:
+            values = [value.opened().copy() if isinstance(value, OnDisk) else value for value in values]
+        elif new := [index for index, value in enumerate(values) if not isinstance(value, OnDisk | None)]:
+            regions = iter(stored([array for index in new for array in _arrays(values[index])], folder))
+            for index in new:
+                values[index] = OnDisk([next(regions) for _ in _arrays(values[index])], values[index].shape)
+        *self._matrices, self._weights = values
+        first = self._matrices[:1]
+        self._location = Table(first[0]).location() if first and folder is None else "mapped"
 
     def _load(self) -> tuple[list[Any], NDArray[np.float64] | None]:
-        if self._file is None:
-            return self._matrices, self._weights
-        matrices, weights = joblib.load(self._file, mmap_mode="r")
-        return [
-            np.asarray(matrix) if isinstance(matrix, np.ndarray) else matrix for matrix in matrices
-        ], weights
+        return list(map(_opened, self._matrices)), _opened(self._weights)
+
+    def _stored_partitions(self) -> Iterator[Rows]:
+        weights, spans = _opened(self._weights), pairwise(accumulate(self.sizes, initial=0))
+        for matrix, (start, end) in zip(self._matrices, spans, strict=True):
+            yield matrix, None if weights is None else weights[start:end]
+
+
+def _opened(value: Any) -> Any:
+    return value.opened() if isinstance(value, OnDisk) else value
 
 
 def _arrays(matrix: Any) -> list[NDArray[Any]]:
     return [matrix] if isinstance(matrix, np.ndarray) else [matrix.data, matrix.indices, matrix.indptr]
 
 
-def _joined(arrays: list[Any]) -> Any:
-    if not isinstance(arrays[0], np.ndarray):
-        return scipy.sparse.vstack(arrays, format="csr")
-    return np.ascontiguousarray(arrays[0] if len(arrays) == 1 else np.concatenate(arrays))
-
-
-def _scratch_space() -> str:
+def _worker_folder() -> str:
     """The parent of the worker's local directory, since a shard may outlive a worker that retires."""
     from distributed import get_worker
 
     return str(Path(get_worker().local_directory).parent)
-
-
-def _work_dir(scratch_space: str) -> Any:
-    """This process's directory for shards. It is removed with the last one, or by Dask after a crash."""
-    work_dir = _WORK_DIRS.get(scratch_space) or new_work_dir(scratch_space, "briskmeans-")
-    _WORK_DIRS[scratch_space] = work_dir
-    return work_dir

@@ -34,7 +34,7 @@ use self::summary::Summary;
 use super::fit::FitOptions;
 use super::refine::Passes;
 use crate::base::{MoveRecord, Result, StopReason, collect, mix};
-use crate::exec::{Callbacks, Executor};
+use crate::exec::{Callbacks, Executor, PassEnd};
 use crate::source::{Source, require_random_access};
 
 /// Centres whose inertia is at most that of `run`, with the history of `run`. `None` if no search was wanted
@@ -73,7 +73,9 @@ pub(super) fn local_search(
         }
         let record =
             MoveRecord { number: schedule.moves, failures: schedule.failures, inertia: best.inertia };
-        halted = callbacks.on_move(&record, iteration, &pass)?.is_break();
+        let centers = best.centers.as_current(refiner.source.stats().float32);
+        let pass = PassEnd { iteration, record: pass, passes_left: 0, centers };
+        halted = callbacks.on_move(&record, &pass)?.is_break();
     }
     if halted {
         best.stop_reason = StopReason::Callback;

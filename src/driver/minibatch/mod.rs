@@ -133,7 +133,7 @@ pub(crate) fn fit_batches(
             let (inertia, occupied) = match labels {
                 Some(labels) => (
                     label_and_score(source, centers, labels)?,
-                    count_occupied(&rows, labels, centers.len(), exec)?,
+                    count_occupied(|row| rows.is_active(row), labels, centers.len(), exec)?,
                 ),
                 None => {
                     // Usually the sample already has a row in every cluster, and the other rows need not be read.
@@ -154,5 +154,5 @@ pub(crate) fn fit_batches(
 
 fn count_occupied_by(source: &mut LocalSource, centers: &Centers) -> Result<usize> {
     let labels = Labelling::new(source, centers)?.labels(&mut source.caches.chooser)?;
-    count_occupied(&source.rows, &labels, centers.len(), source.exec)
+    count_occupied(|row| source.rows.is_active(row), &labels, centers.len(), source.exec)
 }

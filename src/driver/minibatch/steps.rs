@@ -33,8 +33,9 @@ pub(super) fn take_steps(
         let Before { centers: before, inertia } =
             state.step(source, Some(&batch), options.reassignment_ratio, callbacks)?;
         let cost = inertia / batch_size as f64;
-        let mut stop =
-            callbacks.on_step(&StepRecord { step, max_steps, cost })?.is_break() || step == max_steps;
+        let (record, centers) =
+            (StepRecord { step, max_steps, cost }, state.centers.as_current(state.float32));
+        let mut stop = callbacks.on_step(&record, centers)?.is_break() || step == max_steps;
         // The first batch measures the start and not a step, so it is left out of the stop rules.
         if step > 1 {
             trend.record(cost);

@@ -47,6 +47,7 @@ impl StreamState {
         let select = |batch: &[u32]| source.rows.select(collect(batch.iter().copied())?, exec);
         let selection = batch.map(select).transpose()?.map(|selection| selection.with_weights(None));
         let rows = selection.as_ref().map_or(source.rows, |selection| source.rows.view(selection));
+        source.location.request_rows(&rows, exec)?;
         self.rows_since_reassignment = self.rows_since_reassignment.saturating_add(rows.len());
         let due = self.counts.contains(&0.0)
             || self.rows_since_reassignment >= ROWS_PER_REASSIGNMENT * self.centers.len();

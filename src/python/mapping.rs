@@ -1,0 +1,52 @@
+//! Mapped files, and the memory that is left for the page cache and for a fit of them.
+
+use memmap2::MmapMut;
+use pyo3::prelude::*;
+use sysinfo::System;
+
+use crate::kernel::mapping::Mapping;
+
+/// Python makes an array of these bytes through `__array_interface__`, and that array keeps this object alive.
+///
+/// Python's own `mmap` would hold a file descriptor for each file, and a process often may have only 1,024.
+#[pyclass(frozen, name = "Mapping", module = "briskmeans._native")]
+pub(super) struct PyMapping(Mapping);
+
+#[pymethods]
+impl PyMapping {
+    /// Maps the first `n_bytes` of an open file, which the caller may then close.
+    #[new]
+    fn new(descriptor: i32, n_bytes: usize, guarded: bool) -> PyResult<Self> {
+        Ok(Self(Mapping::new(descriptor, n_bytes, guarded)?))
+    }
+
+    #[getter]
+    fn address(&self) -> usize {
+        self.0.address()
+    }
+
+    fn has_faulted(&self) -> bool {
+        self.0.has_faulted()
+    }
+
+    fn release_pages(&self) {
+        self.0.release_pages();
+    }
+}
+
+/// The bytes that this process could still allocate, within the limits of the machine, its container and
+/// itself.
+#[pyfunction]
+pub(super) fn available_memory() -> usize {
+    let mut system = System::new();
+    system.refresh_memory();
+    // `cgroup_limits` panics if the system's memory could not be read.
+    let container = (system.total_memory() > 0).then(|| system.cgroup_limits()).flatten();
+    let in_container = container.map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    let mut bytes = usize::try_from(system.available_memory().min(in_container)).unwrap_or(usize::MAX);
+    // Pages that are never touched cost nothing, but count against a limit that `ulimit` has set.
+    while bytes > 0 && MmapMut::map_anon(bytes).is_err() {
+        bytes = bytes / 8 * 7;
+    }
+    bytes
+}
