@@ -15,7 +15,8 @@ use super::rows::RowSet;
 use super::stack::Stack;
 use crate::base::{Error, Result, Values};
 use crate::exec::Executor;
-use crate::kernel::{Cpu, Lookahead, prefetch_from, request_pages, vectorized};
+use crate::kernel::pages::{Advice, advise};
+use crate::kernel::{Cpu, Lookahead, prefetch_from, vectorized};
 
 /// `ArrayView2` with its element type spelled out, which keeps the lifetime covariant.
 type View<'a, T> = ArrayBase<ViewRepr<&'a T>, Ix2, T>;
@@ -335,9 +336,23 @@ impl<'a> Matrix<'a> {
     }
 
     /// Asks the system to read the pages of a row from its file. It does nothing unless the row is contiguous.
-    pub fn request_pages(&self, row: usize) {
+    pub fn request_row(&self, row: usize) {
         let (part, row) = self.locate(row);
-        by_storage!(part, |view| view.row(row).to_slice().map_or((), request_pages), |_| ());
+        by_storage!(
+            part,
+            |view| view.row(row).to_slice().map_or((), |values| advise(values, Advice::WillNeed)),
+            |_| ()
+        );
+    }
+
+    /// Gives the system advice on all pages of the arrays that are in C order.
+    pub fn advise(&self, advice: Advice) {
+        by_storage!(
+            self,
+            |view| view.to_slice().map_or((), |values| advise(values, advice)),
+            |_| (),
+            |stack| stack.parts.iter().for_each(|part| part.advise(advice))
+        );
     }
 
     /// A prefetcher for consecutive rows, which spreads its work over `steps` calls. It does nothing unless

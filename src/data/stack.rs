@@ -9,7 +9,7 @@ use crate::base::{Result, collect, require, require_shape};
 use crate::kernel::Cpu;
 
 pub(crate) struct Stack<'a> {
-    parts: &'a [Matrix<'a>],
+    pub(super) parts: &'a [Matrix<'a>],
     /// The first row of each part.
     starts: Vec<usize>,
     pub(super) shape: (usize, usize),

@@ -174,6 +174,9 @@ impl Groups for LocalGroups<'_> {
     }
 
     fn fit(&mut self, fits: GroupFits) -> Result<GroupCenters> {
-        fits.fit(0..fits.n_centers.len(), self.source.as_parent(), &self.members, self.source.exec)
+        let (parent, exec) = (self.source.as_parent(), self.source.exec);
+        let largest_sample = ROWS_PER_CENTER * fits.n_centers.iter().max().unwrap_or(&0);
+        let fit_all = || fits.fit(0..fits.n_centers.len(), parent, &self.members, exec);
+        parent.location.with_samples(&parent.rows.matrix, largest_sample, fit_all)
     }
 }

@@ -15,6 +15,7 @@ pub(crate) mod int16;
 pub(crate) mod int8;
 #[cfg(feature = "python")]
 pub(crate) mod mapping;
+pub(crate) mod pages;
 pub(crate) mod pairs;
 pub(crate) mod panel;
 pub(crate) mod products;
@@ -94,19 +95,6 @@ fn prefetch_line(_address: *const u8) {
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T1>(_address.cast());
-    }
-}
-
-/// Asks Linux to start reading the pages of `values`, if they are in a mapped file and not in the page cache.
-pub(crate) fn request_pages<T>(_values: &[T]) {
-    #[cfg(target_os = "linux")]
-    {
-        use rustix::mm::{Advice, madvise};
-        let offset = _values.as_ptr().addr() % rustix::param::page_size();
-        let first_page = _values.as_ptr().cast_mut().wrapping_byte_sub(offset).cast();
-        #[allow(unsafe_code)]
-        // SAFETY: the range is the pages of `values`, which are mapped, and this advice changes no memory.
-        let _only_advice = unsafe { madvise(first_page, offset + size_of_val(_values), Advice::WillNeed) };
     }
 }
 

@@ -1,6 +1,7 @@
 //! The source over rows in this process. The balanced source and the workers' shards are built on it.
 
 use super::caches::Caches;
+use super::location::Location;
 use super::numbering::Numbering;
 use super::protocol::{RandomAccess, Request, Response, Source};
 use super::run::RunState;
@@ -13,34 +14,6 @@ use crate::exec::{Callbacks, Executor};
 use crate::search::{Encoding, Scaling, encoded_share};
 use crate::seed::{NearestCandidates, Seeder};
 use crate::update::ClusterSums;
-
-/// The usual size of a page. Only an estimate depends on it.
-const PAGE_BYTES: usize = 4096;
-
-/// Where the matrix is stored.
-#[derive(Clone, Copy, PartialEq, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
-pub(crate) enum Location {
-    Memory,
-    /// In a mapped file, which is best read in order.
-    Mapped,
-    /// In mapped files that are known to be too large for the page cache.
-    Disk,
-}
-
-impl Location {
-    /// Prepares the reading of a view whose rows may lie far apart.
-    ///
-    /// A page fault makes the system read up to megabytes around the page, so a sparse sample would read the
-    /// whole file, one fault at a time. Asking ahead reads only the rows' own pages, and reads them in parallel.
-    pub fn request_rows(self, view: &Rows, exec: &Executor) -> Result<()> {
-        let is_sparse_sample = view.bytes() + PAGE_BYTES * view.len() < view.matrix.bytes() / 4;
-        if self != Self::Disk || !is_sparse_sample {
-            return Ok(());
-        }
-        exec.for_each(1 << 14, 0..view.len(), |row| view.matrix.request_pages(view.matrix_row(row)))
-    }
-}
 
 /// The choices that the last run made. None of them affects its result.
 #[derive(Clone, Copy)]

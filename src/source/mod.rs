@@ -4,6 +4,7 @@
 
 mod caches;
 mod local;
+mod location;
 mod numbering;
 mod prepared;
 mod protocol;
@@ -11,7 +12,8 @@ mod run;
 mod scans;
 mod view;
 
-pub(crate) use self::local::{LocalSource, Location};
+pub(crate) use self::local::LocalSource;
+pub(crate) use self::location::Location;
 pub(crate) use self::numbering::{Numbering, Partition};
 pub(crate) use self::prepared::{PreparedData, missing_lengths};
 pub(crate) use self::protocol::{

@@ -3,7 +3,8 @@
 use std::borrow::Borrow;
 
 use super::caches::Caches;
-use super::local::{LocalSource, Location};
+use super::local::LocalSource;
+use super::location::Location;
 use crate::assign::AssignOptions;
 use crate::base::Result;
 use crate::data::{Rows, Stats, check_shape, measure_lengths};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::caches::{Arrangement, Caches, Sorting};
-use super::local::{LocalSource, Location};
+use super::local::LocalSource;
+use super::location::Location;
 use crate::assign::{Algorithm, Assigner, Drift, Lloyd, Pass, Plan, Shape, audit};
 use crate::base::{Buffer, Result, WorkCounts};
 use crate::data::{Centers, Order, RowSet, dedup_bytes_per_row};

@@ -1,7 +1,8 @@
 //! Sources over views, with which a driver fits a sample, one group of rows or some columns without copying
 //! them.
 
-use super::local::{LocalSource, Location};
+use super::local::LocalSource;
+use super::location::Location;
 use super::prepared::PreparedData;
 use crate::assign::AssignOptions;
 use crate::base::Result;

@@ -66,7 +66,11 @@ def test_the_reference_has_every_public_name(module):
     words = set(re.findall(r"\w+", (ROOT / "docs" / "reference.md").read_text("utf-8")))
     for name in module.__all__:
         value = getattr(module, name)
-        assert {name, *(inspect.signature(value).parameters if callable(value) else ())} <= words
+        # Users never call these two, so their public members count in place of their parameters.
+        if name in ("Record", "Scan"):
+            assert {name, *(member for member in vars(value) if member[0] != "_")} <= words
+        else:
+            assert {name, *(inspect.signature(value).parameters if callable(value) else ())} <= words
 
 
 def test_the_examples_of_the_docstrings_run():

@@ -256,7 +256,7 @@ def test_centres_beyond_the_budget_are_refused_with_the_budget_that_they_need(no
 def test_a_start_that_would_read_hundreds_of_times_is_warned_of_at_once(no_reading):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        with pytest.raises(RuntimeWarning, match=r"about 300 times.*'hierarchical'"):
+        with pytest.raises(RuntimeWarning, match=r"300 times or more.*'hierarchical'"):
             KMeans(300, max_memory="10kB").fit(scan([X]))
 
 

@@ -6,15 +6,17 @@ import shutil
 import signal
 import sys
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 
 from briskmeans import KMeans, MiniBatchKMeans, ProductQuantizer, scan, summarize
-from briskmeans._files import reading
+from briskmeans._files import arrow, budget, reading
 from briskmeans._files import scan as scan_module
 from briskmeans._parameters import memory_bytes
 from cases import assert_same_fit, scratch_bytes
@@ -273,3 +275,22 @@ def test_ctrl_c_during_the_reading_is_answered_within_a_quarter_second(large, sc
         signal.signal(signal.SIGALRM, previous)
     assert time.perf_counter() - began < 0.3 + 0.25
     assert (scratch_bytes(scratch), list(scratch.iterdir())) == (0, [])
+
+
+@pytest.mark.parametrize("form", ["lists.parquet", "compressed.feather", "polars.arrow", "filtered"])
+def test_a_reader_that_would_hold_more_than_the_budget_is_refused(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(budget, "_READER_ALLOWANCE", 0)
+    monkeypatch.setattr(arrow, "_LARGE_BATCH_BYTES", 0)
+    paths, _ = write(tmp_path, "lists.parquet" if form == "filtered" else form, cuts=[0, len(X)])
+    files = scan(ds.dataset(paths).filter(ds.field("id") >= 0) if form == "filtered" else paths, "vector")
+    is_mapped = form == "polars.arrow"
+    with (
+        nullcontext() if is_mapped else pytest.raises(MemoryError, match=r"Reading .* max_memory is 1,000\.")
+    ):
+        assert KMeans(2, max_memory=1000).fit(files).labels_.shape == (len(X),)
+
+
+def test_a_large_record_batch_that_is_not_compressed_is_read_in_place(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrow, "_LARGE_BATCH_BYTES", 0)
+    files, before = scan(*write(tmp_path, "polars.arrow", cuts=[0, len(X)])), pa.total_allocated_bytes()
+    assert max(pa.total_allocated_bytes() - before for _ in files.batches()) < X.nbytes / 4

@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from numpy.typing import NDArray
 
 from .._input.encodings import decoded
 from .._input.table import as_table, as_vector
-from .sources import READER_BYTES, Layout, Piece, Source, errors_name
+from .sources import Layout, Piece, Source, errors_name
 
 #: The bytes that a Parquet reader reads ahead, for all its columns together.
 _BUFFER_BYTES = 1 << 20
@@ -30,6 +29,7 @@ _BUFFER_BYTES = 1 << 20
 _COLUMN_BYTES = 3 << 20
 #: What the scanner of `pyarrow.dataset` has been measured to read ahead.
 _SCANNER_BYTES = 2 << 30
+_LARGE_BATCH_BYTES = 1 << 26
 
 
 class TableSource(Source):
@@ -60,8 +60,12 @@ class TableSource(Source):
             raise ValueError(
                 f"The column {vectors[0]!r} holds vectors, so pass it alone: columns={vectors[0]!r}."
             )
-        with closing(self.record_batches(self.pieces(1)[0], columns, 1)) as batches:  # type: ignore[type-var]
-            first_row = next(batch for batch in batches if len(batch))
+        zeros = [_one_zero(self.schema.field(name).type) for name in columns]
+        if all(zero is not None for zero in zeros):
+            first_row = pa.record_batch(zeros, columns)
+        else:
+            # Only the values tell the rest. Decoding one row takes a page or a batch of each column.
+            first_row = next(filter(len, self.record_batches(self.pieces(1)[0], columns, 1)))
         try:
             table = as_table(_with_vectors_of_one_width(first_row, 0, None))
         except (TypeError, ValueError) as error:
@@ -86,6 +90,16 @@ class TableSource(Source):
         """One column, in batches."""
         for batch in self.record_batches(self.pieces(1)[0], [column], batch_rows):
             yield as_vector(batch.column(0), f"Column {column!r}")
+
+
+def _one_zero(kind: Any) -> Any:
+    """A column of one zero or one vector of zeros, or `None` unless the type is plain and of a known size."""
+    is_vector = pa.types.is_fixed_size_list(kind) and kind.list_size > 0
+    cell = kind.value_type if is_vector else kind
+    if not (pa.types.is_integer(cell) or pa.types.is_floating(cell)):
+        return None
+    cells = pa.array(np.zeros(kind.list_size if is_vector else 1, np.float32)).cast(cell)
+    return pa.FixedSizeListArray.from_arrays(cells, kind.list_size) if is_vector else cells
 
 
 def _with_vectors_of_one_width(batch: Any, first_row: int, width: int | None) -> Any:
@@ -135,8 +149,10 @@ class ParquetSource(TableSource):
             (number, group.num_rows) for number, group in zip(numbers, groups, strict=True) if group.num_rows
         ]
         self.n_rows = sum(n_rows for _, n_rows in self._groups)
-        largest = max((group.total_byte_size for group in groups), default=0)
-        self.reader_bytes = READER_BYTES + min(3 * largest, _COLUMN_BYTES * metadata.num_columns)
+        self._group_bytes = max((group.total_byte_size for group in groups), default=0)
+
+    def held_bytes(self, n_columns: int, row_bytes: int) -> int:
+        return min(_COLUMN_BYTES * n_columns, 2 * int(self._group_bytes))
 
     def pieces(self, count: int) -> list[Piece]:
         pieces: list[Piece] = []
@@ -192,18 +208,32 @@ class IpcSource(TableSource):
         reader = self._open(buffer)
         self.schema, self.columns = reader.schema, reader.schema.names
         if is_stream:
-            sizes = [len(batch) for batch in self._stored_batches(buffer, [0])]
+            sizes = list(map(len, self._stored_batches(buffer, [0])))
             self.n_rows, n_batches = sum(sizes), len(sizes)
         else:
             self.n_rows = ds.IpcFileFormat().make_fragment(buffer).count_rows()
             n_batches = reader.num_record_batches
-        # This allows for a compression to a third.
-        self.reader_bytes = READER_BYTES + 3 * region.n_bytes // max(n_batches, 1)
+        self._batch_rows = self.n_rows // max(n_batches, 1)
+        self._has_large_batches = region.n_bytes >= _LARGE_BATCH_BYTES * max(n_batches, 1)
         self.check_mapping(region.mapping)
+
+    def held_bytes(self, n_columns: int, row_bytes: int) -> int:
+        return 0 if self._is_read_in_place else self._batch_rows * row_bytes
+
+    @cached_property
+    def _is_read_in_place(self) -> bool:
+        """Whether the batches are large and not compressed. Finding out decodes a whole batch if they are."""
+        if not self._has_large_batches:
+            return False
+        whole = pa.py_buffer(self._mapped().array())
+        batch = next(filter(len, self._stored_batches(whole, None)))
+        buffers = [buffer for column in batch.columns for buffer in column.buffers() if buffer]
+        return all(0 <= buffer.address - whole.address < whole.size for buffer in buffers)
 
     def record_batches(self, piece: Piece, columns: list[str], batch_rows: int) -> Iterator[Any]:
         region = self._mapped()
-        fields = [self.columns.index(name) for name in columns]
+        # Choosing fields spares the decompression of the others, but makes the reader copy each batch.
+        fields = None if self._is_read_in_place else [self.columns.index(name) for name in columns]
         for stored in self._stored_batches(pa.py_buffer(region.array()), fields):
             stored = stored.select(columns)
             # The reader trusts a file's offsets, and a damaged one would make Arrow read outside the file.
@@ -212,9 +242,11 @@ class IpcSource(TableSource):
                 copy = pa.concat_batches([stored.slice(first, batch_rows)])
                 self.check_mapping(region.mapping)
                 yield copy
+            # The next batch is decompressed only once this one has been freed.
+            del stored
         self.check_mapping(region.mapping)
 
-    def _stored_batches(self, buffer: Any, fields: list[int]) -> Iterator[Any]:
+    def _stored_batches(self, buffer: Any, fields: list[int] | None) -> Iterator[Any]:
         reader = self._open(buffer, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields))
         if isinstance(reader, pa.ipc.RecordBatchFileReader):
             return map(reader.get_batch, range(reader.num_record_batches))
@@ -229,7 +261,9 @@ class ScannerSource(TableSource):
         self._stamp = self._current_stamp()
         self.schema, self.columns = schema, schema.names
         self.n_rows = scanner().count_rows()
-        self.reader_bytes = _SCANNER_BYTES
+
+    def held_bytes(self, n_columns: int, row_bytes: int) -> int:
+        return min(2 * self.n_rows * row_bytes, _SCANNER_BYTES)
 
     def record_batches(self, piece: Piece, columns: list[str], batch_rows: int) -> Iterator[Any]:
         yield from self._scanner(columns=columns, batch_size=batch_rows).to_batches()

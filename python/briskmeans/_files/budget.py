@@ -14,10 +14,14 @@ _ALLOWANCE = 64 << 20
 _CENTER_BYTES, _CANDIDATE_BYTES, _SEARCH_BYTES = 56, 100, 40
 #: The default budget for caches is never below this, as in the crate.
 _MIN_DEFAULT = 256 << 20
+#: What one thread takes to decode batches, apart from what its file makes it hold.
+_READER_BYTES = 48 << 20
+#: A lone reader may hold this much beyond `max_memory`, so that files as they are commonly written are read.
+_READER_ALLOWANCE = 256 << 20
 #: More readers than this are faster than the one thread that takes their batches.
 _MOST_READERS = 16
 #: From this number of picks on, k-means++ is worth a warning if each pick reads the files.
-_MANY_READS = 200
+_MANY_PICKS = 100
 
 
 class Budget:
@@ -33,10 +37,19 @@ class Budget:
         caches = n_bytes if self._max_memory is None else min(self._max_memory, n_bytes)
         return "memory" if n_bytes + caches <= 2 * self._share else "disk"
 
-    def count_readers(self, n_threads: int, reader_bytes: int) -> int:
-        """The readers take at most half of the budget, since their allocator may keep some of it."""
+    def count_readers(self, n_threads: int, held_bytes: dict[str, int]) -> int:
+        """`held_bytes` has what a reader of each file holds beside its batches.
+
+        The readers take at most half of the budget, since their allocator may keep some of it.
+        """
+        name = max(held_bytes, key=held_bytes.__getitem__)
+        if self._max_memory is not None and held_bytes[name] > self._max_memory + _READER_ALLOWANCE:
+            raise MemoryError(
+                f"Reading {name} takes about {held_bytes[name]:,} bytes, but max_memory is "
+                f"{self._max_memory:,}. Raise that, or rewrite the rows in smaller row groups or batches."
+            )
         room = (self._share if self._max_memory is None else self._max_memory) // 2 + _ALLOWANCE
-        return max(min(n_threads, _MOST_READERS, room // reader_bytes), 1)
+        return max(min(n_threads, _MOST_READERS, room // (_READER_BYTES + held_bytes[name])), 1)
 
     def cache_bytes(self, n_bytes: int) -> int | None:
         """The `max_memory` of the core, for rows of this size, if the user gave none."""
@@ -69,12 +82,12 @@ def divided(
 
 
 def warn_of_rereading(options: Options, init: object, n_values: int) -> None:
-    """Each pick of k-means++ reads all rows, unless their encoded form of two bytes a value is cached."""
-    n_reads = options.n_clusters * options.n_init
+    """Each pick of k-means++ reads the rows once or twice, unless they are cached, at two bytes a value."""
+    n_picks = options.n_clusters * options.n_init
     is_cached = options.max_memory is None or options.max_memory * 3 // 4 >= n_values
-    if isinstance(init, str) and init == "k-means++" and n_reads >= _MANY_READS and not is_cached:
+    if isinstance(init, str) and init == "k-means++" and n_picks >= _MANY_PICKS and not is_cached:
         warnings.warn(
-            f"init='k-means++' will read the files about {n_reads:,} times, since less than half of their "
+            f"init='k-means++' will read the files {n_picks:,} times or more, since under half of their "
             "rows fit the memory budget. init='hierarchical' or 'k-means||' reads them only a few times.",
             RuntimeWarning,
             stacklevel=4,

@@ -199,9 +199,8 @@ class Reading:
         files = self.files
         sources = {index: files._sources[index] for index in indices if files.ranges[index]}
         n_rows = sum(source.n_rows for source in sources.values())
-        n_readers = self.budget.count_readers(
-            self.n_threads, max(own.reader_bytes for own in sources.values())
-        )
+        held = {own.name: own.held_bytes(len(files._columns), files._row_bytes) for own in sources.values()}
+        n_readers = self.budget.count_readers(self.n_threads, held)
         # Four pieces for each reader keep all of them busy until near the end.
         n_pieces = 4 * n_readers if n_readers > 1 else 1
         pieces = (

@@ -198,7 +198,7 @@ def _checked_columns(sources: list[Source], columns: list[str] | None, weights: 
 
 def _common_layout(sources: list[Any], columns: list[str]) -> Layout:
     """The width that all sources have, in a type that holds the values of all."""
-    # Finding a layout decodes a row, so that is done once for each set of column types.
+    # Finding a layout may decode a row, so that is done once for each set of column types.
     by_types: dict[object, Layout] = {}
     for source in sources:
         with errors_name(source.name):

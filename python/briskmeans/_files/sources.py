@@ -14,9 +14,6 @@ from .. import _native
 from .._input.cells import holds_reals, refuse_masked
 from .._input.scratch import Region
 
-#: An upper estimate of the memory of one thread that decodes batches, apart from what its file adds.
-READER_BYTES = 64 << 20
-
 
 class NamedError(ValueError):
     """An error that names its file already."""
@@ -61,13 +58,15 @@ class Source:
     path: str | None = None
     #: The names of the columns, or `None` for an array.
     columns: list[str] | None = None
-    #: The memory that reading one piece takes.
-    reader_bytes = READER_BYTES
     _stamp: object = None
 
     def layout(self, columns: list[str]) -> Layout:
         """The source must have a row. An array ignores `columns`."""
         raise NotImplementedError
+
+    def held_bytes(self, n_columns: int, row_bytes: int) -> int:
+        """An estimate of what a reader of some columns holds beside its batches."""
+        return 0
 
     def pieces(self, count: int) -> list[Piece]:
         """Up to `count` pieces of similar size, in order."""
