@@ -21,6 +21,7 @@ TOPICS = [
     "cliffs",
     "functions",
     "pipelines",
+    "files",
     "serving",
     "indexes",
     "balanced",

@@ -1,12 +1,8 @@
-"""Streaming, mapped files, and the quality of k-means||."""
+"""Streaming, and the quality of k-means||."""
 
 from __future__ import annotations
 
-import resource
-import time
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import sklearn.cluster
@@ -14,7 +10,7 @@ import sklearn.cluster
 from briskmeans import KMeans, MiniBatchKMeans
 from workloads import RACE
 
-from .tools import apart, best_times, clustered, megabytes, ratio, seconds, status_bytes, table
+from .tools import best_times, ratio, seconds, table
 
 SEEDS = range(5)
 
@@ -46,31 +42,6 @@ def minibatch() -> str:
     )
 
 
-def _timed_fit(x: np.ndarray, max_memory: int | None) -> tuple[KMeans, float]:
-    began = time.perf_counter()
-    return KMeans(64, init=np.array(x[:64]), max_iter=10, max_memory=max_memory).fit(
-        x
-    ), time.perf_counter() - began
-
-
-def _capped_fit(path: Path, cap: int) -> tuple[KMeans, float]:
-    x = np.load(path, mmap_mode="r")
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-    return _timed_fit(x, (cap - status_bytes("VmData")) // 2)
-
-
-def mapped_file() -> str:
-    x, cap = clustered(4_000_000, 256), 900_000_000
-    with TemporaryDirectory() as folder:
-        np.save(path := Path(folder) / "x.npy", x)
-        mapped, mapped_time = apart(_capped_fit, path, cap)
-    expected, time_in_memory = _timed_fit(x, None)
-    np.testing.assert_array_equal(mapped.cluster_centers_, expected.cluster_centers_)
-    np.testing.assert_array_equal(mapped.labels_, expected.labels_)
-    cells = [megabytes(x.nbytes), megabytes(cap), seconds(mapped_time), seconds(time_in_memory), "equal"]
-    return table(["File", "Cap on the whole process", "Mapped", "In memory, no cap", "Bits"], [cells])
-
-
 def scalable_seeding() -> str:
     rows = []
     for job in RACE.values():
@@ -84,4 +55,4 @@ def scalable_seeding() -> str:
     return table(list(RACE), [rows])
 
 
-SECTIONS = [minibatch, mapped_file, scalable_seeding]
+SECTIONS = [minibatch, scalable_seeding]
