@@ -21,6 +21,7 @@ from ._bridge.options import Options
 from ._checks import answers_by_row, reading_to_query, rows_to_query, threads_of
 from ._estimator import Estimator, FittedAttribute
 from ._files.scan import Scan
+from ._files.staging import Streamed
 from ._input.lazy import loaded_in_stable_order, loaded_together, require_stable_order
 from ._input.names import feature_names, names_attribute
 from ._input.slices import joined, slices
@@ -112,7 +113,7 @@ class CenterModel(ClusterMixin, Estimator):
         codebook = self._codebook()
         if isinstance(X, Scan):
             with reading_to_query(self, X, codebook.n_features) as reading:
-                streamed = reading.streamed(reading.weights(sample_weight))
+                streamed = Streamed(reading, reading.weights(sample_weight))
                 options = Options(codebook.n_clusters, codebook.metric)
                 return -_native.streamed_inertia(streamed, options, codebook.native)
         X, sample_weight = loaded_together(X=X, sample_weight=sample_weight)

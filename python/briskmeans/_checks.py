@@ -53,7 +53,7 @@ def rows_to_query(model: Estimator, X: MatrixLike, n_features: int) -> tuple[Tab
 
 def reading_to_query(model: Estimator, files: Scan, n_features: int) -> Reading:
     """The context for a query of files, which must have `n_features` columns and the fit's names."""
-    check_features(model, files._layout.labels, files.shape[1], n_features)
+    check_features(model, files._rows.labels, files.shape[1], n_features)
     return Reading(files, threads_of(model)()[0], getattr(model, "verbose", 0))
 
 

@@ -21,6 +21,7 @@ from ._bridge.random import as_generator, borrowed_generator
 from ._checks import rows_to_fit
 from ._files.reading import Reading
 from ._files.scan import Scan
+from ._files.staging import mapped_table
 from ._input.names import feature_names
 from ._input.table import Table
 from ._types import Callback, MatrixLike
@@ -50,7 +51,7 @@ def checked_input(
 def checked_files(model: CenterModel, files: Scan) -> StartRows:
     """The same checks for files, which read no row. The result has no matrix yet."""
     _native.check_enough_rows(len(files), int(model.n_clusters))
-    _check_start(model, rows := StartRows(None, files.shape[1], feature_names(files._layout.labels)))
+    _check_start(model, rows := StartRows(None, files.shape[1], feature_names(files._rows.labels)))
     return rows
 
 
@@ -68,10 +69,10 @@ def data_of_files(
 ) -> Data:
     """All rows of the files. A callable `init` gets them through `rows`, as one mapped array."""
     weights = reading.weights(sample_weight)
-    table = reading.table(one_array=callable(model.init))
+    table = mapped_table(reading, one_array=callable(model.init))
     if callable(model.init):
         rows.matrix = table.matrix.parts[0]
-        reading.on_exit(partial(setattr, rows, "matrix", None))
+        reading.resources.callback(setattr, rows, "matrix", None)
     return Data(table, weights, model._metric(), reading.n_threads, for_fit=for_fit)
 
 

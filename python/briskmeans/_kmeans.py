@@ -15,9 +15,10 @@ from ._bridge.data import Data
 from ._bridge.options import Options
 from ._bridge.progress import Progress
 from ._bridge.threads import thread_count
-from ._files.budget import Budget, divided, warn_of_rereading
+from ._files.budget import Budget, caches_and_threads, warn_of_rereading
 from ._files.reading import Reading
 from ._files.scan import Scan
+from ._files.staging import Streamed, has_room_for_all
 from ._fitting import (
     checked_files,
     checked_input,
@@ -214,9 +215,9 @@ class KMeans(CenterModel):
         n_fitted = min(options.max_samples or len(files), len(files))
         budget = Budget(max_memory)
         if max_memory is None:
-            cache_bytes = budget.cache_bytes(n_fitted * files._row_bytes)
+            cache_bytes = budget.cache_bytes(n_fitted * files._rows.row_bytes)
         else:
-            cache_bytes, n_threads = divided(options, self.init, files.shape[1], n_threads)
+            cache_bytes, n_threads = caches_and_threads(options, self.init, files.shape[1], n_threads)
         options = options._replace(max_memory=cache_bytes)
         warn_of_rereading(options, self.init, n_fitted * files.shape[1])
         labels = np.empty(len(files), np.int32)
@@ -226,8 +227,8 @@ class KMeans(CenterModel):
             fit_callbacks(self, rows, options, self.callback, reading.progress) as callbacks,
         ):
             # Copying only the sample takes one or two more reads, so it is for rows that have no room.
-            if n_fitted < len(files) and not callable(self.init) and not reading.has_room_for_all():
-                streamed = reading.streamed(reading.weights(sample_weight), n_fitted)
+            if n_fitted < len(files) and not callable(self.init) and not has_room_for_all(reading):
+                streamed = Streamed(reading, reading.weights(sample_weight), n_fitted)
                 report = _native.fit_streamed(streamed, options, callbacks, labels)
             if report is None:
                 data = data_of_files(self, reading, sample_weight, rows, options)

@@ -139,12 +139,18 @@ def _add_parameters(model: Any, kind: type[Model], description: dict[str, Any], 
             parameters[name] = np.random.RandomState(value.bit_generator).get_state(legacy=False)
         elif name == "init":
             start = as_centers(model._init_with_names(), "init")
-            tensors[_PARAMETER + name] = start.matrix
+            # A model from `from_centers`, such as a checkpoint, would otherwise have its centres twice.
+            if start.matrix.dtype == tensors["centers"].dtype and np.array_equal(
+                start.matrix, tensors["centers"]
+            ):
+                description["init_is_centers"] = True
+            else:
+                tensors[_PARAMETER + name] = start.matrix
             if (names := feature_names(start.labels)) is not None:
                 description["init_names"] = names
         else:
             limits = as_vector(value, name)
-            tensors[_PARAMETER + name] = limits.astype(np.int64 if limits.dtype.kind == "i" else np.float64)
+            tensors[_PARAMETER + name] = limits.astype(np.int64 if limits.dtype.kind in "iu" else np.float64)
 
 
 def _model_of(description: dict[str, Any], tensors: Tensors) -> Model:
@@ -156,15 +162,18 @@ def _model_of(description: dict[str, Any], tensors: Tensors) -> Model:
     for name, array in tensors.items():
         if name.startswith(_PARAMETER):
             parameters[name.removeprefix(_PARAMETER)] = array if array.ndim else array.item()
+    if description.get("init_is_centers"):
+        parameters["init"] = centers.copy()
     if isinstance(parameters.get("random_state"), dict):
         parameters["random_state"] = generator_from_state(parameters["random_state"])
-    model: Model = kind(**{name: value for name, value in parameters.items() if name not in _NOT_SAVED})
+    known = signature(kind).parameters.keys() - _NOT_SAVED
+    model: Model = kind(**{name: value for name, value in parameters.items() if name in known})
     check_estimator_parameters(model)
     if isinstance(model, CenterModel) and model._metric() != description["metric"]:
         raise ValueError("it names two metrics.")
     if "init_names" in description and isinstance(model, CenterModel):
         model._named_init = (
-            tensors[_PARAMETER + "init"],
+            parameters["init"],
             np.array(list(map(str, description["init_names"])), object),
         )
 

@@ -10,7 +10,7 @@ from typing_extensions import NotRequired
 from ._bridge.callbacks import Callbacks
 from ._bridge.options import MiniBatchOptions, Options
 from ._bridge.threads import Threads
-from ._files.reading import Streamed
+from ._files.staging import Streamed
 from ._input.stack import Location
 from ._many import Problem
 from ._minibatch import StreamState
@@ -19,6 +19,7 @@ from .dask._shards import OpenShard
 from .dask._workers import Workers
 
 __version__: str
+MIN_BUDGET: int
 MODEL_FORMAT: int
 
 #: An array, or the data, indices, indptr and shape of a CSR matrix.
@@ -141,6 +142,7 @@ def check_options(options: Options, /) -> None: ...
 def normalized_centers(centers: Floats, metric: str) -> Floats: ...
 def copy_in_c_order(matrix: NDArray[Any], bytes: NDArray[np.uint8], threads: Threads | None) -> None: ...
 def simulated_savings() -> float: ...
+def encoded_share(budget: int) -> int: ...
 def default_threads() -> int: ...
 def distances_to_own(
     data: Data, codebook: Codebook, labels: Labels, distances: NDArray[np.float64]

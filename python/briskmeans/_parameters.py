@@ -87,6 +87,8 @@ def check_parameters(caller: str, parameters: Mapping[str, Any], estimator: Any 
     for name, value in parameters.items():
         if name in rules and not any(rule.is_satisfied_by(value) for rule in rules[name]):
             validate(_constraints(estimator), {name: value}, caller)
+        if name == "max_memory" and isinstance(value, str) and name in rules:
+            memory_bytes(value)
 
 
 def check_estimator_parameters(model: Any) -> None:

@@ -20,6 +20,7 @@ from ._checks import answers_by_row, rows_to_fit
 from ._estimator import Estimator, FittedAttribute
 from ._files.reading import Reading
 from ._files.scan import Scan
+from ._files.staging import Streamed, mapped_table
 from ._input.names import feature_names, names_attribute
 from ._input.slices import slices
 from ._input.table import Table, as_table, plain_centers
@@ -123,7 +124,7 @@ class ProductQuantizer(Estimator):
         )
         if isinstance(X, Scan):
             centers, n_iter = self._train_on_files(X, sample_weight, options)
-            names = feature_names(X._layout.labels)
+            names = feature_names(X._rows.labels)
         else:
             table, sample_weight = rows_to_fit(X, sample_weight, n_clusters, self.n_threads)
             _native.check_subspaces(table.matrix.shape[1], n_subspaces)
@@ -180,10 +181,10 @@ class ProductQuantizer(Estimator):
             weights, train = reading.weights(sample_weight), self._trainer(options, reading.progress)
             trained: tuple[Floats, int] | None = None
             if options.max_samples is not None and options.max_samples < len(files):
-                trained = train(reading.streamed(weights, options.max_samples))
+                trained = train(Streamed(reading, weights, options.max_samples))
             # A subspace is a range of the columns of one array.
             return trained or train(
-                Data(reading.table(one_array=True), weights, options.metric, self.n_threads).native
+                Data(mapped_table(reading, one_array=True), weights, options.metric, self.n_threads).native
             )
 
     def _trainer(self, options: Options, progress: Progress) -> Callable[[Any], Any]:

@@ -20,6 +20,7 @@ pub(crate) struct Stack<'a> {
 impl<'a> Stack<'a> {
     /// No part may be itself a stack, or be empty beside others.
     pub fn new(parts: &'a [Matrix<'a>]) -> Result<Self> {
+        // Python empties its list of mapped arrays at the end of a call, to free their scratch file.
         require(!parts.is_empty(), "The rows are no longer available.")?;
         let kind = |part: &Matrix<'a>| (discriminant(part), part.is_float32());
         let n_features = parts[0].shape().1;

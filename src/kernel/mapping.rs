@@ -86,7 +86,9 @@ mod guard {
 
     pub fn add(address: usize, len: usize) -> io::Result<()> {
         let mut registry = registry();
-        if registry.previous.is_none() {
+        // Another library may have replaced the handler. If that one passes a signal back to this one, it then
+        // gets the default action, since `uninstall` takes `previous`.
+        if replace_action(None)?.sa_sigaction != handler_address() {
             let mut action = default_action();
             (action.sa_sigaction, action.sa_flags) = (handler_address(), libc::SA_SIGINFO);
             registry.previous = Some(replace_action(Some(&action))?);

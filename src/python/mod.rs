@@ -63,6 +63,14 @@ mod native {
     #[pymodule_export]
     const MODEL_FORMAT: u32 = crate::api::model_file::FORMAT;
 
+    #[pymodule_export]
+    const MIN_BUDGET: usize = crate::search::budget::MIN_BUDGET;
+
+    #[pyfunction]
+    fn encoded_share(budget: usize) -> usize {
+        crate::search::budget::encoded_share(budget)
+    }
+
     #[pyfunction]
     fn simd_level() -> PyResult<&'static str> {
         Ok(RuntimeConfig::from_environment(Encoding::names())?.cpu.name())

@@ -21,7 +21,7 @@
 //! So if one centre's upper bound is below another's lower bound, the referee agrees, and sees no tie. An
 //! upper bound may be infinite. A lower bound may be negative, but is never plus infinity.
 
-mod budget;
+pub(crate) mod budget;
 mod choose;
 pub(crate) mod codec;
 mod context;

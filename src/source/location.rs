@@ -36,8 +36,8 @@ impl Location {
         })
     }
 
-    /// Runs `work`, which reads only samples of up to `n_rows` rows. If those are sparse, a page that was
-    /// requested but has been evicted is meanwhile read again alone.
+    /// Runs `work`, which reads only samples of up to `n_rows` rows. If those are sparse, a page fault reads
+    /// no other pages until `work` ends. Such faults do occur, since a requested page may be evicted again.
     pub fn with_samples<R>(self, matrix: &Matrix, n_rows: usize, work: impl FnOnce() -> R) -> R {
         if !self.is_sparse_on_disk(matrix, n_rows) {
             return work();

@@ -142,7 +142,7 @@ DAMAGE = [
     ("means", {"metric": "cosine"}, {}, "two metrics"),
     ("means", {"n_features": 3}, {}, "4 feature names"),
     ("means", {"parameters": {"tol": -1}}, {}, "'tol' parameter"),
-    ("means", {"parameters": {"colour": 1}}, {}, "colour"),
+    ("means", {"parameters": {"max_memory": "zz"}}, {}, "is no size"),
     ("means", {"inertia": [1]}, {}, "invalid"),
     ("means", {}, {"centers": np.zeros((4, 4))}, r"should have .* the shape \[5, 4\]"),
     ("means", {}, {"centers": np.zeros(20)}, "shape"),
@@ -169,6 +169,20 @@ def test_a_damaged_model_is_refused(tmp_path, name, fields, arrays, cause):
     save_file(tensors, tmp_path / "damaged", {"briskmeans": json.dumps(description | fields)})
     with pytest.raises(ValueError, match=f"Cannot load .*damaged.*{cause}"):
         load(tmp_path / "damaged")
+
+
+def test_unknown_fields_are_skipped(tmp_path):
+    MODELS["means"]().save(tmp_path / "whole")
+    tensors, description = parts_of(tmp_path / "whole")
+    description |= {"colour": 1, "parameters": {"colour": 1, "tol": 0.5}}
+    save_file(tensors, tmp_path / "later", {"briskmeans": json.dumps(description)})
+    assert load(tmp_path / "later").tol == 0.5
+
+
+def test_a_checkpoint_has_its_centres_once(tmp_path):
+    loaded = reloaded(KMeans.from_centers(X[:5]), tmp_path)
+    assert list(parts_of(tmp_path / "model.safetensors")[0]) == ["centers"]
+    assert_array_equal(loaded.init, X[:5])
 
 
 def test_a_truncated_or_foreign_file_is_refused(tmp_path):

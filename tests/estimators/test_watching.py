@@ -191,13 +191,15 @@ def test_after_a_stop_each_remaining_part_gets_one_pass(make):
 @pytest.mark.parametrize("metric", METRICS)
 def test_a_run_resumed_from_any_checkpoint_ends_with_the_same_bits(tmp_path, metric, max_samples, dtype):
     def checkpoint(record):
-        model = KMeans.from_centers(record.centers, max_iter=record.passes_left, **params)
-        model.save(tmp_path / str(record["iteration"]))
+        rest = {"init": record.centers, "max_iter": record.passes_left}
+        KMeans.from_centers(record.centers, **unbroken.get_params() | rest).save(
+            tmp_path / str(record["iteration"])
+        )
 
     x = blobs(np.random.default_rng(0), 600, 7, spread=1).astype(dtype)
     params = {"metric": metric, "max_samples": max_samples, "random_state": 0, "tol": 0.01}
-    unbroken = KMeans(30, max_iter=8, callback=checkpoint, **params).fit(x)
-    assert unbroken.n_iter_ > 3
+    unbroken = KMeans(30, max_iter=8, callback=checkpoint, **params)
+    assert unbroken.fit(x).n_iter_ > 3
     for done in range(1, unbroken.n_iter_ + 1):
         resumed = load(tmp_path / str(done)).fit(x)
         assert_array_equal(resumed.cluster_centers_, unbroken.cluster_centers_, strict=True)

@@ -1,13 +1,13 @@
 import pytest
 
 from briskmeans import _native
-from briskmeans._files import scan as scan_module
+from briskmeans._files import rows as rows_module
 
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     """Every file of the tests has several batches."""
-    monkeypatch.setattr(scan_module, "_BATCH_BYTES", 10_000)
+    monkeypatch.setattr(rows_module, "_BATCH_BYTES", 10_000)
 
 
 @pytest.fixture

@@ -22,8 +22,8 @@ from briskmeans import (
     scan,
     summarize,
 )
-from briskmeans._files import reading
-from briskmeans._files.scan import Scan
+from briskmeans._files import reading, staging
+from briskmeans._files.rows import FileRows
 from cases import assert_same_fit
 from folders import WEIGHTS, X, table, write
 
@@ -39,8 +39,8 @@ def files(request, tmp_path_factory):
 
 @pytest.fixture
 def no_reading(monkeypatch):
-    monkeypatch.setattr(Scan, "_read", lambda *_: pytest.fail("A file was read."))
-    monkeypatch.setattr(reading.Reading, "_map", lambda *_: pytest.fail("A file was mapped."))
+    monkeypatch.setattr(FileRows, "read", lambda *_: pytest.fail("A file was read."))
+    monkeypatch.setattr(reading.Reading, "map", lambda *_: pytest.fail("A file was mapped."))
 
 
 def some_rows(x, n_clusters, random_state):
@@ -89,7 +89,7 @@ def test_the_optimal_start_of_one_column(tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float16, np.uint8])
 def test_arrays_of_any_type_and_split(any_memory, monkeypatch, dtype):
-    monkeypatch.setattr(reading, "_MOST_MAPS", 20)
+    monkeypatch.setattr(staging, "_MOST_MAPS", 20)
     x = (X * 9).clip(0).astype(dtype)
     parts = np.split(x, np.sort(np.random.default_rng(0).integers(len(x), size=40)))
     assert_same_fit(KMeans(9, random_state=0).fit(scan(parts)), KMeans(9, random_state=0).fit(x))

@@ -1,6 +1,7 @@
 """Scratch files, memory, Ctrl-C, and files that change during a call."""
 
 import errno
+import faulthandler
 import os
 import shutil
 import signal
@@ -16,8 +17,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from briskmeans import KMeans, MiniBatchKMeans, ProductQuantizer, scan, summarize
-from briskmeans._files import arrow, budget, reading
-from briskmeans._files import scan as scan_module
+from briskmeans._files import budget, reading
+from briskmeans._files import rows as rows_module
 from briskmeans._parameters import memory_bytes
 from cases import assert_same_fit, scratch_bytes
 from folders import WRITERS, X, vectors, write
@@ -165,6 +166,14 @@ def test_pages_that_were_lost_for_a_moment_are_noticed(tmp_path):
             KMeans(30, tol=0, max_memory=0, callback=lose_and_restore).fit(scan(paths))
 
 
+def exit_code(function, folder):
+    child = context().Process(target=function, args=(folder,))
+    child.start()
+    child.join(30)
+    child.kill()
+    return child.exitcode
+
+
 def _read_a_lost_page_of_another_map(folder):
     def read(_):
         os.truncate(folder / "part-3.npy", 0)
@@ -178,11 +187,7 @@ def _read_a_lost_page_of_another_map(folder):
 @linux_only
 def test_the_faults_of_other_maps_still_end_the_process(tmp_path):
     write(tmp_path, "c.npy")
-    child = context().Process(target=_read_a_lost_page_of_another_map, args=(tmp_path,))
-    child.start()
-    child.join(30)
-    child.kill()
-    assert child.exitcode == -signal.SIGBUS
+    assert exit_code(_read_a_lost_page_of_another_map, tmp_path) == -signal.SIGBUS
 
 
 @linux_only
@@ -258,7 +263,7 @@ def test_files_of_ten_times_the_budget_keep_to_it(large, form):
 @pytest.mark.alone
 @pytest.mark.parametrize("call", ["fit", "predict", "write"])
 def test_ctrl_c_during_the_reading_is_answered_within_a_quarter_second(large, scratch, monkeypatch, call):
-    monkeypatch.setattr(scan_module, "_BATCH_BYTES", 4 << 20)
+    monkeypatch.setattr(rows_module, "_BATCH_BYTES", 4 << 20)
     files = scan([large / "*.parquet"] * 4, scratch=scratch)
     calls = {
         "fit": KMeans(9).fit,
@@ -277,20 +282,66 @@ def test_ctrl_c_during_the_reading_is_answered_within_a_quarter_second(large, sc
     assert (scratch_bytes(scratch), list(scratch.iterdir())) == (0, [])
 
 
-@pytest.mark.parametrize("form", ["lists.parquet", "compressed.feather", "polars.arrow", "filtered"])
+@pytest.mark.parametrize(
+    "form", ["lists.parquet", "compressed.feather", "polars.arrow", "stream.arrow", "filtered"]
+)
 def test_a_reader_that_would_hold_more_than_the_budget_is_refused(tmp_path, monkeypatch, form):
     monkeypatch.setattr(budget, "_READER_ALLOWANCE", 0)
-    monkeypatch.setattr(arrow, "_LARGE_BATCH_BYTES", 0)
     paths, _ = write(tmp_path, "lists.parquet" if form == "filtered" else form, cuts=[0, len(X)])
     files = scan(ds.dataset(paths).filter(ds.field("id") >= 0) if form == "filtered" else paths, "vector")
-    is_mapped = form == "polars.arrow"
+    is_mapped = form.endswith(".arrow")
     with (
         nullcontext() if is_mapped else pytest.raises(MemoryError, match=r"Reading .* max_memory is 1,000\.")
     ):
         assert KMeans(2, max_memory=1000).fit(files).labels_.shape == (len(X),)
 
 
-def test_a_large_record_batch_that_is_not_compressed_is_read_in_place(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrow, "_LARGE_BATCH_BYTES", 0)
+def test_a_large_record_batch_that_is_not_compressed_is_read_in_place(tmp_path):
     files, before = scan(*write(tmp_path, "polars.arrow", cuts=[0, len(X)])), pa.total_allocated_bytes()
     assert max(pa.total_allocated_bytes() - before for _ in files.batches()) < X.nbytes / 4
+
+
+@linux_only
+@pytest.mark.parametrize("change", ["rewritten", "truncated"])
+def test_the_file_of_a_users_own_map_is_watched_too(tmp_path, change):
+    paths, _ = write(tmp_path, "c.npy")
+    changes, files = [CHANGES[change]], scan([np.load(path, mmap_mode="r") for path in paths])
+    model = KMeans(30, tol=0, max_memory=0, callback=lambda _: changes and changes.pop()(paths[3], "c.npy"))
+    with pytest.raises(ValueError, match=r"part-3\.npy has changed"):
+        model.fit(files)
+
+
+def test_the_files_of_a_dataset_are_watched_too(tmp_path):
+    paths, _ = write(tmp_path)
+    dataset = ds.dataset(paths)
+    whole, filtered = scan(dataset, "vector"), scan(dataset.filter(ds.field("id") > 9), "vector")
+    WRITERS["lists.parquet"](X[:900], paths[3], 0)
+    for files in (whole, filtered):
+        with pytest.raises(ValueError, match=r"part-3\.parquet has changed"):
+            KMeans(2).fit(files)
+    with pytest.raises(ValueError, match=r"part-3\.parquet: .*Make the dataset again"):
+        scan(dataset, "vector")
+
+
+def test_a_change_is_reported_in_place_of_the_error_that_it_causes(tmp_path):
+    (path,), _ = write(tmp_path, "stream.arrow", cuts=[0, len(X)])
+    batches = scan(path, "vector").batches()
+    next(batches)
+    with path.open("r+b") as file:
+        file.write(b"\x7f" * (path.stat().st_size + 1))
+    with pytest.raises(ValueError, match="has changed"):
+        list(batches)
+
+
+def _truncate_after_the_handler_was_replaced(folder):
+    faulthandler.enable()
+    KMeans(3, callback=lambda _: faulthandler.disable() and None).fit(scan(folder / "part-0.npy"))
+    reading.Reading._check_now_and_then = lambda _: None
+    with pytest.raises(ValueError, match="has changed"):
+        KMeans(30, tol=0, callback=lambda _: os.truncate(folder / "part-0.npy", 0)).fit(scan(folder))
+
+
+@linux_only
+def test_the_guard_returns_after_another_library_has_removed_it(tmp_path):
+    write(tmp_path, "c.npy")
+    assert exit_code(_truncate_after_the_handler_was_replaced, tmp_path) == 0

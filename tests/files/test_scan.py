@@ -2,9 +2,11 @@
 
 import os
 import pickle
+import sys
 from decimal import Decimal
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -42,7 +44,7 @@ def test_a_list_keeps_its_order_and_may_mix_kinds(tmp_path):
     (_, npy, *_), _ = write(tmp_path / "b", "c.npy")
     files = scan([X[:3], str(npy), parquet, np.load(npy, mmap_mode="r")], "vector")
     assert_array_equal(rows_of(files), np.concatenate([X[:3], X[700:701], X[:700], X[700:701]]))
-    assert files.paths == (None, str(npy), str(parquet), None)
+    assert files.paths == (None, str(npy), str(parquet), str(npy) if sys.platform == "linux" else None)
 
 
 @pytest.mark.parametrize(
@@ -102,12 +104,57 @@ def test_columns_go_by_name_and_leave_out_weights_and_a_pandas_index(tmp_path):
     assert_array_equal(rows_of(scan(tmp_path, ["w", "a"])), X[:6, [2, 0]])
 
 
-@pytest.mark.parametrize("dtypes", [("f4", "f8"), ("f2", "f4"), ("u1", "i1"), ("i2", "f4"), ("i8", "i8")])
-def test_files_of_different_types_are_read_as_their_concatenation_is(tmp_path, dtypes):
-    parts = [(X[:50] * 9).clip(0).astype(dtype) for dtype in dtypes]
+@pytest.mark.parametrize("suffix", ["npy", "parquet"])
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        ("f4", "f8"),
+        ("f2", "f4"),
+        ("u1", "i1"),
+        ("i2", "f4"),
+        ("?", "f4"),
+        ("?", "u1"),
+        ("f2", "i2"),
+        ("i8", "i8"),
+    ],
+)
+def test_files_of_different_types_are_read_as_their_concatenation_is(tmp_path, dtypes, suffix):
+    parts = [(X[:50, :2] * 9).clip(0).astype(dtype) for dtype in dtypes]
     for number, part in enumerate(parts):
-        np.save(tmp_path / f"{number}.npy", part)
+        path = tmp_path / f"{number}.{suffix}"
+        np.save(path, part) if suffix == "npy" else pq.write_table(
+            pa.table(list(part.T.copy()), ["a", "b"]), path
+        )
     assert_array_equal(rows_of(scan(tmp_path)), as_table(np.concatenate(parts)).matrix, strict=True)
+
+
+def test_a_folder_takes_the_names_that_writers_give_and_no_caches_or_backups(tmp_path):
+    taken = ["000000_0", "a.PARQUET", "b.parquet.gzip", "c.snappy.parquet"]
+    for name in [*taken, "a.parquet.bak", "cache-1f.arrow"]:
+        pq.write_table(table(X[:3]), tmp_path / name)
+    for name in ["LICENSE", "dataset_info.json"]:
+        (tmp_path / name).write_text("{}")
+    assert scan(tmp_path, "vector").paths == tuple(str(tmp_path / name) for name in taken)
+
+
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[7:90], np.s_[::-3, 2:9]])
+def test_a_map_gives_its_own_values_whatever_its_file_has_now(tmp_path, part):
+    np.save(path := tmp_path / "rows.npy", X)
+    mapped, edited = np.load(path, mmap_mode="r"), np.load(path, mmap_mode="c")
+    edited += 1
+    assert_array_equal(rows_of(scan([mapped[part], edited[part]])), np.concatenate([X[part], X[part] + 1]))
+    if os.name == "posix":
+        path.unlink()
+        np.save(path, X * 0)
+        assert_array_equal(rows_of(scan(mapped[part])), X[part])
+
+
+def test_a_bad_row_of_a_filtered_dataset_is_named_with_its_file(tmp_path):
+    x = X.copy()
+    x[1001, 5] = np.nan
+    dataset = ds.dataset(write(tmp_path, x=x)[0]).filter(ds.field("id") != 1000)
+    with pytest.raises(ValueError, match=r"what the filter leaves of .*part-3\.parquet: .* NaN at row 299,"):
+        KMeans(2).fit(scan(dataset, "vector"))
 
 
 def test_files_without_rows_need_no_columns(tmp_path):
@@ -137,6 +184,12 @@ def on_another_file_system(folder):
     return ds.dataset("bucket", filesystem=pa.fs.SubTreeFileSystem(str(folder), pa.fs.LocalFileSystem()))
 
 
+def not_local(folder):
+    filesystem = fsspec.filesystem("memory")
+    pq.write_table(table(X), f"{folder.as_posix()}/rows.parquet", filesystem=filesystem)
+    return ds.dataset(folder.as_posix(), filesystem=filesystem)
+
+
 def of_text(folder):
     pa.csv.write_csv(table(X).drop_columns("vector"), folder / "rows.csv")
     return ds.dataset(folder, format="csv")
@@ -152,6 +205,7 @@ DATASETS = {
     "cast": (lambda folder: ds.dataset(write(folder)[0], pa.schema({"weight": pa.float32()})), ["weight"]),
     "row_groups": (with_some_row_groups, ["vector"]),
     "file_system": (on_another_file_system, ["vector"]),
+    "remote": (not_local, ["vector"]),
     "memory": (lambda _: ds.dataset(table(X)), ["vector"]),
     "csv": (of_text, ["weight", "id"]),
 }
@@ -242,6 +296,7 @@ REFUSALS = [
     (lambda: scan("npy", "vector"), ValueError, "no named columns"),
     (lambda: scan("npy", weights="weight"), ValueError, "sample_weight"),
     (lambda: scan("parquet"), ValueError, "holds vectors.*columns='vector'"),
+    (lambda: scan("lang=en", "lang"), ValueError, "partitioning='hive'"),
     (lambda: scan("parquet", [0, 1]), ValueError, "name of a column"),
     (lambda: scan("parquet", ["id", "id"]), ValueError, "twice"),
     (lambda: scan("parquet", "vector", weights="mass"), ValueError, "no column 'mass'"),
@@ -256,6 +311,7 @@ def test_a_refusal_names_its_cause(tmp_path, monkeypatch, call, error, cause):
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "npy", "c.npy")
     write(tmp_path / "parquet")
+    write(tmp_path / "lang=en")
     Path("empty").mkdir()
     Path("notes.txt").write_text("1,2")
     np.save("objects.npy", np.array([[None]]))

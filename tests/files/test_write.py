@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
@@ -48,7 +49,14 @@ def test_each_input_gets_a_file_with_the_kept_and_the_new_columns(tmp_path, form
 
 @pytest.mark.parametrize(
     "hold",
-    [list, pa.array, pl.Series, da.from_array, lambda x: pd.Series(x, x[::-1]), lambda x: np.c_[x, x][:, 0]],
+    [
+        list,
+        pa.array,
+        pl.Series,
+        da.from_array,
+        lambda x: pd.Series(x, x[::-1]),
+        lambda x: np.c_[x, x].astype(">i4")[:, 0],
+    ],
 )
 def test_a_new_column_goes_by_position_however_it_is_held(tmp_path, hold):
     scan(write(tmp_path / "in", "c.npy")[0]).write(tmp_path / "out", label=hold(LABELS))
@@ -57,13 +65,16 @@ def test_a_new_column_goes_by_position_however_it_is_held(tmp_path, hold):
 
 def test_names_keep_their_folders_or_are_numbered_if_they_cannot(tmp_path):
     (first, *_), (second, *_) = (write(tmp_path / "in" / name)[0] for name in ("lang=en", "lang=fr"))
+    folders = (tmp_path / str(number) for number in range(9))
 
-    def names(sources):
-        paths = scan(sources, "vector").write(tmp_path / "out", label=np.zeros(1400))
-        return [path.relative_to(tmp_path / "out").as_posix() for path in paths]
+    def names(sources, column="label"):
+        paths = scan(sources, "vector").write(folder := next(folders), **{column: np.zeros(1400)})
+        assert len(pq.read_table(folder)) == 1400
+        return [path.relative_to(folder).as_posix() for path in paths]
 
     assert names([second, first]) == ["lang=fr/part-0.parquet", "lang=en/part-0.parquet"]
-    assert names([first, first]) == names([first, X[:700]]) == ["part-00000.parquet", "part-00001.parquet"]
+    numbered = ["part-00000.parquet", "part-00001.parquet"]
+    assert names([first, first]) == names([first, X[:700]]) == names([first, second], "lang") == numbered
 
 
 def test_it_replaces_its_own_results_and_nothing_else(tmp_path):
@@ -78,6 +89,7 @@ def test_it_replaces_its_own_results_and_nothing_else(tmp_path):
         ("in", "in", "an input"),
         ("out", "link", "an input"),
         ("in", "others", "no result"),
+        ("others", "out", "no result"),
     ]:
         with pytest.raises(FileExistsError, match=f"part-0.parquet .*is {cause}"):
             scan(tmp_path / source, "vector").write(tmp_path / folder, label=LABELS)
@@ -89,7 +101,8 @@ def test_it_replaces_its_own_results_and_nothing_else(tmp_path):
     [
         ({}, "nothing to write"),
         ({"keep": "name"}, "part-0.parquet: It has no column 'name'"),
-        ({"keep": "id", "id": LABELS}, "twice"),
+        ({"keep": "id", "id": LABELS}, "'id' is given twice"),
+        ({"label": [1, "a"] * 750}, "In the column 'label'"),
         ({"label": LABELS[1:]}, "1,499 items"),
         ({"label": 3}, "one item or one list for each row"),
     ],
@@ -113,3 +126,45 @@ with pytest.raises(OSError, match="out/part-1.parquet"):
 """
     run_script(script, folder=tmp_path)
     assert contents(tmp_path) == before
+
+
+def test_a_result_that_is_an_input_or_has_been_edited_is_not_replaced(tmp_path):
+    files = scan([X])
+    (path,) = files.write(tmp_path, vector=X, label=LABELS)
+    with pytest.raises(FileExistsError, match="is an input"):
+        scan(ds.dataset(tmp_path).filter(ds.field("label") >= 0), "vector").write(tmp_path, label=LABELS)
+    pq.write_table(pq.read_table(path).append_column("notes", pa.array(LABELS)), path)
+    with pytest.raises(FileExistsError, match="no result"):
+        files.write(tmp_path, label=LABELS)
+
+
+def test_files_may_be_labelled_in_turn_but_no_outdated_result_is_left(tmp_path):
+    paths, _ = write(tmp_path / "in")
+    for part in (paths[:2], paths[2:]):
+        scan(part, "vector").write(tmp_path / "out", keep="id")
+    assert_array_equal(pq.read_table(tmp_path / "out")["id"], range(len(X)))
+    paths[1].unlink()
+    with pytest.raises(FileExistsError, match=r"part-1\.parquet is an earlier result"):
+        scan(tmp_path / "in", "vector").write(tmp_path / "out", keep="id")
+    scan([X, X]).write(tmp_path / "arrays", label=range(2 * len(X)))
+    with pytest.raises(FileExistsError, match=r"part-00001\.parquet is an earlier result"):
+        scan([X]).write(tmp_path / "arrays", label=LABELS)
+
+
+def test_results_beside_their_inputs_are_not_scanned_with_them(tmp_path):
+    write(tmp_path)
+    scan(tmp_path, "vector").write(tmp_path / "labels", keep="vector", label=LABELS)
+    assert scan(tmp_path, "vector").shape == scan(tmp_path / "labels", "vector").shape == X.shape
+
+
+def test_the_text_and_the_categories_of_polars(tmp_path):
+    text = ["a", None, "longer than a view holds"]
+    frame = pl.DataFrame({"x": [1, 2, 3], "text": text, "kind": pl.Series(text, dtype=pl.Categorical)})
+    frame.write_ipc(tmp_path / "rows.arrow")
+    (path,) = scan(tmp_path, "x").write(tmp_path / "out", keep=["text", "kind"], again=frame["kind"])
+    assert pq.read_table(path).to_pydict() == dict.fromkeys(["text", "kind", "again"], text)
+
+
+def test_a_uri_is_no_folder():
+    with pytest.raises(ValueError, match="not a local path"):
+        scan([X]).write("file:///labels", label=LABELS)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._checks import reading_to_query
 from .._files.scan import Scan, refuse_files
+from .._files.staging import mapped_table
 from .._input.slices import OBJECT_CELLS, slices
 from .._input.table import Table
 from .._parameters import check_parameters
@@ -83,7 +84,7 @@ def summarize(
                 reading_to_query(steps.model, X, steps.model._codebook().n_features)
             )
             sample_weight = reading.weights(sample_weight)
-            X = reading.table()
+            X = mapped_table(reading)
         clustering = Clustering(model, X, sample_weight, labels, for_profile=True)
         return _summary(clustering, feature_names, int(n_top_features), int(n_central_rows))
 

@@ -58,6 +58,8 @@ class Progress:
         if stage != counted or done <= first:
             self._counted = stage, done, time.monotonic()
             return ""
+        if done == total:
+            return ""
         minutes, seconds = divmod(round((time.monotonic() - began) / (done - first) * (total - done)), 60)
         clock = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else f"{minutes:02}"
         return f", {'up to ' * may_end_early}{clock}:{seconds:02} left"

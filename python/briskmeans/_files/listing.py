@@ -5,36 +5,49 @@ from __future__ import annotations
 import errno
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from .._input.mapped import Maps
 from .._input.paths import SUFFIXES, is_dataset
-from .sources import ArraySource, NpySource, Source, errors_name
+from .origin import Origin
+from .sources import ArraySource, Source, errors_name
 
 #: Writers give these first characters to markers, checksums and unfinished files, as in `_SUCCESS`.
 _HIDDEN = (".", "_")
+#: Some writers put the name of the compression after the suffix.
+_DATA_NAME = re.compile(
+    rf".*({'|'.join(map(re.escape, SUFFIXES))})(\.(brotli|gz|gzip|lz4|snappy|zst|zstd))?", re.I
+)
+#: The first bytes of each format.
+_NPY, _PARQUET, _IPC_FILE, _IPC_STREAM = b"\x93NUMPY", b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 
 
 def sources_of(given: Any) -> list[Source]:
     if is_dataset(given):
-        return list(arrow_module().sources_of_dataset(given))
+        return list(with_pyarrow("datasets").sources_of_dataset(given))
     items = [given] if isinstance(given, str | bytes | os.PathLike | np.ndarray) else given
     # A set has no order, and a frame or a dict would give its columns or its keys.
     if not isinstance(items, list | tuple | Iterator):
         requirement = "a path, a folder, a glob, a list of paths or arrays, or a pyarrow.dataset"
-        raise TypeError(f"scan takes {requirement}, but not a {type(given).__name__}.")
+        kind = f"{type(given).__name__} of {type(given).__module__.partition('.')[0]}"
+        raise TypeError(f"scan takes {requirement}, but not a {kind}.")
     if isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "UO":
         items = given.tolist()
     sources: list[Source] = []
+    # An iterator may make its maps as it goes, and they must exist before they are looked up.
+    items, maps = list(items), Maps()
     for number, item in enumerate(items):
         if isinstance(item, str | bytes | os.PathLike):
-            sources += map(_source_of_file, _files_of(os.path.expanduser(os.fsdecode(item))))
+            sources += _without_own_results(list(map(_source_of_file, _files_of(local_path(item)))))
         elif isinstance(item, np.ndarray):
-            sources.append(ArraySource(item, f"array {number}"))
+            sources.append(ArraySource.of_array(item, f"array {number}", maps))
         else:
             raise TypeError(f"Item {number} of the list is a {type(item).__name__}, but no path or array.")
     if not sources:
@@ -42,20 +55,26 @@ def sources_of(given: Any) -> list[Source]:
     return sources
 
 
-def arrow_module() -> ModuleType:
+def with_pyarrow(name: str) -> ModuleType:
+    """A module of this package that imports pyarrow."""
     try:
-        from . import arrow
+        return import_module(f".{name}", __package__)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             "Parquet and Arrow files need pyarrow: install the extra 'files'."
         ) from error
-    return arrow
+
+
+def local_path(given: Any) -> str:
+    if "://" in (path := os.fsdecode(given)):
+        raise ValueError(
+            f"{path} is not a local path. Remote files can only be read, through pyarrow.dataset."
+        )
+    return os.path.expanduser(path)
 
 
 def _files_of(path: str) -> list[str]:
     """The absolute paths of a file, of the files in a folder, or of those that a glob matches."""
-    if "://" in path:
-        raise ValueError(f"{path} is not a local path. Pass pyarrow.dataset.dataset({path!r}) instead.")
     matches = [path] if os.path.lexists(path) else list(_matches(path))
     files = [file for match in matches for file in (_in_folder(match) if os.path.isdir(match) else [match])]
     if not files:
@@ -87,8 +106,33 @@ def _in_folder(folder: str) -> Iterator[str]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(_HIDDEN))
-        wanted = (name for name in names if name.lower().endswith(SUFFIXES) and not name.startswith(_HIDDEN))
-        yield from (os.path.join(parent, name) for name in wanted)
+        # Hugging Face's `datasets` caches the results of `map` and `filter` beside a dataset's own files.
+        skipped = (*_HIDDEN, "cache-") if "dataset_info.json" in names else _HIDDEN
+        yield from filter(
+            _is_data, (os.path.join(parent, name) for name in names if not name.startswith(skipped))
+        )
+
+
+def _is_data(path: str) -> bool:
+    if _DATA_NAME.fullmatch(name := os.path.basename(path)):
+        return True
+    # Hive and Athena give their files no suffix.
+    return (
+        "." not in name
+        and os.path.isfile(path)
+        and _first_bytes(path).startswith((_PARQUET, _IPC_FILE, _NPY))
+    )
+
+
+def _first_bytes(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(6)
+
+
+def _without_own_results(sources: list[Source]) -> list[Source]:
+    """Leaves out what `write` has made of the other files, which would give their rows a second time."""
+    origins = {Origin.of(source) for source in sources}
+    return [source for source in sources if source.written_from not in origins]
 
 
 def _source_of_file(path: str) -> Source:
@@ -96,15 +140,14 @@ def _source_of_file(path: str) -> Source:
     with errors_name(path):
         if os.path.exists(path) and not os.path.isfile(path):
             raise ValueError("It is not a regular file.")
-        with open(path, "rb") as file:
-            start = file.read(6)
+        start = _first_bytes(path)
         source: Source
-        if start == b"\x93NUMPY":
-            source = NpySource(path)
-        elif start.startswith(b"PAR1"):
-            source = arrow_module().ParquetSource(path)
-        elif start == b"ARROW1" or start.startswith(b"\xff\xff\xff\xff"):
-            source = arrow_module().IpcSource(path, is_stream=start != b"ARROW1")
+        if start == _NPY:
+            source = ArraySource.of_npy(path)
+        elif start.startswith(_PARQUET):
+            source = with_pyarrow("arrow").ParquetSource(path)
+        elif start.startswith((_IPC_FILE, _IPC_STREAM)):
+            source = with_pyarrow("ipc").IpcSource(path, is_stream=start != _IPC_FILE)
         elif not start:
             raise ValueError("It has no bytes at all, so it was never written to the end.")
         else:

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import _native
 from .._input.cells import holds_reals, refuse_masked
+from .._input.mapped import FilePlace, Maps, file_place
 from .._input.scratch import Region
 
-
-class NamedError(ValueError):
-    """An error that names its file already."""
+Batch = TypeVar("Batch", bound=Sized)
 
 
 class Layout(NamedTuple):
@@ -37,28 +37,59 @@ class Piece(NamedTuple):
     row_groups: Any = None
 
 
+def error_with(message: str, **attributes: object) -> ValueError:
+    """`row` is the message's row, as in the core's errors. `is_named` says it names its file."""
+    error = ValueError(message)
+    vars(error).update(attributes)
+    return error
+
+
 @contextmanager
 def errors_name(name: str) -> Iterator[None]:
     """Adds a file's name to the errors of reading it. A damaged file raises many types of them in pyarrow."""
     try:
         yield
-    except (NamedError, MemoryError, ImportError):
-        raise
     except Exception as error:
+        if isinstance(error, MemoryError | ImportError) or hasattr(error, "is_named"):
+            raise
         if isinstance(error, OSError) and error.errno is not None:
-            raise OSError(error.errno, os.strerror(error.errno), name) from None
-        raise NamedError(f"In {name}: {error}") from None
+            named = OSError(error.errno, os.strerror(error.errno), name)
+            vars(named).update(is_named=True)
+            raise named from None
+        raise error_with(f"In {name}: {error}", is_named=True) from None
+
+
+def stamp_of(path: str, filesystem: Any = None) -> tuple[int, ...] | None:
+    """A file's size, and all else that differs once it has been written to. `None` if it does not exist."""
+    if filesystem is not None:
+        info = filesystem.get_file_info(path)
+        return (info.size, info.mtime_ns) if info.is_file else None
+    try:
+        facts = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return facts.st_size, facts.st_mtime_ns, facts.st_ino
 
 
 class Source:
-    #: The file's path, or a description of the rows.
-    name: str
+    """`files` are all files that it reads. They are on pyarrow's `filesystem`, or local if that is `None`."""
+
     n_rows: int
-    #: The file's path, which may be on a remote file system.
-    path: str | None = None
     #: The names of the columns, or `None` for an array.
     columns: list[str] | None = None
-    _stamp: object = None
+    #: If the file is a result of `Scan.write`, the `Origin` of its rows.
+    written_from: object = None
+
+    def __init__(self, name: str, files: Iterable[str] = (), filesystem: Any = None) -> None:
+        #: The file's path, or a description of the rows.
+        self.name = name
+        self.stamps = {path: stamp_of(path, filesystem) for path in files}
+        self._filesystem = filesystem
+
+    @property
+    def path(self) -> str | None:
+        """The path, if the source is one file."""
+        return self.name if self.name in self.stamps else None
 
     def layout(self, columns: list[str]) -> Layout:
         """The source must have a row. An array ignores `columns`."""
@@ -78,52 +109,103 @@ class Source:
         """The rows of a piece, in C order and in the type of `layout`. They refer to no mapped file."""
         raise NotImplementedError
 
-    def map_in_place(self) -> tuple[NDArray[Any], _native.Mapping | None]:
-        """All rows of an array without a copy, and the map that they are in."""
-        raise NotImplementedError
-
     def is_stored_as(self, dtype: np.dtype[Any]) -> bool:
         """Whether the core can read the rows where they are, as this type."""
         return False
 
+    def map_in_place(self) -> tuple[NDArray[Any], _native.Mapping | None]:
+        """All rows of an array without a copy, and the map that they are in."""
+        raise NotImplementedError
+
+    def checked(self, piece: Piece, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """The `batches` of a piece, which must have exactly its rows. Any error gets the file's name."""
+        n_left = piece.end_row - piece.first_row
+        self.check_unchanged()
+        with errors_name(self.name):
+            try:
+                for batch in filter(len, batches):
+                    if (n_left := n_left - len(batch)) < 0:
+                        break
+                    yield batch
+            except Exception as error:
+                # A changed file can cause any error, so it is the one to report.
+                self.check_unchanged()
+                if hasattr(error, "row"):
+                    raise self.error_at(error.row, str(error)) from None
+                raise
+            self.check_unchanged()
+            if n_left:
+                raise ValueError("Its number of rows is not the one that it had when it was scanned.")
+
+    def error_at(self, row: int, message: str) -> ValueError:
+        """An error about a row of this source. The first row number in `message` becomes that in the file."""
+        name, row_in_file = self._locate(row)
+        renumbered = re.sub(r"\brow \d+", f"row {row_in_file}", message, count=1)
+        return error_with(f"In {name}: {renumbered}", is_named=True)
+
     def check_unchanged(self) -> None:
-        try:
-            stamp = self._current_stamp()
-        except FileNotFoundError:
-            raise NamedError(f"{self.name} has been removed since it was scanned.") from None
-        if stamp != self._stamp:
-            advice = "Scan it again once nothing writes to it."
-            raise NamedError(f"{self.name} has changed since it was scanned. {advice}") from None
+        for path, stamp in self.stamps.items():
+            if (current := stamp_of(path, self._filesystem)) != stamp:
+                event = "been removed" if current is None else "changed"
+                message = (
+                    f"{path} has {event} since it was scanned. Scan again once nothing writes to the files."
+                )
+                raise error_with(message, is_named=True) from None
 
     def check_mapping(self, mapping: _native.Mapping | None) -> None:
         if mapping is not None and mapping.has_faulted():
             self.check_unchanged()
-            raise NamedError(f"{self.name} could not be read to its end: its disk or network has failed.")
+            message = f"{self.name} could not be read to its end: its disk or network has failed."
+            raise error_with(message, is_named=True)
 
-    def _current_stamp(self) -> object:
-        """A value that differs once the file has been written to or replaced."""
-        if self.path is None:
-            return None
-        facts = os.stat(self.path)
-        return facts.st_size, facts.st_mtime_ns, facts.st_ino
+    def _locate(self, row: int) -> tuple[str, int]:
+        return self.name, row
 
     def _mapped(self) -> Region:
-        """All bytes of a local file."""
-        with open(self.name, "rb") as file:
-            n_bytes = os.fstat(file.fileno()).st_size
-            mapping = _native.Mapping(file.fileno(), n_bytes, True)
-        # The size that was mapped is then the size that was scanned.
+        """The bytes that a local file had when it was scanned. The map is guarded against their loss."""
         self.check_unchanged()
-        return Region(mapping, 0, (n_bytes,), np.dtype(np.uint8))
+        n_bytes, *_ = self.stamps[self.name] or (0,)
+        with open(self.name, "rb") as file:
+            return Region(_native.Mapping(file.fileno(), n_bytes, True), 0, (n_bytes,), np.dtype(np.uint8))
 
 
 class ArraySource(Source):
-    def __init__(self, array: NDArray[Any], name: str) -> None:
-        self.name = name
+    """An array in memory, or at a `place` in a file. The file is mapped only while a call reads it."""
+
+    def __init__(self, name: str, array: NDArray[Any], place: FilePlace | None) -> None:
+        super().__init__(*([name] if place is None else [place.path, [place.path]]))
+        # An empty array of any shape stands for no rows, as `np.array([])` does.
+        if array.ndim != 2 and array.shape[:1] != (0,):
+            raise ValueError(f"The array must have two dimensions, but its shape is {array.shape}.")
+        if len(array) and not holds_reals(array.dtype):
+            raise ValueError(f"The array must hold real numbers, but its type is {array.dtype}.")
+        self.n_rows, self._shape, self._strides, self._dtype = (
+            len(array),
+            array.shape,
+            array.strides,
+            array.dtype,
+        )
+        self._is_c_array = array.flags.c_contiguous and array.flags.aligned
+        self._storage = np.asarray(array).view() if place is None else place
+
+    @classmethod
+    def of_array(cls, array: NDArray[Any], name: str, maps: Maps) -> ArraySource:
+        """The user's own map of a file would end the process if the file shrank, so that is mapped anew."""
         with errors_name(name):
             refuse_masked(array, "X")
-            self._array = np.asarray(array).view()
-            self._describe(self._array)
+            return cls(name, array, file_place(array, maps))
+
+    @classmethod
+    def of_npy(cls, path: str) -> ArraySource:
+        stamp = stamp_of(path)
+        try:
+            array = np.load(path, mmap_mode="r")
+        except (ValueError, EOFError) as error:
+            raise ValueError(f"It is truncated, or holds no plain array of numbers ({error}).") from None
+        source = cls(path, array, FilePlace(path, array.offset))
+        # The stamp from before the header was read also catches a change that came in between.
+        source.stamps[path] = stamp
+        return source
 
     def layout(self, columns: list[str]) -> Layout:
         return Layout(self._shape[1], self._dtype, None)
@@ -142,37 +224,13 @@ class ArraySource(Source):
             self.check_mapping(mapping)
             yield batch
 
-    def map_in_place(self) -> tuple[NDArray[Any], _native.Mapping | None]:
-        return self._array, None
-
     def is_stored_as(self, dtype: np.dtype[Any]) -> bool:
         return self._dtype == dtype and self._is_c_array
 
-    def _describe(self, array: NDArray[Any]) -> None:
-        # An empty array of any shape stands for no rows, as `np.array([])` does.
-        if array.ndim != 2 and array.shape[:1] != (0,):
-            raise ValueError(f"The array must have two dimensions, but its shape is {array.shape}.")
-        if len(array) and not holds_reals(array.dtype):
-            raise ValueError(f"The array must hold real numbers, but its type is {array.dtype}.")
-        self.n_rows, self._shape, self._dtype = len(array), array.shape, array.dtype
-        self._is_c_array = array.flags.c_contiguous and array.flags.aligned
-
-
-class NpySource(ArraySource):
-    """The file is mapped only while a call reads it."""
-
-    def __init__(self, path: str) -> None:
-        self.name = self.path = path
-        self._stamp = self._current_stamp()
-        try:
-            array = np.load(path, mmap_mode="r")
-        except (ValueError, EOFError) as error:
-            raise ValueError(f"It is truncated, or holds no plain array of numbers ({error}).") from None
-        self._describe(array)
-        self._offset, self._is_fortran = array.offset, not array.flags.c_contiguous
-
     def map_in_place(self) -> tuple[NDArray[Any], _native.Mapping | None]:
-        mapping = self._mapped().mapping
-        if self._is_fortran:
-            return Region(mapping, self._offset, self._shape[::-1], self._dtype).array().T, mapping
-        return Region(mapping, self._offset, self._shape, self._dtype).array(), mapping
+        if isinstance(self._storage, np.ndarray):
+            return self._storage, None
+        file = self._mapped()
+        return np.ndarray(
+            self._shape, self._dtype, file.array(), self._storage.offset, self._strides
+        ), file.mapping

@@ -13,7 +13,7 @@ from dask.local import get_sync
 from dask.system import CPU_COUNT
 
 from .._bridge.options import Options
-from .._files.budget import divided
+from .._files.budget import caches_and_threads
 from .._input.scratch import scratch_folder
 from ._blocks import lazily
 from ._placement import Address, Capacity
@@ -39,7 +39,9 @@ class Scheduler:
 
     def keep_within(self, options: Options, init: object, n_features: int) -> None:
         """Has the whole fit keep to `options.max_memory`, as a fit of files does."""
-        cache_bytes, self._count = divided(options, init, n_features, self._count, are_workers=True)
+        cache_bytes, self._count = caches_and_threads(
+            options, init, n_features, self._count, are_workers=True
+        )
         self._capacity = Capacity(1, cache_bytes // self._count, may_spill=True)
         self.scratch_folder = scratch_folder(dask.config.get("temporary-directory", None))
         # Other processes could not map this one's scratch files, and would be sent all rows in each pass.
