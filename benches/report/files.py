@@ -171,8 +171,11 @@ def files_beyond_the_budget() -> str:
                         if is_cold and "k-means++" in name:
                             cells[name].append("")
                             continue
-                        bits, taken, peak = apart(_capped_fit, folder, params, budget)
-                        assert bits == expected[name][0]
+                        bits, times, sizes = zip(
+                            *(apart(_capped_fit, folder, params, budget) for _ in range(2)), strict=True
+                        )
+                        assert set(bits) == {expected[name][0]}
+                        taken, peak = min(times), max(sizes)
                         slowdown = taken / sum(expected[name][1:])
                         cells[name].append(f"{seconds(taken)}, {ratio(slowdown)}")
                         peaks[name] = max(peaks[name], peak)

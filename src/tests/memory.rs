@@ -29,12 +29,14 @@ use crate::base::{CounterRandom, Error, Result, zeros};
 use crate::data::{Centers, Matrix, Rows, Stack};
 use crate::distributed::{RemoteSource, Reply, from_bytes, to_bytes};
 use crate::driver::refine::mean_variance;
-use crate::driver::{FitOptions, MiniBatchOutcome, RefineOptions, Start};
+use crate::driver::{
+    Batches, FitOptions, MiniBatchOutcome, RefineOptions, Start, StreamedRows, VisitBatch, fit_on_sample,
+};
 use crate::exec::{CheckMode, Executor, RuntimeConfig};
 use crate::metric::Metric;
 use crate::query::Codebook;
-use crate::seed::Init;
-use crate::source::{LocalSource, Numbering, Partition};
+use crate::seed::{Init, sample_rows};
+use crate::source::{LocalSource, Location, Numbering, Partition};
 use crate::update::Center;
 
 /// The tests' shapes are such that one byte for each row, cluster or feature is a large request.
@@ -477,4 +479,46 @@ fn a_worker_knows_the_size_of_its_caches() {
         let most = if algorithm == PKMeans { 1.3 } else { 1.07 };
         assert!((0.93..most).contains(&ratio), "{algorithm:?}: {ratio}");
     }
+}
+
+/// Batches of an array. It copies no sample, because the test has made the copy beforehand.
+struct InBatches<'a>(&'a Array2<f64>);
+
+impl Batches for InBatches<'_> {
+    fn read(&mut self, _sample: &[u32], visit: VisitBatch) -> Result<()> {
+        let batches = (0..).step_by(250).zip(self.0.axis_chunks_iter(ndarray::Axis(0), 250));
+        batches.into_iter().try_for_each(|(first, batch)| visit(first, Matrix::F64(batch)))
+    }
+}
+
+#[test]
+fn streamed_rows() {
+    let (data, exec) = (noise((600, 17), 1.0), &Executor::single_threaded(config()));
+    let (metric, weights) = (Metric::Cosine, weights_for(Matrix::F64(data.view())));
+    let rows = Rows::new(Matrix::F64(data.view()), metric, Some(&weights));
+    let sample = sample_rows(&rows, 200, &mut CounterRandom::new(0), exec).unwrap().unwrap();
+    let copy = data.select(ndarray::Axis(0), &Vec::from_iter(sample.iter().map(|&row| row as usize)));
+    let refine = RefineOptions { max_iter: 2, ..RefineOptions::default() };
+    let options = FitOptions { max_samples: Some(200), refine, ..FitOptions::new(9) };
+    let expected =
+        short_fit(9).metric(metric).max_samples(200).fit_weighted(data.view(), aview1(&weights)).unwrap();
+    survives(|| {
+        let mut streamed = StreamedRows {
+            batches: InBatches(&data),
+            n_rows: data.nrows(),
+            weights: Some(&weights),
+            metric,
+            copy: Matrix::F64(copy.view()),
+            copy_location: Location::Disk,
+            options: AssignOptions::default(),
+            exec,
+            is_zero: Vec::new(),
+            stats: None,
+        };
+        let (mut labels, random) = (zeros(data.nrows())?, &mut CounterRandom::new(0));
+        let starts = &mut |_: Option<&[u32]>| Ok(Start::Init(Init::KMeansPlusPlus));
+        let outcome = fit_on_sample(&mut streamed, &options, starts, random, &mut labels, exec)?;
+        assert_eq!(outcome.unwrap().refined.inertia, expected.inertia);
+        Ok(labels)
+    });
 }
