@@ -11,32 +11,42 @@ use std::io;
 
 use memmap2::{Mmap, MmapOptions};
 
-pub(crate) struct Mapping(Mmap);
+pub(crate) struct Mapping {
+    /// It comes first, so that it is dropped while the addresses are still this map's.
+    #[cfg(unix)]
+    guard: Option<guard::Guard>,
+    map: Mmap,
+}
 
 impl Mapping {
     /// Maps the first `len` bytes of the file that has this descriptor in the C runtime.
-    pub fn new(descriptor: i32, len: usize, guarded: bool) -> io::Result<Self> {
+    pub fn new(descriptor: i32, len: usize, _guarded: bool) -> io::Result<Self> {
         #[cfg(windows)]
         // SAFETY: the call only looks the descriptor up. An invalid handle makes `map` fail.
         let descriptor = unsafe { libc::get_osfhandle(descriptor) } as std::os::windows::io::RawHandle;
         // SAFETY: the danger is that the file changes under a reference to its bytes. They are only handed to
         // NumPy, and the crate trusts no value of a NumPy array to stay the same.
-        let mapping = Self(unsafe { MmapOptions::new().len(len).map(descriptor) }?);
-        if guarded {
+        let map = unsafe { MmapOptions::new().len(len).map(descriptor) }?;
+        Ok(Self {
             #[cfg(unix)]
-            guard::add(mapping.address(), len)?;
-        }
-        Ok(mapping)
+            guard: _guarded.then(|| guard::Guard::new(map.as_ptr().expose_provenance(), len)).transpose()?,
+            map,
+        })
+    }
+
+    /// Ends the guard. Dropping the result unmaps the file, which may take long.
+    pub fn into_unguarded(self) -> impl Send {
+        self.map
     }
 
     pub fn address(&self) -> usize {
-        self.0.as_ptr().expose_provenance()
+        self.map.as_ptr().expose_provenance()
     }
 
     /// Whether some pages could not be read, and have been replaced by zeros.
     pub fn has_faulted(&self) -> bool {
         #[cfg(unix)]
-        return guard::has_faulted(self.address());
+        return self.guard.as_ref().is_some_and(guard::Guard::has_faulted);
         #[cfg(not(unix))]
         false
     }
@@ -45,14 +55,7 @@ impl Mapping {
     pub fn release_pages(&self) {
         #[cfg(unix)]
         // SAFETY: the map is shared and read-only, so a later read finds the same bytes in the file.
-        let _only_advice = unsafe { self.0.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-    }
-}
-
-#[cfg(unix)]
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        guard::remove(self.address());
+        let _only_advice = unsafe { self.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
     }
 }
 
@@ -84,31 +87,38 @@ mod guard {
         REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn add(address: usize, len: usize) -> io::Result<()> {
-        let mut registry = registry();
-        // Another library may have replaced the handler. If that one passes a signal back to this one, it then
-        // gets the default action, since `uninstall` takes `previous`.
-        if replace_action(None)?.sa_sigaction != handler_address() {
-            let mut action = default_action();
-            (action.sa_sigaction, action.sa_flags) = (handler_address(), libc::SA_SIGINFO);
-            registry.previous = Some(replace_action(Some(&action))?);
+    /// The entry of the map at this address in the registry.
+    pub struct Guard(usize);
+
+    impl Guard {
+        pub fn new(address: usize, len: usize) -> io::Result<Self> {
+            let mut registry = registry();
+            // Another library may have replaced the handler. If that one passes a signal back to this one, it then
+            // gets the default action, since `uninstall` takes `previous`.
+            if replace_action(None)?.sa_sigaction != handler_address() {
+                let mut action = default_action();
+                (action.sa_sigaction, action.sa_flags) = (handler_address(), libc::SA_SIGINFO);
+                registry.previous = Some(replace_action(Some(&action))?);
+            }
+            registry.by_address.insert(address, Guarded { len, has_faulted: false });
+            Ok(Self(address))
         }
-        registry.by_address.insert(address, Guarded { len, has_faulted: false });
-        Ok(())
+
+        pub fn has_faulted(&self) -> bool {
+            registry().by_address[&self.0].has_faulted
+        }
     }
 
-    pub fn has_faulted(address: usize) -> bool {
-        registry().by_address.get(&address).is_some_and(|guarded| guarded.has_faulted)
-    }
-
-    pub fn remove(address: usize) {
-        let mut registry = registry();
-        // A handler that another library has installed since must stay. It may pass signals on to this one.
-        if registry.by_address.remove(&address).is_some()
-            && registry.by_address.is_empty()
-            && replace_action(None).is_ok_and(|current| current.sa_sigaction == handler_address())
-        {
-            uninstall(&mut registry);
+    impl Drop for Guard {
+        fn drop(&mut self) {
+            let mut registry = registry();
+            registry.by_address.remove(&self.0);
+            // A handler that another library has installed since must stay. It may pass signals on to this one.
+            if registry.by_address.is_empty()
+                && replace_action(None).is_ok_and(|current| current.sa_sigaction == handler_address())
+            {
+                uninstall(&mut registry);
+            }
         }
     }
 

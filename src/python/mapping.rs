@@ -10,27 +10,41 @@ use crate::kernel::mapping::Mapping;
 ///
 /// Python's own `mmap` would hold a file descriptor for each file, and a process often may have only 1,024.
 #[pyclass(frozen, name = "Mapping", module = "briskmeans._native")]
-pub(super) struct PyMapping(Mapping);
+pub(super) struct PyMapping(Option<Mapping>);
 
 #[pymethods]
 impl PyMapping {
     /// Maps the first `n_bytes` of an open file, which the caller may then close.
     #[new]
     fn new(descriptor: i32, n_bytes: usize, guarded: bool) -> PyResult<Self> {
-        Ok(Self(Mapping::new(descriptor, n_bytes, guarded)?))
+        Ok(Self(Some(Mapping::new(descriptor, n_bytes, guarded)?)))
     }
 
     #[getter]
     fn address(&self) -> usize {
-        self.0.address()
+        self.get().address()
     }
 
     fn has_faulted(&self) -> bool {
-        self.0.has_faulted()
+        self.get().has_faulted()
     }
 
     fn release_pages(&self) {
-        self.0.release_pages();
+        self.get().release_pages();
+    }
+}
+
+impl PyMapping {
+    fn get(&self) -> &Mapping {
+        self.0.as_ref().expect("only `drop` takes the mapping")
+    }
+}
+
+/// Freeing gigabytes of pages takes long, so other threads may run meanwhile.
+impl Drop for PyMapping {
+    fn drop(&mut self) {
+        let map = self.0.take().map(Mapping::into_unguarded);
+        Python::try_attach(|py| py.detach(|| drop(map)));
     }
 }
 

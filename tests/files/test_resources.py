@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sys
+import threading
 import time
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -279,6 +280,9 @@ def test_ctrl_c_during_the_reading_is_answered_within_a_quarter_second(large, sc
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     assert time.perf_counter() - began < 0.3 + 0.25
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread() and not thread.daemon:
+            thread.join(2)
     assert (scratch_bytes(scratch), list(scratch.iterdir())) == (0, [])
 
 

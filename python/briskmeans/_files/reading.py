@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import islice
+from threading import Thread
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from .. import _native
 from .._bridge.progress import Progress
 from .._bridge.threads import thread_count
 from .._input.lazy import loaded_together
+from .._input.scratch import ScratchFile
 from .._input.slices import result_of
 from .._input.table import Table, as_weights
 from .budget import Budget
@@ -33,6 +35,8 @@ Batch: TypeAlias = tuple[int, NDArray[Any]]
 _CHECK_SHARE = 0.02
 #: `transform` rounds float32 distances in another way for fewer rows, so a shorter batch repeats its rows.
 _MIN_QUERY_ROWS = 16
+#: Freeing more mapped bytes than this would delay the answer to Ctrl-C, so another thread does it.
+_QUICKLY_FREED = 1 << 30
 
 
 class Reading:
@@ -49,12 +53,13 @@ class Reading:
         #: What the call must close or drop at its end. A traceback would keep a mapped scratch file on disk.
         self.resources = ExitStack()
         self._mappings: list[tuple[Source, _native.Mapping | None]] = []
+        self._scratch_mappings: list[_native.Mapping] = []
         self._next_check = 0.0
 
     def __enter__(self) -> Reading:
         self._check_files()
         self.resources.enter_context(self.progress)
-        self.resources.callback(self._mappings.clear)
+        self.resources.push(self._unmap)
         # This runs before the two above, so that a failed check leaves the bar incomplete.
         self.resources.push(self._conclude)
         return self
@@ -76,6 +81,12 @@ class Reading:
             array, mapping = source.map_in_place()
         self._mappings.append((source, mapping))
         return array
+
+    def scratch_file(self, n_bytes: int, origin: str) -> ScratchFile:
+        """A scratch file, which is freed at the end of the call."""
+        scratch = ScratchFile(self.rows.scratch_folder, n_bytes, origin)
+        self._scratch_mappings.append(scratch.mapping)
+        return scratch
 
     def query(self, answer: Callable[[NDArray[np.intp], Table], T]) -> T:
         """Joins what `answer` gives for a batch's row numbers and table: an array, or a tuple of them."""
@@ -138,6 +149,14 @@ class Reading:
         self.rows.check_unchanged()
         for source, mapping in self._mappings:
             source.check_mapping(mapping)
+
+    def _unmap(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        mappings = [self._mappings, self._scratch_mappings]
+        self._mappings, self._scratch_mappings = [], []
+        if isinstance(error, KeyboardInterrupt) and self.rows.n_rows * self.rows.row_bytes > _QUICKLY_FREED:
+            Thread(target=mappings.clear).start()
+        else:
+            mappings.clear()
 
     def _conclude(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         # A changed file can cause any error, so it is the one to report.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._bridge.threads import threads
-from .._input.scratch import Region, ScratchFile, has_room
+from .._input.scratch import Region, has_room
 from .._input.stack import Stack
 from .._input.table import Table
 from .reading import Batch, Reading
@@ -64,7 +64,7 @@ def _copy(reading: Reading, indices: list[int]) -> dict[Source, Region]:
     *starts, n_bytes = accumulate((source.n_rows * rows.row_bytes for source in sources), initial=0)
     offsets = dict(zip(sources, starts, strict=True))
     origin = sources[0].name + f" and {len(sources) - 1} more" * (len(sources) > 1)
-    with ScratchFile(rows.scratch_folder, n_bytes, origin) as scratch:
+    with reading.scratch_file(n_bytes, origin) as scratch:
         for first, matrix in reading.batches(indices, _READ_SHARE):
             source, row = rows.source_of(first)
             scratch.write(offsets[source] + row * rows.row_bytes, matrix, source.name)
@@ -88,7 +88,7 @@ class Streamed:
         self.copy: NDArray[Any] = np.empty((0, rows.n_features), rows.dtype)
         reading.resources.callback(vars(self).clear)
         if n_sampled:
-            scratch = ScratchFile(rows.scratch_folder, n_sampled * rows.row_bytes, "the sample")
+            scratch = reading.scratch_file(n_sampled * rows.row_bytes, "the sample")
             self._scratch = reading.resources.enter_context(scratch)
             self.copy = Region(scratch.mapping, 0, (n_sampled, rows.n_features), rows.dtype).array()
 

@@ -36,19 +36,20 @@ class Region(NamedTuple):
     def n_bytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
 
-    def array(self) -> NDArray[Any]:
-        """A read-only array in C order. Its pages leave the resident set once its last view is dropped."""
-        return np.asarray(_Bytes(self)).view(self.dtype).reshape(self.shape)
+    def array(self, *, releases: bool = False) -> NDArray[Any]:
+        """A read-only array in C order. If it `releases`, its pages leave the resident set with it."""
+        return np.asarray(_Bytes(self, releases)).view(self.dtype).reshape(self.shape)
 
 
 class _Bytes:
-    def __init__(self, region: Region) -> None:
-        self._mapping = region.mapping
+    def __init__(self, region: Region, releases: bool) -> None:
+        self._mapping, self._releases = region.mapping, releases
         data = region.mapping.address + region.offset, True
         self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (region.n_bytes,), "data": data}
 
     def __del__(self) -> None:
-        self._mapping.release_pages()
+        if self._releases:
+            self._mapping.release_pages()
 
 
 class ScratchFile:

@@ -81,7 +81,7 @@ class OnDisk(NamedTuple):
     shape: tuple[int, ...]
 
     def opened(self) -> Any:
-        arrays = tuple(region.array() for region in self.regions)
+        arrays = tuple(region.array(releases=True) for region in self.regions)
         if len(arrays) == 1:
             return arrays[0]
         # The constructor would copy indices that fit a narrower type.
