@@ -19,7 +19,7 @@ from numpy.testing import assert_array_equal
 
 from briskmeans import KMeans, scan
 from briskmeans._input.table import as_table
-from folders import CUTS, WRITERS, X, table, vectors, write
+from folders import CUTS, WRITERS, X, table, vectors, write, write_stream
 from interpreters import run_script
 
 
@@ -132,6 +132,8 @@ def test_a_folder_takes_the_names_that_writers_give_and_no_caches_or_backups(tmp
     taken = ["000000_0", "a.PARQUET", "b.parquet.gzip", "c.snappy.parquet"]
     for name in [*taken, "a.parquet.bak", "cache-1f.arrow"]:
         pq.write_table(table(X[:3]), tmp_path / name)
+    write_stream(table(X[:3]), tmp_path / "stream")
+    taken.append("stream")
     for name in ["LICENSE", "dataset_info.json"]:
         (tmp_path / name).write_text("{}")
     assert scan(tmp_path, "vector").paths == tuple(str(tmp_path / name) for name in taken)
@@ -190,6 +192,13 @@ def not_local(folder):
     return ds.dataset(folder.as_posix(), filesystem=filesystem)
 
 
+def from_a_metadata_file(folder):
+    collected = []
+    pq.write_to_dataset(table(X), folder, metadata_collector=collected, row_group_size=400)
+    pq.write_metadata(table(X).schema, folder / "_metadata", collected)
+    return ds.parquet_dataset(folder / "_metadata")
+
+
 def of_text(folder):
     pa.csv.write_csv(table(X).drop_columns("vector"), folder / "rows.csv")
     return ds.dataset(folder, format="csv")
@@ -205,6 +214,7 @@ DATASETS = {
     "cast": (lambda folder: ds.dataset(write(folder)[0], pa.schema({"weight": pa.float32()})), ["weight"]),
     "row_groups": (with_some_row_groups, ["vector"]),
     "file_system": (on_another_file_system, ["vector"]),
+    "metadata_file": (from_a_metadata_file, ["vector"]),
     "remote": (not_local, ["vector"]),
     "memory": (lambda _: ds.dataset(table(X)), ["vector"]),
     "csv": (of_text, ["weight", "id"]),

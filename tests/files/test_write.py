@@ -1,5 +1,6 @@
 """`Scan.write`."""
 
+import shutil
 import sys
 
 import dask.array as da
@@ -168,3 +169,46 @@ def test_the_text_and_the_categories_of_polars(tmp_path):
 def test_a_uri_is_no_folder():
     with pytest.raises(ValueError, match="not a local path"):
         scan([X]).write("file:///labels", label=LABELS)
+
+
+def test_a_result_that_was_moved_over_its_input_is_scanned(tmp_path):
+    paths, _ = write(tmp_path / "in")
+    scan(paths, "vector").write(tmp_path / "out", keep="vector", label=LABELS)[0].replace(paths[0])
+    assert scan(tmp_path / "in", "vector").shape == X.shape
+
+
+@pytest.mark.parametrize("kind", ["array", "map", "filter"])
+def test_the_result_of_other_rows_of_the_same_file_is_not_replaced(tmp_path, kind):
+    (parquet,), (npy,) = (
+        write(tmp_path / form, form, cuts=[0, len(X)])[0] for form in ("lists.parquet", "c.npy")
+    )
+    if kind == "filter":
+        halves = [
+            scan(ds.dataset(parquet).filter(is_in), "vector")
+            for is_in in (ds.field("id") < 750, ds.field("id") >= 750)
+        ]
+    else:
+        halves = [scan(half) for half in np.split(X if kind == "array" else np.load(npy, mmap_mode="r"), 2)]
+    for _ in range(2):
+        halves[0].write(tmp_path / "out", label=LABELS[:750])
+    with pytest.raises(FileExistsError, match="no result"):
+        halves[1].write(tmp_path / "out", label=LABELS[750:])
+
+
+def test_the_results_of_a_folder_that_is_gone_are_outdated(tmp_path):
+    for name in "abc":
+        write(tmp_path / "in" / name)
+    (tmp_path / "link").symlink_to(tmp_path / "in")
+    for name in ("in", "link"):
+        scan(tmp_path / name, "vector").write(tmp_path / "out", keep="id")
+    shutil.rmtree(tmp_path / "in" / "b")
+    with pytest.raises(FileExistsError, match=r"b.part-\d\.parquet is an earlier result"):
+        scan(tmp_path / "in", "vector").write(tmp_path / "out", keep="id")
+
+
+def test_a_large_dictionary_is_not_repeated_in_each_row_group(tmp_path):
+    names = pa.array([None, *(f"name {number}" for number in range(1, len(X)))]).dictionary_encode()
+    pq.write_table(table(X).append_column("name", names), tmp_path / "rows.parquet")
+    (path,) = scan(tmp_path, "vector").write(tmp_path / "out", keep="name", again=names)
+    assert pq.read_table(path).to_pydict() == dict.fromkeys(["name", "again"], names.to_pylist())
+    assert path.stat().st_size < 3 * names.nbytes

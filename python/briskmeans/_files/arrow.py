@@ -148,9 +148,10 @@ class ParquetSource(TableSource):
         numbers = list(range(metadata.num_row_groups))
         if fragment is not None:
             # A dataset remembers the row groups that its files had when it first read them.
-            if not fragment.metadata.equals(metadata):
+            if _group_sizes(fragment.metadata) != _group_sizes(metadata):
                 raise ValueError("It has changed since the dataset was made. Make the dataset again.")
             numbers = [group.id for group in fragment.row_groups]
+            self.is_whole_file = len(numbers) == metadata.num_row_groups
             self._constants = ds.get_partition_keys(fragment.partition_expression)
         groups = {number: metadata.row_group(number) for number in numbers}
         #: The number and the size of each row group that has rows.
@@ -195,6 +196,10 @@ class ParquetSource(TableSource):
         return pq.ParquetFile(
             self.name, filesystem=self._filesystem, page_checksum_verification=True, **options
         )
+
+
+def _group_sizes(metadata: Any) -> list[int]:
+    return [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
 
 
 def release_memory() -> None:

@@ -26,7 +26,7 @@ class ScannerSource(TableSource):
     def __init__(self, name: str, files: list[str], filesystem: Any, scanner: Any, schema: Any) -> None:
         super().__init__(name, files, filesystem)
         self._scanner, self.schema, self.columns = scanner, schema, schema.names
-        self.n_rows = scanner().count_rows()
+        self.n_rows, self.is_whole_file = scanner().count_rows(), self.path is not None
 
     def held_bytes(self, n_columns: int, row_bytes: int) -> int:
         return min(2 * self.n_rows * row_bytes, _SCANNER_BYTES)

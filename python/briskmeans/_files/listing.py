@@ -120,7 +120,7 @@ def _is_data(path: str) -> bool:
     return (
         "." not in name
         and os.path.isfile(path)
-        and _first_bytes(path).startswith((_PARQUET, _IPC_FILE, _NPY))
+        and _first_bytes(path).startswith((_PARQUET, _IPC_FILE, _IPC_STREAM, _NPY))
     )
 
 
@@ -131,8 +131,9 @@ def _first_bytes(path: str) -> bytes:
 
 def _without_own_results(sources: list[Source]) -> list[Source]:
     """Leaves out what `write` has made of the other files, which would give their rows a second time."""
-    origins = {Origin.of(source) for source in sources}
-    return [source for source in sources if source.written_from not in origins]
+    by_origin = {Origin.of(source): source for source in sources}
+    # A result that has been moved over its own input stays.
+    return [source for source in sources if by_origin.get(source.written_from, source) is source]
 
 
 def _source_of_file(path: str) -> Source:

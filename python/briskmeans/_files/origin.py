@@ -17,16 +17,30 @@ from .sources import Source
 _KEY = "briskmeans.origin"
 
 
+def hashed(data: bytes) -> str:
+    return sha256(data).hexdigest()[:16]
+
+
+def folder_hash(folder: str | os.PathLike[str]) -> str:
+    """A result has only this of its input's folder, so that passing it on does not tell the user's paths."""
+    return hashed(os.fsencode(os.path.realpath(folder)))
+
+
 class Origin(NamedTuple):
-    #: A hash of the input's folder, since a result that is passed on should not tell the user's paths.
+    #: The `folder_hash` of the input. If the input is not one file, it is a hash of all its files' paths.
     folder: str
     #: The input's name in that folder. It is empty if the input is not one file.
     name: str
+    #: A hash that tells different rows apart. It is empty if the input is a whole file.
+    rows: str = ""
 
     @classmethod
     def of(cls, source: Source) -> Origin:
-        folder, name = ("\n".join(source.stamps), "") if source.path is None else os.path.split(source.path)
-        return cls(sha256(os.fsencode(folder)).hexdigest()[:16], name)
+        """The origin without `rows`."""
+        if source.path is None:
+            return cls(hashed(os.fsencode("\n".join(source.stamps))), "")
+        folder, name = os.path.split(source.path)
+        return cls(folder_hash(folder), name)
 
     @classmethod
     def stored_in(cls, metadata: Mapping[bytes, bytes] | None) -> Origin | None:

@@ -78,7 +78,9 @@ class Source:
     #: The names of the columns, or `None` for an array.
     columns: list[str] | None = None
     #: If the file is a result of `Scan.write`, the `Origin` of its rows.
-    written_from: object = None
+    written_from: Any = None
+    #: False for rows in memory, and for those that a slice or a filter may have chosen from a file.
+    is_whole_file = True
 
     def __init__(self, name: str, files: Iterable[str] = (), filesystem: Any = None) -> None:
         #: The file's path, or a description of the rows.
@@ -193,7 +195,9 @@ class ArraySource(Source):
         """The user's own map of a file would end the process if the file shrank, so that is mapped anew."""
         with errors_name(name):
             refuse_masked(array, "X")
-            return cls(name, array, file_place(array, maps))
+            source = cls(name, array, file_place(array, maps))
+        source.is_whole_file = False
+        return source
 
     @classmethod
     def of_npy(cls, path: str) -> ArraySource:

@@ -12,11 +12,12 @@ from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from .._input.lazy import loaded, require_stable_order
 from .arrow import partition_names
-from .origin import Origin
+from .origin import Origin, folder_hash, hashed
 from .rows import FileRows
 from .sources import Source, errors_name
 
@@ -24,6 +25,9 @@ from .sources import Source, errors_name
 _BATCH_ROWS = 1024
 #: Encoding a row group cannot be interrupted, so this size bounds the delay of Ctrl-C as well as the memory.
 _ROW_GROUP_BYTES = 8 << 20
+#: A dictionary of up to this many values is written whole, so that a category keeps its unused levels.
+_SMALL_DICTIONARY = 1024
+_ADVICE = "Remove it, or write to another folder."
 #: Polars writes text as views, which pyarrow cannot always write to Parquet.
 _PLAIN_TYPES = [(pa.string_view(), pa.large_string()), (pa.binary_view(), pa.large_binary())]
 
@@ -38,7 +42,9 @@ def write(rows: FileRows, folder: Path, keep: list[str], columns: Mapping[str, A
     kept_fields = {index: _kept_fields(rows.sources[index], keep) for index in rows.filled}
     targets = [folder / name for name in _file_names(rows.sources, set(names))]
     rows.check_unchanged()
-    _check_folder(folder, targets, rows.sources)
+    origins = [_origin_of_source(rows, index) for index in range(len(targets))]
+    _check_targets(targets, rows.sources, origins)
+    _refuse_outdated(folder, targets, rows.sources)
     # Readers of datasets skip names that begin with a dot.
     unfinished = [target.with_name(f".briskmeans-{uuid4().hex}") for target in targets]
     try:
@@ -48,7 +54,7 @@ def write(rows: FileRows, folder: Path, keep: list[str], columns: Mapping[str, A
             groups = _row_groups(
                 source, keep, [column.slice(span.start, len(span)) for column in new.values()]
             )
-            _write_file(unfinished[index], targets[index], schema, groups, Origin.of(source))
+            _write_file(unfinished[index], targets[index], schema, groups, origins[index])
         rows.check_unchanged()
         for path, target in zip(unfinished, targets, strict=True):
             path.replace(target)
@@ -80,13 +86,16 @@ def _as_column(values: Any, name: str, n_rows: int) -> Any:
 
 
 def _writable(column: Any) -> Any:
-    """The column with plain text in place of views."""
+    """The column with plain text in place of views, and with no large dictionary of mostly unused values."""
     if isinstance(column, pa.ChunkedArray):
         return pa.chunked_array(map(_writable, column.chunks))
     if isinstance(column, pa.DictionaryArray):
-        return pa.DictionaryArray.from_arrays(
-            column.indices, _writable(column.dictionary), ordered=column.type.ordered
-        )
+        indices, values = column.indices, _writable(column.dictionary)
+        # Each row group stores its whole dictionary.
+        if len(values) > max(len(column), _SMALL_DICTIONARY):
+            used = pc.unique(indices).drop_null().sort()
+            indices, values = pc.index_in(indices, used).cast(indices.type), values.take(used)
+        return pa.DictionaryArray.from_arrays(indices, values, ordered=column.type.ordered)
     return next((column.cast(plain) for view, plain in _PLAIN_TYPES if column.type == view), column)
 
 
@@ -100,12 +109,16 @@ def _kept_fields(source: Any, keep: list[str]) -> list[Any]:
         ]
 
 
+def _common_folder(sources: list[Source]) -> Path | None:
+    paths = [Path(source.path) for source in sources if source.path is not None]
+    has_one = len(paths) == len(sources) and len({path.anchor for path in paths}) == 1
+    return Path(os.path.commonpath([path.parent for path in paths])) if has_one else None
+
+
 def _file_names(sources: list[Source], columns: set[str]) -> list[Path]:
     """The inputs' paths below their common folder, or numbered names if those will not do."""
-    paths = [Path(source.path) for source in sources if source.path is not None]
-    if len(paths) == len(sources) and len({path.anchor for path in paths}) == 1:
-        root = os.path.commonpath([path.parent for path in paths])
-        names = [path.relative_to(root).with_suffix(".parquet") for path in paths]
+    if (root := _common_folder(sources)) is not None:
+        names = [Path(source.name).relative_to(root).with_suffix(".parquet") for source in sources]
         # Some file systems ignore case, and pyarrow refuses a column that is in both a file and its path.
         are_distinct = len({str(name).lower() for name in names}) == len(names)
         if are_distinct and not any(columns & partition_names(name) for name in names):
@@ -114,32 +127,43 @@ def _file_names(sources: list[Source], columns: set[str]) -> list[Path]:
     return [Path(f"part-{number:0{digits}}.parquet") for number in range(len(sources))]
 
 
-def _check_folder(folder: Path, targets: list[Path], sources: list[Source]) -> None:
-    """Refuses to replace any file but a source's own earlier result, or to leave an outdated one behind."""
-    advice = "Remove it, or write to another folder."
+def _origin_of_source(rows: FileRows, index: int) -> Origin:
+    source = rows.sources[index]
+    if source.is_whole_file or not source.n_rows:
+        return Origin.of(source)
+    _, first_batch = next(rows.read(index, source.pieces(1)[0]))
+    return Origin.of(source)._replace(rows=hashed(f"{source.n_rows} ".encode() + first_batch.tobytes()))
+
+
+def _check_targets(targets: list[Path], sources: list[Source], origins: list[Origin]) -> None:
+    """Refuses to replace any file but a source's own earlier result."""
     inputs = {os.path.realpath(path) for source in sources for path in source.stamps}
-    for target, source in zip(targets, sources, strict=True):
+    for target, source, origin in zip(targets, sources, origins, strict=True):
         if os.path.realpath(target) in inputs:
             raise FileExistsError(f"{target} is an input, and would be overwritten. Write to another folder.")
-        if os.path.lexists(target) and _origin_of(target) != Origin.of(source):
-            raise FileExistsError(f"{target} exists, and is no result of {source.name}. {advice}")
-    origins = {Origin.of(source): source for source in sources}
-    folders = {origin.folder: os.path.dirname(source.name) for origin, source in origins.items()}
-    for path in set(_parquet_files(folder)) - set(targets):
-        # The results of other files may stay, so that a folder can be labelled a few files at a time.
-        if (origin := _origin_of(path)) is not None and origin.folder in folders:
-            has_input = origin.name and os.path.exists(os.path.join(folders[origin.folder], origin.name))
-            if origin in origins or not has_input:
-                raise FileExistsError(
-                    f"{path} is an earlier result, which this write would not replace. {advice}"
-                )
+        if os.path.lexists(target) and _origin_of(target) != origin:
+            raise FileExistsError(f"{target} exists, and is no result of {source.name}. {_ADVICE}")
 
 
-def _parquet_files(folder: Path) -> Iterator[Path]:
-    """Those in a folder, and in its partitions."""
-    yield from folder.glob("*.parquet")
-    for partition in filter(Path.is_dir, folder.glob("*=*")):
-        yield from _parquet_files(partition)
+def _refuse_outdated(folder: Path, targets: list[Path], sources: list[Source]) -> None:
+    """Refuses to leave an earlier result of one of these inputs, or of one that has gone from beside them.
+
+    The results of other files may stay, so that a folder can be labelled a few files at a time.
+    """
+    inputs, root = set(map(Origin.of, sources)), _common_folder(sources)
+    folders = {Origin.of(source).folder: Path(source.name).parent for source in sources if source.path}
+    for path in set(folder.rglob("*.parquet")) - set(targets):
+        if (origin := _origin_of(path)) is None:
+            continue
+        if root is not None:
+            # This is where the input was, even if no file is left in that folder.
+            mirror = root / path.parent.relative_to(folder)
+            folders[folder_hash(mirror)] = mirror
+        is_orphan = origin.folder in folders and not (folders[origin.folder] / origin.name).exists()
+        if is_orphan or origin._replace(rows="") in inputs:
+            raise FileExistsError(
+                f"{path} is an earlier result, which this write would not replace. {_ADVICE}"
+            )
 
 
 def _origin_of(path: Path) -> Origin | None:
@@ -172,6 +196,6 @@ def _write_file(path: Path, target: Path, schema: Any, groups: Iterator[list[Any
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, "xb") as file, pq.ParquetWriter(file, schema) as writer:
             for columns in groups:
-                writer.write_table(pa.Table.from_arrays(columns, schema=schema))
+                writer.write_table(pa.Table.from_arrays(list(map(_writable, columns)), schema=schema))
             # In the schema's metadata, the note would pass to any file that a user made from this one.
             writer.add_key_value_metadata(origin.as_metadata())
