@@ -301,8 +301,14 @@ def test_a_reader_that_would_hold_more_than_the_budget_is_refused(tmp_path, monk
 
 
 def test_a_large_record_batch_that_is_not_compressed_is_read_in_place(tmp_path):
-    files, before = scan(*write(tmp_path, "polars.arrow", cuts=[0, len(X)])), pa.total_allocated_bytes()
-    assert max(pa.total_allocated_bytes() - before for _ in files.batches()) < X.nbytes / 4
+    # In this process, the scanners of other tests may still be allocating.
+    script = """
+import briskmeans, pyarrow
+briskmeans._files.rows._BATCH_BYTES = 10_000
+print(max(pyarrow.total_allocated_bytes() for _ in briskmeans.scan(".", "vector").batches()))
+"""
+    write(tmp_path, "polars.arrow", cuts=[0, len(X)])
+    assert int(run_script(script, folder=tmp_path)) < X.nbytes / 4
 
 
 @linux_only

@@ -79,7 +79,7 @@ class TableSource(Source):
             return Layout(kinds[0].list_size, dtypes[0], None)
         # Only the values tell the rest. Decoding one row takes a page or a batch of each column.
         try:
-            table = as_table(_with_vectors_of_one_width(next(self.all_batches(columns, 1)), 0, None))
+            table = as_table(_with_vectors_of_one_width(self._first_row(columns), 0, None))
         except (TypeError, ValueError) as error:
             error.args = (f"{error}{' Choose the features with columns=.' * (len(columns) > 1)}",)
             raise
@@ -97,6 +97,9 @@ class TableSource(Source):
                 raise error_with(f"Input X contains NaN at row {row}, column {column}.", row=row)
             yield np.ascontiguousarray(matrix, layout.dtype)
             first_row += len(matrix)
+
+    def _first_row(self, columns: list[str]) -> Any:
+        return next(self.all_batches(columns, 1))
 
 
 def partition_names(path: PurePath) -> set[str]:

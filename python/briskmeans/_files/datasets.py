@@ -34,6 +34,10 @@ class ScannerSource(TableSource):
     def record_batches(self, piece: Piece, columns: list[str], batch_rows: int) -> Iterator[Any]:
         yield from self._scanner(columns=columns, batch_size=batch_rows).to_batches()
 
+    def _first_row(self, columns: list[str]) -> Any:
+        # In batches of one row, the scanner would make millions of them while it read ahead.
+        return self._scanner(columns=columns, use_threads=False).head(1).combine_chunks().to_batches()[0]
+
     def _locate(self, row: int) -> tuple[str, int]:
         if self.path is None and self.stamps:
             sizes = Counter[str]()
