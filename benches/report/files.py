@@ -202,7 +202,7 @@ def files_times_ten() -> str:
             (small, large) = (_folder(form, count, partial(_embeddings, size)) for count, size in shapes)
             with small as few, large as many:
                 times = best_times(
-                    partial(_fit, few, params), partial(_fit, many, params), rounds=3, patience=20
+                    partial(_fit, few, params), partial(_fit, many, params), rounds=5, patience=60
                 )
             sizes = [
                 f"{count:,} of {size:,} rows: {seconds(taken)}"
