@@ -5,6 +5,7 @@ import sys
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -190,8 +191,12 @@ def scratch_bytes(folder):
         pytest.skip("reads /proc")
     maps = [line.split(maxsplit=5) for line in Path("/proc/self/maps").read_text().splitlines()]
     spans = [own[0].split("-") for own in maps if own[-1].startswith(f"{folder}/") and "(deleted)" in own[-1]]
-    descriptors = [path for path in Path("/proc/self/fd").iterdir() if path.exists()]
-    opened = [path.stat().st_size for path in descriptors if os.readlink(path).startswith(f"{folder}/#")]
+    opened = []
+    for path in Path("/proc/self/fd").iterdir():
+        # Other threads close descriptors meanwhile.
+        with suppress(FileNotFoundError):
+            if os.readlink(path).startswith(f"{folder}/#"):
+                opened.append(path.stat().st_size)
     return max(sum(int(end, 16) - int(start, 16) for start, end in spans), sum(opened))
 
 

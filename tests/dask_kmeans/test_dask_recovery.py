@@ -37,7 +37,10 @@ def test_a_worker_killed_in_mid_fit(routed_client):
     assert time.monotonic() - began < 30
 
 
-def test_a_worker_that_joins_gets_rows_and_one_that_retires_gives_them_up(client, small_workers):
+def test_a_worker_that_joins_gets_rows_and_one_that_retires_gives_them_up(client, small_workers, monkeypatch):
+    # A worker may start, and three passes may end, before the next regular look for new workers.
+    monkeypatch.setattr("briskmeans.dask._workers._POLL_SECONDS", 0)
+
     def change(record):
         seen.append(rows_held(client))
         if record["iteration"] == 2:
