@@ -3,9 +3,9 @@
 import os
 import sys
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
