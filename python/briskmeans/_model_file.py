@@ -20,7 +20,7 @@ from . import _native
 from ._balanced import BalancedKMeans
 from ._base import CenterModel
 from ._bisecting import BisectingKMeans
-from ._bridge.random import generator_from_state
+from ._bridge.random import as_generator, generator_from_state
 from ._input.names import feature_names
 from ._input.table import as_centers, as_vector, plain_centers
 from ._kmeans import KMeans
@@ -133,10 +133,8 @@ def _add_parameters(model: Any, kind: type[Model], description: dict[str, Any], 
             parameters[name] = int(value)
         elif isinstance(value, Real) and isfinite(value):
             parameters[name] = float(value)
-        elif isinstance(value, np.random.RandomState):
-            parameters[name] = value.get_state(legacy=False)
-        elif isinstance(value, np.random.Generator):
-            parameters[name] = np.random.RandomState(value.bit_generator).get_state(legacy=False)
+        elif isinstance(value, np.random.RandomState | np.random.Generator):
+            parameters[name] = as_generator(value).get_state(legacy=False)
         elif name == "init":
             start = as_centers(model._init_with_names(), "init")
             # A model from `from_centers`, such as a checkpoint, would otherwise have its centres twice.

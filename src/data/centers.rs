@@ -366,8 +366,9 @@ fn normalize(cpu: Cpu, center: usize, values: &mut [f64]) -> Result<()> {
     if float64::normalize(cpu, values).is_zero() { Err(Error::ZeroCenter { center }) } else { Ok(()) }
 }
 
-fn holds_float32(center: &[f64]) -> bool {
-    center.iter().all(|&value| f64::from(value as f32) == value)
+/// Whether float32 holds every value exactly.
+pub(crate) fn holds_float32(values: &[f64]) -> bool {
+    values.iter().all(|&value| f64::from(value as f32) == value)
 }
 
 /// Whether a centre's length is 1, to within the rounding of float32 or else of float64.

@@ -21,7 +21,7 @@ mod stack;
 mod stats;
 mod weight_scale;
 
-pub(crate) use self::centers::{Centers, Support, is_finite, round_to_dtype};
+pub(crate) use self::centers::{Centers, Support, holds_float32, is_finite, round_to_dtype};
 pub(crate) use self::checks::check_shape;
 pub(crate) use self::copied::CopiedRows;
 pub(crate) use self::counting_sort::{count_labels, sort_by_label};

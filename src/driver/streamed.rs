@@ -53,10 +53,6 @@ impl<B: Batches> StreamedRows<'_, B> {
         self.copy.shape().1
     }
 
-    pub fn known_stats(&self) -> Option<&Stats> {
-        self.stats.as_ref()
-    }
-
     /// The rows that [`sample_rows`](crate::seed::sample_rows) would draw.
     pub fn draw_sample(&mut self, count: usize, random: &mut dyn Random) -> Result<Option<Vec<u32>>> {
         if self.metric == Metric::Cosine {

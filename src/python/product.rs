@@ -65,7 +65,7 @@ pub(super) fn train_subspaces(
         }),
         TrainingRows::Streamed(streamed) => streamed.with_rows(options, |rows, reentry| {
             let trained = train(reentry, rows.exec, &mut |training| training.train_on_sample(rows))?;
-            rows.known_stats().map_or(Ok(None), |stats| report(trained, stats, rows.exec))
+            rows.stats.as_ref().map_or(Ok(None), |stats| report(trained, stats, rows.exec))
         }),
     }
 }

@@ -84,7 +84,7 @@ pub(super) fn fit_streamed(
         let outcome =
             fit_on_sample(rows, &options.fit, &mut callbacks.starts(), &mut callbacks, labels, exec)?;
         let report = |(outcome, stats)| Report::new(outcome, stats, &options.assign, exec);
-        outcome.zip(rows.known_stats()).map(report).transpose()
+        outcome.zip(rows.stats.as_ref()).map(report).transpose()
     })
 }
 

@@ -9,7 +9,7 @@ use super::codebook::Query;
 use super::distances::{DistanceConverter, check_finite};
 use super::sparse_transform::SparseRows;
 use crate::base::{Result, ensure_len, get_or_make, power_of_two, require_shape, reserve};
-use crate::data::{Float, PointBuffer, RowSet};
+use crate::data::{Float, PointBuffer, RowSet, holds_float32};
 use crate::exact::{Referee, is_mostly_zero};
 use crate::exec::blocks;
 use crate::kernel::float64::{self, FEW_FEATURES, padded};
@@ -71,14 +71,13 @@ impl<'a, T: Float> Tabulator<'a, T> {
     pub fn new(query: Query<'a>) -> Result<Self> {
         let Query { rows, codebook, index, exec } = query;
         let centers = &codebook.centers;
-        let is_float32 = || centers.values().iter().all(|&value| f64::from(value as f32) == value);
         // The unshifted scaling holds float32 rows exactly. Cosine's unit rows are float64, and would be
         // rounded.
         let in_float32 = T::IS_F32
             && rows.metric != Metric::Cosine
             && rows.n_features() <= MAX_F32_FEATURES
             && rows.len() >= 16
-            && *get_or_make(&codebook.is_float32, || Ok(is_float32()))?;
+            && *get_or_make(&codebook.is_float32, || Ok(holds_float32(centers.values())))?;
         let encoding = CodecChooser::default().choose(Use::Distances, rows, exec);
         let encoded_rows = EncodedRows::uncached(encoding, rows)?;
         let panels = if in_float32 { index.panels(encoding, centers, exec)? } else { None };

@@ -42,10 +42,9 @@ class ScannerSource(TableSource):
         if self.path is None and self.stamps:
             sizes = Counter[str]()
             for batch, fragment in self._scanner(columns=[]).scan_batches():
-                if row < sizes.total() + len(batch):
-                    return f"what the filter leaves of {fragment.path}", row - sizes.total() + sizes[
-                        fragment.path
-                    ]
+                row_in_batch = row - sizes.total()
+                if row_in_batch < len(batch):
+                    return f"what the filter leaves of {fragment.path}", sizes[fragment.path] + row_in_batch
                 sizes[fragment.path] += len(batch)
         return self.name, row
 

@@ -83,7 +83,7 @@ def _is_compressed(message: Any) -> bool:
 
 
 def _follow(data: Any, position: int) -> int:
-    """The target of the relative offset at a position."""
+    """Where the reference at `position` points. FlatBuffers stores it as a distance from `position`."""
     return position + int(unpack_from("<I", data, position)[0])
 
 

@@ -153,7 +153,7 @@ class Reading:
     def _unmap(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         mappings = [self._mappings, self._scratch_mappings]
         self._mappings, self._scratch_mappings = [], []
-        if isinstance(error, KeyboardInterrupt) and self.rows.n_rows * self.rows.row_bytes > _QUICKLY_FREED:
+        if isinstance(error, KeyboardInterrupt) and self.rows.n_bytes > _QUICKLY_FREED:
             Thread(target=mappings.clear).start()
         else:
             mappings.clear()

@@ -39,6 +39,7 @@ class FileRows:
         self.layout = _common_layout(filled, self.columns)
         self.n_rows, (self.n_features, self.dtype, self.labels) = self._starts[-1], self.layout
         self.row_bytes: int = self.n_features * self.dtype.itemsize
+        self.n_bytes = self.n_rows * self.row_bytes
         _native.check_limits(self.n_rows, self.n_features)
 
     def source_of(self, row: int) -> tuple[Source, int]:
@@ -53,6 +54,10 @@ class FileRows:
         for matrix in source.checked(piece, matrices):
             yield first, matrix
             first += len(matrix)
+
+    def read_source(self, index: int) -> Iterator[tuple[int, NDArray[Any]]]:
+        """`read` for all of a source, which must have rows."""
+        return self.read(index, self.sources[index].pieces(1)[0])
 
     def read_weights(self) -> NDArray[np.float64]:
         """The column of weights. There must be one, so all sources that have rows are tables."""

@@ -89,7 +89,7 @@ class Scan:
     def batches(self) -> Iterator[tuple[slice, NDArray[Any]]]:
         """Yield all rows in order, a few megabytes at a time, each batch after the slice of its rows."""
         for index in self._rows.filled:
-            for first, matrix in self._rows.read(index, self._rows.sources[index].pieces(1)[0]):
+            for first, matrix in self._rows.read_source(index):
                 yield slice(first, first + len(matrix)), matrix if matrix.flags.writeable else matrix.copy()
 
     def write(

@@ -175,7 +175,10 @@ class ArraySource(Source):
     """An array in memory, or at a `place` in a file. The file is mapped only while a call reads it."""
 
     def __init__(self, name: str, array: NDArray[Any], place: FilePlace | None) -> None:
-        super().__init__(*([name] if place is None else [place.path, [place.path]]))
+        if place is None:
+            super().__init__(name)
+        else:
+            super().__init__(place.path, [place.path])
         # An empty array of any shape stands for no rows, as `np.array([])` does.
         if array.ndim != 2 and array.shape[:1] != (0,):
             raise ValueError(f"The array must have two dimensions, but its shape is {array.shape}.")

@@ -39,7 +39,7 @@ def mapped_table(reading: Reading, *, one_array: bool = False) -> Table:
             parts.append(regions[sources[0]]._replace(shape=shape).array())
         else:
             parts += map(reading.map, sources)
-    return Table(Stack(parts, reading.budget.location(rows.n_rows * rows.row_bytes)), rows.labels)
+    return Table(Stack(parts, reading.budget.location(rows.n_bytes)), rows.labels)
 
 
 def has_room_for_all(reading: Reading) -> bool:
@@ -47,7 +47,7 @@ def has_room_for_all(reading: Reading) -> bool:
     rows = reading.rows
     n_copied = sum(rows.sources[index].n_rows for index in _to_copy(rows))
     fits_disk = not n_copied or has_room(rows.scratch_folder, n_copied * rows.row_bytes)
-    return fits_disk and reading.budget.location(rows.n_rows * rows.row_bytes) == "memory"
+    return fits_disk and reading.budget.location(rows.n_bytes) == "memory"
 
 
 def _to_copy(rows: FileRows) -> list[int]:

@@ -44,7 +44,7 @@ def write(rows: FileRows, folder: Path, keep: list[str], columns: Mapping[str, A
     rows.check_unchanged()
     origins = [_origin_of_source(rows, index) for index in range(len(targets))]
     _check_targets(targets, rows.sources, origins)
-    _refuse_outdated(folder, targets, rows.sources)
+    _refuse_outdated(folder, targets, rows.sources, origins)
     # Readers of datasets skip names that begin with a dot.
     unfinished = [target.with_name(f".briskmeans-{uuid4().hex}") for target in targets]
     try:
@@ -131,7 +131,7 @@ def _origin_of_source(rows: FileRows, index: int) -> Origin:
     source = rows.sources[index]
     if source.is_whole_file or not source.n_rows:
         return Origin.of(source)
-    _, first_batch = next(rows.read(index, source.pieces(1)[0]))
+    _, first_batch = next(rows.read_source(index))
     return Origin.of(source)._replace(rows=hashed(f"{source.n_rows} ".encode() + first_batch.tobytes()))
 
 
@@ -141,19 +141,23 @@ def _check_targets(targets: list[Path], sources: list[Source], origins: list[Ori
     for target, source, origin in zip(targets, sources, origins, strict=True):
         if os.path.realpath(target) in inputs:
             raise FileExistsError(f"{target} is an input, and would be overwritten. Write to another folder.")
-        if os.path.lexists(target) and _origin_of(target) != origin:
+        if os.path.lexists(target) and _stored_origin(target) != origin:
             raise FileExistsError(f"{target} exists, and is no result of {source.name}. {_ADVICE}")
 
 
-def _refuse_outdated(folder: Path, targets: list[Path], sources: list[Source]) -> None:
+def _refuse_outdated(folder: Path, targets: list[Path], sources: list[Source], origins: list[Origin]) -> None:
     """Refuses to leave an earlier result of one of these inputs, or of one that has gone from beside them.
 
     The results of other files may stay, so that a folder can be labelled a few files at a time.
     """
-    inputs, root = set(map(Origin.of, sources)), _common_folder(sources)
-    folders = {Origin.of(source).folder: Path(source.name).parent for source in sources if source.path}
+    inputs, root = {origin._replace(rows="") for origin in origins}, _common_folder(sources)
+    folders = {
+        origin.folder: Path(source.name).parent
+        for source, origin in zip(sources, origins, strict=True)
+        if source.path
+    }
     for path in set(folder.rglob("*.parquet")) - set(targets):
-        if (origin := _origin_of(path)) is None:
+        if (origin := _stored_origin(path)) is None:
             continue
         if root is not None:
             # This is where the input was, even if no file is left in that folder.
@@ -166,7 +170,7 @@ def _refuse_outdated(folder: Path, targets: list[Path], sources: list[Source]) -
             )
 
 
-def _origin_of(path: Path) -> Origin | None:
+def _stored_origin(path: Path) -> Origin | None:
     try:
         return Origin.stored_in(pq.read_metadata(path).metadata) if path.is_file() else None
     except (OSError, pa.ArrowException):
