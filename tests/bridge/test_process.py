@@ -1,5 +1,6 @@
 """Threads, signals and forks."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -86,6 +87,8 @@ def longest_silence(call, patience):
             signal.setitimer(signal.ITIMER_REAL, 0)
             raise KeyboardInterrupt
 
+    # A full collection of pytest's own objects takes over 0.1 s. Those that `call` makes are still collected.
+    gc.freeze()
     previous, heard = signal.signal(signal.SIGALRM, hear), [time.perf_counter()]
     signal.setitimer(signal.ITIMER_REAL, 0.005, 0.005)
     try:
@@ -94,6 +97,7 @@ def longest_silence(call, patience):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
+        gc.unfreeze()
     return np.diff([*heard, time.perf_counter()]).max()
 
 
