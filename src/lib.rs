@@ -66,6 +66,9 @@ mod distributed;
 #[cfg(any(test, feature = "python"))]
 mod analysis;
 
+#[cfg(any(test, feature = "python"))]
+mod table;
+
 mod api;
 
 #[cfg(feature = "python")]

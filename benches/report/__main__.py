@@ -26,6 +26,7 @@ TOPICS = [
     "indexes",
     "balanced",
     "search",
+    "tables",
     "guide",
     "cluster",
     "papers",

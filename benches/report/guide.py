@@ -13,7 +13,9 @@ from .tools import DOCS, ROOT
 
 #: Each example's pictures, with their descriptions.
 PICTURES = {
-    "segment_table": {"sweep": "Four scores against k", "segments": "Five segments by their features"},
+    "segment_table": {"segments": "Five segments by their features"},
+    "choose_k": {"sweep": "Six scores against k, with the bands of data without clusters"},
+    "uncertain_rows": {"penguins": "The five segments by bill length and body mass"},
     "text_topics": {"topics": "Ten topics by their terms"},
     "quantise_colours": {"quantised": "A photograph in sixteen colours"},
     "vector_index": {"recall": "Recall against the share of vectors that is scanned"},

@@ -4,8 +4,8 @@ from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
 from ._analysis.align import align
+from ._analysis.choosing_k.sweep import sweep
 from ._analysis.summary import summarize
-from ._analysis.sweep import sweep
 from ._balanced import BalancedKMeans
 from ._bisecting import BisectingKMeans
 from ._files.scan import Scan, scan
@@ -17,6 +17,7 @@ from ._model_file import load
 from ._native import __version__
 from ._product import ProductQuantizer
 from ._record import Record
+from ._table import TableKMeans
 from ._versions import show_versions
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "ProductQuantizer",
     "Record",
     "Scan",
+    "TableKMeans",
     "__version__",
     "align",
     "fit_many",

@@ -1,4 +1,4 @@
-"""The base class of the clusterers: everything that a model can do once it has centres.
+"""The base classes of the clusterers: everything that a model can do once it has centres.
 
 A subclass adds its parameters and `fit`, whose shared steps are in `_fitting.py`.
 """
@@ -32,20 +32,63 @@ from ._types import Auto, Floats, Init, Labels, MatrixLike, Metric, Seed
 Model = TypeVar("Model", bound="CenterModel")
 
 
-class CenterModel(ClusterMixin, Estimator):
-    _array_name = "cluster_centers_"
-    cluster_centers_ = FittedAttribute()
+class Clusterer(ClusterMixin, Estimator):
+    """What does not depend on whether the rows are a matrix or a table."""
 
     n_clusters: int
-    init: Init
-    n_init: int | Auto
-    metric: Metric
     random_state: Seed
     verbose: int
 
     labels_: Labels
     inertia_: float
     n_iter_: int
+
+    def fit_predict(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Labels:
+        """Fit, and return the labels of `X`."""
+        require_stable_order(X)
+        self.fit(X, sample_weight=sample_weight)
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
+
+    def fit_transform(
+        self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> Floats:
+        """Fit, and return the distance from each row of `X` to each centre."""
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            # If the result cannot be allocated, raise MemoryError before the fit. `fit` reports other errors.
+            np.empty((X.shape[0], min(X.shape[0], self.n_clusters)), np.float32)
+        X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
+        self.fit(X, sample_weight=sample_weight)
+        return self._distances(X)
+
+    def _count_nearest(self, n_nearest: int | None) -> int | None:
+        if n_nearest is None:
+            return None
+        check_parameters(type(self).__name__, {"n_nearest": n_nearest})
+        if n_nearest > self._n_features_out:
+            raise ValueError(f"n_nearest={n_nearest} should be from 1 to n_clusters={self._n_features_out}.")
+        return int(n_nearest)
+
+    def _distances(self, X: MatrixLike) -> Floats:
+        """`transform`, without the wrapper that `set_output` puts around it."""
+        raise NotImplementedError
+
+    def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
+        """For `align`: the attributes that change when cluster `order[j]` becomes cluster `j`."""
+        raise NotImplementedError
+
+    def _renumbered_labels(self, numbers: Labels) -> Any:
+        return joined([numbers[self.labels_[rows]] for rows in slices(len(self.labels_))])
+
+
+class CenterModel(Clusterer):
+    """A model whose centres are points among the rows of a matrix."""
+
+    _array_name = "cluster_centers_"
+    cluster_centers_ = FittedAttribute()
+
+    init: Init
+    n_init: int | Auto
+    metric: Metric
 
     #: If `from_centers` got a frame: the array that it stored as `init`, and the frame's column names.
     #: A later `fit` checks X against those names, as long as `init` still has those values.
@@ -120,23 +163,6 @@ class CenterModel(ClusterMixin, Estimator):
         table, _ = rows_to_query(self, X, codebook.n_features)
         return -Data(table, sample_weight, codebook.metric, self.n_threads).labels_and_inertia(codebook)[1]
 
-    def fit_predict(self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None) -> Labels:
-        """Fit, and return the labels of `X`."""
-        require_stable_order(X)
-        self.fit(X, sample_weight=sample_weight)
-        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
-
-    def fit_transform(
-        self, X: MatrixLike, y: object = None, sample_weight: ArrayLike | None = None
-    ) -> Floats:
-        """Fit, and return the distance from each row of `X` to each centre."""
-        with suppress(AttributeError, LookupError, TypeError, ValueError):
-            # If the result cannot be allocated, raise MemoryError before the fit. `fit` reports other errors.
-            np.empty((X.shape[0], min(X.shape[0], self.n_clusters)), np.float32)
-        X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
-        self.fit(X, sample_weight=sample_weight)
-        return self._distances(X)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -156,16 +182,7 @@ class CenterModel(ClusterMixin, Estimator):
             state = state | {"_named_init": (state["init"], state["feature_names_in_"])}
         super().__setstate__(state)
 
-    def _count_nearest(self, n_nearest: int | None) -> int | None:
-        if n_nearest is None:
-            return None
-        check_parameters(type(self).__name__, {"n_nearest": n_nearest})
-        if n_nearest > self._n_features_out:
-            raise ValueError(f"n_nearest={n_nearest} should be from 1 to n_clusters={self._n_features_out}.")
-        return int(n_nearest)
-
     def _distances(self, X: MatrixLike) -> Floats:
-        """`transform`, without the wrapper that `set_output` puts around it."""
         codebook = self._codebook()
         return answers_by_row(self, X, codebook.n_features, codebook.distances)
 
@@ -174,7 +191,6 @@ class CenterModel(ClusterMixin, Estimator):
         return self._codebook().labels(table, threads_of(self))
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
-        """For `align`: the attributes that change when cluster `order[j]` becomes cluster `j`."""
         changed: dict[str, Any] = {"cluster_centers_": self._centers()[order]}
         if hasattr(self, "labels_"):
             changed["labels_"] = self._renumbered_labels(np.argsort(order).astype(np.int32))
@@ -184,9 +200,6 @@ class CenterModel(ClusterMixin, Estimator):
             if (names := feature_names(start.labels)) is not None:
                 changed["_named_init"] = changed["init"], names
         return changed
-
-    def _renumbered_labels(self, numbers: Labels) -> Any:
-        return joined([numbers[self.labels_[rows]] for rows in slices(len(self.labels_))])
 
     def _codebook(self) -> Codebook:
         codebook: Codebook = self._prepared(self.metric)

@@ -1,7 +1,7 @@
 """How an estimator stores, pickles and copies its fitted state.
 
 `ProductQuantizer` needs this as the clusterers do, but has none of their methods. That is the only reason why
-`Estimator` is separate from `CenterModel`.
+`Estimator` is separate from `Clusterer`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ._fitted import FittedArray
 from ._types import Floats, MatrixLike
 
 #: Increase this whenever a pickle's contents change. `__setstate__` must open every earlier version.
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 #: Not every fit sets these, so each fit first removes the values of the previous one.
 _OPTIONAL_ATTRIBUTES = {"feature_names_in_", "labels_", "inertia_", "n_iter_"}

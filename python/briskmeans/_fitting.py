@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from . import _native
-from ._base import CenterModel
+from ._base import CenterModel, Clusterer
 from ._bridge.callbacks import Callbacks, RunListener, StartRows, given_start, next_start
 from ._bridge.data import Data
 from ._bridge.options import Options
@@ -76,6 +76,11 @@ def data_of_files(
     return Data(table, weights, model._metric(), reading.n_threads, for_fit=for_fit)
 
 
+def progress_bar(model: Clusterer, enclosing: Progress | None) -> AbstractContextManager[Progress]:
+    """The bar of an enclosing call, such as `sweep`, or else one of the fit's own."""
+    return Progress(bool(model.verbose)) if enclosing is None else nullcontext(enclosing)
+
+
 @contextmanager
 def fit_callbacks(
     model: CenterModel,
@@ -84,15 +89,11 @@ def fit_callbacks(
     callback: Callback | None,
     progress: Progress | None = None,
 ) -> Iterator[Callbacks]:
-    """What the core calls during Lloyd's passes: random numbers, starts, the progress bar and `callback`.
-
-    `progress` is the bar of an enclosing call, such as `sweep`. Without it the fit has a bar of its own.
-    """
+    """What the core calls during Lloyd's passes: random numbers, starts, the progress bar and `callback`."""
     # A callable `init` may keep the generator that it is given, so it cannot get a borrowed one.
     seed = model.random_state
     generator = nullcontext(as_generator(seed)) if callable(model.init) else borrowed_generator(seed)
-    bar = Progress(bool(model.verbose)) if progress is None else nullcontext(progress)
-    with generator as random, bar as progress:
+    with generator as random, progress_bar(model, progress) as progress:
         starts = partial(next_start, model._init_with_names(), rows, options.n_clusters, random)
         yield RunListener(progress, callback, options).callbacks(random, starts)
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Set
 from inspect import signature
 from math import isfinite
 from numbers import Integral, Real
@@ -27,8 +28,13 @@ from ._kmeans import KMeans
 from ._minibatch import MiniBatchKMeans
 from ._parameters import check_estimator_parameters
 from ._product import ProductQuantizer
+from ._table import TableKMeans
+from ._tables.reading import declared_names
+from ._tables.values import as_key
 
-Model: TypeAlias = KMeans | MiniBatchKMeans | BalancedKMeans | BisectingKMeans | ProductQuantizer
+Model: TypeAlias = (
+    KMeans | MiniBatchKMeans | BalancedKMeans | BisectingKMeans | ProductQuantizer | TableKMeans
+)
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 
 _ESTIMATORS = {kind.__name__: kind for kind in get_args(Model)}
@@ -53,6 +59,8 @@ def save(model: Any, path: str | os.PathLike[str], *, labels: bool) -> None:
     if kind is ProductQuantizer:
         subspaces = model._prepared()
         centers, metric = subspaces.centers.reshape(subspaces.shape), "euclidean"
+    elif kind is TableKMeans:
+        centers, metric = model._codebook().centers, "euclidean"
     else:
         centers, metric = model._centers(), model._metric()
     tensors: Tensors = {"centers": centers}
@@ -63,6 +71,10 @@ def save(model: Any, path: str | os.PathLike[str], *, labels: bool) -> None:
         "n_clusters": centers.shape[-2],
         "n_features": centers.size // centers.shape[-2],
     }
+    if kind is TableKMeans:
+        table = model._codebook()
+        description |= {"n_features": len(table.schema.columns), **table.schema.plain()}
+        tensors |= {"overall": table.overall, "factors": table.factors}
     if hasattr(model, "feature_names_in_"):
         description["feature_names"] = [str(name) for name in model.feature_names_in_]
     description |= {
@@ -97,7 +109,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    A fitted `KMeans`, `MiniBatchKMeans`, `BalancedKMeans`, `BisectingKMeans` or `ProductQuantizer`.
+    A fitted `KMeans`, `MiniBatchKMeans`, `BalancedKMeans`, `BisectingKMeans`, `TableKMeans` or
+    `ProductQuantizer`.
 
     Raises
     ------
@@ -127,6 +140,13 @@ def _add_parameters(model: Any, kind: type[Model], description: dict[str, Any], 
             continue
         if value is None or isinstance(value, str):
             parameters[name] = value
+        elif name == "categorical":
+            # A set has no order, and equal models must give equal bytes.
+            parameters[name] = (
+                sorted(declared_names(value), key=repr) if isinstance(value, Set) else declared_names(value)
+            )
+        elif name == "column_weights":
+            parameters[name] = [[as_key(column), float(weight)] for column, weight in value.items()]
         elif isinstance(value, bool | np.bool_):
             parameters[name] = bool(value)
         elif isinstance(value, Integral):
@@ -162,6 +182,8 @@ def _model_of(description: dict[str, Any], tensors: Tensors) -> Model:
             parameters[name.removeprefix(_PARAMETER)] = array if array.ndim else array.item()
     if description.get("init_is_centers"):
         parameters["init"] = centers.copy()
+    if parameters.get("column_weights") is not None:
+        parameters["column_weights"] = dict(parameters["column_weights"])
     if isinstance(parameters.get("random_state"), dict):
         parameters["random_state"] = generator_from_state(parameters["random_state"])
     known = signature(kind).parameters.keys() - _NOT_SAVED
@@ -181,6 +203,9 @@ def _model_of(description: dict[str, Any], tensors: Tensors) -> Model:
         fitted["feature_names_in_"] = np.array(description["feature_names"], object)
     if kind is BisectingKMeans:
         fitted["_tree_"] = {"sides": tensors["sides"], "children": tensors["children"]}
+    if kind is TableKMeans:
+        scale = {name: tensors[name] for name in ("overall", "factors")}
+        fitted["_table_"] = {name: description[name] for name in ("columns", "library")} | scale
     if kind is MiniBatchKMeans and "counts" in tensors:
         state = description.get("numpy_random")
         fitted["_stream_"] = {
@@ -189,4 +214,7 @@ def _model_of(description: dict[str, Any], tensors: Tensors) -> Model:
             "rows_since_reassignment": description.get("rows_since_reassignment") or 0,
         }
     model._replace_fit(**{model._array_name: centers}, n_features_in_=description["n_features"], **fitted)
+    # Preparing the centres checks them against the columns.
+    if isinstance(model, TableKMeans) and len(model._codebook().schema.columns) != model.n_features_in_:
+        raise ValueError("it has two numbers of columns.")
     return model

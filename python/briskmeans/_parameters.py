@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from inspect import signature
@@ -36,7 +36,9 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "batch_size": [POSITIVE],
     "bisecting_strategy": [StrOptions(set(get_args(BisectingStrategy)))],
     "callback": [callable, None],
+    "categorical": [None, str, Integral, Collection],
     "center": [StrOptions(set(get_args(Center)))],
+    "column_weights": [None, HasMethods("items")],
     "compute_labels": ["boolean"],
     "copy_x": ["boolean"],
     "init": [NAMED_INIT, callable, "array-like", "sparse matrix", HasMethods("__arrow_c_stream__")],
@@ -55,6 +57,7 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "n_jobs": [None, Integral],
     "n_local_trials": [None, Interval(Integral, 1, 4096, closed="both")],
     "n_nearest": [POSITIVE],
+    "n_resamples": [None, Interval(Integral, 2, sys.maxsize, closed="both"), Choices(Integral, {0})],
     "n_subspaces": [POSITIVE],
     "n_threads": [None, Interval(Integral, 1, MOST_THREADS, closed="both"), Choices(Integral, {-1})],
     "n_top_features": [_COUNT],

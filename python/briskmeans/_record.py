@@ -13,7 +13,7 @@ class Record(dict[str, float]):
 
     Attributes
     ----------
-    centers : ndarray
+    centers : ndarray, or for `TableKMeans` a table like `centers_`
         A copy of the current centres. It is kept beyond the callback only if the callback reads it, so a
         list of records takes little memory.
     passes_left : int or None

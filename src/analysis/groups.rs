@@ -89,23 +89,17 @@ impl<'a> Groups<'a> {
         cluster_sums_of(|cost| cost, &self.rows, &self.means, self.labels, self.exec)
     }
 
-    /// Groups without a row of positive weight are left out.
     pub fn scores(&self) -> Result<Scores> {
         let n_rows = self.sizes().sum::<f64>();
-        let n_groups = self.sizes().filter(|&size| size > 0.0).count() as f64;
-        if n_groups < 2.0 || n_groups == n_rows {
-            return Ok(Scores { calinski_harabasz: f64::NAN, davies_bouldin: f64::NAN });
-        }
-        let mut weights = zeros(self.means.len())?;
-        self.exec.for_each(1024, weights.iter_mut().zip(self.sums.iter()), |(weight, record)| {
-            *weight = self.sums.format.scaled_weight(record, self.rows.weight_scale)
+        let Self { ref rows, labels, ref means, exec, .. } = *self;
+        let mut weights = zeros(means.len())?;
+        exec.for_each(1024, weights.iter_mut().zip(self.sums.iter()), |(weight, record)| {
+            *weight = self.sums.format.scaled_weight(record, rows.weight_scale)
         })?;
+        let distances = cluster_sums_of(f64::sqrt, rows, means, labels, exec)?;
         let within = self.sums_of_squares()?.iter().sum::<f64>();
-        let ratio = self.between_sum_of_squares(&weights)? / within * (n_rows - n_groups) / (n_groups - 1.0);
-        Ok(Scores {
-            calinski_harabasz: ratio,
-            davies_bouldin: self.worst_overlaps(&weights)?.iter().sum::<f64>() / n_groups,
-        })
+        let between = self.between_sum_of_squares(&weights)?;
+        Dispersion { n_rows, means, weights: &weights, distances: &distances, within, between }.scores(exec)
     }
 
     fn between_sum_of_squares(&self, weights: &[f64]) -> Result<f64> {
@@ -118,12 +112,38 @@ impl<'a> Groups<'a> {
         })?;
         Ok(sum)
     }
+}
+
+/// What the [`Scores`] are computed from. All sums are weighted.
+pub(crate) struct Dispersion<'a> {
+    /// The number of rows of positive weight.
+    pub n_rows: f64,
+    pub means: &'a Centers,
+    /// Each group's weight, and its sum of the distances from its rows to its mean.
+    pub weights: &'a [f64],
+    pub distances: &'a [f64],
+    /// The sums of squares within the groups, and between them.
+    pub within: f64,
+    pub between: f64,
+}
+
+impl Dispersion<'_> {
+    /// Groups without a row of positive weight are left out.
+    pub fn scores(&self, exec: &Executor) -> Result<Scores> {
+        let n_groups = self.weights.iter().filter(|&&weight| weight > 0.0).count() as f64;
+        if n_groups < 2.0 || n_groups == self.n_rows {
+            return Ok(Scores { calinski_harabasz: f64::NAN, davies_bouldin: f64::NAN });
+        }
+        Ok(Scores {
+            calinski_harabasz: self.between / self.within * (self.n_rows - n_groups) / (n_groups - 1.0),
+            davies_bouldin: self.worst_overlaps(exec)?.iter().sum::<f64>() / n_groups,
+        })
+    }
 
     /// For each group `a`, the most that `(radius[a] + radius[b]) / |mean[a] - mean[b]|` is for any other
     /// `b`. A radius is the mean distance from a group's rows to their mean.
-    fn worst_overlaps(&self, weights: &[f64]) -> Result<Vec<f64>> {
-        let Self { ref rows, labels, ref means, exec, .. } = *self;
-        let distances = cluster_sums_of(f64::sqrt, rows, means, labels, exec)?;
+    fn worst_overlaps(&self, exec: &Executor) -> Result<Vec<f64>> {
+        let Self { means, weights, distances, .. } = *self;
         let radii = collect(distances.iter().zip(weights).map(|(distances, weight)| distances / weight))?;
         let mut worst = zeros::<f64>(means.len())?;
         let tasks = means.iter().zip(&radii).zip(&mut worst);

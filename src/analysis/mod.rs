@@ -5,5 +5,5 @@ mod matching;
 pub(crate) mod silhouette;
 mod sparse_means;
 
-pub(crate) use self::groups::{Groups, check_groups, check_labels};
+pub(crate) use self::groups::{Dispersion, Groups, Scores, check_groups, check_labels};
 pub(crate) use self::matching::{Classification, MatchScores, match_scores};

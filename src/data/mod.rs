@@ -37,5 +37,5 @@ pub(crate) use self::row_reader::RowReader;
 pub(crate) use self::rows::{RowSet, Rows};
 pub(crate) use self::selection::Selection;
 pub(crate) use self::stack::Stack;
-pub(crate) use self::stats::{Stats, extend_box};
+pub(crate) use self::stats::{Stats, extend_box, summarise_weights};
 pub(crate) use self::weight_scale::WeightScale;

@@ -63,6 +63,8 @@ impl Stats {
         let min_magnitude =
             min_magnitude.iter().copied().reduce(f64::min).filter(|min_magnitude| min_magnitude.is_finite());
         let precision = if rows.lengths.is_some() { f64::MANTISSA_DIGITS } else { rows.matrix.precision() };
+        let weight = rows.weights.map(|_| |row| rows.weight(row));
+        let (weight_bits, total_weight) = summarise_weights(rows.len(), weight, exec)?;
         let mut stats = Self {
             n_rows: rows.len(),
             metric: rows.metric,
@@ -75,13 +77,12 @@ impl Stats {
             lowest_bit: min_magnitude.map_or(0, |min_magnitude| {
                 (magnitude_bits(min_magnitude) - precision as i32).max(MIN_EXPONENT)
             }),
-            weight_bits: None,
-            total_weight: ExactSum::default(),
+            weight_bits,
+            total_weight,
             mean_variance: OnceLock::new(),
             any_active: (0..rows.len()).any(|row| rows.is_active(row)),
         };
         stats.summarise_box(exec)?;
-        stats.summarise_weights(rows, exec)?;
         Ok(stats)
     }
 
@@ -93,32 +94,6 @@ impl Stats {
             squares += (max - min).powi(2);
         })?;
         (self.magnitude, self.max_range, self.squared_diagonal) = (magnitude, range, squares);
-        Ok(())
-    }
-
-    fn summarise_weights(&mut self, rows: &Rows, exec: &Executor) -> Result<()> {
-        if rows.weights.is_none() {
-            self.total_weight.add(self.n_rows as f64);
-            return Ok(());
-        }
-        // These start as the identities of `merge`, so a partition whose weights are all zero changes nothing
-        // there.
-        let mut lowest = f64::MAX_EXP;
-        let mut heaviest = 0.0_f64;
-        exec.try_for_each(4, 0..rows.len(), |row| {
-            let weight = rows.weight(row);
-            if !(weight >= 0.0 && weight.is_finite()) {
-                return Err(Error::InvalidWeight { row, weight });
-            }
-            if weight > 0.0 {
-                let (digits, exponent) = split_float(weight);
-                lowest = lowest.min(exponent + digits.trailing_zeros() as i32);
-                heaviest = heaviest.max(weight);
-                self.total_weight.add(weight);
-            }
-            Ok(())
-        })?;
-        self.weight_bits = Some((lowest, magnitude_bits(heaviest)));
         Ok(())
     }
 
@@ -222,6 +197,37 @@ impl Stats {
         // The factor far exceeds the rounding of this sum and of the referee's, which adds in another order.
         if (cost * (1.0 + 1e-6)).is_finite() { Ok(cost) } else { Err(Error::TooLarge) }
     }
+}
+
+/// Checks the rows' weights, if they have any. Returns [`Stats::weight_bits`] and their total.
+pub(crate) fn summarise_weights(
+    n_rows: usize,
+    weight: Option<impl Fn(usize) -> f64>,
+    exec: &Executor,
+) -> Result<(Option<(i32, i32)>, ExactSum)> {
+    let mut total = ExactSum::default();
+    let Some(weight) = weight else {
+        total.add(n_rows as f64);
+        return Ok((None, total));
+    };
+    // These start as the identities of `Stats::merge`, so a partition whose weights are all zero changes
+    // nothing there.
+    let mut lowest = f64::MAX_EXP;
+    let mut heaviest = 0.0_f64;
+    exec.try_for_each(4, 0..n_rows, |row| {
+        let weight = weight(row);
+        if !(weight >= 0.0 && weight.is_finite()) {
+            return Err(Error::InvalidWeight { row, weight });
+        }
+        if weight > 0.0 {
+            let (digits, exponent) = split_float(weight);
+            lowest = lowest.min(exponent + digits.trailing_zeros() as i32);
+            heaviest = heaviest.max(weight);
+            total.add(weight);
+        }
+        Ok(())
+    })?;
+    Ok((Some((lowest, magnitude_bits(heaviest))), total))
 }
 
 /// Extends the box `min..=max` to contain the box `lows..=highs`.

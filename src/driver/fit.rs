@@ -10,7 +10,7 @@
 
 use super::fit_source::{FitSource, SampleSource, label_by_pass};
 use super::local_search::local_search;
-use super::refine::{RefineOptions, Refined};
+use super::refine::{Passes, RefineOptions, Refined};
 use super::restarts::{best_of_runs, best_passes};
 use super::start::{Starts, check_counts};
 use crate::assign::Algorithm;
@@ -46,6 +46,11 @@ impl FitOptions {
             "local_search needs a max_iter of at least 1.",
         )?;
         self.refine.check(metric)
+    }
+
+    /// Whether a local search follows the best run.
+    pub fn searches_after(&self, run: &Passes) -> bool {
+        self.local_search > 0 && self.n_clusters > 1 && run.stop_reason != StopReason::Callback
     }
 
     /// The number of clusters, if the fit is sure to make passes over all its rows.

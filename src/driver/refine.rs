@@ -1,13 +1,13 @@
 //! Lloyd's method from given centres. Every fit but mini-batch uses this loop, and so shares its rules for
-//! empty clusters and for stopping.
+//! empty clusters and for stopping. [`LloydSteps`] is all that it knows of the rows.
 //!
 //! Lloyd, "Least squares quantization in PCM" (1982).
 //!
 //! ```text
 //! repeat
-//!     label every row with its nearest centre     Request::Assign, by any algorithm
+//!     label every row with its nearest centre     by any algorithm
 //!     give each empty cluster a costly row        Relocations
-//!     move each centre to its cluster's mean      UpdateRule
+//!     move each centre to its cluster's mean      from exact sums
 //! until a stop rule holds
 //! label the rows once more, for the centres that are returned
 //! ```
@@ -19,12 +19,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::steps::LloydSteps;
 use crate::base::{PassRecord, Result, StopReason, out_of_memory, push, require, require_unchanged};
-use crate::data::{Centers, Stats};
+use crate::data::Centers;
 use crate::exec::{Callbacks, Executor, PassEnd};
 use crate::metric::Metric;
-use crate::source::{Request, Scan, Source, require_random_access};
-use crate::update::{Center, CenterUpdate, FixedPoint, Relocations, UpdateRule, hash_centers};
+use crate::source::Scan;
+use crate::update::{Center, CenterUpdate, FixedPoint, Relocations, hash_centers};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RefineOptions {
@@ -82,7 +83,7 @@ pub(crate) struct Refined {
 /// new k calls for another encoding. `start` is used as it is, so a user's centres go through
 /// [`Centers::into_given_start`] first.
 pub(crate) fn refine(
-    source: &mut dyn Source,
+    source: &mut (impl LloydSteps + ?Sized),
     start: Centers,
     options: &RefineOptions,
     callbacks: &mut dyn Callbacks,
@@ -93,25 +94,23 @@ pub(crate) fn refine(
 }
 
 /// Labels the rows for the centres at which `passes` ended, and computes the inertia.
-pub(crate) fn conclude(source: &mut dyn Source, passes: Passes) -> Result<Refined> {
-    source.label_rows(&passes.centers)?;
-    let occupied = source.sums().iter().filter(|record| FixedPoint::size(record) > 0).count();
-    let sum = source.scan(&passes.centers, Scan::Inertia)?.sum;
-    let inertia = sum.to_f64_scaled(-source.stats().weight_scale().exponent);
+pub(crate) fn conclude(source: &mut (impl LloydSteps + ?Sized), passes: Passes) -> Result<Refined> {
+    source.assign_rows(&passes.centers, false)?;
+    let occupied = source.cluster_sums().iter().filter(|record| FixedPoint::size(record) > 0).count();
+    let sum = source.scan_rows(&passes.centers, Scan::Inertia)?.sum;
+    let inertia = sum.to_f64_scaled(-source.weight_scale().exponent);
     Ok(Refined { passes, inertia, scaled_inertia: require_unchanged(sum.to_f64())?, occupied })
 }
 
 /// [`refine`] without the last labelling, for a caller that wants only the centres.
 pub(crate) fn run_passes(
-    source: &mut dyn Source,
+    source: &mut (impl LloydSteps + ?Sized),
     start: Centers,
     options: &RefineOptions,
     callbacks: &mut dyn Callbacks,
     exec: &Executor,
 ) -> Result<Passes> {
-    options.check(source.stats().metric)?;
-    source.stats().check_fit(start.len())?;
-    source.stats().check_start(&start, exec)?;
+    source.check_run(&start, options, exec)?;
     pass_until_stop(source, start, true, options, callbacks, exec)
 }
 
@@ -122,7 +121,7 @@ pub(crate) fn run_passes(
 /// `start` is not checked, so each of its centres must be one of `old`, or lie in the bounding box of the
 /// rows, or under cosine lie on the unit sphere.
 pub(super) fn resume_passes(
-    source: &mut dyn Source,
+    source: &mut (impl LloydSteps + ?Sized),
     old: &Centers,
     start: Centers,
     options: &RefineOptions,
@@ -133,14 +132,14 @@ pub(super) fn resume_passes(
     // them all.
     exec.for_each(start.stride(), start.iter().zip(old.iter()).enumerate(), |(cluster, (new, old))| {
         if new != old {
-            source.sums_mut().make_stale(cluster);
+            source.cluster_sums().make_stale(cluster);
         }
     })?;
     pass_until_stop(source, start, false, options, callbacks, exec)
 }
 
 fn pass_until_stop(
-    source: &mut dyn Source,
+    source: &mut (impl LloydSteps + ?Sized),
     start: Centers,
     new_run: bool,
     options: &RefineOptions,
@@ -156,7 +155,7 @@ fn pass_until_stop(
     let (stop_reason, halted) = loop {
         let began = Instant::now();
         let new_run = new_run && history.is_empty();
-        let work = source.send(&Request::Assign { centers: centers.clone(), new_run })?.work;
+        let work = source.assign_rows(&centers, new_run)?;
         let update = update_centers(source, &centers, options.center, exec)?;
         seen.try_reserve(1).map_err(|_| out_of_memory::<u128>(seen.len()))?;
         let reason = if !update.moved {
@@ -181,7 +180,7 @@ fn pass_until_stop(
             iteration: history.len(),
             record,
             passes_left: if reason.is_some() { 0 } else { options.max_iter - history.len() },
-            centers: centers.as_current(source.stats().float32),
+            centers: centers.as_current(source.has_float32_centers()),
         };
         let halted = callbacks.on_pass(&pass)?.is_break();
         if let Some(reason) = reason.or(halted.then_some(StopReason::Callback)) {
@@ -192,63 +191,33 @@ fn pass_until_stop(
 }
 
 fn update_centers(
-    source: &mut dyn Source,
+    source: &mut (impl LloydSteps + ?Sized),
     old: &Arc<Centers>,
     center: Center,
     exec: &Executor,
 ) -> Result<CenterUpdate> {
     let mut relocations = Relocations::default();
-    if source.sums().iter().any(|record| FixedPoint::size(record) == 0) {
-        let costliest = source.scan(old, Scan::Costliest)?.ranked;
-        relocations = Relocations::choose(source.sums(), costliest)?;
+    if source.cluster_sums().iter().any(|record| FixedPoint::size(record) == 0) {
+        let costliest = source.scan_rows(old, Scan::Costliest)?.ranked;
+        relocations = Relocations::choose(source.cluster_sums(), costliest)?;
     }
-    relocations.apply(source.sums_mut(), exec)?;
-    let stale = source.sums_mut().take_stale()?;
-    let Stats { metric, float32, .. } = *source.stats();
-    let (medians, sums) = if center == Center::Median {
-        let source = require_random_access(source, "center='median'")?;
-        (Some(source.medians(&relocations)?), source.sums())
-    } else {
-        (None, source.sums())
-    };
-    let update = UpdateRule { sums, medians, metric, float32 }.apply(old, &stale, exec)?;
-    relocations.undo(source.sums_mut(), exec)?;
+    source.relocate(&relocations, false, exec)?;
+    let stale = source.cluster_sums().take_stale()?;
+    let update = source.new_centers(old, &stale, &relocations, center, exec)?;
+    // The sums must match the labels again.
+    source.relocate(&relocations, true, exec)?;
     Ok(update)
 }
 
-/// Whether `shift` is within `tol`. The variance takes a read of the rows, so it is computed only if it could
-/// matter.
 fn within_tolerance(
-    source: &mut dyn Source,
+    source: &mut (impl LloydSteps + ?Sized),
     shift: f64,
     options: &RefineOptions,
     exec: &Executor,
 ) -> Result<bool> {
-    let tol = options.tol;
     if options.tol_is_absolute {
-        return Ok(shift <= tol);
+        Ok(shift <= options.tol)
+    } else {
+        source.is_within_tol(shift, options.tol, exec)
     }
-    let stats = source.stats();
-    // A variance is at most a quarter of the squared range; taking a half allows for the rounding of the
-    // mean.
-    let ceiling = tol * (stats.squared_diagonal / 2.0) / stats.n_features() as f64;
-    if shift == 0.0 || shift > ceiling {
-        return Ok(shift == 0.0);
-    }
-    Ok(shift <= tol * mean_variance(source, exec)?)
-}
-
-/// The mean of the columns' weighted variances. It needs the cluster sums, for any centres.
-pub(crate) fn mean_variance(source: &mut dyn Source, exec: &Executor) -> Result<f64> {
-    if let Some(&known) = source.stats().mean_variance.get() {
-        return Ok(known);
-    }
-    let sums = source.sums();
-    let n_features = source.stats().n_features();
-    let overall = sums.overall(exec)?;
-    let mut mean = Centers::zeroed(1, n_features)?;
-    sums.format.mean(&overall, mean.values_mut(), exec)?;
-    let weight = sums.format.scaled_weight(&overall, source.stats().weight_scale());
-    let squares = source.send(&Request::TotalSumOfSquares { mean: Arc::new(mean) })?.sum.to_f64();
-    Ok(*source.stats().mean_variance.get_or_init(|| squares / weight / n_features as f64))
 }

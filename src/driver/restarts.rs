@@ -5,6 +5,7 @@ use super::fit::FitOptions;
 use super::fit_source::{FitSource, write_labels};
 use super::refine::{Passes, Refined, refine, run_passes};
 use super::start::{Starts, next_start};
+use super::steps::LloydSteps;
 use crate::base::{Result, StopReason};
 use crate::data::Centers;
 use crate::exec::{Callbacks, Executor};
@@ -22,9 +23,7 @@ pub(crate) fn check_feasible(source: &mut dyn Source, n_clusters: usize) -> Resu
     source.prepare_runs(n_clusters)
 }
 
-/// The first run with the lowest inertia, whose `labels` it writes if they are wanted.
-///
-/// A later run that finds the same partition never replaces an earlier one, even if rounding favours it.
+/// The [`best_run`] from the user's `starts`, whose `labels` it writes if they are wanted.
 pub(crate) fn best_of_runs(
     source: &mut dyn FitSource,
     options: &FitOptions,
@@ -34,11 +33,32 @@ pub(crate) fn best_of_runs(
     exec: &Executor,
 ) -> Result<Refined> {
     check_feasible(source, options.n_clusters)?;
+    best_run(
+        source,
+        options,
+        |source, callbacks| next_start(source, starts, options.n_clusters, callbacks, exec),
+        |source| labels.as_mut().map_or(Ok(()), |labels| write_labels(source, labels)),
+        callbacks,
+        exec,
+    )
+}
+
+/// The first run with the lowest inertia. `on_best` is called after each run that is the best so far.
+///
+/// A later run that finds the same partition never replaces an earlier one, even if rounding favours it.
+pub(crate) fn best_run<S: LloydSteps + ?Sized>(
+    source: &mut S,
+    options: &FitOptions,
+    mut next_start: impl FnMut(&mut S, &mut dyn Callbacks) -> Result<Centers>,
+    mut on_best: impl FnMut(&mut S) -> Result<()>,
+    callbacks: &mut dyn Callbacks,
+    exec: &Executor,
+) -> Result<Refined> {
     let mut best: Option<Refined> = None;
     let mut best_partition = None;
     let mut stopped_by_callback = false;
     for runs_left in (0..options.n_init).rev() {
-        let start = next_start(source, starts, options.n_clusters, callbacks, exec)?;
+        let start = next_start(source, callbacks)?;
         let run = refine(source, start, &options.refine, callbacks, exec)?;
         let more_follows = runs_left > 0 || options.local_search > 0;
         stopped_by_callback =
@@ -46,7 +66,7 @@ pub(crate) fn best_of_runs(
         if best.as_ref().is_none_or(|best| run.scaled_inertia < best.scaled_inertia) {
             let partition = (options.n_init > 1).then(|| partition_of(source, &run)).transpose()?;
             if best.is_none() || partition != best_partition {
-                labels.as_mut().map_or(Ok(()), |labels| write_labels(source, labels))?;
+                on_best(source)?;
                 best = Some(run);
                 best_partition = partition;
             }
@@ -80,8 +100,8 @@ pub(super) fn best_passes(
 }
 
 /// A hash of the run's partition of the rows, which does not depend on how the clusters are numbered.
-fn partition_of(source: &mut dyn Source, run: &Refined) -> Result<Vec<u64>> {
-    let mut fingerprints = source.scan(&run.passes.centers, Scan::Fingerprints)?.fingerprints;
+fn partition_of(source: &mut (impl LloydSteps + ?Sized), run: &Refined) -> Result<Vec<u64>> {
+    let mut fingerprints = source.scan_rows(&run.passes.centers, Scan::Fingerprints)?.fingerprints;
     fingerprints.sort_unstable();
     Ok(fingerprints)
 }

@@ -139,8 +139,7 @@ impl<S: Simd> DoubleDouble<S> {
         total
     }
 
-    /// `self / divisor * unit`, and a bit for each lane whose rounding is undecided. All lanes
-    /// have one divisor.
+    /// `self / divisor * unit`, and a bit for each lane whose rounding is undecided.
     ///
     /// ```text
     /// first = high / divisor.high
@@ -150,7 +149,7 @@ impl<S: Simd> DoubleDouble<S> {
     /// ```
     #[inline(always)]
     pub fn divide(self, divisor: Self, unit: f64) -> (f64x8<S>, u64) {
-        let inverse = 1.0 / divisor.high[0];
+        let inverse = f64x8::splat(self.high.simd, 1.0) / divisor.high;
         let first = self.high * inverse;
         let remainder = (self.low - first.mul_sub_precise(divisor.high, self.high)) - first * divisor.low;
         let second = remainder * inverse;

@@ -17,7 +17,7 @@ use crate::source::LocalSource;
 
 /// Labels are used as indices, so they are copied before they are checked: another thread could change the
 /// original.
-fn copy_labels(given: ArrayView1<i32>, exec: &Executor) -> Result<Vec<u32>> {
+pub(super) fn copy_labels(given: ArrayView1<i32>, exec: &Executor) -> Result<Vec<u32>> {
     let mut copy = zeros(given.len())?;
     exec.par_fill(&mut copy, |row| given[row] as u32)?;
     Ok(copy)

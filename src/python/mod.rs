@@ -21,6 +21,7 @@ mod product;
 mod remote;
 mod report;
 mod streamed;
+mod table;
 mod worker;
 
 use pyo3::prelude::*;
@@ -49,6 +50,7 @@ mod native {
         product::{PySubspaces, check_subspaces, train_subspaces},
         remote::{fit_remote, merge_replies, merge_stats},
         streamed::{fit_streamed, streamed_inertia},
+        table::{PyTableCenters, PyTableRows},
         worker::{PyWorker, sampled_rows, shard_stats},
     };
     use crate::data::centers::Centers;

@@ -6,7 +6,7 @@ use super::arrays::{CenterArray, NumPy};
 use crate::assign::{Algorithm, AssignOptions, interval_width};
 use crate::base::{PassRecord, Result, collect};
 use crate::data::Stats;
-use crate::driver::Outcome;
+use crate::driver::{Outcome, Refined};
 use crate::exec::Executor;
 
 #[derive(IntoPyObject)]
@@ -37,16 +37,25 @@ impl Report {
         options: &AssignOptions,
         exec: &Executor,
     ) -> Result<Self> {
+        Ok(Self {
+            algorithm: algorithm.into(),
+            interval_width: (algorithm == Algorithm::PKMeans).then(|| interval_width(options, stats)),
+            ..Self::of_passes(&refined, stats.float32, exec)?
+        })
+    }
+
+    /// For a fit that has no choice of algorithms.
+    pub fn of_passes(refined: &Refined, float32: bool, exec: &Executor) -> Result<Self> {
         let passes = &refined.passes.history;
         let counts =
             |count: fn(&PassRecord) -> u64| collect(passes.iter().map(|pass| count(pass) as i64)).map(NumPy);
         Ok(Self {
-            centers: CenterArray::new(&refined.passes.centers, stats.float32, exec)?,
+            centers: CenterArray::new(&refined.passes.centers, float32, exec)?,
             inertia: refined.inertia,
             occupied: refined.occupied,
             stop_reason: refined.passes.stop_reason.into(),
-            algorithm: algorithm.into(),
-            interval_width: (algorithm == Algorithm::PKMeans).then(|| interval_width(options, stats)),
+            algorithm: Algorithm::Auto.into(),
+            interval_width: None,
             history: History {
                 rows_visited: counts(|pass| pass.rows_visited)?,
                 distances: counts(|pass| pass.distances)?,

@@ -14,7 +14,7 @@ use crate::exec::{Executor, blocks};
 /// chunk.
 pub(super) const CHUNK: usize = 256;
 
-pub(super) struct D2Weights {
+pub(crate) struct D2Weights {
     pub values: Buffer<f64>,
     /// The rounded sum of each chunk.
     pub sums: Vec<f64>,
@@ -33,12 +33,16 @@ pub(super) fn rounded_sum(values: &[f64]) -> f64 {
 
 impl D2Weights {
     pub fn initial(rows: &Rows, exec: &Executor) -> Result<Self> {
-        let mut values = Buffer::zeroed(rows.len())?;
-        let mut sums = zeros(rows.len().div_ceil(CHUNK))?;
-        let tasks = blocks(0..rows.len(), 1024 * CHUNK)
-            .zip(values.chunks_mut(1024 * CHUNK).zip(sums.chunks_mut(1024)));
-        exec.par_for_each(rows.len(), tasks, |(block, (values, sums))| {
-            values.iter_mut().zip(block).for_each(|(value, row)| *value = rows.scaled_weight(row));
+        Self::new(rows.len(), |row| rows.scaled_weight(row), exec)
+    }
+
+    pub fn new(n_rows: usize, d2_weight: impl Fn(usize) -> f64 + Sync, exec: &Executor) -> Result<Self> {
+        let mut values = Buffer::zeroed(n_rows)?;
+        let mut sums = zeros(n_rows.div_ceil(CHUNK))?;
+        let tasks =
+            blocks(0..n_rows, 1024 * CHUNK).zip(values.chunks_mut(1024 * CHUNK).zip(sums.chunks_mut(1024)));
+        exec.par_for_each(n_rows, tasks, |(block, (values, sums))| {
+            values.iter_mut().zip(block).for_each(|(value, row)| *value = d2_weight(row));
             sums.iter_mut().zip(values.chunks(CHUNK)).for_each(|(sum, values)| *sum = rounded_sum(values));
             Ok(())
         })?;

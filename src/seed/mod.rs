@@ -10,10 +10,11 @@ mod random;
 mod sample;
 mod seeder;
 
+pub(crate) use self::d2_weights::D2Weights;
 pub(crate) use self::init::Init;
 pub(crate) use self::optimal::optimal_centers;
 pub(crate) use self::oversample::{CandidateRounds, NearestCandidates};
-pub(crate) use self::plus_plus::Seeded;
+pub(crate) use self::plus_plus::{Seeded, default_trials};
 pub(crate) use self::random::draw_distinct;
 pub(crate) use self::sample::{Chooser, choose, sample_rows, sample_where};
 pub(crate) use self::seeder::Seeder;

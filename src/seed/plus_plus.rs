@@ -44,6 +44,11 @@ use crate::search::{
 /// `2 ROUNDOFF_64`, and the rest is spare.
 const TIE_TOLERANCE: f64 = 128.0 * ROUNDOFF_64;
 
+/// The number of candidates for each of `count` picks, as in scikit-learn.
+pub(crate) fn default_trials(count: usize) -> usize {
+    2 + (count as f64).ln() as usize
+}
+
 pub(crate) struct Seeded {
     pub picks: Vec<u32>,
     /// For each row, the first pick that leaves it the least D² weight. Empty unless asked for.
@@ -65,8 +70,7 @@ struct Picking {
 }
 
 impl Seeder<'_> {
-    /// Picks `count` rows. Each is the best of `trials` candidates, which by default are as many as in
-    /// scikit-learn.
+    /// Picks `count` rows. Each is the best of `trials` candidates.
     pub fn plus_plus(
         &mut self,
         count: usize,
@@ -86,7 +90,7 @@ impl Seeder<'_> {
     ) -> Result<Seeded> {
         let rows = self.rows;
         let exec = self.exec;
-        let trials = trials.unwrap_or(2 + (count as f64).ln() as usize);
+        let trials = trials.unwrap_or(default_trials(count));
         require(trials > 0, "n_local_trials must be at least 1.")?;
         let uniforms = callbacks.uniforms((count - 1).saturating_mul(trials).saturating_add(1))?;
         let d2_weights = D2Weights::initial(rows, exec)?;

@@ -10,6 +10,7 @@ mod prepared;
 mod protocol;
 mod run;
 mod scans;
+mod top_rows;
 mod view;
 
 pub(crate) use self::local::LocalSource;
@@ -19,5 +20,6 @@ pub(crate) use self::prepared::{PreparedData, missing_lengths};
 pub(crate) use self::protocol::{
     Oversample, RandomAccess, Request, Response, Scan, Source, add_by_cluster, require_random_access,
 };
-pub(crate) use self::scans::RowScans;
+pub(crate) use self::scans::{RowScans, fingerprints};
+pub(crate) use self::top_rows::TopRows;
 pub(crate) use self::view::{Parent, ViewStats};

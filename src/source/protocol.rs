@@ -11,7 +11,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::scans::RowScans;
 use crate::assign::AssignOptions;
 use crate::base::{Error, ExactSum, Result, WorkCounts, require_shape, zeros};
 use crate::data::{Centers, RankedRows, Rows, Stats};
@@ -48,10 +47,6 @@ pub(crate) trait Source {
     fn label_rows(&mut self, centers: &Arc<Centers>) -> Result<()> {
         self.send(&Request::Assign { centers: centers.clone(), new_run: false }).map(drop)
     }
-
-    fn scan(&mut self, centers: &Arc<Centers>, scan: Scan) -> Result<Response> {
-        self.send(&Request::Scan { centers: centers.clone(), scan })
-    }
 }
 
 /// A source whose rows and labels this process can read in any order.
@@ -84,18 +79,12 @@ pub(crate) trait RandomAccess: Source {
         )
     }
 
-    /// [`Scan::Inertia`], which also writes each row's weighted cost to `terms`.
-    fn weighted_costs(&mut self, centers: &Arc<Centers>, terms: &mut [f64]) -> Result<ExactSum> {
-        self.label_rows(centers)?;
-        Ok(RowScans::new(&self.rows(), self.exec()).weighted_costs(centers, self.labels(), terms)?.sum)
-    }
-
     /// The rows of each cluster, after empty clusters have taken the rows in `relocations`.
     fn medians(&self, relocations: &Relocations) -> Result<Medians<'_>> {
         let rows = self.rows();
         let mut labels = zeros(rows.len())?;
         self.copy_labels(&mut labels)?;
-        relocations.iter().for_each(|(moved, to)| labels[moved.row as usize] = to as u32);
+        relocations.moves(false).for_each(|(moved, _, to)| labels[moved.row as usize] = to);
         let members = Members::new(&rows, &labels, self.sums().iter().len(), self.exec())?;
         Ok(Medians { rows, members, budget: self.spare_bytes() })
     }
@@ -103,7 +92,7 @@ pub(crate) trait RandomAccess: Source {
 
 /// The source's random access, or else the error for the user's `option`, which needs it.
 pub(crate) fn require_random_access<'a>(
-    source: &'a mut dyn Source,
+    source: &'a mut (impl Source + ?Sized),
     option: &str,
 ) -> Result<&'a mut dyn RandomAccess> {
     source.random_access().ok_or_else(|| Error::InvalidOption(format!("{option} cannot be distributed.")))

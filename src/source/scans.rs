@@ -1,12 +1,11 @@
 //! The requests that one read of the rows answers. All sources share this code, however they label the rows.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::iter::{repeat, repeat_with};
 
 use super::numbering::Numbering;
 use super::protocol::{Oversample, Response, Scan, add_by_cluster};
-use crate::base::{ExactSum, Result, collect, ensure_len, mix, out_of_memory, reserve, uniform_at};
+use super::top_rows::TopRows;
+use crate::base::{ExactSum, Result, collect, ensure_len, mix, uniform_at};
 use crate::data::{Centers, CopiedRows, RankedRow, RankedRows, RowSet, Rows, Stats};
 use crate::exact::{CLEAR_GAP, CostBlock, Labels, cost_block_size, for_each_cost_block};
 use crate::exec::{Executor, blocks};
@@ -14,40 +13,12 @@ use crate::metric::Metric;
 use crate::seed::NearestCandidates;
 use crate::update::{ClusterSums, FixedPoint};
 
-const BLOCK: usize = 1 << 14;
+pub(super) const BLOCK: usize = 1 << 14;
 
 pub(crate) struct RowScans<'a> {
     pub rows: &'a Rows<'a>,
     pub exec: &'a Executor<'a>,
     pub numbering: Numbering<'a>,
-}
-
-/// A heap of the rows with the highest keys so far, as (bits of the key, row, label). The next to be evicted
-/// is on top.
-#[derive(Default)]
-struct TopRows(BinaryHeap<(Reverse<u64>, usize, u32)>);
-
-impl TopRows {
-    /// The key that a later row must exceed to be among the top `count`.
-    fn threshold(&self, count: usize) -> f64 {
-        self.0
-            .peek()
-            .filter(|_| self.0.len() >= count)
-            .map_or(0.0, |(Reverse(bits), ..)| f64::from_bits(*bits))
-    }
-
-    /// Rows must come in rising order, so that the first of equal keys is kept. Only positive keys are
-    /// inserted.
-    fn insert(&mut self, count: usize, key: f64, row: usize, label: u32) -> Result<()> {
-        if key > self.threshold(count) {
-            self.0.try_reserve(1).map_err(|_| out_of_memory::<RankedRow>(self.0.len()))?;
-            self.0.push((Reverse(key.to_bits()), row, label));
-            if self.0.len() > count {
-                self.0.pop();
-            }
-        }
-        Ok(())
-    }
 }
 
 impl<'a> RowScans<'a> {
@@ -60,7 +31,9 @@ impl<'a> RowScans<'a> {
         match scan {
             Scan::Costliest => self.costliest(centers, labels),
             Scan::Inertia => self.inertia(centers, labels),
-            Scan::Fingerprints => self.fingerprints(centers.len(), labels),
+            Scan::Fingerprints => {
+                fingerprints(self.rows.len(), centers.len(), labels, self.numbering, self.exec)
+            }
         }
     }
 
@@ -114,25 +87,6 @@ impl<'a> RowScans<'a> {
         parts
             .into_iter()
             .try_fold(Vec::new(), |sums, part| add_by_cluster(sums, part, ExactSum::merge, self.exec))
-    }
-
-    /// A cluster's fingerprint is the sum of the hashes of its rows' numbers, so it does not depend on the
-    /// partitioning.
-    fn fingerprints(&self, n_clusters: usize, labels: Labels) -> Result<Response> {
-        let tasks = blocks(0..self.rows.len(), BLOCK);
-        let new_state = <(Response, Vec<u32>)>::default;
-        let parts =
-            self.exec.par_fold(8 * self.rows.len(), tasks, new_state, |(response, scratch), block| {
-                let own = ensure_len(scratch, block.len())?;
-                labels.copy_to(block.clone(), own);
-                let fingerprints = ensure_len(&mut response.fingerprints, n_clusters)?;
-                for (row, &label) in block.zip(&*own) {
-                    let sum = &mut fingerprints[label as usize];
-                    *sum = sum.wrapping_add(mix(0, self.numbering.number(row)));
-                }
-                Ok(())
-            })?;
-        Response::merge_all(parts.into_iter().map(|(response, _)| response), self.exec)
     }
 
     pub fn total_sum_of_squares(&self, mean: &Centers) -> Result<Response> {
@@ -229,27 +183,11 @@ impl<'a> RowScans<'a> {
 
     /// The `count` rows of the highest positive `key`.
     fn highest(&self, count: usize, key: impl Fn(usize) -> f64 + Sync) -> Result<Response> {
-        let parts = self.exec.par_fold(
-            8 * self.rows.len(),
-            blocks(0..self.rows.len(), BLOCK),
-            TopRows::default,
-            |highest, mut block| block.try_for_each(|row| highest.insert(count, key(row), row, 0)),
-        )?;
-        self.rank(parts, count)
+        self.rank(TopRows::of(self.rows.len(), count, |row| (key(row), 0), self.exec)?, count)
     }
 
-    /// Merges the threads' heaps into the top `wanted` rows.
     fn rank(&self, parts: Vec<TopRows>, wanted: usize) -> Result<Response> {
-        let mut rows = Vec::new();
-        reserve(&mut rows, parts.iter().map(|part| part.0.len()).sum())?;
-        rows.extend(parts.into_iter().flat_map(|part| part.0).map(|(Reverse(bits), row, label)| RankedRow {
-            row: self.numbering.number(row),
-            key: f64::from_bits(bits),
-            label: label.into(),
-            effective_weight: self.rows.effective_weight(row),
-        }));
-        rows.sort_unstable_by(RankedRow::order);
-        rows.truncate(wanted);
+        let rows = TopRows::merge(parts, wanted, self.numbering, |row| self.rows.effective_weight(row))?;
         self.with_values(rows, wanted)
     }
 
@@ -261,4 +199,29 @@ impl<'a> RowScans<'a> {
         values.extend(self.rows, RowSet::List(&list), self.exec)?;
         Ok(Response { ranked: RankedRows { rows, values, wanted }, ..Response::default() })
     }
+}
+
+/// A cluster's fingerprint is the sum of the hashes of its rows' numbers, so it does not depend on the
+/// partitioning. Rows that are in no cluster are left out.
+pub(crate) fn fingerprints(
+    n_rows: usize,
+    n_clusters: usize,
+    labels: Labels,
+    numbering: Numbering,
+    exec: &Executor,
+) -> Result<Response> {
+    let new_state = <(Response, Vec<u32>)>::default;
+    let parts =
+        exec.par_fold(8 * n_rows, blocks(0..n_rows, BLOCK), new_state, |(response, scratch), block| {
+            let own = ensure_len(scratch, block.len())?;
+            labels.copy_to(block.clone(), own);
+            let fingerprints = ensure_len(&mut response.fingerprints, n_clusters)?;
+            for (row, &label) in block.zip(&*own) {
+                if let Some(sum) = fingerprints.get_mut(label as usize) {
+                    *sum = sum.wrapping_add(mix(0, numbering.number(row)));
+                }
+            }
+            Ok(())
+        })?;
+    Response::merge_all(parts.into_iter().map(|(response, _)| response), exec)
 }

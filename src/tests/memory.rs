@@ -28,7 +28,7 @@ use crate::assign::algorithm::Algorithm::{
 use crate::base::{CounterRandom, Error, Result, zeros};
 use crate::data::{Centers, Matrix, Rows, Stack};
 use crate::distributed::{RemoteSource, Reply, from_bytes, to_bytes};
-use crate::driver::refine::mean_variance;
+use crate::driver::steps::mean_variance;
 use crate::driver::{
     Batches, FitOptions, MiniBatchOutcome, RefineOptions, Start, StreamedRows, VisitBatch, fit_on_sample,
 };
@@ -81,7 +81,7 @@ fn fails(layout: Layout) -> bool {
 
 /// With any one large request refused, `call` says so, or manages without and gives its usual result.
 #[track_caller]
-fn survives<T: PartialEq + Debug>(call: impl Fn() -> Result<T>) {
+pub(super) fn survives<T: PartialEq + Debug>(call: impl Fn() -> Result<T>) {
     COUNTDOWN.set(Some(usize::MAX));
     let expected = call().unwrap();
     let n_requests = usize::MAX - COUNTDOWN.take().unwrap();

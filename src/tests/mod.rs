@@ -12,6 +12,7 @@ mod referee;
 mod refine;
 mod rules;
 mod scheduling;
+mod table;
 mod tools;
 mod views;
 mod wide;

@@ -16,7 +16,7 @@ use crate::assign::algorithm::Algorithm::{Auto, Drake, Elkan8, Hamerly, KdTree, 
 use crate::base::{Error, Result};
 use crate::data::{Matrix, RowSet, Rows, Selection, Stats};
 use crate::distributed::to_bytes;
-use crate::driver::refine::mean_variance;
+use crate::driver::steps::mean_variance;
 use crate::exec::{CheckMode, Executor, RuntimeConfig};
 use crate::metric::Metric;
 use crate::search::{CodecChooser, EncodeScratch, EncodedRowsCache, Use};

@@ -18,7 +18,7 @@ const MAX_PRIVATE_LIMBS: usize = 3 << 16;
 
 /// The cluster sums during a pass, with a lock for each cluster.
 pub(crate) struct SharedSums<'a> {
-    format: &'a FixedPoint,
+    pub format: &'a FixedPoint,
     records: Vec<Mutex<&'a mut [i64]>>,
     /// How many equal rows each row stands for after deduplication. `None` means one each.
     copies: Option<&'a [u32]>,
@@ -111,17 +111,10 @@ impl LabelChanges {
             return Ok(());
         }
         let format = shared.format;
-        let n_clusters = shared.records.len();
-        self.n_applied += self.rows.len();
-        if self.private.is_none()
-            && self.n_applied > 4 * n_clusters
-            && n_clusters * format.record_len() <= MAX_PRIVATE_LIMBS
-        {
-            self.private = Some(ClusterSums::new(format.clone(), n_clusters)?);
-        }
+        self.prepare(shared)?;
         let Self { rows: changed_rows, moves, private, reader, entries, changed, .. } = self;
         let private = private.as_mut().map(|sums| &mut sums.records[..]);
-        let mut mover = Mover { rows, shared, private, record_len: format.record_len(), changed };
+        let mut mover = Mover { shared, private, record_len: format.record_len(), changed };
         let mut poller = exec.poller();
         let is_plain = rows.weights.is_none() && rows.lengths.is_none() && shared.copies.is_none();
         if rows.is_sparse() || !format.has_vector_path() {
@@ -129,7 +122,8 @@ impl LabelChanges {
                 poller.tick(4 * rows.row_work())?;
                 entries.clear();
                 rows.push_entries(row as usize, entries)?;
-                mover.move_row(row, labels, |transfer| format.move_entries(entries, transfer));
+                let weight = rows.effective_weight(row as usize);
+                mover.move_row(row, weight, labels, |transfer| format.move_entries(entries, transfer));
             }
         } else if let (Some(records), true) = (&mut mover.private, is_plain) {
             *mover.changed += changed_rows.len() as u64;
@@ -145,6 +139,7 @@ impl LabelChanges {
                     {
                         mover.move_row(
                             row,
+                            rows.effective_weight(row as usize),
                             labels,
                             #[inline(always)]
                             |transfer| format.move_point(simd, point, transfer),
@@ -159,8 +154,49 @@ impl LabelChanges {
         Ok(())
     }
 
-    /// Merges the private copy, if there is one, into the shared sums. Returns the number of rows that changed
-    /// label, copies included.
+    /// [`apply`](Self::apply) for rows that are no matrix. `move_row` makes one transfer, which takes `work`.
+    #[inline(always)]
+    pub fn apply_with(
+        &mut self,
+        shared: &SharedSums,
+        effective_weight: impl Fn(usize) -> f64,
+        work: usize,
+        mut move_row: impl FnMut(usize, Transfer),
+        exec: &Executor,
+    ) -> Result<()> {
+        self.prepare(shared)?;
+        let Self { rows, moves, private, changed, .. } = self;
+        let private = private.as_mut().map(|sums| &mut sums.records[..]);
+        let mut mover = Mover { shared, private, record_len: shared.format.record_len(), changed };
+        let mut poller = exec.poller();
+        for (row, labels) in rows.drain(..).zip(moves.drain(..)) {
+            poller.tick(work)?;
+            mover.move_row(
+                row,
+                effective_weight(row as usize),
+                labels,
+                #[inline(always)]
+                |transfer| move_row(row as usize, transfer),
+            );
+        }
+        Ok(())
+    }
+
+    /// Counts the recorded moves as applied, and makes the private sums once they pay.
+    fn prepare(&mut self, shared: &SharedSums) -> Result<()> {
+        let n_clusters = shared.records.len();
+        self.n_applied += self.rows.len();
+        if self.private.is_none()
+            && self.n_applied > 4 * n_clusters
+            && n_clusters * shared.format.record_len() <= MAX_PRIVATE_LIMBS
+        {
+            self.private = Some(ClusterSums::new(shared.format.clone(), n_clusters)?);
+        }
+        Ok(())
+    }
+
+    /// Merges the private copy, if there is one, into the shared sums. Returns the number of rows that
+    /// changed label, copies included.
     pub fn finish(self, shared: &SharedSums) -> u64 {
         for (record, private) in shared.records.iter().zip(self.private.iter().flat_map(ClusterSums::iter)) {
             FixedPoint::merge(&mut lock(record), private);
@@ -172,7 +208,6 @@ impl LabelChanges {
 /// Finds the two records for a row's move: in the private sums if there are any, and else in the shared ones,
 /// under locks.
 struct Mover<'a, 's> {
-    rows: &'a Rows<'a>,
     shared: &'a SharedSums<'s>,
     private: Option<&'a mut [i64]>,
     record_len: usize,
@@ -181,10 +216,9 @@ struct Mover<'a, 's> {
 
 impl Mover<'_, '_> {
     #[inline(always)]
-    fn move_row(&mut self, row: u32, (from, to): (u32, u32), perform: impl FnOnce(Transfer)) {
+    fn move_row(&mut self, row: u32, weight: f64, (from, to): (u32, u32), perform: impl FnOnce(Transfer)) {
         let copies = self.shared.copies.map_or(1, |copies| copies[row as usize]);
         *self.changed += u64::from(copies);
-        let weight = self.rows.effective_weight(row as usize);
         if weight == 0.0 {
             return;
         }

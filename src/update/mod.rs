@@ -9,7 +9,7 @@ pub(crate) mod rule;
 mod running_mean;
 mod sums;
 
-pub(crate) use self::fixed_point::{FixedPoint, UNLABELLED};
+pub(crate) use self::fixed_point::{FixedPoint, UNLABELLED, records_of_move};
 pub(crate) use self::label_changes::{LabelChanges, SharedSums};
 pub(crate) use self::median::Medians;
 pub(crate) use self::members::Members;

@@ -36,32 +36,24 @@ impl Relocations {
         Ok(Self { costliest, moves })
     }
 
-    /// Each row that is relocated, with the cluster that takes it.
-    pub fn iter(&self) -> impl Iterator<Item = (&RankedRow, usize)> {
-        self.moves.iter().map(|&(rank, to)| (&self.costliest.rows[rank], to))
+    /// Each row that is relocated, with the clusters that it moves from and to. `back` swaps those.
+    pub fn moves(&self, back: bool) -> impl Iterator<Item = (&RankedRow, u32, u32)> {
+        self.moves.iter().map(move |&(rank, to)| {
+            let (row, to) = (&self.costliest.rows[rank], to as u32);
+            if back { (row, to, row.label as u32) } else { (row, row.label as u32, to) }
+        })
     }
 
-    /// Moves the rows to their new clusters' sums.
-    pub fn apply(&self, sums: &mut ClusterSums, exec: &Executor) -> Result<()> {
-        self.move_rows(sums, false, exec)
-    }
-
-    /// Moves them back, so that the sums match the labels again.
-    pub fn undo(&self, sums: &mut ClusterSums, exec: &Executor) -> Result<()> {
-        self.move_rows(sums, true, exec)
-    }
-
-    fn move_rows(&self, sums: &mut ClusterSums, back: bool, exec: &Executor) -> Result<()> {
+    /// Makes the [`moves`](Self::moves) in `sums`, with the copies of the rows that came with their ranking.
+    pub fn move_copies(&self, sums: &mut ClusterSums, back: bool, exec: &Executor) -> Result<()> {
         let rows = self.costliest.values.rows();
         let ClusterSums { format, records } = sums;
         let mut values = Vec::new();
         let mut entries = Vec::new();
-        for &(rank, to) in &self.moves {
-            let RankedRow { label, effective_weight, .. } = self.costliest.rows[rank];
+        for (&(rank, _), (row, from, to)) in self.moves.iter().zip(self.moves(back)) {
             exec.checkpoint()?;
-            let (from, to) = if back { (to as u32, label as u32) } else { (label as u32, to as u32) };
             let (from, to) = records_of_move(records, format.record_len(), from, to);
-            let transfer = Transfer { from, to, weight: effective_weight, copies: 1 };
+            let transfer = Transfer { from, to, weight: row.effective_weight, copies: 1 };
             if rows.is_sparse() || !format.has_vector_path() {
                 entries.clear();
                 rows.push_entries(rank, &mut entries)?;

@@ -70,26 +70,31 @@ pub(crate) fn hash_centers(centers: &Centers, exec: &Executor) -> Result<u128> {
     Ok(join_hashes(&parts))
 }
 
-impl UpdateRule<'_> {
+impl CenterUpdate {
     /// Recomputes the `stale` centres, whose clusters have gained or lost a row, and copies the others.
-    pub fn apply(&self, old: &Centers, stale: &[bool], exec: &Executor) -> Result<CenterUpdate> {
+    ///
+    /// `write_center` takes `center_work`, and returns false if the old centre must stay.
+    pub fn new(
+        old: &Centers,
+        stale: &[bool],
+        center_work: usize,
+        write_center: impl Fn(usize, &mut [f64]) -> Result<bool> + Sync,
+        squared_move: impl Fn(&[f64], &[f64]) -> f64 + Sync,
+        exec: &Executor,
+    ) -> Result<Self> {
         let size = part_size(old);
         let stride = old.stride();
         let mut centers = Centers::zeroed(old.len(), old.n_features())?;
         let mut parts = filled(old.len().div_ceil(size), Part::default())?;
         let tasks =
             blocks(0..old.len(), size).zip(centers.values_mut().chunks_mut(size * stride)).zip(&mut parts);
-        let per_center = self
-            .medians
-            .as_ref()
-            .map_or(16 * stride + 256, |medians| 8 * medians.rows.read_work() / old.len());
-        let work = old.values().len() + per_center * stale.iter().filter(|&&stale| stale).count();
+        let work = old.values().len() + center_work * stale.iter().filter(|&&stale| stale).count();
         exec.par_for_each(work, tasks, |((clusters, values), part)| {
             for (cluster, center) in clusters.zip(values.chunks_exact_mut(stride)) {
                 let before = old.get(cluster);
-                if stale[cluster] && self.write_center(cluster, center, exec)? {
+                if stale[cluster] && write_center(cluster, center)? {
                     part.moved |= center != before;
-                    part.shift += float64::cost(exec.cpu, Metric::Euclidean, center, before);
+                    part.shift += squared_move(center, before);
                 } else {
                     center.copy_from_slice(before);
                 }
@@ -100,7 +105,19 @@ impl UpdateRule<'_> {
         let moved = parts.iter().any(|part| part.moved);
         let shift = parts.iter().map(|part| part.shift).sum();
         let hash = join_hashes(&collect(parts.iter().map(|part| part.hash))?);
-        Ok(CenterUpdate { centers, moved, shift: require_unchanged(shift)?, hash })
+        Ok(Self { centers, moved, shift: require_unchanged(shift)?, hash })
+    }
+}
+
+impl UpdateRule<'_> {
+    pub fn apply(&self, old: &Centers, stale: &[bool], exec: &Executor) -> Result<CenterUpdate> {
+        let center_work = self
+            .medians
+            .as_ref()
+            .map_or(16 * old.stride() + 256, |medians| 8 * medians.rows.read_work() / old.len());
+        let write_center = |cluster, center: &mut [f64]| self.write_center(cluster, center, exec);
+        let squared_move = |new: &[f64], old: &[f64]| float64::cost(exec.cpu, Metric::Euclidean, new, old);
+        CenterUpdate::new(old, stale, center_work, write_center, squared_move, exec)
     }
 
     /// Writes a cluster's new centre. Returns false for a zero mean under cosine, in which case the old

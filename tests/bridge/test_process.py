@@ -29,6 +29,7 @@ from briskmeans import (
     KMeans,
     MiniBatchKMeans,
     ProductQuantizer,
+    TableKMeans,
     align,
     fit_many,
     metrics,
@@ -166,6 +167,11 @@ CORE_CALLS = {
     "silhouette_sparse_means": lambda _: partial(
         metrics.silhouette_score, wide_sparse(200_000, 2**20, 40), np.arange(200_000) % 9000, metric="cosine"
     ),
+    "table": lambda x: partial(TableKMeans(3000, local_search=9).fit, x),
+    "table_long": lambda x: partial(TableKMeans(2, local_search=9).fit, x.reshape(-1, 1)),
+    "table_silhouette": lambda x: partial(
+        metrics.silhouette_score, x, np.arange(len(x)) % 2, metric=TableKMeans(2).fit(x[:9])
+    ),
 }
 #: These also do long work in Python, or in NumPy, SciPy or a data frame library.
 PYTHON_CALLS = {
@@ -204,6 +210,16 @@ PYTHON_CALLS = {
     ),
     "decimal_objects": lambda _: short_call(np.full((2_000_000, 1), Decimal("0." + "142857" * 6))),
     "vector_column": lambda x: short_call(pl.Series(x.reshape(-1, 12)).arr.to_list()),
+    "table_objects": lambda _: partial(
+        TableKMeans(2).fit, pd.DataFrame(np.array([[*"ab"], [*"cd"]] * 3_000_000, object), dtype=object)
+    ),
+    "table_levels": lambda _: partial(
+        TableKMeans(9).fit, pl.DataFrame({"id": range(600_000)}).cast(str).cast(pl.Categorical)
+    ),
+    "table_dates": lambda x: partial(
+        TableKMeans(2, n_threads=1).fit, pd.DataFrame({"at": (x.ravel() * 1e9).astype("M8[s]")})
+    ),
+    "sweep_resamples": lambda x: partial(sweep, x.reshape(-1, 1200), [1], n_resamples=9, sample_size=9),
     "text_labels": lambda _: partial(metrics.accuracy, *[np.array([*"ab"] * 1_000_000, object)] * 2),
 }
 

@@ -16,14 +16,16 @@ ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 GUIDE = ROOT / "docs" / "guide.md"
 PRINTS = {
+    "choose_k": "Suggested k: inertia",
     "equal_territories": "cities around",
     "lowest_sse": "local_search=10: SSE 620",
     "parquet_to_labels": "passes",
     "quantise_colours": "273,280 pixels in 16 colours",
     "quickstart": "1797 digits in 10 clusters",
     "retrain": "aligned: 98% keep their number",
-    "segment_table": "island=Dream 100% (overall 36%)",
+    "segment_table": "Biscoe",
     "text_topics": "paragraphs:",
+    "uncertain_rows": "runner_up",
     "vector_index": "97% of the nearest",
 }
 
@@ -40,7 +42,7 @@ def test_an_example_runs(example, tmp_path):
 
 def test_the_guide_shows_short_examples_as_they_are():
     scripts = re.findall(r"```python\n(.*?)```", GUIDE.read_text("utf-8"), re.DOTALL)
-    assert len(scripts) == 7
+    assert len(scripts) == 9
     assert set(scripts) <= {example.read_text("utf-8") for example in (ROOT / "examples").glob("*.py")}
     assert all(
         len(script.splitlines()) < 25 and not re.search(r"\b(def|lambda)\b", script) for script in scripts

@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import briskmeans
-from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, ProductQuantizer
+from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, ProductQuantizer, TableKMeans
 from cases import blobs
 
 NAMES = ["KMeans", "MiniBatchKMeans", "BisectingKMeans", "k_means", "kmeans_plusplus"]
@@ -31,7 +31,14 @@ EXPECTED_FAILURES = {
 
 
 @parametrize_with_checks(
-    [KMeans(3), MiniBatchKMeans(3), BisectingKMeans(3), BalancedKMeans(3), ProductQuantizer(1, 3)],
+    [
+        KMeans(3),
+        MiniBatchKMeans(3),
+        BisectingKMeans(3),
+        BalancedKMeans(3),
+        TableKMeans(3),
+        ProductQuantizer(1, 3),
+    ],
     expected_failed_checks=lambda _: EXPECTED_FAILURES,
 )
 def test_estimator_checks(estimator, check):

@@ -283,3 +283,11 @@ def test_one_bar_covers_the_reading_with_its_time_left(
     assert re.search(r"Reading.*/1,500 rows, 00:00 left.*Passes", shown.replace("\r", " "))
     percents = list(map(int, re.findall(r"(\d+)%\|", shown)))
     assert (shown.count("\n"), percents[-1], percents) == (1, 100, sorted(percents))
+
+
+def test_a_summary_of_files_warns_of_their_names_once(tmp_path):
+    rows = np.random.default_rng(0).random((20, 2))
+    pq.write_table(pa.table({"a": rows[:, 0], "b": rows[:, 1]}), tmp_path / "rows.parquet")
+    with pytest.warns(UserWarning, match="X has feature names") as caught:
+        summarize(KMeans(2).fit(rows), scan(tmp_path / "rows.parquet"))
+    assert len(caught) == 1

@@ -4,13 +4,14 @@ Use the oldest dependencies, since NumPy 1 cannot open the arrays of NumPy 2.
 """
 
 import pickle
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import briskmeans.dask
-from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, ProductQuantizer
+from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, ProductQuantizer, TableKMeans
 from briskmeans._estimator import FORMAT_VERSION
 
 rng = np.random.default_rng(0)
@@ -40,6 +41,25 @@ sample = {
     "labels": {
         name: np.asarray(getattr(model, "predict", model.transform)(x)) for name, model in models.items()
     },
+}
+rows = {
+    "size": [1.5, None, 2.0, 8.0, 9.5, 7.0],
+    "kind": ["a", "a", None, "ö", "ö", "a"],
+    "code": [10, 10, 20, 30, 30, 30],
+    "day": [datetime(2020, 1, day) for day in (1, 2, 3, 20, 22, 27)],
+}
+table = TableKMeans(2, categorical=["code"], column_weights={"size": 2}, random_state=0).fit(
+    pd.DataFrame(rows)
+)
+centers = {
+    name: [getattr(cell, "to_pydatetime", lambda cell=cell: cell)() for cell in cells]
+    for name, cells in table.centers_.items()
+}
+sample["table"] = {
+    "rows": rows,
+    "model": pickle.dumps(table, 4),
+    "distances": table.transform(pd.DataFrame(rows)),
+    "centers": centers,
 }
 with (Path(__file__).parent / f"format-{FORMAT_VERSION}.pickle").open("xb") as file:
     pickle.dump(sample, file, 4)

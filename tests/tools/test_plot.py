@@ -12,8 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import briskmeans.dask
-from briskmeans import BalancedKMeans, KMeans, plot, sweep
+from briskmeans import BalancedKMeans, KMeans, TableKMeans, plot, sweep
 from cases import blobs
+from table_cases import LIBRARIES, customers
 
 X = np.random.default_rng(0).random((600, 3))
 
@@ -120,7 +121,7 @@ def test_a_profile_shows_the_users_units():
     model = make_pipeline(StandardScaler(), KMeans(2, init=[[-1, 0, 1], [1, 0, -1]])).fit(frame)
     ax = plot.profile(model, frame, max_features=2)
     assert [label.get_text() for label in ax.get_yticklabels()] == ["age", "income"]
-    assert [text.get_text() for text in ax.texts] == ["60", "20", "30,000", "90,000"]
+    assert [text.get_text() for text in ax.texts] == ["60", "20", "40", "30,000", "90,000", "60,000"]
     assert_allclose(ax.images[0].get_array(), [[1, -1], [-(0.9**0.5), 0.9**0.5]])
 
 
@@ -148,22 +149,128 @@ def test_the_picture_of_a_sweep_marks_each_suggestion():
         "calinski_harabasz": [3, np.inf, 2, 1, np.nan],
         "davies_bouldin": [0.5, 1, 2, 3, np.nan],
     }
-    ax, scores = plot.sweep(pd.DataFrame(result)).figure.axes
-    assert_array_equal(ax.lines[0].get_ydata(), result["inertia"][::-1])
-    assert [line.get_xdata()[0] for line in ax.lines + scores.lines if line.get_marker() == "*"] == [
-        2,
-        3,
-        4,
-        5,
-    ]
-    assert scores.get_legend().get_texts()[3].get_text() == "davies_bouldin: k = 5 (0.5)"
+    panels = plot.sweep(pd.DataFrame(result)).figure.axes
+    for panel, name in zip(panels, list(result)[1:], strict=True):
+        assert_array_equal(panel.lines[0].get_ydata(), result[name][::-1])
+        assert panel.get_ylim()[0] == 0
+    assert stars(panels) == [2, 3, 4, 5]
+    assert (panels[3].get_title(), panels[1].get_ylim()[1] >= 1) == (
+        "davies_bouldin: k = 5, the largest tried",
+        True,
+    )
+
+
+def stars(panels):
+    return [line.get_xdata()[0] for panel in panels for line in panel.lines if line.get_marker() == "*"]
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_the_picture_of_a_sweep_without_scores():
     result = sweep(X, [1])
-    _, scores = plot.sweep({name: result[name] for name in ("k", "inertia", "silhouette")}).figure.axes
-    assert [text.get_text() for text in scores.get_legend().get_texts()] == ["inertia", "silhouette"]
+    panels = plot.sweep({name: result[name] for name in ("k", "inertia", "silhouette")}).figure.axes
+    assert [panel.get_title() for panel in panels] == ["inertia", "silhouette"]
+
+
+def test_only_scores_beyond_their_band_get_a_star():
+    rng = np.random.default_rng(0)
+    noise, clusters = (
+        sweep(x, range(2, 8), n_resamples=10, random_state=0)
+        for x in (rng.normal(size=(800, 4)), blobs(rng, 800, 9, k=3))
+    )
+    panels = plot.sweep(noise).figure.axes
+    assert (stars(panels), panels[4].get_title()) == ([], "gap: k = 1, like noise")
+    heights = panels[1].collections[0].get_paths()[0].vertices[:, 1]
+    assert set(heights) == set(np.ravel(noise.bands["silhouette"]))
+    assert stars(plot.sweep(clusters).figure.axes[:5]) == [3] * 5
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda figure: figure.add_subplot(1, 2, 2), lambda figure: figure.add_axes((0.55, 0.1, 0.4, 0.8))],
+)
+def test_the_panels_of_a_sweep_share_the_given_space(make):
+    ax = make(plt.figure())
+    space = ax.get_position().padded(1e-9)
+    assert plot.sweep(sweep(X, [2, 3]), ax) is ax
+    boxes = [panel.get_position() for panel in ax.figure.axes]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 4
+    assert all(space.contains(*corner) for box in boxes for corner in box.corners())
+
+
+def test_a_profile_has_sizes_the_overall_column_and_levels_side_by_side():
+    frame = customers(gaps=0)[:299].assign(noise=X[:299, 0])
+    model = TableKMeans(3, random_state=0).fit(frame)
+    ax = plot.profile(model, frame, max_features=7)
+    columns = [label.get_text().partition("=")[0] for label in ax.get_yticklabels()]
+    assert columns[columns.index("plan") :][:3] == ["plan"] * 3
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "1", "2", "overall"]
+    assert [text.get_text() for text in ax.child_axes[0].texts] == [
+        *map(str, np.bincount(model.labels_)),
+        "299",
+    ]
+
+
+@pytest.mark.parametrize("form", LIBRARIES.values(), ids=LIBRARIES)
+def test_two_named_columns_are_drawn_in_their_own_units(form):
+    frame = customers()
+    model = TableKMeans(3, random_state=0).fit(frame)
+    ax = plot.clusters(model, form(frame), columns=("spend", "age"))
+    points, marks = (collection.get_offsets() for collection in ax.collections)
+    assert_array_equal(points, complete := frame[["spend", "age"]].dropna())
+    assert_allclose(marks, model.centers_[["spend", "age"]], 1e-3)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("spend", "age")
+    assert ax.get_title("right") == f"{300 - len(complete)} rows with a missing value left out"
+    ax = plot.clusters(model, form(frame), columns=["joined", "plan"])
+    ax.figure.canvas.draw()
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["free", "pro", "team"]
+    assert "2021" in [label.get_text() for label in ax.get_xticklabels()]
+
+
+def test_ordered_categories_keep_their_order():
+    frame = customers().assign(size=pd.cut(X[:300, 0], 3, labels=["small", "medium", "large"]))
+    ax = plot.clusters(TableKMeans(3).fit(frame), frame, columns=("age", "size"))
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["small", "medium", "large"]
+
+
+def test_a_small_distant_cluster_is_not_drawn_among_the_others():
+    x = X * [3, 2, 1]
+    x[:20, 2] += 99
+    model = KMeans(3, random_state=0).fit(x)
+    points, marks, outliers = (own.get_offsets() for own in plot.clusters(model, x).collections)
+    assert len(outliers) == 20
+    assert min(outliers[:, 1].min(), marks[model.labels_[0], 1]) > points[:, 1].max()
+
+
+def test_named_columns_are_those_of_a_pipelines_input():
+    model = make_pipeline(StandardScaler(), KMeans(3, random_state=0)).fit(X)
+    assert_array_equal(plot.clusters(model, X, columns=(2, 0)).collections[0].get_offsets(), X[:, [2, 0]])
+    for columns, message in [((0, 3), "columns names 3"), ("ab", "must be a pair")]:
+        with pytest.raises(ValueError, match=message):
+            plot.clusters(model, X, columns=columns)
+
+
+@pytest.mark.parametrize("n_features", [2, 3])
+def test_outliers_do_not_squeeze_the_picture(n_features):
+    x = X[:, :n_features].copy()
+    x[0, 0], x[1, 1] = 1e9, -1e5
+    ax = plot.clusters(KMeans(5, random_state=0).fit(x), x)
+    points, _, outliers = (collection.get_offsets() for collection in ax.collections)
+    assert (len(points), len(outliers)) == (598, 2)
+    assert (np.ptp(points, axis=0) > 0.7 * np.array([np.ptp(ax.get_xlim()), np.ptp(ax.get_ylim())])).all()
+    assert (np.ptp(points, axis=0) > 0.9).all()
+
+
+@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+@pytest.mark.parametrize("columns", [["age"], ["plan", "joined"], ["age", "plan", "spend", "mobile"]])
+def test_every_picture_of_a_table(columns):
+    frame = customers()[columns].reindex(range(301))
+    model = TableKMeans(3, random_state=0).fit(frame)
+    n_labelled = (model.labels_ >= 0).sum()
+    n_drawn = len(frame.dropna()) if len(columns) == 2 else n_labelled
+    assert len(plot.clusters(model, frame).collections[0].get_offsets()) == n_drawn
+    assert sum(len(patch.get_data().values) for patch in plot.silhouette(model, frame).patches) == n_labelled
+    assert plot.profile(model, frame).child_axes[0].texts[-1].get_text() == str(n_labelled)
+    assert plot.work(model).get_title() == "TableKMeans"
 
 
 @pytest.mark.shortened

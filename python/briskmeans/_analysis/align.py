@@ -7,7 +7,9 @@ centres, and permutes a copy of the new model.
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from copy import copy, deepcopy
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,20 +19,24 @@ from sklearn.compose import ColumnTransformer
 from sklearn.utils.validation import check_is_fitted
 
 from .. import _native
-from .._base import CenterModel
+from .._base import CenterModel, Clusterer
 from .._bridge.codebook import Codebook
 from .._bridge.data import Data
+from .._bridge.table import TableCodebook
+from .._checks import threads_of
 from .._files.scan import refuse_files
 from .._input.names import Names, refuse_other_names
 from .._input.table import Table, as_centers, plain_centers
+from .._table import TableKMeans
 from .._types import Floats, Labels, MatrixLike
-from .clustering import Clustering, Fitted, cluster_totals
+from .clustering import Fitted, TableClustering, center_points, cluster_totals, clustering_of
 from .pipeline import Steps, flattened
 from .probing.output import PipelineOutput, try_quietly
 
 Aligned = TypeVar("Aligned", bound=Fitted)
 
 _MAX_LISTED = 10
+_OTHER_NAMES = "The feature names of model should match those of `to`."
 
 
 def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
@@ -47,7 +53,8 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
     ----------
     model : a fitted model, or a Pipeline that ends in one
     to : a fitted model or Pipeline, which may be scikit-learn's
-        It must take the same features, in the same order.
+        It must take the same features, in the same order. For a `TableKMeans` it must be another, with the
+        same columns in any order.
     X : rows that both models take, optional
         Each cluster of `to` is then placed at the mean of its rows, in the feature space of `model`. This is
         required if a step of `to` has no `inverse_transform`, and then every old cluster needs a row in `X`.
@@ -65,12 +72,16 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
     """
     refuse_files(X, "align")
     new, old = Steps.of_ours(model), Steps.of(to)
-    centers = _centers_of(old.model)
-    _check_features(flattened(model)[0], flattened(to)[0])
+    if isinstance(new.model, TableKMeans) or isinstance(old.model, TableKMeans):
+        n_old, map_centers = _table_mapping(new, old)
+    else:
+        centers = _centers_of(old.model)
+        _check_features(flattened(model)[0], flattened(to)[0])
+        n_old, map_centers = len(centers), partial(_mapped_centers, centers, old, new)
     if X is not None:
-        locations, numbers = _locations_from_rows(model, old, centers, X)
-    elif (mapped := _mapped_centers(centers, old, new)) is not None:
-        locations, numbers = mapped, np.arange(len(centers))
+        locations, numbers = _locations_from_rows(model, old, n_old, map_centers, X)
+    elif (mapped := map_centers()) is not None:
+        locations, numbers = mapped, np.arange(n_old)
     else:
         raise ValueError(
             "The steps of `to` cannot be undone for its centers. Pass rows that both take, as X."
@@ -93,23 +104,71 @@ def _centers_of(model: Any) -> Floats:
     return plain_centers(model.cluster_centers_, "cluster_centers_").astype(np.float64)
 
 
+def _table_mapping(new: Steps, old: Steps) -> tuple[int, Callable[[], Floats | None]]:
+    """The number of old clusters, and a function that gives their centres on the new scale, if it can."""
+    if not isinstance(new.model, TableKMeans) or not isinstance(old.model, TableKMeans):
+        kinds = f"model is a {type(new.model).__name__} and `to` a {type(old.model).__name__}"
+        raise TypeError(f"A TableKMeans can be aligned only with another, but {kinds}.")
+    codebook, old_codebook = new.model._codebook(), old.model._codebook()
+    if old.transformers != new.transformers:
+        return old_codebook.n_clusters, lambda: None
+    points = codebook.native.points(_translated(old_codebook, codebook))
+    return len(points), lambda: points
+
+
+def _translated(old: TableCodebook, new: TableCodebook) -> Floats:
+    """The old centres in the new model's features. Columns are matched by name, and levels by value.
+
+    A level that only the old model has is equally far from all new centres, and so is left out.
+    """
+    names, old_names = (
+        np.array(sorted(str(column.name) for column in own.schema.columns), object) for own in (new, old)
+    )
+    refuse_other_names(old_names, names, _OTHER_NAMES)
+    centers = np.tile(new.overall, (old.n_clusters, 1))
+    known = {column.name: (column, old.centers[:, features]) for column, features in old.schema.features()}
+    for column, features in new.schema.features():
+        if column.name not in known:
+            continue
+        old_column, values = known[column.name]
+        if old_column.kind != column.kind:
+            kinds = f"a {column.kind} in model, but a {old_column.kind} in `to`"
+            raise ValueError(f"The column {column.name!r} is {kinds}.")
+        if column.levels:
+            if not any(level in old_column.codes for level in column.levels):
+                examples = f"such as {column.levels[0]!r} in model and {old_column.levels[0]!r} in `to`"
+                raise ValueError(
+                    f"The column {column.name!r} has no level in both models, but ones {examples}."
+                )
+            # The extra column of zeros is for the levels that the old model lacks.
+            values = np.pad(values, [(0, 0), (0, 1)])[
+                :, [old_column.codes.get(level, -1) for level in column.levels]
+            ]
+        centers[:, features] = values
+    return centers
+
+
 def _locations_from_rows(
-    model: Fitted, old: Steps, centers: Floats, X: MatrixLike
+    model: Fitted, old: Steps, n_old: int, map_centers: Callable[[], Floats | None], X: MatrixLike
 ) -> tuple[Floats, NDArray[np.intp]]:
     """The old clusters' locations in the feature space of `model`, and their numbers."""
-    new = Clustering(model, X)
-    rows = PipelineOutput(old.transformers, new.X).native if old.transformers else new.X
-    labels = np.asarray(old.model.predict(rows), np.int32)
-    locations = _native.group_means(new.data.native, labels, len(centers))
-    has_rows = cluster_totals(labels, None, len(centers)) > 0
+    new = clustering_of(model, X)
+    if isinstance(new, TableClustering):
+        labels = TableClustering(old, new.X, None, None).own_labels
+        locations = new.codebook.native.points(new.data.native.group_centers(labels, n_old))
+    else:
+        rows = PipelineOutput(old.transformers, new.X).native if old.transformers else new.X
+        labels = np.asarray(old.model.predict(rows), np.int32)
+        locations = _native.group_means(new.data.native, labels, n_old)
+    has_rows = cluster_totals(labels[labels >= 0], None, n_old) > 0
     if has_rows.all():
-        return locations, np.arange(len(centers))
-    if (mapped := _mapped_centers(centers, old, new.steps)) is not None:
-        return np.where(has_rows[:, None], locations, mapped), np.arange(len(centers))
+        return locations, np.arange(n_old)
+    if (mapped := map_centers()) is not None:
+        return np.where(has_rows[:, None], locations, mapped), np.arange(n_old)
     absent, locations = np.flatnonzero(~has_rows), locations[has_rows]
-    if len(absent) == 1 and new.codebook.n_clusters == len(centers):
+    if len(absent) == 1 and new.n_clusters == n_old:
         # If the other old clusters have distinct nearest centres, one new centre is left for the absent one.
-        nearest, _ = new.codebook.nearest(Table(locations), new.threads)
+        nearest, _ = center_points(new.model)[1].nearest(Table(locations), threads_of(new.model))
         if len(np.unique(nearest)) == len(nearest):
             return locations, np.flatnonzero(has_rows)
     listed = ", ".join(map(str, absent[:_MAX_LISTED])) + ", ..." * (len(absent) > _MAX_LISTED)
@@ -122,7 +181,7 @@ def _locations_from_rows(
 def _check_features(new: Any, old: Any) -> None:
     (names, count), (old_names, old_count) = _features_used(new), _features_used(old)
     if names is not None and old_names is not None:
-        refuse_other_names(old_names, names, "The feature names of model should match those of `to`.")
+        refuse_other_names(old_names, names, _OTHER_NAMES)
     if count != old_count:
         raise ValueError(f"model takes {count or 'no'} features, but `to` takes {old_count or 'no'}.")
 
@@ -176,12 +235,12 @@ def _through_steps(centers: Floats, old: Steps, new: Steps) -> Floats | None:
     return np.asarray(mapped) if is_undone else None
 
 
-def _match(old: Floats, model: CenterModel) -> tuple[NDArray[Any], NDArray[Any]]:
+def _match(old: Floats, model: Clusterer) -> tuple[NDArray[Any], NDArray[Any]]:
     """The matched rows of `old`, in ascending order, and the model's cluster for each."""
-    new = model._centers().astype(np.float64)
+    new, codebook = center_points(model)
     if len(old) <= len(new):
-        return np.arange(len(old)), _one_to_one(old, model._codebook(), model.n_threads)
-    metric = model._metric()
+        return np.arange(len(old)), _one_to_one(old, codebook, model.n_threads)
+    metric = codebook.metric
     matched = _one_to_one(new, Codebook(_native.normalized_centers(old, metric), metric), model.n_threads)
     return np.sort(matched), np.argsort(matched)
 
@@ -209,7 +268,7 @@ def _order(wanted: NDArray[np.intp], clusters: NDArray[Any], k: int) -> NDArray[
     return order
 
 
-def _renumbered(model: CenterModel, order: NDArray[np.intp]) -> CenterModel:
+def _renumbered(model: Clusterer, order: NDArray[np.intp]) -> Clusterer:
     changed = model._renumbered(order)
     # Fitted attributes are copied. Parameters are shared, because a callback may be impossible to copy.
     own = {

@@ -14,11 +14,12 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from .._bridge.table import TableData
+from .._tables.columns import Columns, Namer, find_cells
+from .._tables.levels import MISSING, Levels
+from .._tables.rows import Positions
+from .._tables.units import Unit, parse_number
 from .probing.roles import Roles
-from .tables.columns import Columns, Namer, find_cells
-from .tables.levels import MISSING, Levels
-from .tables.rows import Positions
-from .tables.units import Unit, as_number, parse_number
 
 #: "levels" and "non_finite" are 0/1 features. The latter mark the NaNs or the infinities of a numeric column.
 Kind: TypeAlias = Literal["numbers", "terms", "levels", "non_finite"]
@@ -49,6 +50,18 @@ def blocks(
         yield from _numbers(Block(matrix, partial(_name_at, name, group), group, kind))
     for position in positions[~is_number].tolist():
         yield from _column(table, position, name(position), roles)
+
+
+def table_blocks(data: TableData, name: Namer) -> Iterator[Block]:
+    """The features of the columns that count in a `TableKMeans`, with the values that the model gets."""
+    for column, values in sorted(data.counting_columns(), key=lambda pair: pair[0].position):
+        if column.kind == "category":
+            yield _levels(Levels(values, column.levels), column.position, name(column.position))
+        else:
+            positions = np.array([column.position])
+            yield from _numbers(
+                Block(values[:, None], partial(_name_at, name, positions), positions, "numbers", column.unit)
+            )
 
 
 def _name_at(name: Namer, positions: Positions, feature: int, suffix: str = "") -> str:
@@ -103,7 +116,7 @@ def _column(table: Columns, position: int, name: str, roles: Roles) -> Iterator[
         parsed = levels.per_row([parse_number(value) for value in levels.values])
         yield Block(parsed[:, None], lambda _: name, np.array([position]), "numbers")
         yield _levels(levels, position, name, ~np.isfinite(parsed))
-    elif (converted := _as_numbers(levels)) is not None:
+    elif (converted := levels.as_numbers()) is not None:
         yield from numbers(*converted)
     elif (vectors := _vectors(levels)) is not None:
         yield from _numbers(
@@ -111,16 +124,6 @@ def _column(table: Columns, position: int, name: str, roles: Roles) -> Iterator[
         )
     else:
         yield _levels(levels, position, name)
-
-
-def _as_numbers(levels: Levels) -> tuple[NDArray[np.float64], Unit] | None:
-    """The column as numbers, if all its values are of one kind that has a mean."""
-    numbers, unit = [], None
-    for value in levels.values:
-        if (number := as_number(value)) is None or (unit := unit or number[1]).kind != number[1].kind:
-            return None
-        numbers.append(number[0])
-    return levels.per_row(numbers), unit or Unit()
 
 
 def _vectors(levels: Levels) -> NDArray[np.float64] | None:

@@ -13,8 +13,8 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from .._input.slices import row_slices
+from .._tables.rows import Positions
 from .clustering import Clustering
-from .tables.rows import Positions
 
 
 class Moments(NamedTuple):

@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._base import CenterModel
+from .._base import Clusterer
 
 
 class Steps(NamedTuple):
@@ -27,7 +27,7 @@ class Steps(NamedTuple):
     def of_ours(cls, fitted: Any) -> Steps:
         """`of`, which also requires a fitted briskmeans clusterer."""
         steps = cls.of(fitted)
-        if not isinstance(steps.model, CenterModel):
+        if not isinstance(steps.model, Clusterer):
             kind = type(steps.model)
             raise TypeError(
                 f"model must be a fitted briskmeans model, or a Pipeline that ends in one, but it is or "

@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 from sklearn.feature_extraction import DictVectorizer
 
 from .._input.slices import slices
-from .clustering import Clustering
-from .features import Block, Kind, blocks
+from .._tables.columns import namer
+from .._tables.rows import Positions
+from .clustering import Clustering, MatrixClustering, TableClustering
+from .features import Block, Kind, blocks, table_blocks
 from .moments import Moments, top_levels
 from .probing.dependence import find_used, keep_named_constants, rule_out_dropped
 from .probing.hooks import FunctionHook, VectorizerHook
 from .probing.probes import Origin, Probes
 from .probing.roles import Roles
-from .tables.columns import namer
-from .tables.rows import Positions
 
 #: In a sparse block with more features than this, those that cannot rank high are skipped, to save memory.
 _MANY_FEATURES = 1000
@@ -47,11 +47,15 @@ class Profile(NamedTuple):
     z_scores: NDArray[np.float64]
 
     @classmethod
-    def of(cls, clustering: Clustering, feature_names: Sequence[str] | None, count: int) -> Profile:
+    def of(
+        cls, clustering: MatrixClustering | TableClustering, feature_names: Sequence[str] | None, count: int
+    ) -> Profile:
         """The profile has at least each cluster's `count` top-ranked features. It may leave others out."""
         if isinstance(feature_names, str):
             raise ValueError("feature_names must be a list of names, and not one string.")
         names = None if feature_names is None else [str(name) for name in feature_names]
+        if isinstance(clustering, TableClustering):
+            return _of_table(clustering, names, count)
         data, names_are_for_x = clustering.data, False
         if clustering.output and clustering.hooked:
             probes = Probes(clustering.output, clustering.hooked, clustering.labels)
@@ -87,7 +91,16 @@ class Profile(NamedTuple):
         return np.asarray(candidates[np.argsort(-strengths[candidates], kind="stable")[:count]], np.intp)
 
     def leading(self, count: int) -> NDArray[np.intp]:
-        """At most `count` features for a plot, grouped by the cluster that they set apart.
+        """At most `count` features for a plot, with those of one column side by side."""
+        features = self._strongest(count)
+        groups: dict[tuple[int, int], list[int]] = {}
+        for feature in features.tolist():
+            # A vectoriser's terms are columns of its output, and so each is a group of its own.
+            groups.setdefault((self.origins[feature], self.columns[feature]), []).append(feature)
+        return np.array([feature for group in groups.values() for feature in sorted(group)], np.intp)
+
+    def _strongest(self, count: int) -> NDArray[np.intp]:
+        """At most `count` features, grouped by the cluster that they set apart.
 
         If there are too many, it takes each cluster's top feature, then each cluster's second, and so on.
         """
@@ -122,6 +135,21 @@ def _wrong_count(count: int, named: str) -> ValueError:
     return ValueError(f"feature_names must be a list of {count} names, one for each {named}.")
 
 
+def _joined(parts: list[Profile]) -> Profile:
+    return Profile(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
+
+
+def _of_table(clustering: TableClustering, names: list[str] | None, count: int) -> Profile:
+    schema = clustering.codebook.schema
+    if names is not None and len(names) != len(schema.columns):
+        raise _wrong_count(len(schema.columns), "feature of the model")
+    own = None if schema.library == "numpy" else [column.name for column in schema.in_table_order]
+    known = names or own or clustering.steps.feature_names()
+    return _joined(
+        [_of_block(block, 0, clustering, count) for block in table_blocks(clustering.data, namer(known))]
+    )
+
+
 def _of_pipeline(
     clustering: Clustering, probes: Probes, names: list[str] | None, count: int
 ) -> Profile | None:
@@ -134,8 +162,7 @@ def _of_pipeline(
     ]
     if not parts:
         return None
-    profile = Profile(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
-    profile = _without_unused(profile, probes, count)
+    profile = _without_unused(_joined(parts), probes, count)
     return profile if len(profile.names) else None
 
 
@@ -200,7 +227,7 @@ def _of_block(block: Block, origin: int, clustering: Clustering, count: int) -> 
             features = _stored_columns(matrix)
         matrix = matrix if len(features) == matrix.shape[1] else matrix[:, features]
     means, overall, deviations, minimum, non_zeros = Moments.of(matrix, clustering)
-    weights = clustering.data.weights
+    weights = clustering.weights
     n_cells = (matrix.shape[0] if weights is None else int(np.count_nonzero(weights))) * block.matrix.shape[1]
     kind = block.kind or _guess_kind(matrix, non_zeros / n_cells, minimum)
     with np.errstate(all="ignore"):

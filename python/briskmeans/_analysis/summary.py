@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -9,16 +10,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._checks import reading_to_query
+from .._checks import reading_to_query, threads_of
 from .._files.scan import Scan, refuse_files
 from .._files.staging import mapped_table
 from .._input.slices import OBJECT_CELLS, slices
 from .._input.table import Table
 from .._parameters import check_parameters
+from .._printing import ColumnDict
+from .._table import TableKMeans
 from .._types import MatrixLike
-from .clustering import Clustering, Fitted, cluster_totals
+from .clustering import (
+    Clustering,
+    Fitted,
+    MatrixClustering,
+    TableClustering,
+    center_points,
+    cluster_totals,
+    clustering_of,
+)
 from .pipeline import Steps
 from .profile import Profile
+
+
+class Summary(ColumnDict):
+    # The description has the same in words.
+    _hidden = ("features", "means", "overall_means")
 
 
 def summarize(
@@ -30,12 +46,15 @@ def summarize(
     feature_names: Sequence[str] | None = None,
     n_top_features: int = 5,
     n_central_rows: int = 3,
-) -> dict[str, NDArray[Any]]:
+) -> Summary:
     """Describe the clusters that a fitted model, or a Pipeline that ends in one, makes of `X`.
 
     For a Pipeline, `X` is the input of its first step. The features are then the columns that the Pipeline
     uses, with their values before any scaling: numbers, the levels of categories, the terms of texts, and
     the shares of missing values. A Pipeline with a step that drops or reorders rows is refused.
+
+    For a `TableKMeans`, the features are the columns that the model gets and that add to its cost. Rows with
+    the label -1 are left out.
 
     Parameters
     ----------
@@ -54,7 +73,7 @@ def summarize(
     Returns
     -------
     dict of arrays of length `n_clusters`
-        It can be passed to `pandas.DataFrame`. For each cluster, the keys give:
+        It prints as a table, and can be passed to `pandas.DataFrame`. For each cluster, the keys give:
 
         - `size`: its number of rows, or the sum of their weights. `share`: that as a share of the total.
         - `spread`: the mean distance from its rows to its centre, as `transform` measures it.
@@ -78,37 +97,47 @@ def summarize(
     with ExitStack() as resources:
         if isinstance(X, Scan):
             steps = Steps.of_ours(model)
-            if steps.transformers:
-                refuse_files(X, "summarize of a Pipeline")
-            reading = resources.enter_context(
-                reading_to_query(steps.model, X, steps.model._codebook().n_features)
-            )
+            if steps.transformers or isinstance(steps.model, TableKMeans):
+                refuse_files(X, "summarize of a Pipeline" if steps.transformers else "TableKMeans")
+            with warnings.catch_warnings():
+                # The names are checked again once the rows are mapped, and would be warned of twice.
+                warnings.simplefilter("ignore")
+                reading = resources.enter_context(
+                    reading_to_query(steps.model, X, steps.model._codebook().n_features)
+                )
             sample_weight = reading.weights(sample_weight)
             X = mapped_table(reading)
-        clustering = Clustering(model, X, sample_weight, labels, for_profile=True)
+        clustering = clustering_of(model, X, sample_weight, labels, for_profile=True)
         return _summary(clustering, feature_names, int(n_top_features), int(n_central_rows))
 
 
 def _summary(
-    clustering: Clustering, feature_names: Sequence[str] | None, n_top_features: int, n_central_rows: int
-) -> dict[str, NDArray[Any]]:
+    clustering: MatrixClustering | TableClustering,
+    feature_names: Sequence[str] | None,
+    n_top_features: int,
+    n_central_rows: int,
+) -> Summary:
     profile = Profile.of(clustering, feature_names, n_top_features)
-    sizes, distances = clustering.sizes, clustering.data.distances_to(clustering.codebook, clustering.labels)
+    sizes, distances = clustering.sizes, clustering.distances()
     tops = [profile.ranked(cluster, n_top_features) for cluster in range(len(sizes))]
     n_central_rows = n_central_rows if clustering.has_positions else 0
     nearest, nearest_distances = _nearest_others(clustering)
-    return {
-        "size": sizes,
-        "share": sizes / sizes.sum(),
-        "spread": _spreads(clustering, distances),
-        "nearest": nearest,
-        "nearest_distance": nearest_distances,
-        "central_rows": _objects(_central_rows(clustering, distances, n_central_rows)),
-        "features": _objects(profile.names[top].tolist() for top in tops),
-        "means": _objects(means[top].tolist() for means, top in zip(profile.means, tops, strict=True)),
-        "overall_means": _objects(profile.overall_means[top].tolist() for top in tops),
-        "description": _objects(_described(profile, cluster, top) for cluster, top in enumerate(tops)),
-    }
+    return Summary(
+        {
+            "size": sizes,
+            "share": sizes / sizes.sum(),
+            "spread": _spreads(clustering, distances),
+            "nearest": nearest,
+            "nearest_distance": nearest_distances,
+            "central_rows": _objects(
+                _central_rows(clustering, clustering.central_distances(distances), n_central_rows)
+            ),
+            "features": _objects(profile.names[top].tolist() for top in tops),
+            "means": _objects(means[top].tolist() for means, top in zip(profile.means, tops, strict=True)),
+            "overall_means": _objects(profile.overall_means[top].tolist() for top in tops),
+            "description": _objects(_described(profile, cluster, top) for cluster, top in enumerate(tops)),
+        }
+    )
 
 
 def _objects(items: Iterable[Any]) -> NDArray[np.object_]:
@@ -127,10 +156,10 @@ def _spreads(clustering: Clustering, distances: NDArray[np.float64]) -> NDArray[
 
 
 def _nearest_others(clustering: Clustering) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-    centers = clustering.model._centers().astype(np.float64)
+    centers, codebook = center_points(clustering.steps.model)
     if len(centers) == 1:
         return np.array([-1], np.int32), np.array([np.nan])
-    labels, distances = clustering.codebook.nearest(Table(centers), clustering.threads, 2)
+    labels, distances = codebook.nearest(Table(centers), threads_of(clustering.steps.model), 2)
     # Ties go to the lowest index, so a duplicate of a centre may rank before the centre itself.
     own = np.arange(len(centers))
     other = (labels[:, 0] == own).astype(np.intp)
@@ -142,7 +171,7 @@ def _central_rows(clustering: Clustering, distances: NDArray[np.float64], count:
 
     `kept` holds the best rows so far. Once a cluster has `count`, only rows below its threshold can enter.
     """
-    labels, weights, k = clustering.labels, clustering.data.weights, len(clustering.sizes)
+    labels, weights, k = clustering.labels, clustering.weights, len(clustering.sizes)
     kept, thresholds = np.empty(0, np.intp), np.full(k, np.inf if count else 0)
     for rows in slices(len(labels), OBJECT_CELLS):
         nearer = distances[rows] < thresholds[labels[rows]]

@@ -105,6 +105,8 @@ class Listener:
         self._progress, self._callback = progress, callback
         self._run = 0
         self._has_stopped = False
+        #: Turns the core's centres into those that a record has.
+        self.present_centers: Callable[[Any], Any] = lambda centers: centers
 
     def callbacks(self, random: np.random.RandomState, start: Starts) -> Callbacks:
         def begin_run(sample: NDArray[np.uint32] | None) -> str | Floats:
@@ -123,7 +125,7 @@ class Listener:
     def _tell(self, fields: dict[str, float], centers: Floats | None, passes_left: int | None = None) -> bool:
         """Whether the fit is to stop. Once the callback has said so, it is not called again."""
         if self._callback is not None and not self._has_stopped:
-            record = Record(fields, centers, passes_left)
+            record = Record(fields, self.present_centers(centers), passes_left)
             try:
                 self._has_stopped = bool(self._callback(record))
             finally:

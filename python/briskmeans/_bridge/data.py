@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from .. import _native
 from .._input.lazy import loaded_together
 from .._input.names import Names, feature_names
+from .._input.stack import Stack
 from .._input.table import as_table, as_weights, result_dtype
 from .._types import Floats, Labels, MatrixLike
 from .codebook import Codebook
@@ -44,9 +45,15 @@ class Data:
         self.weights = as_weights(sample_weight, self.n_samples)
         self.metric = metric
         self.n_threads = n_threads
-        self.native = table.passed_to(
-            _native.Data, self.weights, metric, find_threads, table.location(), for_fit, first_row
-        )
+        try:
+            self.native = table.passed_to(
+                _native.Data, self.weights, metric, find_threads, table.location(), for_fit, first_row
+            )
+        except ValueError as error:
+            # The rows of a `Stack` are in files, which `TableKMeans` does not take.
+            if "contains NaN" in str(error) and not isinstance(matrix, Stack):
+                error.args = (f"{error} TableKMeans takes a table with missing values.",)
+            raise
 
     @cached_property
     def names(self) -> Names:

@@ -42,15 +42,16 @@ def missing_cells(cells: NDArray[Any]) -> NDArray[np.bool_]:
 
 def refuse_unless_numbers(column: NDArray[Any], name: str) -> None:
     """Raises an error with the column's `name` if a cell is no number. `None` and NA pass as NaN."""
+    other_way = " TableKMeans takes such columns as they are." * name.endswith(" of X")
     missing = type(None), type(getattr(get_pandas(), "NA", None))
     cells = column if column.dtype == object else column[:1]
     kinds = (dict.fromkeys(map(type, cells[rows])) for rows in slices(len(cells), OBJECT_CELLS))
     for kind in chain.from_iterable(kinds):
         if issubclass(kind, str | bytes):
             example = next(str(cell) for cell in cells if isinstance(cell, kind))
-            raise ValueError(f"{name} holds text, such as {example!r}. Encode it, or drop it.")
+            raise ValueError(f"{name} holds text, such as {example!r}. Encode it, or drop it.{other_way}")
         if issubclass(kind, _TIMES):
-            raise ValueError(f"{name} holds dates or times. Convert it to numbers, or drop it.")
+            raise ValueError(f"{name} holds dates or times. Convert it to numbers, or drop it.{other_way}")
         if not (
             issubclass(kind, (Number, *missing))
             or (issubclass(kind, np.generic) and holds_reals(np.dtype(kind)))

@@ -98,11 +98,11 @@ def _arrow_column(array: Any) -> Any:
     if isinstance(kind, pa.BaseExtensionType):
         return _arrow_column(array.storage)
     if pa.types.is_dictionary(kind):
-        return _taken(array.dictionary, array.indices)
+        return taken(array.dictionary, array.indices)
     if pa.types.is_run_end_encoded(kind):
         # The run ends of a slice are still those of the whole array.
         ends = np.clip(array.run_ends.to_numpy().astype(np.int64) - array.offset, 0, len(array))
-        return _taken(array.values, np.arange(len(ends)).repeat(np.diff(ends, prepend=0)))
+        return taken(array.values, np.arange(len(ends)).repeat(np.diff(ends, prepend=0)))
     if pa.types.is_struct(kind):
         fields = [_arrow_column(array.field(index)) for index in range(kind.num_fields)]
         return pa.StructArray.from_arrays(fields, [field.name for field in kind], mask=array.is_null())
@@ -111,7 +111,8 @@ def _arrow_column(array: Any) -> Any:
     return pa.LargeListArray.from_arrays(offsets, _arrow_column(array.flatten()), mask=array.is_null())
 
 
-def _taken(values: Any, indices: Any) -> Any:
+def taken(values: Any, indices: Any) -> Any:
+    """`values.take(indices)` for an Arrow array of any type, decoded."""
     pa = get_pyarrow()
     if pa.types.is_string(values.type) or pa.types.is_string_view(values.type):
         # Arrow has no `take` for string views, and an array of ordinary strings is limited to 2 GB.

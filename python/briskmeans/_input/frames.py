@@ -51,7 +51,7 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
     if not isinstance(frame, nw.DataFrame | nw.Series):
         if not hasattr(X, "__arrow_c_stream__"):
             return X, _foreign_labels(X)
-        frame = nw.from_arrow(X, backend="pyarrow" if find_spec("pyarrow") else "polars")
+        frame = from_arrow_stream(X)
     frame = nw.from_native(decoded(frame.to_native()), allow_series=True)
     if isinstance(frame, nw.DataFrame) and frame.shape[1] == 1 and _holds_rows(frame[:, 0]):
         frame = frame[:, 0]
@@ -62,6 +62,10 @@ def unframed(X: Any, name: str) -> tuple[Any, list[Any] | None]:
         frame, labels = frame.alias("row").to_frame().select(fields), None
     labels = frame.columns if labels is None else labels
     return _frame_values(frame, labels, name), labels
+
+
+def from_arrow_stream(X: Any) -> nw.DataFrame[Any]:
+    return nw.from_arrow(X, backend="pyarrow" if find_spec("pyarrow") else "polars")
 
 
 def series_cells(values: Any, *, exact: bool) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
+from sklearn.preprocessing import normalize
 from sklearn.utils import check_array
 
 from .. import _native
@@ -81,3 +82,15 @@ def _sum_duplicates(coo: Any) -> Any:
     matrix = scipy.sparse.csr_array((coo.data[order], coo.col[order], indptr), shape=coo.shape)
     matrix.sum_duplicates()
     return matrix
+
+
+def unit_rows(rows: Any) -> Any:
+    """Float64 rows at unit length. Sparse ones are changed in place.
+
+    scikit-learn's `normalize` alone would leave very short rows as they are, and zero very long ones.
+    """
+    if not scipy.sparse.issparse(rows):
+        return normalize(np.ldexp(rows, -np.frexp(np.abs(rows).max(axis=1, keepdims=True))[1]))
+    exponents = np.frexp(abs(rows).max(axis=1).toarray().ravel())[1]
+    rows.data = np.ldexp(rows.data, -exponents.repeat(np.diff(rows.indptr)))
+    return normalize(rows)

@@ -59,15 +59,19 @@ impl Labelled<'_> {
     #[inline(always)]
     fn silhouette(&self, row: usize, own: f64, nearest: f64) -> f64 {
         let size = self.sizes[self.labels[row] as usize];
-        let own = own * (size / (size - 1.0));
-        let larger = own.max(nearest);
         // A zero row is as far from every row as from any other.
-        if size > 1.0 && larger > 0.0 && !self.source.rows.is_zero_row(row) {
-            (nearest - own) / larger
+        if size > 1.0 && !self.source.rows.is_zero_row(row) {
+            coefficient(own * (size / (size - 1.0)), nearest)
         } else {
             0.0
         }
     }
+}
+
+/// The silhouette of a row with these two mean distances. It is 0 if both are zero, or if either is NaN.
+#[inline(always)]
+pub(crate) fn coefficient(own: f64, nearest: f64) -> f64 {
+    if own + nearest > 0.0 { (nearest - own) / own.max(nearest) } else { 0.0 }
 }
 
 /// `|x - y|^2` from `|x|^2 + |y|^2` and the `dot` product, or NaN if over ten bits cancel or the sum

@@ -1,7 +1,8 @@
 //! The model file that Rust and Python share. docs/model-files.md defines it.
 //!
-//! Both languages read and write it through [`ModelFile`], so a file gets the same checks in each. Every later
-//! release must open it. So a change of its meaning raises [`FORMAT`], and adds a sample to `tests/stored/`.
+//! Both languages read and write it through [`ModelFile`], so a file gets the same checks in each. Every
+//! later release must open it. So a change of its meaning raises [`FORMAT`], and adds a sample to
+//! `tests/stored/`.
 
 mod models;
 pub(crate) mod tensors;
@@ -21,6 +22,7 @@ use crate::base::{CounterRandom, Error, Result, check_limits, collect, require, 
 use crate::exec::Executor;
 use crate::metric::Metric;
 use crate::query::check_tree;
+use crate::update::UNLABELLED;
 
 pub(crate) const FORMAT: u32 = 1;
 
@@ -34,6 +36,7 @@ enum Estimator {
     BalancedKMeans,
     BisectingKMeans,
     ProductQuantizer,
+    TableKMeans,
 }
 
 /// The fields of the description that the crate uses. Python has more, which are skipped here.
@@ -112,7 +115,10 @@ impl<'a> ModelFile<'a> {
             require(n_features.is_multiple_of(n_subspaces), "The subspaces do not divide the features.")?;
             return self.check_centers("centers", &[n_subspaces, n_clusters, n_features / n_subspaces], exec);
         }
-        self.check_centers("centers", &[n_clusters, n_features], exec)?;
+        // A table's centre has a value for each level. Python checks those against the columns.
+        let stored_width =
+            self.tensor("centers")?.shape.last().filter(|_| estimator == Estimator::TableKMeans);
+        self.check_centers("centers", &[n_clusters, *stored_width.unwrap_or(&n_features)], exec)?;
         if estimator == Estimator::BisectingKMeans {
             self.check_centers("sides", &[2 * (n_clusters - 1), n_features], exec)?;
             check_tree(&self.vector("children", Dtype::I32)?, 2 * (n_clusters - 1))?;
@@ -123,7 +129,8 @@ impl<'a> ModelFile<'a> {
         let Some(labels) = self.tensors.get("labels") else { return Ok(()) };
         labels.require("labels", &[Dtype::I32], &[labels.bytes.len() / 4])?;
         exec.try_for_each(1, labels.values::<u32>(), |label| {
-            require((label as usize) < n_clusters, "A label is not the number of a centre.")
+            let is_unlabelled = label == UNLABELLED && estimator == Estimator::TableKMeans;
+            require((label as usize) < n_clusters || is_unlabelled, "A label is not the number of a centre.")
         })
     }
 

@@ -24,12 +24,14 @@
 mod moves;
 mod refiner;
 mod schedule;
+pub(super) mod steps;
 mod summary;
 
 use std::sync::Arc;
 
 use self::refiner::{Refiner, Solution};
 use self::schedule::Schedule;
+use self::steps::SearchSteps;
 use self::summary::Summary;
 use super::fit::FitOptions;
 use super::refine::Passes;
@@ -37,11 +39,7 @@ use crate::base::{MoveRecord, Result, StopReason, collect, mix};
 use crate::exec::{Callbacks, Executor, PassEnd};
 use crate::source::{Source, require_random_access};
 
-/// Centres whose inertia is at most that of `run`, with the history of `run`. `None` if no search was wanted
-/// or possible.
-///
-/// The source must have made a run with the same k. `labels` is scratch space of at least one entry for each
-/// row.
+/// [`search_from`] on a matrix, or `None` if no search was wanted or possible.
 pub(super) fn local_search(
     source: &mut dyn Source,
     run: &Passes,
@@ -50,11 +48,26 @@ pub(super) fn local_search(
     labels: &mut [u32],
     exec: &Executor,
 ) -> Result<Option<Passes>> {
-    if options.local_search == 0 || options.n_clusters == 1 || run.stop_reason == StopReason::Callback {
+    if !options.searches_after(run) {
         return Ok(None);
     }
-    let source = require_random_access(source, "local_search")?;
-    let labels = &mut labels[..source.rows().len()];
+    search_from(require_random_access(source, "local_search")?, run, options, callbacks, labels, exec)
+        .map(Some)
+}
+
+/// Centres whose inertia is at most that of `run`, with the history of `run`.
+///
+/// The source must have made a run with the same k. `labels` is scratch space of at least one entry for each
+/// row.
+pub(crate) fn search_from(
+    source: &mut (impl SearchSteps + ?Sized),
+    run: &Passes,
+    options: &FitOptions,
+    callbacks: &mut dyn Callbacks,
+    labels: &mut [u32],
+    exec: &Executor,
+) -> Result<Passes> {
+    let labels = &mut labels[..source.n_rows()];
     let seed = callbacks.uniforms(1)?[0].to_bits();
     let (mut refiner, mut best) = Refiner::new(source, run, options.refine, exec)?;
     let mut current = Summary::new(&refiner, &best, labels, seed)?;
@@ -62,7 +75,9 @@ pub(super) fn local_search(
     let mut halted = false;
     while !halted && schedule.failures < options.local_search {
         let seed = mix(seed, schedule.moves as u64);
-        let Some(start) = schedule.next_move(seed).apply(&current, refiner.source, seed)? else { break };
+        let Some(start) = schedule.next_move(seed).apply(&current, refiner.source, seed, exec)? else {
+            break;
+        };
         let (moved, iteration, pass) = refiner.refine_briefly(start)?;
         schedule.record(moved.scaled_inertia < best.scaled_inertia * (1.0 - options.refine.tol));
         if moved.scaled_inertia < best.scaled_inertia {
@@ -73,7 +88,7 @@ pub(super) fn local_search(
         }
         let record =
             MoveRecord { number: schedule.moves, failures: schedule.failures, inertia: best.inertia };
-        let centers = best.centers.as_current(refiner.source.stats().float32);
+        let centers = best.centers.as_current(refiner.source.has_float32_centers());
         let pass = PassEnd { iteration, record: pass, passes_left: 0, centers };
         halted = callbacks.on_move(&record, &pass)?.is_break();
     }
@@ -85,5 +100,5 @@ pub(super) fn local_search(
         best = if refined.scaled_inertia <= best.scaled_inertia { refined } else { best };
     }
     let Solution { centers, stop_reason, .. } = best;
-    Ok(Some(Passes { centers, stop_reason, halted, history: collect(run.history.iter().copied())? }))
+    Ok(Passes { centers, stop_reason, halted, history: collect(run.history.iter().copied())? })
 }

@@ -3,10 +3,11 @@
 //! A swap is that of Fränti, "Efficiency of random swap clustering" (2018). The centre to remove and the
 //! cluster that gets it are chosen as in Fritzke, "Breathing k-means" (2020).
 
+use super::steps::SearchSteps;
 use super::summary::{Cluster, Summary};
 use crate::base::{Result, collect, index_below, mix, uniform_at, zeros};
-use crate::data::{Centers, RowSet};
-use crate::source::RandomAccess;
+use crate::data::Centers;
+use crate::exec::Executor;
 
 pub(super) enum Move {
     /// The `count` centres that are cheapest to remove go to the `count` costliest clusters, which are the
@@ -26,8 +27,13 @@ pub(super) enum Move {
 
 impl Move {
     /// The centres after the move, or `None` if every row's cost is zero.
-    pub fn apply(&self, summary: &Summary, source: &dyn RandomAccess, seed: u64) -> Result<Option<Centers>> {
-        let (rows, exec) = (source.rows(), source.exec());
+    pub fn apply(
+        &self,
+        summary: &Summary,
+        source: &(impl SearchSteps + ?Sized),
+        seed: u64,
+        exec: &Executor,
+    ) -> Result<Option<Centers>> {
         let Summary { centers, clusters, .. } = summary;
         let can_be_target = |&cluster: &usize| !clusters[cluster].by_cost.is_empty();
         let (pairs, fraction) = match *self {
@@ -47,12 +53,11 @@ impl Move {
         for &(removed, target) in &pairs {
             let drawn = &clusters[target].by_cost;
             let row = drawn[index_below(drawn.len(), uniform_at(mix(seed, 3), target as u64)) as usize];
-            let mut place = Centers::from_rows(&rows, RowSet::List(&[row]), exec)?;
+            let mut place = source.center_at(row)?;
             for (value, center) in place.values_mut().iter_mut().zip(centers.get(target)) {
                 *value += (1.0 - fraction) * (center - *value);
             }
-            let place = place.into_start(rows.metric, source.stats().float32, exec)?;
-            moved.get_mut(removed).copy_from_slice(place.values());
+            moved.get_mut(removed).copy_from_slice(source.as_start(place)?.values());
         }
         Ok((!pairs.is_empty()).then_some(moved))
     }

@@ -5,13 +5,11 @@
 
 use std::sync::Arc;
 
+use super::steps::SearchSteps;
 use crate::base::{Buffer, CounterRandom, PassRecord, Result, StopReason, require_unchanged};
-use crate::data::{Centers, round_to_dtype};
+use crate::data::Centers;
 use crate::driver::refine::{Passes, RefineOptions, resume_passes};
 use crate::exec::Executor;
-use crate::kernel::float64;
-use crate::metric::Metric;
-use crate::source::RandomAccess;
 
 /// The number of passes after a move.
 const PASSES: usize = 4;
@@ -29,25 +27,25 @@ pub(super) struct Solution {
 
 /// Invariant: the source's labels are those for `centers`, and `costs` has each row's term of the scaled
 /// inertia.
-pub(super) struct Refiner<'a> {
-    pub source: &'a mut dyn RandomAccess,
+pub(super) struct Refiner<'a, S: ?Sized> {
+    pub source: &'a mut S,
     pub costs: Buffer<f64>,
     centers: Arc<Centers>,
     options: RefineOptions,
-    exec: &'a Executor<'a>,
+    pub exec: &'a Executor<'a>,
 }
 
-impl<'a> Refiner<'a> {
+impl<'a, S: SearchSteps + ?Sized> Refiner<'a, S> {
     /// Also returns the solution at which `run` ended.
     pub fn new(
-        source: &'a mut dyn RandomAccess,
+        source: &'a mut S,
         run: &Passes,
         options: RefineOptions,
         exec: &'a Executor<'a>,
     ) -> Result<(Self, Solution)> {
         // The source's last run need not be the best one, so no centre is known to be the mean of its sums.
-        (0..run.centers.len()).for_each(|cluster| source.sums_mut().make_stale(cluster));
-        let costs = Buffer::zeroed(source.rows().len())?;
+        (0..run.centers.len()).for_each(|cluster| source.cluster_sums().make_stale(cluster));
+        let costs = Buffer::zeroed(source.n_rows())?;
         let mut refiner = Self { source, costs, centers: run.centers.clone(), options, exec };
         let solution = refiner.score(run.stop_reason)?;
         Ok((refiner, solution))
@@ -83,40 +81,29 @@ impl<'a> Refiner<'a> {
     }
 
     fn score(&mut self, stop_reason: StopReason) -> Result<Solution> {
-        let sum = self.source.weighted_costs(&self.centers, &mut self.costs)?;
+        let sum = self.source.write_weighted_costs(&self.centers, &mut self.costs)?;
         Ok(Solution {
             centers: self.centers.clone(),
             stop_reason,
-            inertia: sum.to_f64_scaled(-self.source.stats().weight_scale().exponent),
+            inertia: sum.to_f64_scaled(-self.source.weight_scale().exponent),
             scaled_inertia: require_unchanged(sum.to_f64())?,
         })
     }
 
     /// Moves `centers`, from which the last pass started, to beyond the centres at which it ended.
-    ///
-    /// They stay in the bounding box of the rows, or under cosine on the unit sphere, so that no cost can
-    /// overflow.
     fn overshoot(&self, centers: &mut Centers) -> Result<()> {
-        let (stats, exec) = (self.source.stats(), self.exec);
-        exec.for_each(4 * centers.stride(), centers.iter_mut().zip(self.centers.iter()), |(center, mean)| {
-            if center != mean {
-                center
-                    .iter_mut()
-                    .zip(mean)
-                    .for_each(|(value, mean)| *value = mean + OVERSHOOT * (mean - *value));
-                if stats.metric == Metric::Cosine {
-                    float64::normalize(exec.cpu, center);
-                } else {
-                    // A column's limit may be 0 or -0, depending on the order of reading. Adding zero makes
-                    // both 0.
-                    let ranges = stats.min.iter().zip(stats.max.iter());
+        self.exec.for_each(
+            4 * centers.stride(),
+            centers.iter_mut().zip(self.centers.iter()),
+            |(center, mean)| {
+                if center != mean {
                     center
                         .iter_mut()
-                        .zip(ranges)
-                        .for_each(|(value, (&min, &max))| *value = value.max(min).min(max) + 0.0);
+                        .zip(mean)
+                        .for_each(|(value, mean)| *value = mean + OVERSHOOT * (mean - *value));
+                    self.source.constrain(center);
                 }
-                round_to_dtype(center, stats.float32);
-            }
-        })
+            },
+        )
     }
 }

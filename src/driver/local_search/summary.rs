@@ -5,12 +5,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::refiner::{Refiner, Solution};
-use crate::base::{Result, filled, mix, uniform_at, zeros};
+use super::steps::{RowCosts, SearchSteps};
+use crate::base::{Result, filled, mix, uniform_at};
 use crate::data::Centers;
-use crate::exact::{CenterCost, Referee};
+use crate::exact::CenterCost;
 use crate::exec::Executor;
-use crate::metric::Metric;
-use crate::query::Codebook;
 use crate::update::Members;
 
 /// The largest sample that is drawn from one cluster.
@@ -47,22 +46,27 @@ pub(super) struct SystematicSample {
 
 impl Summary {
     /// `solution` must be the last one that `refiner` returned. `labels` is scratch space.
-    pub fn new(refiner: &Refiner, solution: &Solution, labels: &mut [u32], seed: u64) -> Result<Self> {
-        let (rows, exec) = (&refiner.source.rows(), refiner.source.exec());
-        let (centers, costs) = (&*solution.centers, &*refiner.costs);
-        refiner.source.copy_labels(labels)?;
-        let members = Members::new(rows, labels, centers.len(), exec)?;
+    pub fn new(
+        refiner: &Refiner<impl SearchSteps + ?Sized>,
+        solution: &Solution,
+        labels: &mut [u32],
+        seed: u64,
+    ) -> Result<Self> {
+        let (source, exec) = (&*refiner.source, refiner.exec);
+        let (centers, costs, weight) = (&*solution.centers, &*refiner.costs, source.scaled_weights());
+        source.write_labels(labels)?;
+        let members = Members::sorted(labels, centers.len(), |row| weight(row) > 0.0, exec)?;
         let count = NEIGHBORS.min(centers.len());
-        let neighbors = nearest_centers(centers, rows.metric, count, exec)?;
+        let neighbors = source.neighbors(centers, count)?;
         let mut clusters = filled(centers.len(), Cluster::default())?;
         let tasks = clusters.iter_mut().zip(neighbors.chunks_exact(count)).enumerate();
-        let work = 8 * rows.len() + rows.len().min(SAMPLE_SIZE * centers.len()) * count * rows.row_work();
-        let new_referee = || Referee::new(rows, centers, exec);
-        exec.par_fold(work, tasks, new_referee, |referee, (label, (cluster, neighbors))| {
+        let work =
+            8 * labels.len() + labels.len().min(SAMPLE_SIZE * centers.len()) * count * source.cost_work();
+        source.with_costs(centers, work, tasks, |row_costs, (label, (cluster, neighbors))| {
             let (members, offset) = (members.of(label), uniform_at(mix(seed, 4), label as u64));
             let by_cost = SystematicSample::new(members, |row| costs[row], offset, exec)?;
-            let by_weight = SystematicSample::new(members, |row| rows.scaled_weight(row), offset, exec)?;
-            let (removal_cost, runner_up) = estimate_removal_cost(label, neighbors, &by_weight, referee)?;
+            let by_weight = SystematicSample::new(members, &weight, offset, exec)?;
+            let (removal_cost, runner_up) = estimate_removal_cost(label, neighbors, &by_weight, row_costs)?;
             *cluster = Cluster { cost: by_cost.total_mass, removal_cost, runner_up, by_cost };
             Ok(())
         })?;
@@ -70,21 +74,12 @@ impl Summary {
     }
 }
 
-/// A table of k rows, with the `count` nearest centres of each centre.
-fn nearest_centers(centers: &Centers, metric: Metric, count: usize, exec: &Executor) -> Result<Vec<u32>> {
-    let matrix = centers.as_rows().matrix;
-    let mut nearest = zeros(centers.len() * count)?;
-    let mut distances = zeros::<f64>(nearest.len())?;
-    Codebook::new(matrix, metric, exec)?.nearest(matrix, count, &mut nearest, &mut distances, exec)?;
-    Ok(nearest)
-}
-
 /// A cluster's removal cost and runner-up, from a sample of its rows that was drawn by weight.
 fn estimate_removal_cost(
     label: usize,
     neighbors: &[u32],
     drawn: &SystematicSample,
-    referee: &mut Referee,
+    row_costs: RowCosts,
 ) -> Result<(f64, usize)> {
     let mut listed = [CenterCost { center: label, cost: 0.0 }; NEIGHBORS];
     let others = neighbors.iter().map(|&center| center as usize).filter(|&center| center != label);
@@ -93,8 +88,7 @@ fn estimate_removal_cost(
     let mut votes = [0; NEIGHBORS];
     let mut removal_cost = 0.0;
     for &row in drawn.iter() {
-        referee.load_by_values(row as usize)?;
-        referee.estimate_each(listed)?;
+        row_costs(row as usize, listed)?;
         let second = (2..listed.len())
             .fold(1, |best, other| if listed[other].cost < listed[best].cost { other } else { best });
         removal_cost +=

@@ -5,7 +5,7 @@ use super::sampling::BatchSampler;
 use super::stream::{Before, StreamState};
 use crate::base::{Result, StepRecord};
 use crate::data::{Centers, RowSet};
-use crate::driver::refine::mean_variance;
+use crate::driver::steps::mean_variance;
 use crate::exec::{Callbacks, Executor};
 use crate::kernel::float64;
 use crate::metric::Metric;

@@ -20,10 +20,10 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+from ..._tables.columns import namer
+from ..._tables.levels import Levels
+from ..._tables.rows import Positions, take_rows
 from ..pipeline import names_out
-from ..tables.columns import namer
-from ..tables.levels import Levels
-from ..tables.rows import Positions, take_rows
 from .hooks import NARROW_COLUMNS, Change
 from .probes import Origin, Probes, Sample
 from .sampling import differing_rows

@@ -20,11 +20,11 @@ from sklearn.impute import KNNImputer, MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder
 
+from ..._tables.columns import Columns, is_table, labels_of, namer, select_columns
+from ..._tables.levels import cells_of
+from ..._tables.rows import Positions, copy_rows, count_rows, take_rows
 from ..pipeline import flattened
-from ..tables.columns import Columns, is_table, labels_of, namer, select_columns
-from ..tables.levels import cells_of
-from ..tables.rows import Positions, copy_rows, count_rows, take_rows
-from ..tables.writing import with_cells
+from .writing import with_cells
 
 _VECTORIZERS = (CountVectorizer, HashingVectorizer, DictVectorizer)
 #: The number of rows that are compared to tell whether a function has only renamed a column.

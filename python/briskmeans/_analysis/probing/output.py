@@ -15,9 +15,9 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from ..._input.slices import row_slices
-from ..._input.table import as_table, result_dtype
+from ..._input.table import Table, as_table, result_dtype
+from ..._tables.rows import Positions, copy_rows, count_rows, take_rows
 from ..pipeline import apply_steps
-from ..tables.rows import Positions, copy_rows, count_rows, take_rows
 from .hooks import HookedSteps
 from .sampling import random_rows
 
@@ -31,24 +31,31 @@ class PipelineOutput:
     """The output of `transformers` for all of X. They get a copy of X, because a step may write to its input.
 
     With `hooked`, this one pass over all rows goes through its steps, so that its hooks can record.
+    `convert` turns an output into numbers.
     """
 
-    def __init__(self, transformers: list[Any], X: Any, hooked: HookedSteps | None = None) -> None:
+    def __init__(
+        self,
+        transformers: list[Any],
+        X: Any,
+        hooked: HookedSteps | None = None,
+        convert: Callable[[Any], Table] = as_table,
+    ) -> None:
         self.transformers, self.X, self.n_rows = transformers, X, count_rows(X)
         #: The output as the last step returned it.
         self.native = apply_steps(hooked.steps if hooked else transformers, copy_rows(X))
         if count_rows(self.native) != self.n_rows:
             raise self._row_order_error()
-        self.table = as_table(self.native)
+        self.table = convert(self.native)
         #: Random rows in random order, and their output when transformed alone (`None` if that fails).
         self.sample = random_rows(self.n_rows, _SAMPLE_ROWS)
-        self.sample_output = try_transform(transformers, take_rows(X, self.sample))
+        self.sample_output = try_transform(transformers, take_rows(X, self.sample), convert)
         noise = _noise(self.sample_output, self.table.matrix[self.sample])
         if noise is None and len(self.sample) < self.n_rows:
             # A step such as `x - x.mean()` keeps the row order, but gives a sample different values. Only a
             # permutation of all rows can tell it from a step that reorders them.
             rows = random_rows(self.n_rows, self.n_rows)
-            noise = _noise(try_transform(transformers, take_rows(X, rows)), self.table.matrix[rows])
+            noise = _noise(try_transform(transformers, take_rows(X, rows), convert), self.table.matrix[rows])
         if noise is None:
             raise self._row_order_error()
         self._tolerances = 4 * noise
@@ -95,10 +102,10 @@ def try_quietly(function: Callable[..., Any], *arguments: Any) -> Any:
             return None
 
 
-def try_transform(transformers: list[Any], X: Any) -> Any:
+def try_transform(transformers: list[Any], X: Any, convert: Callable[[Any], Table] = as_table) -> Any:
     """The output as an array or a CSR matrix, or `None` if a step rejects these rows or drops some."""
     n_rows = count_rows(X)
-    matrix = try_quietly(lambda: as_table(apply_steps(transformers, X)).matrix)
+    matrix = try_quietly(lambda: convert(apply_steps(transformers, X)).matrix)
     return matrix if matrix is not None and matrix.shape[0] == n_rows else None
 
 

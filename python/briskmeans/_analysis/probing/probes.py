@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._tables.columns import Columns
+from ..._tables.rows import Positions, take_rows
 from ..._types import Labels
 from ..pipeline import names_out
-from ..tables.columns import Columns
-from ..tables.rows import Positions, take_rows
-from ..tables.writing import with_cells
 from .hooks import NARROW_COLUMNS, Change, FeatureHook, HookedSteps, VectorizerHook
 from .output import PipelineOutput, try_transform
 from .sampling import extreme_rows, random_rows, row_of_each, unusual_rows
+from .writing import with_cells
 
 _RANDOM_ROWS = 1000
 _MAX_EXTREME_ROWS = 2000

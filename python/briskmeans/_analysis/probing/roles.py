@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import OrdinalEncoder
 
 from ..._input.sparse import dense
-from ..tables.columns import Columns, is_table
-from ..tables.levels import Levels, cells_of, is_missing
-from ..tables.rows import Positions, take_rows
-from ..tables.units import as_number
-from ..tables.writing import with_texts
+from ..._tables.columns import Columns, is_table
+from ..._tables.levels import Levels, cells_of, is_missing
+from ..._tables.rows import Positions, take_rows
+from ..._tables.units import as_number
 from .dependence import find_positives
 from .hooks import Change, EncoderHook, ImputerHook, InputHook
 from .probes import Origin, Probes
+from .writing import with_texts
 
 #: A decimal number as text. The first group is its sign, and the second the rest.
 _NUMBER = re.compile(r"(\s*[+-]?)(\d+\.?\d*([eE][+-]?\d+)?\s*|\.\d+\s*)")

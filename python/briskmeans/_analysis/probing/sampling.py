@@ -13,9 +13,9 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from ..._input.slices import row_slices
-from ..tables.columns import Columns
-from ..tables.levels import Levels
-from ..tables.rows import Positions, take_rows
+from ..._tables.columns import Columns
+from ..._tables.levels import Levels
+from ..._tables.rows import Positions, take_rows
 
 #: The search for rare levels stops at this count. The column is then continuous, free text or an identifier.
 _MAX_LEVELS = 5000

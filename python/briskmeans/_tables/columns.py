@@ -13,11 +13,11 @@ import scipy.sparse
 from narwhals.dependencies import get_pyarrow, is_polars_dataframe
 from numpy.typing import NDArray
 
-from ..._input.cells import holds_reals
-from ..._input.frames import is_one_real_array
-from ..._input.lazy import loaded
-from ..._input.slices import row_slices, slices
-from ..._input.table import as_table
+from .._input.cells import holds_reals
+from .._input.frames import is_one_real_array
+from .._input.lazy import loaded
+from .._input.slices import row_slices, slices
+from .._input.table import as_table
 from .levels import MISSING, Levels, cells_of, is_missing
 from .rows import Positions, count_rows, is_arrow, is_pandas
 from .units import Unit, in_seconds
@@ -49,8 +49,15 @@ class Columns:
             [dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean for dtype in self._dtypes]
         )
 
+    def dtype(self, position: int) -> Any:
+        """A column's Narwhals type, or `None` if the table is one array."""
+        return None if self.matrix is not None else self._dtypes[position]
+
+    def has_dictionary(self, position: int) -> bool:
+        return self.dtype(position) in (nw.Categorical, nw.Enum)
+
     def is_categorical(self, position: int) -> bool:
-        if self.matrix is not None or self._dtypes[position] not in (nw.Categorical, nw.Enum):
+        if not self.has_dictionary(position):
             return False
         # In Arrow, a dictionary of numbers is only a way to store them.
         kind = self.column(position).type.value_type if is_arrow(self.native) else None

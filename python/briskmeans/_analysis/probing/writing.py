@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse
 from narwhals.dependencies import get_polars, get_pyarrow
 
-from .columns import Columns
-from .rows import Positions, is_arrow, is_pandas, take_rows
+from ..._tables.columns import Columns
+from ..._tables.rows import Positions, is_arrow, is_pandas, take_rows
 
 
 def with_cells(sample: Any, targets: Positions, table: Columns, columns: Positions, donors: Positions) -> Any:

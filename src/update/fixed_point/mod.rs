@@ -9,10 +9,14 @@
 //!
 //! ```text
 //! for each block of eight columns: `limbs` vectors of eight limbs, one lane per column
-//! `weight_limbs` limbs for the total weight, and padding
+//! `weight_limbs` limbs for the total weight
+//! for a table only, its tallies
+//! padding
 //! the number of rows
 //! the touched flag, which is not zero if a row has been added or removed
 //! ```
+
+mod tallies;
 
 use fearless_simd::prelude::*;
 use num_bigint::BigInt;
@@ -20,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{Entry, Result, magnitude_bits, power_of_two, round_ratio, split_float};
 use crate::data::{Stats, WeightScale};
-use crate::exec::Executor;
+use crate::exec::{Executor, Poller};
 use crate::kernel::digits::{self, DoubleDouble, MAX_DOUBLE_DOUBLE_LIMBS, Transfer};
 use crate::kernel::float64::padded;
 use crate::kernel::scattered::{Point, Scattered};
@@ -32,7 +36,7 @@ pub(crate) const UNLABELLED: u32 = u32::MAX;
 /// The records of the clusters `from` and `to`, among `records` of `len` limbs each. There is none for
 /// [`UNLABELLED`].
 #[inline(always)]
-pub(super) fn records_of_move(
+pub(crate) fn records_of_move(
     records: &mut [i64],
     len: usize,
     from: u32,
@@ -58,6 +62,7 @@ pub(crate) struct FixedPoint {
     weight_unit: i32,
     /// Zero without weights, since the number of rows is then the total weight.
     weight_limbs: usize,
+    n_tallies: usize,
     /// For each limb, the constant with which [`digits::move_point`] splits a float into digits. It is empty
     /// if the data's range would make that underflow or overflow.
     rounders: Vec<f64>,
@@ -65,23 +70,41 @@ pub(crate) struct FixedPoint {
 
 impl FixedPoint {
     pub fn new(stats: &Stats) -> Self {
+        Self::for_values(
+            stats.n_rows,
+            stats.n_features(),
+            stats.lowest_bit,
+            stats.magnitude,
+            stats.weight_bits,
+        )
+    }
+
+    /// The arguments are as in [`Stats`].
+    pub fn for_values(
+        n_rows: usize,
+        n_features: usize,
+        lowest_bit: i32,
+        magnitude: f64,
+        weight_bits: Option<(i32, i32)>,
+    ) -> Self {
         // `weight * x` is split into its rounded value and its rounding error, so a weighted row adds up to
         // two digits to a limb. One more bit is the sign.
-        let limb_bits = (61 - stats.n_rows.next_power_of_two().ilog2()).min(50);
+        let limb_bits = (61 - n_rows.next_power_of_two().ilog2()).min(50);
         let limbs_for = |bits: i32| (bits.max(1) as u32).div_ceil(limb_bits) as usize;
-        let (weight_unit, weight_top) = stats.weight_bits.unwrap_or((0, 0));
-        let unit = stats.lowest_bit + weight_unit;
-        let top = magnitude_bits(stats.magnitude) + weight_top;
+        let (weight_unit, weight_top) = weight_bits.unwrap_or((0, 0));
+        let unit = lowest_bit + weight_unit;
+        let top = magnitude_bits(magnitude) + weight_top;
         let limbs = limbs_for(top - unit);
         let exponents = (0..limbs as i32).map(|limb| unit + 52 + limb * limb_bits as i32);
         let in_range = unit >= -1074 && exponents.clone().all(|exponent| exponent < 1023);
         Self {
-            n_features: stats.n_features(),
+            n_features,
+            n_tallies: 0,
             limb_bits,
             limbs,
-            value_unit: stats.lowest_bit,
+            value_unit: lowest_bit,
             weight_unit,
-            weight_limbs: stats.weight_bits.map_or(0, |_| limbs_for(weight_top - weight_unit)),
+            weight_limbs: weight_bits.map_or(0, |_| limbs_for(weight_top - weight_unit)),
             rounders: exponents.filter(|_| in_range).map(|exponent| 1.5 * power_of_two(exponent)).collect(),
         }
     }
@@ -98,7 +121,7 @@ impl FixedPoint {
 
     #[inline]
     pub fn record_len(&self) -> usize {
-        self.column_limbs() + padded(self.weight_limbs + 2)
+        self.column_limbs() + padded(self.weight_limbs + self.n_tallies * self.tally_limbs() + 2)
     }
 
     #[inline]
@@ -248,43 +271,61 @@ impl FixedPoint {
     }
 
     /// Writes the correctly rounded mean of a record that is not empty.
-    ///
-    /// A double-double division decides the rounding of nearly every column, and big integers decide the
-    /// rest.
     pub fn mean(&self, record: &[i64], mean: &mut [f64], exec: &Executor) -> Result<()> {
         let mut poller = exec.poller();
         let weight = self.weight_limbs(record);
-        let fits_double_double = self.limbs.max(weight.len()) <= MAX_DOUBLE_DOUBLE_LIMBS;
         let columns = record[..self.column_limbs()].as_chunks::<8>().0.chunks_exact(self.limbs);
         vectorized!(exec.cpu, |simd| {
             let mut broadcast = [[0; 8]; MAX_DOUBLE_DOUBLE_LIMBS];
             broadcast.iter_mut().zip(weight).for_each(|(lanes, &limb)| *lanes = [limb; 8]);
-            let divisor = DoubleDouble::from_limbs(
-                simd,
-                &broadcast[..weight.len().min(MAX_DOUBLE_DOUBLE_LIMBS)],
-                self.limb_bits,
-            );
+            let divisor = self.rounded(simd, &broadcast[..weight.len().min(broadcast.len())]);
+            let divisor = divisor.filter(|_| weight.len() <= broadcast.len());
             for (limbs, mean) in columns.zip(mean.as_chunks_mut::<8>().0) {
-                let mut undecided = 0xff;
-                if fits_double_double {
-                    let quotient;
-                    (quotient, undecided) = DoubleDouble::from_limbs(simd, limbs, self.limb_bits)
-                        .divide(divisor, power_of_two(self.value_unit));
-                    quotient.store_array(mean);
-                }
-                poller.tick(32)?;
-                for lane in set_bits(undecided) {
-                    poller.tick(1024)?;
-                    mean[lane] = self.exact_quotient(limbs, lane, weight);
-                }
+                let exact_divisor = |_| self.integer(weight.iter().copied());
+                self.divide(simd, (limbs, self.value_unit), divisor, exact_divisor, mean, &mut poller)?;
             }
             Ok(())
         })
     }
 
+    /// Eight sums, unless they have too many limbs for a double-double.
+    #[inline(always)]
+    fn rounded<S: Simd>(&self, simd: S, limbs: &[[i64; 8]]) -> Option<DoubleDouble<S>> {
+        if limbs.len() > MAX_DOUBLE_DOUBLE_LIMBS {
+            return None;
+        }
+        Some(DoubleDouble::from_limbs(simd, limbs, self.limb_bits))
+    }
+
+    /// Writes eight correctly rounded quotients, each `limbs * 2^unit` over its positive divisor.
+    ///
+    /// A double-double division decides the rounding of nearly every lane, and big integers decide the rest.
+    #[inline(always)]
+    fn divide<S: Simd>(
+        &self,
+        simd: S,
+        (limbs, unit): (&[[i64; 8]], i32),
+        divisors: Option<DoubleDouble<S>>,
+        exact_divisor: impl Fn(usize) -> BigInt,
+        quotients: &mut [f64; 8],
+        poller: &mut Poller,
+    ) -> Result<()> {
+        let mut undecided = 0xff;
+        if let (Some(dividends), Some(divisors)) = (self.rounded(simd, limbs), divisors) {
+            let found;
+            (found, undecided) = dividends.divide(divisors, power_of_two(unit));
+            found.store_array(quotients);
+        }
+        poller.tick(32)?;
+        for lane in set_bits(undecided) {
+            poller.tick(1024)?;
+            quotients[lane] = round_ratio(self.lane_integer(limbs, lane), exact_divisor(lane), unit);
+        }
+        Ok(())
+    }
+
     #[inline(never)]
-    fn exact_quotient(&self, limbs: &[[i64; 8]], lane: usize, weight: &[i64]) -> f64 {
-        let sum = self.integer(limbs.iter().map(|limb| limb[lane]));
-        round_ratio(sum, self.integer(weight.iter().copied()), self.value_unit)
+    fn lane_integer(&self, limbs: &[[i64; 8]], lane: usize) -> BigInt {
+        self.integer(limbs.iter().map(|limb| limb[lane]))
     }
 }

@@ -14,7 +14,7 @@ import scipy.sparse
 from narwhals.dependencies import get_pyarrow, is_pandas_like_dataframe, is_pandas_like_series
 from numpy.typing import NDArray
 
-from ..._input.slices import in_background
+from .._input.slices import in_background
 
 #: Indices of rows or of columns.
 Positions: TypeAlias = NDArray[np.intp]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_SECOND = np.timedelta64(1, "s")
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _DURATIONS = {"days": _DAY, "hours": _HOUR, "minutes": _MINUTE, "seconds": 1}
 
@@ -69,10 +70,12 @@ def parse_number(cell: Any) -> float:
 
 def in_seconds(times: NDArray[Any], zone: tzinfo | None = None) -> tuple[NDArray[np.float64], Unit]:
     """An array of datetime64 or timedelta64 as numbers, with NaN for NaT."""
-    second = np.timedelta64(1, "s")
-    if times.dtype.kind == "m":
-        return times / second, Unit("duration")
-    return (times - np.datetime64(0, "s")) / second, Unit("date", zone)
+    is_duration = times.dtype.kind == "m"
+    spans = times if is_duration else times - np.datetime64(0, "s")
+    # Whole seconds are split off first, so that the same moment gives the same float at every resolution.
+    with np.errstate(invalid="ignore"):
+        whole, rest = np.divmod(spans, _SECOND)
+    return whole + rest / _SECOND, Unit("duration") if is_duration else Unit("date", zone)
 
 
 def _format_number(value: float, precision: float) -> str:
