@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cmp_to_key
+from functools import cmp_to_key, partial
 from heapq import merge
 from itertools import groupby
 from math import isfinite
@@ -25,7 +25,7 @@ from .._files.scan import refuse_files
 from .._input.frames import from_arrow_stream
 from .._input.lazy import loaded
 from .._input.names import Names, feature_names
-from .._input.slices import OBJECT_CELLS, result_of, slices
+from .._input.slices import OBJECT_CELLS, in_background, result_of, slices
 from . import suspicions
 from .columns import Columns, is_table, labels_of, select_columns
 from .levels import MISSING, Levels
@@ -131,7 +131,7 @@ def read_for_fit(
     for column, values in found:
         if suspicion := suspicions.of_fit(column, values):
             warnings.warn(f"{title(column.name)} {suspicion}", stacklevel=4)
-    rows = np.arange(table.n_rows) if has_weight is None else np.flatnonzero(has_weight)
+    rows = None if has_weight is None else in_background(partial(np.flatnonzero, has_weight), table.n_rows)
     found.sort(key=lambda pair: _sort_key(pair[0], pair[1], rows))
     schema = Schema([column for column, _ in found], _library(table))
     return schema, [values for _, values in found[: len(schema.used)]]
@@ -238,17 +238,17 @@ def _sorted_levels(keys: list[Key]) -> list[Key]:
     return [key for key, _ in groupby(merge(*runs, key=level_order))]
 
 
-def _sort_key(column: Column, values: Values, rows: NDArray[np.intp]) -> tuple[Any, ...]:
-    """Orders columns as rule 18 says: by their values in the first of `rows` in which they differ."""
+def _sort_key(column: Column, values: Values, rows: NDArray[np.intp] | None) -> tuple[Any, ...]:
+    """Orders columns as rule 18 says: by the first of `rows`, or of all, in which their values differ."""
     if column.kind == "empty":
         return rank_of(column.kind), column.position
 
     def comparable(values: Values, part: slice) -> NDArray[np.float64]:
         # A missing number comes last. `fmin` passes over NaN.
-        return np.fmin(values[rows[part]], np.inf)
+        return np.fmin(values[part if rows is None else rows[part]], np.inf)
 
     def compare(a: Values, b: Values) -> int:
-        for part in slices(len(rows)):
+        for part in slices(len(values if rows is None else rows)):
             first, second = comparable(a, part), comparable(b, part)
             if first[row := (first != second).argmax()] != second[row]:
                 return -1 if first[row] < second[row] else 1

@@ -211,10 +211,10 @@ class TableRows(Rows):
         weights = None if data.weights is None else data.weights[rows]
 
         def shuffled(column: NDArray[Any], random: np.random.Generator) -> NDArray[Any]:
-            column = column[rows]
-            is_observed = has_value(column)
-            column[is_observed] = random.permutation(column[is_observed])
-            return column
+            values: NDArray[Any] = column[rows]
+            is_observed = has_value(values)
+            values[is_observed] = random.permutation(values[is_observed])
+            return values
 
         def draw(random: np.random.Generator) -> Rows:
             values = [in_background(partial(shuffled, column, random), len(rows)) for column in data.values]
