@@ -87,7 +87,7 @@ pub use api::model::{Model, Nearest, Neighbors};
 pub use api::product::{ProductCodebooks, ProductQuantizer};
 pub use api::stream::Stream;
 pub use assign::algorithm::Algorithm;
-pub use balanced::limits::SizeLimit;
+pub use balanced::limits::{Balance, SizeLimit};
 pub use base::error::{Error, Result};
 pub use base::history::{MoveRecord, PassRecord, StepRecord, StopReason};
 pub use data::float::Float;

@@ -5,8 +5,8 @@
 
 use briskmeans::ndarray::{Array2, array, s};
 use briskmeans::{
-    BalancedKMeans, BisectingKMeans, BisectingTree, KMeans, Metric, MiniBatchKMeans, Model, ProductCodebooks,
-    ProductQuantizer, Stream,
+    Balance, BalancedKMeans, BisectingKMeans, BisectingTree, KMeans, Metric, MiniBatchKMeans, Model,
+    ProductCodebooks, ProductQuantizer, Stream,
 };
 
 /// The stored samples hold these, so a new metric does not join them.
@@ -48,6 +48,13 @@ fn indexes() -> Indexes {
 fn balanced() -> Model<f64> {
     let kmeans = BalancedKMeans::new(KMeans::new(3).start(batch(0).slice(s![..3, ..])));
     kmeans.size_max(vec![5, 30, 30]).fit_weighted(batch(0).view(), batch(1).column(0)).unwrap().model
+}
+
+/// What format 3 added: prices for one unit of weight.
+fn by_weight() -> Model<f64> {
+    let kmeans =
+        BalancedKMeans::new(KMeans::new(3).start(batch(0).slice(s![..3, ..]))).balance(Balance::Weight);
+    kmeans.size_max(vec![5.5, 60.0, 60.0]).fit_weighted(batch(0).view(), batch(1).column(0)).unwrap().model
 }
 
 fn stored(name: &str) -> Vec<u8> {
@@ -127,6 +134,21 @@ fn format_2_opens_with_its_prices() {
 }
 
 #[test]
+fn format_3_opens_with_both_kinds_of_prices() {
+    type All = (Sample, Indexes, Model<f64>, Model<f64>);
+    for (_, _, of_rows, of_weight) in [
+        serde_json::from_slice::<All>(&stored("rust-format-3.json")).unwrap(),
+        postcard::from_bytes(&stored("rust-format-3.postcard")).unwrap(),
+    ] {
+        assert_eq!(format!("{of_rows:?}{of_weight:?}"), format!("{:?}{:?}", balanced(), by_weight()));
+        let (rows, weights) = (batch(0), batch(2));
+        let labels = of_weight.predict(rows.view()).unwrap();
+        assert_eq!(of_weight.predict_weighted(rows.view(), weights.column(0)).unwrap(), labels);
+        assert_ne!(of_weight.nearest(rows.view()).unwrap().labels, labels);
+    }
+}
+
+#[test]
 fn this_release_reads_what_it_writes() {
     assert_is_the_sample(
         serde_json::from_str(&serde_json::to_string(&sample()).unwrap()).unwrap(),
@@ -144,7 +166,7 @@ fn this_release_reads_what_it_writes() {
 fn what_is_damaged_or_from_a_later_release_is_refused() {
     let stored = serde_json::to_string(&sample().1).unwrap();
     for (old, new, cause) in [
-        (r#""format":2"#, r#""format":3"#, "from a later briskmeans"),
+        (r#""format":3"#, r#""format":4"#, "from a later briskmeans"),
         (r#""counts":["#, r#""counts":[1.0,"#, "4 counts"),
         (r#""counts":["#, r#""counts":[-"#, "not negative"),
         (r#""dim":[3,2]"#, r#""dim":[4,2]"#, "must match"),
@@ -165,5 +187,5 @@ fn write_the_sample() -> std::io::Result<()> {
         create("json")?.write_all(&serde_json::to_vec(sample)?)?;
         create("postcard")?.write_all(&postcard::to_stdvec(sample).unwrap())
     }
-    write("rust-format-2", &(sample(), indexes(), balanced()))
+    write("rust-format-3", &(sample(), indexes(), balanced(), by_weight()))
 }

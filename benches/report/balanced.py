@@ -16,6 +16,7 @@ from sklearn.decomposition import PCA
 from briskmeans import BalancedKMeans, KMeans, kmeans_plusplus
 from workloads import WORKLOADS, photo
 
+from .cores import modelled_time
 from .tools import apart, best_times, extra_memory, megabytes, ratio, seconds, table
 
 #: The least and the most of a cluster, as shares of the mean size.
@@ -145,6 +146,37 @@ def balanced_scale() -> str:
     return table(["A million rows", "Features", "Free fit", *LIMITS, "Time and memory over a tenth's"], rows)
 
 
+def weighted_fits(x: np.ndarray) -> tuple[Callable[..., object], Callable[..., object]]:
+    """A free fit and one within ±5%, with log-normal weights. Each takes a number of threads."""
+    weights, parameters = np.random.default_rng(0).lognormal(size=len(x)), settings(x, 100, "±5%", 20)
+    least, most = weights.sum() / 100 * np.array(LIMITS["±5%"])
+    limited = BalancedKMeans(**parameters | {"size_min": least, "size_max": most, "balance": "weight"})
+    free = KMeans(100, init=limited.init, max_iter=20, tol=0)
+    return partial(fit_on, free, x, weights), partial(fit_on, limited, x, weights)
+
+
+def fit_on(model: Any, x: np.ndarray, weights: np.ndarray | None, n_threads: int | None = None) -> object:
+    return model.set_params(n_threads=n_threads).fit(x, sample_weight=weights)
+
+
+def balanced_weight() -> str:
+    def gain(call: Callable[..., object]) -> str:
+        one, many = (min(modelled_time(call, count) for _ in range(2)) for count in (1, 16))
+        return ratio(one / many)
+
+    rows = []
+    for name, make in LARGE.items():
+        x = sample(make(), 1_000_000)
+        free, limited = weighted_fits(x)
+        free_time, taken = best_times(free, limited, rounds=2, patience=2)
+        by_rows = partial(fit_on, BalancedKMeans(**settings(x, 100, "±5%", 20)), x, None)
+        rows.append([name, seconds(free_time), ratio(taken / free_time), gain(by_rows), gain(limited)])
+    return table(
+        ["A million rows", "Free fit with weights", "±5% of weight", "16 cores, rows", "16 cores, weight"],
+        rows,
+    )
+
+
 def balanced_many() -> str:
     def cell(x: np.ndarray, k: int) -> str:
         times = BalancedKMeans(**settings(x, k, "Equal", 8)).fit(x).history_["seconds"]
@@ -157,4 +189,4 @@ def balanced_many() -> str:
     return table(["20,000 rows", *(f"k = {k:,}" for k in counts)], rows)
 
 
-SECTIONS = [balanced_race, balanced_scale, balanced_many]
+SECTIONS = [balanced_race, balanced_scale, balanced_weight, balanced_many]

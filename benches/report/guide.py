@@ -19,7 +19,9 @@ PICTURES = {
     "text_topics": {"topics": "Ten topics by their terms"},
     "quantise_colours": {"quantised": "A photograph in sixteen colours"},
     "vector_index": {"recall": "Recall against the share of vectors that is scanned"},
-    "equal_territories": {"territories": "The cities of the United States in twelve territories"},
+    "equal_territories": {
+        "territories": "The mainland United States in twelve territories, with the two depots in red"
+    },
     "lowest_sse": {"lowest-sse": "A grid of clusters after restarts, and after a local search"},
     "retrain": {"retrain": "The old clusters, the retrained ones, and the aligned ones"},
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,13 +21,22 @@ from ._input.lazy import loaded_in_stable_order
 from ._input.names import names_attribute
 from ._input.table import Table, as_vector
 from ._parameters import check_estimator_parameters, check_parameters, constraints_of
-from ._types import Auto, Callback, Center, Init, Labels, MatrixLike, Metric, Seed, SizeLimit, StopReason
+from ._types import (
+    Auto,
+    Balance,
+    Callback,
+    Center,
+    Init,
+    Labels,
+    MatrixLike,
+    Metric,
+    Seed,
+    SizeLimit,
+    StopReason,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-#: More rows than any X can have, so as a `size_max` it sets no limit.
-_UNLIMITED = 2**31
 
 
 class BalancedKMeans(CenterModel):
@@ -38,9 +48,16 @@ class BalancedKMeans(CenterModel):
     Parameters
     ----------
     n_clusters : int
-    size_min, size_max : int, array of shape (n_clusters,) or None
-        The minimum and maximum number of rows, for every cluster or for each one. If both are None, the
-        sizes are as equal as possible. Limits count rows: weights affect only costs and means.
+    size_min, size_max : number, array of shape (n_clusters,) or None
+        The minimum and maximum size, for every cluster or for each one. If both are None, the sizes are as
+        equal as possible.
+    balance : "rows" or "weight"
+        What a cluster's size is: the number of its rows, or the sum of their `sample_weight`. Limits on
+        weight may be real numbers. They are always met if they could still be met when tightened by the
+        heaviest weight. Tighter ones are met or refused, with limits that would work. With no limits, each
+        size is within the heaviest weight of the mean.
+    fixed_centers : array or data frame of shape (n_fixed, n_features), optional
+        The first of the `n_clusters` centres, which never move, as for `KMeans`.
     init, n_init, max_iter, tol, verbose, random_state, copy_x, metric, center, n_threads, callback
         As for `KMeans`. The initial centres are chosen without regard to the limits.
     n_jobs : int or None
@@ -51,15 +68,17 @@ class BalancedKMeans(CenterModel):
     cluster_centers_, n_iter_, stop_reason_, history_, n_features_in_, feature_names_in_
         As for `KMeans`.
     labels_ : ndarray of int32
-        The cheapest labels within the limits, for the returned centres.
+        The cheapest labels within the limits, for the returned centres. Under `balance="weight"` they are
+        the cheapest for divisible rows, with each of the few divided rows given to one cluster.
     inertia_ : float
         The weighted sum of the rows' costs under those labels.
     prices_ : ndarray of shape (n_clusters,)
         The dual prices of the limits, which `predict` adds to a row's weighted costs. A cluster that had to
         turn rows away has a higher price. A model from `from_centers` has no prices, and assigning other
         `cluster_centers_` removes them.
-    mean_weight_ : float
-        The mean weight of the fitted rows. `predict` uses it if it is given no weights.
+    mean_weight_ : float or None
+        The mean weight of the fitted rows. `predict` uses it if it is given no weights. It is None under
+        `balance="weight"`, where the prices are for one unit of weight, and `predict` ignores the weights.
 
     Examples
     --------
@@ -70,7 +89,10 @@ class BalancedKMeans(CenterModel):
     stop_reason_: StopReason
     history_: dict[str, NDArray[Any]]
     prices_: NDArray[np.float64]
-    mean_weight_: float
+    mean_weight_: float | None
+
+    #: The default for a user's subclass whose constructor lacks this parameter.
+    balance: Balance = "rows"
 
     # The prices hold only for the centres that they were computed with.
     cluster_centers_ = FittedAttribute("prices_")
@@ -81,6 +103,8 @@ class BalancedKMeans(CenterModel):
         size_min: SizeLimit = None,
         size_max: SizeLimit = None,
         *,
+        balance: Balance = "rows",
+        fixed_centers: MatrixLike | None = None,
         init: Init = "k-means++",
         n_init: int | Auto = "auto",
         max_iter: int = 300,
@@ -97,6 +121,8 @@ class BalancedKMeans(CenterModel):
         self.n_clusters = n_clusters
         self.size_min = size_min
         self.size_max = size_max
+        self.balance = balance
+        self.fixed_centers = fixed_centers
         self.init = init
         self.n_init = n_init
         self.max_iter = max_iter
@@ -120,7 +146,7 @@ class BalancedKMeans(CenterModel):
         X : array, data frame or sparse matrix of shape (n_samples, n_features)
         y : ignored
         sample_weight : array of shape (n_samples,), optional
-            Not negative, and not all zero. A row counts towards a size whatever its weight.
+            Not negative, and not all zero. Under `balance="rows"` a row counts once, whatever its weight.
         """
         refuse_files(X, "BalancedKMeans.fit")
         check_estimator_parameters(self)
@@ -131,15 +157,20 @@ class BalancedKMeans(CenterModel):
             n_init=count_runs(self, random_runs=10),
             max_iter=int(self.max_iter),
             tol=float(self.tol),
+            n_fixed=self._count_fixed(),
         )
+        _native.check_options(options)
         table, sample_weight = checked_input(self, X, sample_weight)
-        sizes = _checked_sizes(self.size_min, self.size_max, table, options.n_clusters)
+        sizes = _checked_sizes(self.size_min, self.size_max, self.balance, table, options.n_clusters)
+        _warn_of_other_units(sizes, table, sample_weight)
         data = Data(table, sample_weight, options.metric, self.n_threads, for_fit=options)
         labels = np.empty(data.n_samples, np.int32)
         rows = StartRows(data.matrix, data.n_features, data.names)
         with fit_callbacks(self, rows, options, self.callback) as callbacks:
             report = _native.balanced_fit(data.native, options, sizes, callbacks, labels)
-        attributes = report_attributes(report, options, stacklevel=2) | names_attribute(data.names)
+        attributes = report_attributes(report, options, stacklevel=2, balance=self.balance) | names_attribute(
+            data.names
+        )
         prices = {"prices_": report["prices"], "mean_weight_": report["mean_weight"]}
         self._set_fitted(report["centers"], labels_=labels, **prices, **attributes)
         return self
@@ -148,7 +179,8 @@ class BalancedKMeans(CenterModel):
         """Return, for each row, the cluster with the lowest `weight * cost + price`.
 
         For the rows and weights of the fit that is `labels_`, except for rows that tie, such as duplicates
-        that a limit has split. Without `sample_weight`, every row has the weight `mean_weight_`.
+        that a limit has split. Without `sample_weight`, every row has the weight `mean_weight_`. After
+        a fit with `balance="weight"` it is the lowest `cost + price`, and weights play no part.
         """
         n_features = self._codebook().n_features
         if isinstance(X, Scan):
@@ -168,22 +200,29 @@ class BalancedKMeans(CenterModel):
         *,
         sample_weight: ArrayLike | None = None,
     ) -> Labels:
-        """Return the cheapest labels for a batch of rows, within limits on how many each cluster gets.
+        """Return the cheapest labels for a batch of rows, within limits on the clusters' sizes.
 
-        The limits of the fit play no part. If both limits are None, the sizes are as equal as
-        possible. A `size_max` of 0 closes a cluster.
+        They count what `balance` says, and the limits of the fit play no part. If both are None, the sizes
+        are as equal as possible. A `size_max` of 0 closes a cluster.
         """
         refuse_files(X, "BalancedKMeans.assign")
-        check_parameters(type(self).__name__, {"size_min": size_min, "size_max": size_max})
+        check_parameters(
+            type(self).__name__, {"size_min": size_min, "size_max": size_max, "balance": self.balance}
+        )
         codebook = self._codebook()
         X, sample_weight = loaded_in_stable_order(X, sample_weight=sample_weight)
         table, _ = rows_to_query(self, X, codebook.n_features)
-        sizes = _checked_sizes(size_min, size_max, table, codebook.n_clusters)
+        sizes = _checked_sizes(size_min, size_max, self.balance, table, codebook.n_clusters)
+        _warn_of_other_units(sizes, table, sample_weight)
         options = Options(codebook.n_clusters, codebook.metric)
         data = Data(table, sample_weight, options.metric, self.n_threads, for_fit=options)
         labels = np.empty(data.n_samples, np.int32)
         _native.balanced_labels(data.native, codebook.native, sizes, labels)
         return labels
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Format 9 added these.
+        super().__setstate__({"balance": "rows", "fixed_centers": None} | state)
 
     def _labels_of(self, table: Table, sample_weight: ArrayLike | None = None) -> Labels:
         codebook = self._codebook()
@@ -193,9 +232,13 @@ class BalancedKMeans(CenterModel):
             return super()._labels_of(table)
         data = Data(table, sample_weight, codebook.metric, self.n_threads)
         labels = np.empty(data.n_samples, np.int32)
-        mean_weight = getattr(self, "mean_weight_", 1.0)
-        _native.labels_by_prices(data.native, codebook.native, prices, mean_weight, labels)
+        _native.labels_by_prices(data.native, codebook.native, prices, self._mean_weight(), labels)
         return labels
+
+    def _mean_weight(self) -> float | None:
+        """`mean_weight_`, or its default for prices that the user has assigned."""
+        weight = getattr(self, "mean_weight_", None if self.balance == "weight" else 1.0)
+        return None if weight is None else float(weight)
 
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
         names = [n for n in ("size_min", "size_max", "prices_") if getattr(self, n, None) is not None]
@@ -204,27 +247,35 @@ class BalancedKMeans(CenterModel):
         return super()._renumbered(order) | lists
 
 
-def _checked_sizes(size_min: SizeLimit, size_max: SizeLimit, table: Table, k: int) -> tuple[Any, Any]:
-    """The limits as the core takes them. Impossible ones are refused before any value of X is read."""
-    sizes = _counts(size_min, "size_min"), _counts(size_max, "size_max")
+def _checked_sizes(
+    size_min: SizeLimit, size_max: SizeLimit, balance: Balance, table: Table, k: int
+) -> tuple[Any, Any, Balance]:
+    """The limits as the core takes them. Impossible counts are refused before any value of X is read."""
+    sizes = _as_floats(size_min, "size_min", balance), _as_floats(size_max, "size_max", balance), balance
     _native.check_sizes(sizes, table.matrix.shape[0], k)
     return sizes
 
 
-def _counts(limit: SizeLimit, name: str) -> int | NDArray[np.uintp] | None:
-    """One limit, as whole numbers. An infinite or huge `size_max` means no limit."""
+def _warn_of_other_units(sizes: tuple[Any, Any, Balance], table: Table, sample_weight: object) -> None:
+    """Warn if `size_max` looks like a weight, but will count rows, and so can never bind."""
+    (_, size_max, balance), n_rows = sizes, table.matrix.shape[0]
+    if size_max is None or (balance == "weight") == (sample_weight is not None):
+        return
+    if n_rows < np.min(size_max) < np.inf:
+        missing = "sample_weight" if balance == "weight" else 'balance="weight"'
+        message = f"Without {missing}, size_max counts rows. X has only {n_rows:,}, so it has no effect."
+        warnings.warn(message, stacklevel=3)
+
+
+def _as_floats(limit: SizeLimit, name: str, balance: Balance) -> float | NDArray[np.float64] | None:
     if limit is None:
         return None
-    requirement = f"{name} must be a count of rows, or a list with one for each cluster"
+    kind = "a weight" if balance == "weight" else "a count of rows"
+    requirement = f"{name} must be {kind}, or a list with one for each cluster"
     try:
-        counts = as_vector(limit, name).astype(np.float64)
+        values = as_vector(limit, name).astype(np.float64)
     except (TypeError, ValueError):
         raise ValueError(f"{requirement}.") from None
-    if counts.ndim > 1:
-        raise ValueError(f"{requirement}, but its shape is {counts.shape}.")
-    maximum = np.inf if name == "size_max" else _UNLIMITED
-    if (invalid := counts[~(counts >= 0) | (counts > maximum) | (counts != np.floor(counts))]).size:
-        no_limit = "np.inf" if name == "size_max" else "0"
-        raise ValueError(f"{requirement}, but it has {invalid[0]:g}. For no limit, give {no_limit}.")
-    whole = np.minimum(counts, _UNLIMITED).astype(np.uintp)
-    return whole if whole.ndim else int(whole)
+    if values.ndim > 1:
+        raise ValueError(f"{requirement}, but its shape is {values.shape}.")
+    return values if values.ndim else float(values)

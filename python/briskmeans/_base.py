@@ -72,6 +72,10 @@ class Clusterer(ClusterMixin, Estimator):
         """`transform`, without the wrapper that `set_output` puts around it."""
         raise NotImplementedError
 
+    def _count_fixed(self) -> int:
+        """The number of centres at the front that a fit does not move."""
+        return 0
+
     def _renumbered(self, order: NDArray[np.intp]) -> dict[str, Any]:
         """For `align`: the attributes that change when cluster `order[j]` becomes cluster `j`."""
         raise NotImplementedError
@@ -89,10 +93,14 @@ class CenterModel(Clusterer):
     init: Init
     n_init: int | Auto
     metric: Metric
+    #: The default for the estimators whose constructor lacks this parameter.
+    fixed_centers: MatrixLike | None = None
 
     #: If `from_centers` got a frame: the array that it stored as `init`, and the frame's column names.
     #: A later `fit` checks X against those names, as long as `init` still has those values.
     _named_init: tuple[Any, NDArray[np.object_]] | None = None
+    #: The same for `fixed_centers`, if `align` or `load` has made an array of a frame.
+    _named_fixed_centers: tuple[Any, NDArray[np.object_]] | None = None
 
     @classmethod
     def from_centers(
@@ -171,8 +179,8 @@ class CenterModel(Clusterer):
 
     def __sklearn_clone__(self: Model) -> Model:
         clone: Model = super().__sklearn_clone__()
-        if self._named_init is not None:
-            clone._named_init = self._named_init
+        for name in vars(self).keys() & {"_named_init", "_named_fixed_centers"}:
+            setattr(clone, name, getattr(self, name))
         return clone
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -196,9 +204,15 @@ class CenterModel(Clusterer):
             changed["labels_"] = self._renumbered_labels(np.argsort(order).astype(np.int32))
         if self._has_explicit_init():
             start = as_centers(self._init_with_names(), "init")
-            changed["init"] = start.matrix[order]
+            # A start may leave out the fixed centres, which `align` keeps in front.
+            n_left_out = len(order) - len(start.matrix)
+            changed["init"] = start.matrix[order[n_left_out:] - n_left_out]
             if (names := feature_names(start.labels)) is not None:
                 changed["_named_init"] = changed["init"], names
+        if (fixed := self._fixed_table()) is not None:
+            changed["fixed_centers"] = fixed.matrix[order[: len(fixed.matrix)]]
+            if (names := feature_names(fixed.labels)) is not None:
+                changed["_named_fixed_centers"] = changed["fixed_centers"], names
         return changed
 
     def _codebook(self) -> Codebook:
@@ -220,14 +234,29 @@ class CenterModel(Clusterer):
 
     def _init_with_names(self) -> Init | Table:
         """`init`, as a `Table` with column names if it came from a frame given to `from_centers`."""
-        if self._named_init is None or not isinstance(self.init, np.ndarray):
-            return self.init
-        centers, names = self._named_init
-        named = np.array_equal(self.init, centers)
-        return Table(as_centers(self.init, "init").matrix, list(names)) if named else self.init
+        init: Init | Table = _with_names(self.init, self._named_init, "init")
+        return init
+
+    def _fixed_table(self) -> Table | None:
+        """`fixed_centers`, or `None` if there are none. An empty selection of depots counts as none."""
+        given = self.fixed_centers
+        shape = (len(given),) if isinstance(given, list | tuple) else getattr(given, "shape", ())
+        if given is None or shape[:1] == (0,):
+            return None
+        return as_centers(_with_names(given, self._named_fixed_centers, "fixed_centers"), "fixed_centers")
+
+    def _count_fixed(self) -> int:
+        return 0 if (fixed := self._fixed_table()) is None else len(fixed.matrix)
 
     def _has_explicit_init(self) -> bool:
         return not isinstance(self.init, str) and not callable(self.init)
 
     def _set_fitted(self, centers: Floats, **attributes: Any) -> None:
         self._replace_fit(cluster_centers_=centers, n_features_in_=centers.shape[1], **attributes)
+
+
+def _with_names(given: Any, named: tuple[Any, NDArray[np.object_]] | None, parameter: str) -> Any:
+    """A parameter as a `Table` with column names, if it is still the array that they were kept for."""
+    if named is None or not isinstance(given, np.ndarray) or not np.array_equal(given, named[0]):
+        return given
+    return Table(as_centers(given, parameter).matrix, list(named[1]))

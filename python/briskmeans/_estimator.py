@@ -16,7 +16,7 @@ from ._fitted import FittedArray
 from ._types import Floats, MatrixLike
 
 #: Increase this whenever a pickle's contents change. `__setstate__` must open every earlier version.
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 
 #: Not every fit sets these, so each fit first removes the values of the previous one.
 _OPTIONAL_ATTRIBUTES = {"feature_names_in_", "labels_", "inertia_", "n_iter_"}

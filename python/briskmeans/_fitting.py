@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from . import _native
 from ._base import CenterModel, Clusterer
-from ._bridge.callbacks import Callbacks, RunListener, StartRows, given_start, next_start
+from ._bridge.callbacks import Callbacks, RunListener, StartRows, given_start, matching_centers, next_start
 from ._bridge.data import Data
 from ._bridge.options import Options
 from ._bridge.progress import Progress
@@ -24,7 +24,12 @@ from ._files.scan import Scan
 from ._files.staging import mapped_table
 from ._input.names import feature_names
 from ._input.table import Table
-from ._types import Callback, MatrixLike
+from ._types import Balance, Callback, Floats, MatrixLike
+
+_ROUNDING_CYCLE = (
+    "The centers entered a cycle, as can happen when rows that limits on weight would divide are kept whole. "
+    "The limits hold. Raise tol, or try another start."
+)
 
 
 def count_runs(model: CenterModel, random_runs: int) -> int:
@@ -56,8 +61,15 @@ def checked_files(model: CenterModel, files: Scan) -> StartRows:
 
 
 def _check_start(model: CenterModel, rows: StartRows) -> None:
+    fixed_centers(model, rows)
     if model._has_explicit_init():
-        given_start(model._init_with_names(), rows, int(model.n_clusters))
+        given_start(model._init_with_names(), rows, int(model.n_clusters), model._count_fixed())
+
+
+def fixed_centers(model: CenterModel, rows: StartRows) -> Floats | None:
+    """A copy of the model's fixed centres, checked against the rows."""
+    fixed = model._fixed_table()
+    return None if fixed is None else matching_centers(fixed, rows, "fixed_centers").copy()
 
 
 def data_of_files(
@@ -94,17 +106,23 @@ def fit_callbacks(
     seed = model.random_state
     generator = nullcontext(as_generator(seed)) if callable(model.init) else borrowed_generator(seed)
     with generator as random, progress_bar(model, progress) as progress:
-        starts = partial(next_start, model._init_with_names(), rows, options.n_clusters, random)
-        yield RunListener(progress, callback, options).callbacks(random, starts)
+        init, n_fixed = model._init_with_names(), options.n_fixed
+        starts = partial(next_start, init, rows, options.n_clusters, random, n_fixed=n_fixed)
+        callbacks = RunListener(progress, callback, options).callbacks(random, starts)
+        callbacks.fixed_centers = fixed_centers(model, rows)
+        yield callbacks
 
 
-def report_attributes(report: _native.Report, options: Options, stacklevel: int) -> dict[str, Any]:
+def report_attributes(
+    report: _native.Report, options: Options, stacklevel: int, balance: Balance = "rows"
+) -> dict[str, Any]:
     """The fitted attributes that describe Lloyd's passes. It warns of empty clusters and of a cycle."""
     n_iter = len(report["history"]["seconds"])
     cause = "duplicate points in X" if n_iter else "max_iter=0, since only a pass refills empty clusters"
     warn_if_empty(report["occupied"], options.n_clusters, cause, stacklevel + 1)
     if report["stop_reason"] == "cycle":
-        warnings.warn(cycle_advice(options), ConvergenceWarning, stacklevel=stacklevel + 1)
+        advice = _ROUNDING_CYCLE if balance == "weight" else cycle_advice(options)
+        warnings.warn(advice, ConvergenceWarning, stacklevel=stacklevel + 1)
     return {
         "inertia_": report["inertia"],
         "n_iter_": n_iter,

@@ -98,6 +98,9 @@ class KMeans(CenterModel):
         After the best run, keep relocating centres until `local_search` consecutive moves have each lowered
         the inertia by no more than `tol` times its value. 0 turns the search off, 10 is quick, and 2000
         with `tol=0` is thorough.
+    fixed_centers : array or data frame of shape (n_fixed, n_features), optional
+        The first of the `n_clusters` centres. They never move, even if they get no row, and `init` places the
+        others around them. An array as `init` has only the others, or begins with these.
 
     Attributes
     ----------
@@ -156,6 +159,7 @@ class KMeans(CenterModel):
         callback: Callback | None = None,
         max_samples: int | None = None,
         local_search: int = 0,
+        fixed_centers: MatrixLike | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -174,6 +178,7 @@ class KMeans(CenterModel):
         self.callback = callback
         self.max_samples = max_samples
         self.local_search = local_search
+        self.fixed_centers = fixed_centers
 
     _parameter_constraints = constraints_of(__init__)
 
@@ -196,8 +201,8 @@ class KMeans(CenterModel):
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Format 3 added `max_samples`, and format 5 `local_search`.
-        super().__setstate__({"max_samples": None, "local_search": 0} | state)
+        # Format 3 added `max_samples`, format 5 `local_search`, and format 9 `fixed_centers`.
+        super().__setstate__({"max_samples": None, "local_search": 0, "fixed_centers": None} | state)
 
     def _fit_data(self, data: Data, options: Options, progress: Progress | None = None) -> None:
         labels = np.empty(data.n_samples, np.int32)
@@ -254,6 +259,7 @@ class KMeans(CenterModel):
             max_memory=memory_bytes(self.max_memory),
             max_samples=None if self.max_samples is None else int(self.max_samples),
             local_search=int(self.local_search),
+            n_fixed=self._count_fixed(),
         )
         # Options that contradict each other are refused before X is read.
         _native.check_options(options)

@@ -24,7 +24,7 @@ from ._bridge.progress import Progress
 from ._bridge.random import as_integer
 from ._bridge.threads import thread_count, threads
 from ._files.scan import refuse_files
-from ._fitting import cycle_advice
+from ._fitting import cycle_advice, fixed_centers
 from ._input.frames import unframed
 from ._input.lazy import inner_array, is_lazy, loaded, loaded_together
 from ._input.names import feature_names
@@ -83,7 +83,8 @@ def fit_many(
     sample_weight : array of shape (n_problems, n_samples), or list of weights or None, optional
     **params
         Parameters of `KMeans`, except `callback` and a callable `init`. A 2-D `init` is used for every
-        problem, while a 3-D array or a list of arrays has one for each. `max_memory` applies to each problem.
+        problem, while a 3-D array or a list of arrays has one for each. `max_memory` and `fixed_centers`
+        apply to each problem.
 
     Returns
     -------
@@ -124,11 +125,12 @@ def fit_many(
                     rows, own_weights = loaded_together(X=problems[number], sample_weight=weights[number])
                     tables.append(table := as_table(rows, "X", find_threads))
                     start = model.init if starts is None else starts[number]
-                    batch.append(_problem(table, own_weights, start, options.n_clusters))
+                    batch.append(_problem(table, own_weights, start, options))
+                    fixed = fixed_centers(model, _start_rows(table))
                 if (cells := cells + table.matrix.size) >= max_cells:
                     break
             try:
-                reports += _native.fit_many(batch, first, options, init, seed, find_threads)
+                reports += _native.fit_many(batch, first, options, init, fixed, seed, find_threads)
             except ValueError as error:
                 if not hasattr(error, "column"):
                     raise
@@ -189,13 +191,15 @@ def _is_per_problem(init: Any) -> bool:
     return len(getattr(init, "shape", ())) == 3
 
 
-def _problem(table: Table, weights: Any, init: Any, n_clusters: int) -> Problem:
-    n_samples, n_features = table.matrix.shape
+def _problem(table: Table, weights: Any, init: Any, options: Options) -> Problem:
     start = None
     if not isinstance(init, str):
-        rows = StartRows(None, n_features, feature_names(table.labels))
-        start = given_start(init, rows, n_clusters)
-    return Problem(table.borrowed(), as_weights(weights, n_samples), start)
+        start = given_start(init, _start_rows(table), options.n_clusters, options.n_fixed)
+    return Problem(table.borrowed(), as_weights(weights, table.matrix.shape[0]), start)
+
+
+def _start_rows(table: Table) -> StartRows:
+    return StartRows(None, table.matrix.shape[1], feature_names(table.labels))
 
 
 @contextmanager

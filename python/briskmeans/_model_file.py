@@ -80,7 +80,7 @@ def save(model: Any, path: str | os.PathLike[str], *, labels: bool) -> None:
     description |= {
         name: cast(getattr(model, f"{name}_"))
         for name, cast in _SCALARS.items()
-        if hasattr(model, f"{name}_")
+        if getattr(model, f"{name}_", None) is not None
     }
     _add_parameters(model, kind, description, tensors)
     if labels:
@@ -89,7 +89,8 @@ def save(model: Any, path: str | os.PathLike[str], *, labels: bool) -> None:
         tensors["labels"] = as_vector(model.labels_, "labels_").astype(np.int32, copy=False)
     if hasattr(model, "prices_"):
         tensors["prices"] = as_vector(model.prices_, "prices_").astype(np.float64)
-        description.setdefault("mean_weight", 1.0)
+        if (mean_weight := model._mean_weight()) is not None:
+            description["mean_weight"] = mean_weight
     if kind is BisectingKMeans:
         sides, children = model._tree_["sides"], np.asarray(model._tree_["children"], np.int32)
         tensors |= {"sides": plain_centers(sides, "the tree"), "children": children}
@@ -138,6 +139,9 @@ def _add_parameters(model: Any, kind: type[Model], description: dict[str, Any], 
         value = getattr(model, name, None)
         if name in _NOT_SAVED or callable(value) or not hasattr(model, name):
             continue
+        # A file names these two features only if its model uses them.
+        if (name == "fixed_centers" and value is None) or (name == "balance" and value == "rows"):
+            continue
         if value is None or isinstance(value, str):
             parameters[name] = value
         elif name == "categorical":
@@ -166,6 +170,11 @@ def _add_parameters(model: Any, kind: type[Model], description: dict[str, Any], 
                 tensors[_PARAMETER + name] = start.matrix
             if (names := feature_names(start.labels)) is not None:
                 description["init_names"] = names
+        elif name == "fixed_centers":
+            if (fixed := model._fixed_table()) is not None:
+                tensors[_PARAMETER + name] = fixed.matrix
+                if (names := feature_names(fixed.labels)) is not None:
+                    description["fixed_centers_names"] = names
         else:
             limits = as_vector(value, name)
             tensors[_PARAMETER + name] = limits.astype(np.int64 if limits.dtype.kind in "iu" else np.float64)
@@ -176,6 +185,8 @@ def _model_of(description: dict[str, Any], tensors: Tensors) -> Model:
     kind, centers = _ESTIMATORS[description["estimator"]], tensors["centers"]
     # A file from Rust has no more parameters than its shapes and its metric imply.
     implied = {"n_subspaces": len(centers)} if kind is ProductQuantizer else {"metric": description["metric"]}
+    prices_unit_weight = "prices" in tensors and "mean_weight" not in description
+    implied |= {"balance": "weight"} if prices_unit_weight and "parameters" not in description else {}
     parameters = {"n_clusters": description["n_clusters"], **implied, **description.get("parameters", {})}
     for name, array in tensors.items():
         if name.startswith(_PARAMETER):
@@ -191,14 +202,14 @@ def _model_of(description: dict[str, Any], tensors: Tensors) -> Model:
     check_estimator_parameters(model)
     if isinstance(model, CenterModel) and model._metric() != description["metric"]:
         raise ValueError("it names two metrics.")
-    if "init_names" in description and isinstance(model, CenterModel):
-        model._named_init = (
-            parameters["init"],
-            np.array(list(map(str, description["init_names"])), object),
-        )
+    for name in "init", "fixed_centers":
+        if f"{name}_names" in description and isinstance(model, CenterModel):
+            names = np.array(list(map(str, description[f"{name}_names"])), object)
+            setattr(model, f"_named_{name}", (parameters[name], names))
 
     fitted = {f"{name}_": cast(description[name]) for name, cast in _SCALARS.items() if name in description}
     fitted |= {f"{name}_": tensors[name] for name in ("labels", "prices") if name in tensors}
+    fitted |= {"mean_weight_": None} if prices_unit_weight else {}
     if description.get("feature_names") is not None:
         fitted["feature_names_in_"] = np.array(description["feature_names"], object)
     if kind is BisectingKMeans:

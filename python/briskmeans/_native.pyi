@@ -29,7 +29,7 @@ _Matrix: TypeAlias = NDArray[Any] | tuple[Floats, NDArray[Any], NDArray[Any], tu
 #: The type, the shape and the bytes of each tensor.
 _Tensors: TypeAlias = dict[str, tuple[str, Sequence[int], NDArray[np.uint8]]]
 
-_Sizes: TypeAlias = tuple[int | NDArray[np.uintp] | None, int | NDArray[np.uintp] | None]
+_Sizes: TypeAlias = tuple[float | NDArray[np.float64] | None, float | NDArray[np.float64] | None, str]
 
 class Report(TypedDict):
     centers: Floats
@@ -47,7 +47,7 @@ class LocalReport(Report):
 
 class BalancedReport(Report):
     prices: NDArray[np.float64]
-    mean_weight: float
+    mean_weight: float | None
 
 class StreamReport(TypedDict):
     centers: Floats
@@ -130,7 +130,7 @@ def balanced_fit(
 ) -> BalancedReport: ...
 def balanced_labels(data: Data, codebook: Codebook, sizes: _Sizes, labels: Labels) -> None: ...
 def labels_by_prices(
-    data: Data, codebook: Codebook, prices: NDArray[np.float64], mean_weight: float, labels: Labels
+    data: Data, codebook: Codebook, prices: NDArray[np.float64], mean_weight: float | None, labels: Labels
 ) -> None: ...
 def check_sizes(sizes: _Sizes, n_samples: int, n_clusters: int) -> None: ...
 def bisecting_fit(
@@ -149,7 +149,13 @@ def distances_to_own(
     data: Data, codebook: Codebook, labels: Labels, distances: NDArray[np.float64]
 ) -> None: ...
 def fit_many(
-    problems: list[Problem], first: int, options: Options, init: str, seed: int, threads: Threads
+    problems: list[Problem],
+    first: int,
+    options: Options,
+    init: str,
+    fixed: Floats | None,
+    seed: int,
+    threads: Threads,
 ) -> list[ProblemReport]: ...
 def fit_remote(workers: Workers, options: Options, callbacks: Callbacks, threads: Threads) -> Report: ...
 def fit_streamed(

@@ -23,7 +23,19 @@ from sklearn.utils._param_validation import Options as Choices
 from sklearn.utils._param_validation import validate_parameter_constraints as validate
 
 from ._bridge.threads import MOST_THREADS
-from ._types import Algorithm, Auto, BisectingStrategy, Callback, Center, Init, InitName, Memory, Metric
+from ._types import (
+    Algorithm,
+    Auto,
+    Balance,
+    BisectingStrategy,
+    Callback,
+    Center,
+    Init,
+    InitName,
+    MatrixLike,
+    Memory,
+    Metric,
+)
 
 _ALIASES = {"cityblock": "manhattan", "l1": "manhattan", "l2": "euclidean"}
 
@@ -31,8 +43,10 @@ POSITIVE = Interval(Integral, 1, sys.maxsize, closed="both")
 _COUNT = Interval(Integral, 0, sys.maxsize, closed="both")
 NAMED_INIT = StrOptions(set(get_args(InitName)))
 _NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+_CENTERS = ["array-like", "sparse matrix", HasMethods("__arrow_c_stream__")]
 CONSTRAINTS: dict[str, list[Any]] = {
     "algorithm": [StrOptions(set(get_args(Algorithm)))],
+    "balance": [StrOptions(set(get_args(Balance)))],
     "batch_size": [POSITIVE],
     "bisecting_strategy": [StrOptions(set(get_args(BisectingStrategy)))],
     "callback": [callable, None],
@@ -41,7 +55,8 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "column_weights": [None, HasMethods("items")],
     "compute_labels": ["boolean"],
     "copy_x": ["boolean"],
-    "init": [NAMED_INIT, callable, "array-like", "sparse matrix", HasMethods("__arrow_c_stream__")],
+    "fixed_centers": [None, *_CENTERS],
+    "init": [NAMED_INIT, callable, *_CENTERS],
     "init_size": [POSITIVE, None],
     "interval_width": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
     "local_search": [_COUNT],
@@ -141,6 +156,7 @@ class OwnParameters(TypedDict, total=False):
     callback: Callback | None
     max_samples: int | None
     local_search: int
+    fixed_centers: MatrixLike | None
 
 
 class Parameters(OwnParameters, total=False):

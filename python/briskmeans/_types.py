@@ -31,6 +31,7 @@ Algorithm: TypeAlias = Literal[
     "auto", "lloyd", "hamerly", "pkmeans", "elkan", "elkan8", "drake", "yinyang", "kdtree", "tiles", "verlet"
 ]
 Auto: TypeAlias = Literal["auto"]
+Balance: TypeAlias = Literal["rows", "weight"]
 BisectingStrategy: TypeAlias = Literal["biggest_inertia", "largest_cluster"]
 Center: TypeAlias = Literal["mean", "median"]
 InitName: TypeAlias = Literal["k-means++", "k-means||", "random", "hierarchical", "optimal"]
@@ -38,8 +39,8 @@ Init: TypeAlias = InitName | Centers | Callable[..., Any]
 Metric: TypeAlias = Literal[
     "euclidean", "sqeuclidean", "manhattan", "chebyshev", "canberra", "cosine", "cityblock", "l1", "l2"
 ]
-#: One count of rows for all clusters, or one for each.
-SizeLimit: TypeAlias = int | np.integer[Any] | Sequence[int] | _SupportsArray | None
+#: One limit for all clusters, or one for each.
+SizeLimit: TypeAlias = float | np.number[Any] | Sequence[float] | _SupportsArray | None
 StopReason: TypeAlias = Literal["converged", "tol", "cycle", "max_iter", "callback", "local_search"]
 #: A number of bytes, or a size with a unit, such as "2GB".
 Memory: TypeAlias = int | str | None

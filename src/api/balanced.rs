@@ -8,14 +8,14 @@ use super::call::Call;
 use super::kmeans::{Fit, KMeans, Progress};
 use super::model::Model;
 use super::setters::setters;
-use crate::balanced::{SizeLimit, SizeOptions, assign_balanced};
+use crate::balanced::{Balance, SizeLimit, SizeOptions, assign_balanced};
 use crate::base::{Result, zeros};
 use crate::data::{Centers, Float, matrix};
 
 /// k-means whose labels are always the cheapest that keep each cluster's size within limits.
 ///
-/// The limits count rows, whatever their weights. With neither limit, the sizes are as equal as they can be.
-/// So the labels of a [`Fit`] need not be the nearest centres. Its model predicts them by its
+/// The limits count rows, or [weight](Self::balance). With neither limit, the sizes are as equal as they can
+/// be. So the labels of a [`Fit`] need not be the nearest centres. Its model predicts them by its
 /// [prices](Model::prices).
 ///
 /// ```
@@ -46,17 +46,32 @@ impl BalancedKMeans {
     }
 
     setters! {
-        /// The minimum number of rows in a cluster: one count for all, or a `Vec` with one for each.
+        /// What the limits count. Under [`Balance::Weight`] they may be real numbers, and a fit that cannot
+        /// meet them fails with limits that would work.
+        ///
+        /// ```
+        /// use briskmeans::ndarray::array;
+        /// use briskmeans::{Balance, BalancedKMeans, KMeans};
+        ///
+        /// let (data, revenue) = (array![[0.0], [1.0], [2.0], [9.0]], array![3.0, 1.0, 1.0, 1.0]);
+        /// let kmeans = KMeans::new(2).fixed_centers(array![[0.0]].view());
+        /// let balanced = BalancedKMeans::new(kmeans).balance(Balance::Weight).size_max(3.5);
+        /// assert_eq!(balanced.fit_weighted(data.view(), revenue.view())?.labels, array![0, 1, 1, 1]);
+        /// # Ok::<(), briskmeans::Error>(())
+        /// ```
+        balance(balance: Balance) => sizes.balance = balance;
+
+        /// The minimum size of a cluster: one number for all, or a `Vec` with one for each.
         size_min(limit: impl Into<SizeLimit>) => sizes.min = Some(limit.into());
 
-        /// The maximum number of rows in a cluster: one count for all, or a `Vec` with one for each.
+        /// The maximum size of a cluster: one number for all, or a `Vec` with one for each.
         size_max(limit: impl Into<SizeLimit>) => sizes.max = Some(limit.into());
     }
 
     /// Clusters `data`, of shape `(n_samples, n_features)`.
     ///
     /// # Errors
-    /// As [`KMeans::fit`], and if the number of rows cannot meet the limits.
+    /// As [`KMeans::fit`], and if the rows cannot meet the limits.
     pub fn fit<T: Float>(&self, data: ArrayView2<T>) -> Result<Fit<T>> {
         self.fit_with_callback(data, None, |_| ControlFlow::Continue(()))
     }
@@ -85,7 +100,7 @@ impl BalancedKMeans {
     /// The cheapest labels for a batch of rows within these limits, under a model's centres and metric.
     ///
     /// # Errors
-    /// As [`Model::predict`], if a weight is negative, and if the number of rows cannot meet the limits.
+    /// As [`Model::predict`], if a weight is negative, and if the rows cannot meet the limits.
     pub fn assign<T: Float, U: Float>(
         &self,
         model: &Model<T>,

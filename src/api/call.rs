@@ -85,15 +85,26 @@ impl<Callback> Random for Listener<Callback> {
 #[derive(Clone, Debug)]
 pub(crate) enum StartOption {
     Init(Init),
-    /// A setter cannot fail, so an error in copying the centres is kept until the fit.
-    Given(Result<Array2<f64>>),
+    Given(GivenCenters),
+}
+
+/// A copy of a user's centres. A setter cannot fail, so an error in copying them is kept until the fit.
+#[derive(Clone, Debug)]
+pub(crate) struct GivenCenters(Result<Array2<f64>>);
+
+impl GivenCenters {
+    pub fn new<T: Float>(centers: ArrayView2<T>) -> Self {
+        Self(collect(centers.iter().map(|&value| value.into())).map(|values| shaped(centers.dim(), values)))
+    }
+
+    pub fn to_centers(&self, exec: &Executor) -> Result<Centers> {
+        Centers::from_matrix(matrix(self.0.as_ref().map_err(Clone::clone)?.view()), exec)
+    }
 }
 
 impl StartOption {
     pub fn copy_of<T: Float>(centers: ArrayView2<T>) -> Self {
-        Self::Given(
-            collect(centers.iter().map(|&value| value.into())).map(|values| shaped(centers.dim(), values)),
-        )
+        Self::Given(GivenCenters::new(centers))
     }
 
     /// The number of runs to make: `n_init`, or 1 if all runs would have the same start.
@@ -104,8 +115,7 @@ impl StartOption {
     pub fn to_start(&self, exec: &Executor) -> Result<Start> {
         match self {
             Self::Init(init) => Ok(Start::Init(*init)),
-            Self::Given(Ok(centers)) => Centers::from_matrix(matrix(centers.view()), exec).map(Start::Given),
-            Self::Given(Err(error)) => Err(error.clone()),
+            Self::Given(centers) => centers.to_centers(exec).map(Start::Given),
         }
     }
 }

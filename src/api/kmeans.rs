@@ -5,14 +5,14 @@ use std::ops::ControlFlow;
 
 use ndarray::{Array1, ArrayView1, ArrayView2};
 
-use super::call::{Call, Listener, StartOption, contiguous};
+use super::call::{Call, GivenCenters, Listener, StartOption, contiguous};
 use super::model::Model;
 use super::setters::setters;
 use crate::assign::{Algorithm, AssignOptions};
 use crate::balanced::{ModelPrices, SizeOptions, fit_balanced};
 use crate::base::{CounterRandom, MoveRecord, PassRecord, Result, StopReason, collect, push, zeros};
 use crate::data::{Float, Rows, matrix};
-use crate::driver::{FitOptions, Outcome, Problems, Refined, Starts, check_seeding, fit};
+use crate::driver::{FitOptions, Outcome, Problems, Refined, Start, Starts, check_seeding, fit};
 use crate::exec::{Callbacks, Executor, PassEnd};
 use crate::metric::Metric;
 use crate::seed::Init;
@@ -27,6 +27,7 @@ pub struct KMeans {
     assign: AssignOptions,
     metric: Metric,
     start: StartOption,
+    fixed: Option<GivenCenters>,
     seed: u64,
     n_threads: Option<NonZeroUsize>,
 }
@@ -73,6 +74,7 @@ impl KMeans {
             assign: AssignOptions::default(),
             metric: Metric::default(),
             start: StartOption::Init(Init::default()),
+            fixed: None,
             seed: 0,
             n_threads: None,
         }
@@ -97,8 +99,8 @@ impl KMeans {
         /// The number of runs, of which the first with the lowest inertia wins.
         n_init(n_init: usize) => options.n_init = n_init;
 
-        /// The maximum number of passes in a run. With 0, the fit keeps the start's centres and labels the rows
-        /// once.
+        /// The maximum number of passes in a run. With 0, the fit keeps the start's centres and labels the
+        /// rows once.
         max_iter(max_iter: usize) => options.refine.max_iter = max_iter;
 
         /// A run ends when the squared moves of the centres add up to at most `tol` times the mean
@@ -140,6 +142,24 @@ impl KMeans {
     /// Starts one run from these centres, of shape `(n_clusters, n_features)`.
     pub fn start<T: Float>(mut self, centers: ArrayView2<T>) -> Self {
         self.start = StartOption::copy_of(centers);
+        self
+    }
+
+    /// Makes these the first of the `n_clusters` centres. They never move, and the start places the others
+    /// around them. A given [`start`](Self::start) has only the others, or begins with these.
+    ///
+    /// ```
+    /// use briskmeans::KMeans;
+    /// use briskmeans::ndarray::array;
+    ///
+    /// let data = array![[0.0], [1.0], [10.0], [11.0]];
+    /// let fit = KMeans::new(2).fixed_centers(array![[2.0]].view()).fit(data.view())?;
+    /// assert_eq!(fit.model.centers(), array![[2.0], [10.5]]);
+    /// # Ok::<(), briskmeans::Error>(())
+    /// ```
+    pub fn fixed_centers<T: Float>(mut self, centers: ArrayView2<T>) -> Self {
+        self.options.refine.n_fixed = centers.nrows();
+        self.fixed = (centers.nrows() > 0).then(|| GivenCenters::new(centers));
         self
     }
 
@@ -254,7 +274,7 @@ impl KMeans {
         let problems = Problems { rows, options: self.run_options(), assign: self.assign, first: 0 };
         call.with_executor(|exec| {
             problems.fit_each(
-                |_, exec| self.start.to_start(exec),
+                |_, exec| self.next_start(exec),
                 || CounterRandom::new(self.seed),
                 |_, outcome, labels, exec| self.to_fit(outcome, labels, exec),
                 exec,
@@ -272,6 +292,11 @@ impl KMeans {
             history: passes.history,
             algorithm,
         })
+    }
+
+    fn next_start(&self, exec: &Executor) -> Result<Start> {
+        let fixed = self.fixed.as_ref().map(|fixed| fixed.to_centers(exec)).transpose()?;
+        Ok(self.start.to_start(exec)?.around(fixed))
     }
 
     fn run_options(&self) -> FitOptions {
@@ -307,7 +332,7 @@ impl KMeans {
     ) -> Result<(Outcome, Vec<u32>, Option<ModelPrices>)> {
         let exec = source.exec;
         let mut labels = zeros(source.rows.len())?;
-        let starts: Starts = &mut |_| self.start.to_start(exec);
+        let starts: Starts = &mut |_| self.next_start(exec);
         let options = &self.run_options();
         let Some(sizes) = sizes else {
             return Ok((fit(source, options, starts, callbacks, &mut labels, exec)?, labels, None));

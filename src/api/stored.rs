@@ -21,8 +21,8 @@ use crate::data::Float;
 use crate::metric::Metric;
 use crate::query::check_tree;
 
-/// Format 2 added a model's prices.
-const FORMAT: u32 = 2;
+/// Format 2 added a model's prices, and format 3 made their mean weight optional.
+const FORMAT: u32 = 3;
 
 /// The first field of a stored form. It refuses a form from a later release, whose other fields may differ.
 #[derive(Serialize, Deserialize)]
@@ -72,6 +72,11 @@ impl<'de, C: Deserialize<'de>> Visitor<'de> for ModelVisitor<C> {
         let centers = fields.next_element()?.ok_or_else(|| A::Error::missing_field("centers"))?;
         let prices = match format.0 {
             ..2 => None,
+            2 => {
+                let old: Option<(Vec<f64>, f64)> =
+                    fields.next_element()?.ok_or_else(|| A::Error::missing_field("prices"))?;
+                old.map(|(prices, mean_weight)| ModelPrices { prices, mean_weight: Some(mean_weight) })
+            }
             _ => fields.next_element()?.ok_or_else(|| A::Error::missing_field("prices"))?,
         };
         Ok(StoredModel { format, metric, centers, prices })

@@ -1,22 +1,21 @@
 //! The cost matrix of the transportation problem. It is too large to store, so its entries are computed on
 //! demand.
 //!
-//! An entry is the float64 product of a row's weight and the referee's cost, truncated to an [`IntCost`].
+//! An entry is the float64 product of a row's weight and the referee's cost, truncated to an [`Integer`].
 //! Both factors are first scaled by powers of two, which changes no bit of the product, so that the greatest
-//! possible entry just fits.
+//! possible entry just fits. Where limits count weight, the rows here have no weights: an entry is then the
+//! cost of one unit of weight.
 
 use std::sync::OnceLock;
 
-use super::integers::{IntCost, Precision};
-use super::prices::Prices;
+use super::integers::{FLOAT_ROUNDING, Integer, Precision};
 use crate::base::{
-    PowerOfTwo, Result, collect, ensure_len, filled, get_or_make, magnitude_bits, power_of_two, reserve,
-    zeros,
+    PowerOfTwo, Result, collect, ensure_len, filled, get_or_make, magnitude_bits, power_of_two, zeros,
 };
 use crate::data::{Centers, RowSet, Rows, Stats, extend_box};
-use crate::exact::{CLEAR_GAP, CenterCost, Referee};
+use crate::exact::{CLEAR_GAP, Referee};
 use crate::exec::Executor;
-use crate::kernel::float64;
+use crate::kernel::{float64, vectorized};
 use crate::metric::{Metric, ZERO_ROW_COST};
 
 /// The powers of two that take weights and costs to the range of one integer type.
@@ -32,19 +31,18 @@ pub(super) struct CostScale {
 }
 
 impl CostScale {
-    pub fn new(stats: &Stats, centers: &Centers, precision: Precision, exec: &Executor) -> Result<Self> {
-        let cost_bits = magnitude_bits(cost_bound(stats, centers, exec)?);
-        let weight_bits = stats.weight_bits.map_or(1, |(_, top)| top.max(f64::MIN_EXP));
+    pub fn new(rows: &Rows, stats: &Stats, cost_bits: i32, precision: Precision) -> Self {
+        let weight_bits = rows.weights.and(stats.weight_bits).map_or(1, |(_, top)| top.max(f64::MIN_EXP));
         // Costs are scaled down only as far as they must be, so that the small ones do not underflow.
         let scaled_cost_bits = cost_bits.clamp(0, precision.max_exponent);
-        Ok(Self {
+        Self {
             precision,
             cost_bits,
             weight_bits,
             cost_factor: PowerOfTwo::new(scaled_cost_bits - cost_bits),
             weight_factor: PowerOfTwo::new(precision.max_exponent - scaled_cost_bits - weight_bits),
             relative_weight_factor: PowerOfTwo::new(-weight_bits),
-        })
+        }
     }
 
     /// A referee's cost of 1, at a [relative weight](Self::relative_weight) of 1, is scaled to
@@ -65,31 +63,26 @@ impl CostScale {
         8.0 * power_of_two(self.precision.unit_exponent)
     }
 
+    /// The scaled, weighted cost. The cap matters only if another thread writes to the row during the call.
+    #[inline(always)]
+    fn weigh(&self, scaled_weight: f64, cost: f64) -> f64 {
+        let (weighted, cap) =
+            (self.cost_factor.times(cost) * scaled_weight, power_of_two(self.precision.max_exponent));
+        if weighted < cap { weighted } else { cap }
+    }
+
     /// The weight, scaled by a power of two so that all are below 1. Filters use it, since it suits float32.
     #[inline(always)]
     pub fn relative_weight(&self, weight: f64) -> f64 {
         self.relative_weight_factor.times(weight)
     }
-
-    #[inline(always)]
-    fn weigh(&self, scaled_weight: f64, cost: f64) -> f64 {
-        self.cost_factor.times(cost) * scaled_weight
-    }
-
-    /// A lower bound on a move cost, from the referee's estimates for the row's `own` centre and for the
-    /// centre `to`.
-    #[inline(always)]
-    fn bound_move_cost(&self, scaled_weight: f64, own: f64, to: f64) -> f64 {
-        // `CLEAR_GAP` covers the error of the estimates and the rounding of this expression.
-        self.weigh(scaled_weight, to) * (1.0 - CLEAR_GAP)
-            - (self.weigh(scaled_weight, own) * (1.0 + CLEAR_GAP) + self.truncation_error())
-    }
 }
 
-/// An upper bound on the referee's cost of any row for any centre: the cost across the box around them all.
-fn cost_bound(stats: &Stats, centers: &Centers, exec: &Executor) -> Result<f64> {
+/// Every row's cost for every centre, by the referee, is below two to this power. The bound is the cost
+/// across the box around them all.
+pub(super) fn cost_bits(stats: &Stats, centers: &Centers, exec: &Executor) -> Result<i32> {
     if stats.metric.is_ratio() {
-        return Ok(stats.n_features() as f64);
+        return Ok(magnitude_bits(stats.n_features() as f64));
     }
     let (mut low, mut high) = (zeros(centers.stride())?, zeros(centers.stride())?);
     low[..stats.n_features()].copy_from_slice(&stats.min);
@@ -98,7 +91,7 @@ fn cost_bound(stats: &Stats, centers: &Centers, exec: &Executor) -> Result<f64> 
         extend_box(&mut low, &mut high, center, center)
     })?;
     let diagonal = float64::cost(exec.cpu, stats.metric, &low, &high);
-    Ok(if stats.metric == Metric::Cosine { diagonal.max(ZERO_ROW_COST) } else { diagonal })
+    Ok(magnitude_bits(if stats.metric == Metric::Cosine { diagonal.max(ZERO_ROW_COST) } else { diagonal }))
 }
 
 /// The referee's costs of one row for all centres, once they have been computed.
@@ -123,7 +116,7 @@ pub(super) struct CostMatrix<'a> {
     pub rows: &'a Rows<'a>,
     pub centers: &'a Centers,
     pub scale: CostScale,
-    /// See [`new_cache`].
+    /// See [`new_cache`]. It may be empty.
     pub cache: &'a [CachedCosts],
     pub exec: &'a Executor<'a>,
 }
@@ -134,27 +127,25 @@ impl CostMatrix<'_> {
         let Self { rows, centers, cache, exec, .. } = *self;
         let mut missing = collect(0..cache.len() as u32)?;
         missing.retain(|&row| cache[row as usize].get().is_none());
-        let work = missing.len().saturating_mul(centers.values().len());
-        exec.par_fold(
-            work,
+        let (work, parts) = (
+            missing.len().saturating_mul(centers.values().len()),
             missing.chunks(centers.max_points_per_call().min(64)),
-            Vec::new,
-            |scratch, part| {
-                let points = rows.gather(exec.cpu, RowSet::List(part), scratch)?;
-                let mut table = zeros::<f64>(part.len() * centers.len())?;
-                centers.costs_from_each(
-                    exec.cpu,
-                    rows.metric,
-                    points,
-                    &mut exec.poller(),
-                    |index, some, costs| table[index * centers.len()..][some].copy_from_slice(costs),
-                )?;
-                for (&row, costs) in part.iter().zip(table.chunks_exact(centers.len())) {
-                    get_or_make(&cache[row as usize], || collect(costs.iter().copied()))?;
-                }
-                Ok(())
-            },
-        )?;
+        );
+        exec.par_fold(work, parts, Vec::new, |scratch, part| {
+            let points = rows.gather(exec.cpu, RowSet::List(part), scratch)?;
+            let mut table = zeros::<f64>(part.len() * centers.len())?;
+            centers.costs_from_each(
+                exec.cpu,
+                rows.metric,
+                points,
+                &mut exec.poller(),
+                |index, some, costs| table[index * centers.len()..][some].copy_from_slice(costs),
+            )?;
+            for (&row, costs) in part.iter().zip(table.chunks_exact(centers.len())) {
+                get_or_make(&cache[row as usize], || collect(costs.iter().copied()))?;
+            }
+            Ok(())
+        })?;
         Ok(())
     }
 }
@@ -180,14 +171,17 @@ impl<'a> RowCosts<'a> {
         Self { matrix, referee, weight, scaled_weight, is_zero_row, has_all_costs, cache, move_bounds }
     }
 
+    pub fn n_rows(&self) -> usize {
+        self.matrix.rows.len()
+    }
+
     #[inline]
     pub fn load(&mut self, row: u32) -> Result<()> {
-        let CostMatrix { rows, scale, .. } = self.matrix;
+        let CostMatrix { rows, scale, cache, .. } = self.matrix;
         self.weight = rows.weight(row as usize);
         self.scaled_weight = scale.weight_factor.times(self.weight);
         self.is_zero_row = rows.is_zero_row(row as usize);
-        self.has_all_costs = false;
-        self.cache = self.matrix.cache.get(row as usize);
+        (self.has_all_costs, self.cache) = (false, cache.get(row as usize));
         self.referee.load(row as usize)
     }
 
@@ -202,115 +196,70 @@ impl<'a> RowCosts<'a> {
         }
     }
 
-    /// Whether the cache has an entry for `row`, filled or not.
-    pub fn is_cached(&self, row: u32) -> bool {
-        (row as usize) < self.matrix.cache.len()
-    }
-
-    /// The scaled, weighted cost before its truncation. It is capped like [`to_int_cost`](Self::to_int_cost).
+    /// The scaled, weighted cost before its truncation.
     #[inline]
     pub fn weighted_cost(&mut self, center: u32) -> Result<f64> {
-        self.cost(center)
-            .map(|cost| self.weigh(cost).min(power_of_two(self.matrix.scale.precision.max_exponent)))
+        self.cost(center).map(|cost| self.matrix.scale.weigh(self.scaled_weight, cost))
     }
 
     #[inline]
-    fn weigh(&self, cost: f64) -> f64 {
-        self.matrix.scale.weigh(self.scaled_weight, cost)
+    pub fn int_cost<I: Integer>(&mut self, center: u32) -> Result<I> {
+        self.weighted_cost(center).map(I::from_cost)
     }
 
-    /// The cap matters only if another thread writes to the row during the call.
-    #[inline]
-    fn to_int_cost<I: IntCost>(&self, cost: f64) -> I {
-        I::truncate(self.weigh(cost)).min(I::MAX_COST)
-    }
-
-    #[inline]
-    pub fn int_cost<I: IntCost>(&mut self, center: u32) -> Result<I> {
-        self.cost(center).map(|cost| self.to_int_cost(cost))
-    }
-
-    /// Whether centres whose truncated costs are tied are provably tied in their exact costs too. They do if
+    /// Whether centres whose truncated costs are tied are provably tied in their exact costs too. They are if
     /// the truncation took nothing from any of the costs, or the same from all.
-    pub fn tie_is_exact(&self, choices: &[CenterCost]) -> bool {
-        // A product of zero from two positive factors has underflowed.
-        let is_whole = |choice: &CenterCost| match self.weigh(choice.cost) {
-            0.0 => choice.cost == 0.0 || self.weight == 0.0,
-            weighted => weighted.fract() == 0.0,
-        };
-        self.matrix.scale.precision.is_exact()
-            || choices.iter().all(is_whole)
-            || choices.iter().all(|choice| choice.cost == choices[0].cost)
+    pub fn tie_is_exact(&mut self, centers: &[u32]) -> Result<bool> {
+        let (first, mut all_whole, mut all_equal) = (self.cost(centers[0])?, true, true);
+        for &center in centers {
+            let cost = self.cost(center)?;
+            all_equal &= cost == first;
+            // A product of zero from two positive factors has underflowed.
+            all_whole &= match self.matrix.scale.weigh(self.scaled_weight, cost) {
+                0.0 => cost == 0.0 || self.weight == 0.0,
+                weighted => weighted.fract() == 0.0,
+            };
+        }
+        Ok(self.matrix.scale.precision.is_exact() || all_whole || all_equal)
     }
 
     /// A lower bound on the move cost from `own` to each centre. That is quicker than computing the integer
     /// costs.
     pub fn bound_move_costs(&mut self, own: u32) -> Result<&mut [f64]> {
-        let CostMatrix { centers, scale, .. } = self.matrix;
-        let lower = ensure_len(&mut self.move_bounds, centers.len())?;
-        if self.is_zero_row {
-            lower.fill(0.0);
-            return Ok(lower);
-        }
+        let bound = self.move_bound();
+        let lower = ensure_len(&mut self.move_bounds, self.matrix.centers.len())?;
         self.has_all_costs = !self.matrix.rows.is_sparse();
         let estimates = match self.cache {
             Some(kept) => get_or_make(kept, || collect(self.referee.estimate_all()?.iter().copied()))?,
             None => self.referee.estimate_all()?,
         };
-        let (weight, own) = (self.scaled_weight, estimates[own as usize]);
-        lower
+        let own = estimates[own as usize];
+        vectorized!(self.matrix.exec.cpu, |_simd| lower
             .iter_mut()
             .zip(estimates)
-            .for_each(|(lower, &to)| *lower = scale.bound_move_cost(weight, own, to));
+            .for_each(|(lower, &to)| *lower = bound(own, to)));
         Ok(lower)
     }
 
-    /// A lower bound on the move cost from `own` to `to`.
+    /// The same for one centre.
     pub fn bound_move_cost(&mut self, own: u32, to: u32) -> Result<f64> {
-        if self.is_zero_row {
-            return Ok(0.0);
-        }
         let [own, to] = match self.cache.and_then(OnceLock::get) {
             Some(costs) => [costs[own as usize], costs[to as usize]],
             None => [self.referee.estimate(own as usize)?, self.referee.estimate(to as usize)?],
         };
-        Ok(self.matrix.scale.bound_move_cost(self.scaled_weight, own, to))
+        Ok(self.move_bound()(own, to))
     }
 
-    /// Loads `row`, and returns its exact move cost from `own` to `to`.
-    pub fn move_cost<I: IntCost>(&mut self, row: u32, own: u32, to: u32) -> Result<I> {
-        self.load(row)?;
-        Ok(self.int_cost::<I>(to)? - self.int_cost(own)?)
-    }
-
-    /// Sets `cheapest` to all centres that minimise cost plus price, in order of index.
-    ///
-    /// Centres that are provably dearer than `guess` are skipped, so a good guess saves time.
-    pub fn find_cheapest<I: IntCost>(
-        &mut self,
-        guess: u32,
-        prices: &Prices<I>,
-        cheapest: &mut Vec<CenterCost>,
-    ) -> Result<()> {
-        let limit = prices.upper(guess);
-        self.bound_move_costs(guess)?;
-        cheapest.clear();
-        reserve(cheapest, self.move_bounds.len())?;
-        let mut least = I::INFINITY;
-        for center in 0..prices.n_clusters() {
-            if self.move_bounds[center] + prices.lower[center] > limit && center != guess as usize {
-                continue;
-            }
-            let choice = CenterCost { center, cost: self.cost(center as u32)? };
-            let total = self.to_int_cost::<I>(choice.cost) + prices.exact[center];
-            if total < least {
-                cheapest.clear();
-                least = total;
-            }
-            if total == least {
-                cheapest.push(choice);
-            }
+    /// Gives a lower bound on a move cost from the referee's two estimates. Those of a dense row are its
+    /// costs.
+    #[inline(always)]
+    fn move_bound(&self) -> impl Fn(f64, f64) -> f64 + use<> {
+        let (scale, weight) = (self.matrix.scale, if self.is_zero_row { 0.0 } else { self.scaled_weight });
+        let error = if self.matrix.rows.is_sparse() { CLEAR_GAP } else { FLOAT_ROUNDING };
+        #[inline(always)]
+        move |own, to| {
+            scale.weigh(weight, to) * (1.0 - error)
+                - (scale.weigh(weight, own) * (1.0 + error) + scale.truncation_error())
         }
-        Ok(())
     }
 }

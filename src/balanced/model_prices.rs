@@ -23,16 +23,25 @@ use std::sync::Mutex;
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::costs::{CostMatrix, RowCosts};
-use super::integers::{IntCost, Widest, from_float, to_float};
-use super::limits::SizeRange;
+use fearless_simd::{f32x16, prelude::*};
+
+use super::balancer::{Balancer, Solved};
+use super::costs::{CostMatrix, CostScale, RowCosts};
+use super::integers::{Integer, Widest, median};
 use super::min_mean_cycle::{Edge, maximize_slack};
-use super::prices::median;
+use super::screen::Screen;
+use super::solver::Optimum;
 use crate::base::{
     Error, Result, collect, filled, out_of_memory, power_of_two, push, reserve, times_power_of_two, two_sum,
     zeros,
 };
+use crate::data::{Centers, RowSet};
 use crate::exec::lock;
+use crate::kernel::tile::TILE;
+use crate::kernel::{set_bits, vectorized};
+use crate::query::Labelling;
+use crate::search::{EncodedRows, Index, PricedScratch, SearchContext, SlotOrder, Use};
+use crate::source::LocalSource;
 use crate::update::Members;
 
 const NEAREST: usize = 32;
@@ -49,39 +58,70 @@ struct Move {
     costs: [u64; 2],
 }
 
-/// `prices` are the solver's lowest dual prices for these `labels`. The result is in the user's units.
-pub(super) fn choose(
-    matrix: CostMatrix,
-    ranges: &[SizeRange],
-    labels: &[u32],
-    prices: &[Widest],
+/// Solves once more, and returns the prices that a model keeps. They are in the user's units, and depend on
+/// no filter and no earlier pass.
+pub(super) fn model_prices(
+    source: &mut LocalSource,
+    balancer: &mut Balancer,
+    centers: &Centers,
 ) -> Result<Vec<f64>> {
-    let CostMatrix { scale, exec, .. } = matrix;
-    let n_clusters = ranges.len();
-    // Rows without weight count towards the sizes too.
-    let members = Members::sorted(labels, n_clusters, |_| true, exec)?;
-    let (moves, mut edges) = find_moves(matrix, &members, &ExactPrices::new(prices)?)?;
-    let (sink, size) = (n_clusters, |cluster| members.of(cluster).len());
+    let LocalSource { rows: given, stats, scaling, exec, .. } = *source;
+    let (solved, supplies) = (&balancer.solve_and_round(source, centers, true)?.0, balancer.supplies);
+    let labels = &*balancer.labels;
+    let nearest = Labelling::new(source, centers)?.labels(&mut source.caches.chooser)?;
+    let is_closed = |cluster: usize| solved.limits[cluster].max == Widest::ZERO;
+    if (0..labels.len()).all(|row| nearest[row] == labels[row] || !supplies.has(&given, row))
+        && !(0..centers.len()).any(is_closed)
+    {
+        return zeros(centers.len());
+    }
+    let (rows, index) = (&supplies.cost_rows(given), &Index::new(scaling, SlotOrder::ByNumber));
+    let encoded_rows = &EncodedRows::uncached(source.caches.chooser.choose(Use::AllRows, rows, exec), rows)?;
+    let search = index.search(SearchContext { rows, scaling, encoded_rows, exec }, centers)?;
+    let screen =
+        &Screen::new(search, CostScale::new(rows, stats, solved.optimum.cost_bits, Widest::PRECISION));
+    // A divided row counts only for the cluster that the rounding gave it, so that it too gets some slack.
+    choose(screen, solved, &Members::sorted(labels, centers.len(), |row| supplies.has(&given, row), exec)?)
+}
+
+fn choose(screen: &Screen, solved: &Solved, members: &Members) -> Result<Vec<f64>> {
+    let (
+        matrix @ CostMatrix { scale, exec, .. },
+        Solved { optimum: Optimum { loads, prices, .. }, limits, .. },
+    ) = (screen.matrix(), solved);
+    let (n_clusters, sink) = (limits.len(), limits.len());
+    let can_grow = |cluster: usize| loads[cluster] < limits[cluster].max;
+    let can_shrink = |cluster: usize| loads[cluster] > limits[cluster].min;
+    // A closed cluster may have any price that is high enough.
+    let highest = (0..n_clusters)
+        .filter(|&cluster| limits[cluster].max > Widest::ZERO)
+        .map(|cluster| prices[cluster])
+        .max();
+    let closed = highest.unwrap_or(Widest::ZERO) + Widest::MAX_COST + Widest::MAX_COST;
+    let prices = &collect(
+        (0..n_clusters)
+            .map(|cluster| if limits[cluster].max == Widest::ZERO { closed } else { prices[cluster] }),
+    )?;
+    let (moves, mut edges) = find_moves(screen, members, &ExactPrices::new(prices)?)?;
     // The edges to and from the sink keep each price's sign right. If the limits fix every size, any sign
     // will do.
-    let has_sink = (0..n_clusters).any(|cluster| size(cluster) < ranges[cluster].max)
-        && (0..n_clusters).any(|cluster| size(cluster) > ranges[cluster].min);
-    for (cluster, range) in ranges.iter().enumerate().filter(|_| has_sink) {
-        let slack = to_float(prices[cluster]).abs();
-        if size(cluster) < range.max {
+    let has_sink = (0..n_clusters).any(can_grow) && (0..n_clusters).any(can_shrink);
+    for cluster in (0..n_clusters).filter(|_| has_sink) {
+        let slack = Widest::to_cost(prices[cluster]).abs();
+        if can_grow(cluster) {
             push(&mut edges, Edge { from: cluster, to: sink, slack, wants_slack: false })?;
         }
-        if size(cluster) > range.min {
+        if can_shrink(cluster) {
             push(&mut edges, Edge { from: sink, to: cluster, slack, wants_slack: false })?;
         }
     }
     let mut prices =
         collect((0..n_clusters + 2).map(|node| prices.get(node).copied().unwrap_or(Widest::ZERO)))?;
-    maximize_slack(edges, prices.len(), exec, |node, rise| prices[node] += from_float(rise))?;
-    for (cluster, range) in ranges.iter().enumerate().filter(|_| has_sink) {
+    maximize_slack(edges, prices.len(), exec, |node, rise| prices[node] += Widest::from_cost(rise))?;
+    for cluster in (0..n_clusters).filter(|_| has_sink) {
         // The rises are rounded, which must not give a price the wrong sign.
         let (price, zero) = (prices[cluster], prices[sink]);
-        if (price > zero && size(cluster) < range.max) || (price < zero && size(cluster) > range.min) {
+        if (price > zero && can_grow(cluster)) || (price < zero && can_shrink(cluster)) {
             prices[cluster] = zero;
         }
     }
@@ -101,7 +141,11 @@ struct ExactPrices<'a> {
 impl<'a> ExactPrices<'a> {
     fn new(exact: &'a [Widest]) -> Result<Self> {
         let median = median(exact)?;
-        Ok(Self { exact, median, from_median: collect(exact.iter().map(|&price| to_float(price - median)))? })
+        Ok(Self {
+            exact,
+            median,
+            from_median: collect(exact.iter().map(|&price| Widest::to_cost(price - median)))?,
+        })
     }
 
     /// The reduced cost of a move with these weighted costs, to a relative error of 2^-30.
@@ -114,7 +158,10 @@ impl<'a> ExactPrices<'a> {
         if slack > (own + other + own_price.abs() + other_price.abs()) * power_of_two(-20) {
             return slack;
         }
-        to_float((from_float(other) + self.exact[to] - from_float(own) - self.exact[from]).max(Widest::ZERO))
+        Widest::to_cost(
+            (Widest::from_cost(other) + self.exact[to] - Widest::from_cost(own) - self.exact[from])
+                .max(Widest::ZERO),
+        )
     }
 }
 
@@ -168,8 +215,8 @@ impl EdgeLists {
 
 /// Returns the moves by which [`round`] judges a rounding of the prices, and the graph's edges, except those
 /// of the sink.
-fn find_moves(matrix: CostMatrix, members: &Members, prices: &ExactPrices) -> Result<(Vec<Move>, Vec<Edge>)> {
-    let n_clusters = prices.exact.len();
+fn find_moves(screen: &Screen, members: &Members, prices: &ExactPrices) -> Result<(Vec<Move>, Vec<Edge>)> {
+    let (matrix, n_clusters) = (screen.matrix(), prices.exact.len());
     let lists =
         Mutex::new(EdgeLists { nearest: filled(n_clusters, Default::default())?, ..EdgeLists::default() });
     let clusters = (0..n_clusters).filter(|&cluster| !members.of(cluster).is_empty());
@@ -177,9 +224,9 @@ fn find_moves(matrix: CostMatrix, members: &Members, prices: &ExactPrices) -> Re
     matrix.exec.par_fold(
         work,
         clusters,
-        || RowCosts::new(matrix),
-        |costs, from| {
-            let cheapest = cheapest_moves(costs, from, members.of(from), n_clusters)?;
+        || (RowCosts::new(matrix), PricedScratch::default()),
+        |(costs, scratch), from| {
+            let cheapest = cheapest_moves(screen, from, members.of(from), costs, scratch)?;
             let slacks =
                 collect(cheapest.iter().enumerate().map(|(to, &costs)| prices.slack(from, to, costs)))?;
             let mut tight = collect(0..n_clusters)?;
@@ -232,33 +279,48 @@ fn find_moves(matrix: CostMatrix, members: &Members, prices: &ExactPrices) -> Re
 /// For each centre `to`, the weighted costs for `own` and `to` of the row with the least move cost. Of equal
 /// rows it takes the first.
 fn cheapest_moves(
-    costs: &mut RowCosts,
+    screen: &Screen,
     own: usize,
-    rows: &[u32],
-    n_clusters: usize,
+    members: &[u32],
+    costs: &mut RowCosts,
+    scratch: &mut PricedScratch,
 ) -> Result<Vec<[f64; 2]>> {
+    let all = &collect(0..screen.search.centers.len() as u32)?;
     let difference = |[own, other]: [f64; 2]| two_sum(other, -own);
-    let mut cheapest = zeros::<[f64; 2]>(n_clusters)?;
-    let mut least = filled(n_clusters, f64::INFINITY)?;
-    for &row in rows {
-        costs.load(row)?;
-        let bounds = costs.bound_move_costs(own as u32)?;
-        // In a large cluster few rows improve any minimum, and this vectorised count skips the others. The
-        // centre `own` always counts as one. `least[own]` is zero once the first row has been taken.
-        let n_better = bounds.iter().zip(&least).filter(|(bound, least)| bound <= least).count();
-        if n_better <= 1 && least[own] == 0.0 {
-            continue;
-        }
-        let own_cost = costs.weighted_cost(own as u32)?;
-        for to in 0..n_clusters {
-            if costs.move_bounds[to] <= least[to] {
+    let mut cheapest = zeros::<[f64; 2]>(all.len())?;
+    // Each centre's least move cost so far, and an upper bound on that in the units of scores.
+    let (mut least, mut least_scores) =
+        (filled(all.len(), f64::INFINITY)?, filled(all.len(), f32::INFINITY)?);
+    let rows = RowSet::List(members);
+    screen.search.score_tiles(rows.clone(), all, scratch, &mut |tile| {
+        // In a large cluster few rows lower any minimum.
+        let may_lower = vectorized!(screen.search.context.exec.cpu, |simd| {
+            let (weights, zero) = (screen.weights(&rows, tile), f32x16::splat(simd, 0.0));
+            let moves = tile.compare_with(simd, &weights, [tile.scores[own].load(simd), zero], screen.slack);
+            let mut is_dearer = zero.simd_eq(0.0);
+            for (scores, &least) in tile.scores.iter().zip(&least_scores) {
+                is_dearer &= moves.difference(scores.load(simd), 0.0).simd_gt(least);
+            }
+            !is_dearer.to_bitmask()
+        });
+        for lane in set_bits(may_lower & ((1 << TILE.min(rows.len() - tile.first)) - 1)) {
+            costs.load(rows.get(tile.first + lane) as u32)?;
+            costs.bound_move_costs(own as u32)?;
+            let own_cost = costs.weighted_cost(own as u32)?;
+            for to in 0..all.len() {
+                if costs.move_bounds[to] > least[to] {
+                    continue;
+                }
                 let pair = [own_cost, costs.weighted_cost(to as u32)?];
                 if least[to] == f64::INFINITY || difference(pair) < difference(cheapest[to]) {
                     (cheapest[to], least[to]) = (pair, pair[1] - pair[0]);
+                    least_scores[to] = screen.to_score(least[to]).next_up();
                 }
             }
+            least_scores[own] = f32::NEG_INFINITY;
         }
-    }
+        Ok(())
+    })?;
     Ok(cheapest)
 }
 
@@ -273,10 +335,10 @@ fn round(prices: &[Widest], sink: Option<Widest>, moves: &[Move], matrix: CostMa
     let exact = ExactPrices::new(prices)?;
     let farthest =
         prices.iter().copied().max_by_key(|&price| (price - exact.median).abs()).unwrap_or(exact.median);
-    let beside_median = farthest - from_float(to_float(farthest - exact.median));
+    let beside_median = farthest - Widest::from_cost(Widest::to_cost(farthest - exact.median));
     let mut best = (usize::MAX, Vec::new());
     for zero in sink.into_iter().chain([exact.median, beside_median]) {
-        let rounded = collect(prices.iter().map(|&price| to_float(price - zero)))?;
+        let rounded = collect(prices.iter().map(|&price| Widest::to_cost(price - zero)))?;
         let mut n_lost = 0;
         matrix.exec.for_each(64, moves, |&Move { from, to, costs, .. }| {
             let costs @ [own, other] = costs.map(f64::from_bits);

@@ -5,77 +5,78 @@
 use std::sync::Arc;
 
 use crate::assign::AssignOptions;
-use crate::balanced::Balancer;
-use crate::balanced::limits::SizeRange;
+use crate::balanced::balancer::{Assigned, Balancer};
 use crate::base::{Buffer, Result, WorkCounts};
 use crate::data::{Centers, Rows, Stats};
 use crate::driver::{FitSource, Groups, Passes, Refined, SampleSource, label_by_pass};
 use crate::exact::Labels;
 use crate::exec::{Callbacks, Executor};
-use crate::search::{Index, SlotOrder, encoded_share};
+use crate::search::encoded_share;
 use crate::source::{LocalSource, RandomAccess, Request, Response, RowScans, Source};
 use crate::update::{ClusterSums, FixedPoint, SharedSums, UNLABELLED};
 
-impl LocalSource<'_> {
-    /// Sets the `balancer`'s labels to the cheapest within its limits.
-    pub fn balance(&mut self, balancer: &mut Balancer, centers: &Centers) -> Result<WorkCounts> {
-        let (stats, index) = (self.stats, &Index::new(self.scaling, SlotOrder::ByNumber));
-        // The solver scores all rows in their given order, as seeding does, so it reuses seeding's encoded
-        // rows.
-        let mut seeder = self.seeder();
-        let search = seeder.search(index, centers)?;
-        let (encoding, done) = (search.context.encoded_rows.encoding, balancer.assign(search, stats)?);
-        // The chooser counts costs that are computed one at a time. These are computed for all centres of a
-        // row at once, which is about eight times as fast.
-        let work = WorkCounts { referee_distances: done.disputes / 8, ..done.work };
-        seeder.chooser.record_pass(encoding, work, seeder.rows, centers.len());
-        Ok(done.work)
-    }
-}
-
-/// Invariant: `labels` are the cheapest for the `assigned` centres, and `sums` are those of these labels.
+/// Invariant: `labels` meet the limits and belong to the `assigned` centres, and `sums` are those of these
+/// labels.
 pub(crate) struct BalancedSource<'a> {
     pub local: LocalSource<'a>,
-    balancer: Balancer<'a>,
+    pub balancer: Balancer<'a>,
     labels: Buffer<u32>,
     sums: ClusterSums,
     assigned: Option<Arc<Centers>>,
+    /// Whether any pass has found labels within the limits.
+    has_met_limits: bool,
 }
 
 impl<'a> BalancedSource<'a> {
-    pub fn new(local: LocalSource<'a>, ranges: &'a [SizeRange]) -> Result<Self> {
+    pub fn new(local: LocalSource<'a>, balancer: Balancer<'a>) -> Result<Self> {
         Ok(Self {
-            balancer: Balancer::new(local.rows.len(), ranges)?,
             labels: Buffer::zeroed(local.rows.len())?,
-            sums: ClusterSums::new(FixedPoint::new(local.stats), ranges.len())?,
+            sums: ClusterSums::new(FixedPoint::new(local.stats), balancer.limits.len())?,
             assigned: None,
+            has_met_limits: false,
+            balancer,
             local,
         })
     }
 
+    fn cost(&self, centers: &Centers, labels: &[u32]) -> Result<f64> {
+        let scans = RowScans::new(&self.local.rows, self.local.exec);
+        Ok(scans.inertia(centers, Labels { labels, positions: None })?.sum.to_f64())
+    }
+
     fn assign(&mut self, centers: &Arc<Centers>) -> Result<WorkCounts> {
         let LocalSource { rows, exec, .. } = self.local;
+        let is_new_run = self.assigned.is_none();
         match self.assigned.replace(centers.clone()) {
             Some(earlier) if earlier.equals(centers, exec)? => return Ok(WorkCounts::default()),
             Some(_) => (),
-            None => {
-                self.balancer.forget_prices();
-                exec.par_fill(&mut self.labels, |row| if rows.is_zero_row(row) { 0 } else { UNLABELLED })?;
-                exec.fill(&mut self.sums.records, |_| 0)?;
-            }
+            None => self.balancer.forget_prices(),
         }
-        let work = self.local.balance(&mut self.balancer, centers)?;
+        let keeps_labels = match self.balancer.assign(&mut self.local, centers)? {
+            Assigned::ByRounding => false,
+            // Heuristics that were free to raise the cost would keep the passes going for ever.
+            Assigned::ByRepair => {
+                !is_new_run
+                    && self.cost(centers, &self.labels)? <= self.cost(centers, &self.balancer.labels)?
+            }
+            // Whether labels meet the limits does not depend on the centres, so the last ones serve.
+            Assigned::Refused(_) if self.has_met_limits => true,
+            Assigned::Refused(error) => return Err(error),
+        };
+        if keeps_labels {
+            self.balancer.labels.copy_from_slice(&self.labels);
+        }
+        self.has_met_limits = true;
+        if is_new_run {
+            exec.par_fill(&mut self.labels, |row| if rows.is_zero_row(row) { 0 } else { UNLABELLED })?;
+            exec.fill(&mut self.sums.records, |_| 0)?;
+        }
+        let work = std::mem::take(&mut self.balancer.work);
         let (old, found) = (&*self.labels, &*self.balancer.labels);
         let labels_changed =
             SharedSums::new(&mut self.sums, None)?.move_rows(&rows, |row| old[row], found, exec)?;
         exec.par_fill(&mut self.labels, |row| found[row])?;
-        Ok(WorkCounts { labels_changed, ..work })
-    }
-
-    /// The dual prices that a model with these centres keeps for `predict`.
-    pub fn into_prices(mut self, centers: &Centers) -> Result<Vec<f64>> {
-        let (stats, index) = (self.local.stats, &Index::new(self.local.scaling, SlotOrder::ByNumber));
-        self.balancer.model_prices(self.local.seeder().search(index, centers)?, stats)
+        Ok(WorkCounts { labels_changed, rows_visited: work.rows_visited.min(rows.len() as u64), ..work })
     }
 }
 
@@ -133,8 +134,13 @@ impl RandomAccess for BalancedSource<'_> {
     }
 
     /// Unlike the local source, this does not keep each row's nearest pick, which need not meet the limits.
-    fn plus_plus(&mut self, count: usize, callbacks: &mut dyn Callbacks) -> Result<Centers> {
-        let picks = self.local.seeder().plus_plus(count, None, callbacks)?;
+    fn plus_plus(
+        &mut self,
+        fixed: Option<&Centers>,
+        count: usize,
+        callbacks: &mut dyn Callbacks,
+    ) -> Result<Centers> {
+        let picks = self.local.seeder().pick_rows(fixed, count, None, false, callbacks)?.picks;
         Centers::from_raw_rows(&self.local.rows, &picks, self.local.exec)
     }
 }

@@ -72,14 +72,20 @@ pub(crate) struct WorkCounts {
     pub labels_changed: u64,
 }
 
+impl std::ops::AddAssign for WorkCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.rows_visited += other.rows_visited;
+        self.filter_distances += other.filter_distances;
+        self.rescored_distances += other.rescored_distances;
+        self.referee_distances += other.referee_distances;
+        self.labels_changed += other.labels_changed;
+    }
+}
+
 impl std::iter::Sum for WorkCounts {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), |a, b| Self {
-            rows_visited: a.rows_visited + b.rows_visited,
-            filter_distances: a.filter_distances + b.filter_distances,
-            rescored_distances: a.rescored_distances + b.rescored_distances,
-            referee_distances: a.referee_distances + b.referee_distances,
-            labels_changed: a.labels_changed + b.labels_changed,
-        })
+        let mut total = Self::default();
+        parts.for_each(|part| total += part);
+        total
     }
 }

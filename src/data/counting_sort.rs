@@ -5,20 +5,17 @@ use crate::exec::{Executor, blocks};
 
 /// Counts how often each label occurs.
 #[inline]
-pub(crate) fn count_labels(
-    labels: impl Iterator<Item = u32>,
-    n_clusters: usize,
-    exec: &Executor,
-) -> Result<Vec<usize>> {
+fn count_labels(labels: impl Iterator<Item = u32>, n_clusters: usize, exec: &Executor) -> Result<Vec<usize>> {
     let mut sizes = zeros::<usize>(n_clusters)?;
     exec.for_each(4, labels, |label| sizes[label as usize] += 1)?;
     Ok(sizes)
 }
 
-/// Writes the values to the start of `sorted`, in order of label and then of index. `pair` gives the label and
-/// the value for each index that has one. Returns the position at which each label's values end.
+/// Writes the values to the start of `sorted`, in order of label and then of index. `pair` gives the label
+/// and the value for each index that has one. Returns the position at which each label's values end.
 ///
-/// Each task counts the labels of a block of indices, and later writes their values to its part of each label.
+/// Each task counts the labels of a block of indices, and later writes their values to its part of each
+/// label.
 pub(crate) fn sort_by_label<T: Send>(
     pair: impl Fn(usize) -> Option<(u32, T)> + Sync,
     n_clusters: usize,
@@ -49,4 +46,15 @@ pub(crate) fn sort_by_label<T: Send>(
         })
     })?;
     Ok(ends)
+}
+
+/// Each label's values, from the results of [`sort_by_label`].
+pub(crate) fn split_by_label<'a, T>(
+    mut sorted: &'a mut [T],
+    ends: &[usize],
+) -> impl ExactSizeIterator<Item = &'a mut [T]> {
+    let mut start = 0;
+    ends.iter().map(move |&end| {
+        sorted.split_off_mut(..end - std::mem::replace(&mut start, end)).expect("the sizes add up")
+    })
 }

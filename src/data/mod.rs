@@ -24,7 +24,7 @@ mod weight_scale;
 pub(crate) use self::centers::{Centers, Support, holds_float32, is_finite, round_to_dtype};
 pub(crate) use self::checks::check_shape;
 pub(crate) use self::copied::CopiedRows;
-pub(crate) use self::counting_sort::{count_labels, sort_by_label};
+pub(crate) use self::counting_sort::{sort_by_label, split_by_label};
 pub(crate) use self::dedup::{dedup_bytes_per_row, deduplicate};
 pub(crate) use self::extremes::Reader;
 pub(crate) use self::float::{Float, matrix};

@@ -57,7 +57,9 @@ impl<'a> Rows<'a> {
             }
         };
         if let Some(matrix_rows) = self.selection {
-            exec.for_each(8, &mut list, |row| *row = matrix_rows[*row as usize])?;
+            let mut mapped = zeros(list.len())?;
+            exec.par_fill(&mut mapped, |index| matrix_rows[list[index] as usize])?;
+            list = mapped;
         }
         Ok(Selection::new(list, weights))
     }

@@ -154,7 +154,7 @@ pub(crate) fn bisect(
         exec.for_each(8, &order[leaf.start.0..leaf.end], |&row| labels[row as usize] = label as u32)?;
     }
     let inertia = Labelling::new(source, &centers)?.inertia(labels)?;
-    let occupied = count_occupied(|row| rows.is_active(row), labels, options.n_clusters, exec)?;
+    let occupied = count_occupied(|row| rows.is_active(row), labels, (options.n_clusters, 0), exec)?;
     Ok(Bisected { centers, sides, children, inertia, occupied })
 }
 

@@ -37,6 +37,12 @@ impl FitOptions {
 
     pub fn check(&self, metric: Metric) -> Result<()> {
         check_counts(self.n_clusters, self.n_init)?;
+        if self.refine.n_fixed > self.n_clusters {
+            let (n_fixed, n_clusters) = (self.refine.n_fixed, self.n_clusters);
+            return Err(Error::InvalidOption(format!(
+                "There are {n_fixed} fixed_centers, but n_clusters={n_clusters}, which counts them too."
+            )));
+        }
         if let Some(max_samples) = self.max_samples.filter(|&max_samples| max_samples < self.n_clusters) {
             let message = format!("max_samples={max_samples} should be >= n_clusters={}.", self.n_clusters);
             return Err(Error::InvalidOption(message));
@@ -50,7 +56,9 @@ impl FitOptions {
 
     /// Whether a local search follows the best run.
     pub fn searches_after(&self, run: &Passes) -> bool {
-        self.local_search > 0 && self.n_clusters > 1 && run.stop_reason != StopReason::Callback
+        self.local_search > 0
+            && self.n_clusters > self.refine.n_fixed.max(1)
+            && run.stop_reason != StopReason::Callback
     }
 
     /// The number of clusters, if the fit is sure to make passes over all its rows.

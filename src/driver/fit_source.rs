@@ -84,8 +84,12 @@ impl SampleSource for LocalSource<'_> {
     /// Unlike a pass, this keeps no encoded rows, bounds or sums.
     fn label_once(&mut self, passes: Passes, labels: &mut [u32]) -> Result<Refined> {
         let inertia = label_and_score(self, &passes.centers, labels)?;
-        let occupied =
-            count_occupied(|row| self.rows.is_active(row), labels, passes.centers.len(), self.exec)?;
+        let occupied = count_occupied(
+            |row| self.rows.is_active(row),
+            labels,
+            (passes.centers.len(), passes.n_fixed),
+            self.exec,
+        )?;
         // No runs are compared by this result, so its inertia needs no scaling.
         Ok(Refined { passes, inertia, scaled_inertia: inertia, occupied })
     }

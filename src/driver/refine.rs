@@ -20,12 +20,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::steps::LloydSteps;
-use crate::base::{PassRecord, Result, StopReason, out_of_memory, push, require, require_unchanged};
+use crate::base::{Error, PassRecord, Result, StopReason, out_of_memory, push, require, require_unchanged};
 use crate::data::Centers;
 use crate::exec::{Callbacks, Executor, PassEnd};
 use crate::metric::Metric;
 use crate::source::Scan;
-use crate::update::{Center, CenterUpdate, FixedPoint, Relocations, hash_centers};
+use crate::update::{Center, CenterUpdate, Relocations, hash_centers};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RefineOptions {
@@ -35,11 +35,13 @@ pub(crate) struct RefineOptions {
     /// Whether the shift, which is the sum of the centres' squared moves, is compared with `tol` itself.
     /// Otherwise it is compared with `tol` times the mean column variance.
     pub tol_is_absolute: bool,
+    /// The first `n_fixed` centres never move.
+    pub n_fixed: usize,
 }
 
 impl Default for RefineOptions {
     fn default() -> Self {
-        Self { center: Center::Mean, max_iter: 300, tol: 1e-4, tol_is_absolute: false }
+        Self { center: Center::Mean, max_iter: 300, tol: 1e-4, tol_is_absolute: false, n_fixed: 0 }
     }
 }
 
@@ -60,6 +62,8 @@ pub(super) fn check_tol(tol: f64) -> Result<()> {
 /// The centres at which a run ended, and how it got there.
 pub(crate) struct Passes {
     pub centers: Arc<Centers>,
+    /// As in [`RefineOptions`].
+    pub n_fixed: usize,
     pub stop_reason: StopReason,
     /// Whether the callback asked to end the fit. If another rule held too, `stop_reason` names that.
     pub halted: bool,
@@ -73,7 +77,7 @@ pub(crate) struct Refined {
     /// The inertia with the weights multiplied by the `WeightScale`. Runs are compared by this, since
     /// `inertia` can underflow.
     pub scaled_inertia: f64,
-    /// The number of clusters that have an active row.
+    /// The number of clusters that have an active row or a fixed centre.
     pub occupied: usize,
 }
 
@@ -96,9 +100,13 @@ pub(crate) fn refine(
 /// Labels the rows for the centres at which `passes` ended, and computes the inertia.
 pub(crate) fn conclude(source: &mut (impl LloydSteps + ?Sized), passes: Passes) -> Result<Refined> {
     source.assign_rows(&passes.centers, false)?;
-    let occupied = source.cluster_sums().iter().filter(|record| FixedPoint::size(record) > 0).count();
+    let occupied = passes.centers.len() - source.cluster_sums().empty_clusters(passes.n_fixed).count();
     let sum = source.scan_rows(&passes.centers, Scan::Inertia)?.sum;
     let inertia = sum.to_f64_scaled(-source.weight_scale().exponent);
+    // Only a centre that no pass has moved can be so far from its rows that the scaled weights overflow.
+    if !sum.to_f64().is_finite() && (passes.n_fixed > 0 || passes.history.is_empty()) {
+        return Err(Error::TooLarge);
+    }
     Ok(Refined { passes, inertia, scaled_inertia: require_unchanged(sum.to_f64())?, occupied })
 }
 
@@ -146,9 +154,15 @@ fn pass_until_stop(
     callbacks: &mut dyn Callbacks,
     exec: &Executor,
 ) -> Result<Passes> {
-    let mut centers = Arc::new(start);
+    let (mut centers, n_fixed) = (Arc::new(start), options.n_fixed);
     if options.max_iter == 0 {
-        return Ok(Passes { centers, stop_reason: StopReason::MaxIter, halted: false, history: Vec::new() });
+        return Ok(Passes {
+            centers,
+            n_fixed,
+            stop_reason: StopReason::MaxIter,
+            halted: false,
+            history: Vec::new(),
+        });
     }
     let mut seen = HashSet::from([hash_centers(&centers, exec)?]);
     let mut history = Vec::new();
@@ -156,7 +170,7 @@ fn pass_until_stop(
         let began = Instant::now();
         let new_run = new_run && history.is_empty();
         let work = source.assign_rows(&centers, new_run)?;
-        let update = update_centers(source, &centers, options.center, exec)?;
+        let update = update_centers(source, &centers, options, exec)?;
         seen.try_reserve(1).map_err(|_| out_of_memory::<u128>(seen.len()))?;
         let reason = if !update.moved {
             Some(StopReason::Converged)
@@ -187,22 +201,23 @@ fn pass_until_stop(
             break (reason, halted);
         }
     };
-    Ok(Passes { centers, stop_reason, halted, history })
+    Ok(Passes { centers, n_fixed, stop_reason, halted, history })
 }
 
 fn update_centers(
     source: &mut (impl LloydSteps + ?Sized),
     old: &Arc<Centers>,
-    center: Center,
+    &RefineOptions { center, n_fixed, .. }: &RefineOptions,
     exec: &Executor,
 ) -> Result<CenterUpdate> {
     let mut relocations = Relocations::default();
-    if source.cluster_sums().iter().any(|record| FixedPoint::size(record) == 0) {
+    if source.cluster_sums().empty_clusters(n_fixed).next().is_some() {
         let costliest = source.scan_rows(old, Scan::Costliest)?.ranked;
-        relocations = Relocations::choose(source.cluster_sums(), costliest)?;
+        relocations = Relocations::choose(source.cluster_sums(), n_fixed, costliest)?;
     }
     source.relocate(&relocations, false, exec)?;
-    let stale = source.cluster_sums().take_stale()?;
+    let mut stale = source.cluster_sums().take_stale()?;
+    stale[..n_fixed].fill(false);
     let update = source.new_centers(old, &stale, &relocations, center, exec)?;
     // The sums must match the labels again.
     source.relocate(&relocations, true, exec)?;

@@ -99,9 +99,10 @@ pub(super) fn best_passes(
     run_passes(source, start, &options.refine, callbacks, exec)
 }
 
-/// A hash of the run's partition of the rows, which does not depend on how the clusters are numbered.
+/// A hash of the run's partition of the rows, which does not depend on how the clusters of moving centres are
+/// numbered.
 fn partition_of(source: &mut (impl LloydSteps + ?Sized), run: &Refined) -> Result<Vec<u64>> {
     let mut fingerprints = source.scan_rows(&run.passes.centers, Scan::Fingerprints)?.fingerprints;
-    fingerprints.sort_unstable();
+    fingerprints[run.passes.n_fixed..].sort_unstable();
     Ok(fingerprints)
 }

@@ -16,7 +16,7 @@
 use std::sync::Arc;
 
 use crate::base::{Result, collect};
-use crate::data::{Centers, RowSet, Rows};
+use crate::data::{Centers, Matrix, RowSet, Rows};
 use crate::exec::{Callbacks, Executor};
 use crate::metric::Metric;
 use crate::search::{MIN_BUDGET, encoded_share};
@@ -27,12 +27,15 @@ const ROUNDS: usize = 5;
 /// A round is expected to draw `OVERSAMPLING * k` candidates.
 const OVERSAMPLING: f64 = 2.0;
 
+/// `count` centres beside the `fixed` ones.
 pub(super) fn scalable_plus_plus(
     source: &mut dyn Source,
-    n_clusters: usize,
+    fixed: Option<&Centers>,
+    count: usize,
     callbacks: &mut dyn Callbacks,
     exec: &Executor,
 ) -> Result<Centers> {
+    let n_clusters = count + fixed.map_or(0, Centers::len);
     let seed = callbacks.uniforms(1)?[0].to_bits();
     let mut candidates = CandidateRounds::default();
     candidates.push_round(&source.send(&Request::Sample { seed, count: 1 })?.ranked, exec)?;
@@ -55,16 +58,29 @@ pub(super) fn scalable_plus_plus(
     let sums = send(&candidates, Oversample::Weigh)?.sums.expect("the response to `Weigh` has sums");
     let scale = source.stats().weight_scale();
     let weights = collect(sums.iter().map(|record| sums.format.scaled_weight(record, scale)))?;
+    pick_among(candidates.rows().matrix, Some(&weights), source, fixed, count, callbacks, exec)
+}
+
+/// The `count` of some `candidates` that k-means++ picks beside the `fixed` centres.
+pub(super) fn pick_among(
+    candidates: Matrix,
+    weights: Option<&[f64]>,
+    source: &dyn Source,
+    fixed: Option<&Centers>,
+    count: usize,
+    callbacks: &mut dyn Callbacks,
+    exec: &Executor,
+) -> Result<Centers> {
     // Under cosine the candidates have unit length already, so their Euclidean cost is proportional to their
     // cosine cost.
     let metric = if source.stats().metric.is_squared() { Metric::Euclidean } else { source.stats().metric };
-    let rows = Rows::new(candidates.rows().matrix, metric, Some(&weights));
+    let rows = Rows::new(candidates, metric, weights);
     let mut prepared = PreparedData::new(&rows, exec)?;
     let max_memory = source.options().max_memory;
     let mut weighted = prepared.source(rows, Location::Memory, *source.options(), exec);
     let mut seeder = weighted.seeder();
     // The source's encoded rows may still take up their part of the budget.
     seeder.budget = max_memory.map_or(MIN_BUDGET, |budget| budget - encoded_share(budget));
-    let picks = seeder.plus_plus(n_clusters, None, callbacks)?;
+    let picks = seeder.pick_rows(fixed, count, None, false, callbacks)?.picks;
     Centers::from_rows(&rows, RowSet::List(&picks), exec)
 }

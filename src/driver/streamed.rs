@@ -149,7 +149,12 @@ impl<B: Batches> SampleSource for StreamedRows<'_, B> {
     fn label_once(&mut self, passes: Passes, labels: &mut [u32]) -> Result<Refined> {
         let codebook = Codebook::of(passes.centers.copy(self.exec)?, self.metric);
         let inertia = self.label_and_score(&codebook, labels)?;
-        let occupied = count_occupied(|row| self.is_active(row), labels, passes.centers.len(), self.exec)?;
+        let occupied = count_occupied(
+            |row| self.is_active(row),
+            labels,
+            (passes.centers.len(), passes.n_fixed),
+            self.exec,
+        )?;
         // No runs are compared by this result, so its inertia needs no scaling.
         Ok(Refined { passes, inertia, scaled_inertia: inertia, occupied })
     }

@@ -13,25 +13,25 @@ use super::report::Report;
 use crate::balanced::{ModelPrices, SizeLimit, SizeOptions, assign_balanced, fit_balanced, predict_balanced};
 use crate::base::collect;
 
-/// From the pair `(size_min, size_max)`, each of which is `None`, a count or an array of counts.
+/// From `(size_min, size_max, balance)`. A limit is `None`, a float or an array of floats.
 impl FromPyObject<'_, '_> for SizeOptions {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let limit = |index: usize| -> PyResult<Option<SizeLimit>> {
             let given = object.get_item(index)?;
-            Ok(match given.extract::<PyReadonlyArray1<usize>>() {
-                Ok(counts) => Some(SizeLimit::Each(collect(counts.as_array().iter().copied())?)),
-                Err(_) => given.extract::<Option<usize>>()?.map(SizeLimit::All),
+            Ok(match given.extract::<PyReadonlyArray1<f64>>() {
+                Ok(limits) => Some(SizeLimit::EachReal(collect(limits.as_array().iter().copied())?)),
+                Err(_) => given.extract::<Option<f64>>()?.map(SizeLimit::AllReal),
             })
         };
-        Ok(Self { min: limit(0)?, max: limit(1)? })
+        Ok(Self { balance: object.get_item(2)?.extract()?, min: limit(0)?, max: limit(1)? })
     }
 }
 
 #[pyfunction]
 pub(super) fn check_sizes(sizes: SizeOptions, n_samples: usize, n_clusters: usize) -> PyResult<()> {
-    Ok(sizes.ranges(n_samples, n_clusters).map(drop)?)
+    Ok(sizes.check(n_samples, n_clusters)?)
 }
 
 #[pyfunction]
@@ -69,7 +69,7 @@ pub(super) fn labels_by_prices(
     data: &Bound<Data>,
     codebook: &PyCodebook,
     prices: PyReadonlyArray1<f64>,
-    mean_weight: f64,
+    mean_weight: Option<f64>,
     mut labels: PyReadwriteArray1<i32>,
 ) -> PyResult<()> {
     let labels = as_labels(&mut labels)?;

@@ -23,6 +23,7 @@ pub(super) struct PyCallbacks {
     integers: Py<PyAny>,
     distinct: Py<PyAny>,
     start: Py<PyAny>,
+    fixed_centers: Option<Py<PyAny>>,
     on_seeding: Option<Py<PyAny>>,
     on_pass: Option<Py<PyAny>>,
     on_move: Option<Py<PyAny>>,
@@ -52,10 +53,17 @@ impl<'a> BoundCallbacks<'a> {
             let sample = sample.map(|rows| collect(rows.iter().copied())).transpose()?;
             self.reentry.enter(|py| {
                 let start = self.functions.start.bind(py).call1((sample.map(NumPy),))?;
-                if start.is_instance_of::<PyString>() {
-                    return start.extract().map(Start::Init);
-                }
-                Ok(Start::Given(Centers::from_matrix(start.extract::<FloatMatrix>()?.matrix(), self.exec)?))
+                let copy = |centers: &Bound<PyAny>| -> PyResult<Centers> {
+                    Ok(Centers::from_matrix(centers.extract::<FloatMatrix>()?.matrix(), self.exec)?)
+                };
+                let fixed =
+                    self.functions.fixed_centers.as_ref().map(|fixed| copy(fixed.bind(py))).transpose()?;
+                let start = if start.is_instance_of::<PyString>() {
+                    Start::Init(start.extract()?)
+                } else {
+                    Start::Given(copy(&start)?)
+                };
+                Ok(start.around(fixed))
             })
         }
     }

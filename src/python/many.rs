@@ -38,6 +38,7 @@ pub(super) fn fit_many(
     first: usize,
     options: Options,
     init: Init,
+    fixed: Option<FloatMatrix>,
     seed: u32,
     threads: Bound<PyAny>,
 ) -> PyResult<Vec<ProblemReport>> {
@@ -45,9 +46,11 @@ pub(super) fn fit_many(
     let rows = &rows.collect::<PyResult<Vec<_>>>()?;
     let given =
         Vec::from_iter(problems.iter().map(|problem| problem.start.as_ref().map(FloatMatrix::matrix)));
-    let start = |problem: usize, exec: &Executor| match given[problem] {
-        Some(centers) => Centers::from_matrix(centers, exec).map(Start::Given),
-        None => Ok(Start::Init(init)),
+    let fixed = fixed.as_ref().map(FloatMatrix::matrix);
+    let start = |problem: usize, exec: &Executor| {
+        let copy =
+            |centers: Option<_>| centers.map(|centers| Centers::from_matrix(centers, exec)).transpose();
+        Ok(copy(given[problem])?.map_or(Start::Init(init), Start::Given).around(copy(fixed)?))
     };
     let finish = |problem: usize, Outcome { refined, .. }, labels, exec: &Executor| {
         Ok(ProblemReport {

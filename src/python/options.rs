@@ -4,6 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::assign::{Algorithm, AssignOptions};
+use crate::balanced::Balance;
 use crate::driver::{BisectingStrategy, FitOptions, RefineOptions};
 use crate::metric::Metric;
 use crate::seed::Init;
@@ -24,7 +25,7 @@ macro_rules! extract_by_name {
     )+};
 }
 
-extract_by_name!(Algorithm, BisectingStrategy, Center, Init, Location, Metric);
+extract_by_name!(Algorithm, Balance, BisectingStrategy, Center, Init, Location, Metric);
 
 /// The Python package's `Options`, which is flat, sorted into the crate's three groups.
 #[derive(Clone, Copy)]
@@ -43,6 +44,7 @@ impl FromPyObject<'_, '_> for Options {
             max_iter: object.getattr("max_iter")?.extract()?,
             tol: object.getattr("tol")?.extract()?,
             tol_is_absolute: false,
+            n_fixed: object.getattr("n_fixed")?.extract()?,
         };
         let fit = FitOptions {
             n_clusters: object.getattr("n_clusters")?.extract()?,

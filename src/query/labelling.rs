@@ -96,10 +96,11 @@ pub(crate) fn label_and_score(
 pub(crate) fn count_occupied(
     is_active: impl Fn(usize) -> bool,
     labels: &[u32],
-    n_clusters: usize,
+    (n_clusters, n_fixed): (usize, usize),
     exec: &Executor,
 ) -> Result<usize> {
     let mut occupied = zeros::<bool>(n_clusters)?;
+    occupied[..n_fixed].fill(true);
     exec.for_each(2, labels.iter().enumerate(), |(row, &label)| occupied[label as usize] |= is_active(row))?;
     Ok(occupied.into_iter().filter(|&occupied| occupied).count())
 }

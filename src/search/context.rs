@@ -85,11 +85,10 @@ impl<'a> SearchContext<'a> {
         Ok(())
     }
 
-    /// New tiles of the listed rows, in any order. Rows that lie far apart are quicker to encode again than
-    /// to gather from the cache, where each shares its cache lines with fifteen others.
-    pub fn encode_tiles(&self, list: &[u32], scratch: &mut EncodeScratch) -> Result<Vec<Line>> {
+    /// New tiles of the listed rows, which are in ascending order.
+    pub fn copy_tiles(&self, list: &[u32], scratch: &mut EncodeScratch) -> Result<Vec<Line>> {
         let mut tiles = zeros(list.len().div_ceil(TILE) * self.encoded_rows.stride)?;
-        scratch.tile_encoder.encode(self, RowSet::List(list), &mut tiles)?;
+        self.gather_tiles(RowSet::List(list), &mut tiles, &mut scratch.tile_encoder)?;
         Ok(tiles)
     }
 
@@ -113,7 +112,8 @@ impl<'a> SearchContext<'a> {
     }
 
     /// The most rows that a task may have. It is a multiple of 32, whose encoded form takes at most about 8
-    /// MB. Its search takes at most a few milliseconds, unless that would leave a scan of panels too few rows.
+    /// MB. Its search takes at most a few milliseconds, unless that would leave a scan of panels too few
+    /// rows.
     pub fn max_rows(&self, n_clusters: usize) -> usize {
         let reads_non_zeros = self.encoded_rows.stride == 0 && self.encoded_rows.encoding.has_panels();
         let words = if reads_non_zeros { self.rows.row_work() / 2 } else { self.encoded_rows.stride }.max(16);

@@ -54,9 +54,9 @@ pub(crate) use self::sink::gains::{BlockState, GAIN_ERROR, Gain, GainScratch, Ro
 pub(crate) use self::sink::nearest::{Assignment, SearchScratch};
 pub(crate) use self::sink::neighbors::lists::{Neighbor, NeighborLists, Neighborhood};
 pub(crate) use self::sink::neighbors::{Listed, NeighborSearch};
-pub(crate) use self::sink::priced::{CENTERS_PER_VISIT, PricedScratch, PricedTile, ROUNDING};
+pub(crate) use self::sink::priced::{PricedScratch, ROUNDING, ScoredTile, lower_prices};
 pub(crate) use self::sink::shortlist::Shortlist;
 pub(crate) use self::sink::tile_search::{TileSearch, Wanted};
 pub(crate) use self::sink::top_m::TopMScratch;
 pub(crate) use self::tiles::centers::TileCenters;
-pub(crate) use self::tiles::scan::{BATCH_SCORES, TileScan, Tiles, prefetch_distance};
+pub(crate) use self::tiles::scan::{BATCH_SCORES, TileScan, prefetch_distance};

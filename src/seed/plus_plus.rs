@@ -7,6 +7,8 @@
 //!     pick the first that leaves the least total D² weight, summed exactly and rounded once
 //! ```
 //!
+//! Fixed centres count as earlier picks, and take the place of the first line.
+//!
 //! A row's *D² weight* is its weight times its cost for the nearest pick, and a candidate's *gain* is the
 //! amount by which it would lower their total. Invariant, for every row `i` and every pick `p`, with equality
 //! in the first line for its nearest pick:
@@ -26,10 +28,11 @@ use num_bigint::BigInt;
 use super::d2_weights::{CHUNK, D2Weights, rounded_sum};
 use super::seeder::Seeder;
 use crate::base::{
-    Buffer, ExactSum, ROUNDOFF_64, Result, WorkCounts, collect, filled, push, require, reserve, round_units,
+    Buffer, Error, ExactSum, ROUNDOFF_64, Result, WorkCounts, collect, filled, push, require, reserve,
+    round_units, zeros,
 };
 use crate::data::{Centers, RowSet};
-use crate::exact::CostEvaluator;
+use crate::exact::{CostEvaluator, Referee};
 use crate::exec::{Callbacks, blocks};
 use crate::kernel::scan::IndexList;
 use crate::kernel::tile::TILE;
@@ -77,12 +80,13 @@ impl Seeder<'_> {
         trials: Option<usize>,
         callbacks: &mut dyn Callbacks,
     ) -> Result<Vec<u32>> {
-        Ok(self.pick_rows(count, trials, false, callbacks)?.picks)
+        Ok(self.pick_rows(None, count, trials, false, callbacks)?.picks)
     }
 
-    /// The same, and each row's nearest pick if it is to be `labelled`.
+    /// The same beside some `fixed` centres, or with each row's nearest pick if it is to be `labelled`.
     pub fn pick_rows(
         &mut self,
+        fixed: Option<&Centers>,
         count: usize,
         trials: Option<usize>,
         labelled: bool,
@@ -90,13 +94,17 @@ impl Seeder<'_> {
     ) -> Result<Seeded> {
         let rows = self.rows;
         let exec = self.exec;
-        let trials = trials.unwrap_or(default_trials(count));
+        let trials = trials.unwrap_or(default_trials(count + fixed.map_or(0, Centers::len)));
         require(trials > 0, "n_local_trials must be at least 1.")?;
-        let uniforms = callbacks.uniforms((count - 1).saturating_mul(trials).saturating_add(1))?;
+        let n_plain = usize::from(fixed.is_none());
+        let uniforms =
+            callbacks.uniforms((count - n_plain).saturating_mul(trials).saturating_add(n_plain))?;
         let d2_weights = D2Weights::initial(rows, exec)?;
         let mut picks = Vec::new();
         reserve(&mut picks, count)?;
-        picks.push(d2_weights.draw(uniforms[0], exec)?);
+        if fixed.is_none() {
+            picks.push(d2_weights.draw(uniforms[0], exec)?);
+        }
         let tiles = rows.len().div_ceil(TILE);
         let nearest_upper = Buffer::zeroed(tiles * TILE)?;
         let hits = Buffer::zeroed(tiles.saturating_mul(trials))?;
@@ -107,19 +115,22 @@ impl Seeder<'_> {
         let labels = Buffer::zeroed(if labelled { rows.len() } else { 0 })?;
         let mut state = Picking { d2_weights, nearest_upper, labels, hits, weights, block_size, wasted: 0 };
         state.nearest_upper[rows.len()..].fill(ZERO_WEIGHT);
+        if let Some(fixed) = fixed {
+            self.start_from(fixed, &mut state)?;
+        }
         let mut initial = None;
         // This is a copy, because how a codec does in seeding says little about how it will do in the passes.
         let mut chooser = *self.chooser;
-        for uniforms in uniforms[1..].chunks_exact(trials) {
+        for uniforms in uniforms[n_plain..].chunks_exact(trials) {
             let encoding =
                 chooser.choose(Use::Seeding { n_picked: picks.len(), n_clusters: count }, rows, exec);
             let context = self.encoded_rows.context(encoding, rows, self.scaling, self.budget, exec)?;
-            if picks.len() == 1 {
+            if picks.len() == 1 && fixed.is_none() {
                 state.commit(&context, &Centers::from_rows(rows, RowSet::List(&picks), exec)?, None, 0)?;
             }
             if state.d2_weights.total() > 0.0 {
                 let label = (labelled || picks.len() + 1 < count).then_some(picks.len() as u32);
-                picks.push(state.pick(&context, uniforms, label)?);
+                picks.push(state.pick(&context, uniforms, label, !picks.is_empty())?);
             } else {
                 // Every row coincides with a pick, so all candidates tie, and the first wins.
                 let initial = match &mut initial {
@@ -139,12 +150,49 @@ impl Seeder<'_> {
         }
         Ok(Seeded { picks, labels: state.labels })
     }
+
+    /// Gives each row the D² weight of its nearest `fixed` centre.
+    fn start_from(&mut self, fixed: &Centers, state: &mut Picking) -> Result<()> {
+        let Self { rows, scaling, exec, .. } = *self;
+        let mut nearest = zeros(rows.len())?;
+        self.search(&Index::new(scaling, SlotOrder::Fastest), fixed)?.label_rows(&mut nearest)?;
+        let (size, mut values) = (state.block_size, zeros::<f64>(rows.len())?);
+        let tasks = blocks(0..rows.len(), size)
+            .zip(values.chunks_mut(size).zip(state.nearest_upper.chunks_mut(size)));
+        let new_state = || Referee::new(rows, fixed, exec);
+        exec.par_fold(
+            4 * rows.read_work(),
+            tasks,
+            new_state,
+            |referee, (block, (values, nearest_upper))| {
+                for ((row, value), upper) in block.zip(values).zip(nearest_upper) {
+                    referee.load(row)?;
+                    let cost = referee.cost(nearest[row] as usize)?;
+                    *value = rows.scaled_weight(row) * cost;
+                    *upper = if *value > 0.0 { scaling.upper_bound(cost) } else { ZERO_WEIGHT };
+                }
+                Ok(())
+            },
+        )?;
+        state.d2_weights = D2Weights::new(rows.len(), |row| values[row], exec)?;
+        // The scale of the weights has room for costs far above those among the rows, but not for any.
+        if (2.0 * state.d2_weights.total()).is_finite() { Ok(()) } else { Err(Error::TooLarge) }
+    }
 }
 
 impl Picking {
     /// Draws a candidate for each of the `uniforms`, and returns the best. The rows that it takes get its
     /// `label`. Without a label they are not updated, which saves time on the last pick.
-    fn pick(&mut self, context: &SearchContext, uniforms: &[f64], label: Option<u32>) -> Result<u32> {
+    ///
+    /// The filter needs each row's nearest pick to be within the range of the data. Fixed centres may be any
+    /// distance away, so the first pick after them is not `filtered`.
+    fn pick(
+        &mut self,
+        context: &SearchContext,
+        uniforms: &[f64],
+        label: Option<u32>,
+        filtered: bool,
+    ) -> Result<u32> {
         let mut drawn = Vec::new();
         for &uniform in uniforms {
             let row = self.d2_weights.draw(uniform, context.exec)?;
@@ -153,13 +201,20 @@ impl Picking {
             }
         }
         let candidates = Centers::from_rows(context.rows, RowSet::List(&drawn), context.exec)?;
-        let gains = self.bound_gains(context, &candidates)?;
         let tie_tolerance =
             self.d2_weights.total() * TIE_TOLERANCE + context.rows.len() as f64 * f64::MIN_POSITIVE;
-        let best_lower = gains.iter().map(|gain| gain.low).fold(0.0, f64::max) * (1.0 - GAIN_ERROR)
-            - self.weights.as_gain(tie_tolerance, context);
         let mut undecided = collect(0..drawn.len())?;
-        undecided.retain(|&candidate| gains[candidate].high * (1.0 + GAIN_ERROR) >= best_lower);
+        if filtered {
+            let gains = self.bound_gains(context, &candidates)?;
+            let best_lower = gains.iter().map(|gain| gain.low).fold(0.0, f64::max) * (1.0 - GAIN_ERROR)
+                - self.weights.as_gain(tie_tolerance, context);
+            undecided.retain(|&candidate| gains[candidate].high * (1.0 + GAIN_ERROR) >= best_lower);
+        } else {
+            let tiles = blocks(0..context.rows.len(), TILE).zip(self.hits.chunks_mut(drawn.len()));
+            context
+                .exec
+                .for_each(drawn.len(), tiles, |(tile, hits)| hits.fill(u16::MAX >> (TILE - tile.len())))?;
+        }
         let winner = if let [only] = undecided[..] {
             only
         } else {

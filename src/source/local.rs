@@ -139,12 +139,17 @@ impl RandomAccess for LocalSource<'_> {
         self.run().plan.spare_bytes().saturating_sub(sort_bytes)
     }
 
-    fn plus_plus(&mut self, count: usize, callbacks: &mut dyn Callbacks) -> Result<Centers> {
+    fn plus_plus(
+        &mut self,
+        fixed: Option<&Centers>,
+        count: usize,
+        callbacks: &mut dyn Callbacks,
+    ) -> Result<Centers> {
         // k-means++ finds each row's nearest pick, which saves the search of the first pass. That is not safe
         // with weights, since weighted costs can round to a tie where the costs differ. And an algorithm that
         // the user has named is expected to make every pass itself.
-        let keeps_labels = self.rows.weights.is_none() && self.chooses_algorithm();
-        let seeded = self.seeder().pick_rows(count, None, keeps_labels, callbacks)?;
+        let keeps_labels = fixed.is_none() && self.rows.weights.is_none() && self.chooses_algorithm();
+        let seeded = self.seeder().pick_rows(fixed, count, None, keeps_labels, callbacks)?;
         let centers = Centers::from_raw_rows(&self.rows, &seeded.picks, self.exec)?;
         self.caches.seeded = keeps_labels.then_some(seeded);
         Ok(centers)

@@ -61,8 +61,13 @@ pub(crate) trait RandomAccess: Source {
     /// The part of the memory budget that the current run does not use.
     fn spare_bytes(&self) -> usize;
 
-    /// The `count` rows that k-means++ picks.
-    fn plus_plus(&mut self, count: usize, callbacks: &mut dyn Callbacks) -> Result<Centers>;
+    /// The `count` rows that k-means++ picks, beside the `fixed` centres.
+    fn plus_plus(
+        &mut self,
+        fixed: Option<&Centers>,
+        count: usize,
+        callbacks: &mut dyn Callbacks,
+    ) -> Result<Centers>;
 
     /// Writes the [`labels`](Self::labels), in the order of the rows.
     fn copy_labels(&self, copy: &mut [u32]) -> Result<()> {

@@ -25,6 +25,7 @@ use crate::assign::AssignOptions;
 use crate::assign::algorithm::Algorithm::{
     Auto, Drake, Elkan, Elkan8, Hamerly, KdTree, Lloyd, PKMeans, Tiles, Verlet, Yinyang,
 };
+use crate::balanced::Balance;
 use crate::base::{CounterRandom, Error, Result, zeros};
 use crate::data::{Centers, Matrix, Rows, Stack};
 use crate::distributed::{RemoteSource, Reply, from_bytes, to_bytes};
@@ -326,6 +327,12 @@ fn size_limits() {
             ))
         });
     }
+    // Limits on weight that are too tight for the rounding alone, around a fixed centre.
+    let (data, weights) = (noise((500, 2), 1.0), noise((500, 2), 1.0).mapv(|value| f64::powi(value, 4)));
+    let kmeans = short_fit(3).max_iter(2).fixed_centers(data.slice(s![..1, ..]));
+    let balanced =
+        BalancedKMeans::new(kmeans).balance(Balance::Weight).size_max(weights.column(0).sum() / 2.9999);
+    survives(|| Ok(balanced.fit_weighted(data.view(), weights.column(0))?.labels));
     // A matching of wide rows keeps their costs.
     let data = noise((140, 32), 1.0);
     survives(|| {

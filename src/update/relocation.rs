@@ -23,16 +23,17 @@ impl Relocations {
     ///
     /// `costliest` lists the active rows of positive cost. A cluster withholds only its last row, so k
     /// candidates are always enough.
-    pub fn choose(sums: &ClusterSums, costliest: RankedRows) -> Result<Self> {
+    pub fn choose(sums: &ClusterSums, n_fixed: usize, costliest: RankedRows) -> Result<Self> {
         let mut sizes = collect(sums.iter().map(FixedPoint::size))?;
-        let empty = sums.iter().enumerate().filter(|(_, record)| FixedPoint::size(record) == 0);
         let spare = costliest.rows.iter().enumerate().filter(|(_, row)| {
             let size = &mut sizes[row.label as usize];
             *size -= 1;
             *size > 0
         });
         let mut moves = Vec::new();
-        empty.zip(spare).try_for_each(|((to, _), (rank, _))| push(&mut moves, (rank, to)))?;
+        sums.empty_clusters(n_fixed)
+            .zip(spare)
+            .try_for_each(|(to, (rank, _))| push(&mut moves, (rank, to)))?;
         Ok(Self { costliest, moves })
     }
 

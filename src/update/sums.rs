@@ -27,6 +27,12 @@ impl ClusterSums {
         &self.records[cluster * self.format.record_len()..][..self.format.record_len()]
     }
 
+    /// The clusters without an active row, except the first `n_fixed`, whose centres need none.
+    pub fn empty_clusters(&self, n_fixed: usize) -> impl Iterator<Item = usize> {
+        let records = self.iter().enumerate().skip(n_fixed);
+        records.filter(|(_, record)| FixedPoint::size(record) == 0).map(|(cluster, _)| cluster)
+    }
+
     /// For each cluster, whether its centre needs recomputing: it has rows, and has gained or lost one since
     /// the last call.
     pub fn take_stale(&mut self) -> Result<Vec<bool>> {

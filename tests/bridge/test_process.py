@@ -152,6 +152,11 @@ CORE_CALLS = {
     "bisecting": lambda x: partial(BisectingKMeans(9).fit, x.reshape(-1, 1)),
     "balanced": lambda x: partial(BalancedKMeans(50, init=x[:50, :2] / 99).fit, x.reshape(-1, 2)),
     "balanced_many_clusters": lambda x: partial(BalancedKMeans(5000, init=x[:5000] / 99).fit, x[:20_000]),
+    "balanced_weight": lambda x: partial(
+        BalancedKMeans(50, 0, len(x) * 1.0001 / 50, balance="weight", fixed_centers=x[:2] / 99).fit,
+        x,
+        sample_weight=np.linspace(0, 2, len(x)),
+    ),
     "balanced_ties": lambda x: partial(BalancedKMeans.from_centers(np.ones((9, 1))).assign, x.reshape(-1, 1)),
     "many": lambda x: partial(fit_many, x.reshape(8, -1, 48), 9000),
     "quantizer": lambda x: partial(ProductQuantizer(12, 2000).fit, x),
@@ -298,12 +303,16 @@ MANY_CLUSTERS = {
     "a few cross a gap": (ISLANDS, "2500, init=x[::2] + 30 * (np.arange(2500)[:, None] >= 2495)"),
     "many cross a gap": (ISLANDS, "2500, init=x[::2] + 30 * (np.arange(2500)[:, None] >= 1500)"),
     "a far start": ("rng.random((2000, 2))", "1000, init=x[:1000] + 100"),
+    "a very far start": ("rng.random((2400, 4))", "800, init=x[:800] + 1e5"),
+    "an outlier": ("np.r_[rng.normal(size=(3199, 8)), [[999_999] * 8]]", "800"),
+    "beyond a corner": ("rng.integers(99, size=(9000, 4)) * 1.0", "600, init=x[:600] + 100, metric='l1'"),
+    "mostly equal rows": ("rng.normal(size=(5000, 8)) * (rng.random((5000, 1)) > 0.6)", "1000"),
     "ties in bulk": ("np.r_[0.9, np.arange(5999) // 3000][:, None]", "3000, init=x[1::2]"),
 }
 
 
 @pytest.mark.core
-@pytest.mark.shortened("a few cross a gap", "a far start")
+@pytest.mark.shortened("a few cross a gap", "a very far start", "an outlier")
 @linux_only
 @pytest.mark.parametrize("name", MANY_CLUSTERS)
 def test_many_small_clusters_take_no_memory_for_each_pair(name):

@@ -222,3 +222,48 @@ def test_bulk_ties_take_little_work(name):
     model = BalancedKMeans(30, init=start, max_iter=2).fit(x, sample_weight=weights)
     assert set(np.bincount(model.labels_)) == {1000}
     assert model.history_["distances"].max() < 20 * 30_000 * 30
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_bounds_skip_work_in_later_passes_and_change_no_label(metric):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(24_000, 3)) + 6 * rng.uniform(1, 9, size=(12, 3)).repeat(2000, axis=0)
+    model = BalancedKMeans(12, 1900, 2100, metric=metric, max_iter=25, tol=0, random_state=0).fit(x[:-500])
+    assert model.history_["distances"][-1] < model.history_["distances"][0] / 2
+    assert_array_equal(model.assign(x[:-500], 1900, 2100), model.labels_)
+
+
+def test_rows_deep_inside_a_cluster_are_skipped():
+    x = np.random.default_rng(0).lognormal(size=(100_000, 2))
+    model = BalancedKMeans(5, 18_000, 22_000, max_iter=30, tol=0, random_state=0).fit(x)
+    assert model.history_["rows_visited"][-1] < 0.8 * len(x)
+
+
+def test_equal_rows_move_together():
+    rng = np.random.default_rng(0)
+    plain = rng.normal(size=(20_000, 8))
+    work = [
+        BalancedKMeans(40, max_iter=1, random_state=0).fit(x).history_["distances"][0]
+        for x in (plain, plain * (rng.random((20_000, 1)) > 0.9))
+    ]
+    assert work[1] < work[0]
+
+
+def test_rows_whose_values_and_weights_are_swapped_are_not_equal():
+    x = np.array([[2.0], [4.0], [2.0], [4.0]])
+    assert BalancedKMeans.from_centers(x[:2]).assign(x, 0, sample_weight=[4, 2, 4, 2]).tolist() == [
+        0,
+        1,
+        0,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_ties_among_many_clusters_do_not_depend_on_the_filter(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    x, centers = (rng.integers(60, size=(n, 2)).astype(float) for n in (1200, 300))
+    model = BalancedKMeans.from_centers(centers * 0.5)
+    labels = model.assign(x)
+    monkeypatch.setenv("BRISKMEANS_CHECK", "referee")
+    assert_array_equal(model.assign(x), labels)

@@ -17,7 +17,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 GUIDE = ROOT / "docs" / "guide.md"
 PRINTS = {
     "choose_k": "Suggested k: inertia",
-    "equal_territories": "cities around",
+    "equal_territories": "-104.99     39.74",
     "lowest_sse": "local_search=10: SSE 620",
     "parquet_to_labels": "passes",
     "quantise_colours": "273,280 pixels in 16 colours",

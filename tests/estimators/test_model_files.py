@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import briskmeans
@@ -260,3 +261,25 @@ def test_a_stored_sample_gives_the_labels_that_its_writer_got(writer, name):
 def test_this_release_writes_what_the_crate_is_tested_on(tmp_path, name):
     load(path := STORED / f"python-{name}.safetensors").save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, np.ndarray.tolist])
+def test_fixed_centres_and_limits_on_weight_are_saved(form, tmp_path):
+    rng = np.random.default_rng(0)
+    x, weights = rng.lognormal(size=(300, 2)), rng.lognormal(size=300)
+    params = {"balance": "weight", "fixed_centers": form(x[:2]), "random_state": 0}
+    model = BalancedKMeans(4, 90.5, [150.25, 160, 170, np.inf], **params).fit(x, sample_weight=weights)
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert (loaded.balance, loaded.mean_weight_, loaded.prices_.any()) == ("weight", None, True)
+    assert_array_equal(loaded.predict(x, sample_weight=weights), model.predict(x))
+    assert_array_equal(loaded.fit(x, sample_weight=weights).cluster_centers_, model.cluster_centers_)
+
+
+def test_fixed_centres_keep_their_column_names(tmp_path):
+    x = pd.DataFrame(np.random.default_rng(0).random((50, 2)), columns=["east", "north"])
+    model = KMeans(3, fixed_centers=x[:2]).fit(x)
+    model.save(tmp_path / "model")
+    for other in load(tmp_path / "model"), clone(align(model, to=model)):
+        with pytest.raises(ValueError, match="those of the fixed_centers"):
+            other.fit(x[["north", "east"]])

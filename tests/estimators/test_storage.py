@@ -37,7 +37,7 @@ def test_a_stored_model_opens_whole(sample, name):
 def test_a_stored_model_gains_the_defaults_of_new_parameters(sample, name):
     model = pickle.loads(sample["models"][name])
     assert vars(model).keys() >= model.get_params().keys()
-    assert (model.max_samples, model.local_search) == (None, 0)
+    assert (model.max_samples, model.local_search, model.fixed_centers) == (None, 0, None)
 
 
 @pytest.mark.parametrize("sample", range(3, FORMAT_VERSION + 1), indirect=True)
@@ -67,6 +67,16 @@ def test_a_stored_model_gains_a_callback(sample, name):
 def test_a_stored_balanced_model_opens_whole_and_keeps_its_result(sample):
     test_a_stored_model_opens_whole(sample, "balanced")
     test_a_seeded_fit_keeps_its_result(sample, "balanced")
+    assert vars(pickle.loads(sample["models"]["balanced"])).items() >= {
+        ("balance", "rows"),
+        ("fixed_centers", None),
+    }
+
+
+@pytest.mark.parametrize("sample", range(9, FORMAT_VERSION + 1), indirect=True)
+@pytest.mark.parametrize("name", ["depots", "territories"])
+def test_stored_fixed_centres_and_limits_on_weight_open_whole(sample, name):
+    test_a_stored_model_opens_whole(sample, name)
 
 
 @pytest.mark.parametrize("sample", [4, 5], indirect=True)

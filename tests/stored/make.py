@@ -26,6 +26,10 @@ models = {
     "searched": KMeans(9, local_search=40, random_state=0).fit(x),
     "tree": BisectingKMeans(9, random_state=0).fit(x),
     "balanced": BalancedKMeans(3, 15, [20, 25, 18], random_state=0).fit(x),
+    "depots": KMeans(4, fixed_centers=x[:2].to_numpy(), random_state=0).fit(x),
+    "territories": BalancedKMeans(
+        3, None, 19.5, balance="weight", fixed_centers=[[1, 0, 0]], random_state=0
+    ).fit(x, sample_weight=x["a"].abs()),
     "quantizer": ProductQuantizer(3, 4, random_state=0).fit(x),
 }
 sample = {

@@ -221,3 +221,35 @@ def test_wide_centres_that_have_nothing_in_common(metric):
     _, clusters = linear_sum_assignment([reference.costs(new, center, metric) for center in old])
     aligned = align(KMeans.from_centers(new, metric=metric), to=KMeans.from_centers(old))
     assert_array_equal(aligned.cluster_centers_, new[clusters])
+
+
+@pytest.mark.parametrize("estimator", [KMeans, BalancedKMeans])
+def test_fixed_centres_are_renumbered_among_themselves(estimator):
+    x = np.arange(4).repeat(5)[:, None] * 10.0
+    new = estimator(4, fixed_centers=[[1.0], [11.0]], init=[[21.0], [31.0]]).fit(x)
+    aligned = align(new, to=KMeans.from_centers([[10.0], [0.0], [30.0], [20.0]]))
+    for model in aligned, clone(aligned).fit(x):
+        assert model.cluster_centers_.ravel().tolist() == [11, 1, 30, 20]
+    assert new.fixed_centers == [[1.0], [11.0]]
+
+
+@pytest.mark.parametrize(
+    ("old", "expected"), [([31, 0, 19], [0, 20, 30]), ([25], [0, 20, 30]), ([21, 29, 1, 19], [0, 30, 20])]
+)
+def test_fixed_centres_stay_first(old, expected):
+    new = KMeans(3, fixed_centers=[[0.0]], init=[[20.0], [30.0]]).fit([[0.0], [20.0], [30.0]])
+    with pytest.warns(UserWarning, match="fixed centers|There are only") as caught:
+        aligned = align(new, to=KMeans.from_centers(np.reshape(old, (-1, 1))))
+    assert "fixed centers stay the first" in str(caught[0].message)
+    assert aligned.cluster_centers_.ravel().tolist() == expected
+
+
+def test_limits_on_weight_and_their_prices_follow():
+    rng = np.random.default_rng(0)
+    x, weights = rng.lognormal(size=(200, 2)), rng.random(200)
+    new = BalancedKMeans(3, None, [20.5, 40.5, 60.5], balance="weight", random_state=0).fit(
+        x, sample_weight=weights
+    )
+    aligned = align(new, to=KMeans.from_centers(new.cluster_centers_[::-1]))
+    assert aligned.size_max.tolist() == [60.5, 40.5, 20.5]
+    assert_array_equal(aligned.predict(x, sample_weight=weights), 2 - new.predict(x))

@@ -48,6 +48,8 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
 
     Unmatched clusters get the numbers after those of `to`. If `model` has fewer clusters, its numbers must
     still run from 0, so a cluster whose old number is too high gets a free one, with a warning.
+    Fixed centres stay the first, so they are matched only with as many first clusters of `to`. If one would
+    otherwise have got a later number, that too gives a warning.
 
     Parameters
     ----------
@@ -86,8 +88,7 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
         raise ValueError(
             "The steps of `to` cannot be undone for its centers. Pass rows that both take, as X."
         )
-    matched, clusters = _match(locations, new.model)
-    order = _order(numbers[matched], clusters, new.model._n_features_out)
+    order = _matching_order(locations, numbers, new.model)
     # With this memo, the copy has the renumbered model wherever the original has `new.model`.
     return deepcopy(model, {id(new.model): _renumbered(new.model, order)})
 
@@ -235,13 +236,37 @@ def _through_steps(centers: Floats, old: Steps, new: Steps) -> Floats | None:
     return np.asarray(mapped) if is_undone else None
 
 
-def _match(old: Floats, model: Clusterer) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The matched rows of `old`, in ascending order, and the model's cluster for each."""
-    new, codebook = center_points(model)
+def _matching_order(locations: Floats, numbers: NDArray[np.intp], model: Clusterer) -> NDArray[np.intp]:
+    """For each new number, the cluster that gets it. `locations` and `numbers` are the old clusters'."""
+    (new, codebook), n_fixed = center_points(model), model._count_fixed()
+    matched, clusters = _match(locations, new, codebook, model.n_threads)
+    if ((numbers[matched] < n_fixed) == (clusters < n_fixed)).all():
+        return _order(numbers[matched], clusters, len(new), n_fixed)
+    message = (
+        f"The {n_fixed} fixed centers stay the first, so some clusters do not get their nearest old number."
+    )
+    warnings.warn(message, stacklevel=3)
+    wanted, chosen = [], []
+    for old, own in (
+        (numbers < n_fixed, np.arange(n_fixed)),
+        (numbers >= n_fixed, np.arange(n_fixed, len(new))),
+    ):
+        if old.any() and len(own):
+            part = Codebook(new[own], codebook.metric)
+            matched, clusters = _match(locations[old], new[own], part, model.n_threads)
+            wanted.append(numbers[old][matched])
+            chosen.append(own[clusters])
+    return _order(np.concatenate(wanted), np.concatenate(chosen), len(new), n_fixed)
+
+
+def _match(
+    old: Floats, new: Floats, codebook: Codebook, n_threads: int | None
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The matched rows of `old`, in ascending order, and for each its row of `new`, as in `codebook`."""
     if len(old) <= len(new):
-        return np.arange(len(old)), _one_to_one(old, codebook, model.n_threads)
+        return np.arange(len(old)), _one_to_one(old, codebook, n_threads)
     metric = codebook.metric
-    matched = _one_to_one(new, Codebook(_native.normalized_centers(old, metric), metric), model.n_threads)
+    matched = _one_to_one(new, Codebook(_native.normalized_centers(old, metric), metric), n_threads)
     return np.sort(matched), np.argsort(matched)
 
 
@@ -249,22 +274,21 @@ def _one_to_one(rows: Floats, codebook: Codebook, n_threads: int | None) -> Labe
     """The assignment problem, solved as a balanced assignment in which each cluster has 0 or 1 rows."""
     labels = np.empty(len(rows), np.int32)
     data = Data(rows, None, codebook.metric, n_threads)
-    _native.balanced_labels(data.native, codebook.native, (0, 1), labels)
+    _native.balanced_labels(data.native, codebook.native, (0.0, 1.0, "rows"), labels)
     return labels
 
 
-def _order(wanted: NDArray[np.intp], clusters: NDArray[Any], k: int) -> NDArray[np.intp]:
+def _order(wanted: NDArray[np.intp], clusters: NDArray[Any], k: int, n_fixed: int) -> NDArray[np.intp]:
     """For each new number, the cluster that gets it. `clusters[i]` gets `wanted[i]`, if that is below k."""
     order = np.full(k, -1, np.intp)
     order[wanted[wanted < k]] = clusters[wanted < k]
     too_high = clusters[wanted >= k]
-    free = np.flatnonzero(order < 0)
-    order[free] = np.r_[too_high, np.setdiff1d(np.arange(k), clusters)]
+    rest = np.r_[too_high, np.setdiff1d(np.arange(k), clusters)]
+    order[order < 0] = np.r_[rest[rest < n_fixed], rest[rest >= n_fixed]]
     if len(too_high):
-        changes = ", ".join(
-            f"{old} is now {new}" for old, new in zip(wanted[wanted >= k], free, strict=False)
-        )
-        warnings.warn(f"There are only {k} clusters, so of the old ones {changes}.", stacklevel=3)
+        pairs = zip(wanted[wanted >= k], np.argsort(order)[too_high], strict=True)
+        changes = ", ".join(f"{old} is now {new}" for old, new in pairs)
+        warnings.warn(f"There are only {k} clusters, so of the old ones {changes}.", stacklevel=4)
     return order
 
 

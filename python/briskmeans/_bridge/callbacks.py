@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from .._input.names import Names, check_start_names
+from .._input.names import Names, check_center_names
 from .._input.table import Table, as_centers
 from .._record import Record
 from .._types import Callback, Floats, Init
@@ -40,6 +40,8 @@ class Callbacks:
     on_step: Callable[..., object] | None = None
     #: Whether the last argument of these three is a copy of the current centres, or else `None`.
     wants_centers = False
+    #: The centres that come before those of each start.
+    fixed_centers: Floats | None = None
 
     def __init__(self, random: np.random.RandomState, start: Starts) -> None:
         self._random = random
@@ -69,11 +71,15 @@ def next_start(
     n_clusters: int,
     random: np.random.RandomState,
     sample: NDArray[np.uint32] | None,
+    n_fixed: int = 0,
 ) -> str | Floats:
     """The name of a start that the core picks, or the user's centres."""
     if isinstance(init, str):
         return init
     if callable(init):
+        if n_fixed == n_clusters:
+            # No centre is left to place, so the core draws none.
+            return "random"
         matrix = rows.matrix if sample is None else rows.matrix[sample]
         if isinstance(matrix, np.ndarray):
             matrix = matrix.view()
@@ -81,20 +87,31 @@ def next_start(
         elif scipy.sparse.issparse(matrix):
             # SciPy's own methods write to a matrix's arrays, so it gets a copy and not a read-only view.
             matrix = matrix.copy()
-        init = init(matrix, n_clusters, random_state=random)
-    return given_start(init, rows, n_clusters)
+        init = init(matrix, n_clusters - n_fixed, random_state=random)
+    return given_start(init, rows, n_clusters, n_fixed)
 
 
-def given_start(init: Any, rows: StartRows, n_clusters: int) -> Floats:
-    """The user's centres, checked against the rows."""
+def given_start(init: Any, rows: StartRows, n_clusters: int, n_fixed: int = 0) -> Floats:
+    """The user's initial centres, checked against the rows. They may leave out the fixed ones."""
     start = as_centers(init, "init")
-    centers: Floats = start.matrix
-    problem = f"The shape of the initial centers {centers.shape} does not match the number of"
-    if centers.shape[0] != n_clusters:
-        raise ValueError(f"{problem} clusters {n_clusters}.")
+    if len(start.matrix) not in (n_clusters, n_clusters - n_fixed):
+        wanted = f"{n_clusters}, or the {n_clusters - n_fixed} that are not fixed" if n_fixed else n_clusters
+        raise ValueError(
+            f"The shape of the initial centers {start.matrix.shape} does not match the number of "
+            f"clusters {wanted}."
+        )
+    return matching_centers(start, rows, "initial centers")
+
+
+def matching_centers(given: Table, rows: StartRows, name: str) -> Floats:
+    """Refuse centres whose columns are not those of the rows."""
+    centers: Floats = given.matrix
     if centers.shape[1] != rows.n_features:
-        raise ValueError(f"{problem} features of the data {rows.n_features}.")
-    check_start_names(start.labels, rows.names)
+        raise ValueError(
+            f"The shape of the {name} {centers.shape} does not match the number of features of the data "
+            f"{rows.n_features}."
+        )
+    check_center_names(given.labels, rows.names, name)
     return centers
 
 

@@ -17,6 +17,7 @@ class Options(NamedTuple):
     max_memory: int | None = None
     max_samples: int | None = None
     local_search: int = 0
+    n_fixed: int = 0
 
 
 class MiniBatchOptions(NamedTuple):

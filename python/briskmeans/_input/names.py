@@ -52,14 +52,14 @@ def refuse_other_names(fitted: NDArray[np.object_], names: NDArray[np.object_], 
         raise ValueError(f"{requirement}\n{differences}")
 
 
-def check_start_names(labels: list[Any] | None, names: Names) -> None:
-    """Refuse initial centres whose column names differ from those of X. The widths must be equal."""
+def check_center_names(labels: list[Any] | None, names: Names, what: str) -> None:
+    """Refuse a user's centres whose column names differ from those of X. The widths must be equal."""
     if labels is None or names is None or not all(isinstance(label, str) for label in labels):
         return
     for column, (label, name) in enumerate(zip(labels, names, strict=True)):
         if label != name:
             raise ValueError(
-                f"The feature names of X should match those of the initial centers, in the same order. "
+                f"The feature names of X should match those of the {what}, in the same order. "
                 f"Column {column} is {name!r} in X, but {label!r} in the centers."
             )
 

@@ -63,6 +63,7 @@ class KMeans(_kmeans.KMeans):
         callback: Callback | None = None,
         max_samples: int | None = None,
         local_search: int = 0,
+        fixed_centers: MatrixLike | None = None,
     ) -> None:
         super().__init__(
             **{name: value for name, value in locals().items() if name not in ("self", "__class__")}
@@ -125,11 +126,8 @@ class KMeans(_kmeans.KMeans):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in super().__getstate__().items() if name != "labels_"}
-        return (
-            {**state, "init": as_centers(self.init, "init").matrix}
-            if is_dask_collection(self.init)
-            else state
-        )
+        lazy = [name for name in ("init", "fixed_centers") if is_dask_collection(getattr(self, name))]
+        return state | {name: as_centers(getattr(self, name), name).matrix for name in lazy}
 
     def _fit_on(self, scheduler: Scheduler, blocks: Blocks, sample_weight: Any, options: Options) -> Any:
         """The core's report of the fit."""

@@ -153,9 +153,8 @@ impl<'a> ModelFile<'a> {
     fn prices(&self) -> Result<Option<ModelPrices>> {
         let Some(prices) = self.optional("prices")? else { return Ok(None) };
         let is_balanced = self.description.estimator == Estimator::BalancedKMeans;
-        let mean_weight = self.description.mean_weight.filter(|_| is_balanced);
-        require(mean_weight.is_some(), "Prices need the estimator BalancedKMeans, and a mean_weight.")?;
-        Ok(mean_weight.map(|mean_weight| ModelPrices { prices, mean_weight }))
+        require(is_balanced, "Prices need the estimator BalancedKMeans.")?;
+        Ok(Some(ModelPrices { prices, mean_weight: self.description.mean_weight }))
     }
 
     fn tensor(&self, name: &str) -> Result<&Tensor<'a>> {

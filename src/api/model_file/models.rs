@@ -59,7 +59,7 @@ impl<T: Float> Model<T> {
         contents.add("centers", float_dtype::<T>(), self.centers());
         if let Some(prices) = &self.prices {
             contents.add("prices", Dtype::F64, aview1(&prices.prices));
-            contents.description.mean_weight = Some(prices.mean_weight);
+            contents.description.mean_weight = prices.mean_weight;
         }
         contents
     }

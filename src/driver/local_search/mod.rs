@@ -75,7 +75,9 @@ pub(crate) fn search_from(
     let mut halted = false;
     while !halted && schedule.failures < options.local_search {
         let seed = mix(seed, schedule.moves as u64);
-        let Some(start) = schedule.next_move(seed).apply(&current, refiner.source, seed, exec)? else {
+        let Some(start) =
+            schedule.next_move(seed).apply(&current, run.n_fixed, refiner.source, seed, exec)?
+        else {
             break;
         };
         let (moved, iteration, pass) = refiner.refine_briefly(start)?;
@@ -100,5 +102,5 @@ pub(crate) fn search_from(
         best = if refined.scaled_inertia <= best.scaled_inertia { refined } else { best };
     }
     let Solution { centers, stop_reason, .. } = best;
-    Ok(Passes { centers, stop_reason, halted, history: collect(run.history.iter().copied())? })
+    Ok(Passes { centers, stop_reason, halted, history: collect(run.history.iter().copied())?, ..*run })
 }

@@ -21,15 +21,18 @@ pub(super) enum Move {
         /// where opposite unit vectors would cancel.
         fraction: f64,
     },
-    /// A random centre moves to a row of its own cluster, which perturbs the boundaries around it.
+    /// A random centre moves to a row of its own cluster, which perturbs the boundaries around it. If it
+    /// is fixed, a random other one goes there instead.
     Jump,
 }
 
 impl Move {
-    /// The centres after the move, or `None` if every row's cost is zero.
+    /// The centres after the move, or `None` if every row's cost is zero. The first `n_fixed` stay, but their
+    /// clusters can be targets.
     pub fn apply(
         &self,
         summary: &Summary,
+        n_fixed: usize,
         source: &(impl SearchSteps + ?Sized),
         seed: u64,
         exec: &Executor,
@@ -38,15 +41,19 @@ impl Move {
         let can_be_target = |&cluster: &usize| !clusters[cluster].by_cost.is_empty();
         let (pairs, fraction) = match *self {
             Self::Swaps { count, noise, fraction } => {
-                let removals = ascending(clusters, |cluster| cluster.removal_cost, noise, mix(seed, 1))?;
+                let mut removals = ascending(clusters, |cluster| cluster.removal_cost, noise, mix(seed, 1))?;
+                removals.retain(|&center| center >= n_fixed);
                 let targets = ascending(clusters, |cluster| cluster.cost, noise, mix(seed, 2))?;
                 let targets = targets.into_iter().rev().filter(can_be_target);
                 (pair_up(clusters, &removals, targets, count)?, fraction)
             }
             Self::Jump => {
                 let first = index_below(clusters.len(), uniform_at(mix(seed, 1), 0)) as usize;
-                let jumper = (first..clusters.len()).chain(0..first).find(can_be_target);
-                (jumper.map(|center| (center, center)).into_iter().collect(), 1.0)
+                let target = (first..clusters.len()).chain(0..first).find(can_be_target);
+                let stand_in =
+                    n_fixed + index_below(clusters.len() - n_fixed, uniform_at(mix(seed, 1), 1)) as usize;
+                let pair = |target| (if target < n_fixed { stand_in } else { target }, target);
+                (target.map(pair).into_iter().collect(), 1.0)
             }
         };
         let mut moved = centers.copy(exec)?;
@@ -95,11 +102,11 @@ fn pair_up(
         if leaves[target] {
             continue;
         }
-        stays[target] = true;
-        let may_leave =
-            |&&center: &&usize| !leaves[center] && !stays[center] && !leaves[clusters[center].runner_up];
-        let Some(&removed) = removals.iter().find(may_leave) else { break };
-        leaves[removed] = true;
+        let may_leave = |&&center: &&usize| {
+            center != target && !leaves[center] && !stays[center] && !leaves[clusters[center].runner_up]
+        };
+        let Some(&removed) = removals.iter().find(may_leave) else { continue };
+        (leaves[removed], stays[target]) = (true, true);
         stays[clusters[removed].runner_up] = true;
         pairs.push((removed, target));
         if pairs.len() == count {

@@ -124,8 +124,8 @@ pub(crate) fn fit_batches(
             let (mut state, _) = best.expect("there is at least one start");
             let batch_size = options.batch_size.min(rows.len());
             let (n_steps, mean_cost) = take_steps(source, &mut state, options, batch_size, callbacks)?;
-            // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what `partial_fit`
-            // adds to them.
+            // Rows drawn by weight counted as 1 each. Convert the counts to weights, which is what
+            // `partial_fit` adds to them.
             let total_weight = stats.total_weight.to_f64();
             state.counts.iter_mut().for_each(|count| *count *= total_weight / rows.len() as f64);
 
@@ -133,10 +133,11 @@ pub(crate) fn fit_batches(
             let (inertia, occupied) = match labels {
                 Some(labels) => (
                     label_and_score(source, centers, labels)?,
-                    count_occupied(|row| rows.is_active(row), labels, centers.len(), exec)?,
+                    count_occupied(|row| rows.is_active(row), labels, (centers.len(), 0), exec)?,
                 ),
                 None => {
-                    // Usually the sample already has a row in every cluster, and the other rows need not be read.
+                    // Usually the sample already has a row in every cluster, and the other rows need not be
+                    // read.
                     let in_sample = count_occupied_by(validation, centers)?;
                     let occupied = if in_sample == centers.len() {
                         in_sample
@@ -154,5 +155,5 @@ pub(crate) fn fit_batches(
 
 fn count_occupied_by(source: &mut LocalSource, centers: &Centers) -> Result<usize> {
     let labels = Labelling::new(source, centers)?.labels(&mut source.caches.chooser)?;
-    count_occupied(|row| source.rows.is_active(row), &labels, centers.len(), source.exec)
+    count_occupied(|row| source.rows.is_active(row), &labels, (centers.len(), 0), source.exec)
 }

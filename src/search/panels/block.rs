@@ -44,7 +44,7 @@ pub(crate) struct PanelBlock<'a> {
     pub(super) absolute_error: f32,
     squared: bool,
     dense_error: f32,
-    relative: f32,
+    pub(in crate::search) relative: f32,
 }
 
 impl<'a> PanelBlock<'a> {
@@ -162,8 +162,8 @@ impl<'a> PanelBlock<'a> {
         if self.squared { root * root } else { root }
     }
 
-    /// A bit for each centre of up to four panels that may have `d(X, c) <= distance`. One branch on the result is
-    /// mispredicted less often than one for each panel.
+    /// A bit for each centre of up to four panels that may have `d(X, c) <= distance`. One branch on the
+    /// result is mispredicted less often than one for each panel.
     #[inline(always)]
     pub fn within<'s, S: Simd>(
         &self,

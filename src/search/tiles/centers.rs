@@ -150,7 +150,7 @@ impl TileCenters {
 
     /// The [`TileErrorBound`], evaluated for the rows of one tile.
     #[inline(always)]
-    pub fn bounds<S: Simd>(&self, simd: S, tile: &[Line]) -> ScoreBounds<S> {
+    pub fn bounds<S: Simd>(&self, simd: S, tile: &[Line]) -> ScoreBounds<f32x16<S>> {
         let ErrorBound { relative, per_norm, absolute } = self.error_bound;
         let squared = self.squared;
         let Some(Quantization { error_per_step, rounding_share }) = self.quantization else {
@@ -196,14 +196,27 @@ impl TileCenters {
 ///
 /// Below, `p` is 2 if a score is a squared distance, and else 1.
 #[derive(Clone, Copy)]
-pub(crate) struct ScoreBounds<S: Simd> {
-    squared: bool,
-    relative: f32,
-    error: f32x16<S>,
-    rounding_slack: f32x16<S>,
+pub(crate) struct ScoreBounds<Lanes> {
+    pub(in crate::search) squared: bool,
+    pub(in crate::search) relative: f32,
+    pub(in crate::search) error: Lanes,
+    pub(in crate::search) rounding_slack: Lanes,
 }
 
-impl<S: Simd> ScoreBounds<S> {
+/// The form in which the bounds pass between functions that are compiled for any back end.
+impl ScoreBounds<Line> {
+    pub fn without_error(squared: bool) -> Self {
+        Self { squared, relative: 0.0, error: Line::default(), rounding_slack: Line::default() }
+    }
+
+    #[inline(always)]
+    pub fn load<S: Simd>(&self, simd: S) -> ScoreBounds<f32x16<S>> {
+        let Self { squared, relative, ref error, ref rounding_slack } = *self;
+        ScoreBounds { squared, relative, error: error.load(simd), rounding_slack: rounding_slack.load(simd) }
+    }
+}
+
+impl<S: Simd> ScoreBounds<f32x16<S>> {
     #[inline(always)]
     fn root(&self, scores: f32x16<S>) -> f32x16<S> {
         if self.squared { scores.max(0.0).sqrt() } else { scores }

@@ -1,14 +1,15 @@
 //! One edge of the residual graph: the rows that are cheapest to move from one cluster to one other.
 //!
-//! Each augmenting path over the edge takes its cheapest row away, so the edge keeps a short priority queue
+//! Augmenting paths over the edge take its cheapest row away, so the edge keeps a short priority queue
 //! of the next ones, with a lower bound for all other rows. When the queue can no longer prove which row is
 //! cheapest, it is refilled.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::batch::BoundedRow;
-use super::integers::IntCost;
+use super::batch::{BoundedRow, MoveBounder, lower};
+use super::flow::Flow;
+use crate::balanced::integers::Integer;
 use crate::base::{Result, out_of_memory, reserve};
 
 /// A move cost and its row, ordered for a min-heap.
@@ -29,14 +30,14 @@ pub(super) struct Edge<I> {
     capacity: usize,
 }
 
-impl<I: IntCost> Edge<I> {
+impl<I: Integer> Edge<I> {
     pub fn new(to: u32, unqueued_bound: I, capacity: usize) -> Self {
         Self { to, row: None, move_cost: unqueued_bound, unqueued_bound, queue: BinaryHeap::new(), capacity }
     }
 
     /// Finds the cheapest row again, after the last one has left `cluster`.
-    pub fn drop_departed(&mut self, cluster: u32, labels: &[u32]) {
-        while self.queue.peek().is_some_and(|&Reverse((_, row))| labels[row as usize] != cluster) {
+    pub fn drop_departed(&mut self, cluster: u32, flow: &Flow<I>) {
+        while self.queue.peek().is_some_and(|&Reverse((_, row))| !flow.is_member(row, cluster)) {
             self.queue.pop();
         }
         self.read_top();
@@ -106,7 +107,7 @@ pub(super) struct Refill<I> {
     unqueued_bound: I,
 }
 
-impl<I: IntCost> Refill<I> {
+impl<I: Integer> Refill<I> {
     /// Whether the remaining rows, whose move costs are at least `bound`, can be skipped because none is
     /// cheaper than `least`.
     pub fn stops_at(&mut self, bound: I) -> bool {
@@ -127,21 +128,22 @@ impl<I: IntCost> Refill<I> {
     pub fn offer(
         &mut self,
         rows: &mut [BoundedRow],
-        mut move_cost_of: impl FnMut(u32) -> Result<I>,
-        prefetch: impl Fn(u32),
+        [from, to]: [u32; 2],
+        bounder: &mut MoveBounder,
     ) -> Result<()> {
         if self.capacity < rows.len() {
             rows.select_nth_unstable_by(self.capacity, |a, b| a.bound.total_cmp(&b.bound));
         }
-        rows.iter().take(self.capacity).for_each(|bounded| prefetch(bounded.row));
+        rows.iter().take(self.capacity).for_each(|bounded| bounder.prefetch(bounded.row));
         let mut least_skipped = f64::INFINITY;
         let mut least = I::rounded_up(self.least);
         for (index, &BoundedRow { bound, row }) in rows.iter().enumerate() {
             if index >= self.capacity && bound > least {
-                least_skipped = if bound < least_skipped { bound } else { least_skipped };
+                least_skipped = lower(least_skipped, bound);
                 continue;
             }
-            let move_cost = move_cost_of(row)?;
+            let costs = bounder.load(row)?;
+            let move_cost = costs.int_cost::<I>(to)? - costs.int_cost(from)?;
             if move_cost < self.least {
                 (self.least, least) = (move_cost, I::rounded_up(move_cost));
             }
