@@ -100,14 +100,20 @@ impl<'a> MoveBounder<'a> {
     }
 
     /// Makes a batch of `rows` from the cluster `own`.
-    pub fn new_batch(&mut self, own: u32, mut rows: Vec<u32>, margin: f64) -> Result<RowBatch> {
+    pub fn new_batch(
+        &mut self,
+        own: u32,
+        mut rows: Vec<u32>,
+        margin: f64,
+        uses_filter: bool,
+    ) -> Result<RowBatch> {
         let (screen, search) = (self.screen, self.screen.search);
         rows.sort_unstable();
         rows.dedup();
         let listed = collect(rows.iter().map(|&row| self.rows.get(row as usize) as u32))?;
         let has_filter = search.tiles().is_some_and(|centers| centers.error_bound.absolute.is_finite());
         let is_cached = listed.last().is_none_or(|&row| (row as usize) < screen.cache.len());
-        if !has_filter || screen.scores_per_cost.is_nan() || is_cached {
+        if !(uses_filter && has_filter) || screen.scores_per_cost.is_nan() || is_cached {
             return Ok(RowBatch { rows, margin, ..RowBatch::default() });
         }
         let tiles = search.context.copy_tiles(&listed, &mut self.encode)?;

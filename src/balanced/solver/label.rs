@@ -293,7 +293,8 @@ impl<'a, I: Integer> Labeller<'a, I> {
         let rivals = self.rivals.iter().filter(|rival| rival.1 >> (index % TILE) & 1 == 1);
         self.cheapest.extend(rivals.map(|rival| rival.0).chain([guess]));
         if 4 * self.cheapest.len() > self.is_label.len().max(16) {
-            self.prices.find_cheapest(&mut self.costs, guess, &mut self.cheapest)?;
+            // With so many rivals, the last label is a better guess than the filter's.
+            self.prices.find_cheapest(&mut self.costs, view.labels[index], &mut self.cheapest)?;
         } else {
             self.prices.keep_cheapest(&mut self.costs, &mut self.cheapest)?;
         }

@@ -76,6 +76,9 @@ pub(super) struct LazyEdges<'a, I> {
     unbatched_margin: f64,
     batches: Vec<RowBatch>,
     next_batch_len: usize,
+    /// False if the filter has left most rows undecided, as beside a fill value. The referee then bounds the
+    /// batches.
+    uses_filter: bool,
     /// The rows that paths have brought from other clusters. They count as batched.
     arrivals: RowBatch,
     pub edges: Vec<Edge<I>>,
@@ -109,6 +112,7 @@ impl<'a, I: Integer> LazyEdges<'a, I> {
             unbatched_margin: 0.0,
             batches,
             next_batch_len: 0,
+            uses_filter: true,
             arrivals,
             edges,
             near,
@@ -200,7 +204,7 @@ impl<'a, I: Integer> LazyEdges<'a, I> {
             let mut rows = Vec::new();
             self.batched_rows(flow).try_for_each(|row| push(&mut rows, row))?;
             // The margin of an arrival, under the prices that labelled it elsewhere, is negative.
-            self.batches[0] = bounder.new_batch(self.cluster, rows, f64::NEG_INFINITY)?;
+            self.batches[0] = bounder.new_batch(self.cluster, rows, f64::NEG_INFINITY, true)?;
             self.arrivals = RowBatch::default();
         }
         let mut least = filled(prices.sink(), f64::INFINITY)?;
@@ -285,6 +289,7 @@ impl<'a, I: Integer> LazyEdges<'a, I> {
         if self.batches.is_empty() {
             let n_zero_margin = self.unbatched.iter().filter(|row| row.margin() == 0.0).count();
             self.next_batch_len = 64 + 4 * self.unbatched.len().isqrt() + n_zero_margin;
+            self.uses_filter = n_zero_margin <= 32 + self.unbatched.len() / 2;
             // The rows are still in ascending order.
             let mut rest = &self.unbatched[..];
             while let Some(first) = rest.first() {
@@ -308,7 +313,12 @@ impl<'a, I: Integer> LazyEdges<'a, I> {
         let batched = self.unbatched.split_off_mut(..count).expect("count is at most their number");
         push(
             &mut self.batches,
-            bounder.new_batch(self.cluster, collect(batched.iter().map(|entry| entry.row()))?, margin)?,
+            bounder.new_batch(
+                self.cluster,
+                collect(batched.iter().map(|entry| entry.row()))?,
+                margin,
+                self.uses_filter,
+            )?,
         )?;
         if self.batches.len() == 1 && self.edges.is_empty() {
             return self.choose_near(-I::INFINITY, |_| true, prices, flow, bounder).map(drop);

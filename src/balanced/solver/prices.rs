@@ -80,23 +80,35 @@ impl<I: Integer> Prices<I> {
     /// Sets `cheapest` to all centres that minimise the loaded row's cost plus price, in order of index.
     ///
     /// Centres that are provably dearer than `guess` are skipped, so a good guess saves time.
-    pub fn find_cheapest(&self, costs: &mut RowCosts, guess: u32, cheapest: &mut Vec<u32>) -> Result<()> {
-        let limit = self.to_limit(self.exact[guess as usize]);
-        cheapest.clear();
+    pub fn find_cheapest(&self, costs: &mut RowCosts, mut guess: u32, cheapest: &mut Vec<u32>) -> Result<()> {
+        /// With no more centres left than this, a better guess is not worth another read of all.
+        const FEW: usize = 4;
         reserve(cheapest, self.sink())?;
-        let totals =
-            costs.bound_move_costs(guess)?.iter().zip(&self.lower).map(|(bound, price)| bound + price);
-        cheapest.extend(
-            (0..).zip(totals).filter(|&(center, total)| total <= limit || center == guess).map(|pair| pair.0),
-        );
-        self.keep_cheapest(costs, cheapest)
+        loop {
+            let (limit, bounds) = (self.to_limit(self.exact[guess as usize]), costs.bound_move_costs(guess)?);
+            let total = |&center: &u32| bounds[center as usize] + self.lower[center as usize];
+            cheapest.clear();
+            cheapest
+                .extend((0..self.sink() as u32).filter(|center| total(center) <= limit || *center == guess));
+            let lowest =
+                cheapest.iter().copied().min_by(|a, b| total(a).total_cmp(&total(b))).unwrap_or(guess);
+            if cheapest.len() <= FEW || self.value(costs, lowest)? >= self.value(costs, guess)? {
+                return self.keep_cheapest(costs, cheapest);
+            }
+            guess = lowest;
+        }
+    }
+
+    /// The loaded row's cost for a centre, plus its price.
+    fn value(&self, costs: &mut RowCosts, center: u32) -> Result<I> {
+        Ok(costs.int_cost::<I>(center)? + self.exact[center as usize])
     }
 
     /// Keeps those of the `centers` that minimise the loaded row's cost plus price.
     pub fn keep_cheapest(&self, costs: &mut RowCosts, centers: &mut Vec<u32>) -> Result<()> {
         let (mut least, mut n_kept) = (I::INFINITY, 0);
         for index in 0..centers.len() {
-            let total = costs.int_cost::<I>(centers[index])? + self.exact[centers[index] as usize];
+            let total = self.value(costs, centers[index])?;
             if total < least {
                 (least, n_kept) = (total, 0);
             }
