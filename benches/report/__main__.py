@@ -2,7 +2,7 @@
 
     python -m benches.report [TOPIC or TOPIC.SECTION ...]
 
-With no argument it runs everything, which takes several hours. Run nothing else meanwhile.
+With no argument it runs all topics but `gpu`, in several hours. Run nothing else meanwhile.
 """
 
 from __future__ import annotations

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import re
 import time
 from collections.abc import Iterable
 from functools import partial
 from importlib.metadata import version
 from math import ceil
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 from unittest import mock
@@ -22,15 +19,12 @@ from briskmeans._native import simd_level
 from race import CONTENDERS, OURS, fastest_peer, race
 from workloads import FRESH, RACE, SPARSE, WORKLOADS
 
-from .tools import best_times, panels, picture, ratio, seconds, table
+from .tools import best_times, panels, picture, processor, ratio, seconds, table
 
 LIBRARIES = briskmeans, sklearn.cluster
 
 
 def machine() -> str:
-    info = dict(
-        re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M)
-    )
     packages = [
         "scikit-learn",
         "scikit-learn-intelex",
@@ -43,13 +37,7 @@ def machine() -> str:
         "dask",
         "dask-ml",
     ]
-    return (
-        f"{os.cpu_count()} cores of {info['model name']} "
-        f"(family {info['cpu family']}, model {info['model']}), on which briskmeans uses "
-        f"the instruction set `{simd_level()}`. "
-        + ", ".join(f"{name} {version(name)}" for name in packages)
-        + "."
-    )
+    return f"{processor()}. " + ", ".join(f"{name} {version(name)}" for name in packages) + "."
 
 
 def _times(workload: str, avx2: bool) -> dict[str, dict[str, float]]:

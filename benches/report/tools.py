@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+
+from briskmeans._native import simd_level
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -37,6 +40,17 @@ def apart(function: Callable[..., T], *arguments: Any) -> T:
     """Calls `function` in a new process."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def processor() -> str:
+    info = dict(
+        re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M)
+    )
+    return (
+        f"{os.cpu_count()} cores of {info['model name']} "
+        f"(family {info['cpu family']}, model {info['model']}), on which briskmeans uses "
+        f"the instruction set `{simd_level()}`"
+    )
 
 
 def status_bytes(field: str) -> int:

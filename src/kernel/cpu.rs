@@ -11,8 +11,7 @@ use crate::base::{Error, Result};
 const NAMES_BEST_FIRST: [&str; 10] =
     ["amx", "avx512", "avx512vnni", "avx512bw", "avxvnni", "avx2", "i8mm", "dotprod", "neon", "portable"];
 
-/// The back ends whose instructions have never been run, on hardware or under emulation. They are used only if
-/// they are named.
+/// The back ends that the whole test suite has not run on. They are used only if they are named.
 const UNTRIED: [&str; 1] = ["amx"];
 
 /// A back end. Holding one proves that the processor has its instructions.
