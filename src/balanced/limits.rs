@@ -193,6 +193,8 @@ impl SizeOptions {
                     "size_max" => "For no limit, give np.inf.",
                     _ => "For no limit, give 0.",
                 };
+                // Python writes `nan` where Rust writes `NaN`.
+                let value = value.to_string().to_lowercase();
                 return Err(Error::InvalidOption(format!(
                     "{name} must be {kind}, or a list with one for each cluster, but it has {value}. {advice}"
                 )));
