@@ -267,3 +267,14 @@ def test_ties_among_many_clusters_do_not_depend_on_the_filter(seed, monkeypatch)
     labels = model.assign(x)
     monkeypatch.setenv("BRISKMEANS_CHECK", "referee")
     assert_array_equal(model.assign(x), labels)
+
+
+@pytest.mark.parametrize("limits", LIMITS)
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_a_row_whose_copies_fill_many_clusters(metric, limits):
+    rng = np.random.default_rng(LIMITS.index(limits))
+    x = rng.normal(size=(90, 2)).round(1) * (rng.random((90, 1)) > 0.6)
+    least, most = draw_limits(rng, limits, 90, 30)
+    case = Case(x, rng.normal(size=(30, 2)).round(1), None, {"metric": metric, "max_iter": 2})
+    expected = Case(x, case.start, None, {**case.rules, "sizes": (least, most)})
+    expected.compare(case.model(BalancedKMeans, size_min=least, size_max=most).fit(x))

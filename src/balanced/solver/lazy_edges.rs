@@ -9,7 +9,7 @@
 //! - Other clusters start *far*, and share one bound. The closest become *near*, with a bound each. A near
 //!   cluster gets an [`Edge`], with exact move costs, when a search reaches its bound.
 //!
-//! Invariant, for each row `i` of this cluster and each other cluster `j`:
+//! Invariant, for each row `i` of this cluster but the `heavy_rows`, and each other cluster `j`:
 //!
 //! ```text
 //! i is unbatched:                  move_cost(i, j) + price[j] >= unbatched_bound
@@ -81,6 +81,9 @@ pub(super) struct LazyEdges<'a, I> {
     uses_filter: bool,
     /// The rows that paths have brought from other clusters. They count as batched.
     arrivals: RowBatch,
+    /// The arrivals that could fill many clusters. They come to tie for all of those, which would take an
+    /// edge for each pair. So no edge or bound covers them, and each search relaxes their moves itself.
+    pub heavy_rows: Vec<u32>,
     pub edges: Vec<Edge<I>>,
     /// The queue capacity of a new edge. It is low in a small cluster, where few rows will ever take the same
     /// edge.
@@ -114,6 +117,7 @@ impl<'a, I: Integer> LazyEdges<'a, I> {
             next_batch_len: 0,
             uses_filter: true,
             arrivals,
+            heavy_rows: Vec::new(),
             edges,
             near,
             n_near: MIN_NEAR,
@@ -427,6 +431,7 @@ impl<'a, I: Integer> LazyEdges<'a, I> {
 
     /// Accounts for a row that no longer has any `flow` to this cluster.
     pub fn remove_row(&mut self, row: u32, flow: &Flow<I>) {
+        self.heavy_rows.retain(|&heavy| heavy != row);
         if let Some(position) = self.arrivals.rows.iter().rposition(|&arrival| arrival == row) {
             self.arrivals.rows.swap_remove(position);
         }
@@ -445,6 +450,7 @@ impl<'a, I: Integer> LazyEdges<'a, I> {
         take: impl Fn(&mut dyn Iterator<Item = u32>),
     ) -> Result<()> {
         let price = prices.exact[self.cluster as usize];
+        take(&mut self.heavy_rows.iter().copied());
         while self.unbatched_bound <= price && self.bound_unbatched(|_| true, prices, bounder)? <= price {
             self.add_batch(prices, flow, bounder)?;
         }

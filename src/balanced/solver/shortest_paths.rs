@@ -282,6 +282,9 @@ impl<'a, 'b, 'c, I: Integer> PathFinder<'a, 'b, 'c, I> {
         if self.targets[node] < self.limits[node].max {
             self.search.relax(node, sink, None, offset + self.prices.exact[sink])?;
         }
+        for index in 0..self.out_edges[node].heavy_rows.len() {
+            self.relax_row(node, self.out_edges[node].heavy_rows[index])?;
+        }
         if self.out_edges[node].has_many_ties {
             self.relax_all_pairs(node)?;
         } else {
@@ -354,27 +357,28 @@ impl<'a, 'b, 'c, I: Integer> PathFinder<'a, 'b, 'c, I> {
     fn relax_all_pairs(&mut self, cluster: usize) -> Result<()> {
         self.out_edges[cluster].drop_edges();
         self.search.nodes[cluster].far_bound = I::INFINITY;
+        let mut rows = Vec::new();
+        self.out_edges[cluster].batched_rows(self.flow).try_for_each(|row| push(&mut rows, row))?;
+        rows.into_iter().try_for_each(|row| self.relax_row(cluster, row))
+    }
+
+    /// Relaxes the moves of one of a cluster's rows to all other clusters.
+    fn relax_row(&mut self, cluster: usize, row: u32) -> Result<()> {
         let offset = self.offset(cluster);
         let Self { search, prices, flow, .. } = self;
-        for row in self.out_edges[cluster].batched_rows(flow) {
-            // A divided row offers the same paths from each of its clusters.
-            if search.end.0 == search.now || (flow.is_divided(row) && !search.is_new_divided_row(row)?) {
-                continue;
-            }
-            let costs = self.bounder.load(row)?;
-            costs.bound_move_costs(cluster as u32)?;
-            self.poller.tick(32 * prices.sink())?;
-            let (limit, own_cost) =
-                (prices.to_limit(search.end.0 - offset), costs.int_cost::<I>(cluster as u32)?);
-            for (to, &price) in prices.of_clusters().iter().enumerate() {
-                if search.wants(to as u32) && costs.move_bounds[to] + prices.lower[to] <= limit {
-                    search.relax(
-                        cluster,
-                        to,
-                        Some(row),
-                        offset + costs.int_cost::<I>(to as u32)? - own_cost + price,
-                    )?;
-                }
+        // A divided row offers the same paths from each of its clusters.
+        if search.end.0 == search.now || (flow.is_divided(row) && !search.is_new_divided_row(row)?) {
+            return Ok(());
+        }
+        let costs = self.bounder.load(row)?;
+        costs.bound_move_costs(cluster as u32)?;
+        self.poller.tick(32 * prices.sink())?;
+        let (limit, own_cost) =
+            (prices.to_limit(search.end.0 - offset), costs.int_cost::<I>(cluster as u32)?);
+        for (to, &price) in prices.of_clusters().iter().enumerate() {
+            if search.wants(to as u32) && costs.move_bounds[to] + prices.lower[to] <= limit {
+                let distance = offset + costs.int_cost::<I>(to as u32)? - own_cost + price;
+                search.relax(cluster, to, Some(row), distance)?;
             }
         }
         Ok(())
@@ -434,7 +438,9 @@ impl<'a, 'b, 'c, I: Integer> PathFinder<'a, 'b, 'c, I> {
                     if !self.flow.is_member(row, from) {
                         self.out_edges[from as usize].remove_row(row, self.flow);
                     }
-                    if !was_member {
+                    if !was_member && self.flow.supply(row) > self.limits[node].max << 3 {
+                        push(&mut self.out_edges[node].heavy_rows, row)?;
+                    } else if !was_member {
                         self.out_edges[node].add_row(row, self.prices, self.bounder)?;
                     }
                 }
