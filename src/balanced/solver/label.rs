@@ -293,7 +293,8 @@ impl<'a, I: Integer> Labeller<'a, I> {
         let rivals = self.rivals.iter().filter(|rival| rival.1 >> (index % TILE) & 1 == 1);
         self.cheapest.extend(rivals.map(|rival| rival.0).chain([guess]));
         if 4 * self.cheapest.len() > self.is_label.len().max(16) {
-            // With so many rivals, the last label is a better guess than the filter's.
+            // The filter has left over a quarter of the centres as rivals, so the last label is a better
+            // guess.
             self.prices.find_cheapest(&mut self.costs, view.labels[index], &mut self.cheapest)?;
         } else {
             self.prices.keep_cheapest(&mut self.costs, &mut self.cheapest)?;
