@@ -139,11 +139,13 @@ impl<'a> Balancer<'a> {
         loop {
             let solved = self.solve_once(source, centers, limits, Vec::new(), lowest_prices)?;
             let next = (solved.heaviest_divided - Widest::ONE).max(tightening + tightening).min(enough);
-            match tighten(&self.limits, total, next)? {
-                Some(tighter) if next > tightening && !self.are_met(&solved.loads) => {
-                    (tightening, limits) = (next, tighter)
-                }
-                _ => return Ok((solved, next)),
+            if next > tightening
+                && !self.are_met(&solved.loads)
+                && let Some(tighter) = tighten(&self.limits, total, next)?
+            {
+                (tightening, limits) = (next, tighter);
+            } else {
+                return Ok((solved, next));
             }
         }
     }

@@ -18,7 +18,7 @@ pub(super) fn round(
     Optimum { shares, loads, .. }: &Optimum,
     labels: &mut [u32],
 ) -> Result<(Vec<Widest>, Widest)> {
-    let mut rows_of = filled(loads.len(), Vec::<&[Share]>::new())?;
+    let mut rows_of = filled(loads.len(), Vec::<&[Share<Widest>]>::new())?;
     for row in shares.chunk_by(|a, b| a.row == b.row) {
         row.iter().try_for_each(|share| push(&mut rows_of[share.cluster as usize], row))?;
     }

@@ -9,8 +9,13 @@ use crate::base::{Result, collect, mix, out_of_memory};
 /// The label of a row that has flow to several clusters.
 const DIVIDED: u32 = u32::MAX;
 
-/// A row, a cluster, and the flow between them.
-pub(super) type Share<I> = (u32, u32, I);
+/// A row's flow to one cluster.
+#[derive(Clone, Copy)]
+pub(in crate::balanced) struct Share<I> {
+    pub row: u32,
+    pub cluster: u32,
+    pub flow: I,
+}
 
 pub(super) struct Flow<I> {
     /// What each row sends. It is empty if that is 1 for all.
@@ -46,9 +51,10 @@ impl<I: Integer> Flow<I> {
     pub fn between(&self, row: u32, cluster: u32) -> I {
         match self.labels[row as usize] {
             DIVIDED => {
-                let share =
-                    self.shares.find(hash(row, cluster), |share| (share.0, share.1) == (row, cluster));
-                share.map_or(I::ZERO, |share| share.2)
+                let share = self
+                    .shares
+                    .find(hash(row, cluster), |share| (share.row, share.cluster) == (row, cluster));
+                share.map_or(I::ZERO, |share| share.flow)
             }
             label if label == cluster => self.supply(row),
             _ => I::ZERO,
@@ -74,11 +80,12 @@ impl<I: Integer> Flow<I> {
         let is_whole = flows[1].1 == self.supply(row);
         let was_divided =
             std::mem::replace(&mut self.labels[row as usize], if is_whole { to } else { DIVIDED }) == DIVIDED;
-        let rehash = |share: &Share<I>| hash(share.0, share.1);
+        let rehash = |share: &Share<I>| hash(share.row, share.cluster);
         for (cluster, flow) in flows {
             if was_divided
-                && let Ok(old) =
-                    self.shares.find_entry(hash(row, cluster), |share| (share.0, share.1) == (row, cluster))
+                && let Ok(old) = self
+                    .shares
+                    .find_entry(hash(row, cluster), |share| (share.row, share.cluster) == (row, cluster))
             {
                 old.remove();
             }
@@ -86,7 +93,7 @@ impl<I: Integer> Flow<I> {
                 self.shares
                     .try_reserve(1, rehash)
                     .map_err(|_| out_of_memory::<Share<I>>(self.shares.len()))?;
-                self.shares.insert_unique(hash(row, cluster), (row, cluster, flow), rehash);
+                self.shares.insert_unique(hash(row, cluster), Share { row, cluster, flow }, rehash);
             }
         }
         Ok(())
@@ -96,12 +103,12 @@ impl<I: Integer> Flow<I> {
     /// of row.
     pub fn take_shares(&mut self) -> Result<Vec<Share<I>>> {
         let mut shares = collect(self.shares.drain())?;
-        shares.sort_unstable_by_key(|&(row, cluster, flow)| (row, -flow, cluster));
-        for of_row in shares.chunk_by(|a, b| a.0 == b.0) {
-            for &(row, cluster, flow) in of_row {
-                self.labels[row as usize] = of_row[0].1;
+        shares.sort_unstable_by_key(|&Share { row, cluster, flow }| (row, -flow, cluster));
+        for of_row in shares.chunk_by(|a, b| a.row == b.row) {
+            for &Share { row, cluster, flow } in of_row {
+                self.labels[row as usize] = of_row[0].cluster;
                 self.loads[cluster as usize] -= flow;
-                self.loads[of_row[0].1 as usize] += flow;
+                self.loads[of_row[0].cluster as usize] += flow;
             }
         }
         Ok(shares)

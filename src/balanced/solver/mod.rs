@@ -46,6 +46,7 @@ mod ties;
 
 use self::duplicates::{Groups, find_duplicates};
 use self::flow::Flow;
+pub(super) use self::flow::Share;
 use self::level::{Hints, Level, TIED};
 use self::multiscale::Problem;
 use self::prices::Prices;
@@ -72,18 +73,10 @@ const ABSENT: u32 = u32::MAX;
 /// This bit in a label of the level marks a tied row, and the others then hold its number among those.
 const NUMBERED: u32 = 1 << 31;
 
-/// A divided row's flow to one cluster.
-#[derive(Clone, Copy)]
-pub(super) struct Share {
-    pub row: u32,
-    pub cluster: u32,
-    pub flow: Widest,
-}
-
 /// The optimum of the problem with divisible rows. Each other row lies wholly in the cluster of its label.
 pub(super) struct Optimum {
     /// In order of row.
-    pub shares: Vec<Share>,
+    pub shares: Vec<Share<Widest>>,
     pub loads: Vec<Widest>,
     /// In the units of [`Widest`]'s costs, under a [`CostScale`] with these `cost_bits`.
     pub prices: Vec<Widest>,
@@ -244,7 +237,7 @@ impl<I: Integer> Solver<I> {
             numbers.get(self.positions[row] as usize).copied().unwrap_or(ABSENT)
         })?;
         (self.positions, self.selection) = (positions, Some(view(all, &self.selection).select(order, exec)?));
-        self.hints.shares.iter_mut().for_each(|share| share.0 = numbers[share.0 as usize]);
+        self.hints.shares.iter_mut().for_each(|share| share.row = numbers[share.row as usize]);
         strips.forget();
         self.n_out_of_order = 0;
         Ok(())
@@ -271,7 +264,7 @@ impl<I: Integer> Solver<I> {
         request: &Request,
         limits: &[Limits<I>],
         scale: CostScale,
-    ) -> Result<(Vec<flow::Share<I>>, Vec<I>)> {
+    ) -> Result<(Vec<Share<I>>, Vec<I>)> {
         let (rows, index) = (
             &view(self.supplies.cost_rows(source.rows), &self.selection),
             &Index::new(source.scaling, SlotOrder::ByNumber),
@@ -286,18 +279,18 @@ impl<I: Integer> Solver<I> {
         let (encoding, flow, n_divided) =
             (screen.search.context.encoded_rows.encoding, &level.flow, shares.len());
         let mut loads = collect(flow.loads.iter().copied())?;
-        for &(row, cluster, amount) in &shares {
+        for &Share { row, cluster, flow: amount } in &shares {
             loads[flow.labels[row as usize] as usize] -= amount;
             loads[cluster as usize] += amount;
         }
         for row in rows.filter(|row| level.margins[row] == TIED, seeder.exec)? {
             if flow.supply(row) > I::ZERO
-                && shares[..n_divided].binary_search_by_key(&row, |share| share.0).is_err()
+                && shares[..n_divided].binary_search_by_key(&row, |share| share.row).is_err()
             {
-                push(&mut shares, (row, flow.labels[row as usize], flow.supply(row)))?;
+                push(&mut shares, Share { row, cluster: flow.labels[row as usize], flow: flow.supply(row) })?;
             }
         }
-        shares.sort_unstable_by_key(|share| share.0);
+        shares.sort_unstable_by_key(|share| share.row);
         let work = WorkCounts {
             filter_distances: level.work.filter_distances,
             referee_distances: level.disputes,
@@ -377,7 +370,7 @@ impl<I: Integer> Solve for Solver<I> {
         let mut places = filled(left_out.len(), ABSENT)?;
         self.leave_out(source, left_out, &mut places);
         let (tied, loads) = self.optimize(source, request, limits, scale)?;
-        let mut tied_rows = collect(tied.iter().map(|share| share.0))?;
+        let mut tied_rows = collect(tied.iter().map(|share| share.row))?;
         tied_rows.dedup();
         let copies = self.write_labels(&tied_rows, labels, exec)?;
         self.leave_out(source, left_out, &mut places);
@@ -394,7 +387,7 @@ impl<I: Integer> Solve for Solver<I> {
         )?;
         // Each tied row of the level has its class, and the last cluster that one of its copies took.
         let mut classes = Vec::new();
-        for shares in tied.chunk_by(|a, b| a.0 == b.0) {
+        for shares in tied.chunk_by(|a, b| a.row == b.row) {
             let Some(class) = breaker.add(shares)? else { return Ok(None) };
             push(&mut classes, (class, None))?;
         }

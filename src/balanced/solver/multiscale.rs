@@ -88,8 +88,10 @@ impl<I: Integer> Problem<'_, I> {
             self.rebalance(lowest_prices)?;
         }
         let (shares, Level { drawn, flow, .. }) = (self.level.flow.take_shares()?, &*self.level);
-        let hint = |&(row, cluster, amount): &Share<I>| {
-            (rows_of(drawn, n_rows).get(row as usize) as u32, cluster, flow.supply(row).shares()(amount))
+        let hint = |&Share { row, cluster, flow: amount }: &Share<I>| Share {
+            row: rows_of(drawn, n_rows).get(row as usize) as u32,
+            cluster,
+            flow: flow.supply(row).shares()(amount),
         };
         self.hints.shares = collect(shares.iter().map(hint))?;
         Ok((shares, first.unwrap_or(imbalance)))
@@ -176,7 +178,7 @@ impl<I: Integer> Problem<'_, I> {
     fn surpluses(&self) -> Result<Vec<[f64; 2]>> {
         let (Level { drawn, flow, .. }, share) = (&*self.level, self.level.total().shares());
         let mut loads = collect(flow.loads.iter().map(|&load| share(load)))?;
-        for &(row, cluster, fraction) in &self.hints.shares {
+        for &Share { row, cluster, flow: fraction } in &self.hints.shares {
             if let Ok(row) = drawn.as_ref().map_or(Ok(row as usize), |drawn| drawn.binary_search(&row)) {
                 let part = fraction * share(flow.supply(row as u32));
                 loads[flow.labels[row] as usize] -= part;

@@ -130,7 +130,7 @@ impl<'a, I: Integer> TieBreaker<'a, I> {
     /// made its tie.
     pub fn add(&mut self, shares: &[Share<I>]) -> Result<Option<u32>> {
         let Self { sets, set, classes, numbers, .. } = self;
-        let (row, label, _) = shares[0];
+        let Share { row, cluster: label, .. } = shares[0];
         sets.find(row, label, set)?;
         self.poller.tick(self.limits.len() + 32 * set.len())?;
         if !sets.costs.tie_is_exact(set)? {
@@ -150,7 +150,7 @@ impl<'a, I: Integer> TieBreaker<'a, I> {
             }
             push(classes, Class { row, label, stored: start..sets.stored.len(), last_search: 0 })?;
         }
-        shares.iter().try_for_each(|&(_, cluster, flow)| self.add_flow(class, cluster as usize, flow))?;
+        shares.iter().try_for_each(|share| self.add_flow(class, share.cluster as usize, share.flow))?;
         Ok(Some(class))
     }
 
