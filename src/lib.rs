@@ -30,7 +30,8 @@
 #![cfg_attr(not(feature = "python"), allow(dead_code, unused_imports))]
 
 // The layers, lowest first. Each imports only from those before it, and `tests/layers.rs` holds them to this
-// order. docs/architecture.md says what each is for. The blank lines keep rustfmt from sorting them.
+// order. docs/internals/architecture.md says what each is for. The blank lines keep rustfmt from sorting
+// them.
 
 mod base;
 

@@ -2,10 +2,17 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 
-LIBRARIES = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
+
+def as_polars(frame):
+    # The contract's tests import this module on free-threaded Pythons too, for which Polars has no wheel.
+    import polars as pl
+
+    return pl.from_pandas(frame)
+
+
+LIBRARIES = {"pandas": lambda frame: frame, "polars": as_polars, "arrow": pa.Table.from_pandas}
 
 
 def customers(n=300, seed=0, gaps=0.1):

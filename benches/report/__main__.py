@@ -11,7 +11,7 @@ import argparse
 import warnings
 from importlib import import_module
 
-from .tools import publish
+from .tools import processor, publish
 
 TOPICS = [
     "peers",
@@ -31,7 +31,10 @@ TOPICS = [
     "cluster",
     "papers",
     "worst_cases",
+    "summary",
 ]
+#: These topics time nothing themselves. Every other figure names its processor.
+UNTIMED = {"guide", "summary"}
 
 
 def main() -> None:
@@ -40,9 +43,10 @@ def main() -> None:
     warnings.filterwarnings("ignore", "Number of distinct clusters|The centers entered a cycle")
     for name in parser.parse_args().names:
         topic, _, wanted = name.partition(".")
+        machine = "" if topic in UNTIMED else f"\n\nMeasured on {processor()}."
         for section in import_module(f".{topic}", __package__).SECTIONS:
             if wanted in ("", section.__name__):
-                publish(section.__name__, section())
+                publish(section.__name__, section() + machine)
 
 
 if __name__ == "__main__":

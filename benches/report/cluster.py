@@ -23,7 +23,6 @@ from briskmeans.dask import KMeans, _workers
 from workloads import WORKLOADS
 
 from .engine import race_model
-from .routes import ROUTES
 from .tools import best_times, clustered, megabytes, ratio, seconds, status_bytes, table
 
 
@@ -137,17 +136,6 @@ def dask_overhead() -> str:
     return table(["Workers", *routes, "First message", "Its reply"], rows)
 
 
-def dask_routes() -> str:
-    sizes, rows = [(100, 100), (130_000, 150_000), (2_000_000, 2_000_000)], []
-    with _cluster() as client:
-        for name, (route, client.direct_to_workers) in ROUTES.items():
-            with route(client) as ask:
-                asks = [partial(ask, bytes(request), reply) for request, reply in sizes]
-                taken = [best_times(*asks, rounds=1, settle=False) for _ in range(60)]
-            rows.append([name, *map(seconds, np.median(taken, axis=0))])
-    return table(["Route", "100 bytes each way", "130 kB out, 150 kB back", "2 MB each way"], rows)
-
-
 def dask_beyond_memory() -> str:
     x, rows = clustered(3_000_000, 256), []
     params = {"n_clusters": 32, "init": x[:32], "max_iter": 5}
@@ -165,4 +153,4 @@ def dask_beyond_memory() -> str:
     return table(["A worker's limit", "Its peak", "Fit of 5 passes", "A pass"], rows)
 
 
-SECTIONS = [dask_race, dask_other_shapes, dask_partitions, dask_overhead, dask_routes, dask_beyond_memory]
+SECTIONS = [dask_race, dask_other_shapes, dask_partitions, dask_overhead, dask_beyond_memory]

@@ -60,7 +60,7 @@ def exactness() -> str:
         print(name, "equal", flush=True)
     return (
         f"On all {len(workloads)} workloads, at full size, the labels, centres, inertia and passes equal "
-        f"those of a fit by the referee alone, to the bit, on each of `{'`, `'.join(levels)}`."
+        f"those of a fit that computes every distance, to the bit, on each of `{'`, `'.join(levels)}`."
     )
 
 

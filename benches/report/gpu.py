@@ -12,7 +12,7 @@ from flash_kmeans import batch_kmeans_Euclid
 from briskmeans import KMeans
 from workloads import WORKLOADS, Workload
 
-from .tools import best_times, clustered, processor, ratio, seconds, table
+from .tools import best_times, clustered, ratio, seconds, table
 
 JOBS = {
     **{name: WORKLOADS[name] for name in ("patches", "daisy", "retina", "word_pieces")},
@@ -47,7 +47,7 @@ def gpu_race() -> str:
         print(*rows[-1], sep=" | ", flush=True)
     versions = ", ".join(f"{name} {version(name)}" for name in ("flash-kmeans", "torch", "triton"))
     header = ["Workload", "Shape", "briskmeans", "flash-kmeans, float32", "flash-kmeans, float16"]
-    return f"{processor()}, and one {torch.cuda.get_device_name()}. {versions}.\n\n{table(header, rows)}"
+    return f"The GPU is one {torch.cuda.get_device_name()}, with {versions}.\n\n{table(header, rows)}"
 
 
 SECTIONS = [gpu_race]

@@ -34,7 +34,7 @@ def section(name: str) -> Callable[[], str]:
             printed = subprocess.check_output([sys.executable, script], cwd=folder, text=True)
             for picture in PICTURES[name]:
                 shutil.copy(Path(folder) / f"{picture}.png", DOCS / "img")
-        pictures = "\n".join(f"![{text}](img/{picture}.png)" for picture, text in PICTURES[name].items())
+        pictures = "\n".join(f"![{text}](../img/{picture}.png)" for picture, text in PICTURES[name].items())
         return f"```python\n{script.read_text('utf-8')}```\n\n```text\n{printed}```\n\n{pictures}"
 
     run.__name__ = name

@@ -12,7 +12,7 @@ import sklearn.cluster
 from briskmeans import BisectingKMeans, KMeans, ProductQuantizer, fit_many
 
 from .tools import apart, best_times, ratio, seconds, table
-from .vectors import NAMES, marked, vectors
+from .vectors import NAMES, vectors
 
 PASSES = [0, 1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 25, 40]
 
@@ -20,10 +20,6 @@ PASSES = [0, 1, 2, 3, 4, 5, 6, 8, 10, 13, 17, 25, 40]
 def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     results = []
     return best_times(lambda: results.append(call()), rounds=3)[0], results[-1]
-
-
-def versus(own: float, theirs: float, target: float) -> str:
-    return marked(ratio(theirs / own), theirs / own, target)
 
 
 def faiss_kmeans(x: np.ndarray, k: int) -> np.ndarray:
@@ -40,11 +36,8 @@ def peer_fit(peer: Callable[[np.ndarray, int], np.ndarray], name: str, k: int) -
     return taken, -KMeans.from_centers(centers).score(x)
 
 
-def time_to(peer: Any, name: str, k: int, samples: tuple[int | None, ...] = (None,)) -> tuple[str, float]:
-    """Our least time to within 0.1% of the peer's SSE, over the sample sizes, each with the fewest passes.
-
-    Returns the text, and the peer's time over ours, which is 0 if we never get there.
-    """
+def time_to(peer: Any, name: str, k: int, samples: tuple[int | None, ...] = (None,)) -> str:
+    """Our least time to within 0.1% of the peer's SSE, over the sample sizes, each with the fewest passes."""
     (theirs, sse), x, reached = apart(peer_fit, peer, name, k), vectors(name), []
     for max_samples in samples:
         for passes in PASSES:
@@ -55,14 +48,14 @@ def time_to(peer: Any, name: str, k: int, samples: tuple[int | None, ...] = (Non
                 )
                 break
     if not reached:
-        return f"{model.inertia_ / sse - 1:+.1%} at the end", 0
+        return f"{model.inertia_ / sse - 1:+.1%} at the end"
     own, passes, n_rows, inertia = min(reached)
     how = f"{passes} pass{'es' * (passes != 1)}" + f" on {n_rows:,}" * (n_rows < len(x))
-    return f"{seconds(own)}, {ratio(theirs / own)} ({how}, {inertia / sse - 1:+.1%})", theirs / own
+    return f"{seconds(own)}, {ratio(theirs / own)} ({how}, {inertia / sse - 1:+.1%})"
 
 
 def small_k() -> str:
-    rows = [[name, time_to(faiss_kmeans, name, 64, (256 * 64, 512 * 64, None))[0]] for name in NAMES]
+    rows = [[name, time_to(faiss_kmeans, name, 64, (256 * 64, 512 * 64, None))] for name in NAMES]
     return table(["k = 64", "faiss"], rows)
 
 
@@ -77,7 +70,7 @@ def bisecting() -> str:
             apart(bisecting_time, each, name, k)
             for each in (BisectingKMeans, sklearn.cluster.BisectingKMeans)
         )
-        return f"{seconds(own[0])}, {versus(own[0], theirs[0], 5)} ({own[1] / theirs[1] - 1:+.2%})"
+        return f"{seconds(own[0])}, {ratio(theirs[0] / own[0])} ({own[1] / theirs[1] - 1:+.2%})"
 
     return table(
         ["`BisectingKMeans`", "k = 16", "k = 256"],
@@ -110,10 +103,7 @@ def quantizers() -> str:
     rows = []
     for name in NAMES:
         own, theirs = (apart(quantizer_times, is_ours, name) for is_ours in (True, False))
-        times = [
-            f"{seconds(own[step])}, {versus(own[step], theirs[step], target)}"
-            for step, target in enumerate([2, 1])
-        ]
+        times = [f"{seconds(own[step])}, {ratio(theirs[step] / own[step])}" for step in range(2)]
         rows.append([name, times[0], f"{own[2] / theirs[2] - 1:+.2%}", times[1]])
     return table(["`ProductQuantizer(16)`", "Training", "Error", "Encoding"], rows)
 
@@ -132,7 +122,7 @@ def one_feature() -> str:
         own, *theirs = best_times(
             partial(fit_many, problems[:, :, None], 16, init="optimal"), *calls, rounds=3
         )
-        return f"{seconds(own)}, {versus(own, min(theirs), 3)} (`{list(peers)[np.argmin(theirs)]}`)"
+        return f"{seconds(own)}, {ratio(min(theirs) / own)} (`{list(peers)[np.argmin(theirs)]}`)"
 
     rows = [[name, cell(x[None, : 10**6]), cell(x[: 2**21].reshape(512, -1))] for name, x in values.items()]
     return table(['`init="optimal"`, k = 16', "A million values", "512 problems of 4,096"], rows)

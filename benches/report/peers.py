@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 from functools import partial
-from importlib.metadata import version
 from math import ceil
 from statistics import geometric_mean
 from typing import Any
@@ -15,37 +14,20 @@ import sklearn.cluster
 from sklearn.datasets import load_iris
 
 import briskmeans
-from briskmeans._native import simd_level
 from race import CONTENDERS, OURS, fastest_peer, race
 from workloads import FRESH, RACE, SPARSE, WORKLOADS
 
-from .tools import best_times, panels, picture, processor, ratio, seconds, table
+from .tools import best_times, panels, picture, ratio, seconds, table
 
 LIBRARIES = briskmeans, sklearn.cluster
 
 
-def machine() -> str:
-    packages = [
-        "scikit-learn",
-        "scikit-learn-intelex",
-        "faiss-cpu",
-        "mlpack",
-        "superkmeans",
-        "rabitqlib",
-        "pylance",
-        "numpy",
-        "dask",
-        "dask-ml",
-    ]
-    return f"{processor()}. " + ", ".join(f"{name} {version(name)}" for name in packages) + "."
-
-
-def _times(workload: str, avx2: bool) -> dict[str, dict[str, float]]:
+def _times(workload: str) -> dict[str, dict[str, float]]:
     """All run once. Then briskmeans and each peer within 1.3x of the fastest run again, up to five times."""
-    first = race(workload, list(CONTENDERS), 1, avx2)
+    first = race(workload, list(CONTENDERS), 1)
     limit = 1.3 * first[fastest_peer(first)]["seconds"]
     close = [name for name in first if name == OURS or first[name]["seconds"] < limit]
-    again = race(workload, close, min(5, ceil(10 / limit)), avx2)
+    again = race(workload, close, min(5, ceil(10 / limit)))
     return {
         name: min(result, again.get(name, result), key=lambda run: run["seconds"])
         for name, result in first.items()
@@ -57,10 +39,10 @@ def _summary(ratios: dict[str, float]) -> str:
     return f"**{ratio(geometric_mean(ratios.values()))}**, and {ratio(ratios[worst])} at worst ({worst})"
 
 
-def _standings(workloads: Iterable[str], avx2: bool = False) -> tuple[str, dict[str, float]]:
+def _standings(workloads: Iterable[str]) -> tuple[str, dict[str, float]]:
     rows, ratios = [], {}
     for name in workloads:
-        results, job = _times(name, avx2), WORKLOADS[name]
+        results, job = _times(name), WORKLOADS[name]
         times = {who: result["seconds"] for who, result in results.items()}
         peer, x = fastest_peer(results), job.data()
         lead = times[peer] / times[OURS]
@@ -70,11 +52,11 @@ def _standings(workloads: Iterable[str], avx2: bool = False) -> tuple[str, dict[
         leads = f"**{ratio(lead)}**", ratio(times["sklearn"] / times[OURS])
         rows.append([name, shape, seconds(times[OURS]), f"{seconds(times[peer])} (`{peer}`)", *leads])
     header = ["Workload", "Shape", "briskmeans", "Fastest peer", "Ratio", "To scikit-learn"]
-    return f"{table(header, rows)}\n\nThe geometric mean is {_summary(ratios)}.", ratios
+    return table(header, rows), ratios
 
 
 def the_race() -> str:
-    standings = {"The race": _standings([*RACE, *SPARSE]), "Fresh shapes": _standings(FRESH)}
+    standings = {"Development workloads": _standings([*RACE, *SPARSE]), "Unseen workloads": _standings(FRESH)}
     axes = panels(2, width=5, height=6.5)
     for ax, (title, (_, ratios)) in zip(axes, standings.items(), strict=True):
         names = sorted(ratios, key=ratios.get)
@@ -84,17 +66,7 @@ def the_race() -> str:
         ax.set(title=title, xlabel="the fastest peer's time over briskmeans'", xmargin=0.15, ymargin=0.01)
     drawn = picture(axes[0], "race", "The ratio to the fastest peer on each workload")
     (raced, _), (fresh, _) = standings.values()
-    return f"{drawn}\n\n{raced}\n\n### Fresh shapes\n\n{fresh}"
-
-
-def capped_to_avx2() -> str:
-    if simd_level() == "avx2":
-        return "briskmeans uses nothing above AVX2 here, so this is the race above, with the peers uncapped."
-    ratios = _standings(RACE, avx2=True)[1]
-    return (
-        f"With briskmeans, faiss, MKL and OpenBLAS capped, the race's geometric mean is {_summary(ratios)}. "
-        "The kernels of oneDAL, SuperKMeans and rabitqlib are not capped."
-    )
+    return f"{drawn}\n\n### Development workloads\n\n{raced}\n\n### Unseen workloads\n\n{fresh}"
 
 
 def _against_scikit_learn(name: str) -> tuple[list[list[float]], int]:
@@ -122,7 +94,7 @@ def _against_scikit_learn(name: str) -> tuple[list[list[float]], int]:
 def default_calls() -> str:
     calls = ["`kmeans_plusplus`", "`KMeans(k, random_state=0).fit`", "`predict`"]
     rows = []
-    for title, workloads in (("The race", RACE), ("Fresh shapes", FRESH)):
+    for title, workloads in (("Development workloads", RACE), ("Unseen workloads", FRESH)):
         leads: list[dict[str, float]] = [{} for _ in calls]
         for name in workloads:
             times, passes = _against_scikit_learn(name)
@@ -152,4 +124,4 @@ def small_calls() -> str:
     return table(["Call", "briskmeans", "scikit-learn", "Ratio"], rows)
 
 
-SECTIONS = [machine, the_race, capped_to_avx2, default_calls, small_calls]
+SECTIONS = [the_race, default_calls, small_calls]

@@ -69,7 +69,7 @@ def above(sse: float, other: float) -> str:
 
 
 def against_bkmeans() -> str:
-    rows, ratios, excesses = [], [], []
+    rows, excesses = [], []
     for name, load, k in SHAPES:
         x, records = load(), []
         for seed in SEEDS:
@@ -78,15 +78,13 @@ def against_bkmeans() -> str:
             measured(x, estimator, n_clusters=k).mean(axis=0)
             for estimator in (KMeans, partial(KMeans, local_search=10), BKMeans)
         )
-        ratios.append(theirs[0] / ours[0])
         excesses.append(ours[1] / theirs[1])
         count = sum("move" in record for record in records) / len(SEEDS)
         shape = f"{name}: {len(x):,} x {x.shape[1]}, k = {k}"
-        times = seconds(ours[0]), seconds(theirs[0]), f"**{ratio(ratios[-1])}**"
+        times = seconds(ours[0]), seconds(theirs[0]), f"**{ratio(theirs[0] / ours[0])}**"
         search = f"{count:.0f}", f"{(ours[0] - plain[0]) / count / plain[0]:.2f}"
         rows.append([shape, *times, above(ours[1], theirs[1]), above(plain[1], theirs[1]), *search])
-    mean = ratio(float(np.exp(np.log(ratios).mean())))
-    rows.append(["Mean", "", "", f"**{mean}**", above(float(np.mean(excesses)), 1), "", "", ""])
+    rows.append(["Mean", "", "", "", above(float(np.mean(excesses)), 1), "", "", ""])
     header = ["Data", "`local_search=10`", "bkmeans", "Ratio", "SSE above bkmeans'", "That of a plain fit"]
     return table([*header, "Moves", "A move's time, in plain fits"], rows)
 

@@ -11,10 +11,10 @@ from briskmeans import KMeans
 from workloads import wordnet_glosses
 
 from .tools import apart, ratio, seconds, table
-from .vectors import NAMES, marked, vectors
+from .vectors import NAMES, vectors
 
-#: The rows, the nearest centres that are wanted, and the target.
-QUERIES = [(1, 1, 1.5), (32, 1, 2), (1000, 1, 2), (20_000, 1, 2), (32, 16, 2), (1000, 16, 2), (20_000, 16, 2)]
+#: The rows, and the nearest centres that are wanted.
+QUERIES = [(1, 1), (32, 1), (1000, 1), (20_000, 1), (32, 16), (1000, 16), (20_000, 16)]
 Search = Callable[[np.ndarray, int], object]
 
 
@@ -59,13 +59,13 @@ def numpy_product(centers: np.ndarray) -> Search:
 def query_times(contender: Callable[[np.ndarray], Search], name: str, centers: np.ndarray) -> list[float]:
     x, search = np.random.default_rng(0).permutation(vectors(name)), contender(centers)
     # One row alone would show its own luck, and would keep the referee's centres in the cache.
-    batches = {n_rows: iter(range(0, 2**62, n_rows)) for n_rows, _, _ in QUERIES}
+    batches = {n_rows: iter(range(0, 2**62, n_rows)) for n_rows, _ in QUERIES}
 
     def ask(n_rows: int, count: int) -> object:
         first = next(batches[n_rows]) % (len(x) - n_rows)
         return search(x[first : first + n_rows], count)
 
-    return [typical_time(lambda: ask(n_rows, count)) for n_rows, count, _ in QUERIES]  # noqa: B023
+    return [typical_time(lambda: ask(n_rows, count)) for n_rows, count in QUERIES]  # noqa: B023
 
 
 def trained(name: str, k: int) -> np.ndarray:
@@ -82,13 +82,11 @@ def queries() -> str:
                 for _ in range(2)
             ]
             own, *peers = np.min(rounds, axis=0)
-            speeds = zip(own, np.min(peers, axis=0) / own, QUERIES, strict=True)
-            cells = [
-                f"{seconds(taken)}, {marked(ratio(speed), speed, query[2])}" for taken, speed, query in speeds
-            ]
+            speeds = zip(own, np.min(peers, axis=0) / own, strict=True)
+            cells = [f"{seconds(taken)}, {ratio(speed)}" for taken, speed in speeds]
             rows.append([f"{name}, {centers.shape[1]}", k, *cells])
     header = [
-        f"{n_rows:,} row{'s' * (n_rows > 1)}" + ", 16 nearest" * (count > 1) for n_rows, count, _ in QUERIES
+        f"{n_rows:,} row{'s' * (n_rows > 1)}" + ", 16 nearest" * (count > 1) for n_rows, count in QUERIES
     ]
     return table(["Data, features", "k", *header], rows)
 
@@ -99,11 +97,11 @@ def method_time(module: str, centers: np.ndarray, method: str, x: object) -> flo
     return typical_time(lambda: getattr(model, method)(x))
 
 
-def against_scikit_learn(centers: np.ndarray, method: str, x: object, target: float) -> str:
+def against_scikit_learn(centers: np.ndarray, method: str, x: object) -> str:
     own, theirs = (
         apart(method_time, module, centers, method, x) for module in ("briskmeans", "sklearn.cluster")
     )
-    return f"{seconds(own)}, {marked(ratio(theirs / own), theirs / own, target)}"
+    return f"{seconds(own)}, {ratio(theirs / own)}"
 
 
 def transforms() -> str:
@@ -112,7 +110,7 @@ def transforms() -> str:
         x, centers = vectors(name)[:1000], {k: trained(name, k) for k in (1024, 4096)}
         cases = [(1024, np.float32), (4096, np.float32), (1024, np.float64)]
         cells = [
-            against_scikit_learn(centers[k].astype(kind), "transform", x.astype(kind), 1) for k, kind in cases
+            against_scikit_learn(centers[k].astype(kind), "transform", x.astype(kind)) for k, kind in cases
         ]
         rows.append([name, *cells])
     return table(["`transform` of 1,000 rows", "k = 1024", "k = 4096", "k = 1024, float64"], rows)
@@ -127,7 +125,7 @@ def sparse_queries() -> str:
             KMeans(k, init="random", n_init=1, max_iter=3, random_state=0).fit(x[5000:]).cluster_centers_
         )
         rows.append(
-            [f"k = {k}", *(against_scikit_learn(centers, "predict", x[:count], 2) for count in (1, 5000))]
+            [f"k = {k}", *(against_scikit_learn(centers, "predict", x[:count]) for count in (1, 5000))]
         )
     return table(["`predict` of hashed glosses, 2^20 features", "1 row", "5,000 rows"], rows)
 

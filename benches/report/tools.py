@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -18,6 +18,13 @@ from briskmeans._native import simd_level
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 T = TypeVar("T")
+#: A virtual machine hides its processor's name, but not the family and the model.
+PROCESSORS = {
+    (25, 1): "AMD Zen 3",
+    (25, 17): "AMD Zen 4",
+    (26, 2): "AMD Zen 5",
+    (6, 207): "Intel Emerald Rapids",
+}
 
 
 def best_times(
@@ -46,11 +53,9 @@ def processor() -> str:
     info = dict(
         re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M)
     )
-    return (
-        f"{os.cpu_count()} cores of {info['model name']} "
-        f"(family {info['cpu family']}, model {info['model']}), on which briskmeans uses "
-        f"the instruction set `{simd_level()}`"
-    )
+    family, model = int(info["cpu family"]), int(info["model"])
+    name = PROCESSORS.get((family, model), f"{info['model name']} (family {family}, model {model})")
+    return f"{os.cpu_count()} cores of an {name}, with the instruction set `{simd_level()}`"
 
 
 def status_bytes(field: str) -> int:
@@ -110,13 +115,23 @@ def panels(count: int, width: float = 4.2, height: float = 3.3) -> Any:
 
 def picture(ax: Any, name: str, description: str) -> str:
     ax.figure.savefig(DOCS / "img" / f"{name}.png", dpi=100)
-    return f"![{description}](img/{name}.png)"
+    return f"![{description}](../img/{name}.png)"
+
+
+def _marked_places(name: str) -> Iterator[tuple[Path, re.Match[str]]]:
+    marked = re.compile(rf"<!-- {name} -->\n(.*?)<!-- /{name} -->", re.DOTALL)
+    for page in [ROOT / "README.md", *DOCS.rglob("*.md")]:
+        if found := marked.search(page.read_text("utf-8")):
+            yield page, found
+
+
+def published(name: str) -> str:
+    """The text between the marks of that name in the docs."""
+    return next(_marked_places(name))[1][1]
 
 
 def publish(name: str, text: str) -> None:
-    """Prints `text`, and puts it between the marks of that name in the docs."""
+    """Prints `text`, and puts it between the marks of that name."""
     print(f"\n## {name}\n\n{text}\n", flush=True)
-    marked = re.compile(rf"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
-    for page in DOCS.glob("*.md"):
-        if found := marked.search(old := page.read_text("utf-8")):
-            page.write_text(f"{old[: found.end(1)]}{text}\n{old[found.start(2) :]}", "utf-8")
+    for page, found in _marked_places(name):
+        page.write_text(f"{found.string[: found.start(1)]}{text}\n{found.string[found.end(1) :]}", "utf-8")

@@ -16,8 +16,3 @@ def vectors(name: str) -> np.ndarray:
 
 def described(name: str) -> str:
     return "{}, {:,} x {}".format(name, *vectors(name).shape)
-
-
-def marked(text: str, speed: float, target: float) -> str:
-    """Italics mark a missed target."""
-    return text if speed >= target else f"*{text}*"

@@ -17,7 +17,6 @@ from workloads import WIDE
 
 from .engine import race_model
 from .indexes import time_to
-from .peers import machine
 from .serving import Search, flat_index, numpy_product, ours, typical_time
 from .tools import apart, best_times, ratio, seconds, table
 from .vectors import described, vectors
@@ -26,19 +25,16 @@ NAMES = list(dict.fromkeys(job.build.__name__ for job in WIDE.values()))
 COUNTS = sorted({job.k for job in WIDE.values()})
 
 
-def grid(cell: Callable[[str, int], tuple[str, float]], counts: list[int] = COUNTS) -> str:
-    """A row for each data set and a column for each k. `cell` gives the text and the ratio."""
-    rows, ratios = [], []
+def grid(cell: Callable[[str, int], str], counts: list[int] = COUNTS) -> str:
+    """A row for each data set and a column for each k."""
+    rows = []
     for name in NAMES:
-        cells = [cell(name, k) for k in counts]
-        ratios += [lead for _, lead in cells]
-        rows.append([described(name), *(text for text, _ in cells)])
+        rows.append([described(name), *(cell(name, k) for k in counts)])
         print(*rows[-1], sep=" | ", flush=True)
-    summary = f"The geometric mean is **{ratio(geometric_mean(ratios))}**, and {ratio(min(ratios))} at worst."
-    return f"{table(['Data', *(f'k = {k:,}' for k in counts)], rows)}\n\n{summary}"
+    return table(["Data", *(f"k = {k:,}" for k in counts)], rows)
 
 
-def _equal_passes(name: str, k: int) -> tuple[str, float]:
+def _equal_passes(name: str, k: int) -> str:
     """The approximate peers go first, and each peer is stopped once it can no longer be the fastest."""
     workload, repeat = f"{name}_{k}", 3 if k < 1000 else 1
     results = {OURS: measure_apart(workload, OURS, repeat)}
@@ -51,7 +47,7 @@ def _equal_passes(name: str, k: int) -> tuple[str, float]:
     print(workload, results, flush=True)
     peer = fastest_peer(results)
     lead = results[peer]["seconds"] / results[OURS]["seconds"]
-    return f"{seconds(results[OURS]['seconds'])}, **{ratio(lead)}** (`{peer}`)", lead
+    return f"{seconds(results[OURS]['seconds'])}, **{ratio(lead)}** (`{peer}`)"
 
 
 def wide_passes() -> str:
@@ -105,15 +101,13 @@ def _split(name: str) -> list[np.ndarray]:
     return np.split(np.random.default_rng(0).permutation(vectors(name)), [20_000])
 
 
-def _predict(name: str, k: int) -> tuple[str, float]:
+def _predict(name: str, k: int) -> str:
     centers = KMeans(k, init="hierarchical", max_iter=1, random_state=0).fit(_split(name)[1]).cluster_centers_
     own = apart(_predict_times, ours, name, centers)
     theirs = {peer: apart(_predict_times, each, name, centers) for peer, each in PREDICTORS.items()}
     print(name, k, own, theirs, flush=True)
     leads = np.min(list(theirs.values()), axis=0) / own
-    return "; ".join(
-        f"{seconds(time)}, {ratio(lead)}" for time, lead in zip(own, leads, strict=True)
-    ), leads.min()
+    return "; ".join(f"{seconds(time)}, {ratio(lead)}" for time, lead in zip(own, leads, strict=True))
 
 
 def wide_predict() -> str:
@@ -143,8 +137,4 @@ def wide_back_ends() -> str:
     return table([f"Speed over `{levels[-1]}`", *(f"k = {k:,}" for k in COUNTS)], rows)
 
 
-def wide_machine() -> str:
-    return machine()
-
-
-SECTIONS = [wide_machine, wide_passes, wide_hierarchical, wide_predict, wide_back_ends]
+SECTIONS = [wide_passes, wide_hierarchical, wide_predict, wide_back_ends]

@@ -80,6 +80,21 @@ class BalancedKMeans(CenterModel):
         The mean weight of the fitted rows. `predict` uses it if it is given no weights. It is None under
         `balance="weight"`, where the prices are for one unit of weight, and `predict` ignores the weights.
 
+    Notes
+    -----
+    Limits that never bind give the result of `KMeans`, and a `size_max` may be infinite. Under
+    `balance="weight"`, a row of weight zero counts towards no size, and goes where `predict` puts it.
+
+    Many prices give the same labels. A fit takes those that keep the borders farthest from its rows. A price
+    is positive only for a cluster at or near its `size_max`, and negative only for one at or near its
+    `size_min`. If the limits fix every size, or an outlier would leave the others no digits, the prices count
+    from their median instead. Only their differences decide a label. If you assign `prices_` from a fit with
+    weights and limits on rows, assign `mean_weight_` too.
+
+    For the fit's rows, `predict` can differ from `labels_` where a cost plus a price ties to within float64's
+    rounding. It also differs under limits on weight without room for the heaviest row. It then has the
+    borders of the optimum with divisible rows, whose sizes can be off by the heaviest weight.
+
     Examples
     --------
     >>> BalancedKMeans(2, init=[[0], [9]]).fit([[0], [1], [2], [9]]).labels_.tolist()

@@ -134,7 +134,10 @@ class CenterModel(Clusterer):
         return model
 
     def predict(self, X: MatrixLike) -> Labels:
-        """Return the index of each row's nearest centre. Ties go to the lowest index."""
+        """Return the index of each row's nearest centre. Ties go to the lowest index.
+
+        `BisectingKMeans` follows its tree of splits instead.
+        """
         codebook = self._codebook()
         return answers_by_row(self, X, codebook.n_features, codebook.labels)
 

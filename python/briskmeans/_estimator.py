@@ -71,6 +71,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
         The write is atomic, and equal fits give equal bytes. Functions, diagnostics and `n_threads` are left
         out, and so is `labels_` unless `labels` is true.
+
+        Notes
+        -----
+        After `load`, the model has no `history_`, `algorithm_` or `interval_width_`. `callback`, a callable
+        `init`, `n_threads` and the choice of `set_output` have their defaults. A Dask model or a subclass
+        comes back as the ordinary estimator, and a `Generator` as a `RandomState` that draws the same
+        numbers. The file has no checksum, so altered values go unnoticed if they are finite.
         """
         # That module imports the subclasses.
         from ._model_file import save

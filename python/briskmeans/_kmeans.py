@@ -83,9 +83,10 @@ class KMeans(CenterModel):
         The width of the margin intervals of "pkmeans". Narrow ones skip more rows, and take more memory.
         "auto" is a tenth of the smallest positive range of a column.
     max_memory : int, str or None
-        The memory budget for bounds and encoded rows, in bytes or as a size such as "2GB". A smaller one
-        makes a fit slower, but does not change its result. None is the larger of 256 MiB and the size of
-        `X`, plus 64 bytes a row. For a `Scan` it covers the whole fit, apart from a few bytes for each row.
+        The memory budget for the caches that speed up the passes, in bytes or as a size such as "2GB".
+        A smaller one makes a fit slower, but does not change its result. None is the larger of 256 MiB and
+        the size of `X`, plus 64 bytes a row. For a `Scan` it covers the whole fit, apart from a few bytes
+        for each row.
     callback : callable or None
         Called after each pass with a `Record`: a dict of `run`, `iteration` (both from 1) and the keys of
         `history_`, whose attribute `centers` has the current centres.
@@ -114,8 +115,9 @@ class KMeans(CenterModel):
         The number of passes in the best run, before any local search.
     stop_reason_ : "converged", "tol", "cycle", "max_iter", "callback" or "local_search"
     history_ : dict of arrays of length `n_iter_`
-        `rows_visited`, `distances`, `labels_changed`, `center_shift` and `seconds` for each pass. The counts
-        of work and the times are diagnostics, which may change in any release.
+        For each pass: `labels_changed`, and `center_shift`, which is the sum of the centres' squared moves.
+        Three more are diagnostics, which may change in any release: `rows_visited`, for which any distance
+        was computed, the number of those `distances`, and `seconds`.
     algorithm_ : str
         The algorithm that ran. This is a diagnostic too.
     interval_width_ : float or None
@@ -123,6 +125,15 @@ class KMeans(CenterModel):
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Defined only if `X` had column names that are all strings.
+
+    Notes
+    -----
+    From about a million features on, or above 65,536 in a small budget, no fast arithmetic is safe, so a fit
+    is much slower. "yinyang", "elkan8" and "verlet" then run as "hamerly". On sparse rows and above 65,536
+    features, "tiles" runs as "yinyang".
+
+    Float32 data rounds `fixed_centers` to float32, and cosine scales them to unit length. They cannot be
+    combined with `init="optimal"`.
 
     Examples
     --------

@@ -47,11 +47,16 @@ _BATCH_CELLS = 1 << 26
 
 @dataclass(frozen=True)
 class ManyFits:
-    """The results of `fit_many`, indexed by problem."""
+    """The results of `fit_many`, indexed by problem.
 
-    #: For a 3-D `X` an array of shape (n_problems, n_clusters, n_features), and for a list a list.
+    Attributes
+    ----------
+    centers : ndarray of shape (n_problems, n_clusters, n_features), or a list if `X` was one
+    labels : ndarray of shape (n_problems, n_samples), or a list if `X` was one
+    inertia, n_iter : ndarray of shape (n_problems,)
+    """
+
     centers: Any
-    #: For a 3-D `X` an array of shape (n_problems, n_samples), and for a list a list.
     labels: Any
     inertia: NDArray[np.float64]
     n_iter: NDArray[np.int64]

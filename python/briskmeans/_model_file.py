@@ -1,4 +1,4 @@
-"""`save` and `load`. docs/model-files.md defines the file, and the crate checks, reads and writes it.
+"""`save` and `load`. The crate checks, reads and writes the file of docs/reference/model-file-format.md.
 
 This module maps an estimator's parameters and attributes to the file's description and tensors, and back.
 """

@@ -19,6 +19,15 @@ class Record(dict[str, float]):
     passes_left : int or None
         After a pass, the most passes that its run can still make, which is 0 once a stop rule holds.
         After a move or a step it is None.
+
+    Notes
+    -----
+    The keys depend on the estimator, and all numbers of runs, passes, steps and the like count from 1.
+
+    - `KMeans`, `TableKMeans`, `BalancedKMeans`: `run`, `iteration`, and the keys of `history_`. After a move
+      of a local search there are also `move` and the lowest `inertia`, and `centers` are the best so far.
+    - `MiniBatchKMeans`: `step`, and the batch's mean `cost`.
+    - `BisectingKMeans`, `ProductQuantizer`: those of a pass, and `split` or `subspace`.
     """
 
     def __init__(self, fields: dict[str, float], centers: Floats | None, passes_left: int | None) -> None:

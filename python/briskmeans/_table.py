@@ -76,6 +76,27 @@ class TableKMeans(Clusterer):
     n_iter_, stop_reason_, history_, n_features_in_, feature_names_in_
         As in `KMeans`.
 
+    Notes
+    -----
+    Means, shares and variances use `sample_weight`. If no row of a cluster has a value in some column, its
+    centre takes the overall mean or shares there. Of equally common levels, `centers_` has the first in
+    sorted order. `shares_` counts only the rows that have a value.
+
+    A query needs every column that counts, and ignores all others. If a column's values are unknown, add it
+    with `None`. If either table is an array, columns are matched by position. A column of another kind than
+    in the fit is refused, such as text for numbers, times with a zone for times without, or "1010" for 1010.
+
+    A text column is refused if over half of its cells, or two thirds of its distinct values, look like
+    numbers, dates or times. Lists, records and infinity are refused too. A level that is no text, number or
+    boolean, such as an interval, becomes its text. A pandas index that was saved to Arrow is ignored.
+
+    There is a warning for an index that was saved to a CSV file, for a last row of totals, for levels that
+    differ only in spelling, and for a query whose levels are mostly unseen or whose dates lie far from the
+    fit's.
+
+    A number may be up to 1e300 in size. The numeric columns and all levels together may number 2^24, and each
+    takes about 50 bytes for each cluster. A Dask frame is computed first.
+
     Examples
     --------
     >>> X = [[20, "bus"], [24, "bus"], [None, "bus"], [60, "car"], [64, None]]

@@ -47,6 +47,7 @@ def silhouette_score(
     """The mean silhouette coefficient, from -1 to 1. It replaces scikit-learn's `silhouette_score`.
 
     With `sample_size`, it uses only a sample of the rows: the same sample that scikit-learn would draw.
+    Give it one beyond about 100,000 rows, unless the metric is "sqeuclidean" or "cosine".
     `metric` may be a fitted `TableKMeans`, as in `silhouette_samples`.
     """
     refuse_files(X, "silhouette_score")
@@ -79,7 +80,11 @@ def silhouette_samples(
     other metrics. No table of all pairs is ever stored.
 
     If `metric` is a fitted `TableKMeans`, `X` is a table. Two rows are then compared in the columns that both
-    have, on that model's scale. A row with no observed cell gets NaN.
+    have, on that model's scale, and their squared distance is scaled up to all columns. Pairs with no
+    column in common are left out. A row with no observed cell gets NaN.
+
+    On float64 rows the values equal scikit-learn's to 1e-8. Under "sqeuclidean" and "cosine" they lose digits
+    once the rows lie about 1e8 times as far from zero as from each other.
     """
     refuse_files(X, "silhouette_samples")
     if isinstance(metric, TableKMeans):

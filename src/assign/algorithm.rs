@@ -1,4 +1,5 @@
-//! The list of algorithms, and what each must provide. docs/architecture.md has the steps to add one.
+//! The list of algorithms, and what each must provide. docs/internals/architecture.md has the steps to add
+//! one.
 
 use serde::{Deserialize, Serialize};
 

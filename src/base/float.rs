@@ -1,6 +1,6 @@
 //! Floating-point building blocks: unit roundoffs, exact scaling by powers of two, and error-free addition.
 //!
-//! docs/error-budgets.md builds every error bound from these.
+//! docs/internals/error-bounds.md builds every error bound from these.
 
 /// The unit roundoff of float32. With `fl(x)` for `x` rounded, `|fl(x) - x| <= ROUNDOFF_32 |x|` unless `x`
 /// underflows.

@@ -1,8 +1,8 @@
 //! The k-means methods, written against sources, so that none of them knows how rows are stored or searched.
 //!
 //! [`refine`] is the only implementation of Lloyd's method, and [`fit()`] is the sequence of steps around it.
-//! The other modules are starts, and variants of k-means that call it. docs/architecture.md says how to add
-//! one.
+//! The other modules are starts, and variants of k-means that call it. docs/internals/architecture.md says
+//! how to add one.
 
 pub(crate) mod bisecting;
 pub(crate) mod fit;

@@ -1,7 +1,7 @@
 //! The metrics. Each distance is defined once, as a term for each column and a way to join terms. That
 //! definition serves the float64 referee and the float32 filters alike.
 //!
-//! docs/architecture.md lists the steps to add one.
+//! docs/internals/architecture.md lists the steps to add one.
 
 pub(crate) mod canberra;
 pub(crate) mod chebyshev;

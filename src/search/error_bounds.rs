@@ -1,4 +1,5 @@
-//! The error bounds that several codecs share. docs/error-budgets.md derives each, in the same notation.
+//! The error bounds that several codecs share. docs/internals/error-bounds.md derives each, in the same
+//! notation.
 //!
 //! `x` and `c` are a row and a centre after [`Scaling`], in real arithmetic. `X` and `C` are their encoded
 //! forms, `D = d(X, C)`, and `n` is the number of features. `root` is the square root under Euclidean and

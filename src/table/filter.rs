@@ -1,5 +1,5 @@
 //! The filter for tables. It scores rows in float32, with sixteen centres to a vector, and proves a margin
-//! for nearly all of them. docs/error-budgets.md derives its error bound.
+//! for nearly all of them. docs/internals/error-bounds.md derives its error bound.
 //!
 //! Numbers are *standardised* first: `z = (x - overall mean) * factor`. The low bits of each score are
 //! replaced by its centre's number, so that integer minima find the least two scores and the nearest centre

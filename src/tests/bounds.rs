@@ -296,7 +296,8 @@ fn shares_used(context: SearchContext, centers: &Centers, distances: &[Vec<f64>]
     shares
 }
 
-/// A bound that no case comes near could be wrong unnoticed. docs/error-budgets.md quotes what this prints.
+/// A bound that no case comes near could be wrong unnoticed. docs/internals/error-bounds.md quotes what this
+/// prints.
 #[test]
 fn the_hard_cases_come_near_each_bound() {
     let nearest = RefCell::new(BTreeMap::new());

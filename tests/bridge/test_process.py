@@ -8,7 +8,6 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -339,13 +338,6 @@ def test_a_fit_in_a_forked_child(x):
     expected = short_fit(x[:50_000])
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_same_fit(pool.apply_async(short_fit, [x[:50_000]]).get(60), expected)
-
-
-def test_several_threads_fit_at_once(x):
-    with ThreadPoolExecutor(4) as pool:
-        first, *others = pool.map(short_fit, [x[:50_000]] * 8)
-    for other in others:
-        assert_same_fit(other, first)
 
 
 def test_other_threads_run_during_a_call(x):

@@ -4,6 +4,7 @@ import doctest
 import inspect
 import pkgutil
 import re
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -13,8 +14,8 @@ import briskmeans
 from interpreters import run_script
 
 ROOT = Path(__file__).parents[2]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-GUIDE = ROOT / "docs" / "guide.md"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+GUIDE = ROOT / "docs" / "tasks" / "examples.md"
 PRINTS = {
     "choose_k": "Suggested k: inertia",
     "equal_territories": "-104.99     39.74",
@@ -31,13 +32,15 @@ PRINTS = {
 
 
 def code_of(page):
-    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    # On macOS, faiss and scikit-learn each bundle OpenMP, and a process that loads both can abort.
+    return "\n".join(block for block in blocks if sys.platform != "darwin" or "import faiss" not in block)
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_an_example_runs(example, tmp_path):
     assert PRINTS[example.stem] in run_script(example.read_text("utf-8"), folder=tmp_path)
-    assert all(f"(img/{picture.name})" in GUIDE.read_text("utf-8") for picture in tmp_path.glob("*.png"))
+    assert all(f"(../img/{picture.name})" in GUIDE.read_text("utf-8") for picture in tmp_path.glob("*.png"))
 
 
 def test_the_guide_shows_short_examples_as_they_are():
@@ -65,14 +68,17 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("module", ["", "metrics", "plot", "worst_case", "dask"])
 def test_the_reference_has_every_public_name(module):
     module = getattr(briskmeans, module) if module else briskmeans
-    words = set(re.findall(r"\w+", (ROOT / "docs" / "reference.md").read_text("utf-8")))
-    for name in module.__all__:
+    listed = set()
+    page = (ROOT / "docs" / "reference" / "python.md").read_text("utf-8")
+    for prefix, names in re.findall(r"currentmodule:: (\S+).*?\n\n(.*?)```", page, re.DOTALL):
+        listed |= {f"{prefix}.{name}" for name in names.split()}
+    for name in set(module.__all__) - {"__version__"}:
         value = getattr(module, name)
-        # Users never call these two, so their public members count in place of their parameters.
-        if name in ("Record", "Scan"):
-            assert {name, *(member for member in vars(value) if member[0] != "_")} <= words
-        else:
-            assert {name, *(inspect.signature(value).parameters if callable(value) else ())} <= words
+        assert f"{module.__name__}.{name}" in listed
+        assert value.__doc__
+        # Users never call `Record` or `Scan`, and Dask's estimator refers to the local one.
+        if inspect.isclass(value) and name not in ("Record", "Scan") and module is not briskmeans.dask:
+            assert set(inspect.signature(value).parameters) <= set(re.findall(r"\w+", value.__doc__))
 
 
 def test_the_examples_of_the_docstrings_run():

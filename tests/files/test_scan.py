@@ -346,7 +346,7 @@ import sys
 sys.modules["pyarrow"] = None
 import briskmeans, pytest
 print(briskmeans.KMeans(2).fit(briskmeans.scan("npy")).labels_.shape)
-with pytest.raises(ImportError, match="the extra 'files'"):
+with pytest.raises(ImportError, match=r'needs pyarrow.*pip install "briskmeans\\[files]"'):
     briskmeans.scan("parquet")
 """
     assert run_script(script, folder=tmp_path).strip() == f"({len(X)},)"

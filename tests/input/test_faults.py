@@ -157,7 +157,8 @@ def test_other_refusals(monkeypatch):
 
 @pytest.mark.parametrize("algorithm", ["elkan", "drake"])
 def test_bounds_that_do_not_fit(algorithm):
-    x = np.random.default_rng(0).random((8_000_000, 1), np.float32)
+    # Even Drake's bounds exceed the 2^48 bytes that a process can address. Some systems grant any less.
+    x = np.random.default_rng(0).random((12_000_000, 1), np.float32)
     with pytest.raises(MemoryError, match=rf"'{algorithm}' needs \d+ bytes.*'hamerly'"):
         KMeans(len(x), init=x, algorithm=algorithm).fit(x)
     with pytest.raises(MemoryError, match=rf"'{algorithm}' needs \d+ bytes.*'hamerly'"):

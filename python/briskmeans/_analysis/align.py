@@ -59,7 +59,8 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
         same columns in any order.
     X : rows that both models take, optional
         Each cluster of `to` is then placed at the mean of its rows, in the feature space of `model`. This is
-        required if a step of `to` has no `inverse_transform`, and then every old cluster needs a row in `X`.
+        required if a step of `to` has no `inverse_transform`. Every old cluster then needs a row in `X`,
+        except for one if all the others have a clear counterpart.
 
     Returns
     -------

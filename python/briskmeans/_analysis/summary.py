@@ -85,6 +85,31 @@ def summarize(
           durations and times are in seconds, and dates count from 1970 in UTC.
         - `description`: those features and means as text.
 
+    Notes
+    -----
+    Each kind of column gives these features:
+
+    - Numbers, booleans, dates, durations and times give their mean, and vectors that of each element.
+    - Categories and other text give the share of each level, as in `plan=pro`. So do numbers that have a
+      categorical type, or that reach a `OneHotEncoder` or a `TargetEncoder`.
+    - Text for a vectoriser gives the mean weight of each term. A sparse `X` counts as terms if it is at least
+      half zeros and nowhere negative. Without a Pipeline, so does a dense one of over 16 columns that is
+      three quarters zeros.
+    - Missing values give their share, as in `income=missing`, and are left out of the mean. What an imputer
+      takes for missing counts too, as do levels that a `TableKMeans` has not seen. Infinite values are
+      counted apart.
+    - A column that a `FunctionTransformer` adds under a new name is a feature too. Add one to see a date's
+      hour, for example. A frame's index is never a feature.
+    - If `X` has no columns, or the model reads none of them, the features are the model's own.
+
+    To learn which columns a Pipeline reads, its transformers run once on a copy of `X`, and several times on
+    samples with changed values. The samples hold each column's extreme, rare and missing values, and an `X`
+    of up to 1,000 rows is tested whole. A column that matters only in a few ordinary rows can be missed. A
+    sampler of imbalanced-learn is skipped.
+
+    Sparse rows are never made dense, but the table of clusters by features is. A shuffled Dask frame gets no
+    `central_rows`. For those of a `TableKMeans`, a missing cell costs its column's weight.
+
     Examples
     --------
     >>> from briskmeans import KMeans

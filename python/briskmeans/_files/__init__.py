@@ -1,4 +1,4 @@
-"""`scan`, and all that reads its files. docs/files.md says what users can expect.
+"""`scan`, and all that reads its files. docs/tasks/files.md says what users can expect.
 
 `listing` finds the files, and each becomes a source (`sources`, `arrow`, `ipc`). `rows` joins the sources,
 and `scan` is their public face. A call on a scan happens within a `Reading` (`reading`), which decodes the

@@ -1,4 +1,7 @@
-"""Divides `max_memory` among all that a fit of files holds. The figures are those of docs/pipelines.md."""
+"""Divides `max_memory` among all that a fit of files holds.
+
+The figures are those of docs/concepts/memory-and-threads.md.
+"""
 
 from __future__ import annotations
 

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from .._extras import needs_extra
 from .._input.mapped import Maps
 from .._input.paths import SUFFIXES, is_dataset
 from .origin import Origin
@@ -57,12 +58,8 @@ def sources_of(given: Any) -> list[Source]:
 
 def with_pyarrow(name: str) -> ModuleType:
     """A module of this package that imports pyarrow."""
-    try:
+    with needs_extra("files", "Reading or writing Parquet and Arrow files"):
         return import_module(f".{name}", __package__)
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            "Parquet and Arrow files need pyarrow: install the extra 'files'."
-        ) from error
 
 
 def local_path(given: Any) -> str:

@@ -36,6 +36,28 @@ def scan(
     scratch : folder, optional
         Where a fit keeps its decoded copy of the rows. The default is `tempfile.gettempdir()`.
 
+    Notes
+    -----
+    A folder gives all files below it that end in .parquet, .parq, .pq, .arrow, .arrows, .feather, .ipc or
+    .npy, with or without the name of a compression, and those of these formats that have no suffix. Folders
+    and wildcards skip names that begin with "." or "_", and what `Scan.write` has made of the other files. A
+    folder also skips the caches of a Hugging Face dataset. A Hive partition is a column only in a dataset.
+
+    Files of different types get the type of their concatenation. A pandas index is no feature. A file without
+    rows needs no columns.
+
+    A query reads the files once, and `score` twice. A fit reads the rows at most once in each pass, unless
+    `center="median"`. With `max_samples` and files that fit neither the page cache nor the scratch folder, it
+    reads them twice in all, or three times under cosine. A callable `init` gets all rows as one array, for
+    which several `.npy` files are copied to the scratch folder.
+
+    Up to 16 threads decode. Each holds up to 3 MiB for each Parquet column, or one record batch of a
+    compressed IPC file. A dataset with a filter is read by pyarrow, up to 2 GiB ahead. If one reader needs
+    over 256 MiB more than `max_memory`, the fit raises `MemoryError`.
+
+    A file that changes during a call raises `ValueError`. A scratch folder without room raises `OSError`,
+    before any row is read.
+
     Examples
     --------
     >>> import numpy as np
@@ -107,6 +129,16 @@ class Scan:
             The columns of the input to copy, such as an identifier.
         **columns : array of shape (n_samples,) or (n_samples, width)
             The new columns, such as `label=model.labels_`. A 2-D array becomes a column of lists.
+
+        Notes
+        -----
+        If names would collide, or the rows are not all from files, the files are named part-00000.parquet and
+        so on. A dataset that has a filter counts as one input.
+
+        Results of other inputs may stay in the folder, so files can be labelled as they arrive. Any other
+        file in the way raises `FileExistsError`, and so does a result whose input has gone from among these.
+        A result knows its input by the name and a hash of the folder's path, so moving that folder cuts the
+        tie.
         """
         kept = [keep] if isinstance(keep, str) else list(keep)
         paths: list[Path] = with_pyarrow("writing").write(self._rows, Path(local_path(folder)), kept, columns)

@@ -5,9 +5,9 @@ the input's partitions (`_blocks`, `_partitions`), stacks them into shards on th
 `_distribute`, `_shards`), and then sends each worker one message for each pass (`_workers`, `_state`).
 """
 
-try:
+from .._extras import needs_extra
+
+with needs_extra("dask", "briskmeans.dask"):
     from ._kmeans import KMeans
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("briskmeans.dask needs Dask: install the extra 'dask'.") from error
 
 __all__ = ["KMeans"]

@@ -41,6 +41,21 @@ class KMeans(_kmeans.KMeans):
     - `labels_`, `predict`, `nearest` and `transform` give lazy Dask arrays. A pickle leaves `labels_` out.
     - `frame.assign(label=model.labels_)` puts the labels on the frame that `X` came from. After a shuffle
       or a merge that is the only use of them, since Dask promises no order of the rows.
+
+    Notes
+    -----
+    `X` may also be a chunked xarray `DataArray`, or a Dask column of vectors. Within
+    `dask.annotate(workers=...)` or `resources=...`, the rows stay on the workers that loaded them. A named
+    `algorithm` that does not fit a worker's memory gives way to "auto" there.
+
+    "k-means||", "hierarchical" and `max_samples` draw the rows that one process would draw, while "random"
+    draws others. The hierarchical start brings up to 256 rows for each centre to the client, about 64 MB at a
+    time. For it and for `max_samples`, the client draws one number for each row.
+
+    The arguments of one call are paired by one rule, here and in the local estimators and metrics. Columns of
+    one frame are computed together, so any shuffle is allowed. Other collections are paired by position, and
+    must come through the same shuffles. A collection beside data in memory must come through none. A local
+    `fit` takes a shuffled frame, but its `labels_` are in the order of that one computation.
     """
 
     def __init__(

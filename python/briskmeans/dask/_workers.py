@@ -1,7 +1,14 @@
 """Carries the core's messages from the client to all workers, and brings their replies back.
 
+A pass is one message to each worker, with the centres that moved, and one reply, with the exact change of
+each cluster. The shards and the caches are values that Dask holds, so it computes lost ones again and frees
+them all when the fit ends. A worker that has lost its caches, or gets a message twice, says so and is sent
+that message in full.
+
 There are two routes. *Tasks* always work, since Dask recomputes any input that has been lost. A *direct call*
 of each worker avoids the scheduling, which takes longer than a short pass. If a call fails, tasks take over.
+Actors would be as quick as calls, but Dask can neither spill an actor nor retire its worker. Long-lived tasks
+cannot be cancelled.
 """
 
 from __future__ import annotations

@@ -4,10 +4,10 @@ Where a function takes a model and `X`, it also takes a Pipeline that ends in a 
 The clusters are those of `labels` if it is given, and otherwise those of `predict(X)`.
 """
 
-try:
+from .._extras import needs_extra
+
+with needs_extra("plot", "briskmeans.plot"):
     import matplotlib  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError("briskmeans.plot needs matplotlib: install the extra 'plot'.") from error
 
 from ._clusters import clusters
 from ._profile import profile

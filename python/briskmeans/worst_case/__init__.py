@@ -1,4 +1,4 @@
-"""Inputs on which Lloyd's method is slow, and two variants that avoid that. See docs/worst-cases.md."""
+"""Inputs on which Lloyd's method is slow, and two variants that avoid that."""
 
 from ._instance import Instance
 from ._plane import plane

@@ -5,6 +5,9 @@ It adds three sets of points far above the original ones. The letters are the pa
 - *Decoys* (P): several for each centre, so that a random start is likely to include one for every centre.
 - *Ballast* (Q): with these, a decoy's cluster has the mean that its original centre has after one pass.
 - *Absorbers* (O): their centres then take over the decoys and the ballast, so that the original run follows.
+
+Unlike the paper, the ballast is lowered to cancel an offset that depends on its cluster's size. Otherwise the
+largest cluster would take all the points after one pass.
 """
 
 from __future__ import annotations

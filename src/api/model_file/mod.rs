@@ -1,4 +1,4 @@
-//! The model file that Rust and Python share. docs/model-files.md defines it.
+//! The model file that Rust and Python share. docs/reference/model-file-format.md defines it.
 //!
 //! Both languages read and write it through [`ModelFile`], so a file gets the same checks in each. Every
 //! later release must open it. So a change of its meaning raises [`FORMAT`], and adds a sample to

@@ -1,8 +1,8 @@
 //! Codecs: the cheap forms in which the search reads rows and centres.
 //!
 //! Each codec is one file, which encodes rows, packs centres, scores them against each other, and states the
-//! error of its scores. Nothing else depends on which codec is in use. docs/error-budgets.md derives the
-//! error bounds.
+//! error of its scores. Nothing else depends on which codec is in use. docs/internals/error-bounds.md derives
+//! the error bounds.
 //!
 //! The search calls a codec through a trait object, once for a batch of rows. The loops within a call are
 //! compiled for that codec and for the processor's instruction set.

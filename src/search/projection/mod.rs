@@ -7,7 +7,8 @@
 //! others are scored in full, one by one.
 //!
 //! Projections are made from a row's two planes and a centre's 16-bit codes, and are then encoded in 8 bits
-//! like any other point. docs/error-budgets.md derives their error. [`trial`] finds out whether they pay.
+//! like any other point. docs/internals/error-bounds.md derives their error. [`trial`] finds out whether they
+//! pay.
 
 mod axes;
 pub(super) mod trial;

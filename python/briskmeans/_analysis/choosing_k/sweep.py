@@ -82,6 +82,27 @@ def sweep(
           standard error of that. This is the only score that can suggest k = 1.
         - `stability`: the mean adjusted Rand index between fits of bootstrap resamples. 1 is full agreement.
         - `model`: the fitted models or Pipelines, only with `return_models=True`.
+
+    Notes
+    -----
+    The inertia suggests the k that lies farthest below the line between the ends of its curve. Of equally
+    stable k, the largest without an empty cluster is suggested. A score with no value to go by suggests
+    `None`. The silhouette ignores the sizes of the weights, and takes "sqeuclidean" as "euclidean". Clusters
+    of equal rows have an infinite `calinski_harabasz`, where scikit-learn gives 1.
+
+    Each resample also scores a *reference*, which is data like `X` without clusters. For a `TableKMeans` it
+    has each column's values shuffled, with the missing cells in place. Otherwise it is a uniform box along
+    the principal axes of the rows, with their variance along each. Under the Manhattan, Chebyshev and
+    Canberra metrics it is a cube along the features, stretched to the same covariance.
+
+    The result's `bands` maps each score to its range for such data, as a pair of arrays. That is Student's
+    99.8% prediction interval, but at most 12 standard deviations to either side. For `stability` it is the
+    middle 80%.
+
+    The gap suggests 1 if no gap lies above its band, even if `ks` lacks 1. Otherwise it starts at the first k
+    whose gap does, and follows Tibshirani, Walther and Hastie (2001): it takes the first k whose gap is at
+    least that of the next, less the next one's `gap_error`. That rule alone often finds clusters in noise,
+    and stops at 1 for clusters that two centres cannot part.
     """
     refuse_files(X, "sweep")
     check_parameters(

@@ -1,0 +1,93 @@
+"""The headline table and picture. They come from the published figures, so they cannot disagree with them."""
+
+from __future__ import annotations
+
+import re
+from importlib.metadata import version
+from statistics import geometric_mean
+
+from matplotlib import pyplot
+
+from workloads import SPARSE
+
+from .tools import DOCS, published, ratio, table
+
+PEERS = [
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "faiss-cpu",
+    "mlpack",
+    "superkmeans",
+    "rabitqlib",
+    "pylance",
+    "bkmeans",
+    "k-means-constrained",
+    "kmodes",
+    "dask-ml",
+    "numpy",
+]
+BOLD = r"\*\*([\d.]+)x\*\*"
+
+
+def _ratios(text: str, pattern: str = BOLD) -> list[float]:
+    """The ratios in the tables of `text`, apart from those of sparse data."""
+    skipped = tuple(f"| {name} " for name in SPARSE)
+    rows = [line for line in text.splitlines() if line.startswith("|") and not line.startswith(skipped)]
+    return [float(found) for row in rows for found in re.findall(pattern, row)]
+
+
+def _draw(groups: dict[str, list[float]]) -> None:
+    ax = pyplot.figure(figsize=(7, 2.9), layout="constrained").gca()
+    for place, ratios in enumerate(groups.values()):
+        mean = geometric_mean(ratios)
+        ax.plot(ratios, [place] * len(ratios), "o", color="C0", alpha=0.45, markersize=8, markeredgewidth=0)
+        ax.plot(mean, place, "|", color="black", markersize=18, markeredgewidth=2)
+        label = f"mean {ratio(mean)}"
+        ax.annotate(label, (mean, place), (0, 12), textcoords="offset points", ha="center", weight="bold")
+    ax.axvline(1, color="gray", linewidth=1)
+    ax.set_xscale("log")
+    ax.set_xticks([1, 2, 5, 10, 20], ["1x", "2x", "5x", "10x", "20x"])
+    ax.set_yticks(range(len(groups)), list(groups))
+    ax.set(ylim=(len(groups) - 0.6, -0.7), xlabel="Each dot is one fit. At 1x, both take the same time.")
+    ax.minorticks_off()
+    ax.spines[["top", "right", "left"]].set_visible(False)
+    ax.tick_params(left=False)
+    ax.figure.suptitle("Speed over the fastest other k-means library, on the CPU", weight="bold")
+    ax.figure.savefig(DOCS / "img" / "speed.png", dpi=110)
+
+
+def speed_summary() -> str:
+    development, unseen = published("the_race").split("### Unseen")
+    groups = {
+        "Data used in\ndevelopment": _ratios(development),
+        "Unseen data": _ratios(unseen),
+        "Embeddings": _ratios(published("wide_passes")),
+    }
+    _draw(groups)
+    last_column, fastest = r"([\d.]+)x \|$", "The fastest library"
+    entries = [
+        ("Unseen data", "scikit-learn", _ratios(unseen, last_column), "the_race"),
+        ("Unseen data", fastest, groups["Unseen data"], "the_race"),
+        ("Data used in development", fastest, _ratios(development), "the_race"),
+        ("Embeddings, k up to 16,384", fastest, groups["Embeddings"], "wide_passes"),
+        ("Local search", "bkmeans", _ratios(published("against_bkmeans")), "against_bkmeans"),
+        (
+            "Size limits",
+            "k-means-constrained",
+            _ratios(published("balanced_race"), r"([\d.]+)x \("),
+            "balanced_race",
+        ),
+    ]
+    rows = []
+    for fits, peer, ratios, section in entries:
+        machine = re.findall(r"Measured on (\d+ cores) of an (.*?),", published(section))[0]
+        spread = f"{ratio(min(ratios))} to {ratio(max(ratios))}"
+        rows.append([fits, peer, f"**{ratio(geometric_mean(ratios))}**", spread, "{1}, {0}".format(*machine)])
+    return table(["Fits", "Against", "Mean", "Range", "Processor"], rows)
+
+
+def peer_versions() -> str:
+    return "The versions are " + ", ".join(f"{name} {version(name)}" for name in PEERS) + "."
+
+
+SECTIONS = [speed_summary, peer_versions]
