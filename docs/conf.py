@@ -17,8 +17,8 @@ release = tomllib.loads((ROOT / "Cargo.toml").read_text("utf-8"))["package"]["ve
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 templates_path = ["_templates"]
 myst_heading_anchors = 3
-# Smart quotes would change the quoted option values that readers copy.
-smartquotes = False
+# Only dashes are converted, since curly quotes would change the option values that readers copy.
+smartquotes_action = "D"
 
 # A name in backticks becomes a link if it is documented, and otherwise stays code.
 default_role = "py:obj"

@@ -36,7 +36,12 @@ def _ratios(text: str, pattern: str = BOLD) -> list[float]:
     return [float(found) for row in rows for found in re.findall(pattern, row)]
 
 
-def _draw(groups: dict[str, list[float]]) -> None:
+def _processor(section: str) -> str:
+    cores, name = re.findall(r"Measured on (\d+ cores) of an (.*?),", published(section))[0]
+    return f"{name}, {cores}"
+
+
+def _draw(groups: dict[str, list[float]], processors: str) -> None:
     ax = pyplot.figure(figsize=(7, 2.9), layout="constrained").gca()
     for place, ratios in enumerate(groups.values()):
         mean = geometric_mean(ratios)
@@ -48,7 +53,7 @@ def _draw(groups: dict[str, list[float]]) -> None:
     ax.set_xscale("log")
     ax.set_xticks([1, 2, 5, 10, 20], ["1x", "2x", "5x", "10x", "20x"])
     ax.set_yticks(range(len(groups)), list(groups))
-    ax.set(ylim=(len(groups) - 0.6, -0.7), xlabel="Each dot is one fit. At 1x, both take the same time.")
+    ax.set(ylim=(len(groups) - 0.6, -0.7), xlabel=f"Each dot is one workload ({processors})")
     ax.minorticks_off()
     ax.spines[["top", "right", "left"]].set_visible(False)
     ax.tick_params(left=False)
@@ -63,7 +68,7 @@ def speed_summary() -> str:
         "Unseen data": _ratios(unseen),
         "Embeddings": _ratios(published("wide_passes")),
     }
-    _draw(groups)
+    _draw(groups, "; ".join(sorted({_processor("the_race"), _processor("wide_passes")})))
     last_column, fastest = r"([\d.]+)x \|$", "The fastest library"
     entries = [
         ("Unseen data", "scikit-learn", _ratios(unseen, last_column), "the_race"),
@@ -80,9 +85,8 @@ def speed_summary() -> str:
     ]
     rows = []
     for fits, peer, ratios, section in entries:
-        machine = re.findall(r"Measured on (\d+ cores) of an (.*?),", published(section))[0]
         spread = f"{ratio(min(ratios))} to {ratio(max(ratios))}"
-        rows.append([fits, peer, f"**{ratio(geometric_mean(ratios))}**", spread, "{1}, {0}".format(*machine)])
+        rows.append([fits, peer, f"**{ratio(geometric_mean(ratios))}**", spread, _processor(section)])
     return table(["Fits", "Against", "Mean", "Range", "Processor"], rows)
 
 
