@@ -32,7 +32,7 @@ autosummary_filename_map = {"briskmeans.Scan": "briskmeans.Scan-class"}
 html_theme = "furo"
 html_title = f"briskmeans {release}"
 html_static_path = ["_static"]
-html_css_files = ["tables.css"]
+html_css_files = ["layout.css"]
 html_show_copyright = False
 html_copy_source = False
 

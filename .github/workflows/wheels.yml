@@ -25,6 +25,8 @@ jobs:
         with:
           python-version: "3.12"
       - uses: mamba-org/setup-micromamba@v3
+      # A newer clippy may have new lints, which must not block a release.
+      - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
       - run: .ci/run
 
   wheel:
@@ -35,6 +37,7 @@ jobs:
         # The first gives the abi3 wheel, which a free-threaded Python cannot load.
         python: ["3.12", 3.14t, 3.15t]
     runs-on: ${{ matrix.os }}
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
@@ -49,7 +52,8 @@ jobs:
         run: |
           cargo test --locked --features serde
           python -m pip install "$(echo dist/*.whl)[test]"
-          python -m pytest --quiet
+          # The deadlines of the tests marked `alone` are too tight for shared runners. `checks` runs them.
+          python -m pytest --quiet -m "not alone"
       - if: matrix.python != '3.12'
         run: |
           python -m pip install "$(echo dist/*.whl)[dask]" pytest
@@ -67,6 +71,7 @@ jobs:
           - { os: ubuntu-latest, target: x86_64-unknown-linux-musl }
           - { os: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl }
     runs-on: ${{ matrix.os }}
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v7
       - uses: PyO3/maturin-action@v1

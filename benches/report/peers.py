@@ -56,7 +56,10 @@ def _standings(workloads: Iterable[str]) -> tuple[str, dict[str, float]]:
 
 
 def the_race() -> str:
-    standings = {"Development workloads": _standings([*RACE, *SPARSE]), "Unseen workloads": _standings(FRESH)}
+    standings = {
+        "Workloads used for tuning": _standings([*RACE, *SPARSE]),
+        "Other workloads": _standings(FRESH),
+    }
     axes = panels(2, width=5, height=6.5)
     for ax, (title, (_, ratios)) in zip(axes, standings.items(), strict=True):
         names = sorted(ratios, key=ratios.get)
@@ -66,7 +69,7 @@ def the_race() -> str:
         ax.set(title=title, xlabel="the fastest peer's time over briskmeans'", xmargin=0.15, ymargin=0.01)
     drawn = picture(axes[0], "race", "The ratio to the fastest peer on each workload")
     (raced, _), (fresh, _) = standings.values()
-    return f"{drawn}\n\n### Development workloads\n\n{raced}\n\n### Unseen workloads\n\n{fresh}"
+    return f"{drawn}\n\n### Workloads used for tuning\n\n{raced}\n\n### Other workloads\n\n{fresh}"
 
 
 def _against_scikit_learn(name: str) -> tuple[list[list[float]], int]:
@@ -94,7 +97,7 @@ def _against_scikit_learn(name: str) -> tuple[list[list[float]], int]:
 def default_calls() -> str:
     calls = ["`kmeans_plusplus`", "`KMeans(k, random_state=0).fit`", "`predict`"]
     rows = []
-    for title, workloads in (("Development workloads", RACE), ("Unseen workloads", FRESH)):
+    for title, workloads in (("Workloads used for tuning", RACE), ("Other workloads", FRESH)):
         leads: list[dict[str, float]] = [{} for _ in calls]
         for name in workloads:
             times, passes = _against_scikit_learn(name)

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 
 from matplotlib import pyplot
 
-from workloads import SPARSE
+from workloads import FRESH, RACE, SPARSE, WIDE
 
 from .tools import DOCS, published, ratio, table
 
@@ -37,12 +37,12 @@ def _ratios(text: str, pattern: str = BOLD) -> list[float]:
 
 
 def _processor(section: str) -> str:
-    cores, name = re.findall(r"Measured on (\d+ cores) of an (.*?),", published(section))[0]
+    cores, name = re.findall(r"Measured on (\d+ cores) of an (.*?), with", published(section))[0]
     return f"{name}, {cores}"
 
 
 def _draw(groups: dict[str, list[float]], processors: str) -> None:
-    ax = pyplot.figure(figsize=(7, 2.9), layout="constrained").gca()
+    ax = pyplot.figure(figsize=(6, 2.7), layout="constrained").gca()
     for place, ratios in enumerate(groups.values()):
         mean = geometric_mean(ratios)
         ax.plot(ratios, [place] * len(ratios), "o", color="C0", alpha=0.45, markersize=8, markeredgewidth=0)
@@ -57,23 +57,24 @@ def _draw(groups: dict[str, list[float]], processors: str) -> None:
     ax.minorticks_off()
     ax.spines[["top", "right", "left"]].set_visible(False)
     ax.tick_params(left=False)
-    ax.figure.suptitle("Speed over the fastest other k-means library, on the CPU", weight="bold")
-    ax.figure.savefig(DOCS / "img" / "speed.png", dpi=110)
+    ax.figure.suptitle("Speed over the fastest other CPU library", weight="bold")
+    ax.figure.savefig(DOCS / "img" / "speed.png", dpi=120)
 
 
 def speed_summary() -> str:
-    development, unseen = published("the_race").split("### Unseen")
+    tuning, other = published("the_race").split("### Other")
     groups = {
-        "Data used in\ndevelopment": _ratios(development),
-        "Unseen data": _ratios(unseen),
+        "Data used\nfor tuning": _ratios(tuning),
+        "Other data": _ratios(other),
         "Embeddings": _ratios(published("wide_passes")),
     }
+    assert [*map(len, groups.values())] == [len(RACE), len(FRESH), len(WIDE)]
     _draw(groups, "; ".join(sorted({_processor("the_race"), _processor("wide_passes")})))
     last_column, fastest = r"([\d.]+)x \|$", "The fastest library"
     entries = [
-        ("Unseen data", "scikit-learn", _ratios(unseen, last_column), "the_race"),
-        ("Unseen data", fastest, groups["Unseen data"], "the_race"),
-        ("Data used in development", fastest, _ratios(development), "the_race"),
+        ("15 workloads used for tuning", fastest, groups["Data used\nfor tuning"], "the_race"),
+        ("33 other workloads", fastest, groups["Other data"], "the_race"),
+        ("The same 33", "scikit-learn", _ratios(other, last_column), "the_race"),
         ("Embeddings, k up to 16,384", fastest, groups["Embeddings"], "wide_passes"),
         ("Local search", "bkmeans", _ratios(published("against_bkmeans")), "against_bkmeans"),
         (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,10 +21,10 @@ DOCS = ROOT / "docs"
 T = TypeVar("T")
 #: A virtual machine hides its processor's name, but not the family and the model.
 PROCESSORS = {
-    (25, 1): "AMD Zen 3",
-    (25, 17): "AMD Zen 4",
-    (26, 2): "AMD Zen 5",
-    (6, 207): "Intel Emerald Rapids",
+    ("25", "1"): "AMD Zen 3",
+    ("25", "17"): "AMD Zen 4",
+    ("26", "2"): "AMD Zen 5",
+    ("6", "207"): "Intel Emerald Rapids",
 }
 
 
@@ -50,11 +51,10 @@ def apart(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def processor() -> str:
-    info = dict(
-        re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M)
-    )
-    family, model = int(info["cpu family"]), int(info["model"])
-    name = PROCESSORS.get((family, model), f"{info['model name']} (family {family}, model {model})")
+    path = Path("/proc/cpuinfo")
+    info = dict(re.findall(r"^(cpu family|model)\s*: (.*)$", path.read_text() if path.exists() else "", re.M))
+    family, model = info.get("cpu family", "?"), info.get("model", "?")
+    name = PROCESSORS.get((family, model), f"{platform.machine()} processor (family {family}, model {model})")
     return f"{os.cpu_count()} cores of an {name}, with the instruction set `{simd_level()}`"
 
 

@@ -87,8 +87,8 @@ class BalancedKMeans(CenterModel):
 
     Many prices give the same labels. A fit takes those that keep the borders farthest from its rows. A price
     is positive only for a cluster at or near its `size_max`, and negative only for one at or near its
-    `size_min`. If the limits fix every size, or an outlier would leave the others no digits, the prices count
-    from their median instead. Only their differences decide a label. If you assign `prices_` from a fit with
+    `size_min`. If the limits fix every size, or one price is so large that it would swamp the others, their
+    median is subtracted. Only their differences decide a label. If you assign `prices_` from a fit with
     weights and limits on rows, assign `mean_weight_` too.
 
     For the fit's rows, `predict` can differ from `labels_` where a cost plus a price ties to within float64's

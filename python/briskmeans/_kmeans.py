@@ -85,8 +85,8 @@ class KMeans(CenterModel):
     max_memory : int, str or None
         The memory budget for the caches that speed up the passes, in bytes or as a size such as "2GB".
         A smaller one makes a fit slower, but does not change its result. None is the larger of 256 MiB and
-        the size of `X`, plus 64 bytes a row. For a `Scan` it covers the whole fit, apart from a few bytes
-        for each row.
+        the size of `X`, plus 64 bytes a row. For a `Scan` it covers the whole fit, apart from 64 MiB and
+        a few bytes for each row.
     callback : callable or None
         Called after each pass with a `Record`: a dict of `run`, `iteration` (both from 1) and the keys of
         `history_`, whose attribute `centers` has the current centres.
@@ -128,9 +128,10 @@ class KMeans(CenterModel):
 
     Notes
     -----
-    From about a million features on, or above 65,536 in a small budget, no fast arithmetic is safe, so a fit
-    is much slower. "yinyang", "elkan8" and "verlet" then run as "hamerly". On sparse rows and above 65,536
-    features, "tiles" runs as "yinyang".
+    From about a million features on, a fit computes its distances in float64 and is much slower. So it does
+    above 65,536 features if `max_memory` has no room for the faster arithmetic's working space. "yinyang",
+    "elkan8" and "verlet" then run as "hamerly". On sparse rows and above 65,536 features, "tiles" runs as
+    "yinyang".
 
     Float32 data rounds `fixed_centers` to float32, and cosine scales them to unit length. They cannot be
     combined with `init="optimal"`.

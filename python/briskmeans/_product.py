@@ -54,6 +54,7 @@ class ProductQuantizer(Estimator):
     callback : callable or None
         As for `KMeans`, but a record also has `subspace` (from 1), and its centres are that subspace's.
         After a true return value it is not called again, and each remaining subspace gets one pass.
+        With a callback or a progress bar, the subspaces are fitted one at a time, which is slower.
 
     Attributes
     ----------

@@ -66,7 +66,8 @@ class TableKMeans(Clusterer):
     Attributes
     ----------
     centers_ : data frame or ndarray of shape (n_clusters, n_features)
-        Each cluster's means and commonest levels, in the library, the columns and the units of `X`.
+        Each cluster's means and commonest levels, in the library, the columns and the units of `X`. They are
+        from before the last labelling, so unless `tol=0` they can differ a little from those of `summarize`.
     shares_ : dict
         For each categorical column, a dict from each level to its share in each cluster.
     labels_ : ndarray of int32

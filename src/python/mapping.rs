@@ -57,7 +57,9 @@ pub(super) fn available_memory() -> usize {
     // `cgroup_limits` panics if the system's memory could not be read.
     let container = (system.total_memory() > 0).then(|| system.cgroup_limits()).flatten();
     let in_container = container.map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-    let mut bytes = usize::try_from(system.available_memory().min(in_container)).unwrap_or(usize::MAX);
+    // On macOS, `available_memory` includes what other programs are using.
+    let unused = system.available_memory().min(system.total_memory().saturating_sub(system.used_memory()));
+    let mut bytes = usize::try_from(unused.min(in_container)).unwrap_or(usize::MAX);
     // Pages that are never touched cost nothing, but count against a limit that `ulimit` has set.
     while bytes > 0 && MmapMut::map_anon(bytes).is_err() {
         bytes = bytes / 8 * 7;

@@ -332,7 +332,7 @@ def test_scores_hold_no_large_table(rows, call):
     assert peak_memory_of(rows, call)[0] < 10**8
 
 
-@posix_only
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS's own libraries do not survive a fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fit_in_a_forked_child(x):
     expected = short_fit(x[:50_000])

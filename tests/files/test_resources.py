@@ -3,6 +3,7 @@
 import errno
 import faulthandler
 import os
+import re
 import shutil
 import signal
 import sys
@@ -69,7 +70,7 @@ def test_npy_files_and_queries_need_no_scratch(tmp_path, scratch):
     scratch.rmdir()
     model = KMeans(3).fit(in_place)
     assert (summarize(model, in_place)["size"].sum(), model.score(decoded)) == (len(X), -model.inertia_)
-    with pytest.raises(OSError, match=f"scratch folder {scratch}"):
+    with pytest.raises(OSError, match=f"scratch folder {re.escape(str(scratch))}"):
         model.fit(decoded)
 
 
@@ -77,7 +78,7 @@ def test_a_disk_without_room_is_refused_at_once_unless_a_sample_fits(tmp_path, s
     files = scan(*write(tmp_path), scratch=scratch)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=X.nbytes - 1))
     with pytest.raises(
-        OSError, match=f"part-0.parquet and 3 more .* {scratch}.* {X.nbytes:,} bytes"
+        OSError, match=f"part-0.parquet and 3 more .* {re.escape(str(scratch))}.* {X.nbytes:,} bytes"
     ) as caught:
         KMeans(3).fit(files)
     assert caught.value.errno == errno.ENOSPC

@@ -58,7 +58,8 @@ def test_a_folder_or_a_glob_is_sorted_and_skips_what_writers_hide(tmp_path, monk
     for name in ["README.md", "lang=en/_SUCCESS", "lang=en/.part-0.parquet.crc", "lang=fr/._part-0.parquet"]:
         (root / name).write_text("")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for home in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(home, str(tmp_path))
     files = scan(source, "vector")
     monkeypatch.chdir(root)
     assert_array_equal(rows_of(files), X)

@@ -95,7 +95,7 @@ def test_new_clusters_get_new_numbers():
 
 
 def test_a_number_that_is_too_high_gives_way():
-    with pytest.warns(UserWarning, match="only 3 clusters, so of the old ones 4 is now 1"):
+    with pytest.warns(UserWarning, match="3 clusters must end at 2, so old cluster 4 is now number 1"):
         aligned = align(on_a_line(41, 21, 1), to=on_a_line(0, 10, 20, 30, 40))
     assert list(aligned.cluster_centers_) == [1, 41, 21]
 

@@ -26,7 +26,7 @@ from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import Binarizer, FunctionTransformer, OneHotEncoder, StandardScaler
 
 import briskmeans.dask
-from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, summarize
+from briskmeans import BalancedKMeans, BisectingKMeans, KMeans, MiniBatchKMeans, TableKMeans, summarize
 from cases import METRICS, blobs
 
 X = blobs(np.random.default_rng(0), 400, 4) * [1, 2, 3, 4]
@@ -383,3 +383,10 @@ def test_a_mean_that_is_zero_but_for_rounding_reads_as_zero():
     table = pd.DataFrame({"change": [0.1, 0.2, -0.3]})
     descriptions = summarize(KMeans(2, init=[[0.1], [-0.3]]).fit(table), table)["description"]
     assert descriptions[0] == "change 0.15 (overall 0)"
+
+
+def test_a_mean_of_very_few_values_does_not_lead_a_description():
+    table = pd.DataFrame({"seats": np.r_[np.arange(500), 1000 + np.arange(500)], "speed": np.nan})
+    table.loc[[0, 1], "speed"], table.loc[500:519, "speed"] = 100, 400
+    model = TableKMeans(2, random_state=0).fit(table)
+    assert [features[0] for features in summarize(model, table)["features"]] == ["seats", "seats"]

@@ -48,8 +48,7 @@ def align(model: Aligned, to: Any, *, X: MatrixLike | None = None) -> Aligned:
 
     Unmatched clusters get the numbers after those of `to`. If `model` has fewer clusters, its numbers must
     still run from 0, so a cluster whose old number is too high gets a free one, with a warning.
-    Fixed centres stay the first, so they are matched only with as many first clusters of `to`. If one would
-    otherwise have got a later number, that too gives a warning.
+    If `model` has m fixed centres, they keep the numbers below m, with a warning if one has a better match.
 
     Parameters
     ----------
@@ -288,8 +287,8 @@ def _order(wanted: NDArray[np.intp], clusters: NDArray[Any], k: int, n_fixed: in
     order[order < 0] = np.r_[rest[rest < n_fixed], rest[rest >= n_fixed]]
     if len(too_high):
         pairs = zip(wanted[wanted >= k], np.argsort(order)[too_high], strict=True)
-        changes = ", ".join(f"{old} is now {new}" for old, new in pairs)
-        warnings.warn(f"There are only {k} clusters, so of the old ones {changes}.", stacklevel=4)
+        changes = ", ".join(f"old cluster {old} is now number {new}" for old, new in pairs)
+        warnings.warn(f"The numbers of {k} clusters must end at {k - 1}, so {changes}.", stacklevel=4)
     return order
 
 

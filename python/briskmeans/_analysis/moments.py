@@ -27,6 +27,8 @@ class Moments(NamedTuple):
     #: The minimum of the whole block, and its number of non-zero values.
     minimum: float
     non_zeros: int
+    #: The share of each cluster's weight that has a value. It broadcasts to the shape of `means`.
+    observed: NDArray[np.float64]
 
     @classmethod
     def of(cls, matrix: Any, clustering: Clustering) -> Moments:
@@ -34,12 +36,13 @@ class Moments(NamedTuple):
         sums = np.zeros((len(clustering.sizes), n_features))
         # Each cluster's weight of rows that have a value. It broadcasts to a column for each feature only
         # when needed, since a sparse block may have a million features and no missing value.
-        weights = np.zeros((len(sums), 1))
+        weights, totals = np.zeros((2, len(sums), 1))
         minimum, maximum, non_zeros = np.full(n_features, np.inf), np.full(n_features, -np.inf), 0
         for values, members in _parts(matrix, clustering):
+            present = (members @ np.ones(values.shape[0]))[:, None]
+            totals += present
             if scipy.sparse.issparse(values):
                 absent = ~np.isfinite(values.data)
-                present = (members @ np.ones(values.shape[0]))[:, None]
                 if absent.any():
                     cells = absent * 1.0, values.indices, values.indptr
                     present = _weights_without(scipy.sparse.csr_array(cells, values.shape), members, present)
@@ -60,13 +63,14 @@ class Moments(NamedTuple):
             minimum, maximum = np.fmin(minimum, low), np.fmax(maximum, high)
         with np.errstate(all="ignore"):
             means, overall = sums / weights, sums.sum(axis=0) / weights.sum(axis=0)
+            observed = weights / totals
             # Each feature is divided by a power of two near its largest magnitude, so that its squares
             # neither overflow nor underflow.
             scales = np.ldexp(0.5, np.frexp(np.fmax(-minimum, maximum))[1])
             deviations = scales * np.sqrt(_squares(matrix, overall, scales, clustering) / weights.sum(axis=0))
         # A constant feature could otherwise get a tiny deviation from the rounding of its mean.
         deviations[minimum == maximum] = 0
-        return cls(means, overall, deviations, float(minimum.min(initial=np.inf)), non_zeros)
+        return cls(means, overall, deviations, float(minimum.min(initial=np.inf)), non_zeros, observed)
 
 
 def top_levels(one_hot: Any, clustering: Clustering, count: int) -> Positions:

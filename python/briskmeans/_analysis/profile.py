@@ -43,7 +43,8 @@ class Profile(NamedTuple):
     overall_means: NDArray[np.float64]
     #: Overall standard deviations. All terms get the largest one, so that rare terms do not rank high.
     deviations: NDArray[np.float64]
-    #: `(means - overall_means) / deviations`, or zero where that is not finite.
+    #: `(means - overall_means) / deviations`, or zero where that is not finite. It is multiplied by the root
+    #: of the cluster's share of observed values, so that a mean of a few values does not rank high.
     z_scores: NDArray[np.float64]
 
     @classmethod
@@ -226,14 +227,14 @@ def _of_block(block: Block, origin: int, clustering: Clustering, count: int) -> 
         else:
             features = _stored_columns(matrix)
         matrix = matrix if len(features) == matrix.shape[1] else matrix[:, features]
-    means, overall, deviations, minimum, non_zeros = Moments.of(matrix, clustering)
+    means, overall, deviations, minimum, non_zeros, observed = Moments.of(matrix, clustering)
     weights = clustering.weights
     n_cells = (matrix.shape[0] if weights is None else int(np.count_nonzero(weights))) * block.matrix.shape[1]
     kind = block.kind or _guess_kind(matrix, non_zeros / n_cells, minimum)
     with np.errstate(all="ignore"):
         if kind == "terms":
             deviations[deviations > 0] = np.fmax.reduce(deviations)
-        z_scores = (means - overall) / deviations
+        z_scores = (means - overall) / deviations * np.sqrt(observed)
     z_scores[~np.isfinite(z_scores)] = 0
     # `np.full` would unpack the unit, which is a tuple.
     units = np.empty(len(features), object)

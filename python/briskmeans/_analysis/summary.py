@@ -95,7 +95,8 @@ def summarize(
     - Text for a vectoriser gives the mean weight of each term. A sparse `X` counts as terms if it is at least
       half zeros and nowhere negative. Without a Pipeline, so does a dense one of over 16 columns that is
       three quarters zeros.
-    - Missing values give their share, as in `income=missing`, and are left out of the mean. What an imputer
+    - Missing values give their share, as in `income=missing`, and are left out of the mean, which then
+      ranks lower. What an imputer
       takes for missing counts too, as do levels that a `TableKMeans` has not seen. Infinite values are
       counted apart.
     - A column that a `FunctionTransformer` adds under a new name is a feature too. Add one to see a date's

@@ -109,7 +109,7 @@ class Scan:
         raise TypeError(f"X is a scan of files, which this call does not take. {_TAKERS}")
 
     def batches(self) -> Iterator[tuple[slice, NDArray[Any]]]:
-        """Yield all rows in order, a few megabytes at a time, each batch after the slice of its rows."""
+        """Yield all rows in order, as pairs of a `slice` of row numbers and an array of a few megabytes."""
         for index in self._rows.filled:
             for first, matrix in self._rows.read_source(index):
                 yield slice(first, first + len(matrix)), matrix if matrix.flags.writeable else matrix.copy()
@@ -136,9 +136,9 @@ class Scan:
         so on. A dataset that has a filter counts as one input.
 
         Results of other inputs may stay in the folder, so files can be labelled as they arrive. Any other
-        file in the way raises `FileExistsError`, and so does a result whose input has gone from among these.
-        A result knows its input by the name and a hash of the folder's path, so moving that folder cuts the
-        tie.
+        file in the way raises `FileExistsError`, and so does an old result whose input file has since been
+        deleted. A result records its input's name and a hash of its folder's path. Once that folder has
+        moved, the result is no longer replaced.
         """
         kept = [keep] if isinstance(keep, str) else list(keep)
         paths: list[Path] = with_pyarrow("writing").write(self._rows, Path(local_path(folder)), kept, columns)

@@ -76,7 +76,8 @@ def sweep(
         - `silhouette`: higher is better. Every k uses the same sample, drawn uniformly from the rows that
           count towards a centre.
         - `calinski_harabasz` (higher is better) and `davies_bouldin` (lower is better). They use all rows
-          and their weights, and Euclidean distances under every metric. Under cosine, rows are normalised.
+          and their weights, and Euclidean distances under every metric. Under cosine, rows are normalised,
+          and a `TableKMeans` uses its own cost. The degrees of freedom count the rows that have weight.
         - `smallest_size`: the number of rows in the smallest cluster, or the sum of their weights.
         - `gap`, `gap_error`: how far the log of the inertia is below that of data without clusters, and the
           standard error of that. This is the only score that can suggest k = 1.
