@@ -1,10 +1,14 @@
 """Fixtures for every test, and the choice of the cases that the quick suite runs."""
 
+import os
 from collections import Counter, defaultdict
 
 import pytest
 
 from cases import LEVELS, LONG_SEARCH
+
+# On Windows and macOS, matplotlib would open windows. Child processes inherit this.
+os.environ["MPLBACKEND"] = "agg"
 
 
 def pytest_collection_modifyitems(config, items):

@@ -1,5 +1,7 @@
 """Rows, and the ways in which users have them in files."""
 
+import os
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
+import pytest
 
 from cases import blobs
 
@@ -67,3 +70,13 @@ def write(folder, form="lists.parquet", x=X, cuts=CUTS):
     for path, (start, end) in zip(paths, pairwise(cuts), strict=True):
         WRITERS[form](x[start:end], path, start)
     return paths, None if form.endswith(".npy") else "vector"
+
+
+def link_folder(path, target):
+    """Windows needs a privilege for this, and Wine reports success without making a link."""
+    if os.name == "posix":
+        return path.symlink_to(target)
+    with suppress(OSError):
+        path.symlink_to(target, target_is_directory=True)
+    if not path.exists():
+        pytest.skip("cannot make a link")

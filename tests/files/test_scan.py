@@ -19,7 +19,7 @@ from numpy.testing import assert_array_equal
 
 from briskmeans import KMeans, scan
 from briskmeans._input.table import as_table
-from folders import CUTS, WRITERS, X, table, vectors, write, write_stream
+from folders import CUTS, WRITERS, X, link_folder, table, vectors, write, write_stream
 from interpreters import run_script
 
 
@@ -68,8 +68,8 @@ def test_a_folder_or_a_glob_is_sorted_and_skips_what_writers_hide(tmp_path, monk
 def test_links_are_followed_once(tmp_path):
     write(tmp_path / "real")
     (tmp_path / "view").mkdir()
-    (tmp_path / "view" / "link").symlink_to(tmp_path / "real")
-    (tmp_path / "real" / "back").symlink_to(tmp_path / "view")
+    link_folder(tmp_path / "view" / "link", tmp_path / "real")
+    link_folder(tmp_path / "real" / "back", tmp_path / "view")
     assert scan(tmp_path / "view", "vector").shape == X.shape
 
 
@@ -189,8 +189,8 @@ def on_another_file_system(folder):
 
 def not_local(folder):
     filesystem = fsspec.filesystem("memory")
-    pq.write_table(table(X), f"{folder.as_posix()}/rows.parquet", filesystem=filesystem)
-    return ds.dataset(folder.as_posix(), filesystem=filesystem)
+    pq.write_table(table(X), f"/{folder.name}/rows.parquet", filesystem=filesystem)
+    return ds.dataset(f"/{folder.name}", filesystem=filesystem)
 
 
 def from_a_metadata_file(folder):

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 from briskmeans import scan
 from briskmeans._files import writing
-from folders import CUTS, X, table, write
+from folders import CUTS, X, link_folder, table, write
 from interpreters import run_script
 
 LABELS = (np.arange(len(X)) * 7 % 11).astype(np.int32)
@@ -84,7 +84,7 @@ def test_it_replaces_its_own_results_and_nothing_else(tmp_path):
     files.write(tmp_path / "out", keep="vector", label=LABELS)
     assert_array_equal(pq.read_table(tmp_path / "out")["label"], LABELS)
     write(tmp_path / "others")
-    (tmp_path / "link").symlink_to(tmp_path / "out")
+    link_folder(tmp_path / "link", tmp_path / "out")
     before = contents(tmp_path)
     for source, folder, cause in [
         ("in", "in", "an input"),
@@ -198,7 +198,7 @@ def test_the_result_of_other_rows_of_the_same_file_is_not_replaced(tmp_path, kin
 def test_the_results_of_a_folder_that_is_gone_are_outdated(tmp_path):
     for name in "abc":
         write(tmp_path / "in" / name)
-    (tmp_path / "link").symlink_to(tmp_path / "in")
+    link_folder(tmp_path / "link", tmp_path / "in")
     for name in ("in", "link"):
         scan(tmp_path / name, "vector").write(tmp_path / "out", keep="id")
     shutil.rmtree(tmp_path / "in" / "b")

@@ -207,7 +207,10 @@ class ArraySource(Source):
         stamp = stamp_of(path)
         try:
             array = np.load(path, mmap_mode="r")
-        except (ValueError, EOFError) as error:
+        except (ValueError, EOFError, OSError) as error:
+            # Windows refuses a map that is longer than its file with ERROR_NOT_ENOUGH_MEMORY, which is 8.
+            if isinstance(error, OSError) and getattr(error, "winerror", None) != 8:
+                raise
             raise ValueError(f"It is truncated, or holds no plain array of numbers ({error}).") from None
         source = cls(path, array, FilePlace(path, array.offset))
         # The stamp from before the header was read also catches a change that came in between.
