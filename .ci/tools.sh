@@ -21,6 +21,6 @@ cross_targets=(aarch64-apple-darwin x86_64-apple-darwin x86_64-pc-windows-msvc a
 # Puts a Rust on the PATH that has the standard library of each of the cross_targets. A library serves only the
 # compiler that built it, so both come from conda-forge.
 use_cross_toolchain() {
-    conda_prefix cross rust=1.94 lld "${cross_targets[@]/#/rust-std-}"
+    conda_prefix cross rust=1.94 lld llvm-tools "${cross_targets[@]/#/rust-std-}"
     export PATH=$tools/cross/bin:$PATH CARGO_TARGET_DIR=$PWD/target/cross
 }
