@@ -86,13 +86,17 @@ def test_a_query_during_a_refit_sees_the_old_or_the_new_model():
     model, parts = KMeans(8, max_iter=2, random_state=0), np.split(X, 2)
     expected = [model.fit(part).transform(X[:50]) for part in parts]
 
+    done = threading.Event()
+
     def work(number):
-        for turn in range(100):
-            if number == 0:
+        try:
+            for turn in range(10 if number == 0 else 0):
                 model.fit(parts[turn % 2])
-            else:
+            while number > 0 and not done.is_set():
                 found = model.transform(X[:50])
                 assert any(np.array_equal(found, either) for either in expected)
+        finally:
+            done.set()
 
     together(work)
 
