@@ -33,7 +33,7 @@ def shuffled(model):
     return KMeans.from_centers(model.cluster_centers_[ORDER] + 0.01)
 
 
-@pytest.mark.filterwarnings("ignore:There are only")
+@pytest.mark.filterwarnings("ignore:The numbers of")
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(("n_old", "n_new"), [(150, 150), (90, 150), (150, 90), (1, 4), (4, 1)])
 def test_the_match_has_the_least_cost(metric, n_old, n_new):
