@@ -238,7 +238,7 @@ def test_fixed_centres_are_renumbered_among_themselves(estimator):
 )
 def test_fixed_centres_stay_first(old, expected):
     new = KMeans(3, fixed_centers=[[0.0]], init=[[20.0], [30.0]]).fit([[0.0], [20.0], [30.0]])
-    with pytest.warns(UserWarning, match="fixed centers|There are only") as caught:
+    with pytest.warns(UserWarning, match="fixed centers|must end at") as caught:
         aligned = align(new, to=KMeans.from_centers(np.reshape(old, (-1, 1))))
     assert "fixed centers stay the first" in str(caught[0].message)
     assert aligned.cluster_centers_.ravel().tolist() == expected

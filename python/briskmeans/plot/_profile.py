@@ -31,8 +31,9 @@ def profile(
 ) -> Axes:
     """Plot a heat map of clusters by features. The features and the arguments are those of `summarize`.
 
-    The colour is how far a cluster's mean is from the overall one. With up to 20 clusters, a cell also shows
-    the mean, and each cluster its size. The last column is for all rows.
+    The colour is how far a cluster's mean is from the overall one, and is paler where values are missing.
+    With up to 20 clusters, a cell also shows the mean, and each cluster its size. The last column is for all
+    rows.
     If there are more than `max_features` features, it shows those that most set some cluster apart.
     """
     check_parameters("profile", {"max_features": max_features})
