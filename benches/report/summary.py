@@ -62,20 +62,17 @@ def _draw(groups: dict[str, list[float]], processors: str) -> None:
 
 
 def speed_summary() -> str:
-    tuning, other = published("the_race").split("### Other")
-    groups = {
-        "Data used\nfor tuning": _ratios(tuning),
-        "Other data": _ratios(other),
-        "Embeddings": _ratios(published("wide_passes")),
-    }
-    assert [*map(len, groups.values())] == [len(RACE), len(FRESH), len(WIDE)]
+    tuning_table, other_table = published("the_race").split("### Other")
+    tuning, other, embeddings = map(_ratios, [tuning_table, other_table, published("wide_passes")])
+    assert (len(tuning), len(other), len(embeddings)) == (len(RACE), len(FRESH), len(WIDE))
+    groups = {"Data used\nfor tuning": tuning, "Other data": other, "Embeddings": embeddings}
     _draw(groups, "; ".join(sorted({_processor("the_race"), _processor("wide_passes")})))
     last_column, fastest = r"([\d.]+)x \|$", "The fastest library"
     entries = [
-        ("15 workloads used for tuning", fastest, groups["Data used\nfor tuning"], "the_race"),
-        ("33 other workloads", fastest, groups["Other data"], "the_race"),
-        ("The same 33", "scikit-learn", _ratios(other, last_column), "the_race"),
-        ("Embeddings, k up to 16,384", fastest, groups["Embeddings"], "wide_passes"),
+        ("15 workloads used for tuning", fastest, tuning, "the_race"),
+        ("33 other workloads", fastest, other, "the_race"),
+        ("The same 33", "scikit-learn", _ratios(other_table, last_column), "the_race"),
+        ("Embeddings, k up to 16,384", fastest, embeddings, "wide_passes"),
         ("Local search", "bkmeans", _ratios(published("against_bkmeans")), "against_bkmeans"),
         (
             "Size limits",
